@@ -1,0 +1,66 @@
+"""Learn what each model's confidence is worth, and combine your models by it."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from trackrecord.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Rejected,
+    StoreError,
+    TrackrecordError,
+)
+
+if TYPE_CHECKING:
+    from trackrecord.constrainer.decision import Decision
+    from trackrecord.constrainer.policy import Policy
+    from trackrecord.ledger.case import Case
+    from trackrecord.ledger.ledger import Ledger
+    from trackrecord.outcomes.outcome import Outcome
+    from trackrecord.signals.evidence import Pointer
+    from trackrecord.signals.signal import Signal
+
+__all__ = [
+    "Case",
+    "Conflict",
+    "Decision",
+    "Forbidden",
+    "Invalid",
+    "Ledger",
+    "NotFound",
+    "Outcome",
+    "Pointer",
+    "Policy",
+    "Rejected",
+    "Signal",
+    "StoreError",
+    "TrackrecordError",
+]
+
+# Resolved on first use, so that `trackrecord --help` does not wait for LanceDB.
+_HOMES = {
+    "Case": "ledger.case",
+    "Decision": "constrainer.decision",
+    "Ledger": "ledger.ledger",
+    "Outcome": "outcomes.outcome",
+    "Pointer": "signals.evidence",
+    "Policy": "constrainer.policy",
+    "Signal": "signals.signal",
+}
+
+# Dependencies read these as they are imported.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("LANCE_LOG", "error")
+os.environ.setdefault("LANCEDB_LOG", "error")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trackrecord' has no attribute {name!r}")
+    return getattr(import_module(f"trackrecord.{_HOMES[name]}"), name)

@@ -1,0 +1,39 @@
+"""Every error that trackrecord raises on purpose."""
+
+
+class TrackrecordError(Exception):
+    """The base class. `field` names the argument or column at fault, where there is one."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class Invalid(TrackrecordError, ValueError):
+    """An argument, file or record breaks the contract. Nothing was written."""
+
+
+class Rejected(Invalid):
+    """The gate refused a signal or an edge. The refusal is recorded; mend it and try again."""
+
+
+class NotFound(TrackrecordError, LookupError):
+    """The store has no such case, version, calibration or other record."""
+
+
+class Conflict(TrackrecordError):
+    """The write contradicts what the store already holds. Nothing was written."""
+
+
+class Forbidden(TrackrecordError):
+    """The caller's role does not allow this."""
+
+
+class StoreError(TrackrecordError):
+    """The store cannot be read or written. Nothing was acknowledged."""
+
+
+def shown(value: object, width: int = 80) -> str:
+    """A value as an error message quotes it."""
+    text = repr(value)
+    return text if len(text) <= width else f"{text[: width - 1]}…"

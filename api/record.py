@@ -1,0 +1,124 @@
+"""What all records share: frozen models, limits of size, canonical JSON and fingerprints."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
+
+from trackrecord.errors import Invalid, shown
+
+MAX_NAME = 512
+MAX_TEXT = 1_000_000
+MAX_JSON = 256_000
+MAX_DEPTH = 32
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("it is outside the years 1 to 9999 in UTC") from None
+
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)]
+Text = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
+Probability = Annotated[float, Field(ge=0, le=1, strict=True)]
+Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+Facts = dict[str, Any]
+
+
+class Record(BaseModel):
+    """A frozen model that refuses unknown fields and non-finite numbers."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def of(cls, **fields: Any) -> Self:
+        """Build from a caller's input, raising `Invalid` with the field and the value."""
+        try:
+            return cls(**fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"])) or cls.__name__.lower()
+            value = "" if first["type"] == "missing" else f" {shown(first['input'])}"
+            reason = first["msg"].removeprefix("Value error, ")
+            raise Invalid(f"{field}{value}: {reason[0].lower()}{reason[1:]}", field) from None
+
+
+def read_document(path: str | Path) -> Any:
+    """The content of a YAML or JSON file."""
+    try:
+        data = Path(path).read_bytes()
+        # YAML 1.1 reads JSON's 1e-3 as text, so JSON has its own parser.
+        document = json.loads(data) if Path(path).suffix == ".json" else yaml.safe_load(data)
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise Invalid(f"cannot read {path}: {error}") from None
+    _check_size(document, str(path))
+    return document
+
+
+def to_json(value: Any) -> str:
+    """The one spelling of a JSON value, so that equal values have equal text."""
+    return json.dumps(
+        value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
+    )
+
+
+def as_json(value: Any, field: str) -> Any:
+    """A caller's value as plain JSON data, within the limits of size and nesting."""
+    _check_size(value, field)
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False, default=_plain).encode()
+    except (TypeError, ValueError) as error:
+        raise Invalid(f"{field} {shown(value)} is not JSON data: {error}", field) from None
+    if len(text) > MAX_JSON:
+        raise Invalid(f"{field} takes {len(text):,} bytes; the limit is {MAX_JSON:,}", field)
+    return json.loads(text)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def _check_size(value: Any, field: str) -> None:
+    level, seen = [value], 0
+    for _ in range(MAX_DEPTH + 1):
+        inner: list[Any] = []
+        for item in level:
+            if isinstance(item, dict | list | tuple):
+                inner.extend(item.values() if isinstance(item, dict) else item)
+            if seen + len(inner) > MAX_JSON:
+                raise Invalid(f"{field} has more than {MAX_JSON:,} values", field)
+        if not inner:
+            return
+        level, seen = inner, seen + len(inner)
+    raise Invalid(f"{field} is nested more than {MAX_DEPTH} deep", field)
+
+
+def fingerprint(*parts: str | int | None) -> str:
+    """128 bits of SHA-256 over the parts, each prefixed by its length in bytes."""
+    framed = "".join("-" if p is None else f"{len(str(p).encode())}:{p}" for p in parts)
+    return hashlib.sha256(framed.encode()).hexdigest()[:32]
+
+
+def in_sample(purpose: str, case_id: str, share: float) -> bool:
+    """Whether a case falls in a random `share` that is the same on every machine."""
+    return share > 0 and int(fingerprint(purpose, case_id)[:8], 16) < share * 16**8

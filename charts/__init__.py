@@ -1,0 +1,1 @@
+"""Altair charts of the frames that `ledger.reports` returns."""

@@ -1,0 +1,1 @@
+"""The command line, the demo, HTTP and MCP. They parse, call and render."""

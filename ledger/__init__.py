@@ -1,0 +1,1 @@
+"""`Ledger`, `Case` and the areas that hang off them."""

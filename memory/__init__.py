@@ -1,0 +1,1 @@
+"""Everything kept in LanceDB: the log, and the tables derived from it."""

@@ -1,0 +1,1 @@
+"""The signal contract: schemas, canonical forms, evidence, resolvers and the gate."""

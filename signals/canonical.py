@@ -1,0 +1,182 @@
+"""Canonical forms, declared per field under `x-canonical` and applied at the gate.
+
+Each form raises `ValueError` where a value has no single reading.
+"""
+
+import re
+import unicodedata
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cache
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, TypeAdapter, ValidationError, field_validator
+
+from trackrecord.record import Record
+
+_DIGITS = r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)?(?:\.\d+)?"
+_NUMBER = re.compile(rf"({_DIGITS})(?:(?:[eE]|\s*[×x*]\s*10\^)([+-]?\d{{1,3}}))?")
+_SUPERSCRIPT = re.compile("[⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
+# One small power per factor: Pint evaluates what it parses.
+_FACTOR = r"[^\W\d]*[°%]?[^\W\d]*(?:(?:\^|\*\*)-?\d)?"
+_UNIT = re.compile(rf"{_FACTOR}(?:[ */·]{_FACTOR}){{0,6}}")
+_ANGLE = r"([+-]?[\d.]+)\s*°?\s*(?:([\d.]+)\s*['′]\s*)?(?:([\d.]+)\s*[\"″]\s*)?"
+_POSITION = re.compile(rf"{_ANGLE}([NS])?\s*[,\s]\s*{_ANGLE}([EW])?", re.IGNORECASE)
+_LONGEST_MEASURE = 80
+_DATETIME = TypeAdapter(datetime)
+
+
+class TimeForm(Record):
+    """ISO 8601 or Unix time, to UTC. A time without an offset needs `timezone`."""
+
+    form: Literal["time"]
+    timezone: ZoneInfo | None = None
+
+    def apply(self, value: Any) -> str:
+        try:
+            moment = _DATETIME.validate_python(value)
+        except ValidationError:
+            raise ValueError("is not a time; write it as 2026-01-31T09:30:00Z") from None
+        if moment.tzinfo is None and self.timezone is None:
+            raise ValueError("has no UTC offset; add one, or declare a timezone in the schema")
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=self.timezone)
+        return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+class ColourForm(Record):
+    """Any CSS colour, to lower-case sRGB hex."""
+
+    form: Literal["colour"]
+
+    def apply(self, value: Any) -> str:
+        from coloraide import Color
+
+        try:
+            return Color(str(value).strip()).convert("srgb").to_string(hex=True)
+        except ValueError:
+            raise ValueError("is not a CSS colour such as blue, #0000cc or rgb(0 0 204)") from None
+
+
+class NumberForm(Record):
+    """`30,000` or `6.02 × 10²³`, to a number. `strip` lists signs or words to drop at its ends."""
+
+    form: Literal["number"]
+    strip: tuple[str, ...] = ()
+    decimals: int | None = None
+
+    def apply(self, value: Any) -> float:
+        if isinstance(value, str):
+            for affix in self.strip:
+                value = value.strip().removeprefix(affix).removesuffix(affix)
+        number, rest = _leading_number(value)
+        if rest:
+            raise ValueError(f"has {rest!r} after the number; declare it under strip to allow it")
+        return number if self.decimals is None else round(number, self.decimals)
+
+
+class QuantityForm(Record):
+    """`5 km` or `{"value": 5, "unit": "km"}`, to a number of `unit`. A bare number is in `unit`."""
+
+    form: Literal["quantity"]
+    unit: str
+
+    @field_validator("unit")
+    @classmethod
+    def _known(cls, unit: str) -> str:
+        _convert(1, unit, unit)
+        return unit
+
+    def apply(self, value: Any) -> float:
+        if isinstance(value, dict) and value.keys() == {"value", "unit"}:
+            value = f"{value['value']} {value['unit']}"
+        number, unit = _leading_number(value)
+        return float(f"{_convert(number, unit or self.unit, self.unit):.12g}")
+
+
+class CoordinatesForm(Record):
+    """A WGS84 position, latitude first, in decimal degrees or degrees, minutes and seconds."""
+
+    form: Literal["coordinates"]
+
+    def apply(self, value: Any) -> dict[str, float]:
+        if isinstance(value, dict) and value.keys() == {"lat", "lon"}:
+            value = [value["lat"], value["lon"]]
+        if isinstance(value, list):
+            value = ", ".join(f"{part:.9f}" if type(part) is float else str(part) for part in value)
+        found = _POSITION.fullmatch(_measure(value))
+        if not found:
+            raise ValueError("is not a position such as 48.858, 2.294 or 48°51'29\"N 2°17'40\"E")
+        lat, lon = _degrees(*found.groups()[:4]), _degrees(*found.groups()[4:])
+        if abs(lat) > 90 or abs(lon) > 180:
+            raise ValueError("is off the globe; latitude comes first")
+        return {"lat": lat, "lon": lon}
+
+
+class TextForm(Record):
+    """One Unicode form, folded case and single spaces; then aliases map to their name."""
+
+    form: Literal["text"]
+    unicode: Literal["NFC", "NFKC"] = "NFKC"
+    case: Literal["fold", "keep"] = "fold"
+    aliases: dict[str, str] = {}
+
+    def apply(self, value: Any) -> str:
+        if not isinstance(value, str):
+            raise ValueError("is not text")
+        text = self._tidy(value)
+        names = (name for alias, name in self.aliases.items() if self._tidy(alias) == text)
+        return self._tidy(next(names, text))
+
+    def _tidy(self, text: str) -> str:
+        text = " ".join(unicodedata.normalize(self.unicode, text).split())
+        return text.casefold() if self.case == "fold" else text
+
+
+Form = Annotated[
+    TimeForm | ColourForm | NumberForm | QuantityForm | CoordinatesForm | TextForm,
+    Field(discriminator="form"),
+]
+
+
+def _measure(value: Any) -> str:
+    text = str(value).strip()
+    if len(text) > _LONGEST_MEASURE:
+        raise ValueError(f"is longer than {_LONGEST_MEASURE} characters")
+    return text
+
+
+def _leading_number(value: Any) -> tuple[float, str]:
+    """The number that a value starts with, and the text after it."""
+    if type(value) in (int, float):
+        return value, ""
+    text = _SUPERSCRIPT.sub(lambda power: f"^{power[0]}", _measure(value))
+    text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    found = _NUMBER.match(text)
+    if not found or not any(character.isdigit() for character in found[1]):
+        raise ValueError("is not a number")
+    number = Decimal(f"{found[1].replace(',', '')}e{found[2] or 0}")
+    is_whole = "." not in found[1] and not found[2]
+    return int(number) if is_whole else float(number), text[found.end() :].strip()
+
+
+@cache
+def _units() -> Any:
+    import pint
+
+    return pint.UnitRegistry()
+
+
+def _convert(number: float, unit: str, target: str) -> float:
+    if not _UNIT.fullmatch(unit):
+        raise ValueError(f"has {unit!r} where a unit should be")
+    try:
+        return float(_units().Quantity(number, unit).to(target).magnitude)
+    except Exception as error:  # Pint's parser raises errors of many unrelated types.
+        raise ValueError(f"cannot be converted to {target}: {error}") from None
+
+
+def _degrees(degrees: str, minutes: str | None, seconds: str | None, side: str | None) -> float:
+    size = abs(float(degrees)) + float(minutes or 0) / 60 + float(seconds or 0) / 3600
+    is_negative = degrees.startswith("-") or (side or "").upper() in ("S", "W")
+    return round(-size if is_negative else size, 7)

@@ -1,0 +1,123 @@
+"""Compares the facts of signals on a case, also where a signal follows another schema."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from trackrecord.errors import Invalid
+from trackrecord.record import Facts, Name, Record
+from trackrecord.signals.resolvers import (
+    REAL,
+    Custom,
+    Exact,
+    PlainAnswer,
+    Resolver,
+    Rule,
+    Untyped,
+    label,
+)
+from trackrecord.signals.schema import Schema
+from trackrecord.signals.signal import PLAIN
+
+
+class Bridge(Record):
+    """Declares that a fact of one schema and a fact of another are the same thing."""
+
+    schemas: tuple[Name, Name]
+    keys: tuple[Name, Name]
+    compare: Rule
+
+
+class Claim(NamedTuple):
+    """One value for one of the case's facts. `bridge` compares it if it came across one."""
+
+    value: Any
+    bridge: Resolver | None = None
+
+
+class Candidate(NamedTuple):
+    """A proposed value, and the sources whose values agree with it."""
+
+    label: str
+    claim: Claim
+    sources: tuple[str, ...]
+
+
+class Comparison:
+    """All that is needed to compare facts on the cases of one schema."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        bridges: Iterable[Bridge] = (),
+        resolvers: Mapping[str, Resolver] | None = None,
+    ) -> None:
+        self.schema = schema
+        self._custom = resolvers or {}
+        self._resolvers = {fact: self._own_resolver(fact) for fact in schema.facts}
+        self._bridged: dict[str, dict[str, tuple[str, Resolver]]] = {}
+        for bridge in bridges:
+            if schema.id in bridge.schemas:
+                own = bridge.schemas.index(schema.id)
+                facts = self._bridged.setdefault(bridge.schemas[1 - own], {})
+                facts[bridge.keys[own]] = bridge.keys[1 - own], self._named(bridge.compare)
+
+    def claims(self, facts: Facts, schema_id: str | None = None) -> dict[str, Claim]:
+        """What facts of the given schema say about this schema's facts."""
+        if schema_id in (None, self.schema.id):
+            return {fact: Claim(facts[fact]) for fact in self._resolvers if fact in facts}
+        bridged = self._bridged.get(schema_id or "", {}).items()
+        return {fact: Claim(facts[key], rule) for fact, (key, rule) in bridged if key in facts}
+
+    def agree(self, fact: str, a: Claim, b: Claim) -> bool:
+        if a.bridge is None and b.bridge is None:
+            return self._resolvers[fact].agree(a.value, b.value)
+        return all(rule.agree(a.value, b.value) for rule in (a.bridge, b.bridge) if rule)
+
+    def matches(self, facts: Facts, other: Facts, schema_id: str | None = None) -> bool | None:
+        """Whether `facts` agree with `other` on the required facts that both give; null if none."""
+        claims = self.claims(facts, schema_id)
+        shared = [fact for fact in self.schema.required if fact in claims and fact in other]
+        if not shared:
+            return None
+        return all(self.agree(fact, claims[fact], Claim(other[fact])) for fact in shared)
+
+    def candidates(self, fact: str, claims: Mapping[str, Claim]) -> list[Candidate]:
+        """Group the sources' values, the best-supported first.
+
+        Agreement within a tolerance is not transitive, so support is counted around each proposed
+        value. A candidate is always a value that was proposed, never a blend.
+        """
+        alike: dict[tuple[bool, str, str], list[str]] = {}
+        for source in sorted(claims):
+            value, bridge = claims[source]
+            alike.setdefault((bridge is not None, label(value), repr(value)), []).append(source)
+        values = {key: claims[alike[key][0]] for key in sorted(alike)}
+        near = {
+            key: [k for k in values if k == key or self.agree(fact, claim, values[k])]
+            for key, claim in values.items()
+        }
+        found = []
+        while near:
+            support = {key: [s for k in near[key] if k in near for s in alike[k]] for key in near}
+            best = max(support, key=lambda key: (len(support[key]), len(alike[key])))
+            found.append(Candidate(best[1], values[best], tuple(sorted(support[best]))))
+            near = {key: keys for key, keys in near.items() if key not in near[best]}
+        return found
+
+    def _own_resolver(self, fact: str) -> Resolver:
+        spec = self.schema.facts[fact]
+        if spec.compare:
+            return self._named(spec.compare)
+        if self.schema.id == PLAIN:
+            return PlainAnswer()
+        return Exact() if spec.type == "integer" else REAL if spec.type == "number" else Untyped()
+
+    def _named(self, rule: Rule) -> Resolver:
+        if not isinstance(rule, Custom):
+            return rule
+        if rule.name not in self._custom:
+            raise Invalid(
+                f"schema {self.schema.id} compares by the resolver {rule.name!r}; pass it to "
+                "Ledger(resolvers=...), or to commands through TRACKRECORD_SETUP"
+            )
+        return self._custom[rule.name]

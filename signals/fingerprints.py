@@ -1,0 +1,40 @@
+"""The columnar twins of `record.fingerprint` and `Signal.content_id`, for bulk work."""
+
+from typing import cast
+
+import polars as pl
+import polars_hash  # noqa: F401  Registers the `chash` namespace.
+
+from trackrecord.signals.signal import CONFIDENCE_STEPS
+
+
+def framed(*parts: pl.Expr) -> pl.Expr:
+    """The parts as one text, each prefixed by its length, so that no two rows read alike."""
+    texts = [part.cast(pl.String) for part in parts]
+    return pl.concat_str(
+        pl.concat_str(text.str.len_bytes(), pl.lit(":"), text).fill_null("-") for text in texts
+    )
+
+
+def sha256(text: pl.Expr) -> pl.Expr:
+    return cast(pl.Expr, text.chash.sha2_256())  # type: ignore[attr-defined]
+
+
+def fingerprints(*parts: pl.Expr) -> pl.Expr:
+    return sha256(framed(*parts)).str.head(32)
+
+
+def confidence_steps() -> pl.Expr:
+    return (pl.col("confidence") * CONFIDENCE_STEPS).cast(pl.Int64)
+
+
+def content_ids() -> pl.Expr:
+    """The ids of signals that carry neither evidence nor embeddings."""
+    names = "case_id", "subject", "source", "source_version", "schema_id", "facts"
+    moment = pl.col("at").dt.epoch("us")
+    return fingerprints(*map(pl.col, names), confidence_steps(), moment, pl.lit(None))
+
+
+def in_samples(purpose: str, share: float) -> pl.Expr:
+    draw = fingerprints(pl.lit(purpose), pl.col("case_id")).str.head(8).str.to_integer(base=16)
+    return draw < share * 16**8

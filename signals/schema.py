@@ -1,0 +1,155 @@
+"""A registered JSON Schema, with the canonical form and the rule of comparison of each fact."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from json import loads
+from typing import Any
+
+from trackrecord.errors import Invalid, shown
+from trackrecord.record import Facts, Record, as_json, to_json
+from trackrecord.signals.canonical import Form
+from trackrecord.signals.resolvers import Colour, Rule
+from trackrecord.signals.signal import PLAIN
+
+MAX_FACTS = 100
+_FORM_NEEDED = {"time": "time", "distance": "coordinates", "colour": "colour"}
+
+
+class FactSpec(Record):
+    """What a schema declares of one fact."""
+
+    type: Any = None
+    canonical: Form | None = None
+    compare: Rule | None = None
+
+    def check_comparable(self, rule: Rule, fact: str) -> None:
+        """Resolvers clean nothing, so each needs its values in the form that it reads."""
+        form = _FORM_NEEDED.get(rule.rule)
+        if form and (self.canonical is None or self.canonical.form != form):
+            raise Invalid(f'the {rule.rule} rule needs "x-canonical": "{form}" on {fact}', fact)
+        if rule.rule == "set" and self.type != "array":
+            raise Invalid(f'the set rule needs "type": "array" on {fact}', fact)
+        if rule.rule in _FORM_NEEDED and self.type is not None and "null" in self.type:
+            raise Invalid(f"{fact} cannot be null under the {rule.rule} rule; omit it", fact)
+
+
+class Schema:
+    """Turns what a source offers into valid, canonical facts."""
+
+    def __init__(self, schema_id: str, document: dict[str, Any]) -> None:
+        properties = document.get("properties")
+        if not isinstance(properties, dict) or not 0 < len(properties) <= MAX_FACTS:
+            raise Invalid(f"schema {schema_id} needs 1 to {MAX_FACTS} facts under properties")
+        self.id = schema_id
+        self.document = document
+        self.required: tuple[str, ...] = tuple(sorted(document.get("required") or properties))
+        self.facts = {
+            fact: _fact_spec(fact, properties.get(fact)) for fact in {*properties, *self.required}
+        }
+        self.needs_evidence = document.get("x-evidence") == "required"
+
+    def admit(self, offered: Any, field: str = "answer") -> Facts:
+        """The canonical facts, or `Invalid` naming the fact at fault."""
+        offered = as_json(offered, field)
+        if self.id == PLAIN:
+            return {"answer": _scalar(offered, field)}
+        if not isinstance(offered, dict):
+            wanted = ", ".join(self.required)
+            raise Invalid(f"{field} {shown(offered)}: {self.id} takes a mapping of {wanted}", field)
+        facts = as_json({k: self._canonical(k, value) for k, value in offered.items()}, field)
+        if problem := violation(self.document, facts):
+            raise Invalid(f"{self.id}: {problem[1]}", problem[0] or field)
+        return dict(facts)
+
+    def _canonical(self, fact: str, value: Any) -> Any:
+        form = self.facts[fact].canonical if fact in self.facts else None
+        if form is None or (value is None and form.form not in _FORM_NEEDED.values()):
+            return value
+        try:
+            if self.facts[fact].type == "array" and isinstance(value, list):
+                return [form.apply(item) for item in value]
+            return form.apply(value)
+        except (ValueError, OverflowError) as error:
+            raise Invalid(f"{fact} {shown(value)} {error}", fact) from None
+
+
+def check_document(document: Any, name: str) -> None:
+    """Refuse what is not a JSON Schema, or could be checked only over a network."""
+    from jsonschema import Draft202012Validator, SchemaError
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    try:
+        Draft202012Validator.check_schema(document)
+    except SchemaError as error:
+        raise Invalid(f"{name} is not a JSON Schema: {error.message}") from None
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(document))
+    for reference in _references(document):
+        try:
+            resolver.lookup(reference)
+        except Unresolvable:
+            remedy = "remote references are never fetched, so put it under $defs"
+            raise Invalid(f"{name} refers to {shown(reference)}; {remedy}") from None
+
+
+def violation(document: dict[str, Any], facts: Facts) -> tuple[str, str] | None:
+    """The path and description of the worst way in which facts break a JSON Schema."""
+    return _violation(to_json(document), to_json(facts))
+
+
+@lru_cache(maxsize=1024)
+def _violation(document: str, facts: str) -> tuple[str, str] | None:
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    formats = Draft202012Validator.FORMAT_CHECKER
+    validator = Draft202012Validator(loads(document), registry=Registry(), format_checker=formats)
+    try:
+        error = best_match(validator.iter_errors(loads(facts)))
+    except RecursionError:
+        return "", "the schema refers to itself without end"
+    if error is None:
+        return None
+    path = ".".join(map(str, error.absolute_path))
+    return path, f"{path}: {error.message[:300]}" if path else error.message[:300]
+
+
+def _references(node: Any) -> Iterator[str]:
+    if isinstance(node, dict):
+        yield from (node[k] for k in ("$ref", "$dynamicRef") if isinstance(node.get(k), str))
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            yield from _references(child)
+
+
+def _fact_spec(fact: str, declared: Any) -> FactSpec:
+    declared = declared if isinstance(declared, dict) else {}
+    form, rule = declared.get("x-canonical"), declared.get("x-compare")
+    try:
+        spec = FactSpec.of(
+            type=declared.get("type"),
+            canonical={"form": form} if isinstance(form, str) else form,
+            compare={"rule": rule} if isinstance(rule, str) else rule,
+        )
+    except Invalid as error:
+        raise Invalid(f"{fact}: {error}", fact) from None
+    if spec.compare:
+        spec.check_comparable(spec.compare, fact)
+    elif spec.canonical and spec.canonical.form == "colour" and spec.type != "array":
+        return spec.model_copy(update={"compare": Colour()})
+    return spec
+
+
+def _scalar(value: Any, field: str) -> Any:
+    if value is None or (isinstance(value, str) and not value.strip()):
+        raise Invalid(f"{field} {shown(value)} is blank; to abstain, propose nothing", field)
+    if isinstance(value, dict | list):
+        remedy = "for several facts, add a schema and open the case with schema=..."
+        raise Invalid(f"{field} {shown(value)} is not a text, number or boolean; {remedy}", field)
+    return value
+
+
+PLAIN_SCHEMA = Schema(PLAIN, {"properties": {"answer": {}}, "required": ["answer"]})

@@ -1,0 +1,109 @@
+"""A source's claim about a case, and the case that it is about."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic import Field
+
+from trackrecord.record import Facts, Name, Probability, Record, Text, Time, fingerprint, to_json
+from trackrecord.signals.evidence import Pointer
+
+PLAIN = "answer/1"
+"""The built-in schema. Its one fact, `answer`, is any JSON scalar."""
+
+MAX_DIMENSIONS = 16_384
+CONFIDENCE_STEPS = 2.0**53
+"""Hashes take a confidence as a whole number of these steps, as floats have many spellings."""
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNDATED = datetime.min.replace(tzinfo=UTC)
+
+
+class CaseDetails(Record):
+    """What is known of one input. A detail can be filled in later, but never changed."""
+
+    id: Name
+    text: Text | None = None
+    domain: Name | None = None
+    schema_id: Name | None = None
+    subjects: tuple[Name, ...] = Field((), max_length=1000)
+
+    @property
+    def sole_subject(self) -> str | None:
+        return self.subjects[0] if len(self.subjects) == 1 else None
+
+
+class Embedding(Record):
+    """A vector, with the model whose space it belongs to."""
+
+    model: Name
+    vector: tuple[float, ...] = Field(min_length=1, max_length=MAX_DIMENSIONS)
+
+
+class Signal(Record):
+    """An immutable claim. `confidence` is the source's own probability that it is right."""
+
+    id: Name
+    case_id: Name
+    subject: Name | None = None
+    source: Name
+    source_version: Name | None = None
+    schema_id: Name = PLAIN
+    facts: Facts
+    evidence: tuple[Pointer, ...] = Field((), max_length=100)
+    confidence: Probability | None = None
+    embeddings: tuple[Embedding, ...] = Field((), max_length=8)
+    at: Time | None = None
+    version: int = 0
+    """The store version that added it."""
+
+    @property
+    def answer(self) -> Any:
+        return bare(self.facts, self.schema_id)
+
+    def attachments(self) -> str | None:
+        """Evidence and embeddings as JSON, or null where there are none."""
+        if not (self.evidence or self.embeddings):
+            return None
+        return to_json(self.model_dump(mode="json", include={"evidence", "embeddings"}))
+
+    def content_id(self, at: datetime | None) -> str:
+        """A fingerprint of all that the source claimed, were it claimed at the time `at`."""
+        return fingerprint(
+            self.case_id,
+            self.subject,
+            self.source,
+            self.source_version,
+            self.schema_id,
+            to_json(self.facts),
+            None if self.confidence is None else int(self.confidence * CONFIDENCE_STEPS),
+            None if at is None else (at - EPOCH) // timedelta(microseconds=1),
+            self.attachments(),
+        )
+
+
+class Rejection(Record):
+    """A signal or edge that was refused, and why."""
+
+    source: Name
+    reason: str
+    field: str | None = None
+    offered: str
+    at: Time
+
+
+def bare(facts: Facts | None, schema_id: str) -> Any:
+    """Facts as callers see them: a plain answer without its wrapper."""
+    return facts["answer"] if facts is not None and schema_id == PLAIN else facts
+
+
+def recency(signal: Signal) -> tuple[datetime, int, str]:
+    """Orders signals by time and then id. For undated ones the store version stands for time."""
+    return (signal.at, 0, signal.id) if signal.at else (_UNDATED, signal.version, signal.id)
+
+
+def latest_per_source(signals: Iterable[Signal]) -> list[Signal]:
+    """Each source's last word, in the order of the sources' names."""
+    latest = {signal.source: signal for signal in sorted(signals, key=recency)}
+    return [latest[source] for source in sorted(latest)]
