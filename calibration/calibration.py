@@ -1,0 +1,49 @@
+"""A frozen, numbered calibration: plain data, applied by arithmetic."""
+
+import math
+from collections.abc import Iterable
+from datetime import timedelta
+
+from trackrecord.calibration.curves import Curves
+from trackrecord.calibration.weights import Weights, log_odds
+from trackrecord.record import Record, Time
+
+DIGITS = 10
+"""Probabilities are compared and recorded to this many decimals, past which platforms differ."""
+
+SURE = 1e-9
+"""How near to 0 or 1 a probability may be when its log-odds are taken."""
+
+
+class SchemaFit(Record):
+    """What was learnt about the sources on the cases of one schema."""
+
+    curves: Curves
+    weights: dict[str, tuple[Weights, ...]]
+    """For each required fact: the weights of ever larger panels, ending with the usual one."""
+    joint: tuple[float, float] = (0.0, 1.0)
+    """Intercept and slope that correct the log-odds of several facts all being right."""
+    looseness: float
+    cases: int
+
+    def weights_for(self, fact: str, sources: int) -> Weights:
+        return next(w for w in self.weights[fact] if w.up_to is None or sources <= w.up_to)
+
+    def all_right(self, chances: Iterable[float]) -> float:
+        """The chance that every fact is right, given the chance of each."""
+        product = min(max(math.prod(chances), SURE), 1 - SURE)
+        intercept, slope = self.joint
+        return round(1 / (1 + math.exp(-intercept - slope * log_odds(product))), DIGITS)
+
+
+class Calibration(Record):
+    number: int
+    version: int
+    """The store version that it was fitted on."""
+    fitted_at: Time
+    half_life: timedelta | None = None
+    schemas: dict[str, SchemaFit]
+
+    @property
+    def cases(self) -> int:
+        return sum(fit.cases for fit in self.schemas.values())

@@ -1,0 +1,179 @@
+"""The sum of `weights.py` as a sparse matrix over many cases, and the fitting of its weights."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trackrecord.calibration.scores import Array
+from trackrecord.calibration.weights import (
+    CANDIDATE_TERMS,
+    JOINT,
+    NONE_TERMS,
+    SIGNAL_TERMS,
+    Term,
+    Weights,
+)
+
+RECURRING = 10
+"""An answer gets weights of its own once it is proposed on this many cases."""
+_MOST_LABELS = 100
+
+
+class Design:
+    """The votes on one fact. Each unit has a row per candidate, then one for "none of these"."""
+
+    def __init__(self, votes: pl.DataFrame, weights: Weights | None = None) -> None:
+        """Lay out every weight that the votes can support, or only those of `weights`."""
+        from scipy.sparse import csr_array
+
+        chance = pl.col("calibrated")
+        votes = votes.with_columns(
+            pl.col("domain").fill_null(""), one=1.0, log_odds=(chance / (1 - chance)).log()
+        )
+        self.rows = _rows(votes)
+        self.sources = votes["source"].n_unique()
+        self.columns: list[tuple[Term, list[str]]] = []
+        entries = list(self._entries(votes, weights))
+        row, column, value = (np.concatenate(part) for part in zip(*entries, strict=True))
+        shape = len(self.rows), sum(len(keys) for _, keys in self.columns)
+        self.matrix = csr_array((value, (row, column)), shape=shape)
+        self._unit = self.rows["unit"].rle_id().to_numpy().astype(np.intp)
+        self._starts = np.flatnonzero(np.diff(self._unit, prepend=-1))
+
+    def fit(self, looseness: float = 1.0, start: Weights | None = None) -> Weights:
+        """The most probable weights. `looseness` scales the priors of all but shared terms."""
+        from scipy.optimize import minimize
+
+        centre, width = self._prior(looseness)
+        origin = self._vector(start) if start else centre
+        loss = _Loss(self)
+        # In units of each weight's curvature, L-BFGS needs several times fewer steps.
+        step = 1 / np.sqrt(self.matrix.power(2).T @ (0.05 * loss.weight[self._unit]) + width**-2)
+
+        def objective(moved: Array) -> tuple[float, Array]:
+            theta = origin + moved * step
+            value, gradient = loss(theta)
+            away = (theta - centre) / width
+            return value + away @ away / 2, (gradient + away / width) * step
+
+        options = {"maxiter": 300, "ftol": 1e-7, "maxcor": 20}
+        found = minimize(objective, 0 * origin, jac=True, method="L-BFGS-B", options=options)
+        values = iter((origin + found.x * step).round(6).tolist())
+        return Weights(terms={t.name: {k: next(values) for k in keys} for t, keys in self.columns})
+
+    def chances(self, weights: Weights) -> pl.DataFrame:
+        """The rows, each with its `probability`. "None of these" has a null label."""
+        return self.rows.with_columns(probability=self.softmax(self._vector(weights)))
+
+    def softmax(self, theta: Array) -> Array:
+        scores = self.matrix @ theta
+        sizes = np.exp(scores - np.maximum.reduceat(scores, self._starts)[self._unit])
+        return np.asarray(sizes / self.per_unit(sizes)[self._unit])
+
+    def per_unit(self, values: Array) -> Array:
+        return np.asarray(np.bincount(self._unit, values))
+
+    def per_row(self, values: Array) -> Array:
+        return values[self._unit]
+
+    def _entries(self, votes: pl.DataFrame, weights: Weights | None) -> Iterator[tuple[Any, ...]]:
+        backers = votes.join(self.rows.select("unit", "label", "row"), on=["unit", "label"])
+        proposed = self.rows.drop_nulls("label")
+        families = [
+            (SIGNAL_TERMS, backers),
+            (CANDIDATE_TERMS, proposed),
+            (NONE_TERMS, self.rows.filter(pl.col("label").is_null())),
+        ]
+        labels = None if weights else _recurring(proposed)
+        for terms, frame in families:
+            for term in terms:
+                usable = frame
+                if labels is not None and "label" in term.keys:
+                    usable = frame.filter(pl.col("label").is_in(labels))
+                yield self._add_columns(term, usable)
+
+    def _add_columns(self, term: Term, frame: pl.DataFrame) -> tuple[Any, ...]:
+        first = sum(len(keys) for _, keys in self.columns)
+        if term.keys:
+            distinct = frame.select(term.keys).unique().sort(term.keys).with_row_index("column")
+            keys = distinct.select(pl.concat_str(term.keys, separator=JOINT)).to_series().to_list()
+            frame = frame.select("row", term.value, *term.keys).join(distinct, on=term.keys)
+        else:
+            keys, frame = [""], frame.with_columns(column=0)
+        self.columns.append((term, keys))
+        column = frame["column"].to_numpy().astype(np.int32) + first
+        return frame["row"].to_numpy().astype(np.int32), column, frame[term.value].to_numpy()
+
+    def _vector(self, weights: Weights) -> Array:
+        known = weights.terms
+        return np.array([known.get(t.name, {}).get(k, 0.0) for t, ks in self.columns for k in ks])
+
+    def _prior(self, looseness: float) -> tuple[Array, Array]:
+        counts = [len(keys) for _, keys in self.columns]
+        panel = np.sqrt(self.sources)
+        centres = [term.centre / panel for term, _ in self.columns]
+        widths = [
+            term.width * (looseness if term.keys else 1) / (panel if term.per_panel else 1)
+            for term, _ in self.columns
+        ]
+        return np.repeat(centres, counts), np.repeat(widths, counts)
+
+
+class _Loss:
+    """The negative log-likelihood that one of the rows which an outcome allows is the truth.
+
+    As in Platt scaling, the targets are softened by one imagined case, so that a short run of
+    successes does not read as certainty.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self._design = design
+        self._transposed = design.matrix.T.tocsr()
+        self._allowed = design.rows["allowed"].to_numpy().astype(float)
+        self._size = design.per_unit(np.ones(len(self._allowed)))
+        self.weight = design.per_unit(design.rows["weight"].to_numpy()) / self._size
+        self._doubt = 1 / (self.weight.sum() + 1)
+
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        design, doubt = self._design, self._doubt
+        p = np.maximum(design.softmax(theta), 1e-300)
+        right = design.per_unit(p * self._allowed)
+        value = (1 - doubt) * np.log(right) + doubt * design.per_unit(np.log(p)) / self._size
+        target = p * self._allowed * design.per_row((1 - doubt) / right)
+        target += design.per_row(doubt / self._size)
+        gradient = self._transposed @ ((p - target) * design.per_row(self.weight))
+        return -float(self.weight @ value), gradient
+
+
+def _rows(votes: pl.DataFrame) -> pl.DataFrame:
+    proposed = votes.group_by("unit", "label").agg(
+        pl.col("domain", "weight", "right").first(),
+        backers=pl.len(),
+        total_log_odds=pl.col("log_odds").sum(),
+    )
+    backers = pl.col("backers")
+    none = proposed.group_by("unit").agg(
+        pl.col("domain", "weight").first(),
+        top_share=backers.max() / backers.sum(),
+        mean_log_odds=pl.col("total_log_odds").sum() / backers.sum(),
+        contested=(pl.len() > 1).cast(pl.Float64),
+    )
+    some_right = pl.col("right").any().over("unit")
+    return (
+        pl.concat([proposed, none], how="diagonal")
+        .sort("unit", "label", nulls_last=True)
+        .with_row_index("row")
+        .with_columns(
+            one=1.0,
+            allowed=pl.when(some_right)
+            .then(pl.col("right").fill_null(False))
+            .otherwise(pl.col("right").is_null()),
+        )
+    )
+
+
+def _recurring(proposed: pl.DataFrame) -> list[str]:
+    counts = proposed.group_by("label").len().filter(pl.col("len") >= RECURRING)
+    return counts.sort("len", "label", descending=True)["label"].head(_MOST_LABELS).to_list()

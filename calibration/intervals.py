@@ -1,0 +1,35 @@
+"""95% intervals for rates and for differences between methods."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from trackrecord.calibration.scores import Array
+
+Z = 1.959964
+_RESAMPLES = 200
+
+
+def rate(outcome: pl.Expr, name: str) -> list[pl.Expr]:
+    """Aggregates of a boolean column: `name`, and its Wilson interval `name_low`, `name_high`."""
+    n, mean = outcome.count().cast(pl.Float64), outcome.mean()
+    centre = (mean * n + Z**2 / 2) / (n + Z**2)
+    reach = Z * (n * mean * (1 - mean) + Z**2 / 4).sqrt() / (n + Z**2)
+    low, high = (centre - reach).clip(0, 1), (centre + reach).clip(0, 1)
+    return [mean.alias(name), low.alias(f"{name}_low"), high.alias(f"{name}_high")]
+
+
+def mean(values: pl.Expr, name: str) -> list[pl.Expr]:
+    """Aggregates of a column of paired differences: `name`, `name_low` and `name_high`."""
+    centre, reach = values.mean(), Z * values.std() / values.count().sqrt()
+    low, high = centre - reach, centre + reach
+    return [centre.alias(name), low.alias(f"{name}_low"), high.alias(f"{name}_high")]
+
+
+def bootstrap(statistic: Callable[[Array], float], n: int) -> tuple[float, float]:
+    """The interval of a statistic of row numbers, over seeded resamples of `n` rows."""
+    random = np.random.default_rng(0)
+    draws = [statistic(random.integers(n, size=n)) for _ in range(_RESAMPLES)]  # type: ignore[arg-type]
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return float(low), float(high)

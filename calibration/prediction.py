@@ -1,0 +1,67 @@
+"""Applies a fit to whole histories of votes. A property test holds it equal to the constrainer."""
+
+import polars as pl
+
+from trackrecord.calibration.calibration import DIGITS, SURE, SchemaFit
+from trackrecord.calibration.design import Design
+
+CASE_COLUMNS = "case_id", "subject", "domain", "at", "resolved", "resolved_at"
+
+
+def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
+    """Per unit: the `probability` of the leading answer, whether it is `correct`, and the `loss`.
+
+    `loss` is minus the log of the probability given to what turned out true.
+    """
+    votes = votes.with_columns(
+        fit.curves.calibrated(votes), panel=pl.len().over("unit", "fact").cast(pl.Int64)
+    )
+    chances = []
+    for fact, panels in fit.weights.items():
+        rest = votes.filter(pl.col("fact") == fact)
+        for weights in panels:
+            fits = pl.col("panel") <= (weights.up_to or pl.col("panel"))
+            own, rest = rest.filter(fits), rest.filter(~fits)
+            if len(own):
+                chances.append(Design(own, weights).chances(weights).with_columns(fact=pl.lit(fact)))
+    return per_unit(pl.concat(chances), votes, len(fit.weights)).with_columns(_joint(*fit.joint))
+
+
+def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.DataFrame:
+    """Pick each fact's most probable candidate, and multiply over the facts."""
+    candidates = candidates.with_columns(
+        rank=-pl.col("probability").round(DIGITS),
+        loss=-pl.col("probability").filter("allowed").sum().log().over("unit", "fact"),
+        # Once one candidate is known to be right, the others are known to be wrong.
+        right=pl.when(pl.col("allowed")).then("right").otherwise(False),
+    )
+    leading = (
+        candidates.drop_nulls("label")
+        .sort("unit", "fact", "rank", "label")
+        .unique(["unit", "fact"], keep="first")
+    )
+    complete = pl.len() == facts
+    units = leading.group_by("unit").agg(
+        probability=pl.col("probability").product() * complete,
+        correct=pl.col("right").all(ignore_nulls=False),
+        complete=complete,
+        loss=pl.col("loss").sum(),
+    )
+    cases = votes.group_by("unit").agg(
+        pl.col(CASE_COLUMNS).exclude("at").first(), pl.col("at").max(), calls=pl.n_unique("source")
+    )
+    known = pl.when(pl.col("resolved"))
+    return (
+        cases.join(units, on="unit")
+        .with_columns(
+            correct=known.then(pl.col("correct") & pl.col("complete")), loss=known.then("loss")
+        )
+        .drop("complete")
+        .sort("unit")
+    )
+
+
+def _joint(intercept: float, slope: float) -> pl.Expr:
+    product = pl.col("probability").clip(SURE, 1 - SURE)
+    log_odds = intercept + slope * (product / (1 - product)).log()
+    return (1 / (1 + (-log_odds).exp())).round(DIGITS).alias("probability")

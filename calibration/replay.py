@@ -1,0 +1,61 @@
+"""Replays history in order, refitting as it goes on the outcomes known at the time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+
+import polars as pl
+
+from trackrecord.calibration.baselines import BEST, OURS, VOTE, best_source, majority_vote
+from trackrecord.calibration.prediction import predict
+from trackrecord.calibration.training import fit, weighed
+from trackrecord.calibration.waves import Waves
+
+_FIRST_REFIT, _GROWTH = 20, 1.4
+PLANS = {
+    "best source for the domain": Waves(sizes=(1,), explore=0),
+    "best two": Waves(sizes=(2,), explore=0),
+    "waves (the default)": Waves(),
+    "waves until 80% sure": Waves(sure_at=0.8, exhaust=True),
+}
+
+
+def stretches(units: int) -> list[range]:
+    """The runs of units between refits. Each is 40% of what came before it."""
+    starts = [0]
+    while (following := max(_FIRST_REFIT, int(starts[-1] * _GROWTH))) < units:
+        starts.append(following)
+    return [range(a, b) for a, b in zip(starts, [*starts[1:], units], strict=True)]
+
+
+def replay(
+    votes: pl.DataFrame,
+    facts: Sequence[str],
+    half_life: timedelta | None = None,
+    costs: Mapping[str, float] | None = None,
+) -> Iterator[pl.DataFrame]:
+    """For each stretch, what each `method` made of its units.
+
+    Until an outcome is known, trackrecord leads with the majority, as the cold-start rule does.
+    """
+    fitted = None
+    for stretch in stretches(votes["unit"].n_unique()):
+        ahead = votes.filter(pl.col("unit").is_between(stretch.start, stretch.stop - 1))
+        past = _known_before(votes, ahead)
+        vote = majority_vote(ahead, len(facts))
+        methods = {OURS: vote, BEST: best_source(ahead, past, len(facts)), VOTE: vote}
+        if len(past):
+            fitted = fit(weighed(past, half_life), facts, start=fitted)
+            methods[OURS] = predict(fitted, ahead)
+            methods |= {name: plan.replay(fitted, ahead, costs) for name, plan in PLANS.items()}
+            methods["every source"] = Waves(explore=1, sizes=(1,)).replay(fitted, ahead, costs)
+        parts = (units.with_columns(method=pl.lit(name)) for name, units in methods.items())
+        yield pl.concat(parts, how="diagonal")
+
+
+def _known_before(votes: pl.DataFrame, ahead: pl.DataFrame) -> pl.DataFrame:
+    """An outcome with no time is known before the next case."""
+    begins = ahead.select(pl.col("at").max().over("unit").min()).item()
+    in_time = (pl.col("resolved_at") <= begins).fill_null(True) if begins else pl.lit(True)
+    earlier = pl.col("unit") < ahead["unit"][0]
+    same_case = pl.col("case_id") == ahead["case_id"][0]
+    return votes.filter(earlier & ~same_case & pl.col("resolved") & in_time)

@@ -1,0 +1,100 @@
+"""Scores of probabilities `p` against what happened, `y` (1 or 0). Each needs at least one pair."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+ECE_BINS = 15
+_LOG_LOSS_CLIP = 1e-6
+_SMOOTHING_GRID = 1000
+# The 99% point of the largest excursion of Brownian motion on [0, 1].
+_EXCURSION_LIMIT = 2.807
+
+
+class Decomposition(NamedTuple):
+    """Brier = miscalibration - discrimination + uncertainty."""
+
+    mcb: float
+    dsc: float
+    unc: float
+
+
+def brier(p: Array, y: Array) -> float:
+    return float(np.mean((p - y) ** 2))
+
+
+def decompose(p: Array, y: Array) -> Decomposition:
+    """CORP, by isotonic regression (Dimitriadis, Gneiting and Jordan, 2021)."""
+    from scipy.optimize import isotonic_regression
+
+    _, n, right = _tally(p, y)
+    fitted = isotonic_regression(right / n, weights=n).x
+    recalibrated = float(np.sum(right * (1 - fitted) ** 2 + (n - right) * fitted**2) / len(y))
+    uncertainty = float(y.var())
+    return Decomposition(brier(p, y) - recalibrated, uncertainty - recalibrated, uncertainty)
+
+
+def log_loss(p: Array, y: Array) -> float:
+    """Clipped, so that one wrong claim of certainty does not make it infinite."""
+    given = np.where(y == 1, p, 1 - p)
+    return float(-np.mean(np.log(np.maximum(given, _LOG_LOSS_CLIP))))
+
+
+def ece(p: Array, y: Array, bins: int = ECE_BINS) -> float:
+    """Over equal bins. Noise alone makes it large in small samples; see `verdict`."""
+    index = np.minimum((p * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(index, y - p)).sum() / len(p))
+
+
+def smooth_ece(p: Array, y: Array) -> float:
+    """Kernel-smoothed ECE at the bandwidth that equals it (Błasiok and Nakkiran, 2023)."""
+    from scipy.fft import dct, idct
+
+    cell = np.minimum((p * _SMOOTHING_GRID).astype(int), _SMOOTHING_GRID - 1)
+    # The cosine transform reflects at 0 and 1, as the paper's kernel does.
+    spectrum = dct(np.bincount(cell, y - p, _SMOOTHING_GRID) / len(p))
+    frequency = np.pi * np.arange(_SMOOTHING_GRID)
+    low, high = 0.0, 1.0
+    for _ in range(20):
+        width = (low + high) / 2
+        error = float(np.abs(idct(spectrum * np.exp(-((frequency * width) ** 2) / 2))).sum())
+        low, high = (width, high) if error > width else (low, width)
+    return error
+
+
+def auroc(p: Array, y: Array) -> float | None:
+    """Undefined when all answers are right, or all wrong."""
+    _, n, right = _tally(p, y)
+    wrong = n - right
+    pairs = right.sum() * wrong.sum()
+    return float(np.sum(right * (np.cumsum(wrong) - wrong / 2)) / pairs) if pairs else None
+
+
+def aurc(p: Array, y: Array) -> float:
+    """The mean error rate over all coverages, surest first. Ties share their errors."""
+    _, n, right = _tally(-p, y)
+    errors = np.cumsum(np.repeat(1 - right / n, n.astype(int)))
+    return float(np.mean(errors / np.arange(1, len(p) + 1)))
+
+
+def verdict(p: Array, y: Array) -> str:
+    """Whether the gap between claims and results is more than chance, at the 1% level.
+
+    Tests the largest cumulative gap (Arrieta-Ibarra et al., 2022). One outcome is forgiven,
+    since the normal approximation is poor for claims near certainty.
+    """
+    claims, n, right = _tally(p, y)
+    gaps = np.cumsum(right - n * claims)
+    worst = gaps[np.argmax(np.abs(gaps))]
+    if abs(worst) - 1 <= _EXCURSION_LIMIT * np.sqrt(np.sum(p * (1 - p))):
+        return "consistent"
+    return "overconfident" if worst < 0 else "underconfident"
+
+
+def _tally(p: Array, y: Array) -> tuple[Array, Array, Array]:
+    """Each distinct probability in rising order, with its count and its number right."""
+    values, index, n = np.unique(p, return_inverse=True, return_counts=True)
+    return values, n.astype(float), np.bincount(index, y).astype(float)

@@ -1,0 +1,110 @@
+"""The joint weights of one fact, and the sum by which they score a case's candidates.
+
+A candidate's score is what its backers contribute, plus a lean toward its label. "None of these"
+has a score too, and a softmax of all the scores gives the probabilities. `design.py` lays out the
+same sum as a matrix, for fitting and for whole histories.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from trackrecord.record import Record
+
+JOINT = "\t"
+"""Joins the parts of a weight's key."""
+
+
+class Term(NamedTuple):
+    """A family of weights, one for each combination of `keys`, that multiply `value`."""
+
+    name: str
+    keys: tuple[str, ...]
+    value: str
+    width: float
+    """The prior's standard deviation."""
+    centre: float = 0.0
+    """The prior's mean, before it is divided by the square root of the number of sources."""
+    per_panel: bool = False
+    """Whether the width is divided likewise."""
+
+
+SIGNAL_TERMS = (
+    Term("offset", (), "one", 3, centre=1),
+    Term("slope", (), "log_odds", 3, centre=1),
+    Term("source_offset", ("source",), "one", 1, per_panel=True),
+    Term("source_slope", ("source",), "log_odds", 1, per_panel=True),
+    Term("domain_offset", ("source", "domain"), "one", 0.2),
+    Term("domain_slope", ("source", "domain"), "log_odds", 0.2),
+    Term("label_offset", ("source", "label"), "one", 0.15),
+    Term("niche_offset", ("source", "domain", "label"), "one", 0.1),
+)
+CANDIDATE_TERMS = (
+    Term("label", ("label",), "one", 0.5),
+    Term("label_in_domain", ("label", "domain"), "one", 0.3),
+)
+NONE_TERMS = (
+    Term("none", (), "one", 3),
+    Term("none_agreement", (), "top_share", 3),
+    Term("none_confidence", (), "mean_log_odds", 0.5),
+    Term("none_contested", (), "contested", 3),
+    Term("none_in_domain", ("domain",), "one", 0.3),
+)
+
+
+class Tally(NamedTuple):
+    """A candidate's standing. Its score is the sum of `contributions` and `lean`."""
+
+    contributions: dict[str, float]
+    lean: float
+    probability: float
+
+
+class Weights(Record):
+    """Fitted weights by term and key. One that is absent counts as 0."""
+
+    up_to: int | None = None
+    """Fitted for cases where at most this many sources answer; null for a usual panel."""
+    terms: dict[str, dict[str, float]]
+
+    def tally(
+        self,
+        candidates: Sequence[tuple[str, Sequence[str]]],
+        chances: Mapping[str, float],
+        domain: str | None,
+    ) -> list[Tally]:
+        """Score candidates, each a label and its sources in order, given each source's chance."""
+        odds = {s: log_odds(chances[s]) for _, sources in candidates for s in sources}
+        keys = {"domain": domain or ""}
+        parts = [self._parts(keys | {"label": name}, sources, odds) for name, sources in candidates]
+        scores = [math.fsum(contributions.values()) + lean for contributions, lean in parts]
+        whole = {
+            "one": 1.0,
+            "top_share": max(len(sources) for _, sources in candidates) / len(odds),
+            "mean_log_odds": math.fsum(odds.values()) / len(odds),
+            "contested": float(len(candidates) > 1),
+        }
+        scores.append(self._sum(NONE_TERMS, keys, whole))
+        sizes = [math.exp(score - max(scores)) for score in scores]
+        total = math.fsum(sizes)
+        return [Tally(*part, size / total) for part, size in zip(parts, sizes, strict=False)]
+
+    def _parts(
+        self, keys: dict[str, str], sources: Sequence[str], odds: Mapping[str, float]
+    ) -> tuple[dict[str, float], float]:
+        contributions = {
+            s: self._sum(SIGNAL_TERMS, keys | {"source": s}, {"one": 1.0, "log_odds": odds[s]})
+            for s in sources
+        }
+        return contributions, self._sum(CANDIDATE_TERMS, keys, {"one": 1.0})
+
+    def _sum(self, terms: Sequence[Term], keys: dict[str, str], values: dict[str, float]) -> float:
+        total = 0.0
+        for name, parts, value, *_ in terms:
+            if weights := self.terms.get(name):
+                total += weights.get(JOINT.join([keys[k] for k in parts]), 0.0) * values[value]
+        return total
+
+
+def log_odds(chance: float) -> float:
+    return math.log(chance / (1 - chance))
