@@ -1,0 +1,1 @@
+"""Policy, agreement and decisions: pure functions of their arguments."""

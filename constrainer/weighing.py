@@ -1,0 +1,103 @@
+"""Weighs signals fact by fact: by count before a calibration exists, and by its weights after."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from trackrecord.calibration.calibration import DIGITS, SchemaFit
+from trackrecord.constrainer.decision import Agreement, Support
+from trackrecord.record import Facts
+from trackrecord.signals.comparison import Candidate, Claim, Comparison
+from trackrecord.signals.signal import Signal
+
+
+@dataclass(frozen=True)
+class Weighing:
+    agreement: tuple[Agreement, ...]
+    leading: Facts
+    probability: float | None
+    chances: Mapping[str, float]
+    """Each source's calibrated confidence."""
+    contributions: Mapping[str, float]
+    dissenters: frozenset[str]
+
+    @property
+    def consensus(self) -> float:
+        return sum(fact.agreed for fact in self.agreement) / len(self.agreement)
+
+
+def weigh(
+    signals: Sequence[Signal],
+    comparison: Comparison,
+    fit: SchemaFit | None,
+    domain: str | None,
+    quorum: int,
+) -> Weighing:
+    """`signals` holds at most one signal of each source."""
+    claims = {s.source: comparison.claims(s.facts, s.schema_id) for s in signals}
+    chances = {
+        s.source: fit.curves.of_source(s.source, s.source_version, domain).at(s.confidence)
+        for s in signals
+        if fit
+    }
+    agreement = []
+    for fact in comparison.schema.required:
+        candidates = comparison.candidates(fact, _claims_on(fact, claims))
+        supports = _supports(fact, candidates, fit, chances, domain)
+        agreed = bool(supports) and len(supports[0].sources) >= quorum
+        agreement.append(Agreement(fact=fact, candidates=supports, agreed=agreed))
+    leaders = {a.fact: a.candidates[0] for a in agreement if a.candidates}
+    dissenters = frozenset(s for a in agreement for c in a.candidates[1:] for s in c.sources)
+    backers = {source: own for source, own in claims.items() if source not in dissenters}
+    leading = _undisputed(backers, comparison) | {f: c.value for f, c in leaders.items()}
+    probability = None
+    if fit and signals:
+        each = (leaders[a.fact].probability or 0 if a.candidates else 0 for a in agreement)
+        probability = fit.all_right(each)
+    totals = _totals(agreement)
+    return Weighing(tuple(agreement), leading, probability, chances, totals, dissenters)
+
+
+def _claims_on(fact: str, claims: Mapping[str, Mapping[str, Claim]]) -> dict[str, Claim]:
+    return {source: own[fact] for source, own in claims.items() if fact in own}
+
+
+def _supports(
+    fact: str,
+    candidates: Sequence[Candidate],
+    fit: SchemaFit | None,
+    chances: Mapping[str, float],
+    domain: str | None,
+) -> tuple[Support, ...]:
+    """The leading candidate first. Ties go to the first label, whatever the order of arrival."""
+    if fit is None or not candidates:
+        ranked = sorted(candidates, key=lambda c: (-len(c.sources), c.label))
+        return tuple(Support(value=c.claim.value, sources=c.sources) for c in ranked)
+    candidates = sorted(candidates, key=lambda c: c.label)
+    weights = fit.weights_for(fact, sum(len(c.sources) for c in candidates))
+    tallies = weights.tally([(c.label, c.sources) for c in candidates], chances, domain)
+    supports = (
+        Support(
+            value=candidate.claim.value,
+            sources=candidate.sources,
+            contributions=tuple(round(part, DIGITS) for part in tally.contributions.values()),
+            lean=round(tally.lean, DIGITS),
+            probability=round(tally.probability, DIGITS),
+        )
+        for candidate, tally in zip(candidates, tallies, strict=True)
+    )
+    return tuple(sorted(supports, key=lambda support: -(support.probability or 0)))
+
+
+def _undisputed(backers: Mapping[str, Mapping[str, Claim]], comparison: Comparison) -> Facts:
+    """The optional facts on which the backers of the leading answer do not differ."""
+    optional = sorted(comparison.schema.facts.keys() - comparison.schema.required)
+    offered = {fact: comparison.candidates(fact, _claims_on(fact, backers)) for fact in optional}
+    return {fact: found[0].claim.value for fact, found in offered.items() if len(found) == 1}
+
+
+def _totals(agreement: Sequence[Agreement]) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for support in (support for fact in agreement for support in fact.candidates):
+        for source, part in zip(support.sources, support.contributions, strict=False):
+            totals[source] = round(totals.get(source, 0) + part, DIGITS)
+    return totals
