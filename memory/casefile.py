@@ -1,0 +1,199 @@
+"""A case's records as rows of the log, and back."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.grouping import by_subject
+from trackrecord.errors import Conflict, Invalid, shown
+from trackrecord.memory.rows import CASE_KINDS, Row
+from trackrecord.outcomes.outcome import Outcome, standing
+from trackrecord.record import to_json
+from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal
+
+
+class CaseFile:
+    """Everything stored about one case, in the order written."""
+
+    def __init__(self, case_id: str, rows: Sequence[Row]) -> None:
+        self.id, self.rows = case_id, list(rows)
+
+    @property
+    def exists(self) -> bool:
+        return any(row.kind in CASE_KINDS for row in self.rows)
+
+    @property
+    def schema_id(self) -> str:
+        return self.details.schema_id or PLAIN
+
+    @cached_property
+    def details(self) -> CaseDetails:
+        if not (rows := self.kept("case")):
+            return CaseDetails(id=self.id)
+        row = rows[-1]
+        subjects = json.loads(row.body) if row.body else filter(None, [row.subject])
+        return CaseDetails(
+            id=self.id,
+            text=row.text,
+            domain=row.domain,
+            schema_id=row.schema_id,
+            subjects=tuple(subjects),
+        )
+
+    @cached_property
+    def signals(self) -> list[Signal]:
+        return [_signal(row) for row in self.kept("signal")]
+
+    @cached_property
+    def groups(self) -> dict[str | None, list[Signal]]:
+        """The signals of each subject that has not been erased."""
+        gone = {row.subject for row in self.kept("erased")} - {None}
+        groups = by_subject(self.details, self.signals)
+        return {subject: group for subject, group in groups.items() if subject not in gone}
+
+    @cached_property
+    def decisions(self) -> list[Decision]:
+        return [Decision.model_validate_json(row.body or "") for row in self.kept("decision")]
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return [_outcome(row, self.opened_at) for row in self.kept("outcome")]
+
+    @property
+    def rejections(self) -> list[Rejection]:
+        return [Rejection.model_validate_json(row.body or "") for row in self.kept("rejection")]
+
+    @property
+    def opened_at(self) -> datetime | None:
+        return min((row.at for row in self.kept("signal") if row.at), default=None)
+
+    def kept(self, kind: str) -> list[Row]:
+        return [row for row in self.rows if row.kind == kind and not row.is_erased]
+
+    def decision(self, subject: str | None) -> Decision | None:
+        return next((d for d in reversed(self.decisions) if d.subject == subject), None)
+
+    def outcome(self, subject: str | None) -> Outcome | None:
+        return standing(outcome for outcome in self.outcomes if outcome.subject == subject)
+
+    def before(self, row: Row) -> "CaseFile":
+        return CaseFile(self.id, [other for other in self.rows if other.number < row.number])
+
+    def subject(self, named: str | None) -> str | None:
+        """The subject that a call means. It may be left out where there is only one."""
+        self.check_open(named)
+        if named is None and len(self.groups) > 1 and None not in self.groups:
+            subjects = shown(list(self.groups))
+            raise Invalid(f"case {shown(self.id)} has the subjects {subjects}; name one", "subject")
+        if named is not None and self.details.subjects and named not in self.groups:
+            raise Invalid(f"case {shown(self.id)} has no subject {shown(named)}", "subject")
+        return next(iter(self.groups), None) if named is None else named
+
+    def check_open(self, subject: str | None = None) -> None:
+        """An erased case takes no more records, or a retry could bring its content back."""
+        if any(row.subject in (None, subject) for row in self.kept("erased")):
+            raise Conflict(f"case {shown(self.id)} was erased, and takes no more records", "case_id")
+
+
+def case_row(details: CaseDetails) -> Row:
+    several = to_json(details.subjects) if len(details.subjects) > 1 else None
+    return Row(
+        "case",
+        details.id,
+        details.id,
+        subject=details.sole_subject,
+        schema_id=details.schema_id,
+        domain=details.domain,
+        text=details.text,
+        body=several,
+    )
+
+
+def signal_row(signal: Signal) -> Row:
+    return Row(
+        "signal",
+        signal.case_id,
+        signal.id,
+        subject=signal.subject,
+        source=signal.source,
+        source_version=signal.source_version,
+        schema_id=signal.schema_id,
+        at=signal.at,
+        confidence=signal.confidence,
+        facts=to_json(signal.facts),
+        body=signal.attachments(),
+    )
+
+
+def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
+    """`text` lists the signals that their embeddings placed under this decision's subject."""
+    placed = [signal.id for signal in signals if signal.subject != decision.subject]
+    return Row(
+        "decision",
+        decision.case_id,
+        decision.id,
+        subject=decision.subject,
+        source=decision.review.reviewer if decision.review else None,
+        schema_id=decision.schema_id,
+        status=decision.action,
+        at=decision.at,
+        confidence=decision.probability,
+        facts=to_json(decision.leading_facts) if decision.leading_facts else None,
+        text=to_json(placed) if placed else None,
+        body=decision.model_dump_json(exclude_defaults=True),
+    )
+
+
+def outcome_row(outcome: Outcome) -> Row:
+    facts = outcome.decided if outcome.truth is None else outcome.truth
+    rest = outcome.model_dump(include={"metrics", "corrects"}, exclude_defaults=True)
+    return Row(
+        "outcome",
+        outcome.case_id,
+        outcome.id,
+        subject=outcome.subject,
+        source=outcome.measurer,
+        source_version=outcome.measurer_version,
+        status={None: "truth", True: "success", False: "failure"}[outcome.success],
+        at=outcome.at,
+        facts=None if facts is None else to_json(facts),
+        body=to_json(rest) if rest else None,
+    )
+
+
+def _signal(row: Row) -> Signal:
+    return Signal.model_validate(
+        {
+            "id": row.id,
+            "case_id": row.key,
+            "subject": row.subject,
+            "source": row.source,
+            "source_version": row.source_version,
+            "schema_id": row.schema_id,
+            "facts": json.loads(row.facts or ""),
+            "confidence": row.confidence,
+            "at": row.at,
+            "version": row.seq,
+        }
+        | (json.loads(row.body) if row.body else {})
+    )
+
+
+def _outcome(row: Row, opened_at: datetime | None) -> Outcome:
+    facts, is_truth = json.loads(row.facts or "null"), row.status == "truth"
+    return Outcome.model_validate(
+        {
+            "id": row.id,
+            "case_id": row.key,
+            "subject": row.subject,
+            "truth" if is_truth else "decided": facts,
+            "success": None if is_truth else row.status == "success",
+            "measurer": row.source,
+            "measurer_version": row.source_version,
+            "at": row.at,
+            "time_to_outcome": row.at - opened_at if row.at and opened_at else None,
+        }
+        | json.loads(row.body or "{}")
+    )

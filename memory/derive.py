@@ -1,0 +1,173 @@
+"""Derives history, one row per signal with its decision and outcome, from rows of the log."""
+
+import polars as pl
+import pyarrow as pa
+
+from trackrecord.memory.database import PRIMARY_KEY
+from trackrecord.memory.rows import TIME, Row, number
+from trackrecord.outcomes.grading import Comparisons, grade, matching
+from trackrecord.signals.signal import PLAIN
+
+LOG_COLUMNS = [name for name in Row._fields if name != "body"]
+_TEXT, _FLAG, _REAL, _INT = pa.string(), pa.bool_(), pa.float64(), pa.int64()
+PUBLIC = {
+    "case_id": _TEXT,
+    "source": _TEXT,
+    "answer": _TEXT,
+    "confidence": _REAL,
+    "correct": _FLAG,
+    "truth": _TEXT,
+    "domain": _TEXT,
+    "text": pa.large_string(),
+    "subject": _TEXT,
+    "source_version": _TEXT,
+    "schema_id": _TEXT,
+    "signal_id": _TEXT,
+    "at": TIME,
+    "action": _TEXT,
+    "leading": _TEXT,
+    "probability": _REAL,
+    "agreed": _FLAG,
+    "decision_correct": _FLAG,
+    "decision_id": _TEXT,
+    "decided_at": TIME,
+    "reviewer": _TEXT,
+    "outcome": _TEXT,
+    "measurer": _TEXT,
+    "resolved_at": TIME,
+    "time_to_outcome": pa.duration("us"),
+    "late": _FLAG,
+    "version": _INT,
+}
+_INTERNAL = {
+    "position": _INT,
+    "signal_schema_id": _TEXT,
+    "facts": _TEXT,
+    "outcome_facts": _TEXT,
+    "superseded": _FLAG,
+    "trains": _FLAG,
+    "blind": _FLAG,
+    "resolved_in": _INT,
+    "touched_in": _INT,
+}
+SCHEMA = pa.schema(
+    [pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()]
+)
+_UNIT = ["case_id", "subject"]
+
+
+def derive(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
+    """`rows` holds all the rows of some cases. Erased records leave no history."""
+    rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
+    kept = rows.drop_nulls("id")
+    cases, signals, decisions, outcomes = (
+        kept.filter(pl.col("kind") == kind) for kind in ("case", "signal", "decision", "outcome")
+    )
+    history = (
+        _signals(signals, decisions)
+        .join(_cases(cases, rows), on="case_id")
+        .join(_decisions(decisions), on=_UNIT, how="left", nulls_equal=True)
+        .join(_outcomes(outcomes), on=_UNIT, how="left", nulls_equal=True)
+    )
+    history = history.with_columns(
+        # An outcome that came before any decision is about the first one made.
+        outcome_facts=pl.when(pl.col("outcome").is_not_null()).then(
+            pl.coalesce("outcome_facts", "first_leading")
+        ),
+        late=(pl.col("at") > pl.col("known_at")).fill_null(False),
+        blind=(pl.col("decision_row") < pl.col("outcome_row").fill_null(2**62)),
+        time_to_outcome=pl.col("resolved_at") - pl.col("at").min().over("case_id"),
+    )
+    return _graded(_ranked(history), comparisons).select(SCHEMA.names).sort("row")
+
+
+def display(facts: str, schema: str = "schema_id") -> pl.Expr:
+    """A column of facts as text: a plain answer bare, and typed facts as JSON."""
+    bare = pl.col(facts).str.json_path_match("$.answer")
+    return pl.when(pl.col(schema) == PLAIN).then(bare).otherwise(facts)
+
+
+def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
+    placed = (
+        decisions.drop_nulls("text")
+        .select("subject", id=pl.col("text").str.json_decode(pl.List(pl.String)))
+        .explode("id")
+        .unique("id", keep="last")
+    )
+    return signals.join(placed, on="id", how="left", suffix="_placed").select(
+        *("row", "case_id", "source", "source_version", "confidence", "at", "facts"),
+        subject=pl.coalesce("subject", "subject_placed"),
+        signal_id="id",
+        signal_schema_id="schema_id",
+        version="seq",
+    )
+
+
+def _cases(cases: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    spans = rows.group_by("case_id").agg(position=pl.min("row"), touched_in=pl.max("seq"))
+    return (
+        cases.unique("case_id", keep="last")
+        .select("case_id", "domain", "text", pl.col("schema_id").fill_null(PLAIN))
+        .join(spans, on="case_id")
+    )
+
+
+def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
+    return decisions.group_by(_UNIT).agg(
+        decision_id=pl.last("id"),
+        decision_row=pl.last("row"),
+        action=pl.last("status"),
+        probability=pl.last("confidence"),
+        decided_at=pl.last("at"),
+        reviewer=pl.last("source"),
+        leading_facts=pl.last("facts"),
+        first_leading=pl.first("facts"),
+    )
+
+
+def _outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """The outcome in force, as `outcome.standing` picks it, and when the first became known."""
+    return (
+        outcomes.sort(pl.col("status") == "truth", "row")
+        .group_by(_UNIT)
+        .agg(
+            outcome=pl.last("status"),
+            outcome_facts=pl.last("facts"),
+            measurer=pl.last("source"),
+            resolved_at=pl.last("at"),
+            resolved_in=pl.last("seq"),
+            outcome_row=pl.min("row"),
+            known_at=pl.coalesce("at", "recorded_at").min(),
+        )
+    )
+
+
+def _ranked(history: pl.DataFrame) -> pl.DataFrame:
+    """A source's last word is graded. Its last word before the outcome trains."""
+    undated_in = pl.when(pl.col("at").is_null()).then("version")
+    voice = pl.struct("position", "subject", "source")
+    repeated = history.select(voice.is_duplicated()).to_series()
+    changed = history.filter(repeated).sort("at", undated_in, "signal_id")
+    in_time = pl.struct("position", "subject", "source", "late").is_last_distinct()
+    return pl.concat(
+        [
+            history.filter(~repeated).with_columns(superseded=False, trains=~pl.col("late")),
+            changed.with_columns(
+                superseded=~voice.is_last_distinct(), trains=in_time & ~pl.col("late")
+            ),
+        ]
+    )
+
+
+def _graded(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
+    own = "signal_schema_id"
+    return history.with_columns(
+        correct=grade(pl.lit(matching(history, "facts", "outcome_facts", comparisons, own))),
+        agreed=matching(history, "facts", "leading_facts", comparisons, own),
+        decision_correct=grade(
+            pl.lit(matching(history, "leading_facts", "outcome_facts", comparisons))
+        ),
+        answer=display("facts", own),
+        leading=display("leading_facts"),
+        truth=pl.when(pl.col("outcome") == "truth").then(display("outcome_facts")),
+    )
