@@ -11,6 +11,7 @@ from trackrecord.calibration.training import fit, weighed
 from trackrecord.calibration.waves import Waves
 
 _FIRST_REFIT, _GROWTH = 20, 1.4
+EVERYONE = "every source"
 PLANS = {
     "best source for the domain": Waves(sizes=(1,), explore=0),
     "best two": Waves(sizes=(2,), explore=0),
@@ -47,7 +48,7 @@ def replay(
             fitted = fit(weighed(past, half_life), facts, start=fitted)
             methods[OURS] = predict(fitted, ahead)
             methods |= {name: plan.replay(fitted, ahead, costs) for name, plan in PLANS.items()}
-            methods["every source"] = Waves(explore=1, sizes=(1,)).replay(fitted, ahead, costs)
+            methods[EVERYONE] = Waves(explore=1, sizes=(1,)).replay(fitted, ahead, costs)
         parts = (units.with_columns(method=pl.lit(name)) for name, units in methods.items())
         yield pl.concat(parts, how="diagonal")
 

@@ -1,17 +1,23 @@
 """A case's records as rows of the log, and back."""
 
 import json
+import reprlib
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.grouping import by_subject
 from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.memory.rows import CASE_KINDS, Row
 from trackrecord.outcomes.outcome import Outcome, standing
-from trackrecord.record import to_json
+from trackrecord.record import MAX_NAME, fingerprint, to_json
 from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 200
+_SHORT.maxdict = _SHORT.maxlist = 20
 
 
 class CaseFile:
@@ -63,7 +69,10 @@ class CaseFile:
 
     @property
     def rejections(self) -> list[Rejection]:
-        return [Rejection.model_validate_json(row.body or "") for row in self.kept("rejection")]
+        return [
+            Rejection(source=r.source, field=r.status, reason=r.text, offered=r.body, at=r.recorded_at)
+            for r in self.kept("rejection")
+        ]
 
     @property
     def opened_at(self) -> datetime | None:
@@ -161,6 +170,25 @@ def outcome_row(outcome: Outcome) -> Row:
         facts=None if facts is None else to_json(facts),
         body=to_json(rest) if rest else None,
     )
+
+
+def rejection_row(key: str, source: Any, error: Invalid, offered: Any, subject: Any = None) -> Row:
+    """What was offered may be anything, so only a short, printable form of it is kept."""
+    reason, content = _printable(str(error), 2000), _printable(_SHORT.repr(offered), 2000)
+    return Row(
+        "rejection",
+        key,
+        fingerprint(_printable(source), reason, content),
+        subject=None if subject is None else _printable(subject),
+        source=_printable(source),
+        status=_printable(error.field),
+        text=reason,
+        body=content,
+    )
+
+
+def _printable(value: Any, most: int = MAX_NAME) -> str:
+    return str(value)[:most].encode(errors="replace").decode()
 
 
 def _signal(row: Row) -> Signal:

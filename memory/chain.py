@@ -40,10 +40,7 @@ class Link:
         self._hash = hashlib.sha256(previous.encode())
         self.rows = 0
 
-    def add(self, rows: pl.DataFrame) -> None:
-        self.add_lines(rows.select(lines()).item(), len(rows))
-
-    def add_lines(self, text: bytes, count: int) -> None:
+    def add(self, text: bytes, count: int) -> None:
         self._hash.update(text)
         self.rows += count
 
@@ -66,7 +63,7 @@ def seal(frames: Iterable[pl.DataFrame], seq: int, now: datetime, link: Link) ->
                 recorded_at=pl.lit(now),
                 salt=_salts(len(rows)),
             ).with_columns(digest=DIGEST)
-            link.add(sealed)
+            link.add(sealed.select(lines()).item(), len(sealed))
             yield to_arrow(sealed, SCHEMA)
     last = Row(COMMIT, COMMIT, None, status=link.hash, seq=seq, pos=link.rows, recorded_at=now)
     yield to_arrow(as_frame([last]).with_columns(salt=None, digest=None), SCHEMA)

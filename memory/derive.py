@@ -74,6 +74,7 @@ def derive(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
         outcome_facts=pl.when(pl.col("outcome").is_not_null()).then(
             pl.coalesce("outcome_facts", "first_leading")
         ),
+        resolved_in=pl.col("resolved_in").fill_null(0),
         late=(pl.col("at") > pl.col("known_at")).fill_null(False),
         blind=(pl.col("decision_row") < pl.col("outcome_row").fill_null(2**62)),
         time_to_outcome=pl.col("resolved_at") - pl.col("at").min().over("case_id"),

@@ -28,14 +28,14 @@ class Selection(Record):
     domains: tuple[str, ...] | None = None
     schema_id: str | None = None
     case_ids: tuple[str, ...] | None = None
+    case_span: tuple[str, str] | None = None
     since: Time | None = None
     until: Time | None = None
     version: NonNegativeInt | None = None
+    pending: bool | None = None
     resolved_after: int | None = None
     """A store version. 0 selects every resolved case."""
     from_position: int | None = None
-    open_only_to: str | None = None
-    """Of cases without an outcome, select only this source's signals."""
     rows: str = "current"
     """`current`: each source's last word. `training`: its last before the outcome. Or `all`."""
 
@@ -50,11 +50,12 @@ class Selection(Record):
             "domains": lambda names: col("domain").isin(list(names)),
             "schema_id": lambda name: col("schema_id") == name,
             "case_ids": lambda ids: col("case_id").isin(list(ids)),
+            "case_span": lambda ends: (col("case_id") >= ends[0]) & (col("case_id") <= ends[1]),
             "since": lambda moment: col("at") >= moment,
             "until": lambda moment: col("at") < moment,
+            "pending": lambda flag: (col("resolved_in") == 0) if flag else None,
             "resolved_after": lambda version: col("resolved_in") > version,
             "from_position": lambda position: col("position") >= position,
-            "open_only_to": lambda name: (col("source") == name) | (col("resolved_in") > 0),
             "rows": {"current": ~col("superseded"), "training": col("trains")}.get,
         }
         chosen = (test(v) for name, test in tests.items() if (v := getattr(self, name)) is not None)

@@ -1,7 +1,7 @@
 """The log: one append-only LanceDB table, and the truth of a store."""
 
 import threading
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -16,8 +16,10 @@ from trackrecord.memory.rows import CATALOG, FORMAT, FORMAT_KEY, SCHEMA, Row, as
 
 NAME = "log"
 INDEXES = {"seq": BTREE, "key": BTREE, "subject": BTREE, "kind": BITMAP}
-_STREAMED_FROM = 250_000
+_SLICE = 250_000
 _MOST_LISTED = 20_000
+
+Keys = Sequence[str] | pl.Series
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Log:
         *,
         after: int = 0,
         between: tuple[str, str] | None = None,
-        **one_of: Collection[str],
+        **one_of: Keys,
     ) -> pl.DataFrame:
         """Rows up to `version`, in no order. `between` bounds the key, and `key=[...]` lists it."""
         where = col("seq") <= version
@@ -79,7 +81,7 @@ class Log:
         for name in one_of.keys() - long.keys():
             where &= col(name).isin(list(one_of[name]))
         found = self._read(where, list(dict.fromkeys([*columns, *long])))
-        wanted = [pl.col(name).is_in(pl.Series(list(long[name])).implode()) for name in long]
+        wanted = [pl.col(name).is_in(pl.Series(long[name]).implode()) for name in long]
         return found.filter(wanted).select(columns) if long else found
 
     def rows(
@@ -88,7 +90,7 @@ class Log:
         kinds: Collection[str] | None = None,
         *,
         after: int = 0,
-        **one_of: Collection[str],
+        **one_of: Keys,
     ) -> list[Row]:
         """As `frame`, in the order written."""
         return as_rows(self.frame(version, kinds, Row._fields, after=after, between=None, **one_of))
@@ -101,13 +103,26 @@ class Log:
         where = col(column) == values[0] if len(values) == 1 else col(column).isin(list(values))
         return [row for row in as_rows(self._read(where, Row._fields)) if row.seq <= version]
 
+    def in_order(self, version: int) -> Iterator[pl.DataFrame]:
+        """Every stored column of every row up to `version`, a slice at a time."""
+        seqs = self.frame(version, None, ["seq"])["seq"].value_counts().sort("seq")
+        large = pl.col("count") > _SLICE
+        runs = pl.struct(a=pl.col("count").cum_sum() // _SLICE, b=large * pl.col("seq")).rle_id()
+        for _, run in seqs.group_by(runs.alias("run"), maintain_order=True):
+            commits = (col("seq") >= run["seq"][0]) & (col("seq") <= run["seq"][-1])
+            starts = range(0, run["count"][0], _SLICE)
+            for start in starts:
+                where = commits & (col("pos") >= start) if start else commits
+                where = where if start == starts[-1] else where & (col("pos") < start + _SLICE)
+                yield self._read(where, SCHEMA.names).sort("seq", "pos")
+
     def append(
         self, frames: Sequence[pl.DataFrame], catalog: Iterable[Row], head: Head, now: datetime
     ) -> bool:
         """Commit after `head`, durably. False means that another writer got there first."""
         seq, link = head.version + 1, Link(head.hash)
         sealed = seal(frames, seq, now, link)
-        if sum(map(len, frames)) < _STREAMED_FROM:
+        if sum(map(len, frames)) < _SLICE:
             data = pa.concat_tables(sealed).combine_chunks()
         else:
             data = pa.RecordBatchReader.from_batches(

@@ -7,7 +7,7 @@ import polars as pl
 
 from trackrecord.memory.casefile import CaseFile
 from trackrecord.memory.catalog import Catalog, catalog_of
-from trackrecord.memory.log import Head, Log
+from trackrecord.memory.log import Head, Keys, Log
 from trackrecord.memory.rows import CATALOG, Row, as_frame, as_rows, completed
 
 
@@ -56,8 +56,9 @@ class Transaction:
         return [row for row in rows if row.kind == kind]
 
     def frame(
-        self, kinds: Collection[str], columns: Sequence[str], keys: Collection[str] | None = None
+        self, kinds: Collection[str], columns: Sequence[str], keys: Keys | None = None
     ) -> pl.DataFrame:
+        """At least the rows of `keys`: staged rows are not narrowed to them."""
         listed = {} if keys is None else {"key": keys}
         stored = self.log.frame(self.version, kinds, columns, after=0, between=None, **listed)
         staged = (f.filter(pl.col("kind").is_in(list(kinds))).select(columns) for f in self.frames())

@@ -63,6 +63,7 @@ class Writer:
         self._queue: list[_Write] = []
         self._turn = threading.Condition()
         self._committing = False
+        self._untidy = 0
         self._batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
 
     @property
@@ -174,7 +175,9 @@ class Writer:
     def _after(self, txn: Transaction) -> None:
         if not txn.staged:
             return
-        if (txn.version + 1) % _TIDY_EVERY == 0 or txn.size >= _TIDY_ROWS:
+        self._untidy += txn.size
+        if (txn.version + 1) % _TIDY_EVERY == 0 or self._untidy >= _TIDY_ROWS:
+            self._untidy = 0
             self._tidy()
         for listener in self.listeners:
             listener()

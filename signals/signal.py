@@ -86,11 +86,11 @@ class Signal(Record):
 class Rejection(Record):
     """A signal or edge that was refused, and why."""
 
-    source: Name
-    reason: str
-    field: str | None = None
-    offered: str
-    at: Time
+    source: str | None
+    field: str | None
+    reason: str | None
+    offered: str | None
+    at: Time | None
 
 
 def bare(facts: Facts | None, schema_id: str) -> Any:

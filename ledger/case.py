@@ -1,0 +1,144 @@
+"""`Case`: the handle on one input."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from trackrecord.constrainer.decision import Decision, Review
+from trackrecord.errors import NotFound, Rejected, shown
+from trackrecord.ledger import deciding, proposing, resolving
+from trackrecord.ledger.actions import Actions
+from trackrecord.ledger.workspace import Workspace
+from trackrecord.memory.casefile import CaseFile
+from trackrecord.memory.transaction import Transaction
+from trackrecord.outcomes.outcome import Outcome
+from trackrecord.signals.evidence import Pointer
+from trackrecord.signals.signal import CaseDetails, Rejection, Signal
+
+
+class Case:
+    """Get one from `Ledger.case`. It holds no state: every call reads the store as it is now."""
+
+    def __init__(self, workspace: Workspace, actions: Actions, case_id: str) -> None:
+        self._workspace, self._actions, self.id = workspace, actions, case_id
+
+    def __repr__(self) -> str:
+        return f"Case({self.id!r})"
+
+    def propose(
+        self,
+        source: str,
+        answer: Any,
+        confidence: float | None = None,
+        *,
+        evidence: Sequence[Pointer] = (),
+        subject: str | None = None,
+        schema: str | None = None,
+        source_version: str | None = None,
+        embeddings: Mapping[str, Sequence[float]] | None = None,
+        at: datetime | None = None,
+        id: str | None = None,
+    ) -> Signal:
+        """Store a source's answer durably, or record why not and raise `Rejected`.
+
+        `confidence` is the source's probability that this answer is right. Repeating a call
+        changes nothing; a different answer replaces the source's earlier one.
+        """
+        offer = {
+            "id": id,
+            "source": source,
+            "source_version": source_version,
+            "subject": subject,
+            "schema": schema,
+            "confidence": confidence,
+            "evidence": evidence,
+            "embeddings": [{"model": k, "vector": v} for k, v in (embeddings or {}).items()],
+            "at": at,
+        }
+        result = self._workspace.writer.write(
+            lambda txn: proposing.propose(self._workspace, txn, self.id, answer, offer), [self.id]
+        )
+        if isinstance(result, Rejected):
+            raise result
+        return result
+
+    def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
+        """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat."""
+        return self._decide(lambda file: [file.subject(subject)], max_error)[0]
+
+    def decide_all(self, *, max_error: float | None = None) -> list[Decision]:
+        """One decision for each subject."""
+        return self._decide(_subjects, max_error)
+
+    def review(
+        self, reviewer: str, answer: Any, *, subject: str | None = None, note: str | None = None
+    ) -> Decision:
+        """Record a person's answer as an accepted decision. It stands until the next review."""
+
+        def plan(txn: Transaction) -> Decision:
+            file = txn.case(self.id)
+            if not file.exists:
+                raise NotFound(f"there is no case {shown(self.id)} to review", "case_id")
+            facts = txn.catalog.schema(file.schema_id).admit(answer)
+            review = Review.of(reviewer=reviewer, facts=facts, note=note, at=txn.now)
+            last = file.decision(named := file.subject(subject))
+            if last and last.review and last.review.model_copy(update={"at": txn.now}) == review:
+                return last
+            return deciding.decide(self._workspace, txn, self.id, named, review=review)
+
+        return self._workspace.writer.write(plan, [self.id], lambda d: self._actions.follow([d]))
+
+    def resolve(
+        self,
+        truth: Any = None,
+        *,
+        success: bool | None = None,
+        subject: str | None = None,
+        metrics: Mapping[str, float] | None = None,
+        measurer: str = "manual",
+        at: datetime | None = None,
+    ) -> Outcome:
+        """Record the truth, which grades every source, or only whether the decision succeeded.
+
+        A different outcome later is a correction. `at` is when it became known, by default now.
+        """
+        fields = {"success": success, "metrics": metrics or {}, "measurer": measurer, "at": at}
+        return self._workspace.writer.write(
+            lambda txn: resolving.resolve(txn, self.id, truth, subject=subject, **fields), [self.id]
+        )
+
+    @property
+    def details(self) -> CaseDetails:
+        return self._file().details
+
+    @property
+    def signals(self) -> list[Signal]:
+        return self._file().signals
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """Oldest first. The last of each subject is in force."""
+        return self._file().decisions
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return self._file().outcomes
+
+    @property
+    def rejections(self) -> list[Rejection]:
+        return self._file().rejections
+
+    def _file(self) -> CaseFile:
+        return self._workspace.writer.view().case(self.id)
+
+    def _decide(self, subjects: Any, max_error: float | None) -> list[Decision]:
+        def plan(txn: Transaction) -> list[Decision]:
+            named = subjects(txn.case(self.id))
+            return [deciding.decide(self._workspace, txn, self.id, s, max_error) for s in named]
+
+        return self._workspace.writer.write(plan, [self.id], self._actions.follow)
+
+
+def _subjects(file: CaseFile) -> list[str | None]:
+    file.check_open()
+    return list(file.groups)

@@ -1,0 +1,136 @@
+"""Gathers a case's docket from the store, and records what the constrainer makes of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+
+from trackrecord.constrainer import constrainer
+from trackrecord.constrainer.constrainer import Docket
+from trackrecord.constrainer.decision import Decision, Review
+from trackrecord.ledger.definitions import policy_number
+from trackrecord.ledger.evidence import finder
+from trackrecord.ledger.limits import limit_for
+from trackrecord.ledger.workspace import Workspace
+from trackrecord.memory.casefile import CaseFile, case_row, decision_row
+from trackrecord.memory.catalog import Catalog
+from trackrecord.memory.rows import Row
+from trackrecord.memory.transaction import Transaction
+from trackrecord.record import Facts
+from trackrecord.signals.gate import first_fault
+from trackrecord.signals.signal import Signal, latest_per_source
+
+
+def decide(
+    workspace: Workspace,
+    txn: Transaction,
+    case_id: str,
+    subject: str | None,
+    max_error: float | None = None,
+    review: Review | None = None,
+) -> Decision:
+    """The decision in force, which is a new one only if something that it depends on changed."""
+    file = txn.case(case_id)
+    if max_error is not None:
+        add_bounded_policies(txn, max_error)
+    decision, row = draft(workspace, txn, file, subject, max_error, review)
+    if row and not file.exists:
+        txn.add(case_row(file.details))
+    if row:
+        txn.add(row)
+    return decision
+
+
+def add_bounded_policies(txn: Transaction, max_error: float) -> None:
+    """Number each policy in force as it would be with this bound, without putting that in force."""
+    for number in list(txn.catalog.policies_in_force.values()):
+        policy_number(txn, txn.catalog.policies[number].but(max_error=max_error))
+
+
+def draft(
+    workspace: Workspace,
+    txn: Transaction,
+    file: CaseFile,
+    subject: str | None,
+    max_error: float | None = None,
+    review: Review | None = None,
+) -> tuple[Decision, Row | None]:
+    """A decision, and its row if it is new. Stages nothing."""
+    number = _policy_of(txn.catalog, file.schema_id, file.details.domain, max_error)
+    docket = _docket(workspace, txn.catalog, file, subject, number, txn.version, txn.now)
+    previous = file.decision(subject)
+    looks_back = docket.policy.fallback == "last_accepted"
+    docket = replace(
+        docket,
+        stale=_stale(workspace, txn, docket.signals),
+        last_accepted=_last_accepted(txn, file, subject) if looks_back else None,
+        review=review or (previous.review if previous else None),
+    )
+    decision = constrainer.decide(docket, previous)
+    return decision, None if decision is previous else decision_row(decision, docket.signals)
+
+
+def replay(workspace: Workspace, catalog: Catalog, file: CaseFile, row: Row) -> list[str]:
+    """The fields in which a stored decision differs from one made again from the records before it.
+
+    What came from outside the case (the state of its evidence, a review, the subject's last
+    accepted answer) is taken from the record.
+    """
+    stored, before = Decision.model_validate_json(row.body or ""), file.before(row)
+    catalog = catalog.before(row.number)
+    docket = replace(
+        _docket(workspace, catalog, before, row.subject, stored.policy, stored.version, stored.at),
+        stale={part.signal_id: part.excluded or "" for part in stored.attribution if part.stale},
+        last_accepted=stored.last_accepted,
+        review=stored.review,
+    )
+    return constrainer.differences(stored, constrainer.decide(docket, before.decision(row.subject)))
+
+
+@lru_cache(maxsize=1024)
+def _policy_of(catalog: Catalog, schema_id: str, domain: str | None, max_error: float | None) -> int:
+    number = catalog.policy_for(schema_id, domain)
+    if max_error is None:
+        return number
+    return catalog.policies.index(catalog.policies[number].but(max_error=max_error))
+
+
+def _docket(
+    workspace: Workspace,
+    catalog: Catalog,
+    file: CaseFile,
+    subject: str | None,
+    policy: int,
+    version: int,
+    at: datetime,
+) -> Docket:
+    return Docket(
+        case_id=file.id,
+        subject=subject,
+        domain=file.details.domain,
+        signals=file.groups.get(subject, []),
+        comparison=workspace.comparison(catalog, file.schema_id),
+        policy=catalog.policies[policy],
+        policy_number=policy,
+        calibration=workspace.active_calibration(catalog),
+        limit=limit_for(workspace, catalog, policy, file.schema_id, file.details.domain),
+        version=version,
+        at=at,
+    )
+
+
+def _stale(workspace: Workspace, txn: Transaction, signals: Sequence[Signal]) -> Mapping[str, str]:
+    if not any(signal.evidence for signal in signals):
+        return {}
+    find = finder(workspace, txn)
+    latest = latest_per_source(signals)
+    faults = {s.id: first_fault(s.evidence, s.source, find, txn.now) for s in latest}
+    return {signal_id: fault for signal_id, fault in faults.items() if fault}
+
+
+def _last_accepted(txn: Transaction, file: CaseFile, subject: str | None) -> Facts | None:
+    rows = file.kept("decision") if subject is None else txn.about(subject, "decision")
+    for row in reversed(rows):
+        if row.status == "accept" and row.schema_id == file.schema_id and row.body:
+            return Decision.model_validate_json(row.body).facts
+    return None

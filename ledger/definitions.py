@@ -1,0 +1,73 @@
+"""Plans that add schemas, resolvers between schemas, and policies to the catalog."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from trackrecord.constrainer.policy import Policy
+from trackrecord.errors import Conflict, Invalid, shown
+from trackrecord.memory.catalog import entry
+from trackrecord.memory.transaction import Transaction
+from trackrecord.record import Name, Record, as_json, read_document, to_json
+from trackrecord.signals.comparison import Bridge
+from trackrecord.signals.schema import Schema, check_document
+
+SchemaSource = Mapping[str, Any] | str | Path | type[BaseModel]
+
+
+class _Named(Record):
+    schema_id: Name
+
+
+def read_schema(schema_id: str, source: SchemaSource) -> Schema:
+    document: Any = source
+    if isinstance(source, str | Path):
+        document = read_document(source)
+    elif isinstance(source, type) and issubclass(source, BaseModel):
+        document = source.model_json_schema()
+    if not isinstance(document := as_json(document, "schema"), dict):
+        raise Invalid(f"schema {shown(document)} is not a mapping", "schema")
+    check_document(document, f"schema {_Named.of(schema_id=schema_id).schema_id}")
+    return Schema(schema_id, document)
+
+
+def add_schema(txn: Transaction, schema: Schema) -> None:
+    known = txn.catalog.schemas.get(schema.id)
+    if known is None:
+        txn.add(entry("schema", schema.id)._replace(body=to_json(schema.document)))
+    elif known.document != schema.document:
+        remedy = "a schema never changes, so add this one under a new id"
+        raise Conflict(f"schema {schema.id} exists with other content; {remedy}", "schema")
+
+
+def add_bridge(txn: Transaction, bridge: Bridge) -> None:
+    if bridge.schemas[0] == bridge.schemas[1]:
+        raise Invalid("within one schema, declare the rule under x-compare", "schemas")
+    for schema_id, key in zip(bridge.schemas, bridge.keys, strict=True):
+        facts = txn.catalog.schema(schema_id).facts
+        if key not in facts:
+            raise Invalid(f"{schema_id} has no fact {shown(key)}; it has {sorted(facts)}", "keys")
+        facts[key].check_comparable(bridge.compare, key)
+    same_keys = [b for b in txn.catalog.bridges if (b.schemas, b.keys) == (bridge.schemas, bridge.keys)]
+    if same_keys[-1:] != [bridge]:
+        txn.add(entry("bridge", len(txn.catalog.bridges) + 1, bridge))
+
+
+def policy_number(txn: Transaction, policy: Policy) -> int:
+    """The policy's number, which it gets now if it is new."""
+    if policy not in txn.catalog.policies:
+        txn.add(entry("policy", len(txn.catalog.policies), policy))
+    return txn.catalog.policies.index(policy)
+
+
+def set_policy(txn: Transaction, policy: Policy) -> int:
+    if policy.schema_id:
+        schema = txn.catalog.schema(policy.schema_id)
+        if policy.default is not None:
+            schema.admit(policy.default, "default")
+    number = policy_number(txn, policy)
+    if txn.catalog.policies_in_force.get((policy.schema_id, policy.domain)) != number:
+        txn.add(entry("policy_in_force", number))
+    return number

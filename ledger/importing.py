@@ -1,0 +1,180 @@
+"""Commits whole tables at once. Every step works on columns, never on one row at a time."""
+
+import json
+from collections.abc import Sequence
+
+import polars as pl
+
+from trackrecord.errors import Invalid, NotFound
+from trackrecord.ledger.imported_cases import merge_cases
+from trackrecord.ledger.imported_truths import new_outcomes
+from trackrecord.ledger.tables.options import ReadOptions
+from trackrecord.ledger.tables.reading import Reading, Table, read_tables
+from trackrecord.ledger.tables.sieve import PROBLEM_COLUMNS, Sieve
+from trackrecord.ledger.workspace import Workspace
+from trackrecord.memory.rows import TYPES
+from trackrecord.memory.transaction import Transaction
+from trackrecord.record import MAX_NAME, Record, to_json
+from trackrecord.signals.fingerprints import content_ids, fingerprints
+from trackrecord.signals.signal import PLAIN
+
+_NO_CASE = "(no case)"
+_SLICE = 500_000
+
+
+class Imported(Record):
+    """What an import added. Records that the store already had are not counted."""
+
+    cases: int
+    signals: int
+    outcomes: int
+    repeated_signals: int
+    abstentions: int
+    rejected: int
+    reasons: tuple[str, ...]
+    """The first few. `Ledger.rejections` has them all."""
+    notes: tuple[str, ...]
+    tables: tuple[Reading, ...]
+    dry_run: bool
+
+
+def import_tables(
+    workspace: Workspace,
+    tables: Sequence[Table],
+    options: ReadOptions,
+    skip_invalid: bool,
+    dry_run: bool,
+) -> Imported:
+    if not tables:
+        raise Invalid("name at least one table to import", "table")
+    workspace.progress("Reading", 0, 2)
+    read = read_tables(tables, options)
+    workspace.progress("Checking and storing", 1, 2)
+
+    def plan(txn: Transaction) -> Imported:
+        kept = len(txn.staged)
+        imported = _stage(txn, [(how, table.copy()) for how, table in read], skip_invalid, dry_run)
+        if dry_run:
+            txn.roll_back(kept)
+        return imported
+
+    imported = plan(workspace.writer.view()) if dry_run else workspace.writer.write(plan)
+    workspace.progress("Checking and storing", 2, 2)
+    return imported
+
+
+def _stage(
+    txn: Transaction, read: Sequence[tuple[Reading, Sieve]], skip_invalid: bool, dry_run: bool
+) -> Imported:
+    tables = [table for _, table in read]
+    abstentions = sum(t.rows["answer"].null_count() - len(t.problems) for t in tables if t.has("answer"))
+    cases = merge_cases(txn, tables)
+    for table in tables:
+        _to_facts(txn, table)
+    offered = pl.concat([_signals(table) for table in tables], how="diagonal")
+    stored = txn.frame(["signal"], ["id"], cases.stored_ids)["id"].drop_nulls()
+    fresh = offered.select(pl.col("id").is_first_distinct() & ~pl.col("id").is_in(stored.implode()))
+    signals = offered if fresh.to_series().all() else offered.filter(fresh.to_series())
+    outcomes = new_outcomes(txn, tables, signals, cases.stored_ids)
+    problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
+    if len(problems) and not skip_invalid:
+        more = f" {len(problems) - 1:,} more cells are invalid." if len(problems) > 1 else ""
+        outcome = "Nothing was imported; --skip-invalid imports the rest."
+        raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
+    for rows in (cases.rows, signals, outcomes, _rejections(txn, problems)):
+        txn.add_frame(rows)
+    return Imported(
+        cases=cases.new,
+        signals=len(signals),
+        outcomes=len(outcomes),
+        repeated_signals=len(offered) - len(signals),
+        abstentions=max(abstentions, 0),
+        rejected=len(problems),
+        reasons=tuple(problems["reason"].head(5)),
+        notes=(*(note for table in tables for note in table.notes), *_notes(read, signals, outcomes)),
+        tables=tuple(how for how, _ in read),
+        dry_run=dry_run,
+    )
+
+
+def _to_facts(txn: Transaction, table: Sieve) -> None:
+    """Add `answer_facts` and `truth_facts`. Under a schema a cell is JSON, and passes its checks."""
+    for role in filter(table.has, ("answer", "truth")):
+        plain = pl.struct(answer=role).struct.json_encode()
+        table.set(**{f"{role}_facts": pl.when(pl.col(role).is_not_null()).then(plain)})
+        typed = table.rows.filter(table.column("schema_id") != PLAIN, pl.col(role).is_not_null())
+        if typed.is_empty():
+            continue
+        distinct = typed.select("schema_id", role).unique()
+        checked = [_admit(txn, *cell, role) for cell in distinct.iter_rows()]
+        verdicts = pl.DataFrame(checked, {"facts": pl.String, "fault": pl.String}, orient="row")
+        on = ["schema_id", role]
+        table.rows = table.rows.join(distinct.hstack(verdicts), on, "left", maintain_order="left")
+        table.set(**{f"{role}_facts": pl.coalesce("facts", f"{role}_facts")})
+        table.reject(pl.col("fault").is_not_null(), role, pl.col("fault"), [role])
+        table.rows = table.rows.drop("facts", "fault")
+
+
+def _admit(txn: Transaction, schema_id: str, cell: str, role: str) -> tuple[str | None, str | None]:
+    try:
+        schema = txn.catalog.schema(schema_id)
+        if schema.needs_evidence and role == "answer":
+            return None, f"cites no evidence, which {schema_id} requires; use propose"
+        return to_json(schema.admit(json.loads(cell), role)), None
+    except (Invalid, NotFound) as error:
+        return None, f"is refused: {error}"
+    except (ValueError, RecursionError):
+        return None, f"is not JSON, as a case of the schema {schema_id} needs"
+
+
+def _signals(table: Sieve) -> pl.DataFrame:
+    if not table.has("answer"):
+        return pl.DataFrame(schema={name: TYPES[name] for name in ("id", "key", "source", "facts")})
+    optional = "subject", "source_version", "confidence", "at"
+    rows = table.rows.filter(pl.col("answer").is_not_null()).select(
+        *("case_id", "source", *filter(table.has, optional)),
+        facts="answer_facts",
+        schema_id=pl.col("schema_id").fill_null(PLAIN) if table.has("schema_id") else pl.lit(PLAIN),
+        kind=pl.lit("signal"),
+    )
+    absent = [table.column(name, TYPES[name]) for name in optional if not table.has(name)]
+    # In slices, since the text that is hashed is several times the size of the rows.
+    ids = [part.with_columns(absent).select(id=content_ids()) for part in rows.iter_slices(_SLICE)]
+    ids.append(pl.DataFrame(schema={"id": pl.String}))
+    return rows.with_columns(pl.concat(ids, rechunk=False)).rename({"case_id": "key"})
+
+
+def _rejections(txn: Transaction, problems: pl.DataFrame) -> pl.DataFrame:
+    rows = problems.select(
+        kind=pl.lit("rejection"),
+        key=pl.col("case_id").str.head(MAX_NAME).fill_null(_NO_CASE),
+        id=fingerprints(pl.col("source"), pl.col("reason"), pl.col("offered")),
+        source=pl.col("source").str.head(MAX_NAME),
+        status="field",
+        text="reason",
+        body="offered",
+    )
+    if rows.is_empty():
+        return rows
+    return rows.join(txn.frame(["rejection"], ["id"]), on="id", how="anti", maintain_order="left")
+
+
+def _notes(
+    read: Sequence[tuple[Reading, Sieve]], signals: pl.DataFrame, outcomes: pl.DataFrame
+) -> list[str]:
+    """What may be a misreading, though it breaks no rule."""
+    notes = []
+    if not any(how.sources for how, _ in read) and (ignored := [c for how, _ in read for c in how.ignored]):
+        hint = "if they are sources, pass --wide answers or --wide probabilities"
+        notes.append(f"no signals were read, and {', '.join(ignored[:8])} were ignored; {hint}")
+    voice = [name for name in ("key", "subject", "source", "at") if name in signals.columns]
+    if clashes := len(signals) - signals.select(voice).hash_rows().n_unique():
+        notes.append(
+            f"{clashes:,} signals differ from another by the same source on the same case, and no "
+            "time tells which is later; only one counts. Check the case_id and source columns"
+        )
+    if len(signals) and len(outcomes) >= 20:
+        answers, truths = (rows["facts"].unique() for rows in (signals, outcomes))
+        if not answers.is_in(truths.implode()).any():
+            notes.append("no answer is spelt like any truth; check that both use the same labels")
+    return notes

@@ -1,0 +1,81 @@
+"""Turns a policy's error bound into the threshold that a decision must reach."""
+
+from functools import lru_cache
+
+import polars as pl
+
+from trackrecord.calibration.bounds import Bound, certify, matured
+from trackrecord.calibration.intervals import rate
+from trackrecord.constrainer.decision import Limit
+from trackrecord.ledger.workspace import Workspace
+from trackrecord.memory.catalog import Catalog
+
+_UNCALIBRATED = "no calibration covers these cases; record outcomes, then run calibrate"
+
+
+def limit_for(
+    workspace: Workspace, catalog: Catalog, policy_number: int, schema_id: str, domain: str | None
+) -> Limit | None:
+    policy = catalog.policies[policy_number]
+    if policy.max_error is None:
+        return None
+    _, bounds = _certified(workspace, catalog, policy_number, schema_id)
+    if bound := bounds.get(domain if policy.per_domain else None):
+        return Limit(max_error=policy.max_error, threshold=bound.threshold, reason=bound.reason)
+    reason = "no matured case is of this domain" if bounds else _UNCALIBRATED
+    return Limit(max_error=policy.max_error, reason=reason)
+
+
+def by_domain(
+    workspace: Workspace, catalog: Catalog, policy_number: int, schema_id: str
+) -> pl.DataFrame:
+    """What the certified thresholds accept of each domain's unseen cases, and how much is wrong.
+
+    An overall bound says nothing of any one domain, so this is where a bad one shows.
+    """
+    policy = catalog.policies[policy_number]
+    cases, bounds = _certified(workspace, catalog, policy_number, schema_id)
+    rows = []
+    for (domain,), own in sorted(cases.group_by("domain"), key=lambda group: group[0][0] or ""):
+        bound = bounds[domain if policy.per_domain else None]
+        accepted = pl.col("probability") >= (2 if bound.threshold is None else bound.threshold)
+        rows.append(
+            own.select(
+                *rate(pl.col("error").filter(accepted), "error"),
+                schema_id=pl.lit(schema_id),
+                domain=pl.lit(domain, pl.String),
+                max_error=pl.lit(policy.max_error),
+                threshold=pl.lit(bound.threshold, pl.Float64),
+                cases=pl.len(),
+                accepted=accepted.sum(),
+                reason=pl.lit(bound.reason, pl.String),
+            )
+        )
+    return pl.concat(rows) if rows else pl.DataFrame()
+
+
+@lru_cache(maxsize=16)
+def _certified(
+    workspace: Workspace, catalog: Catalog, policy_number: int, schema_id: str
+) -> tuple[pl.DataFrame, dict[str | None, Bound]]:
+    """Depends on stored records alone, so that a replay certifies the same thresholds."""
+    policy, calibration = catalog.policies[policy_number], workspace.active_calibration(catalog)
+    if calibration is None or schema_id not in calibration.schemas or policy.max_error is None:
+        return pl.DataFrame(schema={"domain": pl.String}), {}
+    scores = workspace.held_out(calibration.number).filter(pl.col("schema_id") == schema_id)
+    governed = [
+        domain
+        for domain in scores["domain"].unique()
+        if _scope(catalog, catalog.policy_for(schema_id, domain)) == _scope(catalog, policy_number)
+    ]
+    scores = scores.filter(pl.col("domain").is_in(governed, nulls_equal=True))
+    cases = matured(scores, calibration.fitted_at, policy.horizon, policy.audit_share)
+    groups: dict[str | None, pl.DataFrame] = {None: cases}
+    if policy.per_domain and len(cases):
+        groups = {key[0]: group for key, group in cases.group_by("domain")}
+    risk = (1 - policy.confidence) / len(groups)
+    return cases, {key: certify(own, policy.max_error, risk, key) for key, own in groups.items()}
+
+
+def _scope(catalog: Catalog, number: int) -> tuple[str | None, str | None]:
+    return catalog.policies[number].schema_id, catalog.policies[number].domain

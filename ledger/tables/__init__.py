@@ -1,0 +1,1 @@
+"""Reads tables as people have them, into rows of the columns that `import` knows."""

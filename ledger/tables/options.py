@@ -1,0 +1,54 @@
+"""What a user can say about how to read a table. Each is a flag of `import` too."""
+
+import codecs
+import re
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import PositiveFloat, field_validator
+
+from trackrecord.record import Name, Record
+
+Role = Literal[
+    "case_id",
+    "source",
+    "source_version",
+    "answer",
+    "confidence",
+    "probability",
+    "at",
+    "text",
+    "domain",
+    "subject",
+    "schema_id",
+    "truth",
+    "correct",
+    "resolved_at",
+]
+
+
+class ReadOptions(Record):
+    columns: dict[Role, str] = {}
+    """The column that plays each role, where its name does not say. An empty name means none."""
+    source: Name | None = None
+    """For a table with no source column. By default, the name of its file."""
+    source_pattern: re.Pattern[str] | None = None
+    """Finds the source in the file's name: its first group, or the whole match."""
+    wide: Literal["answers", "probabilities"] | None = None
+    """Every other column is a source, and holds this."""
+    confidence_scale: PositiveFloat = 1
+    date_order: Literal["dmy", "mdy"] | None = None
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    missing: tuple[str, ...] = ()
+    """Texts that stand for an empty cell in any column."""
+    harness_filter: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError("it is not an encoding; try cp1252, utf-16 or shift_jis") from None
