@@ -1,6 +1,6 @@
 """Plans that add schemas, resolvers between schemas, and policies to the catalog."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,17 @@ def add_bridge(txn: Transaction, bridge: Bridge) -> None:
     same_keys = [b for b in txn.catalog.bridges if (b.schemas, b.keys) == (bridge.schemas, bridge.keys)]
     if same_keys[-1:] != [bridge]:
         txn.add(entry("bridge", len(txn.catalog.bridges) + 1, bridge))
+
+
+def hold_dimensions(txn: Transaction, vectors: Iterable[tuple[str, int]]) -> None:
+    """The first vector of an embedding model sets the size of all its others."""
+    known = {str(row.id): int(row.body or 0) for row in txn.catalog.rows("dimensions")}
+    sizes = dict(known)
+    for model, size in vectors:
+        if sizes.setdefault(model, size) != size:
+            raise Invalid(f"the vector has {size} dimensions, but {model} has {sizes[model]}", "embeddings")
+    for model in sorted(sizes.keys() - known.keys()):
+        txn.add(entry("dimensions", model)._replace(body=str(sizes[model])))
 
 
 def policy_number(txn: Transaction, policy: Policy) -> int:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from trackrecord.errors import Conflict, Invalid, NotFound, Rejected, shown
+from trackrecord.ledger.definitions import hold_dimensions
 from trackrecord.ledger.evidence import finder
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.casefile import CaseFile, case_row, rejection_row, signal_row
@@ -69,6 +70,7 @@ def _admitted(
     signal = gate.admit(answer, offer, file.details, schema, file.signals, find, txn.now)
     if offer["id"] is not None and not signal.version and txn.rows(_id_key(signal.id), "signal_id"):
         raise Invalid(f"id {shown(signal.id)} belongs to a signal on another case", "id")
+    hold_dimensions(txn, [(e.model, len(e.vector)) for e in signal.embeddings])
     return signal
 
 

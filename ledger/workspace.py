@@ -16,6 +16,7 @@ from trackrecord.memory.database import Database
 from trackrecord.memory.history import History
 from trackrecord.memory.log import Log
 from trackrecord.memory.rows import Row
+from trackrecord.memory.texts import Texts
 from trackrecord.memory.writer import Writer
 from trackrecord.outcomes.grading import Comparisons
 from trackrecord.signals.comparison import Comparison
@@ -44,6 +45,7 @@ class Workspace:
         self.log = Log(self.database, create)
         self.writer = Writer(self.log)
         self.history = History(self.log, self.comparisons)
+        self.texts = Texts(self.log)
         self.comparison = lru_cache(maxsize=64)(self._comparison)
         self.calibration = lru_cache(maxsize=16)(self._calibration)
         self.held_out = lru_cache(maxsize=2)(self._held_out)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import lancedb
 import polars as pl
@@ -19,13 +19,22 @@ from trackrecord.errors import Invalid, StoreError, TrackrecordError
 
 T = TypeVar("T")
 Table = Any
-Indexes = Mapping[str, Callable[[], Any]]
+
+
+class Index(NamedTuple):
+    """Scanning some thousand rows is as quick as an index, and far cheaper to maintain."""
+
+    config: Callable[[], Any]
+    build_at: int = 20_000
+    refresh_at: int = 20_000
+
+
+Indexes = Mapping[str, Index]
 
 PRIMARY_KEY = {"lance-schema:unenforced-primary-key": "true"}
-BTREE, BITMAP = BTree, Bitmap
+BTREE, BITMAP = Index(BTree), Index(Bitmap)
 _LOCK_WAIT = 600
 _FRAGMENT_ROWS = 50_000
-_UNINDEXED_ROWS = 20_000
 _KEEP_VERSIONS_FOR = timedelta(minutes=5)
 # Under a stream of small commits, five minutes of versions would outweigh the data many times.
 _KEEP_NEWEST, _KEEP_AT_LEAST = 256, timedelta(seconds=10)
@@ -178,12 +187,11 @@ def to_arrow(frame: pl.DataFrame, schema: pa.Schema) -> pa.Table:
 
 
 def refresh_indexes(table: Table, indexes: Indexes) -> None:
-    """Scanning a few thousand rows is as quick as an index, and far cheaper to maintain."""
     built = {index.columns[0]: index.name for index in table.list_indices()}
     rows = table.count_rows()
-    for column, config in indexes.items():
-        if column not in built and rows >= _UNINDEXED_ROWS:
-            table.create_index(column, config=config())
-    unindexed = (table.index_stats(name).num_unindexed_rows for name in built.values())
-    if any(count >= _UNINDEXED_ROWS for count in unindexed):
-        table.to_lance().optimize.optimize_indices()
+    for column, index in indexes.items():
+        if column not in built:
+            if rows >= index.build_at:
+                table.create_index(column, config=index.config())
+        elif table.index_stats(built[column]).num_unindexed_rows >= index.refresh_at:
+            table.to_lance().optimize.optimize_indices(index_names=[built[column]])

@@ -20,7 +20,7 @@ _WATERMARK = "trackrecord:watermark"
 _ROWS_AT_ONCE = 400_000
 _MOST_UPDATED = 20_000
 """Where more cases than this have changed, and a tenth of the table, it is written anew."""
-_TIDY_AT_FRAGMENTS = 24
+_TIDY_AT_FRAGMENTS, _TIDY_AT_CASES = 24, 1000
 
 
 class Derived:
@@ -54,11 +54,19 @@ class Derived:
             logger.info("reading %s from the log, as it cannot be updated: %s", self.name, error)
             return self._pinned(head.version, erasures)
 
-    def drop(self) -> None:
+    def purge(self) -> None:
+        """After an erasure: derive the table anew, and delete the files of its earlier versions."""
+        self._pinned.cache_clear()
+        if self.log.database.open(self.name) is not None:
+            table = self._current(self.log.head().version)
+            with self.log.database.lock(self.name):
+                self.log.database.purge(table)
+
+    def rebuild(self) -> None:
         with self.log.database.lock(self.name):
             self.log.database.drop(self.name)
             self._table = None
-            self._pinned.cache_clear()
+        self._current(self.log.head().version)
 
     def derived(self, version: int, cases: list[str] | None = None) -> Iterator[pa.Table]:
         """The rows of these cases, or of all, straight from the log and a part at a time."""
@@ -110,7 +118,8 @@ class Derived:
             merge.when_not_matched_insert_all().use_index(False).execute(rows)
         notes = {_WATERMARK: str(head.version)}
         table.update_field_metadata({"path": self.schema.names[0], "metadata": notes})
-        if anew or table.stats()["fragment_stats"]["num_small_fragments"] >= _TIDY_AT_FRAGMENTS:
+        small = table.stats()["fragment_stats"]["num_small_fragments"]
+        if anew or small >= _TIDY_AT_FRAGMENTS or len(changed) >= _TIDY_AT_CASES:
             self.log.database.tidy(table, self._indexes)
 
     def _rewrite(self, table: Table, version: int) -> None:

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import and_
 
 import polars as pl
-from lancedb.expr import Expr, col
+from lancedb.expr import Expr, col, func
 from pydantic import NonNegativeInt
 
 from trackrecord.errors import StoreError
@@ -35,7 +35,15 @@ class Selection(Record):
     pending: bool | None = None
     resolved_after: int | None = None
     """A store version. 0 selects every resolved case."""
+    resolved_by: int | None = None
+    known_by: Time | None = None
+    """Leaves out outcomes dated later."""
     from_position: int | None = None
+    before_position: int | None = None
+    except_case: str | None = None
+    touched_after: int | None = None
+    visible_to: str | None = None
+    """A source, which may see others' signals only once their case is resolved."""
     rows: str = "current"
     """`current`: each source's last word. `training`: its last before the outcome. Or `all`."""
 
@@ -56,6 +64,12 @@ class Selection(Record):
             "pending": lambda flag: (col("resolved_in") == 0) if flag else None,
             "resolved_after": lambda version: col("resolved_in") > version,
             "from_position": lambda position: col("position") >= position,
+            "before_position": lambda position: col("position") < position,
+            "resolved_by": lambda version: col("resolved_in") <= version,
+            "known_by": lambda moment: func("coalesce", col("resolved_at"), moment) <= moment,
+            "except_case": lambda case_id: col("case_id") != case_id,
+            "touched_after": lambda version: col("touched_in") > version,
+            "visible_to": lambda name: (col("source") == name) | (col("resolved_in") > 0),
             "rows": {"current": ~col("superseded"), "training": col("trains")}.get,
         }
         chosen = (test(v) for name, test in tests.items() if (v := getattr(self, name)) is not None)
@@ -76,9 +90,6 @@ class History:
         return to_frame(
             self._read(lambda: select(self._table(selection), selection.where(), columns).to_arrow())
         )
-
-    def count(self, selection: Selection) -> int:
-        return len(self.frame(selection, ["superseded"]))
 
     def page(
         self,

@@ -4,15 +4,16 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import cast
 
 import polars as pl
 import pyarrow as pa
 from lancedb.expr import Expr, col
 
-from trackrecord.errors import NotFound, StoreError
+from trackrecord.errors import Conflict, NotFound, StoreError
 from trackrecord.memory.chain import COMMIT, Link, seal
-from trackrecord.memory.database import BITMAP, BTREE, Database, select, to_frame
-from trackrecord.memory.rows import CATALOG, FORMAT, FORMAT_KEY, SCHEMA, Row, as_rows
+from trackrecord.memory.database import BITMAP, BTREE, Database, select, to_arrow, to_frame
+from trackrecord.memory.rows import CATALOG, CONTENT, FORMAT, FORMAT_KEY, SCHEMA, Row, as_rows
 
 NAME = "log"
 INDEXES = {"seq": BTREE, "key": BTREE, "subject": BTREE, "kind": BITMAP}
@@ -102,6 +103,33 @@ class Log:
         """
         where = col(column) == values[0] if len(values) == 1 else col(column).isin(list(values))
         return [row for row in as_rows(self._read(where, Row._fields)) if row.seq <= version]
+
+    def last(self, version: int, key: str, kind: str) -> Row | None:
+        """The newest row of a kind under a key, without reading the bodies of the others."""
+        if not (seq := self.frame(version, [kind], ["seq"], key=[key])["seq"].max()):
+            return None
+        return self.rows(version, [kind], after=cast(int, seq) - 1, key=[key])[-1]
+
+    def erase(self, numbers: Sequence[int]) -> None:
+        """Null the content of these rows, and delete every file that held it."""
+        blank = dict.fromkeys((*CONTENT, "salt"))
+        with self.database.lock("tidy"), self.database.lock("write"), self.database.errors("erase from"):
+            for start in range(0, len(numbers), _MOST_LISTED):
+                listed = (col("seq") * 2**32 + col("pos")).isin(list(numbers[start : start + _MOST_LISTED]))
+                self.table.update(where=listed, values=blank)
+            self.database.purge(self.table)
+
+    def copy_to(self, target: Database) -> int:
+        """Copy the log as it is now, in one step that others' writes do not disturb."""
+        if target.open(NAME) is not None:
+            raise Conflict(f"{target.address} already holds a store; name an empty place")
+        version = self.head().version
+        batches = (b for rows in self.in_order(version) for b in to_arrow(rows, SCHEMA).to_batches())
+        table = target.create(NAME, SCHEMA)
+        with target.lock("write"), target.errors("write to"):
+            table.add(pa.RecordBatchReader.from_batches(SCHEMA, batches), write_parallelism=1)
+        target.tidy(table, INDEXES)
+        return version
 
     def in_order(self, version: int) -> Iterator[pl.DataFrame]:
         """Every stored column of every row up to `version`, a slice at a time."""

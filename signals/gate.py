@@ -38,7 +38,6 @@ def admit(
         raise Invalid(f"schema {schema.id} requires evidence, and none was cited", "evidence")
     if reason := first_fault(signal.evidence, signal.source, find, now):
         raise Invalid(reason, "evidence")
-    _check_dimensions(signal, earlier)
     return _stamped(signal, offer["id"], _last_word(signal, earlier), now)
 
 
@@ -82,12 +81,3 @@ def _stamped(signal: Signal, given_id: str | None, last: Signal | None, now: dat
         signal_id = fingerprint(signal_id, last.id)
         now = max(now, last.at + timedelta(microseconds=1)) if last.at else now
     return signal.model_copy(update={"id": given_id or signal_id, "at": signal.at or now})
-
-
-def _check_dimensions(signal: Signal, earlier: Sequence[Signal]) -> None:
-    sizes = {e.model: len(e.vector) for other in earlier for e in other.embeddings}
-    for embedding in signal.embeddings:
-        size = len(embedding.vector)
-        if sizes.setdefault(embedding.model, size) != size:
-            wanted = f"{embedding.model} gave {sizes[embedding.model]} on this case"
-            raise Invalid(f"the embedding has {size} dimensions, but {wanted}", "embeddings")

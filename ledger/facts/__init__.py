@@ -1,0 +1,1 @@
+"""The graph of shared facts, on the ledger's log and version counter."""

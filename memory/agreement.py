@@ -1,0 +1,160 @@
+"""Do two embedding models put the same cases together, and is the new one as useful?"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trackrecord.calibration.intervals import bootstrap
+from trackrecord.calibration.scores import auroc
+from trackrecord.errors import Invalid
+from trackrecord.memory.embedders import Vectors
+from trackrecord.record import Record
+
+GATE = 0.95
+SAMPLE = 10_000
+LEAST = 100
+_TIGHTNESS = 0.9
+"""Clusters per case. Coarser ones change under mere rounding."""
+_NEIGHBOURS = 10
+_MOVED = 10
+
+
+class DomainAgreement(Record):
+    domain: str | None
+    cases: int
+    agreement: float
+    neighbour_overlap: float
+
+
+class Moved(Record):
+    case_id: str
+    neighbour_overlap: float
+    nearest_before: str
+    nearest_after: str
+
+
+class Usefulness(Record):
+    """How well a case's neighbours predict its outcome. `low` to `high` bounds the change."""
+
+    measure: str
+    cases: int
+    current: float
+    candidate: float
+    low: float
+    high: float
+
+
+class AgreementReport(Record):
+    current: str
+    candidate: str
+    cases: int
+    agreement: float
+    """The adjusted Rand index of the two models' tight clusters."""
+    neighbour_overlap: float
+    threshold: float
+    passed: bool
+    finding: str
+    usefulness: tuple[Usefulness, ...]
+    domains: tuple[DomainAgreement, ...]
+    moved: tuple[Moved, ...]
+
+
+def compare(
+    cases: pl.DataFrame, old: Vectors, new: Vectors, names: tuple[str, str], threshold: float
+) -> AgreementReport:
+    """`cases` has `case_id`, `domain`, `truth` and `error`, the share of its signals that were wrong."""
+    from sklearn.metrics import adjusted_rand_score
+
+    _check(len(cases), dict(zip(names, (old, new), strict=False)))
+    clusters = _clusters(old), _clusters(new)
+    near = _neighbours(old), _neighbours(new)
+    overlap = (near[0][:, :, None] == near[1][:, None, :]).any(2).mean(1)
+    cases = cases.with_row_index().with_columns(overlap=overlap)
+    domains = [
+        DomainAgreement(
+            domain=own["domain"][0],
+            cases=len(own),
+            agreement=adjusted_rand_score(*(labels[own["index"]] for labels in clusters)),
+            neighbour_overlap=own["overlap"].to_numpy().mean(),
+        )
+        for own in cases.sort("domain").partition_by("domain")
+    ]
+    ids = cases["case_id"].to_numpy()
+    moved = [
+        Moved(case_id=ids[i], neighbour_overlap=overlap[i], nearest_before=ids[near[0][i, 0]], nearest_after=ids[near[1][i, 0]])
+        for i in np.argsort(overlap, kind="stable")[:_MOVED]
+        if overlap[i] < 1
+    ]
+    agreement, usefulness = adjusted_rand_score(*clusters), _usefulness(cases, old, new)
+    return AgreementReport(
+        current=names[0],
+        candidate=names[1],
+        cases=len(cases),
+        agreement=agreement,
+        neighbour_overlap=overlap.mean(),
+        threshold=threshold,
+        passed=agreement >= threshold,
+        finding=_finding(agreement >= threshold, usefulness),
+        usefulness=usefulness,
+        domains=tuple(domains),
+        moved=tuple(moved),
+    )
+
+
+def _check(count: int, models: dict[str, Vectors]) -> None:
+    if count < LEAST:
+        raise Invalid(f"{count} distinct texts are too few to judge by; it takes {LEAST}")
+    for name, vectors in models.items():
+        if (distinct := len(np.unique(vectors.round(5), axis=0))) < _TIGHTNESS * count:
+            raise Invalid(f"{name} gives only {distinct:,} distinct vectors for {count:,} texts, so its clusters mean nothing")
+
+
+def _clusters(vectors: Vectors) -> Any:
+    from scipy.cluster.hierarchy import fcluster, linkage
+    from scipy.spatial.distance import squareform
+
+    distances = squareform(np.maximum(1 - vectors @ vectors.T, 0), checks=False)
+    return fcluster(linkage(distances, "average"), round(_TIGHTNESS * len(vectors)), "maxclust")
+
+
+def _neighbours(vectors: Vectors) -> Any:
+    from sklearn.neighbors import NearestNeighbors
+
+    search = NearestNeighbors(n_neighbors=_NEIGHBOURS, algorithm="brute").fit(vectors)
+    return search.kneighbors(return_distance=False)
+
+
+def _usefulness(cases: pl.DataFrame, old: Vectors, new: Vectors) -> tuple[Usefulness, ...]:
+    graded = cases.drop_nulls(["truth", "error"])
+    if len(graded) < LEAST:
+        return ()
+    near = [_neighbours(vectors[graded["index"]]) for vectors in (old, new)]
+    truth, error = graded["truth"].rank("dense").to_numpy(), graded["error"].to_numpy()
+    alike = [(truth[n] == truth[:, None]).mean(1) for n in near]
+    found = [_paired("share of neighbours with the same truth", lambda k, rows: alike[k][rows].mean(), len(graded))]
+    hard, expected = (error > error.mean()).astype(float), [error[n].mean(1) for n in near]
+    if 0 < hard.mean() < 1:
+        name = "AUROC of neighbours' errors for a hard case"
+        found.append(_paired(name, lambda k, rows: auroc(expected[k][rows], hard[rows]) or 0.5, len(graded)))
+    return tuple(found)
+
+
+def _paired(measure: str, score: Callable[[int, Any], float], count: int) -> Usefulness:
+    low, high = bootstrap(lambda rows: score(1, rows) - score(0, rows), count)
+    current, candidate = (score(model, np.arange(count)) for model in (0, 1))
+    return Usefulness(measure=measure, cases=count, current=current, candidate=candidate, low=low, high=high)
+
+
+def _finding(passed: bool, usefulness: tuple[Usefulness, ...]) -> str:
+    grouping = "groups cases as the current one does" if passed else "groups cases differently"
+    if not usefulness:
+        worth = "; too few cases have outcomes to tell whether it is better or worse"
+    elif any(measure.high < 0 for measure in usefulness):
+        worth = ", and its neighbours predict outcomes worse"
+    elif any(measure.low > 0 for measure in usefulness):
+        worth = ", and its neighbours predict outcomes better"
+    else:
+        worth = ", and its neighbours predict outcomes about as well"
+    return f"The candidate {grouping}{worth}."

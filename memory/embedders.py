@@ -1,0 +1,248 @@
+"""Embedders, and the identity that keeps the vectors of two models apart.
+
+A model is named by a spec:
+
+    Xenova/all-MiniLM-L6-v2             ONNX, by hub name or folder; add #FILE for another file
+    sentence-transformers:NAME          through the `sentence-transformers` extra
+    openai:MODEL@URL                    an OpenAI-compatible endpoint
+    vectors:NAME/DIMENSIONS             vectors that the caller brings
+"""
+
+import hashlib
+import json
+import logging
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field
+
+from trackrecord.errors import Invalid, TrackrecordError, shown
+from trackrecord.record import Name, Record, fingerprint
+from trackrecord.signals.signal import MAX_DIMENSIONS
+
+DEFAULT = "Xenova/all-MiniLM-L6-v2"
+MAX_CHARACTERS = 8000
+"""Only the start of a longer text is embedded."""
+_BATCH = 16
+
+Vectors = NDArray[np.float32]
+
+
+class EmbeddingModel(Record):
+    """All that decides which vector a text gets. A change to any of it is another model."""
+
+    name: Name
+    dimensions: int = Field(ge=1, le=MAX_DIMENSIONS)
+    revision: str = ""
+    document_prefix: str = ""
+    query_prefix: str = ""
+    max_tokens: int = Field(256, ge=8)
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.model_dump_json())[:16]
+
+    @property
+    def is_brought(self) -> bool:
+        return self.name.startswith("vectors:")
+
+    def checked(self, vectors: ArrayLike, count: int) -> Vectors:
+        """As rows of unit length."""
+        try:
+            rows = np.asarray(vectors, np.float32).reshape(count, -1)
+        except (TypeError, ValueError):
+            raise Invalid(f"{self.name} needs {count} vectors of one size", "vector") from None
+        if rows.shape[1] != self.dimensions:
+            sizes = f"{rows.shape[1]} dimensions, but {self.name} has {self.dimensions}"
+            raise Invalid(f"the vector has {sizes}", "vector")
+        if not np.isfinite(rows).all():
+            raise Invalid(f"a vector for {self.name} holds NaN or infinity", "vector")
+        return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12))
+
+
+class Embedder(Protocol):
+    @property
+    def model(self) -> EmbeddingModel: ...
+
+    def embed(self, texts: Sequence[str]) -> ArrayLike:
+        """One vector per text. The model's prefix has been added already."""
+
+
+class Unavailable(TrackrecordError):
+    """An embedding model cannot be loaded or reached."""
+
+
+def embed(embedder: Embedder, texts: Sequence[str], as_query: bool = False) -> Vectors:
+    """Checked vectors. A text that recurs is embedded once."""
+    model = embedder.model
+    prefix = model.query_prefix if as_query else model.document_prefix
+    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    vectors = embedder.embed([prefix + text[:MAX_CHARACTERS] for text in places])
+    return model.checked(vectors, len(places))[[places[text] for text in texts]]
+
+
+def load(spec: str, revision: str = "", **settings: Any) -> Embedder:
+    """`settings` are the prefixes and `max_tokens` of `EmbeddingModel`."""
+    kind, _, rest = spec.partition(":")
+    if kind == "vectors":
+        return Brought(spec, **settings)
+    try:
+        if kind == "openai":
+            return Endpoint(spec, revision, **settings)
+        if kind == "sentence-transformers":
+            return SentenceTransformers(spec, rest, revision, **settings)
+        return Onnx(spec, revision, **settings)
+    except TrackrecordError:
+        raise
+    except Exception as error:  # The hub, ONNX Runtime and PyTorch share no base class.
+        cause = str(error).strip().splitlines()[0][:200] if str(error) else repr(error)
+        raise Unavailable(f"cannot load the embedding model {spec}: {cause}", "model") from error
+
+
+class Brought:
+    """Stands for a model whose vectors come through `Embeddings.add_vectors`."""
+
+    def __init__(self, spec: str, **settings: Any) -> None:
+        size = spec.rpartition("/")[2]
+        if not size.isdecimal():
+            raise Invalid(f"write {shown(spec)} as vectors:NAME/DIMENSIONS", "model")
+        self.model = EmbeddingModel.of(name=spec, dimensions=int(size), **settings)
+
+    def embed(self, texts: Sequence[str]) -> ArrayLike:
+        raise Unavailable(f"{self.model.name} cannot embed text; pass a vector")
+
+
+class Onnx:
+    """A transformer exported to ONNX, with its `tokenizer.json`."""
+
+    def __init__(self, spec: str, revision: str = "", **settings: Any) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        onnxruntime.disable_telemetry_events()
+        place, _, chosen = spec.partition("#")
+        files = _Files(place, revision)
+        weights = files.first(*([chosen] if chosen else ["onnx/model.onnx", "model.onnx"]))
+        self._session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
+        self._tokenizer = Tokenizer.from_file(str(files.first("tokenizer.json")))
+        self._tokenizer.enable_truncation(settings.get("max_tokens", 256))
+        padding = self._tokenizer.padding or {}
+        self._tokenizer.enable_padding(pad_id=padding.get("pad_id", 0))
+        self._by_first_token = False
+        with suppress(Unavailable):
+            pooling = json.loads(files.first("1_Pooling/config.json").read_bytes())
+            self._by_first_token = bool(pooling.get("pooling_mode_cls_token"))
+        if files.folder:
+            spec = f"{files.folder}#{chosen}" if chosen else str(files.folder)
+            with weights.open("rb") as file:
+                files.revision = hashlib.file_digest(file, "sha256").hexdigest()
+        size = len(self._run(["size"])[0])
+        self.model = EmbeddingModel.of(name=spec, revision=files.revision, dimensions=size, **settings)
+
+    def embed(self, texts: Sequence[str]) -> ArrayLike:
+        # Texts of like length go together, so that little of a batch is padding.
+        order = np.argsort([len(text) for text in texts], kind="stable")
+        batches = (order[start : start + _BATCH] for start in range(0, len(order), _BATCH))
+        vectors = np.concatenate([self._run([texts[i] for i in batch]) for batch in batches])
+        return np.asarray(vectors[np.argsort(order)])
+
+    def _run(self, texts: list[str]) -> Any:
+        encoded = self._tokenizer.encode_batch(texts)
+        fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+        given = {k: np.array([getattr(e, f) for e in encoded], np.int64) for k, f in fields.items()}
+        states = self._session.run(None, {i.name: given[i.name] for i in self._session.get_inputs()})[0]
+        if states.ndim == 2:
+            return states
+        return states[:, 0] if self._by_first_token else (states * given["attention_mask"][..., None]).sum(1)
+
+
+class _Files:
+    """The files of a model, from a folder or from one commit on the Hugging Face Hub."""
+
+    def __init__(self, place: str, revision: str) -> None:
+        self.folder = Path(place).resolve() if Path(place).is_dir() else None
+        self._place, self.revision = place, revision
+
+    def first(self, *names: str) -> Path:
+        for name in names:
+            if found := self._local(name) if self.folder else self._from_hub(name):
+                return found
+        remedy = f"for a PyTorch model write sentence-transformers:{self._place}"
+        raise Unavailable(f"{self._place} has no {names[0]}, or cannot be reached; {remedy}", "model")
+
+    def _local(self, name: str) -> Path | None:
+        return path if self.folder and (path := self.folder / name).is_file() else None
+
+    def _from_hub(self, name: str) -> Path | None:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        for offline in (True, False):  # The cache first, so that a model stays as it was.
+            with suppress(EntryNotFoundError, HfHubHTTPError):
+                path = Path(
+                    hf_hub_download(self._place, name, revision=self.revision or None, local_files_only=offline)
+                )
+                self.revision = path.parts[-1 - len(Path(name).parts)]
+                return path
+        return None
+
+
+class SentenceTransformers:
+    def __init__(self, spec: str, name: str, revision: str = "", **settings: Any) -> None:
+        try:
+            from sentence_transformers import SentenceTransformer
+        except ImportError:
+            raise Unavailable(f"{spec} needs trackrecord's `sentence-transformers` extra") from None
+        files = _Files(name, revision)
+        files.first("config.json")
+        self._model = SentenceTransformer(name, revision=None if files.folder else files.revision)
+        self._model.max_seq_length = min(settings.get("max_tokens", 256), self._model.max_seq_length)
+        size = len(self._model.encode(["size"], show_progress_bar=False)[0])
+        self.model = EmbeddingModel.of(name=spec, revision=files.revision, dimensions=size, **settings)
+
+    def embed(self, texts: Sequence[str]) -> ArrayLike:
+        return np.asarray(self._model.encode(list(texts), show_progress_bar=False))
+
+
+class Endpoint:
+    """`POST {url}/embeddings`. The key is read from `TRACKRECORD_EMBEDDING_KEY`, and never stored."""
+
+    _AT_ONCE, _TRIES = 64, 4
+
+    def __init__(self, spec: str, revision: str = "", **settings: Any) -> None:
+        self._name, marker, url = spec.removeprefix("openai:").partition("@http")
+        if not marker:
+            raise Invalid(f"write {shown(spec)} as openai:MODEL@https://HOST/v1", "model")
+        self._url = f"http{url.rstrip('/')}/embeddings"
+        size = len(self._post(["size"])[0])
+        self.model = EmbeddingModel.of(name=spec, revision=revision, dimensions=size, **settings)
+
+    def embed(self, texts: Sequence[str]) -> ArrayLike:
+        parts = (texts[i : i + self._AT_ONCE] for i in range(0, len(texts), self._AT_ONCE))
+        return [vector for part in parts for vector in self._post(part)]
+
+    def _post(self, texts: Sequence[str]) -> list[list[float]]:
+        import httpx
+
+        key = os.environ.get("TRACKRECORD_EMBEDDING_KEY")
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        body = {"model": self._name, "input": [t or " " for t in texts], "encoding_format": "float"}
+        try:
+            for attempt in range(1, self._TRIES + 1):
+                reply = httpx.post(self._url, json=body, headers=headers, timeout=60)
+                if attempt == self._TRIES or not (reply.status_code == 429 or reply.is_server_error):
+                    break
+                time.sleep(2**attempt / 4)
+            items = sorted(reply.raise_for_status().json()["data"], key=lambda item: item["index"])
+            if len(items) != len(texts):
+                raise ValueError(f"it gave {len(items)} vectors for {len(texts)} texts")
+            return [item["embedding"] for item in items]
+        except (httpx.HTTPError, KeyError, TypeError, ValueError) as error:
+            raise Unavailable(f"{self._url} did not embed: {str(error).splitlines()[0]}") from error
