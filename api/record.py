@@ -115,8 +115,12 @@ def _check_size(value: Any, field: str) -> None:
 
 def fingerprint(*parts: str | int | None) -> str:
     """128 bits of SHA-256 over the parts, each prefixed by its length in bytes."""
-    framed = "".join("-" if p is None else f"{len(str(p).encode())}:{p}" for p in parts)
-    return hashlib.sha256(framed.encode()).hexdigest()[:32]
+    framed = "".join("-" if p is None else f"{len(_utf8(str(p)))}:{p}" for p in parts)
+    return hashlib.sha256(_utf8(framed)).hexdigest()[:32]
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
 def in_sample(purpose: str, case_id: str, share: float) -> bool:

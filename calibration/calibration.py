@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from datetime import timedelta
+from statistics import fmean
 
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.weights import Weights, log_odds
@@ -28,6 +29,12 @@ class SchemaFit(Record):
 
     def weights_for(self, fact: str, sources: int) -> Weights:
         return next(w for w in self.weights[fact] if w.up_to is None or sources <= w.up_to)
+
+    def typical_weight(self, source: str, domain: str | None) -> float:
+        """What a source's answer adds to its candidate, at the source's usual chance of being right."""
+        chance = {source: self.curves.of_source(source, None, domain).base_rate}
+        tallies = (panels[-1].tally([("", [source])], chance, domain) for panels in self.weights.values())
+        return fmean(tally[0].contributions[source] for tally in tallies)
 
     def all_right(self, chances: Iterable[float]) -> float:
         """The chance that every fact is right, given the chance of each."""

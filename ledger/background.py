@@ -24,10 +24,6 @@ class Background:
                 self._thread = threading.Thread(target=self._run, name=self._name, daemon=False)
                 self._thread.start()
 
-    def wait(self) -> None:
-        while thread := self._thread:
-            thread.join()
-
     def _run(self) -> None:
         while self._take_turn():
             try:

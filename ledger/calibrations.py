@@ -172,12 +172,12 @@ def training_votes(
             yield schema_id, own
 
 
-def unseen_scores(workspace: Workspace, number: int) -> pl.DataFrame:
+def unseen_scores(workspace: Workspace, number: int, version: int | None = None) -> pl.DataFrame:
     """A calibration's held-out scores, and its predictions for the cases resolved since."""
     calibration = workspace.calibration(number)
     held_out = workspace.held_out(number).filter("resolved")
     scores = [held_out]
-    for schema_id, own in training_votes(workspace, Selection(resolved_after=calibration.version)):
+    for schema_id, own in training_votes(workspace, Selection(resolved_after=calibration.version, version=version)):
         if schema_id in calibration.schemas:
             later = predict(calibration.schemas[schema_id], own)
             scores.append(later.select(*_SCORES, schema_id=pl.lit(schema_id)))

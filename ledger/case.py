@@ -1,6 +1,6 @@
 """`Case`: the handle on one input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -8,11 +8,13 @@ from trackrecord.constrainer.decision import Decision, Review
 from trackrecord.errors import NotFound, Rejected, shown
 from trackrecord.ledger import deciding, proposing, resolving
 from trackrecord.ledger.actions import Actions
+from trackrecord.ledger.evidence import finder
+from trackrecord.ledger.verifying import check_case
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.casefile import CaseFile
 from trackrecord.memory.transaction import Transaction
 from trackrecord.outcomes.outcome import Outcome
-from trackrecord.signals.evidence import Pointer
+from trackrecord.signals.evidence import Evidence, Pointer
 from trackrecord.signals.signal import CaseDetails, Rejection, Signal
 
 
@@ -44,23 +46,9 @@ class Case:
         `confidence` is the source's probability that this answer is right. Repeating a call
         changes nothing; a different answer replaces the source's earlier one.
         """
-        offer = {
-            "id": id,
-            "source": source,
-            "source_version": source_version,
-            "subject": subject,
-            "schema": schema,
-            "confidence": confidence,
-            "evidence": evidence,
-            "embeddings": [{"model": k, "vector": v} for k, v in (embeddings or {}).items()],
-            "at": at,
-        }
-        result = self._workspace.writer.write(
-            lambda txn: proposing.propose(self._workspace, txn, self.id, answer, offer), [self.id]
-        )
-        if isinstance(result, Rejected):
-            raise result
-        return result
+        offer = {"id": id, "source_version": source_version, "subject": subject, "schema": schema}
+        claim = {"confidence": confidence, "evidence": evidence, "embeddings": embeddings, "at": at}
+        return self._propose(source, answer, offer | claim)
 
     def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
         """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat."""
@@ -128,15 +116,40 @@ class Case:
     def rejections(self) -> list[Rejection]:
         return self._file().rejections
 
+    def evidence(self, pointer: Pointer) -> Evidence | None:
+        """What a pointer cites, if it still exists."""
+        return finder(self._workspace, self._workspace.writer.view())(pointer)
+
+    def verify(self) -> list[str]:
+        """Replay this case's decisions, and list any differences."""
+        return list(filter(None, check_case(self._workspace, self._workspace.catalog(), self._file())))
+
+    def _propose(self, source: str, answer: Any, offer: dict[str, Any], blind: bool = False) -> Signal:
+        result = self._workspace.writer.write(
+            lambda txn: proposing.propose(self._workspace, txn, self.id, answer, offer | {"source": source}, blind),
+            [self.id],
+        )
+        if isinstance(result, Rejected):
+            raise result
+        return result
+
     def _file(self) -> CaseFile:
         return self._workspace.writer.view().case(self.id)
 
-    def _decide(self, subjects: Any, max_error: float | None) -> list[Decision]:
+    def _decide(self, subjects: Callable[[CaseFile], list[str | None]], max_error: float | None) -> list[Decision]:
         def plan(txn: Transaction) -> list[Decision]:
             named = subjects(txn.case(self.id))
             return [deciding.decide(self._workspace, txn, self.id, s, max_error) for s in named]
 
         return self._workspace.writer.write(plan, [self.id], self._actions.follow)
+
+
+def opened(workspace: Workspace, **given: Any) -> str:
+    """Check a case's id, and record its details if any are given."""
+    details = CaseDetails.of(**given)
+    if details != CaseDetails(id=details.id):
+        workspace.writer.write(lambda txn: proposing.open_case(txn, details), [details.id])
+    return details.id
 
 
 def _subjects(file: CaseFile) -> list[str | None]:

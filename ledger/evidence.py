@@ -20,7 +20,7 @@ class _Owner(Record):
 
 def key_of(evidence_id: str) -> str:
     """Keys outlive erasure, so this one keeps too little of the content's hash to test a guess."""
-    return f"evidence/{fingerprint(evidence_id.encode(errors='replace').hex())[:5]}"
+    return f"evidence/{fingerprint(evidence_id)[:5]}"
 
 
 def add(workspace: Workspace, content: str | bytes, case_id: str | None, **details: Any) -> Evidence:

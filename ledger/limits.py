@@ -19,22 +19,34 @@ def limit_for(
     policy = catalog.policies[policy_number]
     if policy.max_error is None:
         return None
-    _, bounds = _certified(workspace, catalog, policy_number, schema_id)
+    _, bounds = _certified(workspace, catalog, policy_number, policy.max_error, schema_id)
     if bound := bounds.get(domain if policy.per_domain else None):
         return Limit(max_error=policy.max_error, threshold=bound.threshold, reason=bound.reason)
     reason = "no matured case is of this domain" if bounds else _UNCALIBRATED
     return Limit(max_error=policy.max_error, reason=reason)
 
 
-def by_domain(
-    workspace: Workspace, catalog: Catalog, policy_number: int, schema_id: str
-) -> pl.DataFrame:
+def in_force(workspace: Workspace, catalog: Catalog, max_error: float | None) -> pl.DataFrame:
     """What the certified thresholds accept of each domain's unseen cases, and how much is wrong.
 
     An overall bound says nothing of any one domain, so this is where a bad one shows.
     """
-    policy = catalog.policies[policy_number]
-    cases, bounds = _certified(workspace, catalog, policy_number, schema_id)
+    calibration = workspace.active_calibration(catalog)
+    rows = [
+        row
+        for schema_id in (calibration.schemas if calibration else ())
+        for number in catalog.policies_in_force.values()
+        for row in _by_domain(workspace, catalog, number, max_error, schema_id)
+    ]
+    return pl.concat(rows) if rows else pl.DataFrame()
+
+
+def _by_domain(
+    workspace: Workspace, catalog: Catalog, number: int, max_error: float | None, schema_id: str
+) -> list[pl.DataFrame]:
+    policy = catalog.policies[number]
+    policy = policy if max_error is None else policy.but(max_error=max_error)
+    cases, bounds = _certified(workspace, catalog, number, policy.max_error, schema_id)
     rows = []
     for (domain,), own in sorted(cases.group_by("domain"), key=lambda group: group[0][0] or ""):
         bound = bounds[domain if policy.per_domain else None]
@@ -51,16 +63,16 @@ def by_domain(
                 reason=pl.lit(bound.reason, pl.String),
             )
         )
-    return pl.concat(rows) if rows else pl.DataFrame()
+    return rows
 
 
 @lru_cache(maxsize=16)
 def _certified(
-    workspace: Workspace, catalog: Catalog, policy_number: int, schema_id: str
+    workspace: Workspace, catalog: Catalog, policy_number: int, max_error: float | None, schema_id: str
 ) -> tuple[pl.DataFrame, dict[str | None, Bound]]:
     """Depends on stored records alone, so that a replay certifies the same thresholds."""
     policy, calibration = catalog.policies[policy_number], workspace.active_calibration(catalog)
-    if calibration is None or schema_id not in calibration.schemas or policy.max_error is None:
+    if calibration is None or schema_id not in calibration.schemas or max_error is None:
         return pl.DataFrame(schema={"domain": pl.String}), {}
     scores = workspace.held_out(calibration.number).filter(pl.col("schema_id") == schema_id)
     governed = [
@@ -74,7 +86,7 @@ def _certified(
     if policy.per_domain and len(cases):
         groups = {key[0]: group for key, group in cases.group_by("domain")}
     risk = (1 - policy.confidence) / len(groups)
-    return cases, {key: certify(own, policy.max_error, risk, key) for key, own in groups.items()}
+    return cases, {key: certify(own, max_error, risk, key) for key, own in groups.items()}
 
 
 def _scope(catalog: Catalog, number: int) -> tuple[str | None, str | None]:

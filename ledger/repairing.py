@@ -1,6 +1,8 @@
 """Brings a store back after a crash, and copies it."""
 
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 from trackrecord.errors import StoreError
 from trackrecord.ledger.erasing import finish_erasures
@@ -28,8 +30,9 @@ def repair(setup: Setup) -> list[str]:
     return done + ["finished an erasure"] * (workspace.log.head().version > version)
 
 
-def copy(workspace: Workspace, target: Setup) -> Verification:
+def copy(workspace: Workspace, place: str | Path) -> Verification:
     """Copy the log, and verify the copy. Derived tables and vectors are made again from it."""
+    target = replace(workspace.setup, store=place)
     workspace.log.copy_to(Database(target.store, target.storage_options))
     copied = Workspace(target, progress=workspace.progress)
     finish_erasures(copied)

@@ -32,6 +32,8 @@ class Selection(Record):
     since: Time | None = None
     until: Time | None = None
     version: NonNegativeInt | None = None
+    decided: bool | None = None
+    action: str | None = None
     pending: bool | None = None
     resolved_after: int | None = None
     """A store version. 0 selects every resolved case."""
@@ -61,6 +63,8 @@ class Selection(Record):
             "case_span": lambda ends: (col("case_id") >= ends[0]) & (col("case_id") <= ends[1]),
             "since": lambda moment: col("at") >= moment,
             "until": lambda moment: col("at") < moment,
+            "decided": lambda flag: (col("action") != "") if flag else None,
+            "action": lambda name: col("action") == name,
             "pending": lambda flag: (col("resolved_in") == 0) if flag else None,
             "resolved_after": lambda version: col("resolved_in") > version,
             "from_position": lambda position: col("position") >= position,

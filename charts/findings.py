@@ -1,0 +1,78 @@
+"""Each chart's finding in a sentence. Sentences are plain text, and may hold users' names."""
+
+import polars as pl
+
+
+def payoff(methods: pl.DataFrame) -> str:
+    if methods.is_empty():
+        return "No case has an outcome yet, so there is nothing to compare."
+    ours, *others = methods.to_dicts()
+    if ours["method"] != "trackrecord":
+        return "There is no calibration with unseen cases yet. Run `trackrecord calibrate` to combine the sources."
+    rival = max(others, key=lambda row: row["accuracy"])
+    low, high, lead = rival["lead_low"] or 0, rival["lead_high"] or 0, rival["lead"] * 100
+    verdict = "Yes" if low > 0 else "No" if high < 0 else "Too close to call"
+    return (
+        f"{verdict}: combined decisions are {ours['accuracy']:.1%} right on {ours['n']:,} unseen cases, "
+        f"{abs(lead):.1f} points {'above' if lead >= 0 else 'below'} the {rival['method']} "
+        f"(95% interval {low * 100:+.1f} to {high * 100:+.1f})."
+    )
+
+
+def belief(scorecard: pl.DataFrame) -> str:
+    scored = scorecard.drop_nulls("verdict")
+    if scored.is_empty():
+        return "No graded signal gave a confidence, so sources are weighed by their accuracy alone."
+    off = scored.filter(pl.col("verdict") != "consistent")
+    if off.is_empty():
+        return "No source's confidence departs from its results by more than chance would explain."
+    worst = off.sort((pl.col("mean_confidence") - pl.col("accuracy")).abs()).row(-1, named=True)
+    return (
+        f"{len(off)} of {len(scored)} sources cannot be taken at their word. The furthest off is "
+        f"{worst['source']}: it claims {worst['mean_confidence']:.0%} and is right {worst['accuracy']:.0%} of the time."
+    )
+
+
+def specialists(cells: pl.DataFrame) -> str:
+    if cells.is_empty():
+        return "No signal has been graded yet."
+    best = cells.sort("accuracy_low", "source").group_by("domain").last()
+    leader, wins = best["source"].value_counts().sort("count", "source").row(-1)
+    if len(best) == 1:
+        return f"{leader} has the strongest record. Give cases a domain to see who specialises."
+    rest = "" if wins == len(best) else f"; {best['source'].n_unique() - 1} more lead elsewhere"
+    return f"{leader} has the strongest record in {wins} of {len(best)} domains{rest}."
+
+
+def overlap(pairs: pl.DataFrame) -> str:
+    top = pairs.sort(pl.col("same_mistake") / (pl.col("either_wrong") + 10), "source").row(-1, named=True)
+    return (
+        f"{top['source']} and {top['other']} are most alike: when either is wrong, "
+        f"both give the same wrong answer {top['share']:.0%} of the time."
+    )
+
+
+def value(lost: pl.DataFrame) -> str:
+    needed = lost.filter(pl.col("accuracy_lost_low") > 0)
+    if needed.is_empty():
+        return "Dropping any one source would cost no more accuracy than chance can explain."
+    source, points = needed.select("source", pl.col("accuracy_lost") * 100).row(0)
+    return f"{source} adds the most: without it, accuracy falls {points:.1f} points. {len(needed)} of {len(lost)} add more than chance."
+
+
+def change(alerts: pl.DataFrame) -> str:
+    if alerts.is_empty():
+        return "No error rate has risen by more than chance would explain."
+    top = alerts.row(0, named=True)
+    who = (top["source"] or "accepted decisions") + (f" in {top['domain']}" if top["domain"] else "")
+    count = "One error rate has risen" if len(alerts) == 1 else f"{len(alerts)} error rates have risen. The clearest"
+    return f"{count}: {who}, from {top['error_before']:.0%} to {top['error_since']:.0%} over the last {top['n_since']:,} cases."
+
+
+def bound(max_error: float, cases: int, accepted: int, errors: int, reason: str | None) -> str:
+    if reason:
+        return f"A bound of {max_error * 100:g}% cannot be certified: {reason}."
+    return (
+        f"Under a bound of {max_error * 100:g}%, {accepted / cases:.0%} of cases can be automated; "
+        f"{errors / accepted:.1%} of those were wrong among {cases:,} unseen cases."
+    )

@@ -1,0 +1,61 @@
+"""Pages that stand alone: HTML with inline SVG, no script, and nothing to fetch."""
+
+import io
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+import polars as pl
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1d2330; background: white; max-width: 1040px;
+       margin: 2rem auto; padding: 0 1rem }
+h2 { margin: 2.2rem 0 .3rem } svg { max-width: 100%; height: auto }
+table { border-collapse: collapse; font-size: 13px; margin: 1rem 0 }
+th, td { padding: .25rem .6rem; border-bottom: 1px solid #dde1e8; text-align: left; vertical-align: top }
+"""
+
+
+def page(title: str, sections: Sequence[Sequence[Any]]) -> str:
+    """A section is a heading followed by sentences, frames and charts."""
+    body = "".join(f"<h2>{escape(heading)}</h2>{''.join(map(_part, parts))}" for heading, *parts in sections)
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    return (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        f"<style>{_STYLE}</style><h1>{escape(title)}</h1>{body}</html>"
+    )
+
+
+def agreement_page(report: Mapping[str, Any], texts: Mapping[str, str]) -> str:
+    """`texts` gives the text to show for each case id that it has."""
+    gate = "passes" if report["passed"] else "fails"
+    summary = (
+        f"On {report['cases']:,} cases, agreement is {report['agreement']:.3f}, which {gate} the gate of "
+        f"{report['threshold']:g}. Neighbour overlap is {report['neighbour_overlap']:.3f}."
+    )
+    moved = [{k: texts.get(v, v)[:240] if isinstance(v, str) else v for k, v in m.items()} for m in report["moved"]]
+    return page(
+        f"{report['current']} against {report['candidate']}",
+        [
+            ("Do they group cases alike?", summary, report["finding"]),
+            ("Different, or worse?", "Low and high bound the candidate's lead, at 95%.", pl.DataFrame(list(report["usefulness"]))),
+            ("By domain", pl.DataFrame(list(report["domains"]))),
+            ("The cases that moved most", pl.DataFrame(moved)),
+        ],
+    )
+
+
+def _part(part: Any) -> str:
+    if isinstance(part, str):
+        return f"<p>{escape(part)}</p>"
+    if isinstance(part, pl.DataFrame):
+        head = "".join(f"<th>{escape(name.replace('_', ' '))}" for name in part.columns)
+        rows = "".join(f"<tr>{''.join(map(_cell, row))}" for row in part.iter_rows())
+        return f"<table><tr>{head}{rows}</table>" if len(part) else "<p>None.</p>"
+    part.save(svg := io.StringIO(), format="svg")
+    return f"<div>{svg.getvalue()}</div>"
+
+
+def _cell(value: Any) -> str:
+    return "<td>" + ("" if value is None else f"{value:.3f}" if isinstance(value, float) else escape(str(value)))

@@ -1,0 +1,273 @@
+"""`Ledger`: the way in. It coordinates, and the modules beside it do the work."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from trackrecord.calibration import scorecard
+from trackrecord.calibration.calibration import Calibration
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.policy import Policy, read_policies
+from trackrecord.errors import Invalid
+from trackrecord.ledger import asking, bulk, definitions, erasing, evidence, exporting, repairing
+from trackrecord.ledger.actions import Action, Actions, Handler
+from trackrecord.ledger.background import Background
+from trackrecord.ledger.backtest import Backtest, backtest
+from trackrecord.ledger.calibrations import MOST_SIGNALS, Calibrations
+from trackrecord.ledger.case import Case, opened
+from trackrecord.ledger.embeddings import Embeddings
+from trackrecord.ledger.facts.graph import Graph
+from trackrecord.ledger.importing import Imported, import_tables
+from trackrecord.ledger.loop import Loop
+from trackrecord.ledger.recalling import Recaller
+from trackrecord.ledger.reports import Reports
+from trackrecord.ledger.resolving import Measured, measure
+from trackrecord.ledger.tables.options import ReadOptions
+from trackrecord.ledger.tables.reading import Table, read_observations
+from trackrecord.ledger.tokens import Identity, Tokens
+from trackrecord.ledger.tracking import Tracker
+from trackrecord.ledger.verifying import Verification, verify
+from trackrecord.ledger.workspace import Progress, Setup, Workspace
+from trackrecord.memory.briefing import Strategy
+from trackrecord.memory.embedders import DEFAULT, Embedder
+from trackrecord.outcomes.measurers import Measurer
+from trackrecord.signals.comparison import Bridge
+from trackrecord.signals.evidence import Evidence, EvidenceStore, Extent
+from trackrecord.signals.resolvers import Resolver
+
+if TYPE_CHECKING:
+    from trackrecord.ledger.access import Access
+
+
+class Ledger:
+    """A store of signals, decisions and outcomes. Any number of threads and processes may share it.
+
+    `store` is a folder or an `s3://` address, and is created unless `create` is false. `resolvers`
+    and `evidence_stores` go by the names that schemas and pointers use. `embedder` serves recall
+    until the store has chosen a model; null keeps recall to full text. `refit_every` refits in the
+    background after that many outcomes. `mlflow=False` logs no runs.
+    """
+
+    def __init__(
+        self,
+        store: str | Path,
+        *,
+        create: bool = True,
+        resolvers: Mapping[str, Resolver] | None = None,
+        evidence_stores: Mapping[str, EvidenceStore] | None = None,
+        embedder: Embedder | str | None = DEFAULT,
+        refit_every: int | None = None,
+        mlflow: bool = True,
+        progress: Progress | None = None,
+        storage_options: Mapping[str, str] | None = None,
+    ) -> None:
+        setup = Setup(store, resolvers or {}, evidence_stores or {}, storage_options)
+        self._workspace = workspace = Workspace(setup, create, progress)
+        self._write, self._actions = workspace.writer.write, Actions(workspace)
+        self._tracker, self._recaller = Tracker(workspace, mlflow), Recaller(workspace, embedder)
+        self.calibrations = Calibrations(workspace, self._tracker)
+        self.embeddings = Embeddings(workspace, self._recaller, self._tracker)
+        self.graph = Graph(workspace, self._actions)
+        self.tokens = Tokens(workspace)
+        if refit_every is not None:
+            refit = Background("refit", partial(self.calibrations.refit, refit_every))
+            workspace.writer.listeners.append(refit.wake)
+
+    def __repr__(self) -> str:
+        return f"Ledger({self._workspace.database.address!r})"
+
+    @property
+    def version(self) -> int:
+        """The number of commits so far. Pass it as `version=` to pin a read."""
+        return self._workspace.log.head().version
+
+    def case(
+        self,
+        id: str,
+        text: str | None = None,
+        *,
+        domain: str | None = None,
+        subject: str | Sequence[str] | None = None,
+        schema: str | None = None,
+    ) -> Case:
+        """Open a case, or reopen one by its id alone. Details can be filled in, never changed."""
+        subjects = [subject] if isinstance(subject, str) else subject or ()
+        details = {"text": text, "domain": domain, "subjects": subjects, "schema_id": schema}
+        return Case(self._workspace, self._actions, opened(self._workspace, id=id, **details))
+
+    def batch(self) -> AbstractContextManager[None]:
+        """Make the writes in a `with` block one commit. History shows them once it ends."""
+        return self._workspace.writer.batch()
+
+    def import_tables(
+        self, *tables: Table, skip_invalid: bool = False, dry_run: bool = False, **options: Any
+    ) -> Imported:
+        """Import files or frames, joined on `case_id`, in one commit. See docs/files.md for `options`."""
+        return import_tables(self._workspace, tables, ReadOptions.of(**options), skip_invalid, dry_run)
+
+    def add_schema(self, schema_id: str, schema: definitions.SchemaSource) -> None:
+        """Register a JSON Schema, from a mapping, a file or a pydantic model. It never changes."""
+        self._write(partial(definitions.add_schema, schema=definitions.read_schema(schema_id, schema)))
+
+    def add_resolver(self, schemas: tuple[str, str], keys: tuple[str, str], compare: str | Mapping[str, Any]) -> None:
+        """Let a fact of one schema be compared with a fact of another, by a rule as in `x-compare`."""
+        rule = {"rule": compare} if isinstance(compare, str) else compare
+        self._write(partial(definitions.add_bridge, bridge=Bridge.of(schemas=schemas, keys=keys, compare=rule)))
+
+    def add_evidence(
+        self,
+        content: str | bytes,
+        *,
+        id: str | None = None,
+        case_id: str | None = None,
+        readers: Sequence[str] | None = None,
+        expires_at: datetime | None = None,
+        extent: Extent | Mapping[str, float] | None = None,
+    ) -> Evidence:
+        """Store text or bytes to cite. With `case_id`, it is erased with that case even if uncited."""
+        terms = {"id": id, "readers": readers, "expires_at": expires_at, "extent": extent}
+        return evidence.add(self._workspace, content, case_id, **terms)
+
+    def revoke_evidence(self, id: str) -> None:
+        evidence.revoke(self._workspace, id)
+
+    def set_policy(self, policy: Policy | str | Path) -> list[int]:
+        """Put a policy, or those in a file, in force for its schema and domain. Gives their numbers."""
+        policies = [policy] if isinstance(policy, Policy) else read_policies(policy)
+        return self._write(lambda txn: [definitions.set_policy(txn, each) for each in policies])
+
+    @property
+    def policies(self) -> dict[int, Policy]:
+        """Those in force, by number."""
+        catalog = self._workspace.catalog()
+        return {number: catalog.policies[number] for number in catalog.policies_in_force.values()}
+
+    def add_action(
+        self,
+        name: str,
+        run: Handler,
+        *,
+        on_change: Handler | None = None,
+        when: Callable[[Decision], bool] | None = None,
+    ) -> None:
+        """Run a side effect once for each accepted decision, and now for any that a crash left.
+
+        If a later accepted decision has another answer, `on_change` is called instead.
+        """
+        self._actions.add(Action(name, run, on_change, when))
+
+    def run_actions(self) -> int:
+        """Run what is due: after a handler failed, or for decisions made by other processes."""
+        return self._actions.catch_up()
+
+    def calibrate(self, *, half_life: timedelta | None = None) -> Calibration:
+        """Fit a calibration and put it in force. `half_life` weights recent outcomes more."""
+        return self.calibrations.fit(half_life)
+
+    def decide(self, *, max_error: float | None = None, ray_address: str | None = None) -> pl.DataFrame:
+        """Decide every case that has signals and no outcome. Answers come as text."""
+        decided = bulk.decide_pending(self._workspace, max_error, ray_address)
+        self._actions.catch_up()
+        return decided
+
+    def measure(
+        self,
+        measurer: Measurer,
+        observations: Table,
+        *,
+        domain: str | None = None,
+        schema: str | None = None,
+        **options: Any,
+    ) -> Measured:
+        """Turn observations into outcomes. `domain` and `schema` limit which silent cases it sees."""
+        seen = read_observations(observations, ReadOptions.of(**options))
+        return measure(self._workspace, measurer, seen, asking.selection(domain=domain, schema=schema))
+
+    def scorecard(self, *, bins: int = 15, **filters: Any) -> pl.DataFrame:
+        """Each source's accuracy and the scores of its raw confidence. Filters as for `reports`."""
+        if bins < 1:
+            raise Invalid(f"bins {bins} must be at least 1", "bins")
+        rows = self._workspace.history.frame(asking.selection(**filters), scorecard.COLUMNS)
+        return scorecard.scorecard(rows, bins)
+
+    def backtest(
+        self, *, half_life: timedelta | None = None, costs: Mapping[str, float] | None = None, **filters: Any
+    ) -> Backtest:
+        """Replay history with only the outcomes known at each time. It records nothing."""
+        result = backtest(self._workspace, asking.selection(**filters), half_life, costs, MOST_SIGNALS)
+        self._tracker.backtest(result.methods, result.costs, {"store_version": result.version, "half_life": half_life})
+        return result
+
+    def reports(self, **filters: Any) -> Reports:
+        """Findings as frames, filtered by `source`, `domain`, `schema`, `since`, `until`, `version`."""
+        return Reports(self._workspace, asking.selection(**filters))
+
+    def history(
+        self,
+        source: str | None = None,
+        *,
+        like: Any = None,
+        limit: int | None = None,
+        offset: int = 0,
+        oldest_first: bool = False,
+        **filters: Any,
+    ) -> pl.DataFrame:
+        """One row per proposal, with its decision and outcome, the newest first.
+
+        Filters are those of `reports`, and `others_than`, `correct` and `case_id`. With `like`, a
+        text or a vector, the rows are those of the most similar cases, 10 unless `limit` says.
+        """
+        page = asking.Page.of(limit=limit, offset=offset, oldest_first=oldest_first)
+        return asking.history(self._workspace, self._recaller, asking.selection(source=source, **filters), like, page)
+
+    def query(self, text: str, *, limit: int | None = None, version: int | None = None) -> pl.DataFrame:
+        """History by the text form `decisions WHERE ... ORDER BY ...`."""
+        return asking.query(self._workspace, text, asking.Page.of(limit=limit), asking.selection(version=version))
+
+    def rejections(self, *, version: int | None = None) -> pl.DataFrame:
+        """Every signal and edge that was refused, with the reason."""
+        return exporting.rejections(self._workspace, self._workspace.log.pin(version))
+
+    def export(self, kind: exporting.Kind, out: str | Path, *, version: int | None = None) -> int:
+        """Write records as Parquet, JSON Lines or CSV, by the ending of `out`. Gives their number."""
+        return exporting.export(self._workspace, kind, Path(out), version)
+
+    def loop(self, source: str, strategy: Strategy | str = "cautious") -> Loop:
+        """A source's learning loop: its lessons, its briefings and what its confidence is worth."""
+        return Loop(self._workspace, self._recaller, source, strategy)
+
+    def as_source(self, source: str) -> "Access":
+        """A handle that can do only what that source may over HTTP or MCP."""
+        from trackrecord.ledger.access import Access
+
+        return Access(self, Identity.of(name=source, role="source"))
+
+    def verify(self) -> Verification:
+        """Check the hash chain, replay every decision, and hold history against the log."""
+        return verify(self._workspace)
+
+    def erase(
+        self,
+        case_ids: Sequence[str] = (),
+        *,
+        subjects: Sequence[str] = (),
+        older_than: timedelta | None = None,
+        reason: str | None = None,
+    ) -> erasing.Erasure:
+        """Remove the content of cases, by id, subject or age, from every file. It cannot be undone."""
+        cases, named = ([names] if isinstance(names, str) else list(names) for names in (case_ids, subjects))
+        return erasing.erase(self._workspace, cases, named, older_than, reason)
+
+    def backup(self, to: str | Path) -> Verification:
+        """Copy the store as it is now, while others write, and verify the copy. The copy is a store."""
+        return repairing.copy(self._workspace, to)
+
+    @staticmethod
+    def repair(store: str | Path, **setup: Any) -> list[str]:
+        """Recover a store after a crash, even one that does not open, and rebuild what is derived."""
+        return repairing.repair(Setup(store, **setup))
