@@ -13,7 +13,7 @@ from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.weighing import Weighing, weigh
 from trackrecord.record import Facts, fingerprint, in_sample, to_json
 from trackrecord.signals.comparison import Comparison
-from trackrecord.signals.schema import violation
+from trackrecord.signals.schema import Schema, violation
 from trackrecord.signals.signal import Signal, latest_per_source
 
 
@@ -72,6 +72,22 @@ def decide(docket: Docket, previous: Decision | None = None) -> Decision:
         supersedes=supersedes,
         **inputs,
         **_ruling(docket, signals, weighing),
+    )
+
+
+def unstored(case_id: str, schema: Schema, policy: Policy, cause: str, at: datetime) -> Decision:
+    """The safe default for while the store is unavailable. It is no record, and triggers nothing."""
+    return Decision(
+        id="",
+        case_id=case_id,
+        schema_id=schema.id,
+        action="degrade",
+        reason=f"the store is unavailable, so this is the safe default and was not stored: {cause}",
+        facts=None if policy.default is None else schema.admit(policy.default, "default"),
+        consensus=0,
+        version=0,
+        at=at,
+        stored=False,
     )
 
 

@@ -98,7 +98,7 @@ class Decision(Record):
     at: Time
     supersedes: str | None = None
     stored: bool = True
-    """False only for the safe default given while the store is unavailable."""
+    """False for a preview, and for the safe default given while the store is unavailable."""
 
     @property
     def answer(self) -> Any:

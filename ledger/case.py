@@ -1,7 +1,8 @@
 """`Case`: the handle on one input."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from trackrecord.constrainer.decision import Decision, Review
@@ -52,11 +53,24 @@ class Case:
 
     def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
         """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat."""
-        return self._decide(lambda file: [file.subject(subject)], max_error)[0]
+
+        def plan(txn: Transaction) -> Decision:
+            named = txn.case(self.id).subject(subject)
+            return deciding.decide(self._workspace, txn, self.id, named, max_error)
+
+        return self._workspace.writer.write(plan, [self.id], lambda d: self._actions.follow([d]))
 
     def decide_all(self, *, max_error: float | None = None) -> list[Decision]:
         """One decision for each subject."""
-        return self._decide(_subjects, max_error)
+        plan = partial(deciding.decide_all, self._workspace, case_id=self.id, max_error=max_error)
+        return self._workspace.writer.write(plan, [self.id], self._actions.follow)
+
+    def preview(self) -> list[Decision]:
+        """What `decide_all` would give now. Nothing is stored, and no action runs."""
+        view = self._workspace.writer.view()
+        file = view.case(self.id)
+        drafts = (deciding.draft(self._workspace, view, file, subject) for subject in file.groups)
+        return [decision.model_copy(update={"stored": row is None}) for decision, row in drafts]
 
     def review(
         self, reviewer: str, answer: Any, *, subject: str | None = None, note: str | None = None
@@ -136,13 +150,6 @@ class Case:
     def _file(self) -> CaseFile:
         return self._workspace.writer.view().case(self.id)
 
-    def _decide(self, subjects: Callable[[CaseFile], list[str | None]], max_error: float | None) -> list[Decision]:
-        def plan(txn: Transaction) -> list[Decision]:
-            named = subjects(txn.case(self.id))
-            return [deciding.decide(self._workspace, txn, self.id, s, max_error) for s in named]
-
-        return self._workspace.writer.write(plan, [self.id], self._actions.follow)
-
 
 def opened(workspace: Workspace, **given: Any) -> str:
     """Check a case's id, and record its details if any are given."""
@@ -150,8 +157,3 @@ def opened(workspace: Workspace, **given: Any) -> str:
     if details != CaseDetails(id=details.id):
         workspace.writer.write(lambda txn: proposing.open_case(txn, details), [details.id])
     return details.id
-
-
-def _subjects(file: CaseFile) -> list[str | None]:
-    file.check_open()
-    return list(file.groups)

@@ -41,6 +41,11 @@ def decide(
     return decision
 
 
+def decide_all(workspace: Workspace, txn: Transaction, case_id: str, max_error: float | None = None) -> list[Decision]:
+    (file := txn.case(case_id)).check_open()
+    return [decide(workspace, txn, case_id, subject, max_error) for subject in file.groups]
+
+
 def add_bounded_policies(txn: Transaction, max_error: float) -> None:
     """Number each policy in force as it would be with this bound, without putting that in force."""
     for number in list(txn.catalog.policies_in_force.values()):

@@ -52,8 +52,10 @@ class Embeddings:
 
     def update(self, *, ray_address: str | None = None) -> int:
         """Embed what is missing, with every model in use. It resumes where it was stopped."""
-        models = self._models() or {"active": self._recaller.active()}
-        return sum(self._catch_up(role, model, ray_address) for role, model in models.items())
+        if not self._models():
+            first = self._recaller.active()
+            self._change(lambda state: {"active": state.active or first})
+        return sum(self._catch_up(role, model, ray_address) for role, model in self._models().items())
 
     def follow(self) -> None:
         """From now on, embed on a background thread after each write of this process."""

@@ -152,14 +152,17 @@ def _key(name: str) -> str:
 
 
 def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> None:
-    import mlflow.pyfunc
+    """`pyfunc.save_model` would also copy in whatever project files the working folder has."""
+    from mlflow.models import Model
+    from mlflow.pyfunc import add_to_model
 
-    (data := folder / "calibration").mkdir()
+    (data := folder / "model" / "data").mkdir(parents=True)
     documents = {name: catalog.schema(name).document for name in calibration.schemas}
     (data / "calibration.json").write_text(calibration.model_dump_json(), "utf-8")
     (data / "schemas.json").write_text(to_json(documents), "utf-8")
-    loader = "trackrecord.ledger.mlflow_model"
-    mlflow.pyfunc.save_model(str(folder / "model"), loader, str(data), pip_requirements=[])
+    model = Model()
+    add_to_model(model, loader_module="trackrecord.ledger.mlflow_model", data="data")
+    model.save(str(folder / "model" / "MLmodel"))
 
 
 def _save_plot(history: pl.DataFrame, path: Path) -> None:

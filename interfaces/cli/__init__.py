@@ -1,0 +1,57 @@
+"""The `trackrecord` command. Heavy libraries are imported inside commands, so help is instant."""
+
+import logging
+import os
+import sys
+from importlib.metadata import version as installed
+from typing import Annotated
+
+import typer
+
+from trackrecord.errors import TrackrecordError
+from trackrecord.interfaces.cli import analysis, embeddings, files, graph, loop, records, servers, upkeep
+from trackrecord.interfaces.cli.output import say
+
+app = typer.Typer(
+    help="Learn what each model's confidence is worth, and combine your models by it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for module in (servers, files, loop, analysis, records, upkeep):
+    app.add_typer(module.app)
+for name, group in {
+    "calibrations": loop.calibrations,
+    "policy": loop.policy,
+    "embeddings": embeddings.app,
+    "graph": graph.app,
+    "tokens": servers.tokens,
+}.items():
+    app.add_typer(group, name=name, no_args_is_help=True, rich_help_panel="Areas")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(installed("trackrecord"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    store: Annotated[str | None, typer.Option(help="The store, as for each command.")] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the release.")] = False,
+) -> None:
+    if store:
+        os.environ["TRACKRECORD_STORE"] = store
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("note: %(message)s"))
+    logging.getLogger("trackrecord").addHandler(handler)
+    logging.getLogger("trackrecord").propagate = False
+    try:
+        app(prog_name="trackrecord")
+    except (TrackrecordError, OSError) as error:
+        say(f"error: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,118 @@
+"""Commands that report on sources and on combining them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trackrecord.interfaces.cli import options as o
+from trackrecord.interfaces.cli.loop import METHOD_COLUMNS
+from trackrecord.interfaces.cli.output import emit, say, show, tell
+
+if TYPE_CHECKING:
+    import polars as pl
+
+app = typer.Typer()
+
+
+@app.command()
+def scorecard(
+    store: o.Store = o.DEFAULT_STORE,
+    domain: o.Domain = None,
+    schema: o.Schema = None,
+    since: o.Since = None,
+    until: o.Until = None,
+    version: o.Version = None,
+    bins: Annotated[int, typer.Option(help="For the binned ECE.")] = 15,
+    as_json: o.Json = False,
+) -> None:
+    """Each source's accuracy, and what its raw confidence is worth."""
+    with o.opened(store) as ledger:
+        card = ledger.scorecard(domain=domain, schema=schema, since=since, until=until, version=version, bins=bins)
+    emit(card) if as_json else show_scorecard(card)
+
+
+def show_scorecard(card: "pl.DataFrame") -> None:
+    counts = [name for name in ("pending", "ungradable", "late") if card[name].sum()]
+    named = card.with_columns(card["mean_confidence"].alias("confidence"), card["smooth_ece"].alias("smECE"))
+    show(named, False, ["source", "n", *counts, "accuracy", "confidence", "brier", "smECE", "verdict"], "There are no signals yet.")
+    for source, note in card.drop_nulls("note").select("source", "note").iter_rows():
+        say(f"{source}: {note}.")
+
+
+@app.command()
+def backtest(
+    store: o.Store = o.DEFAULT_STORE,
+    domain: o.Domain = None,
+    schema: o.Schema = None,
+    version: o.Version = None,
+    half_life: o.HalfLife = None,
+    cost: Annotated[list[str] | None, typer.Option(metavar="SOURCE=COST", help="What a call costs; 1 unless given.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Replay history with only the outcomes known at each time. It changes no record."""
+    try:
+        costs = {source: float(price) for source, price in o.pairs(cost, "--cost").items()}
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--cost") from None
+    with o.opened(store) as ledger:
+        result = ledger.backtest(domain=domain, schema=schema, version=version, half_life=half_life, costs=costs)
+    if as_json:
+        emit({"version": result.version, "methods": result.methods, "costs": result.costs})
+        return
+    show(result.methods, False, METHOD_COLUMNS)
+    say("In brackets, 95% intervals. The lead is trackrecord's, in points, paired case by case.")
+    if len(result.costs):
+        say("\nAsking fewer sources:")
+        show(result.costs, False, ["method", "calls", *["cost"] * bool(costs), "accuracy", "ece"])
+
+
+@app.command()
+def drift(
+    store: o.Store = o.DEFAULT_STORE,
+    false_alarms: Annotated[float, typer.Option(min=0, max=1, help="The chance of any alert when nothing changed.")] = 0.01,
+    since: o.Since = None,
+    as_json: o.Json = False,
+) -> None:
+    """Alert on error rates that have risen. Exits with 1 if any has."""
+    with o.opened(store) as ledger:
+        alerts = ledger.reports(since=since).alerts(false_alarms)
+    columns = "kind", "source", "domain", "error_before", "error_since", "n_since", "since", "since_case"
+    show(alerts, as_json, columns, "No error rate has risen by more than chance would explain.")
+    if len(alerts):
+        say(f"drift: {len(alerts)} error rates have risen", err=True)
+        raise typer.Exit(1)
+
+
+@app.command()
+def sources(store: o.Store = o.DEFAULT_STORE, domain: o.Domain = None, schema: o.Schema = None, as_json: o.Json = False) -> None:
+    """What each source adds to the others, and which make the same mistakes."""
+    with o.opened(store) as ledger:
+        reports = ledger.reports(domain=domain, schema=schema)
+        lost, pairs = reports.added_value, reports.shared_mistakes
+    pairs = pairs.filter(pairs["source"] < pairs["other"]).sort("share", descending=True)
+    if as_json:
+        emit({"added_value": lost, "shared_mistakes": pairs})
+        return
+    say("Points of accuracy lost without each source:")
+    show(lost, False, ["source", "n", "accuracy_lost"], "Too few cases have outcomes.")
+    say("\nWhen either is wrong, how often both give the same wrong answer:")
+    show(pairs.head(10), False)
+
+
+@app.command()
+def report(
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")],
+    store: o.Store = o.DEFAULT_STORE,
+    max_error: Annotated[float, typer.Option(help="The bound to show.")] = 0.05,
+    domain: o.Domain = None,
+    schema: o.Schema = None,
+    version: o.Version = None,
+    as_json: o.Json = False,
+) -> None:
+    """Save the main findings as one page that works offline."""
+    from trackrecord.charts.report import report_page
+
+    with o.opened(store) as ledger:
+        out.write_text(report_page(ledger.reports(domain=domain, schema=schema, version=version), max_error), "utf-8")
+    tell({"out": out}, as_json, f"Wrote {out}.")

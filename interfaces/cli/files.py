@@ -1,0 +1,133 @@
+"""Commands that bring tables in and take them out."""
+
+from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from trackrecord.errors import Invalid, NotFound
+from trackrecord.interfaces.cli import options as o
+from trackrecord.interfaces.cli.output import tell
+
+if TYPE_CHECKING:
+    from trackrecord.ledger.importing import Imported
+
+app = typer.Typer()
+
+
+@app.command("import")
+def import_(
+    files: Annotated[list[Path], typer.Argument(help="CSV, Excel, Parquet or JSON Lines, joined on case_id.")],
+    store: o.Store = o.DEFAULT_STORE,
+    columns: o.Mapping = None,
+    source: Annotated[str | None, typer.Option(help="The source of a table that names none.")] = None,
+    source_pattern: Annotated[str | None, typer.Option(help="A regular expression that finds the source in a file's name.")] = None,
+    wide: Annotated[str | None, typer.Option(metavar="answers|probabilities", help="Every other column is a source, and holds this.")] = None,
+    confidence_scale: Annotated[float, typer.Option(help="100 for percentages without a sign.")] = 1,
+    date_order: o.DateOrder = None,
+    timezone: o.Timezone = "UTC",
+    encoding: o.Encoding = "utf-8",
+    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    missing: Annotated[list[str] | None, typer.Option(help="A text that means an empty cell.")] = None,
+    harness_filter: Annotated[str | None, typer.Option(help="Which filter of harness samples to read.")] = None,
+    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="Import the rest, and keep what was rejected with its reason.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the files are read, and write nothing.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Import answers, confidences and truths, in one commit."""
+    reading = {
+        "columns": o.pairs(columns, "--map"),
+        "source": source,
+        "source_pattern": source_pattern,
+        "wide": wide,
+        "confidence_scale": confidence_scale,
+        "date_order": date_order,
+        "timezone": timezone,
+        "encoding": encoding,
+        "sheet": sheet,
+        "missing": missing or (),
+        "harness_filter": harness_filter,
+    }
+
+    def run(place: str, create: bool) -> "Imported":
+        with o.opened(place, create) as ledger:
+            return ledger.import_tables(*files, skip_invalid=skip_invalid, dry_run=dry_run, **reading)
+
+    try:
+        imported = run(store, create=not dry_run)
+    except NotFound:  # A dry run makes no store.
+        with TemporaryDirectory() as scratch:
+            imported = run(scratch, create=True)
+    tell(imported, as_json, _summary(imported))
+
+
+@app.command()
+def export(
+    kind: Annotated[str, typer.Argument(help="signals, decisions, outcomes, history or rejections.")],
+    out: Annotated[Path, typer.Option(help="A .parquet, .jsonl or .csv file.")],
+    store: o.Store = o.DEFAULT_STORE,
+    version: o.Version = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write records to a file."""
+    with o.opened(store) as ledger:
+        rows = ledger.export(kind, out, version=version)  # type: ignore[arg-type]
+    tell({"rows": rows, "out": out}, as_json, f"Wrote {rows:,} rows to {out}.")
+
+
+@app.command()
+def measure(
+    observations: Annotated[Path, typer.Argument(help="A table with case_id, and what was seen.")],
+    store: o.Store = o.DEFAULT_STORE,
+    measurer: Annotated[str, typer.Option(help="truth, threshold, event-window, valid-citations, or your own as module:name.")] = "truth",
+    column: Annotated[str, typer.Option(help="For truth and threshold: the column to read.")] = "truth",
+    at_least: Annotated[float | None, typer.Option(help="For threshold and valid-citations.")] = None,
+    at_most: Annotated[float | None, typer.Option(help="For threshold.")] = None,
+    window: Annotated[timedelta | None, o.duration("For event-window: how long to wait.")] = None,
+    if_event: Annotated[str | None, typer.Option(help="For event-window: the truth after an event.")] = None,
+    if_silent: Annotated[str | None, typer.Option(help="For event-window: the truth without one.")] = None,
+    domain: o.Domain = None,
+    schema: o.Schema = None,
+    columns: o.Mapping = None,
+    date_order: o.DateOrder = None,
+    timezone: o.Timezone = "UTC",
+    encoding: o.Encoding = "utf-8",
+    as_json: o.Json = False,
+) -> None:
+    """Turn observations into outcomes. It can run on a schedule, and counts nothing twice."""
+    from trackrecord.ledger.opening import plug_in
+    from trackrecord.outcomes import measurers
+
+    if measurer == "event-window" and window is None:
+        raise Invalid("event-window needs --window, such as --window 30d", "window")
+    shipped: dict[str, Any] = {
+        "truth": lambda: measurers.Truth(column),
+        "threshold": lambda: measurers.Threshold(column, at_least, at_most),
+        "event-window": lambda: measurers.EventWindow(window or timedelta(0), o.answer(if_event), o.answer(if_silent)),
+        "valid-citations": lambda: measurers.ValidCitations(1.0 if at_least is None else at_least),
+    }
+    chosen = shipped[measurer]() if measurer in shipped else plug_in(measurer)
+    reading = {"columns": o.pairs(columns, "--map"), "date_order": date_order, "timezone": timezone, "encoding": encoding}
+    with o.opened(store) as ledger:
+        done = ledger.measure(chosen, observations, domain=domain, schema=schema, **reading)
+    tell(done, as_json, f"Recorded {done.recorded:,} outcomes; {done.unchanged:,} were known, and {done.pending:,} are pending.")
+
+
+def _summary(imported: "Imported") -> str:
+    lines = []
+    for table in imported.tables:
+        lines.append(f"{table.name}: {table.rows:,} rows, {table.shape} ({table.format})")
+        renamed = [role if role == column else f"{role} = {column}" for role, column in table.columns.items()]
+        sources = [*table.sources[:12], *["..."] * (len(table.sources) > 12)]
+        listed = {"columns": renamed, "sources": sources, "ignored": table.ignored}
+        lines += [f"  {name}: {', '.join(items)}" for name, items in listed.items() if items]
+    verb = "Would import" if imported.dry_run else "Imported"
+    lines.append(f"{verb} {imported.signals:,} signals, {imported.cases:,} cases and {imported.outcomes:,} outcomes.")
+    if imported.repeated_signals or imported.abstentions:
+        lines.append(f"Passed over {imported.repeated_signals:,} repeated signals and {imported.abstentions:,} blank answers.")
+    if imported.rejected:
+        lines.append(f"Rejected {imported.rejected:,}; `trackrecord rejections` lists them. For example:")
+        lines += [f"  {reason}" for reason in imported.reasons]
+    return "\n".join([*lines, *(f"Note: {note}" for note in imported.notes)])

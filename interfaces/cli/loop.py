@@ -1,0 +1,145 @@
+"""Commands that calibrate and decide."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trackrecord.interfaces.cli import options as o
+from trackrecord.interfaces.cli.output import emit, say, show, tell
+
+if TYPE_CHECKING:
+    import polars as pl
+
+app = typer.Typer()
+calibrations = typer.Typer(help="List, compare and roll back calibrations.")
+policy = typer.Typer(help="Set and list the rules for accepting a decision.")
+
+METHOD_COLUMNS = "method", "n", "accuracy", "lead", "aurc", "ece"
+
+
+@app.command()
+def calibrate(
+    store: o.Store = o.DEFAULT_STORE,
+    half_life: o.HalfLife = None,
+    every: Annotated[int | None, typer.Option(min=1, help="For cron: refit only after this many new outcomes, and use it only if no worse.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Fit a calibration and put it in force."""
+    with o.opened(store) as ledger:
+        fitted = ledger.calibrations.refit(every) if every else ledger.calibrate(half_life=half_life)
+    if fitted is None:
+        tell(None, as_json, f"No refit is due: fewer than {every:,} cases were resolved since the last.")
+        return
+    row = ledger.calibrations.list().filter(number=fitted.number).row(0, named=True)
+    state = "is in force" if row["active"] else "was worse on recent cases, and is not in force"
+    accuracy = row["held_out_accuracy"]
+    score = "" if accuracy is None else f" Its leading answer is right on {accuracy:.1%} of cases held out from the fit."
+    tell(row, as_json, f"Calibration {fitted.number}, from {fitted.cases:,} cases, {state}.{score}")
+
+
+@app.command()
+def decide(
+    out: Annotated[Path | None, typer.Option(help="A .parquet, .csv or .jsonl file for the decisions.")] = None,
+    store: o.Store = o.DEFAULT_STORE,
+    max_error: Annotated[float | None, typer.Option(help="Accept only what is certified under this error rate, such as 0.05.")] = None,
+    ray_address: o.Ray = None,
+    as_json: o.Json = False,
+) -> None:
+    """Decide every case that has signals and no outcome."""
+    from trackrecord.ledger.exporting import check_destination, write_table
+
+    if out:
+        check_destination(out)
+    with o.opened(store) as ledger:
+        decided = ledger.decide(max_error=max_error, ray_address=ray_address)
+        bounds = ledger.reports().bounds(max_error)
+    if out:
+        write_table(decided.lazy(), out)
+    counts = {action: (decided["action"] == action).sum() for action in ("accept", "degrade", "escalate")}
+    reasons = bounds["reason"].drop_nulls().unique().sort().to_list() if len(bounds) else []
+    if max_error is not None and bounds.is_empty():
+        reasons = ["no calibration has matured cases that it did not see; record outcomes, then run calibrate"]
+    if as_json:
+        emit({"decided": len(decided), **counts, "out": out, "not_certified": reasons, "bounds": bounds})
+        return
+    tally = ", ".join(f"{count:,} {action}" for action, count in counts.items() if count)
+    say(f"Decided {len(decided):,} cases: {tally}." if len(decided) else "No case is pending: each one with signals has an outcome.")
+    _show_bounds(bounds, reasons)
+    if out:
+        say(f"Wrote {out}.")
+
+
+def _show_bounds(bounds: "pl.DataFrame", reasons: list[str]) -> None:
+    for reason in reasons:
+        say(f"The error bound cannot be certified: {reason}.")
+    if len(bounds) and bounds["accepted"].sum():
+        say("\nOn past cases that the calibration did not see:")
+        show(bounds, False, ["domain", "threshold", "cases", "accepted", "error"])
+        for domain in bounds.filter(bounds["error_low"] > bounds["max_error"])["domain"]:
+            say(f"The domain {domain} is over the bound. To hold each domain to it, set per_domain in a policy.")
+
+
+@app.command()
+def review(
+    case_id: str,
+    answer: Annotated[str, typer.Argument(help="A plain answer, or facts as a JSON object.")],
+    reviewer: Annotated[str, typer.Option(help="Who decides.")],
+    store: o.Store = o.DEFAULT_STORE,
+    subject: str | None = None,
+    note: str | None = None,
+    as_json: o.Json = False,
+) -> None:
+    """Record a person's answer to an escalated case."""
+    with o.opened(store) as ledger:
+        decision = ledger.case(case_id).review(reviewer, o.answer(answer), subject=subject, note=note)
+    tell(decision, as_json, decision.explain())
+
+
+@calibrations.command("list")
+def list_calibrations(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """Every calibration, and which is in force."""
+    with o.opened(store) as ledger:
+        listed = ledger.calibrations.list()
+    show(listed, as_json, empty="There is no calibration yet.")
+
+
+@calibrations.command()
+def compare(first: int, second: int, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """Score two calibrations on cases that neither saw."""
+    with o.opened(store) as ledger:
+        scores = ledger.calibrations.compare(first, second)
+    show(scores, as_json, METHOD_COLUMNS)
+
+
+@calibrations.command()
+def activate(number: int, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """Put a calibration in force."""
+    with o.opened(store) as ledger:
+        ledger.calibrations.activate(number)
+    tell({"active": number}, as_json, f"Calibration {number} is in force.")
+
+
+@calibrations.command()
+def rollback(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """Return to the calibration that was in force before."""
+    with o.opened(store) as ledger:
+        number = ledger.calibrations.rollback()
+    tell({"active": number}, as_json, f"Calibration {number} is in force.")
+
+
+@policy.command("set")
+def set_policy(file: Path, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """Put the policies of a YAML or JSON file in force."""
+    with o.opened(store, create=True) as ledger:
+        numbers = ledger.set_policy(file)
+    tell(numbers, as_json, f"In force: policy {', '.join(map(str, numbers))}.")
+
+
+@policy.command("list")
+def list_policies(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """The policies in force."""
+    with o.opened(store) as ledger:
+        policies = ledger.policies
+    lines = (f"{number}: {each.model_dump_json(exclude_defaults=True) if number else 'the default'}" for number, each in policies.items())
+    tell([{"number": number, **dict(each)} for number, each in policies.items()], as_json, "\n".join(lines))

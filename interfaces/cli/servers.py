@@ -1,0 +1,135 @@
+"""Commands that start something: the demo, the dashboard, HTTP and MCP; and their tokens."""
+
+import os
+import sys
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from trackrecord.errors import Invalid
+from trackrecord.interfaces.cli import options as o
+from trackrecord.interfaces.cli.output import say, show, tell
+
+app = typer.Typer()
+tokens = typer.Typer(help="Create, list and revoke the tokens of HTTP and MCP callers.")
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+LOOPBACK = "127.0.0.1"
+
+
+@app.command()
+def demo(
+    store: o.Store = "trackrecord-demo",
+    open_dashboard: Annotated[bool, typer.Option("--dashboard/--no-dashboard", help="End by opening the dashboard.")] = True,
+    port: int = 8501,
+    as_json: o.Json = False,
+) -> None:
+    """Run the whole loop on real models and text, with no download."""
+    from trackrecord.interfaces.demo.run import run_demo
+
+    run_demo(store, as_json)
+    if open_dashboard and not as_json:
+        dashboard(store, port, allow_writes=True)
+
+
+@app.command()
+def dashboard(
+    store: o.Store = o.DEFAULT_STORE,
+    port: int = 8501,
+    host: Host = LOOPBACK,
+    allow_writes: Annotated[bool, typer.Option("--allow-writes", help="Allow reviews, settlements and imports.")] = False,
+) -> None:
+    """Open the dashboard. It has no log-in, so keep it on loopback or behind one."""
+    with o.opened(store, create=True):
+        pass
+    at_a_desk = sys.stdout.isatty() and (sys.platform != "linux" or "DISPLAY" in os.environ)
+    settings = {
+        "server.address": host,
+        "server.port": port,
+        "server.headless": not at_a_desk,
+        "server.showEmailPrompt": False,
+        "server.fileWatcherType": "none",
+        "browser.gatherUsageStats": False,
+        "client.toolbarMode": "viewer",
+        "client.showErrorLinks": False,
+        "logger.hideWelcomeMessage": True,
+        "theme.primaryColor": "#2f7ed8",
+    }
+    script = find_spec("trackrecord.dashboards.app").origin  # type: ignore[union-attr]
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    say(f"\nThe dashboard is at http://{host}:{port} (Ctrl-C stops it).")
+    arguments = [sys.executable, "-m", "streamlit", "run", str(script), *flags, "--", store, str(allow_writes)]
+    os.execv(sys.executable, arguments)
+
+
+@app.command()
+def serve(
+    store: o.Store = o.DEFAULT_STORE,
+    port: int = 8000,
+    host: Host = LOOPBACK,
+    rate: Annotated[int, typer.Option(min=1, help="Requests per second allowed to each caller.")] = 500,
+    refit_every: Annotated[int | None, typer.Option(min=1, help="Refit after this many outcomes.")] = None,
+) -> None:
+    """Serve the HTTP API, described at /openapi.json."""
+    import uvicorn
+
+    from trackrecord.interfaces.http.app import create_app
+    from trackrecord.ledger.opening import open_ledger
+
+    ledger = open_ledger(store, refit_every=refit_every)
+    if len(ledger.embeddings.status()):
+        ledger.embeddings.follow()
+    if ledger.tokens.list().is_empty():
+        say("There are no tokens yet; make one with `trackrecord tokens create NAME`.", err=True)
+    uvicorn.run(create_app(ledger, rate), host=host, port=port, access_log=False, timeout_graceful_shutdown=5)
+
+
+@app.command()
+def mcp(
+    store: o.Store = o.DEFAULT_STORE,
+    source: Annotated[str | None, typer.Option(help="Over stdio, the source that the model is.")] = None,
+    token: Annotated[str | None, typer.Option(envvar="TRACKRECORD_TOKEN", help="Over stdio, a source's token instead.")] = None,
+    port: Annotated[int | None, typer.Option(help="Serve streamable HTTP at /mcp, where each caller sends its token.")] = None,
+    host: Host = LOOPBACK,
+) -> None:
+    """Give a model its own history and the right to propose, over MCP."""
+    from trackrecord.interfaces import mcp as server
+    from trackrecord.ledger.opening import open_ledger
+
+    if port is not None and source:
+        raise Invalid("over HTTP a caller's token names its source, so leave out --source", "source")
+    if port is None and not (source or token):
+        raise Invalid("say which source the model is, with --source NAME or TRACKRECORD_TOKEN", "source")
+    ledger = open_ledger(store)
+    if port is None:
+        server.serve_stdio(ledger, source, token)
+    else:
+        server.serve_http(ledger, host, port)
+
+
+@tokens.command()
+def create(
+    name: Annotated[str, typer.Argument(help="For a source, the name that it proposes under.")],
+    role: Annotated[str, typer.Option(help="source, measurer, reviewer, analyst or admin.")] = "source",
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.Json = False,
+) -> None:
+    """Print a new token. Only its hash is stored, so it cannot be shown again."""
+    with o.opened(store, create=True) as ledger:
+        secret = ledger.tokens.create(name, role)  # type: ignore[arg-type]
+    tell({"name": name, "role": role, "token": secret}, as_json, secret)
+
+
+@tokens.command("list")
+def list_tokens(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """Every token's id, name and role."""
+    with o.opened(store) as ledger:
+        show(ledger.tokens.list(), as_json, empty="There are no tokens.")
+
+
+@tokens.command()
+def revoke(id: str, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """Revoke a token by its id. Running servers refuse it at once."""
+    with o.opened(store) as ledger:
+        ledger.tokens.revoke(id)
+    tell({"revoked": id}, as_json, f"Token {id} is revoked.")

@@ -1,0 +1,1 @@
+"""The demo: real classifiers route the standard library's docstrings to their area."""

@@ -1,0 +1,275 @@
+"""`Consensus`: asks sources about a case until the decision is sure, or the budget is spent."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Self
+
+from trackrecord.calibration.waves import Waves
+from trackrecord.constrainer.constrainer import unstored
+from trackrecord.constrainer.decision import Decision
+from trackrecord.errors import Invalid, Rejected, StoreError
+from trackrecord.ledger import deciding
+from trackrecord.ledger.ledger import Ledger
+from trackrecord.ledger.live.breaker import Breaker
+from trackrecord.ledger.live.proposers import FunctionProposer, Proposal, Proposer, Request
+from trackrecord.ledger.live.subscribers import Subscription
+from trackrecord.memory.briefing import Briefing, Strategy
+from trackrecord.signals.evidence import Evidence
+from trackrecord.signals.signal import PLAIN, Signal
+
+logger = logging.getLogger("trackrecord")
+_EARLY_AT = 0.9
+"""A calibrated decision this sure does not wait for the rest of its wave."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A proposer, or a plain function, under a name. With a `strategy` it is sent a briefing."""
+
+    name: str
+    proposer: Proposer | Callable[[Request], Any]
+    cost: float = 1.0
+    timeout: float = 30.0
+    strategy: Strategy | str | None = None
+
+
+@dataclass(frozen=True)
+class Budget:
+    """For one case. A source that is still running when the time is up may answer late."""
+
+    calls: float = math.inf
+    cost: float = math.inf
+    seconds: float = 60.0
+
+
+@dataclass
+class _Inquiry:
+    """The state of one case while its sources are asked."""
+
+    request: Request
+    budget: Budget
+    deadline: float
+    asked: int = 0
+    spent: float = 0.0
+    running: set["asyncio.Task[bool]"] = field(default_factory=set)
+
+    @property
+    def time_left(self) -> float:
+        return self.deadline - asyncio.get_running_loop().time()
+
+    def pays_for(self, source: Source) -> bool:
+        within = self.asked < self.budget.calls and self.spent + source.cost <= self.budget.cost
+        if affordable := within and self.time_left > 0:
+            self.asked, self.spent = self.asked + 1, self.spent + source.cost
+        return affordable
+
+
+class Consensus:
+    """Use it in `async with`, which waits for late signals on leaving.
+
+    `cooldown` and `store_timeout` are the circuit breaker's, in seconds.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        sources: Sequence[Source] = (),
+        *,
+        waves: Waves | None = None,
+        budget: Budget | None = None,
+        cooldown: float = 5.0,
+        store_timeout: float = 30.0,
+    ) -> None:
+        self._ledger, self._workspace = ledger, ledger._workspace
+        self._sources = {source.name: source for source in sources}
+        if len(self._sources) < len(sources):
+            raise Invalid("two sources have one name", "sources")
+        self._proposers: dict[str, Proposer] = {
+            s.name: s.proposer if hasattr(s.proposer, "propose") else FunctionProposer(s.proposer) for s in sources
+        }
+        self._waves, self._budget = waves or Waves(), budget or Budget()
+        self.breaker = Breaker(cooldown, store_timeout)
+        self._catalog = self._workspace.catalog()
+        self._subscriptions: list[Subscription] = []
+        self._late: set[asyncio.Task[Any]] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        while self._late:
+            await asyncio.wait(self._late)
+        for subscription in self._subscriptions:
+            subscription.cancel()
+
+    def subscribe(
+        self,
+        handler: Callable[[Signal], Awaitable[object]],
+        *,
+        source: str | None = None,
+        schema: str | None = None,
+        case_id: str | None = None,
+    ) -> Subscription:
+        """Have the signals that pass through this object, once stored, handed to a coroutine."""
+        wanted = {"source": source, "schema_id": schema, "case_id": case_id}
+        self._subscriptions.append(Subscription(handler, {k: v for k, v in wanted.items() if v}))
+        return self._subscriptions[-1]
+
+    async def publish(self, case_id: str, source: str, answer: Any, confidence: float | None = None, **fields: Any) -> Signal:
+        """As `Case.propose`. On a case that was decided, a new decision supersedes the last."""
+        signal = await self._store(case_id, source, answer, confidence, **fields)
+        if await self.breaker.call(lambda: self._ledger.case(case_id).decisions):
+            await self._conclude(case_id)
+        return signal
+
+    async def decide(self, case_id: str, text: str | None = None, **details: Any) -> Decision:
+        """As `decide_all`, for a case with one subject or none."""
+        if not isinstance(details.get("subject") or "", str):
+            raise Invalid("for several subjects, call decide_all", "subject")
+        return (await self.decide_all(case_id, text, **details))[0]
+
+    async def decide_all(
+        self,
+        case_id: str,
+        text: str | None = None,
+        *,
+        input: Any = None,
+        evidence: Sequence[Evidence] = (),
+        **details: Any,
+    ) -> list[Decision]:
+        """Open a case with `details` as for `Ledger.case`, ask its sources, and decide.
+
+        While the store is unavailable, this gives the policy's default with `stored` false.
+        """
+        deadline = asyncio.get_running_loop().time() + self._budget.seconds
+        try:
+            request, answered = await self.breaker.call(partial(self._open, case_id, text, details))
+            inquiry = _Inquiry(replace(request, input=input, evidence=evidence), self._budget, deadline)
+            try:
+                await self._inquire(inquiry, answered)
+                return await self._conclude(case_id)
+            finally:
+                for task in inquiry.running:
+                    self._in_background(self._follow_up(case_id, task))
+        except StoreError as error:
+            schema = self._catalog.schema(details.get("schema") or PLAIN)
+            policy = self._catalog.policies[self._catalog.policy_for(schema.id, details.get("domain"))]
+            return [unstored(case_id, schema, policy, str(error), datetime.now(UTC))]
+
+    def _open(self, case_id: str, text: str | None, details: dict[str, Any]) -> tuple[Request, set[str]]:
+        self._ledger.case(case_id, text, **details)
+        view = self._workspace.writer.view()
+        self._catalog, file = view.catalog, view.case(case_id)
+        self._workspace.active_calibration(self._catalog)  # Read here, off the event loop.
+        return Request(file.details, view.catalog.schema(file.schema_id).document), {s.source for s in file.signals}
+
+    async def _inquire(self, inquiry: _Inquiry, answered: set[str]) -> None:
+        """A retry asks only the sources that have not answered."""
+        for wave in self._plan(inquiry.request):
+            self._launch(inquiry, [name for name in wave if name not in answered])
+            drafts = await self._listen(inquiry)
+            if all(_is_sure(draft, self._waves.sure_at) for draft in drafts):
+                return
+        if wanted := {name for draft in await self._drafts(inquiry) for name in draft.ask}:
+            self._launch(inquiry, sorted(wanted & self._sources.keys()))
+            await self._listen(inquiry)
+
+    def _plan(self, request: Request) -> Iterator[Sequence[str]]:
+        """The most accurate in the domain first. Before a calibration, everyone at once."""
+        case, catalog = request.case, self._catalog
+        policy = catalog.policies[catalog.policy_for(schema_id := case.schema_id or PLAIN, case.domain)]
+        names = [name for name in self._sources if name != policy.tiebreaker]
+        calibration = self._workspace.active_calibration(catalog)
+        if calibration is None or schema_id not in calibration.schemas:
+            return iter([names])
+        known = [name for name in calibration.schemas[schema_id].curves.ranking(case.domain) if name in names]
+        return self._waves.split(case.id, [*known, *(name for name in names if name not in known)])
+
+    def _launch(self, inquiry: _Inquiry, names: Sequence[str]) -> None:
+        affordable = (source for name in names if inquiry.pays_for(source := self._sources[name]))
+        inquiry.running |= {asyncio.create_task(self._ask(s, inquiry.request)) for s in affordable}
+
+    async def _listen(self, inquiry: _Inquiry) -> list[Decision]:
+        """Wait for the running sources, or until those that have answered settle the case."""
+        while inquiry.running and inquiry.time_left > 0:
+            done, inquiry.running = await asyncio.wait(inquiry.running, timeout=inquiry.time_left, return_when=asyncio.FIRST_COMPLETED)
+            for failure in [task.exception() for task in done]:
+                if failure:
+                    raise failure
+            if inquiry.running:
+                drafts = await self._drafts(inquiry)
+                if all(_is_settled(draft, len(inquiry.running)) for draft in drafts):
+                    return drafts
+        return await self._drafts(inquiry)
+
+    async def _drafts(self, inquiry: _Inquiry) -> list[Decision]:
+        return await self.breaker.call(self._ledger.case(inquiry.request.case.id).preview)
+
+    async def _conclude(self, case_id: str) -> list[Decision]:
+        """Actions run outside the breaker: a slow handler is no sign of a failing store."""
+        plan = partial(deciding.decide_all, self._workspace, case_id=case_id)
+        decisions = await self.breaker.call(lambda: self._workspace.writer.write(plan, [case_id]))
+        try:
+            await asyncio.to_thread(self._ledger._actions.follow, decisions)
+        except StoreError as error:
+            logger.warning("the actions of case %s stay due: %s", case_id, error)
+        return decisions
+
+    async def _ask(self, source: Source, request: Request) -> bool:
+        """Whether it answered. A source that fails or times out abstains; a refused one may retry once."""
+        if source.strategy:
+            request = replace(request, briefing=await self.breaker.call(partial(self._brief, source, request)))
+        for _ in range(2):
+            try:
+                said = await asyncio.wait_for(self._proposers[source.name].propose(request), source.timeout)
+            except Exception as error:
+                logger.warning("%s gave no answer on case %s: %r", source.name, request.case.id, error)
+                return False
+            try:
+                for proposal in [said] if isinstance(said, Proposal) else said or ():
+                    fields = dict(proposal)
+                    await self._store(request.case.id, source.name, schema=fields.pop("schema_id"), **fields)
+                return bool(said)
+            except Rejected as refusal:
+                request = replace(request, rejection=str(refusal))
+        return False
+
+    def _brief(self, source: Source, request: Request) -> Briefing:
+        loop = self._ledger.loop(source.name, source.strategy or "cautious")
+        loop.step()
+        return loop.briefing(request.case.id)
+
+    async def _store(self, case_id: str, source: str, answer: Any, confidence: Any, **fields: Any) -> Signal:
+        case = self._ledger.case(case_id)
+        signal = await self.breaker.call(lambda: case.propose(source, answer, confidence, **fields))
+        for subscription in self._subscriptions:
+            subscription.offer(signal)
+        return signal
+
+    async def _follow_up(self, case_id: str, straggler: "asyncio.Task[bool]") -> None:
+        try:
+            if await straggler:
+                await self._conclude(case_id)
+        except Exception as error:
+            logger.warning("a late signal on case %s was lost: %s", case_id, error)
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._late.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._late.discard)
+
+
+def _is_sure(draft: Decision, sure_at: float) -> bool:
+    return draft.action == "accept" and (draft.probability is None or draft.probability >= sure_at)
+
+
+def _is_settled(draft: Decision, outstanding: int) -> bool:
+    """Uncalibrated, a case ends early once those still to answer could not overturn its majority."""
+    if draft.probability is not None or draft.action != "accept":
+        return _is_sure(draft, _EARLY_AT)
+    backing = [[len(c.sources) for c in fact.candidates] for fact in draft.agreement]
+    return all(counts and 2 * counts[0] > sum(counts) + outstanding for counts in backing)
