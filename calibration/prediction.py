@@ -23,7 +23,9 @@ def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
             fits = pl.col("panel") <= (weights.up_to or pl.col("panel"))
             own, rest = rest.filter(fits), rest.filter(~fits)
             if len(own):
-                chances.append(Design(own, weights).chances(weights).with_columns(fact=pl.lit(fact)))
+                chances.append(
+                    Design(own, weights).chances(weights).with_columns(fact=pl.lit(fact))
+                )
     return per_unit(pl.concat(chances), votes, len(fit.weights)).with_columns(_joint(*fit.joint))
 
 

@@ -15,7 +15,11 @@ def reliability(signals: pl.DataFrame, claim: str) -> pl.DataFrame:
     return (
         signals.drop_nulls([claim, "correct"])
         .group_by("source", bin=tenth / _BINS)
-        .agg(pl.col(claim).mean().alias("claimed"), pl.len().alias("n"), *rate(pl.col("correct"), "accuracy"))
+        .agg(
+            pl.col(claim).mean().alias("claimed"),
+            pl.len().alias("n"),
+            *rate(pl.col("correct"), "accuracy"),
+        )
         .with_columns(share=pl.col("n") / pl.col("n").sum().over("source"), kind=pl.lit(claim))
         .sort("source", "bin")
     )
@@ -29,5 +33,7 @@ def cross_calibrated(signals: pl.DataFrame) -> pl.DataFrame:
         fold = own["position"].rank("dense") % _FOLDS
         for learn, test in ((own.filter(fold != k), own.filter(fold == k)) for k in range(_FOLDS)):
             if len(learn) and len(test):
-                parts.append(test.with_columns(fit_curves(learn).calibrated(test)).drop("weight", "graded"))
+                parts.append(
+                    test.with_columns(fit_curves(learn).calibrated(test)).drop("weight", "graded")
+                )
     return pl.concat(parts)

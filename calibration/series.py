@@ -12,7 +12,9 @@ _COVERAGE_STEPS = 100
 
 def in_order(rows: pl.DataFrame) -> pl.DataFrame:
     """Sorted by `when`: the time where all rows have one, and otherwise the case's number."""
-    when = pl.col("position").rank("dense").cast(pl.Int64) if rows["at"].has_nulls() else pl.col("at")
+    when = (
+        pl.col("position").rank("dense").cast(pl.Int64) if rows["at"].has_nulls() else pl.col("at")
+    )
     return rows.with_columns(when=when).sort("when", "position")
 
 
@@ -42,17 +44,30 @@ def events(
         "when",
         "source",
         event=pl.lit("drift"),
-        detail=pl.concat_str(pl.col("source").fill_null("accepted decisions"), "domain", separator=" in ", ignore_nulls=True),
+        detail=pl.concat_str(
+            pl.col("source").fill_null("accepted decisions"),
+            "domain",
+            separator=" in ",
+            ignore_nulls=True,
+        ),
     )
     versions = (
         signals.group_by("source", "source_version")
         .agg(pl.min("when"))
         .filter(pl.col("when") > pl.col("when").min().over("source"))
-        .select("when", "source", event=pl.lit("new version"), detail=pl.concat_str("source", "source_version", separator=" "))
+        .select(
+            "when",
+            "source",
+            event=pl.lit("new version"),
+            detail=pl.concat_str("source", "source_version", separator=" "),
+        )
     )
     fitted = [
         signals.filter(pl.col("position") < (version + 1) * 2**32).select(
-            pl.max("when"), source=pl.lit(None, pl.String), event=pl.lit("refit"), detail=pl.lit(f"calibration {number}")
+            pl.max("when"),
+            source=pl.lit(None, pl.String),
+            event=pl.lit("refit"),
+            detail=pl.lit(f"calibration {number}"),
         )
         for number, version in refits[-20:]
     ]
@@ -64,7 +79,9 @@ def error_coverage(scores: pl.DataFrame) -> pl.DataFrame:
     from scipy.stats import beta
 
     ties = scores.group_by("probability").agg(accepted=pl.len(), errors=(~pl.col("correct")).sum())
-    curve = ties.sort("probability", descending=True).with_columns(pl.col("accepted", "errors").cum_sum())
+    curve = ties.sort("probability", descending=True).with_columns(
+        pl.col("accepted", "errors").cum_sum()
+    )
     curve = curve.with_columns(coverage=pl.col("accepted") / max(len(scores), 1))
     curve = curve.filter((pl.col("coverage") * _COVERAGE_STEPS).ceil().is_last_distinct())
     wrong, n = curve["errors"].to_numpy(), curve["accepted"].to_numpy()

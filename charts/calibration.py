@@ -12,25 +12,38 @@ _UNIT = alt.Scale(domain=[0, 1])
 _PERCENT = alt.Axis(format="%", tickCount=4)
 
 
-def reliability_diagrams(bins: pl.DataFrame, sources: Sequence[str] | None = None, columns: int = 4) -> Any:
+def reliability_diagrams(
+    bins: pl.DataFrame, sources: Sequence[str] | None = None, columns: int = 4
+) -> Any:
     """From `reports.reliability`: claims against results, over bars of how often each is claimed."""
     bins = bins.with_columns(pl.col("kind").replace({"confidence": "raw"}), end=pl.col("bin") + 0.1)
     x = alt.X("claimed:Q", scale=_UNIT, axis=_PERCENT, title="confidence")
     y = alt.Y("accuracy:Q", scale=_UNIT, axis=_PERCENT, title="right")
     base = alt.Chart(bins, width=190, height=170)
-    raw, calibrated = (base.transform_filter(alt.datum.kind == kind) for kind in ("raw", "calibrated"))
+    raw, calibrated = (
+        base.transform_filter(alt.datum.kind == kind) for kind in ("raw", "calibrated")
+    )
     hints = ["source:N", "kind:N", "n:Q", percent("claimed"), percent("accuracy", "right")]
     colour, band = source_colour(bins, sources), {"y": "accuracy_low:Q", "y2": "accuracy_high:Q"}
-    shape = alt.Shape("kind:N", title=None, legend=alt.Legend(orient="top"), scale=alt.Scale(domain=["raw", "calibrated"], range=["circle", "diamond"]))
+    shape = alt.Shape(
+        "kind:N",
+        title=None,
+        legend=alt.Legend(orient="top"),
+        scale=alt.Scale(domain=["raw", "calibrated"], range=["circle", "diamond"]),
+    )
     diagonal = base.transform_aggregate(n="count()").mark_rule(color=MUTED, strokeDash=[3, 3])
     layers = alt.layer(
-        raw.transform_calculate(bar="datum.share * 0.25", floor="0").mark_rect(opacity=0.35).encode(x="bin:Q", x2="end:Q", y="floor:Q", y2="bar:Q", color=colour),
+        raw.transform_calculate(bar="datum.share * 0.25", floor="0")
+        .mark_rect(opacity=0.35)
+        .encode(x="bin:Q", x2="end:Q", y="floor:Q", y2="bar:Q", color=colour),
         diagonal.encode(x=alt.datum(0), y=alt.datum(0), x2=alt.datum(1), y2=alt.datum(1)),
         raw.mark_area(opacity=0.12).encode(x, color=colour, **band),
         raw.mark_rule(opacity=0.6).encode(x, color=colour, **band),
         calibrated.mark_rule(color=MUTED, opacity=0.6).encode(x, **band),
         calibrated.mark_point(color=MUTED, size=35).encode(x, y, shape=shape, tooltip=hints),
-        raw.mark_point(filled=True, size=50, opacity=1).encode(x, y, color=colour, shape=shape, tooltip=hints),
+        raw.mark_point(filled=True, size=50, opacity=1).encode(
+            x, y, color=colour, shape=shape, tooltip=hints
+        ),
     )
     return panels(layers.properties(width=190, height=170), bins, columns)
 
@@ -44,19 +57,49 @@ def trend_lines(
 ) -> Any:
     """From `reports.trends` and `reports.events`. An event is marked in the panels that it concerns."""
     names = trends.select("source").unique()
-    marks = pl.concat([events.drop_nulls("source"), events.filter(pl.col("source").is_null()).drop("source").join(names, how="cross")], how="diagonal")
+    marks = pl.concat(
+        [
+            events.drop_nulls("source"),
+            events.filter(pl.col("source").is_null()).drop("source").join(names, how="cross"),
+        ],
+        how="diagonal",
+    )
     data = pl.concat([trends, marks.join(names, on="source")], how="diagonal")
     dated = trends["when"].dtype == pl.Datetime
-    x = alt.X(f"when:{'T' if dated else 'Q'}", title=None if dated else "case number", axis=alt.Axis(tickCount=4), scale=alt.Scale(type="utc" if dated else "linear", nice=False))
-    y = alt.Y(f"{score}:Q", title=score.replace("_", " "), scale=alt.Scale(zero=False), axis=alt.Axis(format=".2f" if score == "brier" else "%", tickCount=4))
+    x = alt.X(
+        f"when:{'T' if dated else 'Q'}",
+        title=None if dated else "case number",
+        axis=alt.Axis(tickCount=4),
+        scale=alt.Scale(type="utc" if dated else "linear", nice=False),
+    )
+    y = alt.Y(
+        f"{score}:Q",
+        title=score.replace("_", " "),
+        scale=alt.Scale(zero=False),
+        axis=alt.Axis(format=".2f" if score == "brier" else "%", tickCount=4),
+    )
     base, colour = alt.Chart(data), source_colour(trends, sources)
-    scores, marked = base.transform_filter("!isValid(datum.event)"), base.transform_filter("isValid(datum.event)")
+    scores, marked = (
+        base.transform_filter("!isValid(datum.event)"),
+        base.transform_filter("isValid(datum.event)"),
+    )
     kinds = alt.Scale(domain=["drift", "refit", "new version"], range=[WARNING, MUTED, "#8a63d2"])
     dashes = alt.Scale(domain=kinds.domain, range=[[1, 0], [2, 2], [6, 3]])
     legend = alt.Legend(orient="top", title=None)
     layers = [
-        scores.mark_area(opacity=0.2).encode(x, y="accuracy_low:Q", y2="accuracy_high:Q", color=colour),
-        scores.mark_line(point=alt.OverlayMarkDef(size=14), strokeWidth=1.5).encode(x, y, color=colour, tooltip=["source:N", "n:Q", alt.Tooltip(f"{score}:Q", format=".3f")]),
-        marked.mark_rule(strokeWidth=1.5).encode(x, stroke=alt.Stroke("event:N", scale=kinds, legend=legend), strokeDash=alt.StrokeDash("event:N", scale=dashes, legend=legend), tooltip=["event:N", "detail:N"]),
+        scores.mark_area(opacity=0.2).encode(
+            x, y="accuracy_low:Q", y2="accuracy_high:Q", color=colour
+        ),
+        scores.mark_line(point=alt.OverlayMarkDef(size=14), strokeWidth=1.5).encode(
+            x, y, color=colour, tooltip=["source:N", "n:Q", alt.Tooltip(f"{score}:Q", format=".3f")]
+        ),
+        marked.mark_rule(strokeWidth=1.5).encode(
+            x,
+            stroke=alt.Stroke("event:N", scale=kinds, legend=legend),
+            strokeDash=alt.StrokeDash("event:N", scale=dashes, legend=legend),
+            tooltip=["event:N", "detail:N"],
+        ),
     ]
-    return panels(alt.layer(*layers[score != "accuracy" :]).properties(width=260, height=120), trends, columns)
+    return panels(
+        alt.layer(*layers[score != "accuracy" :]).properties(width=260, height=120), trends, columns
+    )

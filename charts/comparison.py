@@ -6,54 +6,115 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from trackrecord.charts.style import ACCENT, LABEL_WIDTH, MUTED, WARNING, names_axis, percent, source_colour
+from trackrecord.charts.style import (
+    ACCENT,
+    LABEL_WIDTH,
+    MUTED,
+    WARNING,
+    names_axis,
+    percent,
+    source_colour,
+)
 
 
-def intervals(frame: pl.DataFrame, by: str, value: str, title: str, sources: Sequence[str] | None = None) -> Any:
+def intervals(
+    frame: pl.DataFrame, by: str, value: str, title: str, sources: Sequence[str] | None = None
+) -> Any:
     """A dot and its 95% interval per row, from the columns `value`, `value_low` and `value_high`."""
-    ours = alt.when(alt.datum[by] == "trackrecord").then(alt.value(ACCENT)).otherwise(alt.value(MUTED))
+    ours = (
+        alt.when(alt.datum[by] == "trackrecord").then(alt.value(ACCENT)).otherwise(alt.value(MUTED))
+    )
     colour = source_colour(frame, sources) if by == "source" else ours
     base = alt.Chart(frame, width=520, height=alt.Step(30 if len(frame) < 12 else 20)).encode(
         names_axis(by, frame[by].to_list()),
         color=colour,
         tooltip=[f"{by}:N", "n:Q", *(percent(f"{value}{end}") for end in ("", "_low", "_high"))],
     )
-    x = alt.X(f"{value}:Q", title=title, scale=alt.Scale(zero=False, padding=45), axis=alt.Axis(format=".1%", tickCount=6))
-    label = base.mark_text(align="left", dx=8).encode(x=f"{value}_high:Q", text=alt.Text(f"{value}:Q", format=".1%"))
-    return base.mark_point(filled=True, size=110, opacity=1).encode(x) + base.mark_rule(strokeWidth=2).encode(x=f"{value}_low:Q", x2=f"{value}_high:Q") + label
+    x = alt.X(
+        f"{value}:Q",
+        title=title,
+        scale=alt.Scale(zero=False, padding=45),
+        axis=alt.Axis(format=".1%", tickCount=6),
+    )
+    label = base.mark_text(align="left", dx=8).encode(
+        x=f"{value}_high:Q", text=alt.Text(f"{value}:Q", format=".1%")
+    )
+    return (
+        base.mark_point(filled=True, size=110, opacity=1).encode(x)
+        + base.mark_rule(strokeWidth=2).encode(x=f"{value}_low:Q", x2=f"{value}_high:Q")
+        + label
+    )
 
 
 def heatmap(frame: pl.DataFrame, across: str, value: str, title: str, form: str = ".0%") -> Any:
     """Sources down the side, the highest first, and the column `across` along the top."""
     frame = frame.with_columns(pl.col(across).fill_null("(none)")).drop_nulls(value)
-    order = frame.group_by("source").agg(pl.mean(value)).sort(value, "source", descending=[True, False])["source"].to_list()
+    order = (
+        frame.group_by("source")
+        .agg(pl.mean(value))
+        .sort(value, "source", descending=[True, False])["source"]
+        .to_list()
+    )
     count = max(frame[across].n_unique(), 1)
     step = min(110, max(18, 660 // count))
-    axis = alt.Axis(orient="top", labelAngle=0 if step > 90 else -45, labelLimit=step if step > 90 else LABEL_WIDTH * 0.7, labelOverlap=False)
-    base = alt.Chart(frame, width=alt.Step(step), height=alt.Step(26 if len(order) < 20 else 20)).encode(
-        alt.X(f"{across}:N", title=None, sort=order if across == "other" else "ascending", axis=axis),
-        names_axis("source", order),
-        tooltip=[alt.Tooltip(f"{c}:Q", format=",.3~f") if frame[c].dtype.is_numeric() else f"{c}:N" for c in frame.columns],
+    axis = alt.Axis(
+        orient="top",
+        labelAngle=0 if step > 90 else -45,
+        labelLimit=step if step > 90 else LABEL_WIDTH * 0.7,
+        labelOverlap=False,
     )
-    cells = base.mark_rect().encode(color=alt.Color(f"{value}:Q", title=title, scale=alt.Scale(range=["#e8f1fb", "#17508f"]), legend=alt.Legend(format=form)))
+    base = alt.Chart(
+        frame, width=alt.Step(step), height=alt.Step(26 if len(order) < 20 else 20)
+    ).encode(
+        alt.X(
+            f"{across}:N", title=None, sort=order if across == "other" else "ascending", axis=axis
+        ),
+        names_axis("source", order),
+        tooltip=[
+            alt.Tooltip(f"{c}:Q", format=",.3~f") if frame[c].dtype.is_numeric() else f"{c}:N"
+            for c in frame.columns
+        ],
+    )
+    cells = base.mark_rect().encode(
+        color=alt.Color(
+            f"{value}:Q",
+            title=title,
+            scale=alt.Scale(range=["#e8f1fb", "#17508f"]),
+            legend=alt.Legend(format=form),
+        )
+    )
     if step < 34:
         return cells
     middle = frame.select((pl.min(value) + pl.max(value)) / 2).item() or 0
     ink = alt.when(alt.datum[value] > middle).then(alt.value("white")).otherwise(alt.value("#111"))
-    return cells + base.mark_text(fontSize=11).encode(text=alt.Text(f"{value}:Q", format=form), color=ink)
+    return cells + base.mark_text(fontSize=11).encode(
+        text=alt.Text(f"{value}:Q", format=form), color=ink
+    )
 
 
-def error_against_coverage(curve: pl.DataFrame, max_error: float | None = None, coverage: float | None = None) -> Any:
+def error_against_coverage(
+    curve: pl.DataFrame, max_error: float | None = None, coverage: float | None = None
+) -> Any:
     """From `reports.error_coverage`, with a bound and the coverage certified under it."""
-    x = alt.X("coverage:Q", title="share of cases automated, the surest first", axis=alt.Axis(format="%"), scale=alt.Scale(domain=[0, 1]))
+    x = alt.X(
+        "coverage:Q",
+        title="share of cases automated, the surest first",
+        axis=alt.Axis(format="%"),
+        scale=alt.Scale(domain=[0, 1]),
+    )
     base = alt.Chart(curve, width=640, height=280).encode(x)
     layers = [
         base.mark_area(opacity=0.2, color=ACCENT).encode(y="error_low:Q", y2="error_high:Q"),
-        base.mark_line(color=ACCENT, point=len(curve) < 20).encode(alt.Y("error:Q", title="errors among them", axis=alt.Axis(format="%")), tooltip=[percent("coverage"), percent("error"), percent("probability", "threshold")]),
+        base.mark_line(color=ACCENT, point=len(curve) < 20).encode(
+            alt.Y("error:Q", title="errors among them", axis=alt.Axis(format="%")),
+            tooltip=[percent("coverage"), percent("error"), percent("probability", "threshold")],
+        ),
     ]
     once = alt.Chart(pl.DataFrame({"line": [1]}))
     if max_error is not None:
-        layers.append(once.mark_rule(color=WARNING, strokeDash=[5, 3]).encode(y=alt.datum(max_error)))
+        layers.append(
+            once.mark_rule(color=WARNING, strokeDash=[5, 3]).encode(y=alt.datum(max_error))
+        )
     if coverage:
         layers.append(once.mark_rule(color=MUTED).encode(x=alt.datum(coverage)))
     return alt.layer(*layers)
@@ -61,18 +122,33 @@ def error_against_coverage(curve: pl.DataFrame, max_error: float | None = None, 
 
 def accuracy_against_cost(costs: pl.DataFrame) -> Any:
     """From a backtest's `costs`."""
-    named = costs.with_columns(pl.format("{}: {} calls", "method", pl.col("calls").round(1)).alias("plan"))
+    named = costs.with_columns(
+        pl.format("{}: {} calls", "method", pl.col("calls").round(1)).alias("plan")
+    )
     return intervals(named, "plan", "accuracy", "accuracy")
 
 
 def contributions(decision_parts: pl.DataFrame, sources: Sequence[str] | None = None) -> Any:
     """What each `source` added to the `answer` that it proposed, as `contribution`."""
     base = alt.Chart(decision_parts, width=520, height=alt.Step(24)).encode(
-        names_axis("source", decision_parts.sort("answer", "contribution", descending=[False, True])["source"].to_list())
+        names_axis(
+            "source",
+            decision_parts.sort("answer", "contribution", descending=[False, True])[
+                "source"
+            ].to_list(),
+        )
     )
-    x = alt.X("contribution:Q", title="added to its own answer, in log-odds", scale=alt.Scale(padding=70))
-    bars = base.mark_bar().encode(x, color=source_colour(decision_parts, sources), tooltip=["source:N", "answer:N", alt.Tooltip("contribution:Q", format="+.2f")])
-    labels = base.transform_calculate(end="max(datum.contribution, 0)").mark_text(align="left", dx=5, limit=140, color=MUTED)
+    x = alt.X(
+        "contribution:Q", title="added to its own answer, in log-odds", scale=alt.Scale(padding=70)
+    )
+    bars = base.mark_bar().encode(
+        x,
+        color=source_colour(decision_parts, sources),
+        tooltip=["source:N", "answer:N", alt.Tooltip("contribution:Q", format="+.2f")],
+    )
+    labels = base.transform_calculate(end="max(datum.contribution, 0)").mark_text(
+        align="left", dx=5, limit=140, color=MUTED
+    )
     return bars + labels.encode(x="end:Q", text="answer:N")
 
 
@@ -80,22 +156,47 @@ def neighbourhood(entity: str, edges: pl.DataFrame) -> Any:
     """An entity between what points to it and what it points to, from `subject, edge_type, object, status`."""
     outgoing = pl.col("subject") == entity
     place = pl.int_range(pl.len()).over("x") - (pl.len().over("x") - 1) / 2
-    spokes = edges.with_columns(x=pl.when(outgoing).then(1).otherwise(-1), name=pl.when(outgoing).then("object").otherwise("subject"))
-    spokes = spokes.with_columns(y=place, zero=0, label=pl.format("{} →", "edge_type")).with_columns(mid_x=pl.col("x") * 0.62, mid_y=pl.col("y") * 0.62)
+    spokes = edges.with_columns(
+        x=pl.when(outgoing).then(1).otherwise(-1),
+        name=pl.when(outgoing).then("object").otherwise("subject"),
+    )
+    spokes = spokes.with_columns(
+        y=place, zero=0, label=pl.format("{} →", "edge_type")
+    ).with_columns(mid_x=pl.col("x") * 0.62, mid_y=pl.col("y") * 0.62)
     reach = float(spokes["y"].abs().max() or 0) + 0.7  # type: ignore[arg-type]
-    x, y = alt.X("x:Q", axis=None, scale=alt.Scale(domain=[-1.6, 1.6])), alt.Y("y:Q", axis=None, scale=alt.Scale(domain=[reach, -reach]))
-    status = alt.Color("status:N", scale=alt.Scale(domain=["active", "quarantined"], range=[ACCENT, WARNING]), legend=alt.Legend(orient="top", title=None))
-    base, centre = alt.Chart(spokes), alt.Chart(pl.DataFrame({"x": [0], "y": [0], "name": [entity]})).encode(x, y)
-    dashed = alt.when(alt.datum.status == "quarantined").then(alt.value([5, 4])).otherwise(alt.value([1, 0]))
+    x, y = (
+        alt.X("x:Q", axis=None, scale=alt.Scale(domain=[-1.6, 1.6])),
+        alt.Y("y:Q", axis=None, scale=alt.Scale(domain=[reach, -reach])),
+    )
+    status = alt.Color(
+        "status:N",
+        scale=alt.Scale(domain=["active", "quarantined"], range=[ACCENT, WARNING]),
+        legend=alt.Legend(orient="top", title=None),
+    )
+    base, centre = (
+        alt.Chart(spokes),
+        alt.Chart(pl.DataFrame({"x": [0], "y": [0], "name": [entity]})).encode(x, y),
+    )
+    dashed = (
+        alt.when(alt.datum.status == "quarantined")
+        .then(alt.value([5, 4]))
+        .otherwise(alt.value([1, 0]))
+    )
     names = [
-        base.transform_filter(alt.datum.x == side).mark_text(align=align, dx=12 * side, fontSize=13, limit=130).encode(x, y, text="name:N", color=status)
+        base.transform_filter(alt.datum.x == side)
+        .mark_text(align=align, dx=12 * side, fontSize=13, limit=130)
+        .encode(x, y, text="name:N", color=status)
         for side, align in ((1, "left"), (-1, "right"))
     ]
     return alt.layer(
         base.mark_rule().encode(x, y, x2="zero:Q", y2="zero:Q", color=status, strokeDash=dashed),
         base.mark_circle(size=140, opacity=1).encode(x, y, color=status),
-        base.mark_text(dy=-12, color=MUTED, limit=150).encode(x="mid_x:Q", y="mid_y:Q", text="label:N"),
+        base.mark_text(dy=-12, color=MUTED, limit=150).encode(
+            x="mid_x:Q", y="mid_y:Q", text="label:N"
+        ),
         *names,
         centre.mark_circle(size=320, color=MUTED, opacity=1),
-        centre.mark_text(dy=24, fontSize=14, fontWeight="bold", color=MUTED, limit=200).encode(text="name:N"),
+        centre.mark_text(dy=24, fontSize=14, fontWeight="bold", color=MUTED, limit=200).encode(
+            text="name:N"
+        ),
     ).properties(width=760, height=max(200, int(reach * 90)))

@@ -45,7 +45,9 @@ def specialists(cells: pl.DataFrame) -> str:
 
 
 def overlap(pairs: pl.DataFrame) -> str:
-    top = pairs.sort(pl.col("same_mistake") / (pl.col("either_wrong") + 10), "source").row(-1, named=True)
+    top = pairs.sort(pl.col("same_mistake") / (pl.col("either_wrong") + 10), "source").row(
+        -1, named=True
+    )
     return (
         f"{top['source']} and {top['other']} are most alike: when either is wrong, "
         f"both give the same wrong answer {top['share']:.0%} of the time."
@@ -64,8 +66,14 @@ def change(alerts: pl.DataFrame) -> str:
     if alerts.is_empty():
         return "No error rate has risen by more than chance would explain."
     top = alerts.row(0, named=True)
-    who = (top["source"] or "accepted decisions") + (f" in {top['domain']}" if top["domain"] else "")
-    count = "One error rate has risen" if len(alerts) == 1 else f"{len(alerts)} error rates have risen. The clearest"
+    who = (top["source"] or "accepted decisions") + (
+        f" in {top['domain']}" if top["domain"] else ""
+    )
+    count = (
+        "One error rate has risen"
+        if len(alerts) == 1
+        else f"{len(alerts)} error rates have risen. The clearest"
+    )
     return f"{count}: {who}, from {top['error_before']:.0%} to {top['error_since']:.0%} over the last {top['n_since']:,} cases."
 
 
@@ -76,3 +84,26 @@ def bound(max_error: float, cases: int, accepted: int, errors: int, reason: str 
         f"Under a bound of {max_error * 100:g}%, {accepted / cases:.0%} of cases can be automated; "
         f"{errors / accepted:.1%} of those were wrong among {cases:,} unseen cases."
     )
+
+
+def thrift(costs: pl.DataFrame) -> str:
+    if costs.is_empty():
+        return "Too few cases have outcomes to replay."
+    everyone = costs.sort("calls").row(-1, named=True)
+    cheapest = (
+        costs.filter(pl.col("accuracy") >= everyone["accuracy"] - 0.005)
+        .sort("calls")
+        .row(0, named=True)
+    )
+    if cheapest["calls"] >= everyone["calls"]:
+        return f"Asking fewer than {everyone['calls']:.1f} sources a case costs more than half a point of accuracy."
+    return (
+        f"Asking {cheapest['calls']:.1f} sources a case is {cheapest['accuracy']:.1%} right, "
+        f"against {everyone['accuracy']:.1%} for all {everyone['calls']:.1f}."
+    )
+
+
+def record(scorecard: pl.DataFrame, source: str) -> str:
+    if (own := scorecard.filter(pl.col("source") == source, pl.col("n") > 0)).is_empty():
+        return f"{source} has no graded answers yet."
+    return f"{source} is right in {own['accuracy'][0]:.1%} of its {own['n'][0]:,} graded answers."

@@ -18,7 +18,9 @@ th, td { padding: .25rem .6rem; border-bottom: 1px solid #dde1e8; text-align: le
 
 def page(title: str, sections: Sequence[Sequence[Any]]) -> str:
     """A section is a heading followed by sentences, frames and charts."""
-    body = "".join(f"<h2>{escape(heading)}</h2>{''.join(map(_part, parts))}" for heading, *parts in sections)
+    body = "".join(
+        f"<h2>{escape(heading)}</h2>{''.join(map(_part, parts))}" for heading, *parts in sections
+    )
     policy = "default-src 'none'; style-src 'unsafe-inline'"
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
@@ -34,12 +36,19 @@ def agreement_page(report: Mapping[str, Any], texts: Mapping[str, str]) -> str:
         f"On {report['cases']:,} cases, agreement is {report['agreement']:.3f}, which {gate} the gate of "
         f"{report['threshold']:g}. Neighbour overlap is {report['neighbour_overlap']:.3f}."
     )
-    moved = [{k: texts.get(v, v)[:240] if isinstance(v, str) else v for k, v in m.items()} for m in report["moved"]]
+    moved = [
+        {k: texts.get(v, v)[:240] if isinstance(v, str) else v for k, v in m.items()}
+        for m in report["moved"]
+    ]
     return page(
         f"{report['current']} against {report['candidate']}",
         [
             ("Do they group cases alike?", summary, report["finding"]),
-            ("Different, or worse?", "Low and high bound the candidate's lead, at 95%.", pl.DataFrame(list(report["usefulness"]))),
+            (
+                "Different, or worse?",
+                "Low and high bound the candidate's lead, at 95%.",
+                pl.DataFrame(list(report["usefulness"])),
+            ),
             ("By domain", pl.DataFrame(list(report["domains"]))),
             ("The cases that moved most", pl.DataFrame(moved)),
         ],
@@ -58,4 +67,6 @@ def _part(part: Any) -> str:
 
 
 def _cell(value: Any) -> str:
-    return "<td>" + ("" if value is None else f"{value:.3f}" if isinstance(value, float) else escape(str(value)))
+    return "<td>" + (
+        "" if value is None else f"{value:.3f}" if isinstance(value, float) else escape(str(value))
+    )

@@ -5,7 +5,19 @@ from typing import Any
 from trackrecord.charts import calibration, comparison, findings
 from trackrecord.charts.pages import page
 
-_SCORES = "source", "n", "pending", "accuracy", "accuracy_low", "accuracy_high", "mean_confidence", "brier", "smooth_ece", "auroc", "verdict"
+_SCORES = (
+    "source",
+    "n",
+    "pending",
+    "accuracy",
+    "accuracy_low",
+    "accuracy_high",
+    "mean_confidence",
+    "brier",
+    "smooth_ece",
+    "auroc",
+    "verdict",
+)
 
 
 def report_page(reports: Any, max_error: float = 0.05) -> str:
@@ -21,10 +33,30 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
     if len(bins := reports.reliability):
         sections[1].insert(2, calibration.reliability_diagrams(bins, sources))
     if len(cells := reports.specialisation):
-        sections.append(["Who is good at what?", findings.specialists(cells), comparison.heatmap(cells, "domain", "accuracy", "accuracy")])
-        sections.append(["What changed?", findings.change(reports.alerts()), calibration.trend_lines(reports.trends, reports.events, sources)])
+        sections.append(
+            [
+                "Who is good at what?",
+                findings.specialists(cells),
+                comparison.heatmap(cells, "domain", "accuracy", "accuracy"),
+            ]
+        )
+        sections.append(
+            [
+                "What changed?",
+                findings.change(reports.alerts()),
+                calibration.trend_lines(reports.trends, reports.events, sources),
+            ]
+        )
     if len(curve := reports.error_coverage):
         bound = reports.certify(max_error)
-        sentence = findings.bound(max_error, bound.cases, bound.accepted, bound.errors, bound.reason)
-        sections.append(["What can be automated?", sentence, comparison.error_against_coverage(curve, max_error, bound.accepted / bound.cases)])
+        sentence = findings.bound(
+            max_error, bound.cases, bound.accepted, bound.errors, bound.reason
+        )
+        sections.append(
+            [
+                "What can be automated?",
+                sentence,
+                comparison.error_against_coverage(curve, max_error, bound.accepted / bound.cases),
+            ]
+        )
     return page("trackrecord report", sections)

@@ -24,7 +24,12 @@ def source_colour(frame: pl.DataFrame, sources: Sequence[str] | None) -> alt.Col
 
 
 def names_axis(field: str, order: Any = None) -> alt.Y:
-    return alt.Y(f"{field}:N", sort=order, title=None, axis=alt.Axis(labelLimit=LABEL_WIDTH, labelOverlap=False))
+    return alt.Y(
+        f"{field}:N",
+        sort=order,
+        title=None,
+        axis=alt.Axis(labelLimit=LABEL_WIDTH, labelOverlap=False),
+    )
 
 
 def percent(field: str, title: str | None = None) -> alt.Tooltip:
@@ -34,7 +39,13 @@ def percent(field: str, title: str | None = None) -> alt.Tooltip:
 def panels(chart: Any, frame: pl.DataFrame, columns: int) -> Any:
     """One small panel per source, the most accurate first, each under its name."""
     accuracy = (pl.col("accuracy") * pl.col("n")).sum() / pl.col("n").sum()
-    order = frame.group_by("source").agg(accuracy).sort("accuracy", "source", descending=[True, False])
-    header = alt.Header(title=None, labelLimit=chart.width, labelFontSize=12, labelAnchor="start", labelPadding=4)
+    order = (
+        frame.group_by("source").agg(accuracy).sort("accuracy", "source", descending=[True, False])
+    )
+    header = alt.Header(
+        title=None, labelLimit=chart.width, labelFontSize=12, labelAnchor="start", labelPadding=4
+    )
     facet = alt.Facet("source:N", sort=order["source"].to_list(), header=header)
-    return chart.facet(facet, columns=min(columns, max(len(order), 1)), spacing=18).resolve_axis(x="independent")
+    return chart.facet(facet, columns=min(columns, max(len(order), 1)), spacing=18).resolve_axis(
+        x="independent"
+    )

@@ -127,7 +127,11 @@ def _attribute(
 def _ruling(docket: Docket, signals: Sequence[Signal], weighing: Weighing) -> dict[str, Any]:
     policy = docket.policy
     if review := docket.review:
-        return {"action": "accept", "facts": review.facts, "reason": f"reviewed by {review.reviewer}"}
+        return {
+            "action": "accept",
+            "facts": review.facts,
+            "reason": f"reviewed by {review.reviewer}",
+        }
     stale = tuple(signal.source for signal in signals if signal.id in docket.stale)
     if stale and policy.on_stale == "reanalyse":
         reason = f"the evidence of {', '.join(stale)} no longer holds"
@@ -176,7 +180,9 @@ def _objection(docket: Docket, weighing: Weighing, facts: Facts) -> str | None:
     share = 1 - len(lacking) / len(weighing.agreement)
     needed = 1 if policy.min_agreement is None else policy.min_agreement
     if not share or round(share, DIGITS) < needed:
-        rule = f"at least {policy.quorum}" + (", and more than half," if probability is None else "")
+        rule = f"at least {policy.quorum}" + (
+            ", and more than half," if probability is None else ""
+        )
         return f"{_count(lacking[0])}; {rule} must agree"
     if limit and limit.threshold is None:
         return f"a {limit.max_error * 100:g}% error bound is not certified: {limit.reason}"

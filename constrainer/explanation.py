@@ -13,7 +13,10 @@ _WIDEST_VALUE = 60
 def explain(decision: "Decision") -> str:
     about = f", subject {decision.subject}" if decision.subject else ""
     answer = "" if decision.answer is None else f" {_value(decision.answer)}"
-    lines = [f"Case {decision.case_id}{about}: {decision.action}{answer}", _sentence(decision.reason)]
+    lines = [
+        f"Case {decision.case_id}{about}: {decision.action}{answer}",
+        _sentence(decision.reason),
+    ]
     if decision.attribution:
         header = "source", "proposed", "claimed", "calibrated", "adds", ""
         lines += ["", *_table([header, *map(_source_row, decision.attribution)])]

@@ -75,6 +75,13 @@ def reading(edges: list[Edge], version: int) -> Reading:
     """Of one subject's edges of one type. One edge in quarantine leaves the whole answer open."""
     if any(edge.status == "quarantined" for edge in edges):
         return Reading(status="contested", objects=[], version=version)
-    active = sorted((edge for edge in edges if edge.status == "active"), key=lambda edge: edge.object)
+    active = sorted(
+        (edge for edge in edges if edge.status == "active"), key=lambda edge: edge.object
+    )
     objects = [edge.object for edge in active]
-    return Reading(status="known" if active else "unknown", objects=objects, edges=tuple(active), version=version)
+    return Reading(
+        status="known" if active else "unknown",
+        objects=objects,
+        edges=tuple(active),
+        version=version,
+    )

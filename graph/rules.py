@@ -70,17 +70,29 @@ class Rules:
         """Who a settlement proves right and wrong. That one edge is false proves no rival true."""
         rivals = self.edges.rivals(edge) if holds else []
         beaten = [(voice, False) for rival in rivals for voice in rival.supporters]
-        return [(v, holds) for v in edge.supporters] + [(v, not holds) for v in edge.deniers] + beaten
+        return (
+            [(v, holds) for v in edge.supporters] + [(v, not holds) for v in edge.deniers] + beaten
+        )
 
     def way_out(self, edge: Edge, why: str) -> Edge:
         """End an overdue quarantine by the type's rule, or else hand it to people."""
         rivals, rule = self.edges.rivals(edge), self.edge_type.settle_by
-        sides = [edge.supporters, *(rival.supporters for rival in rivals), *filter(None, [edge.deniers])]
-        winner = self._by_weight(sides) if self.edge_type.conflict_policy == "confidence-weighted" else None
+        sides = [
+            edge.supporters,
+            *(rival.supporters for rival in rivals),
+            *filter(None, [edge.deniers]),
+        ]
+        winner = (
+            self._by_weight(sides)
+            if self.edge_type.conflict_policy == "confidence-weighted"
+            else None
+        )
         if winner is not None:
             rule = "calibrated confidence"  # type: ignore[assignment]
         elif rule != "escalation":
-            winner = _sole_best([_latest(side) if rule == "latest" else len(side) for side in sides])
+            winner = _sole_best(
+                [_latest(side) if rule == "latest" else len(side) for side in sides]
+            )
         if winner is None:
             escalated = {"escalated": True, "reason": f"escalated: {why}"}
             for rival in rivals:
@@ -97,7 +109,11 @@ class Rules:
         rivals = self.edges.rivals(edge)
         if not (rivals or edge.deniers):
             return self.edges.put(edge.made("active", reason))
-        sides = [edge.supporters, *(rival.supporters for rival in rivals), *filter(None, [edge.deniers])]
+        sides = [
+            edge.supporters,
+            *(rival.supporters for rival in rivals),
+            *filter(None, [edge.deniers]),
+        ]
         policy, winner = self.edge_type.conflict_policy, None
         if policy == "confidence-weighted":
             winner = self._by_weight(sides)
@@ -108,7 +124,9 @@ class Rules:
         if winner is not None:
             return self.settle(edge, winner == 0, f"{reason}; conflict settled by {policy}")
         for rival in rivals:
-            self.edges.put(rival.made("quarantined", f"contested: {edge.object} {reason}", self.now))
+            self.edges.put(
+                rival.made("quarantined", f"contested: {edge.object} {reason}", self.now)
+            )
         return self.edges.put(edge.made("quarantined", reason, self.now))
 
     def _by_weight(self, sides: Sequence[Side]) -> int | None:

@@ -57,7 +57,9 @@ class GraphSchema(Record):
             if edge_type.name == name:
                 return edge_type
         known = shown([edge_type.name for edge_type in self.edge_types])
-        raise NotFound(f"edge type {shown(name)} is not one of {known}; define it first", "edge_type")
+        raise NotFound(
+            f"edge type {shown(name)} is not one of {known}; define it first", "edge_type"
+        )
 
 
 class Grant(Record):

@@ -1,6 +1,7 @@
 """Authorisation, all of it. HTTP, MCP and `Ledger.as_source` go through `Access` and nothing else."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -24,7 +25,15 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _STAFF: tuple[Role, ...] = "measurer", "reviewer", "analyst"
-_OF_THE_DECISION = "action", "leading", "probability", "agreed", "decision_id", "decided_at", "reviewer"
+_OF_THE_DECISION = (
+    "action",
+    "leading",
+    "probability",
+    "agreed",
+    "decision_id",
+    "decided_at",
+    "reviewer",
+)
 _EVENTS = "case", "signal", "decision", "outcome", "erased", "edge", "calibration_in_force"
 
 
@@ -37,15 +46,21 @@ class CaseView(Record):
     outcomes: list[Outcome]
 
 
-def _allowed(*roles: Role) -> Callable[[Callable[Concatenate["Access", P], T]], Callable[Concatenate["Access", P], T]]:
+def _allowed(
+    *roles: Role,
+) -> Callable[[Callable[Concatenate["Access", P], T]], Callable[Concatenate["Access", P], T]]:
     """An admin may do anything."""
 
-    def guard(method: Callable[Concatenate["Access", P], T]) -> Callable[Concatenate["Access", P], T]:
+    def guard(
+        method: Callable[Concatenate["Access", P], T],
+    ) -> Callable[Concatenate["Access", P], T]:
         @wraps(method)
         def guarded(access: "Access", /, *args: P.args, **kwargs: P.kwargs) -> T:
             if access.identity.role not in (*roles, "admin"):
                 needed = " or ".join((*roles, "admin"))
-                raise Forbidden(f"{method.__name__} needs the role {needed}, not {access.identity.role}")
+                raise Forbidden(
+                    f"{method.__name__} needs the role {needed}, not {access.identity.role}"
+                )
             return method(access, *args, **kwargs)
 
         return guarded
@@ -75,21 +90,31 @@ class Access:
             resolved = {outcome.subject for outcome in file.outcomes}
             signals = [s for s in signals if s.source == self._name or s.subject in resolved]
             # A reviewer's note is prose, which models never read.
-            decisions = [d.model_copy(update={"review": None}) for d in decisions if d.subject in resolved]
-        return CaseView(details=file.details, signals=signals, decisions=decisions, outcomes=file.outcomes)
+            decisions = [
+                d.model_copy(update={"review": None}) for d in decisions if d.subject in resolved
+            ]
+        return CaseView(
+            details=file.details, signals=signals, decisions=decisions, outcomes=file.outcomes
+        )
 
     @_allowed("source")
     def add_evidence(self, content: str | bytes, **terms: Any) -> Evidence:
         return self._ledger.add_evidence(content, **terms)
 
     @_allowed("source")
-    def propose(self, case_id: str, answer: Any, confidence: float | None = None, **fields: Any) -> Signal:
+    def propose(
+        self, case_id: str, answer: Any, confidence: float | None = None, **fields: Any
+    ) -> Signal:
         """As `Case.propose`, but never after the outcome, which a source can read."""
         offer = {"confidence": confidence, **fields}
         return self._ledger.case(case_id)._propose(self._name, answer, offer, blind=self._is_source)
 
-    def batch(self) -> Any:
-        return self._ledger.batch()
+    @contextmanager
+    def batch(self, case_ids: Iterable[str] = ()) -> Iterator[None]:
+        """As `Ledger.batch`, having read these cases in one query."""
+        with self._ledger.batch():
+            self._ledger._workspace.writer.view().fetch(case_ids)
+            yield
 
     @_allowed("reviewer")
     def decide(self, case_id: str, max_error: float | None = None) -> list[Decision]:
@@ -105,31 +130,52 @@ class Access:
         return self._ledger.case(case_id).resolve(truth, measurer=self._name, **fields)
 
     @_allowed("source", "reviewer", "analyst")
-    def history(self, *, like: Any = None, limit: int | None = None, offset: int = 0, **filters: Any) -> pl.DataFrame:
+    def history(
+        self,
+        *,
+        like: Any = None,
+        limit: int | None = None,
+        offset: int = 0,
+        oldest_first: bool = False,
+        **filters: Any,
+    ) -> pl.DataFrame:
         """A source sees its own rows, and others' on resolved cases. It recalls resolved cases only."""
         chosen, ledger = asking.selection(**filters), self._ledger
         if self._is_source:
             chosen = chosen.but(visible_to=self._name, resolved_after=None if like is None else 0)
-        page = asking.Page.of(limit=limit, offset=offset)
+        page = asking.Page.of(limit=limit, offset=offset, oldest_first=oldest_first)
         rows = asking.history(ledger._workspace, ledger._recaller, chosen, like, page)
         if not self._is_source:
             return rows
-        return rows.with_columns(pl.when(pl.col("outcome").is_not_null()).then(name) for name in _OF_THE_DECISION)
+        return rows.with_columns(
+            pl.when(pl.col("outcome").is_not_null()).then(name) for name in _OF_THE_DECISION
+        )
 
     @_allowed("source", "analyst")
-    def briefing(self, case_id: str, *, source: str | None = None, strategy: str = "cautious", examples: int = 4) -> Briefing:
+    def briefing(
+        self,
+        case_id: str,
+        *,
+        source: str | None = None,
+        strategy: str = "cautious",
+        examples: int = 4,
+    ) -> Briefing:
         loop = self._ledger.loop(self._about(source), strategy)
         if self._is_source:
             loop.step()
         return loop.briefing(case_id, examples)
 
     @_allowed("source", "analyst")
-    def worth(self, case_id: str, confidence: float | None = None, *, source: str | None = None) -> float | None:
+    def worth(
+        self, case_id: str, confidence: float | None = None, *, source: str | None = None
+    ) -> float | None:
         return self._ledger.loop(self._about(source)).worth(case_id, confidence)
 
     @_allowed("source", "reviewer", "analyst")
     def scorecard(self, *, source: str | None = None, domain: str | None = None) -> pl.DataFrame:
-        return self._ledger.scorecard(source=self._about(source) if self._is_source else source, domain=domain)
+        return self._ledger.scorecard(
+            source=self._about(source) if self._is_source else source, domain=domain
+        )
 
     @_allowed(*_STAFF)
     def events(self, after: int, versions: int) -> tuple[pl.DataFrame, int]:
@@ -139,24 +185,50 @@ class Access:
         columns = ["seq", "pos", "kind", "key", "subject", "source", "status"]
         rows = log.frame(until, _EVENTS, columns, after=after).sort(number())
         of_case = pl.when(pl.col("kind").is_in(_EVENTS[:5])).then
-        return rows.select("kind", "source", "status", version="seq", case_id=of_case("key"), subject=of_case("subject")), until
+        return rows.select(
+            "kind",
+            "source",
+            "status",
+            version="seq",
+            case_id=of_case("key"),
+            subject=of_case("subject"),
+        ), until
 
     @_allowed("source", *_STAFF)
-    def read_fact(self, subject: str, edge_type: str, *, version: int | None = None, wait: timedelta = timedelta(0)) -> Reading:
+    def read_fact(
+        self,
+        subject: str,
+        edge_type: str,
+        *,
+        version: int | None = None,
+        wait: timedelta = timedelta(0),
+    ) -> Reading:
         graph = self._ledger.graph
-        return graph.read(subject, edge_type, wait=wait) if version is None else graph.snapshot(version).read(subject, edge_type)
+        return (
+            graph.read(subject, edge_type, wait=wait)
+            if version is None
+            else graph.snapshot(version).read(subject, edge_type)
+        )
 
     @_allowed("source", *_STAFF)
     def neighbours(self, entity: str, *, version: int | None = None) -> Sequence[Edge]:
         return self._ledger.graph.snapshot(version).neighbours(entity)
 
     @_allowed("source")
-    def assert_edge(self, subject: str, edge_type: str, object: str, *, task: str, **fields: Any) -> Edge:
-        return self._ledger.graph.assert_edge(subject, edge_type, object, agent=self._name, task=task, **fields)
+    def assert_edge(
+        self, subject: str, edge_type: str, object: str, *, task: str, **fields: Any
+    ) -> Edge:
+        return self._ledger.graph.assert_edge(
+            subject, edge_type, object, agent=self._name, task=task, **fields
+        )
 
     @_allowed("source")
-    def deny_edge(self, subject: str, edge_type: str, object: str, *, task: str, **fields: Any) -> Edge:
-        return self._ledger.graph.deny_edge(subject, edge_type, object, agent=self._name, task=task, **fields)
+    def deny_edge(
+        self, subject: str, edge_type: str, object: str, *, task: str, **fields: Any
+    ) -> Edge:
+        return self._ledger.graph.deny_edge(
+            subject, edge_type, object, agent=self._name, task=task, **fields
+        )
 
     @_allowed("source")
     def retract_edge(self, subject: str, edge_type: str, object: str) -> Edge:
@@ -166,7 +238,9 @@ class Access:
     def settle(self, subject: str, edge_type: str, object: str, *, holds: bool = True) -> Edge:
         """A source settles only as the arbiter that the schema names."""
         role: Any = {"source": "agent", "measurer": "measurer"}.get(self.identity.role, "person")
-        return self._ledger.graph.settle(subject, edge_type, object, by=self._name, role=role, holds=holds)
+        return self._ledger.graph.settle(
+            subject, edge_type, object, by=self._name, role=role, holds=holds
+        )
 
     @_allowed(*_STAFF)
     def quarantine(self) -> Sequence[Edge]:
@@ -174,5 +248,7 @@ class Access:
 
     def _about(self, source: str | None) -> str:
         if self._is_source and source not in (None, self._name):
-            raise Forbidden(f"{self._name} may ask only about itself, not {shown(source)}", "source")
+            raise Forbidden(
+                f"{self._name} may ask only about itself, not {shown(source)}", "source"
+            )
         return source or self._name

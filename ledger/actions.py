@@ -113,11 +113,17 @@ class Actions:
         if decision is None or decision.action != "accept":
             return None
         call = Call(key=fingerprint(case_id, subject, action.name), decision=decision)
-        acted = [r.id for r in file.kept("acted") if (r.source, r.subject) == (action.name, subject)]
+        acted = [
+            r.id for r in file.kept("acted") if (r.source, r.subject) == (action.name, subject)
+        ]
         if not acted:
             row = next(row for row in file.kept("decision") if row.id == decision.id)
             applies = row.number > self._since(txn, action).number
-            return (action.run, call) if applies and (not action.when or action.when(decision)) else None
+            return (
+                (action.run, call)
+                if applies and (not action.when or action.when(decision))
+                else None
+            )
         previous = next(d for d in file.decisions if d.id == acted[-1])
         comparison = self._workspace.comparison(txn.catalog, decision.schema_id)
         if not action.on_change or comparison.matches(decision.facts or {}, previous.facts or {}):

@@ -48,9 +48,13 @@ def selection(
     )
 
 
-def history(workspace: Workspace, recaller: Recaller, chosen: Selection, like: Any, page: Page) -> pl.DataFrame:
+def history(
+    workspace: Workspace, recaller: Recaller, chosen: Selection, like: Any, page: Page
+) -> pl.DataFrame:
     if like is None:
-        return workspace.history.page(chosen, list(PUBLIC), page.limit, page.offset, page.oldest_first)
+        return workspace.history.page(
+            chosen, list(PUBLIC), page.limit, page.offset, page.oldest_first
+        )
     limit = _RECALLED if page.limit is None else page.limit
     cases = min(max(page.offset + limit, 1), _MOST_RECALLED)
     return recaller.recall(like, chosen, list(PUBLIC), cases).slice(page.offset, limit)

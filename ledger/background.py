@@ -29,7 +29,9 @@ class Background:
             try:
                 self._job()
             except Exception as error:
-                logger.warning("%s failed, and runs again after the next write: %s", self._name, error)
+                logger.warning(
+                    "%s failed, and runs again after the next write: %s", self._name, error
+                )
 
     def _take_turn(self) -> bool:
         with self._mutex:

@@ -79,7 +79,9 @@ class Calibrations:
         units = pl.concat(s.select("case_id", "subject") for s in scores.values()).unique()
         units = units.with_row_index("unit")
         on = ["case_id", "subject"]
-        return baselines.compare({k: s.join(units, on=on, nulls_equal=True) for k, s in scores.items()})
+        return baselines.compare(
+            {k: s.join(units, on=on, nulls_equal=True) for k, s in scores.items()}
+        )
 
     def refit(self, every: int = 1) -> Calibration | None:
         """Fit anew once `every` cases have been resolved since the last fit; else return null.
@@ -90,7 +92,9 @@ class Calibrations:
         with self._workspace.database.lock("refit", wait=False) as held:
             listings = self._workspace.catalog().records("calibration", Listing)
             since, log = (listings[-1].version if listings else 0), self._workspace.log
-            resolved = log.frame(log.head().version, ["outcome"], ["seq", "pos", "key"], after=since)
+            resolved = log.frame(
+                log.head().version, ["outcome"], ["seq", "pos", "key"], after=since
+            )
             fresh = resolved.sort("seq", "pos")["key"].unique(maintain_order=True)
             if not held or len(fresh) < every:
                 return None
@@ -123,11 +127,15 @@ class Calibrations:
                 tested = predict(fits[schema_id], test)
                 scored = pl.concat([scored, tested])
                 if schema_id in rival.schemas:
-                    margin += predict(rival.schemas[schema_id], test)["loss"].sum() - tested["loss"].sum()
+                    margin += (
+                        predict(rival.schemas[schema_id], test)["loss"].sum() - tested["loss"].sum()
+                    )
             scores.append(scored.select(*_SCORES, schema_id=pl.lit(schema_id)))
         if not fits:
             raise Invalid(_NOTHING_TO_LEARN)
-        draft = Calibration(number=0, version=version, fitted_at=now, half_life=half_life, schemas=fits)
+        draft = Calibration(
+            number=0, version=version, fitted_at=now, half_life=half_life, schemas=fits
+        )
         calibration = workspace.writer.write(
             lambda txn: _store(txn, draft, pl.concat(scores), margin if rival else None)
         )
@@ -165,7 +173,9 @@ def training_votes(
     parts = [workspace.history.frame(resolved, COLUMNS)]
     if selection.resolved_after is None:
         # Pending cases matter only to a bound, and only if they have a time to mature from.
-        dated = selection.but(pending=True, since=selection.since or datetime.min.replace(tzinfo=UTC))
+        dated = selection.but(
+            pending=True, since=selection.since or datetime.min.replace(tzinfo=UTC)
+        )
         parts.append(workspace.history.frame(dated, COLUMNS))
     for (schema_id,), rows in sorted(pl.concat(parts).group_by("schema_id"), key=lambda g: g[0]):
         if len(own := votes(rows, comparisons(schema_id))):
@@ -177,7 +187,9 @@ def unseen_scores(workspace: Workspace, number: int, version: int | None = None)
     calibration = workspace.calibration(number)
     held_out = workspace.held_out(number).filter("resolved")
     scores = [held_out]
-    for schema_id, own in training_votes(workspace, Selection(resolved_after=calibration.version, version=version)):
+    for schema_id, own in training_votes(
+        workspace, Selection(resolved_after=calibration.version, version=version)
+    ):
         if schema_id in calibration.schemas:
             later = predict(calibration.schemas[schema_id], own)
             scores.append(later.select(*_SCORES, schema_id=pl.lit(schema_id)))
@@ -197,7 +209,10 @@ def _store(
         held_out_accuracy=scores.select(pl.mean("correct")).item(),
         note=None if margin is None else f"automatic refit: on unseen recent cases, {verdict}",
     )
-    for row in (*calibration_rows(calibration, scores), entry("calibration", listing.number, listing)):
+    for row in (
+        *calibration_rows(calibration, scores),
+        entry("calibration", listing.number, listing),
+    ):
         txn.add(row)
     if wins:
         _activate(txn, calibration.number)

@@ -1,12 +1,13 @@
 """`Case`: the handle on one input."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 from trackrecord.constrainer.decision import Decision, Review
-from trackrecord.errors import NotFound, Rejected, shown
+from trackrecord.errors import Invalid, NotFound, Rejected, shown
 from trackrecord.ledger import deciding, proposing, resolving
 from trackrecord.ledger.actions import Actions
 from trackrecord.ledger.evidence import finder
@@ -131,16 +132,24 @@ class Case:
         return self._file().rejections
 
     def evidence(self, pointer: Pointer) -> Evidence | None:
-        """What a pointer cites, if it still exists."""
-        return finder(self._workspace, self._workspace.writer.view())(pointer)
+        """What a pointer cites. Null if it is gone, or in a store that the ledger was not given."""
+        with suppress(Invalid):
+            return finder(self._workspace, self._workspace.writer.view())(pointer)
+        return None
 
     def verify(self) -> list[str]:
         """Replay this case's decisions, and list any differences."""
-        return list(filter(None, check_case(self._workspace, self._workspace.catalog(), self._file())))
+        return list(
+            filter(None, check_case(self._workspace, self._workspace.catalog(), self._file()))
+        )
 
-    def _propose(self, source: str, answer: Any, offer: dict[str, Any], blind: bool = False) -> Signal:
+    def _propose(
+        self, source: str, answer: Any, offer: dict[str, Any], blind: bool = False
+    ) -> Signal:
         result = self._workspace.writer.write(
-            lambda txn: proposing.propose(self._workspace, txn, self.id, answer, offer | {"source": source}, blind),
+            lambda txn: proposing.propose(
+                self._workspace, txn, self.id, answer, offer | {"source": source}, blind
+            ),
             [self.id],
         )
         if isinstance(result, Rejected):

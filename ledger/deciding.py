@@ -41,7 +41,9 @@ def decide(
     return decision
 
 
-def decide_all(workspace: Workspace, txn: Transaction, case_id: str, max_error: float | None = None) -> list[Decision]:
+def decide_all(
+    workspace: Workspace, txn: Transaction, case_id: str, max_error: float | None = None
+) -> list[Decision]:
     (file := txn.case(case_id)).check_open()
     return [decide(workspace, txn, case_id, subject, max_error) for subject in file.groups]
 
@@ -93,7 +95,9 @@ def replay(workspace: Workspace, catalog: Catalog, file: CaseFile, row: Row) -> 
 
 
 @lru_cache(maxsize=1024)
-def _policy_of(catalog: Catalog, schema_id: str, domain: str | None, max_error: float | None) -> int:
+def _policy_of(
+    catalog: Catalog, schema_id: str, domain: str | None, max_error: float | None
+) -> int:
     number = catalog.policy_for(schema_id, domain)
     if max_error is None:
         return number

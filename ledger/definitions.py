@@ -50,7 +50,9 @@ def add_bridge(txn: Transaction, bridge: Bridge) -> None:
         if key not in facts:
             raise Invalid(f"{schema_id} has no fact {shown(key)}; it has {sorted(facts)}", "keys")
         facts[key].check_comparable(bridge.compare, key)
-    same_keys = [b for b in txn.catalog.bridges if (b.schemas, b.keys) == (bridge.schemas, bridge.keys)]
+    same_keys = [
+        b for b in txn.catalog.bridges if (b.schemas, b.keys) == (bridge.schemas, bridge.keys)
+    ]
     if same_keys[-1:] != [bridge]:
         txn.add(entry("bridge", len(txn.catalog.bridges) + 1, bridge))
 
@@ -61,7 +63,9 @@ def hold_dimensions(txn: Transaction, vectors: Iterable[tuple[str, int]]) -> Non
     sizes = dict(known)
     for model, size in vectors:
         if sizes.setdefault(model, size) != size:
-            raise Invalid(f"the vector has {size} dimensions, but {model} has {sizes[model]}", "embeddings")
+            raise Invalid(
+                f"the vector has {size} dimensions, but {model} has {sizes[model]}", "embeddings"
+            )
     for model in sorted(sizes.keys() - known.keys()):
         txn.add(entry("dimensions", model)._replace(body=str(sizes[model])))
 

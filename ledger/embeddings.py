@@ -46,16 +46,24 @@ class Embeddings:
             done = self._recaller.table(model).frame(["case_id"])
             behind = self._recaller.backlog(model)
             current = len(done.join(behind, on="case_id", how="anti"))
-            rows.append((role, model.name, model.revision, model.dimensions, current, current + len(behind)))
+            rows.append(
+                (role, model.name, model.revision, model.dimensions, current, current + len(behind))
+            )
         schema = dict.fromkeys(("role", "model", "revision"), pl.String)
-        return pl.DataFrame(rows, schema | dict.fromkeys(("dimensions", "embedded", "cases"), pl.Int64), orient="row")
+        return pl.DataFrame(
+            rows,
+            schema | dict.fromkeys(("dimensions", "embedded", "cases"), pl.Int64),
+            orient="row",
+        )
 
     def update(self, *, ray_address: str | None = None) -> int:
         """Embed what is missing, with every model in use. It resumes where it was stopped."""
         if not self._models():
             first = self._recaller.active()
             self._change(lambda state: {"active": state.active or first})
-        return sum(self._catch_up(role, model, ray_address) for role, model in self._models().items())
+        return sum(
+            self._catch_up(role, model, ray_address) for role, model in self._models().items()
+        )
 
     def follow(self) -> None:
         """From now on, embed on a background thread after each write of this process."""
@@ -63,13 +71,17 @@ class Embeddings:
             self._workspace.writer.listeners.append(self._follower.wake)
         self._follower.wake()
 
-    def start(self, model: Embedder | str, *, ray_address: str | None = None, **settings: Any) -> None:
+    def start(
+        self, model: Embedder | str, *, ray_address: str | None = None, **settings: Any
+    ) -> None:
         """Begin dual writes, and return once both models' vectors are complete.
 
         `settings` may give `document_prefix`, `query_prefix`, `max_tokens` and `revision`. In a
         store that has no embedder to migrate from, the model becomes the active one.
         """
-        new = self._recaller.keep(embedders.load(model, **settings) if isinstance(model, str) else model)
+        new = self._recaller.keep(
+            embedders.load(model, **settings) if isinstance(model, str) else model
+        )
         try:
             current = self._recaller.active()
         except Unavailable:
@@ -81,7 +93,12 @@ class Embeddings:
                 return {"active": active}
             spare = [m for m in (*state.abandoned, state.candidate) if m and m != new]
             previous = None if state.previous == new else state.previous
-            return {"active": active, "candidate": new, "previous": previous, "abandoned": tuple(spare)}
+            return {
+                "active": active,
+                "candidate": new,
+                "previous": previous,
+                "abandoned": tuple(spare),
+            }
 
         self._change(begin)
         self.update(ray_address=ray_address)
@@ -106,7 +123,9 @@ class Embeddings:
 
         self._workspace.writer.write(plan, list(vectors))
 
-    def report(self, *, threshold: float = agreement.GATE, out: str | Path | None = None) -> AgreementReport:
+    def report(
+        self, *, threshold: float = agreement.GATE, out: str | Path | None = None
+    ) -> AgreementReport:
         """Compare the candidate with the active model, or after a switch the active with the last.
 
         `out` saves it as a page that needs no network.
@@ -114,12 +133,16 @@ class Embeddings:
         from trackrecord.charts.pages import agreement_page
 
         state = self._recaller.migration
-        old, new = (state.active, state.candidate) if state.candidate else (state.previous, state.active)
+        old, new = (
+            (state.active, state.candidate) if state.candidate else (state.previous, state.active)
+        )
         if not (old and new):
             raise Invalid("no migration is under way; begin one with `embeddings start MODEL`")
         report = self._compare(old, new, threshold)
         if out:
-            examples = [i for m in report.moved for i in (m.case_id, m.nearest_before, m.nearest_after)]
+            examples = [
+                i for m in report.moved for i in (m.case_id, m.nearest_before, m.nearest_after)
+            ]
             texts = dict(self._workspace.texts.frame(["case_id", "text"], examples).iter_rows())
             Path(out).write_text(agreement_page(report.model_dump(), texts), "utf-8")
 
@@ -130,7 +153,11 @@ class Embeddings:
             return report.model_dump(include={"agreement", "neighbour_overlap", "passed", "cases"})
 
         parameters = report.model_dump(include={"current", "candidate", "threshold"})
-        self._tracker.run("embedding agreement", parameters | {"store_version": self._workspace.log.head().version}, fill)
+        self._tracker.run(
+            "embedding agreement",
+            parameters | {"store_version": self._workspace.log.head().version},
+            fill,
+        )
         return report
 
     def switch(self, *, threshold: float = agreement.GATE, override: str | None = None) -> None:
@@ -174,7 +201,9 @@ class Embeddings:
         def forget(state: Migration, txn: Transaction) -> dict[str, Any]:
             dropped[:] = filter(None, (state.previous, *state.abandoned))
             if dropped and state.changed_at and txn.now < (due := state.changed_at + after):
-                raise Conflict(f"old vectors are kept for a rollback until {due:%Y-%m-%d %H:%M} UTC; pass --after to shorten that")
+                raise Conflict(
+                    f"old vectors are kept for a rollback until {due:%Y-%m-%d %H:%M} UTC; pass --after to shorten that"
+                )
             return {"previous": None, "abandoned": ()}
 
         self._workspace.writer.write(lambda txn: _change(txn, lambda state: forget(state, txn)))
@@ -204,7 +233,9 @@ class Embeddings:
     def _change(self, change: Callable[[Migration], dict[str, Any]]) -> None:
         self._workspace.writer.write(lambda txn: _change(txn, change))
 
-    def _gate(self, old: EmbeddingModel, new: EmbeddingModel, threshold: float, override: str | None) -> float | None:
+    def _gate(
+        self, old: EmbeddingModel, new: EmbeddingModel, threshold: float, override: str | None
+    ) -> float | None:
         remedy = "to switch all the same, give a reason with --override"
         try:
             report = self._compare(old, new, threshold)
@@ -213,10 +244,14 @@ class Embeddings:
                 return None
             raise Conflict(f"{error}; {remedy}") from None
         if not (report.passed or override):
-            raise Conflict(f"agreement is {report.agreement:.3f}, under {threshold:g}. {report.finding} Read `embeddings report`; {remedy}")
+            raise Conflict(
+                f"agreement is {report.agreement:.3f}, under {threshold:g}. {report.finding} Read `embeddings report`; {remedy}"
+            )
         return report.agreement
 
-    def _compare(self, old: EmbeddingModel, new: EmbeddingModel, threshold: float) -> AgreementReport:
+    def _compare(
+        self, old: EmbeddingModel, new: EmbeddingModel, threshold: float
+    ) -> AgreementReport:
         if not 0 <= threshold <= 1:
             raise Invalid(f"threshold {threshold} is not from 0 to 1", "threshold")
         cases = self._workspace.texts.frame(["case_id", "digest", "domain", "position"])
@@ -227,16 +262,24 @@ class Embeddings:
         ids = cases["case_id"].to_list()
         for name, model in (("old", old), ("new", new)):
             vectors = self._recaller.table(model).frame(["case_id", "vector"], ids)
-            cases = cases.join(vectors.rename({"vector": name}), on="case_id", maintain_order="left")
-        history = self._workspace.history.frame(Selection(case_ids=ids), ["case_id", "truth", "correct", "outcome"])
+            cases = cases.join(
+                vectors.rename({"vector": name}), on="case_id", maintain_order="left"
+            )
+        history = self._workspace.history.frame(
+            Selection(case_ids=ids), ["case_id", "truth", "correct", "outcome"]
+        )
         outcomes = history.group_by("case_id").agg(pl.col("truth").min(), error=1 - graded().mean())
         cases = cases.join(outcomes, on="case_id", how="left", maintain_order="left")
-        return agreement.compare(cases, cases["old"].to_numpy(), cases["new"].to_numpy(), (old.name, new.name), threshold)
+        return agreement.compare(
+            cases, cases["old"].to_numpy(), cases["new"].to_numpy(), (old.name, new.name), threshold
+        )
 
 
 def _change(txn: Transaction, change: Callable[[Migration], dict[str, Any]]) -> None:
     state = txn.catalog.latest("embeddings", Migration) or Migration()
     if (changed := state.model_copy(update=change(state))) != state:
-        hold_dimensions(txn, [(m.name, m.dimensions) for m in (changed.active, changed.candidate) if m])
+        hold_dimensions(
+            txn, [(m.name, m.dimensions) for m in (changed.active, changed.candidate) if m]
+        )
         number = len(txn.catalog.rows("embeddings")) + 1
         txn.add(entry("embeddings", number, changed.model_copy(update={"changed_at": txn.now})))

@@ -67,7 +67,9 @@ def finish_erasures(workspace: Workspace) -> None:
     log.erase([n for row in lists for n in json.loads(row.body or "")])
     # Derived tables are written anew on seeing this record, so it must follow the nulling.
     workspace.writer.write(lambda txn: txn.add(entry("erasure", version)))
-    erase_vectors(workspace.database, log.frame(version, ["erased"], ["key"], after=since)["key"].to_list())
+    erase_vectors(
+        workspace.database, log.frame(version, ["erased"], ["key"], after=since)["key"].to_list()
+    )
     workspace.texts.derived.purge()
     workspace.history.derived.purge()
     workspace.writer.write(lambda txn: txn.add(entry("erasure_purged", version)))
@@ -90,21 +92,29 @@ def _plan(
         return Erasure(at=txn.now, reason=reason)
     # What the loops have learnt quotes answers and texts. They learn it again from what is left.
     rows = pl.concat([rows, txn.frame(["lessons"], _COLUMNS).drop_nulls("id")])
-    marks = pl.concat([cases.to_frame(), parts.drop_nulls("id").select("key", "subject").unique()], how="diagonal")
+    marks = pl.concat(
+        [cases.to_frame(), parts.drop_nulls("id").select("key", "subject").unique()], how="diagonal"
+    )
     txn.add_frame(marks.with_columns(kind=pl.lit("erased"), id=pl.lit("")))
     numbers = rows.select(number()).to_series().unique()
-    return begin_erasure(txn, numbers, reason=reason, cases=marks["key"].n_unique(), evidence_kept=kept)
+    return begin_erasure(
+        txn, numbers, reason=reason, cases=marks["key"].n_unique(), evidence_kept=kept
+    )
 
 
 def _aged(txn: Transaction, age: timedelta | None) -> list[str]:
     """The cases whose every record is older. A record with no time counts from when it was stored."""
     if age is None:
         return []
-    rows = txn.frame(["case", "signal", "decision", "outcome", "rejection"], ["key", "kind", "at", "recorded_at"])
+    rows = txn.frame(
+        ["case", "signal", "decision", "outcome", "rejection"], ["key", "kind", "at", "recorded_at"]
+    )
     moment = pl.coalesce("at", "recorded_at")
     # A case row is as old as the import, not as the case, so it counts only where it is alone.
     last = pl.coalesce(moment.filter(pl.col("kind") != "case").max(), moment.max())
-    return rows.group_by("key").agg(last=last).filter(pl.col("last") < txn.now - age)["key"].to_list()
+    return (
+        rows.group_by("key").agg(last=last).filter(pl.col("last") < txn.now - age)["key"].to_list()
+    )
 
 
 def _of_subjects(txn: Transaction, subjects: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -113,10 +123,18 @@ def _of_subjects(txn: Transaction, subjects: Sequence[str]) -> tuple[pl.DataFram
     rows = txn.frame(_OF_A_CASE, [*_COLUMNS, "text"], keys).drop_nulls("id")
     theirs = pl.col("subject").is_in(list(subjects)).fill_null(False)
     # Signals that their embeddings placed under a subject are listed by its decisions.
-    placed = rows.filter(theirs, kind="decision")["text"].drop_nulls().str.json_decode(pl.List(pl.String))
+    placed = (
+        rows.filter(theirs, kind="decision")["text"]
+        .drop_nulls()
+        .str.json_decode(pl.List(pl.String))
+    )
     theirs |= (pl.col("kind") == "signal") & pl.col("id").is_in(placed.explode().implode())
-    rows = rows.with_columns(theirs=theirs, shared=(pl.col("subject").is_not_null() & ~theirs).any().over("key"))
-    return rows.filter(~pl.col("shared")).select(_COLUMNS), rows.filter("shared", "theirs").select(_COLUMNS)
+    rows = rows.with_columns(
+        theirs=theirs, shared=(pl.col("subject").is_not_null() & ~theirs).any().over("key")
+    )
+    return rows.filter(~pl.col("shared")).select(_COLUMNS), rows.filter("shared", "theirs").select(
+        _COLUMNS
+    )
 
 
 def _evidence(txn: Transaction, own: pl.DataFrame, cases: pl.Series) -> tuple[pl.DataFrame, int]:
@@ -127,21 +145,39 @@ def _evidence(txn: Transaction, own: pl.DataFrame, cases: pl.Series) -> tuple[pl
     pointer = pl.Struct({"evidence": pl.List(pl.Struct({"store": pl.String, "id": pl.String}))})
     signals = txn.frame(["signal"], ["seq", "pos", "body"]).drop_nulls("body")
     cited = (
-        signals.select(pl.col("body").str.json_decode(pointer).struct.field("evidence"), going=number().is_in(own.select(number()).to_series().implode()))
+        signals.select(
+            pl.col("body").str.json_decode(pointer).struct.field("evidence"),
+            going=number().is_in(own.select(number()).to_series().implode()),
+        )
         .explode("evidence")
         .unnest("evidence")
         .filter(store=LEDGER)
     )
-    owned = stored.filter(pl.col("source").is_not_null()).select("id", going=pl.col("source").is_in(cases.implode()))
-    uses = pl.concat([cited.select("id", "going"), owned]).group_by("id").agg(some=pl.any("going"), only=pl.all("going"))
+    owned = stored.filter(pl.col("source").is_not_null()).select(
+        "id", going=pl.col("source").is_in(cases.implode())
+    )
+    uses = (
+        pl.concat([cited.select("id", "going"), owned])
+        .group_by("id")
+        .agg(some=pl.any("going"), only=pl.all("going"))
+    )
     going = stored.filter(pl.col("id").is_in(uses.filter("only")["id"].implode()))
     return going, len(uses.filter("some", ~pl.col("only")))
 
 
-def _elsewhere(txn: Transaction, own: pl.DataFrame, cases: pl.Series, subjects: Sequence[str]) -> pl.DataFrame:
+def _elsewhere(
+    txn: Transaction, own: pl.DataFrame, cases: pl.Series, subjects: Sequence[str]
+) -> pl.DataFrame:
     """Edges and runs that came of these cases or name these subjects, and signals' reserved ids."""
-    entities, kinds = [key_of(subject) for subject in subjects], [EDGE, "rejection", "run", "run_step"]
+    entities, kinds = (
+        [key_of(subject) for subject in subjects],
+        [EDGE, "rejection", "run", "run_step"],
+    )
     find = partial(txn.log.frame, txn.version, columns=_COLUMNS)
     reserved = find(["signal_id"], source=own["key"].unique()).join(own, on="id", how="semi")
-    found = find([EDGE, "run", "run_step"], domain=cases), find(kinds, key=entities), find(kinds, subject=entities)
+    found = (
+        find([EDGE, "run", "run_step"], domain=cases),
+        find(kinds, key=entities),
+        find(kinds, subject=entities),
+    )
     return pl.concat([reserved, *found])

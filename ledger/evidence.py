@@ -23,7 +23,9 @@ def key_of(evidence_id: str) -> str:
     return f"evidence/{fingerprint(evidence_id)[:5]}"
 
 
-def add(workspace: Workspace, content: str | bytes, case_id: str | None, **details: Any) -> Evidence:
+def add(
+    workspace: Workspace, content: str | bytes, case_id: str | None, **details: Any
+) -> Evidence:
     if not isinstance(content, str | bytes):
         raise Invalid(f"evidence {shown(content)} is neither text nor bytes", "content")
     evidence = describe(content, **{k: v for k, v in details.items() if v is not None})

@@ -37,7 +37,15 @@ def export(workspace: Workspace, kind: Kind, path: Path, version: int | None) ->
 def rejections(workspace: Workspace, version: int) -> pl.DataFrame:
     rows = workspace.log.frame(version, ["rejection"]).drop_nulls("id").sort("seq", "pos")
     case_id = pl.when(~pl.col("key").str.starts_with("entity/")).then("key")
-    return rows.select(case_id.alias("case_id"), "source", field="status", reason="text", offered="body", at="recorded_at", version="seq")
+    return rows.select(
+        case_id.alias("case_id"),
+        "source",
+        field="status",
+        reason="text",
+        offered="body",
+        at="recorded_at",
+        version="seq",
+    )
 
 
 def check_destination(path: Path) -> None:
@@ -68,7 +76,9 @@ def in_seconds(rows: pl.LazyFrame) -> pl.LazyFrame:
 def for_spreadsheets(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Put an apostrophe before text that a spreadsheet would run as a formula. Numbers stay."""
     cell = pl.selectors.string()
-    formula = cell.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~cell.str.contains(r"^[+-]?[\d.,]+([eE][+-]?\d+)?%?$")
+    formula = cell.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~cell.str.contains(
+        r"^[+-]?[\d.,]+([eE][+-]?\d+)?%?$"
+    )
     return rows.with_columns(pl.when(formula).then(cell.str.replace("^", "'")).otherwise(cell))
 
 
@@ -90,8 +100,14 @@ def _parts(workspace: Workspace, kind: Kind, version: int) -> Iterator[pl.DataFr
 
 def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
     cases = rows.filter(kind="case").unique("key", keep="last")
-    details = cases.select("key", "text", "domain", case_schema=pl.col("schema_id").fill_null(PLAIN))
-    rows = rows.filter(kind=kind[:-1]).drop("text", "domain").join(details, on="key", maintain_order="left")
+    details = cases.select(
+        "key", "text", "domain", case_schema=pl.col("schema_id").fill_null(PLAIN)
+    )
+    rows = (
+        rows.filter(kind=kind[:-1])
+        .drop("text", "domain")
+        .join(details, on="key", maintain_order="left")
+    )
     body, facts = pl.col("body").str.json_path_match, display("facts", "case_schema")
     plain = pl.col("case_schema") == PLAIN
     columns: dict[str, dict[str, pl.Expr | str]] = {
@@ -119,4 +135,10 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
             "resolved_at": "at",
         },
     }
-    return rows.select(case_id="key", subject="subject", **columns[kind], **{f"{kind[:-1]}_id": "id"}, version="seq")
+    return rows.select(
+        case_id="key",
+        subject="subject",
+        **columns[kind],
+        **{f"{kind[:-1]}_id": "id"},
+        version="seq",
+    )

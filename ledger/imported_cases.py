@@ -41,13 +41,17 @@ def merge_cases(txn: Transaction, tables: Sequence[Sieve]) -> MergedCases:
         _inherit(table, known)
     left = pl.concat(table.rows["case_id"].unique() for table in tables)
     known = known.filter(pl.col("case_id").is_in(left.implode()))
-    changed = known.join(stored, on=["case_id", *_DETAILS], how="anti", nulls_equal=True, maintain_order="left")
+    changed = known.join(
+        stored, on=["case_id", *_DETAILS], how="anti", nulls_equal=True, maintain_order="left"
+    )
     rows = changed.rename({"case_id": "key"}).with_columns(kind=pl.lit("case"), id="key")
     new = len(changed.join(stored, on="case_id", how="anti"))
     return MergedCases(rows, new, stored.join(ids, on="case_id", how="semi")["case_id"].to_list())
 
 
-def _with_settled_schemas(txn: Transaction, stored: pl.DataFrame, tables: Sequence[Sieve]) -> pl.DataFrame:
+def _with_settled_schemas(
+    txn: Transaction, stored: pl.DataFrame, tables: Sequence[Sieve]
+) -> pl.DataFrame:
     """A case that has plain answers cannot be given another schema afterwards."""
     if not any(table.has("schema_id") for table in tables):
         return stored
@@ -64,7 +68,9 @@ def _skip_erased(table: Sieve, erased: pl.DataFrame) -> None:
     if table.has("subject"):
         kept = kept.join(erased, on=["case_id", "subject"], how="anti", maintain_order="left")
     if skipped := len(table.rows) - len(kept):
-        table.notes.append(f"{table.name}: {skipped:,} rows were skipped, as their cases were erased")
+        table.notes.append(
+            f"{table.name}: {skipped:,} rows were skipped, as their cases were erased"
+        )
     table.rows = kept
 
 
@@ -76,7 +82,9 @@ def _check_schemas(txn: Transaction, table: Sieve) -> None:
 
 def _merge(table: Sieve, known: pl.DataFrame, detail: str) -> pl.DataFrame:
     """The first value stated stands. Another usually means that two data sets share their ids."""
-    stated = table.rows.select("case_id", stated=detail).drop_nulls().unique("case_id", keep="first")
+    stated = (
+        table.rows.select("case_id", stated=detail).drop_nulls().unique("case_id", keep="first")
+    )
     known = known.join(stated, on="case_id", how="left", maintain_order="left")
     known = known.with_columns(pl.coalesce(detail, "stated")).drop("stated")
     held = known.select("case_id", held=detail)

@@ -31,11 +31,15 @@ def new_outcomes(
         return pl.DataFrame()
     truths = _without_placeholders(_labelled(_fitted(txn, truths, signals, stored_ids)))
     truths = _agreed(truths, tables)
-    stored = txn.frame(["outcome"], ["seq", "pos", "key", "subject", "status", "facts", "at"], stored_ids)
+    stored = txn.frame(
+        ["outcome"], ["seq", "pos", "key", "subject", "status", "facts", "at"], stored_ids
+    )
     stored = stored.filter(status="truth").drop_nulls("facts").rename({"key": "case_id"})
     stored = _labelled(stored).sort("seq", "pos")
     real = stored.filter(pl.col("label") != NONE_OF_THESE)
-    says_nothing = truths.filter(label=NONE_OF_THESE).join(real, on=_UNIT, how="semi", nulls_equal=True)
+    says_nothing = truths.filter(label=NONE_OF_THESE).join(
+        real, on=_UNIT, how="semi", nulls_equal=True
+    )
     for known, on in (
         (stored.unique(_UNIT, keep="last"), [*_UNIT, "label"]),
         (stored, [*_UNIT, "label", "at"]),
@@ -73,12 +77,21 @@ def _fitted(
     fresh = signals.select(name for name in columns if name in signals.columns)
     answers = pl.concat([txn.frame(["signal"], columns, stored_ids), fresh], how="diagonal")
     if answers["subject"].is_not_null().any():
-        sole = answers.unique(["key", "subject"]).unique("key", keep="none").select(case_id="key", sole="subject")
+        sole = (
+            answers.unique(["key", "subject"])
+            .unique("key", keep="none")
+            .select(case_id="key", sole="subject")
+        )
         truths = truths.join(sole, on="case_id", how="left", maintain_order="left")
         truths = truths.with_columns(pl.coalesce("subject", "sole")).drop("sole")
     if not (worded := answers["facts"].is_in(_YES_OR_NO)).any():
         return truths
-    events = answers.with_columns(worded=worded).group_by("key").agg(pl.col("worded").all()).filter("worded")
+    events = (
+        answers.with_columns(worded=worded)
+        .group_by("key")
+        .agg(pl.col("worded").all())
+        .filter("worded")
+    )
     words = {to_json({"answer": said}): to_json({"answer": word}) for said, word in YES_NO.items()}
     as_word = pl.col("facts").str.to_lowercase().replace_strict(words, default=pl.col("facts"))
     is_event = pl.col("case_id").is_in(events["key"].implode())
@@ -103,7 +116,9 @@ def _without_placeholders(truths: pl.DataFrame) -> pl.DataFrame:
 def _agreed(truths: pl.DataFrame, tables: Sequence[Sieve]) -> pl.DataFrame:
     """One truth per case: the latest, where times tell. Others that differ are all rejected."""
     truths = truths.with_columns(pl.col("at").min().over(*_UNIT, "label"))
-    truths = truths.filter(pl.col("at").eq_missing(pl.col("at").max().over(_UNIT)) | pl.col("at").is_null())
+    truths = truths.filter(
+        pl.col("at").eq_missing(pl.col("at").max().over(_UNIT)) | pl.col("at").is_null()
+    )
     truths = truths.unique([*_UNIT, "label"], keep="first", maintain_order=True)
     clashes = truths.select(_UNIT).is_duplicated()
     for (number,), own in truths.filter(clashes).group_by("table", maintain_order=True):

@@ -67,7 +67,9 @@ def _stage(
     txn: Transaction, read: Sequence[tuple[Reading, Sieve]], skip_invalid: bool, dry_run: bool
 ) -> Imported:
     tables = [table for _, table in read]
-    abstentions = sum(t.rows["answer"].null_count() - len(t.problems) for t in tables if t.has("answer"))
+    abstentions = sum(
+        t.rows["answer"].null_count() - len(t.problems) for t in tables if t.has("answer")
+    )
     cases = merge_cases(txn, tables)
     for table in tables:
         _to_facts(txn, table)
@@ -91,7 +93,10 @@ def _stage(
         abstentions=max(abstentions, 0),
         rejected=len(problems),
         reasons=tuple(problems["reason"].head(5)),
-        notes=(*(note for table in tables for note in table.notes), *_notes(read, signals, outcomes)),
+        notes=(
+            *(note for table in tables for note in table.notes),
+            *_notes(read, signals, outcomes),
+        ),
         tables=tuple(how for how, _ in read),
         dry_run=dry_run,
     )
@@ -164,7 +169,9 @@ def _notes(
 ) -> list[str]:
     """What may be a misreading, though it breaks no rule."""
     notes = []
-    if not any(how.sources for how, _ in read) and (ignored := [c for how, _ in read for c in how.ignored]):
+    if not any(how.sources for how, _ in read) and (
+        ignored := [c for how, _ in read for c in how.ignored]
+    ):
         hint = "if they are sources, pass --wide answers or --wide probabilities"
         notes.append(f"no signals were read, and {', '.join(ignored[:8])} were ignored; {hint}")
     voice = [name for name in ("key", "subject", "source", "at") if name in signals.columns]

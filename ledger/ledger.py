@@ -108,16 +108,26 @@ class Ledger:
         self, *tables: Table, skip_invalid: bool = False, dry_run: bool = False, **options: Any
     ) -> Imported:
         """Import files or frames, joined on `case_id`, in one commit. See docs/files.md for `options`."""
-        return import_tables(self._workspace, tables, ReadOptions.of(**options), skip_invalid, dry_run)
+        return import_tables(
+            self._workspace, tables, ReadOptions.of(**options), skip_invalid, dry_run
+        )
 
     def add_schema(self, schema_id: str, schema: definitions.SchemaSource) -> None:
         """Register a JSON Schema, from a mapping, a file or a pydantic model. It never changes."""
-        self._write(partial(definitions.add_schema, schema=definitions.read_schema(schema_id, schema)))
+        self._write(
+            partial(definitions.add_schema, schema=definitions.read_schema(schema_id, schema))
+        )
 
-    def add_resolver(self, schemas: tuple[str, str], keys: tuple[str, str], compare: str | Mapping[str, Any]) -> None:
+    def add_resolver(
+        self, schemas: tuple[str, str], keys: tuple[str, str], compare: str | Mapping[str, Any]
+    ) -> None:
         """Let a fact of one schema be compared with a fact of another, by a rule as in `x-compare`."""
         rule = {"rule": compare} if isinstance(compare, str) else compare
-        self._write(partial(definitions.add_bridge, bridge=Bridge.of(schemas=schemas, keys=keys, compare=rule)))
+        self._write(
+            partial(
+                definitions.add_bridge, bridge=Bridge.of(schemas=schemas, keys=keys, compare=rule)
+            )
+        )
 
     def add_evidence(
         self,
@@ -169,7 +179,9 @@ class Ledger:
         """Fit a calibration and put it in force. `half_life` weights recent outcomes more."""
         return self.calibrations.fit(half_life)
 
-    def decide(self, *, max_error: float | None = None, ray_address: str | None = None) -> pl.DataFrame:
+    def decide(
+        self, *, max_error: float | None = None, ray_address: str | None = None
+    ) -> pl.DataFrame:
         """Decide every case that has signals and no outcome. Answers come as text."""
         decided = bulk.decide_pending(self._workspace, max_error, ray_address)
         self._actions.catch_up()
@@ -186,7 +198,9 @@ class Ledger:
     ) -> Measured:
         """Turn observations into outcomes. `domain` and `schema` limit which silent cases it sees."""
         seen = read_observations(observations, ReadOptions.of(**options))
-        return measure(self._workspace, measurer, seen, asking.selection(domain=domain, schema=schema))
+        return measure(
+            self._workspace, measurer, seen, asking.selection(domain=domain, schema=schema)
+        )
 
     def scorecard(self, *, bins: int = 15, **filters: Any) -> pl.DataFrame:
         """Each source's accuracy and the scores of its raw confidence. Filters as for `reports`."""
@@ -196,11 +210,19 @@ class Ledger:
         return scorecard.scorecard(rows, bins)
 
     def backtest(
-        self, *, half_life: timedelta | None = None, costs: Mapping[str, float] | None = None, **filters: Any
+        self,
+        *,
+        half_life: timedelta | None = None,
+        costs: Mapping[str, float] | None = None,
+        **filters: Any,
     ) -> Backtest:
         """Replay history with only the outcomes known at each time. It records nothing."""
-        result = backtest(self._workspace, asking.selection(**filters), half_life, costs, MOST_SIGNALS)
-        self._tracker.backtest(result.methods, result.costs, {"store_version": result.version, "half_life": half_life})
+        result = backtest(
+            self._workspace, asking.selection(**filters), half_life, costs, MOST_SIGNALS
+        )
+        self._tracker.backtest(
+            result.methods, result.costs, {"store_version": result.version, "half_life": half_life}
+        )
         return result
 
     def reports(self, **filters: Any) -> Reports:
@@ -223,11 +245,17 @@ class Ledger:
         text or a vector, the rows are those of the most similar cases, 10 unless `limit` says.
         """
         page = asking.Page.of(limit=limit, offset=offset, oldest_first=oldest_first)
-        return asking.history(self._workspace, self._recaller, asking.selection(source=source, **filters), like, page)
+        return asking.history(
+            self._workspace, self._recaller, asking.selection(source=source, **filters), like, page
+        )
 
-    def query(self, text: str, *, limit: int | None = None, version: int | None = None) -> pl.DataFrame:
+    def query(
+        self, text: str, *, limit: int | None = None, version: int | None = None
+    ) -> pl.DataFrame:
         """History by the text form `decisions WHERE ... ORDER BY ...`."""
-        return asking.query(self._workspace, text, asking.Page.of(limit=limit), asking.selection(version=version))
+        return asking.query(
+            self._workspace, text, asking.Page.of(limit=limit), asking.selection(version=version)
+        )
 
     def rejections(self, *, version: int | None = None) -> pl.DataFrame:
         """Every signal and edge that was refused, with the reason."""
@@ -260,7 +288,9 @@ class Ledger:
         reason: str | None = None,
     ) -> erasing.Erasure:
         """Remove the content of cases, by id, subject or age, from every file. It cannot be undone."""
-        cases, named = ([names] if isinstance(names, str) else list(names) for names in (case_ids, subjects))
+        cases, named = (
+            [names] if isinstance(names, str) else list(names) for names in (case_ids, subjects)
+        )
         return erasing.erase(self._workspace, cases, named, older_than, reason)
 
     def backup(self, to: str | Path) -> Verification:

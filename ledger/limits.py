@@ -68,7 +68,11 @@ def _by_domain(
 
 @lru_cache(maxsize=16)
 def _certified(
-    workspace: Workspace, catalog: Catalog, policy_number: int, max_error: float | None, schema_id: str
+    workspace: Workspace,
+    catalog: Catalog,
+    policy_number: int,
+    max_error: float | None,
+    schema_id: str,
 ) -> tuple[pl.DataFrame, dict[str | None, Bound]]:
     """Depends on stored records alone, so that a replay certifies the same thresholds."""
     policy, calibration = catalog.policies[policy_number], workspace.active_calibration(catalog)

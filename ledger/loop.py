@@ -11,7 +11,14 @@ from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.ledger.recalling import Like, Recaller
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory import lessons
-from trackrecord.memory.briefing import EXAMPLE_COLUMNS, STRATEGIES, Briefing, Example, Past, Strategy
+from trackrecord.memory.briefing import (
+    EXAMPLE_COLUMNS,
+    STRATEGIES,
+    Briefing,
+    Example,
+    Past,
+    Strategy,
+)
 from trackrecord.memory.casefile import CaseFile
 from trackrecord.memory.database import to_frame
 from trackrecord.memory.history import Selection
@@ -34,9 +41,13 @@ class _Asker(Record):
 class Loop:
     """Get one from `Ledger.loop`."""
 
-    def __init__(self, workspace: Workspace, recaller: Recaller, source: str, strategy: Strategy | str) -> None:
+    def __init__(
+        self, workspace: Workspace, recaller: Recaller, source: str, strategy: Strategy | str
+    ) -> None:
         if isinstance(strategy, str) and strategy not in STRATEGIES:
-            raise Invalid(f"strategy {shown(strategy)} is not one of {', '.join(STRATEGIES)}", "strategy")
+            raise Invalid(
+                f"strategy {shown(strategy)} is not one of {', '.join(STRATEGIES)}", "strategy"
+            )
         self._workspace, self._recaller = workspace, recaller
         self.source = _Asker.of(source=source).source
         self._strategy = STRATEGIES[strategy] if isinstance(strategy, str) else strategy
@@ -46,7 +57,11 @@ class Loop:
         """As of the last `step`."""
         log = self._workspace.log
         stored = log.last(log.head().version, self._key, KIND)
-        return Lessons.model_validate_json(stored.body) if stored and stored.body else Lessons(source=self.source)
+        return (
+            Lessons.model_validate_json(stored.body)
+            if stored and stored.body
+            else Lessons(source=self.source)
+        )
 
     def step(self) -> Lessons:
         """Learn from what was graded or corrected since the last step, and store the result."""
@@ -58,7 +73,11 @@ class Loop:
         def plan(txn: Transaction) -> None:
             # What was read must not come back if it was erased meanwhile.
             if not any(row.seq > head.version for row in txn.catalog.rows("erasure_begun")):
-                txn.add_frame(as_frame([Row(KIND, self._key, str(head.version), body=learnt.model_dump_json())]))
+                txn.add_frame(
+                    as_frame(
+                        [Row(KIND, self._key, str(head.version), body=learnt.model_dump_json())]
+                    )
+                )
 
         self._workspace.writer.write(plan)
         return learnt
@@ -69,11 +88,18 @@ class Loop:
             raise Invalid(f"examples {examples} is not from 0 to {_MOST_EXAMPLES}", "examples")
         file, version = self._file(case_id), self._workspace.log.head().version
         past = Past(self.source, file.details.domain, partial(self._similar, file))
-        near = lessons.learn(self.source, past.similar(NEIGHBOURS, sources=[self.source]), with_clusters=False)
+        near = lessons.learn(
+            self.source, past.similar(NEIGHBOURS, sources=[self.source]), with_clusters=False
+        )
         # Stored lessons may have counted this case's outcome, or later ones.
         known = self._lessons_before(file) if file.outcomes else self.lessons
-        places = known.tally("domain", file.details.domain), known.tally("cluster", known.cluster_of(file.details.text))
-        misleading = (tally for tally in known.tallies if tally.kind == "confidence" and tally.leaning)
+        places = (
+            known.tally("domain", file.details.domain),
+            known.tally("cluster", known.cluster_of(file.details.text)),
+        )
+        misleading = (
+            tally for tally in known.tallies if tally.kind == "confidence" and tally.leaning
+        )
         return Briefing(
             source=self.source,
             case_id=case_id,
@@ -81,8 +107,14 @@ class Loop:
             similar=near.overall,
             record=tuple(filter(None, (known.overall, *places, *misleading))),
             confusions=tuple(confusion for confusion in known.confusions[:3] if confusion.n > 1),
-            examples=self._examples(file, self._strategy(past, examples), examples) if examples else (),
+            examples=self._examples(file, self._strategy(past, examples), examples)
+            if examples
+            else (),
         )
+
+    def similar(self, case_id: str, limit: int = 10) -> pl.DataFrame:
+        """This source's graded answers on the earlier cases most like this one."""
+        return self._similar(self._file(case_id), limit, sources=[self.source])
 
     def worth(self, case_id: str, confidence: float | None = None) -> float | None:
         """The chance that this source is right on a case if it claims `confidence`.
@@ -94,7 +126,9 @@ class Loop:
         if (curves := self._curves(file)) is None:
             return None
         chance = curves.of_source(self.source, None, file.details.domain).at(confidence)
-        return worth(chance, self.source, self._similar(file, NEIGHBOURS).drop_nulls("correct"), curves)
+        return worth(
+            chance, self.source, self._similar(file, NEIGHBOURS).drop_nulls("correct"), curves
+        )
 
     @property
     def _key(self) -> str:
@@ -107,23 +141,35 @@ class Loop:
 
     def _learn(self, known: Lessons, version: int) -> Lessons:
         history, own = self._workspace.history, Selection(sources=(self.source,), resolved_after=0)
-        changed = history.frame(own.but(touched_after=known.cursor), ["case_id"])["case_id"].unique()
+        changed = history.frame(own.but(touched_after=known.cursor), ["case_id"])[
+            "case_id"
+        ].unique()
         if changed.is_empty():
             return known
-        if (known.overall.n if known.overall else 0) + len(changed) > known.clustered_at * _RECLUSTER_GROWTH:
-            rows = history.frame(own, ["row", "case_id", "touched_in", *lessons.COLUMNS]).sort("row")
+        if (known.overall.n if known.overall else 0) + len(
+            changed
+        ) > known.clustered_at * _RECLUSTER_GROWTH:
+            rows = history.frame(own, ["row", "case_id", "touched_in", *lessons.COLUMNS]).sort(
+                "row"
+            )
             later = rows.filter(pl.col("touched_in") > version)["case_id"].unique().to_list()
             settled = rows.filter(pl.col("touched_in") <= version).select(lessons.COLUMNS)
             return lessons.learn(self.source, pl.concat([settled, self._rows_at(version, later)]))
-        return known.updated(*(self._rows_at(v, changed.to_list()) for v in (version, known.cursor)))
+        return known.updated(
+            *(self._rows_at(v, changed.to_list()) for v in (version, known.cursor))
+        )
 
     def _rows_at(self, version: int, cases: list[str]) -> pl.DataFrame:
         derived = self._workspace.history.derived
-        rows = pl.concat(map(to_frame, [derived.schema.empty_table(), *derived.derived(version, cases)]))
+        rows = pl.concat(
+            map(to_frame, [derived.schema.empty_table(), *derived.derived(version, cases)])
+        )
         return rows.filter(source=self.source, superseded=False).select(lessons.COLUMNS)
 
     def _lessons_before(self, file: CaseFile) -> Lessons:
-        rows = self._workspace.history.frame(_before(file).but(sources=(self.source,)), lessons.COLUMNS)
+        rows = self._workspace.history.frame(
+            _before(file).but(sources=(self.source,)), lessons.COLUMNS
+        )
         return lessons.learn(self.source, rows, with_clusters=False)
 
     def _similar(self, file: CaseFile, cases: int, **filters: Any) -> pl.DataFrame:

@@ -43,7 +43,9 @@ class CalibrationModel:
             for number, row in enumerate(rows)
         ]
         details = {"domain": rows[0].get("domain"), "calibration": self.calibration}
-        found = decide(Docket(case_id, signals, Comparison(schema), 0, datetime.now(UTC), **details))
+        found = decide(
+            Docket(case_id, signals, Comparison(schema), 0, datetime.now(UTC), **details)
+        )
         return {"case_id": case_id, "leading": found.leading, "probability": found.probability}
 
 

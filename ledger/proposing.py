@@ -35,7 +35,12 @@ def open_case(txn: Transaction, details: CaseDetails) -> None:
 
 
 def propose(
-    workspace: Workspace, txn: Transaction, case_id: str, answer: Any, offer: dict[str, Any], blind: bool
+    workspace: Workspace,
+    txn: Transaction,
+    case_id: str,
+    answer: Any,
+    offer: dict[str, Any],
+    blind: bool,
 ) -> Signal | Rejected:
     """A refusal is returned, not raised, so that its record is committed.
 
@@ -47,8 +52,14 @@ def propose(
     file.check_open(offer["subject"])
     try:
         signal = _admitted(workspace, txn, file, answer, dict(offer))
-        if blind and not signal.version and (file.outcome(signal.subject) or (signal.subject is None and file.outcomes)):
-            raise Invalid(f"case {shown(case_id)} is resolved, so it is too late to answer", "case_id")
+        if (
+            blind
+            and not signal.version
+            and (file.outcome(signal.subject) or (signal.subject is None and file.outcomes))
+        ):
+            raise Invalid(
+                f"case {shown(case_id)} is resolved, so it is too late to answer", "case_id"
+            )
     except (Invalid, NotFound) as error:
         refusal = Rejected(str(error), error.field)
         offered = {"answer": answer, "confidence": offer["confidence"]}

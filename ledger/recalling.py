@@ -82,7 +82,9 @@ class Recaller:
                 raise Unavailable(f"{model.name} was not passed to Ledger(embedder=...)")
             settings = model.model_dump(exclude={"name", "dimensions"})
             if self.keep(self._load(model.key, model.name, **settings)) != model:
-                raise Unavailable(f"{model.name} has changed; migrate to it with `embeddings start`")
+                raise Unavailable(
+                    f"{model.name} has changed; migrate to it with `embeddings start`"
+                )
         return self._loaded[model.key]
 
     def backlog(self, model: EmbeddingModel) -> pl.DataFrame:
@@ -103,7 +105,9 @@ class Recaller:
             self._complete_at[key] = version
         return missing
 
-    def catch_up(self, model: EmbeddingModel, ray_address: str | None = None, wait: bool = True) -> int:
+    def catch_up(
+        self, model: EmbeddingModel, ray_address: str | None = None, wait: bool = True
+    ) -> int:
         """Embed the backlog, storing each part as it is done. Returns how many were embedded."""
         workspace, table = self._workspace, self.table(model)
         with workspace.database.lock(f"embedding-{model.key}", wait) as held:
@@ -116,16 +120,22 @@ class Recaller:
             done = 0
             for cases, vectors in spread(workspace, job, parts, ray_address):
                 self._store(table, cases, vectors)
-                workspace.progress(f"Embedding with {model.name}", done := done + len(cases), len(ids))
+                workspace.progress(
+                    f"Embedding with {model.name}", done := done + len(cases), len(ids)
+                )
                 if not threading.main_thread().is_alive():
                     break
             if done > INLINE:
                 table.index()
             return done
 
-    def recall(self, like: Any, selection: Selection, columns: Sequence[str], cases: int) -> pl.DataFrame:
+    def recall(
+        self, like: Any, selection: Selection, columns: Sequence[str], cases: int
+    ) -> pl.DataFrame:
         """`like` is a text, a vector, or a pair of a case's id and text."""
-        case_id, text = like if isinstance(like, Like) else (None, like if isinstance(like, str) else None)
+        case_id, text = (
+            like if isinstance(like, Like) else (None, like if isinstance(like, str) else None)
+        )
         searches: dict[str, Search] = {}
         if text is not None or case_id is not None:
             searches["words"] = partial(self._workspace.texts.search, text or "")
@@ -141,11 +151,15 @@ class Recaller:
             self.say(f"recall is by full text alone: {error}")
         return recall(self._workspace.history, selection, searches, columns, cases)
 
-    def _vector(self, model: EmbeddingModel, like: Any, case_id: str | None, text: str | None) -> Vectors | None:
+    def _vector(
+        self, model: EmbeddingModel, like: Any, case_id: str | None, text: str | None
+    ) -> Vectors | None:
         if case_id is None and text is None:
             return model.checked(like, 1)
         # The stored vector of a case without text comes from rivals' answers, so it is not used.
-        if case_id is not None and (model.is_brought or (text and model.query_prefix == model.document_prefix)):
+        if case_id is not None and (
+            model.is_brought or (text and model.query_prefix == model.document_prefix)
+        ):
             self._embed_inline(model)
             if len(stored := self.table(model).frame(["vector"], [case_id])):
                 return stored["vector"].to_numpy()
@@ -154,7 +168,9 @@ class Recaller:
     def _embed_inline(self, model: EmbeddingModel) -> None:
         if (behind := len(self.backlog(model))) > INLINE and not model.is_brought:
             remedy = "run `trackrecord embeddings update`"
-            self.say(f"some cases are not embedded yet, and are found by their words alone; {remedy}")
+            self.say(
+                f"some cases are not embedded yet, and are found by their words alone; {remedy}"
+            )
         elif behind:
             with suppress(StoreError, Unavailable):  # Those cases are still found by their words.
                 self.catch_up(model, wait=False)
@@ -163,8 +179,12 @@ class Recaller:
         log = self._workspace.log
         with self._workspace.database.lock(table.name):
             # A case may have been erased while it was being embedded.
-            erased = log.frame(log.head().version, ["erased"], ["key", "subject"], key=cases["case_id"])
-            kept = ~cases["case_id"].is_in(erased.filter(pl.col("subject").is_null())["key"].implode())
+            erased = log.frame(
+                log.head().version, ["erased"], ["key", "subject"], key=cases["case_id"]
+            )
+            kept = ~cases["case_id"].is_in(
+                erased.filter(pl.col("subject").is_null())["key"].implode()
+            )
             if kept.any():
                 table.put(cases.filter(kept), vectors[kept.to_numpy()])
 
@@ -218,9 +238,13 @@ def _load_once(model: EmbeddingModel) -> Embedder:
     return embedders.load(model.name, **model.model_dump(exclude={"name", "dimensions"}))
 
 
-def _brought(workspace: Workspace, model: EmbeddingModel, columns: list[str], **where: Any) -> pl.DataFrame:
+def _brought(
+    workspace: Workspace, model: EmbeddingModel, columns: list[str], **where: Any
+) -> pl.DataFrame:
     """The latest vector that the caller gave for each case."""
     read = ["seq", "key", "id", *({"body"} & set(columns))]
-    rows = workspace.log.frame(workspace.log.head().version, ["vector"], read, source=[model.key], **where)
+    rows = workspace.log.frame(
+        workspace.log.head().version, ["vector"], read, source=[model.key], **where
+    )
     latest = rows.drop_nulls("id").sort("seq").unique("key", keep="last")
     return latest.rename({"key": "case_id", "id": "digest"}).select(columns)

@@ -45,14 +45,18 @@ def _set_aside_torn_manifest(database: Database) -> list[str]:
         return []
     with database.lock("write"):
         # Manifests are named so that the newest sorts first.
-        newest = min((database.folder / f"{NAME}.lance" / "_versions").glob("*.manifest"), default=None)
+        newest = min(
+            (database.folder / f"{NAME}.lance" / "_versions").glob("*.manifest"), default=None
+        )
         if newest is None:
             raise StoreError(f"the log of {database.address} has no manifest; restore a backup")
         (aside := database.folder / "torn").mkdir(exist_ok=True)
         shutil.move(newest, aside / newest.name)
         if not _opens(Database(database.address), NAME):
             shutil.move(aside / newest.name, newest)
-            raise StoreError(f"the log of {database.address} is damaged beyond its newest manifest; restore a backup")
+            raise StoreError(
+                f"the log of {database.address} is damaged beyond its newest manifest; restore a backup"
+            )
     return [f"moved the torn manifest {newest.name} to {aside}"]
 
 

@@ -37,6 +37,22 @@ class Reports:
         self.calibration = workspace.active_calibration(self._catalog)
 
     @cached_property
+    def choices(self) -> dict[str, list[str]]:
+        """The values that `source`, `domain` and `schema` can take. Sources are in order of arrival."""
+        rows = self._workspace.history.frame(
+            self._selection, ["row", "source", "domain", "schema_id"]
+        )
+        sources = rows.group_by("source").agg(pl.min("row")).sort("row")["source"]
+        domains, schemas = (
+            rows[name].drop_nulls().unique().sort() for name in ("domain", "schema_id")
+        )
+        return {
+            "source": sources.to_list(),
+            "domain": domains.to_list(),
+            "schema": schemas.to_list(),
+        }
+
+    @cached_property
     def scorecard(self) -> pl.DataFrame:
         return scorecard(self._signals)
 
@@ -52,8 +68,15 @@ class Reports:
             found[baselines.VOTE].append(baselines.majority_vote(votes, len(facts)))
         if not self._votes:
             return pl.DataFrame()
-        methods = {name: pl.concat(parts).with_columns(unit=pl.int_range(pl.len())) for name, parts in found.items()}
-        ours = methods[baselines.VOTE].select("unit", *_UNIT).join(self._unseen, on=_UNIT, nulls_equal=True)
+        methods = {
+            name: pl.concat(parts).with_columns(unit=pl.int_range(pl.len()))
+            for name, parts in found.items()
+        }
+        ours = (
+            methods[baselines.VOTE]
+            .select("unit", *_UNIT)
+            .join(self._unseen, on=_UNIT, nulls_equal=True)
+        )
         return baselines.compare({baselines.OURS: ours} | methods if len(ours) else methods)
 
     @cached_property
@@ -66,7 +89,7 @@ class Reports:
             ungradable=(pl.col("outcome") != "truth").sum(),
             decided=pl.col("action").count(),
             accepted=((pl.col("action") == "accept") & pl.col("reviewer").is_null()).sum(),
-            escalated=(pl.col("action") == "escalate").sum(),
+            waiting=((pl.col("action") == "escalate") & pl.col("outcome").is_null()).sum(),
             graded=pl.col("decision_correct").filter(_automated()).count(),
         )
 
@@ -74,7 +97,11 @@ class Reports:
     def max_error(self) -> float | None:
         """The bound of the latest decision in the store, if it had one."""
         page = self._workspace.history.page(self._everyone.but(decided=True), ["case_id"], 1)
-        decisions = [d for case in page["case_id"] for d in self._workspace.writer.view().case(case).decisions]
+        decisions = [
+            d
+            for case in page["case_id"]
+            for d in self._workspace.writer.view().case(case).decisions
+        ]
         return decisions[-1].limit.max_error if decisions and decisions[-1].limit else None
 
     @cached_property
@@ -88,7 +115,9 @@ class Reports:
     def specialisation(self) -> pl.DataFrame:
         """Accuracy by source and domain, with what a typical answer there adds to its candidate."""
         cells = self._graded.group_by("source", "domain").agg(
-            *rate(pl.col("correct"), "accuracy"), n=pl.len(), schema_id=pl.col("schema_id").mode().min()
+            *rate(pl.col("correct"), "accuracy"),
+            n=pl.len(),
+            schema_id=pl.col("schema_id").mode().min(),
         )
         fits = self.calibration.schemas if self.calibration else {}
         weights = [
@@ -125,9 +154,13 @@ class Reports:
     def alerts(self, false_alarms: float = 0.01) -> pl.DataFrame:
         """Error rates that have risen. With nothing changed, a call alerts with at most this chance."""
         if false_alarms not in self._alerts:
-            accepted = self._units.filter(_automated()).select("case_id", "at", correct="decision_correct")
+            accepted = self._units.filter(_automated()).select(
+                "case_id", "at", correct="decision_correct"
+            )
             fair = self._timeline.filter(~pl.col("late"))
-            self._alerts[false_alarms] = drift.alerts(fair, accepted.drop_nulls("correct"), false_alarms)
+            self._alerts[false_alarms] = drift.alerts(
+                fair, accepted.drop_nulls("correct"), false_alarms
+            )
         return self._alerts[false_alarms]
 
     @cached_property
@@ -150,15 +183,30 @@ class Reports:
     def backtest(self) -> Backtest:
         return backtest(self._workspace, self._everyone, None, None, _MOST_FITTED)
 
-    def decisions(self, search: str = "", action: str | None = None, limit: int = 200) -> pl.DataFrame:
+    def decisions(
+        self, search: str = "", action: str | None = None, limit: int = 200
+    ) -> pl.DataFrame:
         """The latest decided cases whose id or text holds `search`."""
-        found = pl.any_horizontal(pl.col("case_id", "text").str.to_lowercase().str.contains(search.lower(), literal=True))
+        found = pl.any_horizontal(
+            pl.col("case_id", "text").str.to_lowercase().str.contains(search.lower(), literal=True)
+        )
 
         def choose(rows: pl.DataFrame) -> pl.DataFrame:
             rows = rows.filter(found) if search else rows
             return rows.unique(["position", "subject"]).sort("row", descending=True).head(limit)
 
-        columns = [*_UNIT, "action", "leading", "probability", "truth", "decision_correct", "domain", "text"]
+        columns = [
+            *_UNIT,
+            "action",
+            "leading",
+            "probability",
+            "truth",
+            "decision_correct",
+            "outcome",
+            "domain",
+            "text",
+            "decision_id",
+        ]
         by = ["position", "subject", *(("case_id", "text") if search else ())]
         selection = self._selection.but(decided=True, action=action, pending=action == "escalate")
         return self._workspace.history.pick(selection, columns, by, choose)
@@ -177,7 +225,9 @@ class Reports:
 
     @cached_property
     def _latest(self) -> pl.DataFrame:
-        return self._graded.filter(pl.col("position") >= pl.col("position").top_k(_MOST_FITTED).min())
+        return self._graded.filter(
+            pl.col("position") >= pl.col("position").top_k(_MOST_FITTED).min()
+        )
 
     @cached_property
     def _timeline(self) -> pl.DataFrame:
@@ -199,7 +249,9 @@ class Reports:
         if self.calibration is None:
             return units.clear().with_columns(probability=0.0, correct=True)
         scores = unseen_scores(self._workspace, self.calibration.number, self._selection.version)
-        return units.join(scores.select(*_UNIT, "probability", "correct"), on=_UNIT, nulls_equal=True)
+        return units.join(
+            scores.select(*_UNIT, "probability", "correct"), on=_UNIT, nulls_equal=True
+        )
 
 
 def _automated() -> pl.Expr:

@@ -73,7 +73,9 @@ def measure(
             workspace.progress("Measuring", start, len(cases))
             txn.fetch(part := cases[start : start + _CASES_AT_ONCE])
             for case_id in part:
-                for result in _measure_case(workspace, txn, measurer, case_id, seen.get(case_id, [])):
+                for result in _measure_case(
+                    workspace, txn, measurer, case_id, seen.get(case_id, [])
+                ):
                     counts[result] += 1
         return Measured(**counts)
 
@@ -108,7 +110,9 @@ def _measured_before(
 ) -> bool:
     """A scheduled run must not undo a correction that someone made after the last one."""
     outcomes = [outcome for outcome in file.outcomes if outcome.subject == subject]
-    own = [o for o in outcomes if (o.measurer, o.measurer_version) == (measurer.name, measurer.version)]
+    own = [
+        o for o in outcomes if (o.measurer, o.measurer_version) == (measurer.name, measurer.version)
+    ]
     if not own or outcomes[-1] == own[-1]:
         return False
     return at is None or any(outcome.at == at for outcome in own)
@@ -122,15 +126,26 @@ def _situation(
     observations: Sequence[Observation],
 ) -> Situation:
     decision, find = file.decision(subject), finder(workspace, txn)
-    backing = {part.signal_id for part in decision.attribution if part.agreed} if decision else set()
-    cited = [(p, signal.source) for signal in file.signals if signal.id in backing for p in signal.evidence]
+    backing = (
+        {part.signal_id for part in decision.attribution if part.agreed} if decision else set()
+    )
+    cited = [
+        (p, signal.source)
+        for signal in file.signals
+        if signal.id in backing
+        for p in signal.evidence
+    ]
     return Situation(
         observations=observations,
         decided=(decision.facts or decision.leading_facts) if decision else None,
         opened_at=file.opened_at,
         citations=[pointer for pointer, _ in cited],
-        is_valid=lambda pointer: not any(
-            fault(pointer, find(pointer), source, txn.now) for p, source in cited if p == pointer
+        is_valid=lambda pointer: (
+            not any(
+                fault(pointer, find(pointer), source, txn.now)
+                for p, source in cited
+                if p == pointer
+            )
         ),
         comparison=workspace.comparison(txn.catalog, file.schema_id),
         now=txn.now,

@@ -45,16 +45,23 @@ class Tokens:
         return secret
 
     def list(self) -> pl.DataFrame:
-        rows = [(key, t.name, t.role, t.created_at, t.revoked_at) for key, t in _tokens(self._workspace.catalog()).items()]
+        rows = [
+            (key, t.name, t.role, t.created_at, t.revoked_at)
+            for key, t in _tokens(self._workspace.catalog()).items()
+        ]
         times = dict.fromkeys(("created_at", "revoked_at"), pl.Datetime("us", "UTC"))
-        return pl.DataFrame(rows, dict.fromkeys(("id", "name", "role"), pl.String) | times, orient="row")
+        return pl.DataFrame(
+            rows, dict.fromkeys(("id", "name", "role"), pl.String) | times, orient="row"
+        )
 
     def revoke(self, id: str) -> None:
         """It stops working at once, in every process."""
 
         def plan(txn: Transaction) -> None:
             if (token := _tokens(txn.catalog).get(id)) is None:
-                raise NotFound(f"there is no token {shown(id)}; `tokens list` shows their ids", "id")
+                raise NotFound(
+                    f"there is no token {shown(id)}; `tokens list` shows their ids", "id"
+                )
             if token.revoked_at is None:
                 txn.add(entry("token", id, token.model_copy(update={"revoked_at": txn.now})))
 
@@ -62,7 +69,11 @@ class Tokens:
 
     def identify(self, secret: str) -> Identity | None:
         token = _tokens(self._workspace.catalog()).get(_id(secret))
-        if token is None or token.revoked_at or not secrets.compare_digest(token.sha256, _hash(secret)):
+        if (
+            token is None
+            or token.revoked_at
+            or not secrets.compare_digest(token.sha256, _hash(secret))
+        ):
             return None
         return Identity(name=token.name, role=token.role)
 

@@ -47,10 +47,14 @@ class Tracker:
             "cases": calibration.cases,
             "half_life": calibration.half_life,
         }
-        parameters |= {f"looseness/{name}": fit.looseness for name, fit in calibration.schemas.items()}
+        parameters |= {
+            f"looseness/{name}": fit.looseness for name, fit in calibration.schemas.items()
+        }
         self.run(f"calibration {calibration.number}", parameters, fill)
 
-    def backtest(self, methods: pl.DataFrame, costs: pl.DataFrame, parameters: Mapping[str, Any]) -> None:
+    def backtest(
+        self, methods: pl.DataFrame, costs: pl.DataFrame, parameters: Mapping[str, Any]
+    ) -> None:
         def fill(folder: Path) -> Mapping[str, Any]:
             history = self._workspace.history.frame(Selection(), COLUMNS)
             methods.write_csv(folder / "methods.csv")

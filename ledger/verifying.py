@@ -36,7 +36,9 @@ class Verification(Record):
 def verify(workspace: Workspace) -> Verification:
     log, head = workspace.log, workspace.log.head()
     erasures = log.rows(head.version, ["erased_rows"])
-    erased = pl.Series([n for row in erasures for n in json.loads(row.body or "[]")], dtype=pl.Int64)
+    erased = pl.Series(
+        [n for row in erasures for n in json.loads(row.body or "[]")], dtype=pl.Int64
+    )
     chain = check_chain(log, head.version, erased, workspace.progress)
     replays = list(_replays(workspace, head.version))
     problems = [*chain.problems, *filter(None, replays), *_history_problems(workspace)]

@@ -38,7 +38,9 @@ class Setup:
 
 
 class Workspace:
-    def __init__(self, setup: Setup, create: bool = False, progress: Progress | None = None) -> None:
+    def __init__(
+        self, setup: Setup, create: bool = False, progress: Progress | None = None
+    ) -> None:
         self.setup = setup
         self.progress: Progress = progress or (lambda doing, done, total: None)
         self.database = Database(setup.store, setup.storage_options)

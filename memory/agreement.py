@@ -83,7 +83,12 @@ def compare(
     ]
     ids = cases["case_id"].to_numpy()
     moved = [
-        Moved(case_id=ids[i], neighbour_overlap=overlap[i], nearest_before=ids[near[0][i, 0]], nearest_after=ids[near[1][i, 0]])
+        Moved(
+            case_id=ids[i],
+            neighbour_overlap=overlap[i],
+            nearest_before=ids[near[0][i, 0]],
+            nearest_after=ids[near[1][i, 0]],
+        )
         for i in np.argsort(overlap, kind="stable")[:_MOVED]
         if overlap[i] < 1
     ]
@@ -108,7 +113,9 @@ def _check(count: int, models: dict[str, Vectors]) -> None:
         raise Invalid(f"{count} distinct texts are too few to judge by; it takes {LEAST}")
     for name, vectors in models.items():
         if (distinct := len(np.unique(vectors.round(5), axis=0))) < _TIGHTNESS * count:
-            raise Invalid(f"{name} gives only {distinct:,} distinct vectors for {count:,} texts, so its clusters mean nothing")
+            raise Invalid(
+                f"{name} gives only {distinct:,} distinct vectors for {count:,} texts, so its clusters mean nothing"
+            )
 
 
 def _clusters(vectors: Vectors) -> Any:
@@ -133,18 +140,28 @@ def _usefulness(cases: pl.DataFrame, old: Vectors, new: Vectors) -> tuple[Useful
     near = [_neighbours(vectors[graded["index"]]) for vectors in (old, new)]
     truth, error = graded["truth"].rank("dense").to_numpy(), graded["error"].to_numpy()
     alike = [(truth[n] == truth[:, None]).mean(1) for n in near]
-    found = [_paired("share of neighbours with the same truth", lambda k, rows: alike[k][rows].mean(), len(graded))]
+    found = [
+        _paired(
+            "share of neighbours with the same truth",
+            lambda k, rows: alike[k][rows].mean(),
+            len(graded),
+        )
+    ]
     hard, expected = (error > error.mean()).astype(float), [error[n].mean(1) for n in near]
     if 0 < hard.mean() < 1:
         name = "AUROC of neighbours' errors for a hard case"
-        found.append(_paired(name, lambda k, rows: auroc(expected[k][rows], hard[rows]) or 0.5, len(graded)))
+        found.append(
+            _paired(name, lambda k, rows: auroc(expected[k][rows], hard[rows]) or 0.5, len(graded))
+        )
     return tuple(found)
 
 
 def _paired(measure: str, score: Callable[[int, Any], float], count: int) -> Usefulness:
     low, high = bootstrap(lambda rows: score(1, rows) - score(0, rows), count)
     current, candidate = (score(model, np.arange(count)) for model in (0, 1))
-    return Usefulness(measure=measure, cases=count, current=current, candidate=candidate, low=low, high=high)
+    return Usefulness(
+        measure=measure, cases=count, current=current, candidate=candidate, low=low, high=high
+    )
 
 
 def _finding(passed: bool, usefulness: tuple[Usefulness, ...]) -> str:

@@ -26,16 +26,23 @@ def check_chain(
         progress("Checking the chain", expected, version)
         _check_content(rows.filter(pl.col("kind") != COMMIT), erased, check)
         parts = rows.group_by("seq", ends=pl.col("kind") == COMMIT, maintain_order=True)
-        for seq, ends, text, count, stated in parts.agg(lines(), pl.len(), pl.last("status")).rows():
+        for seq, ends, text, count, stated in parts.agg(
+            lines(), pl.len(), pl.last("status")
+        ).rows():
             if not ends:
                 link.add(text, count)
                 continue
             if seq != expected:
                 check.problems.append(f"commit {expected} is missing; the log goes on at {seq}")
             elif stated != link.hash or count != 1:
-                check.problems.append(f"commit {seq} has a record that is altered, added or missing")
+                check.problems.append(
+                    f"commit {seq} has a record that is altered, added or missing"
+                )
             link, expected = Link(stated or ""), seq + 1
-    if len(log.frame(2**62, None, ["seq"], after=log.head().version)) and log.head().version == version:
+    if (
+        len(log.frame(2**62, None, ["seq"], after=log.head().version))
+        and log.head().version == version
+    ):
         check.problems.append(f"records follow the last whole commit, {version}")
     return check
 
@@ -53,5 +60,7 @@ def _check_content(rows: pl.DataFrame, erased: pl.Series, check: ChainCheck) -> 
     )
     check.records += len(rows)
     check.erased += rows.select((blank & listed).sum()).item()
-    for kind, key, seq, what in rows.select("kind", "key", "seq", problem).drop_nulls().head(100).rows():
+    for kind, key, seq, what in (
+        rows.select("kind", "key", "seq", problem).drop_nulls().head(100).rows()
+    ):
         check.problems.append(f"a {kind} record of {key!r} in commit {seq} {what}")

@@ -70,7 +70,9 @@ class CaseFile:
     @property
     def rejections(self) -> list[Rejection]:
         return [
-            Rejection(source=r.source, field=r.status, reason=r.text, offered=r.body, at=r.recorded_at)
+            Rejection(
+                source=r.source, field=r.status, reason=r.text, offered=r.body, at=r.recorded_at
+            )
             for r in self.kept("rejection")
         ]
 
@@ -103,7 +105,9 @@ class CaseFile:
     def check_open(self, subject: str | None = None) -> None:
         """An erased case takes no more records, or a retry could bring its content back."""
         if any(row.subject in (None, subject) for row in self.kept("erased")):
-            raise Conflict(f"case {shown(self.id)} was erased, and takes no more records", "case_id")
+            raise Conflict(
+                f"case {shown(self.id)} was erased, and takes no more records", "case_id"
+            )
 
 
 def case_row(details: CaseDetails) -> Row:

@@ -49,7 +49,9 @@ class Catalog:
     def schema(self, schema_id: str) -> Schema:
         if schema_id not in self.schemas:
             known = shown(sorted(self.schemas))
-            raise NotFound(f"schema {shown(schema_id)} is not one of {known}; add it first", "schema")
+            raise NotFound(
+                f"schema {shown(schema_id)} is not one of {known}; add it first", "schema"
+            )
         return self.schemas[schema_id]
 
     @cached_property

@@ -50,9 +50,7 @@ _INTERNAL = {
     "resolved_in": _INT,
     "touched_in": _INT,
 }
-SCHEMA = pa.schema(
-    [pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()]
-)
+SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
 _UNIT = ["case_id", "subject"]
 
 

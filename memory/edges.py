@@ -44,24 +44,47 @@ def parsed(row: Row) -> Edge:
     return Edge.model_validate_json(row.body or "").but(version=row.seq)
 
 
-def standing(rows: Iterable[Row], edge_type: str | None = None, retired: bool = False) -> list[Edge]:
+def standing(
+    rows: Iterable[Row], edge_type: str | None = None, retired: bool = False
+) -> list[Edge]:
     """The last state of each edge among rows in the order written."""
     latest = {
         (row.key, row.schema_id, row.subject): row
         for row in rows
         if row.kind == EDGE and edge_type in (None, row.schema_id)
     }
-    return [parsed(row) for row in latest.values() if row.body and (retired or row.status != "retired")]
+    return [
+        parsed(row) for row in latest.values() if row.body and (retired or row.status != "retired")
+    ]
 
 
 def edge_frame(log: Log, version: int, **one_of: list[str]) -> pl.DataFrame:
     """The last state of every edge at a version."""
-    columns = ["seq", "pos", "key", "subject", "schema_id", "source", "status", "at", "text", "facts"]
+    columns = [
+        "seq",
+        "pos",
+        "key",
+        "subject",
+        "schema_id",
+        "source",
+        "status",
+        "at",
+        "text",
+        "facts",
+    ]
     rows = log.frame(version, [EDGE], columns, after=0, between=None, **one_of).sort(number())
     return (
         rows.unique(["key", "schema_id", "subject"], keep="last")
         .drop_nulls("text")
-        .select(subject="text", edge_type="schema_id", object="facts", status="status", owner="source", at="at", version="seq")
+        .select(
+            subject="text",
+            edge_type="schema_id",
+            object="facts",
+            status="status",
+            owner="source",
+            at="at",
+            version="seq",
+        )
         .sort(TRIPLE)
     )
 
@@ -74,9 +97,13 @@ class StoredEdges:
 
     def get(self, subject: str, object: str) -> Edge:
         """An edge that was never written is a retired one without supporters."""
-        rows = (row for row in self._txn.rows(key_of(subject), EDGE) if row.subject == key_of(object))
+        rows = (
+            row for row in self._txn.rows(key_of(subject), EDGE) if row.subject == key_of(object)
+        )
         found = standing(rows, self._type.name, retired=True)
-        return found[0] if found else Edge(subject=subject, edge_type=self._type.name, object=object)
+        return (
+            found[0] if found else Edge(subject=subject, edge_type=self._type.name, object=object)
+        )
 
     def rivals(self, edge: Edge) -> list[Edge]:
         rows = self._txn.rows(key_of(edge.subject), EDGE) if self._type.one_object else []

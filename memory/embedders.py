@@ -143,7 +143,9 @@ class Onnx:
             with weights.open("rb") as file:
                 files.revision = hashlib.file_digest(file, "sha256").hexdigest()
         size = len(self._run(["size"])[0])
-        self.model = EmbeddingModel.of(name=spec, revision=files.revision, dimensions=size, **settings)
+        self.model = EmbeddingModel.of(
+            name=spec, revision=files.revision, dimensions=size, **settings
+        )
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
         # Texts of like length go together, so that little of a batch is padding.
@@ -154,12 +156,22 @@ class Onnx:
 
     def _run(self, texts: list[str]) -> Any:
         encoded = self._tokenizer.encode_batch(texts)
-        fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+        fields = {
+            "input_ids": "ids",
+            "attention_mask": "attention_mask",
+            "token_type_ids": "type_ids",
+        }
         given = {k: np.array([getattr(e, f) for e in encoded], np.int64) for k, f in fields.items()}
-        states = self._session.run(None, {i.name: given[i.name] for i in self._session.get_inputs()})[0]
+        states = self._session.run(
+            None, {i.name: given[i.name] for i in self._session.get_inputs()}
+        )[0]
         if states.ndim == 2:
             return states
-        return states[:, 0] if self._by_first_token else (states * given["attention_mask"][..., None]).sum(1)
+        return (
+            states[:, 0]
+            if self._by_first_token
+            else (states * given["attention_mask"][..., None]).sum(1)
+        )
 
 
 class _Files:
@@ -174,7 +186,9 @@ class _Files:
             if found := self._local(name) if self.folder else self._from_hub(name):
                 return found
         remedy = f"for a PyTorch model write sentence-transformers:{self._place}"
-        raise Unavailable(f"{self._place} has no {names[0]}, or cannot be reached; {remedy}", "model")
+        raise Unavailable(
+            f"{self._place} has no {names[0]}, or cannot be reached; {remedy}", "model"
+        )
 
     def _local(self, name: str) -> Path | None:
         return path if self.folder and (path := self.folder / name).is_file() else None
@@ -187,7 +201,9 @@ class _Files:
         for offline in (True, False):  # The cache first, so that a model stays as it was.
             with suppress(EntryNotFoundError, HfHubHTTPError):
                 path = Path(
-                    hf_hub_download(self._place, name, revision=self.revision or None, local_files_only=offline)
+                    hf_hub_download(
+                        self._place, name, revision=self.revision or None, local_files_only=offline
+                    )
                 )
                 self.revision = path.parts[-1 - len(Path(name).parts)]
                 return path
@@ -203,9 +219,13 @@ class SentenceTransformers:
         files = _Files(name, revision)
         files.first("config.json")
         self._model = SentenceTransformer(name, revision=None if files.folder else files.revision)
-        self._model.max_seq_length = min(settings.get("max_tokens", 256), self._model.max_seq_length)
+        self._model.max_seq_length = min(
+            settings.get("max_tokens", 256), self._model.max_seq_length
+        )
         size = len(self._model.encode(["size"], show_progress_bar=False)[0])
-        self.model = EmbeddingModel.of(name=spec, revision=files.revision, dimensions=size, **settings)
+        self.model = EmbeddingModel.of(
+            name=spec, revision=files.revision, dimensions=size, **settings
+        )
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
         return np.asarray(self._model.encode(list(texts), show_progress_bar=False))
@@ -237,7 +257,9 @@ class Endpoint:
         try:
             for attempt in range(1, self._TRIES + 1):
                 reply = httpx.post(self._url, json=body, headers=headers, timeout=60)
-                if attempt == self._TRIES or not (reply.status_code == 429 or reply.is_server_error):
+                if attempt == self._TRIES or not (
+                    reply.status_code == 429 or reply.is_server_error
+                ):
                     break
                 time.sleep(2**attempt / 4)
             items = sorted(reply.raise_for_status().json()["data"], key=lambda item: item["index"])

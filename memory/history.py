@@ -92,7 +92,9 @@ class History:
     def frame(self, selection: Selection, columns: Sequence[str]) -> pl.DataFrame:
         """In no order."""
         return to_frame(
-            self._read(lambda: select(self._table(selection), selection.where(), columns).to_arrow())
+            self._read(
+                lambda: select(self._table(selection), selection.where(), columns).to_arrow()
+            )
         )
 
     def page(

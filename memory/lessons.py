@@ -46,7 +46,9 @@ class Tally(Record):
 
     def _departs(self, expected: float) -> bool:
         rate = (self.right + 1) / (self.n + 2)
-        return bool(abs(expected - self.accuracy) > max(0.05, 2 * (rate * (1 - rate) / self.n) ** 0.5))
+        return bool(
+            abs(expected - self.accuracy) > max(0.05, 2 * (rate * (1 - rate) / self.n) ** 0.5)
+        )
 
 
 class Confusion(Record):
@@ -80,7 +82,11 @@ class Lessons(Record):
     def weaknesses(self) -> list[Tally]:
         """The domains and clusters where it is weak or overconfident, the least accurate first."""
         overall, places = self.overall, ("domain", "cluster")
-        weak = (t for t in self.tallies if t.kind in places and overall and (t.is_weak(overall) or t.leaning == "overconfident"))
+        weak = (
+            t
+            for t in self.tallies
+            if t.kind in places and overall and (t.is_weak(overall) or t.leaning == "overconfident")
+        )
         return sorted(weak, key=lambda tally: tally.accuracy)
 
     def tally(self, kind: str, name: str | None) -> Tally | None:
@@ -88,43 +94,74 @@ class Lessons(Record):
 
     def cluster_of(self, text: str | None) -> str | None:
         words = set(_WORD.findall((text or "").lower()))
-        scores = [(sum(w for word, w in c.words.items() if word in words), c.name) for c in self.clusters]
+        scores = [
+            (sum(w for word, w in c.words.items() if word in words), c.name) for c in self.clusters
+        ]
         score, name = max(scores, default=(0, None))
         return name if score else None
 
     def updated(self, added: pl.DataFrame, withdrawn: pl.DataFrame) -> "Lessons":
         """With some rows of history counted in, and the earlier state of corrected ones taken out."""
-        signed = [rows.select(COLUMNS).with_columns(sign=sign) for rows, sign in ((added, 1), (withdrawn, -1))]
-        rows = pl.concat(signed).filter(pl.col("outcome") == "truth", pl.col("correct").is_not_null())
+        signed = [
+            rows.select(COLUMNS).with_columns(sign=sign)
+            for rows, sign in ((added, 1), (withdrawn, -1))
+        ]
+        rows = pl.concat(signed).filter(
+            pl.col("outcome") == "truth", pl.col("correct").is_not_null()
+        )
         tallies = _merged(self._tallies(rows), self.tallies, ["kind", "name"])
-        wrong = rows.filter(~pl.col("correct")).select(pl.col("answer", "truth").str.head(_LONGEST_LABEL), n="sign")
-        confusions = _merged(wrong, self.confusions, ["answer", "truth"]).sort("n", descending=True, maintain_order=True)
+        wrong = rows.filter(~pl.col("correct")).select(
+            pl.col("answer", "truth").str.head(_LONGEST_LABEL), n="sign"
+        )
+        confusions = _merged(wrong, self.confusions, ["answer", "truth"]).sort(
+            "n", descending=True, maintain_order=True
+        )
         return self.model_copy(
             update={
-                "tallies": tuple(Tally(**row) for row in tallies.with_columns(pl.col("claimed").round(6)).to_dicts()),
-                "confusions": tuple(Confusion(**row) for row in confusions.head(_MOST_CONFUSIONS).to_dicts()),
+                "tallies": tuple(
+                    Tally(**row)
+                    for row in tallies.with_columns(pl.col("claimed").round(6)).to_dicts()
+                ),
+                "confusions": tuple(
+                    Confusion(**row) for row in confusions.head(_MOST_CONFUSIONS).to_dicts()
+                ),
             }
         )
 
     def _tallies(self, rows: pl.DataFrame) -> pl.DataFrame:
         claim, sign = pl.col("confidence"), pl.col("sign")
         bands = {"under 50%": 0.5, "50% to 70%": 0.7, "70% to 90%": 0.9, "90% or more": 2}
-        clusters = [self.cluster_of(text) for text in rows["text"]] if self.clusters else [None] * len(rows)
+        clusters = (
+            [self.cluster_of(text) for text in rows["text"]]
+            if self.clusters
+            else [None] * len(rows)
+        )
         groups = {
             "overall": pl.lit(""),
             "domain": pl.col("domain"),
             "cluster": pl.lit(pl.Series(clusters, dtype=pl.String)),
-            "confidence": pl.coalesce(pl.when(claim < top).then(pl.lit(band)) for band, top in bands.items()),
+            "confidence": pl.coalesce(
+                pl.when(claim < top).then(pl.lit(band)) for band, top in bands.items()
+            ),
         }
-        counts = {"n": sign, "right": sign * pl.col("correct"), "stated": sign * claim.is_not_null(), "claimed": sign * claim.fill_null(0)}
-        return pl.concat(rows.select(kind=pl.lit(kind), name=name, **counts) for kind, name in groups.items()).drop_nulls("name")
+        counts = {
+            "n": sign,
+            "right": sign * pl.col("correct"),
+            "stated": sign * claim.is_not_null(),
+            "claimed": sign * claim.fill_null(0),
+        }
+        return pl.concat(
+            rows.select(kind=pl.lit(kind), name=name, **counts) for kind, name in groups.items()
+        ).drop_nulls("name")
 
 
 def learn(source: str, rows: pl.DataFrame, with_clusters: bool = True) -> Lessons:
     """From all of a source's rows, oldest first."""
     graded = rows.filter(pl.col("outcome") == "truth")
     texts = graded["text"].drop_nulls().tail(_MOST_CLUSTERED).to_list() if with_clusters else []
-    return Lessons(source=source, clusters=_clusters(texts), clustered_at=len(graded)).updated(graded, graded.clear())
+    return Lessons(source=source, clusters=_clusters(texts), clustered_at=len(graded)).updated(
+        graded, graded.clear()
+    )
 
 
 def _merged(changes: pl.DataFrame, known: Sequence[Record], keys: list[str]) -> pl.DataFrame:
@@ -138,7 +175,9 @@ def _clusters(texts: Sequence[str]) -> tuple[Cluster, ...]:
 
     if len(set(texts)) < _CLUSTER_FROM:
         return ()
-    vectoriser = TfidfVectorizer(token_pattern=_WORD.pattern, stop_words="english", min_df=5, max_df=0.5, binary=True)
+    vectoriser = TfidfVectorizer(
+        token_pattern=_WORD.pattern, stop_words="english", min_df=5, max_df=0.5, binary=True
+    )
     try:
         matrix = vectoriser.fit_transform(texts)
     except ValueError:  # No word is shared by some texts and not by most.

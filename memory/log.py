@@ -113,9 +113,15 @@ class Log:
     def erase(self, numbers: Sequence[int]) -> None:
         """Null the content of these rows, and delete every file that held it."""
         blank = dict.fromkeys((*CONTENT, "salt"))
-        with self.database.lock("tidy"), self.database.lock("write"), self.database.errors("erase from"):
+        with (
+            self.database.lock("tidy"),
+            self.database.lock("write"),
+            self.database.errors("erase from"),
+        ):
             for start in range(0, len(numbers), _MOST_LISTED):
-                listed = (col("seq") * 2**32 + col("pos")).isin(list(numbers[start : start + _MOST_LISTED]))
+                listed = (col("seq") * 2**32 + col("pos")).isin(
+                    list(numbers[start : start + _MOST_LISTED])
+                )
                 self.table.update(where=listed, values=blank)
             self.database.purge(self.table)
 
@@ -124,7 +130,9 @@ class Log:
         if target.open(NAME) is not None:
             raise Conflict(f"{target.address} already holds a store; name an empty place")
         version = self.head().version
-        batches = (b for rows in self.in_order(version) for b in to_arrow(rows, SCHEMA).to_batches())
+        batches = (
+            b for rows in self.in_order(version) for b in to_arrow(rows, SCHEMA).to_batches()
+        )
         table = target.create(NAME, SCHEMA)
         with target.lock("write"), target.errors("write to"):
             table.add(pa.RecordBatchReader.from_batches(SCHEMA, batches), write_parallelism=1)

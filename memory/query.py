@@ -59,7 +59,9 @@ class Query:
 def parse(text: str, limit: int | None = None) -> Query:
     """`limit` caps the rows as well as any LIMIT in the text."""
     if len(text) > MAX_QUERY:
-        raise Invalid(f"the query has {len(text):,} characters; the limit is {MAX_QUERY:,}", "query")
+        raise Invalid(
+            f"the query has {len(text):,} characters; the limit is {MAX_QUERY:,}", "query"
+        )
     if not re.match(r"\s*decisions\b", text, re.IGNORECASE):
         raise Invalid(f"a query reads {_FORM}, not {shown(text)}", "query")
     try:

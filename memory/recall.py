@@ -33,7 +33,10 @@ def recall(
     fused = (
         found.unique(["case_id", "found_by"])
         .group_by("case_id")
-        .agg(pl.col("found_by").sort().str.join(" and "), score=(1 / (_FUSION_RANK + pl.col("rank"))).sum())
+        .agg(
+            pl.col("found_by").sort().str.join(" and "),
+            score=(1 / (_FUSION_RANK + pl.col("rank"))).sum(),
+        )
         .sort("score", "case_id", descending=[True, False])
         .head(cases)
     )

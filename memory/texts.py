@@ -59,8 +59,10 @@ class Texts:
 def _derive(rows: pl.DataFrame, version: int) -> pl.DataFrame:
     """A case without text stands for the canonical facts proposed on it."""
     rows = rows.drop_nulls("id").with_columns(row=number()).sort("row").rename({"key": "case_id"})
-    cases = rows.filter(kind="case").group_by("case_id").agg(
-        pl.last("text", "domain", "seq"), position=pl.first("row")
+    cases = (
+        rows.filter(kind="case")
+        .group_by("case_id")
+        .agg(pl.last("text", "domain", "seq"), position=pl.first("row"))
     )
     facts = (
         rows.filter(kind="signal")

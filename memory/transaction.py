@@ -61,7 +61,9 @@ class Transaction:
         """At least the rows of `keys`: staged rows are not narrowed to them."""
         listed = {} if keys is None else {"key": keys}
         stored = self.log.frame(self.version, kinds, columns, after=0, between=None, **listed)
-        staged = (f.filter(pl.col("kind").is_in(list(kinds))).select(columns) for f in self.frames())
+        staged = (
+            f.filter(pl.col("kind").is_in(list(kinds))).select(columns) for f in self.frames()
+        )
         return pl.concat([stored, *staged])
 
     def add(self, row: Row) -> Row:

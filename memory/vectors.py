@@ -41,9 +41,15 @@ class VectorTable:
         """Hold the table's lock."""
         table = self._open() or self.database.create(self.name, self._schema)
         packed = pa.FixedSizeListArray.from_arrays(vectors.ravel(), self.model.dimensions)
-        rows = pa.table([*cases.select("case_id", "digest").to_arrow().columns, packed], self._schema.names)
+        rows = pa.table(
+            [*cases.select("case_id", "digest").to_arrow().columns, packed], self._schema.names
+        )
         with self.database.errors("write to"):
-            merge = table.merge_insert("case_id").when_matched_update_all().when_not_matched_insert_all()
+            merge = (
+                table.merge_insert("case_id")
+                .when_matched_update_all()
+                .when_not_matched_insert_all()
+            )
             merge.use_index(False).execute(rows.cast(self._schema))
             if table.stats()["fragment_stats"]["num_small_fragments"] >= _TIDY_AT_FRAGMENTS:
                 self.database.tidy(table, {})
@@ -61,7 +67,9 @@ class VectorTable:
         if among is None:
             query = query.nprobes(_PROBES).refine_factor(_REFINE)
         else:
-            query = query.where(col("case_id").isin(list(among)), prefilter=True).bypass_vector_index()
+            query = query.where(
+                col("case_id").isin(list(among)), prefilter=True
+            ).bypass_vector_index()
         found = to_frame(self.database.read(query.to_arrow))
         return found.sort("_distance", "case_id")["case_id"].to_list()
 

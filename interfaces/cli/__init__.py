@@ -9,7 +9,16 @@ from typing import Annotated
 import typer
 
 from trackrecord.errors import TrackrecordError
-from trackrecord.interfaces.cli import analysis, embeddings, files, graph, loop, records, servers, upkeep
+from trackrecord.interfaces.cli import (
+    analysis,
+    embeddings,
+    files,
+    graph,
+    loop,
+    records,
+    servers,
+    upkeep,
+)
 from trackrecord.interfaces.cli.output import say
 
 app = typer.Typer(
@@ -39,7 +48,12 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     store: Annotated[str | None, typer.Option(help="The store, as for each command.")] = None,
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the release.")] = False,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the release."
+        ),
+    ] = False,
 ) -> None:
     if store:
         os.environ["TRACKRECORD_STORE"] = store

@@ -28,14 +28,23 @@ def scorecard(
 ) -> None:
     """Each source's accuracy, and what its raw confidence is worth."""
     with o.opened(store) as ledger:
-        card = ledger.scorecard(domain=domain, schema=schema, since=since, until=until, version=version, bins=bins)
+        card = ledger.scorecard(
+            domain=domain, schema=schema, since=since, until=until, version=version, bins=bins
+        )
     emit(card) if as_json else show_scorecard(card)
 
 
 def show_scorecard(card: "pl.DataFrame") -> None:
     counts = [name for name in ("pending", "ungradable", "late") if card[name].sum()]
-    named = card.with_columns(card["mean_confidence"].alias("confidence"), card["smooth_ece"].alias("smECE"))
-    show(named, False, ["source", "n", *counts, "accuracy", "confidence", "brier", "smECE", "verdict"], "There are no signals yet.")
+    named = card.with_columns(
+        card["mean_confidence"].alias("confidence"), card["smooth_ece"].alias("smECE")
+    )
+    show(
+        named,
+        False,
+        ["source", "n", *counts, "accuracy", "confidence", "brier", "smECE", "verdict"],
+        "There are no signals yet.",
+    )
     for source, note in card.drop_nulls("note").select("source", "note").iter_rows():
         say(f"{source}: {note}.")
 
@@ -47,7 +56,10 @@ def backtest(
     schema: o.Schema = None,
     version: o.Version = None,
     half_life: o.HalfLife = None,
-    cost: Annotated[list[str] | None, typer.Option(metavar="SOURCE=COST", help="What a call costs; 1 unless given.")] = None,
+    cost: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE=COST", help="What a call costs; 1 unless given."),
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Replay history with only the outcomes known at each time. It changes no record."""
@@ -56,7 +68,9 @@ def backtest(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--cost") from None
     with o.opened(store) as ledger:
-        result = ledger.backtest(domain=domain, schema=schema, version=version, half_life=half_life, costs=costs)
+        result = ledger.backtest(
+            domain=domain, schema=schema, version=version, half_life=half_life, costs=costs
+        )
     if as_json:
         emit({"version": result.version, "methods": result.methods, "costs": result.costs})
         return
@@ -70,14 +84,25 @@ def backtest(
 @app.command()
 def drift(
     store: o.Store = o.DEFAULT_STORE,
-    false_alarms: Annotated[float, typer.Option(min=0, max=1, help="The chance of any alert when nothing changed.")] = 0.01,
+    false_alarms: Annotated[
+        float, typer.Option(min=0, max=1, help="The chance of any alert when nothing changed.")
+    ] = 0.01,
     since: o.Since = None,
     as_json: o.Json = False,
 ) -> None:
     """Alert on error rates that have risen. Exits with 1 if any has."""
     with o.opened(store) as ledger:
         alerts = ledger.reports(since=since).alerts(false_alarms)
-    columns = "kind", "source", "domain", "error_before", "error_since", "n_since", "since", "since_case"
+    columns = (
+        "kind",
+        "source",
+        "domain",
+        "error_before",
+        "error_since",
+        "n_since",
+        "since",
+        "since_case",
+    )
     show(alerts, as_json, columns, "No error rate has risen by more than chance would explain.")
     if len(alerts):
         say(f"drift: {len(alerts)} error rates have risen", err=True)
@@ -85,7 +110,12 @@ def drift(
 
 
 @app.command()
-def sources(store: o.Store = o.DEFAULT_STORE, domain: o.Domain = None, schema: o.Schema = None, as_json: o.Json = False) -> None:
+def sources(
+    store: o.Store = o.DEFAULT_STORE,
+    domain: o.Domain = None,
+    schema: o.Schema = None,
+    as_json: o.Json = False,
+) -> None:
     """What each source adds to the others, and which make the same mistakes."""
     with o.opened(store) as ledger:
         reports = ledger.reports(domain=domain, schema=schema)
@@ -114,5 +144,8 @@ def report(
     from trackrecord.charts.report import report_page
 
     with o.opened(store) as ledger:
-        out.write_text(report_page(ledger.reports(domain=domain, schema=schema, version=version), max_error), "utf-8")
+        out.write_text(
+            report_page(ledger.reports(domain=domain, schema=schema, version=version), max_error),
+            "utf-8",
+        )
     tell({"out": out}, as_json, f"Wrote {out}.")

@@ -18,11 +18,18 @@ def status(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
     """Each model's role and backfill."""
     with o.opened(store) as ledger:
         models = ledger.embeddings.status()
-    show(models, as_json, ["role", "model", "dimensions", "embedded", "cases"], "No model is chosen yet; run `embeddings update`.")
+    show(
+        models,
+        as_json,
+        ["role", "model", "dimensions", "embedded", "cases"],
+        "No model is chosen yet; run `embeddings update`.",
+    )
 
 
 @app.command()
-def update(store: o.Store = o.DEFAULT_STORE, ray_address: o.Ray = None, as_json: o.Json = False) -> None:
+def update(
+    store: o.Store = o.DEFAULT_STORE, ray_address: o.Ray = None, as_json: o.Json = False
+) -> None:
     """Embed the cases that lack a vector. It resumes where it was stopped."""
     with o.opened(store) as ledger:
         count = ledger.embeddings.update(ray_address=ray_address)
@@ -31,7 +38,12 @@ def update(store: o.Store = o.DEFAULT_STORE, ray_address: o.Ray = None, as_json:
 
 @app.command()
 def start(
-    model: Annotated[str, typer.Argument(help="An ONNX model's hub name or folder, sentence-transformers:NAME, or openai:MODEL@URL.")],
+    model: Annotated[
+        str,
+        typer.Argument(
+            help="An ONNX model's hub name or folder, sentence-transformers:NAME, or openai:MODEL@URL."
+        ),
+    ],
     store: o.Store = o.DEFAULT_STORE,
     document_prefix: str = "",
     query_prefix: str = "",
@@ -41,7 +53,12 @@ def start(
     as_json: o.Json = False,
 ) -> None:
     """Begin dual writes, and backfill until both models' vectors are complete."""
-    settings = {"document_prefix": document_prefix, "query_prefix": query_prefix, "max_tokens": max_tokens, "revision": revision}
+    settings = {
+        "document_prefix": document_prefix,
+        "query_prefix": query_prefix,
+        "max_tokens": max_tokens,
+        "revision": revision,
+    }
     with o.opened(store) as ledger:
         ledger.embeddings.start(model, ray_address=ray_address, **settings)
     status(store, as_json)
@@ -63,7 +80,9 @@ def report(
         emit(found)
         return
     say(f"{found.current} against {found.candidate}, on {found.cases:,} cases")
-    say(f"Agreement {found.agreement:.3f} {'passes' if found.passed else 'fails'} the gate of {threshold:g}. Neighbour overlap is {found.neighbour_overlap:.3f}.")
+    say(
+        f"Agreement {found.agreement:.3f} {'passes' if found.passed else 'fails'} the gate of {threshold:g}. Neighbour overlap is {found.neighbour_overlap:.3f}."
+    )
     say(found.finding)
     for rows in filter(None, (found.usefulness, found.domains, found.moved)):
         say()
@@ -74,7 +93,10 @@ def report(
 def switch(
     store: o.Store = o.DEFAULT_STORE,
     threshold: Threshold = 0.95,
-    override: Annotated[str | None, typer.Option(metavar="REASON", help="Switch below the gate. The reason is recorded.")] = None,
+    override: Annotated[
+        str | None,
+        typer.Option(metavar="REASON", help="Switch below the gate. The reason is recorded."),
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Move all readers to the candidate, in one commit."""
@@ -94,10 +116,16 @@ def rollback(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
 @app.command()
 def prune(
     store: o.Store = o.DEFAULT_STORE,
-    after: Annotated[timedelta | None, o.duration("The waiting period since the last change; 7d unless given.")] = None,
+    after: Annotated[
+        timedelta | None, o.duration("The waiting period since the last change; 7d unless given.")
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Drop the vectors of models no longer in use."""
     with o.opened(store) as ledger:
-        dropped = ledger.embeddings.prune() if after is None else ledger.embeddings.prune(after=after)
-    tell({"dropped": dropped}, as_json, f"Dropped the vectors of {', '.join(dropped) or 'no model'}.")
+        dropped = (
+            ledger.embeddings.prune() if after is None else ledger.embeddings.prune(after=after)
+        )
+    tell(
+        {"dropped": dropped}, as_json, f"Dropped the vectors of {', '.join(dropped) or 'no model'}."
+    )

@@ -19,21 +19,46 @@ app = typer.Typer()
 
 @app.command("import")
 def import_(
-    files: Annotated[list[Path], typer.Argument(help="CSV, Excel, Parquet or JSON Lines, joined on case_id.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="CSV, Excel, Parquet or JSON Lines, joined on case_id.")
+    ],
     store: o.Store = o.DEFAULT_STORE,
     columns: o.Mapping = None,
-    source: Annotated[str | None, typer.Option(help="The source of a table that names none.")] = None,
-    source_pattern: Annotated[str | None, typer.Option(help="A regular expression that finds the source in a file's name.")] = None,
-    wide: Annotated[str | None, typer.Option(metavar="answers|probabilities", help="Every other column is a source, and holds this.")] = None,
-    confidence_scale: Annotated[float, typer.Option(help="100 for percentages without a sign.")] = 1,
+    source: Annotated[
+        str | None, typer.Option(help="The source of a table that names none.")
+    ] = None,
+    source_pattern: Annotated[
+        str | None,
+        typer.Option(help="A regular expression that finds the source in a file's name."),
+    ] = None,
+    wide: Annotated[
+        str | None,
+        typer.Option(
+            metavar="answers|probabilities", help="Every other column is a source, and holds this."
+        ),
+    ] = None,
+    confidence_scale: Annotated[
+        float, typer.Option(help="100 for percentages without a sign.")
+    ] = 1,
     date_order: o.DateOrder = None,
     timezone: o.Timezone = "UTC",
     encoding: o.Encoding = "utf-8",
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
-    missing: Annotated[list[str] | None, typer.Option(help="A text that means an empty cell.")] = None,
-    harness_filter: Annotated[str | None, typer.Option(help="Which filter of harness samples to read.")] = None,
-    skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="Import the rest, and keep what was rejected with its reason.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the files are read, and write nothing.")] = False,
+    missing: Annotated[
+        list[str] | None, typer.Option(help="A text that means an empty cell.")
+    ] = None,
+    harness_filter: Annotated[
+        str | None, typer.Option(help="Which filter of harness samples to read.")
+    ] = None,
+    skip_invalid: Annotated[
+        bool,
+        typer.Option(
+            "--skip-invalid", help="Import the rest, and keep what was rejected with its reason."
+        ),
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show how the files are read, and write nothing.")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Import answers, confidences and truths, in one commit."""
@@ -53,7 +78,9 @@ def import_(
 
     def run(place: str, create: bool) -> "Imported":
         with o.opened(place, create) as ledger:
-            return ledger.import_tables(*files, skip_invalid=skip_invalid, dry_run=dry_run, **reading)
+            return ledger.import_tables(
+                *files, skip_invalid=skip_invalid, dry_run=dry_run, **reading
+            )
 
     try:
         imported = run(store, create=not dry_run)
@@ -65,7 +92,9 @@ def import_(
 
 @app.command()
 def export(
-    kind: Annotated[str, typer.Argument(help="signals, decisions, outcomes, history or rejections.")],
+    kind: Annotated[
+        str, typer.Argument(help="signals, decisions, outcomes, history or rejections.")
+    ],
     out: Annotated[Path, typer.Option(help="A .parquet, .jsonl or .csv file.")],
     store: o.Store = o.DEFAULT_STORE,
     version: o.Version = None,
@@ -81,13 +110,26 @@ def export(
 def measure(
     observations: Annotated[Path, typer.Argument(help="A table with case_id, and what was seen.")],
     store: o.Store = o.DEFAULT_STORE,
-    measurer: Annotated[str, typer.Option(help="truth, threshold, event-window, valid-citations, or your own as module:name.")] = "truth",
-    column: Annotated[str, typer.Option(help="For truth and threshold: the column to read.")] = "truth",
-    at_least: Annotated[float | None, typer.Option(help="For threshold and valid-citations.")] = None,
+    measurer: Annotated[
+        str,
+        typer.Option(
+            help="truth, threshold, event-window, valid-citations, or your own as module:name."
+        ),
+    ] = "truth",
+    column: Annotated[
+        str, typer.Option(help="For truth and threshold: the column to read.")
+    ] = "truth",
+    at_least: Annotated[
+        float | None, typer.Option(help="For threshold and valid-citations.")
+    ] = None,
     at_most: Annotated[float | None, typer.Option(help="For threshold.")] = None,
     window: Annotated[timedelta | None, o.duration("For event-window: how long to wait.")] = None,
-    if_event: Annotated[str | None, typer.Option(help="For event-window: the truth after an event.")] = None,
-    if_silent: Annotated[str | None, typer.Option(help="For event-window: the truth without one.")] = None,
+    if_event: Annotated[
+        str | None, typer.Option(help="For event-window: the truth after an event.")
+    ] = None,
+    if_silent: Annotated[
+        str | None, typer.Option(help="For event-window: the truth without one.")
+    ] = None,
     domain: o.Domain = None,
     schema: o.Schema = None,
     columns: o.Mapping = None,
@@ -105,29 +147,49 @@ def measure(
     shipped: dict[str, Any] = {
         "truth": lambda: measurers.Truth(column),
         "threshold": lambda: measurers.Threshold(column, at_least, at_most),
-        "event-window": lambda: measurers.EventWindow(window or timedelta(0), o.answer(if_event), o.answer(if_silent)),
+        "event-window": lambda: measurers.EventWindow(
+            window or timedelta(0), o.answer(if_event), o.answer(if_silent)
+        ),
         "valid-citations": lambda: measurers.ValidCitations(1.0 if at_least is None else at_least),
     }
     chosen = shipped[measurer]() if measurer in shipped else plug_in(measurer)
-    reading = {"columns": o.pairs(columns, "--map"), "date_order": date_order, "timezone": timezone, "encoding": encoding}
+    reading = {
+        "columns": o.pairs(columns, "--map"),
+        "date_order": date_order,
+        "timezone": timezone,
+        "encoding": encoding,
+    }
     with o.opened(store) as ledger:
         done = ledger.measure(chosen, observations, domain=domain, schema=schema, **reading)
-    tell(done, as_json, f"Recorded {done.recorded:,} outcomes; {done.unchanged:,} were known, and {done.pending:,} are pending.")
+    tell(
+        done,
+        as_json,
+        f"Recorded {done.recorded:,} outcomes; {done.unchanged:,} were known, and {done.pending:,} are pending.",
+    )
 
 
 def _summary(imported: "Imported") -> str:
     lines = []
     for table in imported.tables:
         lines.append(f"{table.name}: {table.rows:,} rows, {table.shape} ({table.format})")
-        renamed = [role if role == column else f"{role} = {column}" for role, column in table.columns.items()]
+        renamed = [
+            role if role == column else f"{role} = {column}"
+            for role, column in table.columns.items()
+        ]
         sources = [*table.sources[:12], *["..."] * (len(table.sources) > 12)]
         listed = {"columns": renamed, "sources": sources, "ignored": table.ignored}
         lines += [f"  {name}: {', '.join(items)}" for name, items in listed.items() if items]
     verb = "Would import" if imported.dry_run else "Imported"
-    lines.append(f"{verb} {imported.signals:,} signals, {imported.cases:,} cases and {imported.outcomes:,} outcomes.")
+    lines.append(
+        f"{verb} {imported.signals:,} signals, {imported.cases:,} cases and {imported.outcomes:,} outcomes."
+    )
     if imported.repeated_signals or imported.abstentions:
-        lines.append(f"Passed over {imported.repeated_signals:,} repeated signals and {imported.abstentions:,} blank answers.")
+        lines.append(
+            f"Passed over {imported.repeated_signals:,} repeated signals and {imported.abstentions:,} blank answers."
+        )
     if imported.rejected:
-        lines.append(f"Rejected {imported.rejected:,}; `trackrecord rejections` lists them. For example:")
+        lines.append(
+            f"Rejected {imported.rejected:,}; `trackrecord rejections` lists them. For example:"
+        )
         lines += [f"  {reason}" for reason in imported.reasons]
     return "\n".join([*lines, *(f"Note: {note}" for note in imported.notes)])

@@ -41,20 +41,46 @@ def assert_(
 ) -> None:
     """Say that an edge holds."""
     with o.opened(store) as ledger:
-        edge = ledger.graph.assert_edge(subject, edge_type, object, agent=agent, task=task, confidence=confidence, replaces=replaces)
+        edge = ledger.graph.assert_edge(
+            subject,
+            edge_type,
+            object,
+            agent=agent,
+            task=task,
+            confidence=confidence,
+            replaces=replaces,
+        )
     tell(edge, as_json, _line(edge))
 
 
 @app.command()
-def deny(subject: str, edge_type: str, object: str, agent: Agent, task: Task, store: o.Store = o.DEFAULT_STORE, confidence: float | None = None, as_json: o.Json = False) -> None:
+def deny(
+    subject: str,
+    edge_type: str,
+    object: str,
+    agent: Agent,
+    task: Task,
+    store: o.Store = o.DEFAULT_STORE,
+    confidence: float | None = None,
+    as_json: o.Json = False,
+) -> None:
     """Say that an edge is false."""
     with o.opened(store) as ledger:
-        edge = ledger.graph.deny_edge(subject, edge_type, object, agent=agent, task=task, confidence=confidence)
+        edge = ledger.graph.deny_edge(
+            subject, edge_type, object, agent=agent, task=task, confidence=confidence
+        )
     tell(edge, as_json, _line(edge))
 
 
 @app.command()
-def retract(subject: str, edge_type: str, object: str, agent: Agent, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+def retract(
+    subject: str,
+    edge_type: str,
+    object: str,
+    agent: Agent,
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.Json = False,
+) -> None:
     """Withdraw an agent's own word."""
     with o.opened(store) as ledger:
         edge = ledger.graph.retract_edge(subject, edge_type, object, agent=agent)
@@ -68,7 +94,9 @@ def settle(
     object: str,
     by: By,
     store: o.Store = o.DEFAULT_STORE,
-    holds: Annotated[bool, typer.Option("--holds/--false", help="The verdict on this edge.")] = True,
+    holds: Annotated[
+        bool, typer.Option("--holds/--false", help="The verdict on this edge.")
+    ] = True,
     as_json: o.Json = False,
 ) -> None:
     """Rule on a quarantined edge, as a person."""
@@ -92,11 +120,21 @@ def read(
             found = ledger.graph.read(subject, edge_type, wait=wait or timedelta(0))
         else:
             found = ledger.graph.snapshot(version).read(subject, edge_type)
-    tell(found, as_json, f"{found.status} at version {found.version}" + "".join(f"\n  {name}" for name in found.objects))
+    tell(
+        found,
+        as_json,
+        f"{found.status} at version {found.version}"
+        + "".join(f"\n  {name}" for name in found.objects),
+    )
 
 
 @app.command()
-def neighbours(entity: str, store: o.Store = o.DEFAULT_STORE, version: o.Version = None, as_json: o.Json = False) -> None:
+def neighbours(
+    entity: str,
+    store: o.Store = o.DEFAULT_STORE,
+    version: o.Version = None,
+    as_json: o.Json = False,
+) -> None:
     """The edges from and to an entity."""
     with o.opened(store) as ledger:
         _list(ledger.graph.snapshot(version).neighbours(entity), as_json)
@@ -124,10 +162,16 @@ def reconcile(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None
 
 
 @app.command()
-def diff(first: int, second: int, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+def diff(
+    first: int, second: int, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False
+) -> None:
     """What changed between two versions."""
     with o.opened(store) as ledger:
-        show(ledger.graph.snapshot(first).diff(ledger.graph.snapshot(second)), as_json, empty="No edge changed.")
+        show(
+            ledger.graph.snapshot(first).diff(ledger.graph.snapshot(second)),
+            as_json,
+            empty="No edge changed.",
+        )
 
 
 @app.command()
@@ -147,7 +191,9 @@ def grant(
 
 
 @app.command()
-def revoke_grant(number: int, by: By, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+def revoke_grant(
+    number: int, by: By, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False
+) -> None:
     """End a grant."""
     with o.opened(store) as ledger:
         ledger.graph.revoke_grant(number, by=by)

@@ -22,27 +22,48 @@ METHOD_COLUMNS = "method", "n", "accuracy", "lead", "aurc", "ece"
 def calibrate(
     store: o.Store = o.DEFAULT_STORE,
     half_life: o.HalfLife = None,
-    every: Annotated[int | None, typer.Option(min=1, help="For cron: refit only after this many new outcomes, and use it only if no worse.")] = None,
+    every: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="For cron: refit only after this many new outcomes, and use it only if no worse.",
+        ),
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Fit a calibration and put it in force."""
     with o.opened(store) as ledger:
-        fitted = ledger.calibrations.refit(every) if every else ledger.calibrate(half_life=half_life)
+        fitted = (
+            ledger.calibrations.refit(every) if every else ledger.calibrate(half_life=half_life)
+        )
     if fitted is None:
-        tell(None, as_json, f"No refit is due: fewer than {every:,} cases were resolved since the last.")
+        tell(
+            None,
+            as_json,
+            f"No refit is due: fewer than {every:,} cases were resolved since the last.",
+        )
         return
     row = ledger.calibrations.list().filter(number=fitted.number).row(0, named=True)
     state = "is in force" if row["active"] else "was worse on recent cases, and is not in force"
     accuracy = row["held_out_accuracy"]
-    score = "" if accuracy is None else f" Its leading answer is right on {accuracy:.1%} of cases held out from the fit."
+    score = (
+        ""
+        if accuracy is None
+        else f" Its leading answer is right on {accuracy:.1%} of cases held out from the fit."
+    )
     tell(row, as_json, f"Calibration {fitted.number}, from {fitted.cases:,} cases, {state}.{score}")
 
 
 @app.command()
 def decide(
-    out: Annotated[Path | None, typer.Option(help="A .parquet, .csv or .jsonl file for the decisions.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A .parquet, .csv or .jsonl file for the decisions.")
+    ] = None,
     store: o.Store = o.DEFAULT_STORE,
-    max_error: Annotated[float | None, typer.Option(help="Accept only what is certified under this error rate, such as 0.05.")] = None,
+    max_error: Annotated[
+        float | None,
+        typer.Option(help="Accept only what is certified under this error rate, such as 0.05."),
+    ] = None,
     ray_address: o.Ray = None,
     as_json: o.Json = False,
 ) -> None:
@@ -56,15 +77,31 @@ def decide(
         bounds = ledger.reports().bounds(max_error)
     if out:
         write_table(decided.lazy(), out)
-    counts = {action: (decided["action"] == action).sum() for action in ("accept", "degrade", "escalate")}
+    counts = {
+        action: (decided["action"] == action).sum() for action in ("accept", "degrade", "escalate")
+    }
     reasons = bounds["reason"].drop_nulls().unique().sort().to_list() if len(bounds) else []
     if max_error is not None and bounds.is_empty():
-        reasons = ["no calibration has matured cases that it did not see; record outcomes, then run calibrate"]
+        reasons = [
+            "no calibration has matured cases that it did not see; record outcomes, then run calibrate"
+        ]
     if as_json:
-        emit({"decided": len(decided), **counts, "out": out, "not_certified": reasons, "bounds": bounds})
+        emit(
+            {
+                "decided": len(decided),
+                **counts,
+                "out": out,
+                "not_certified": reasons,
+                "bounds": bounds,
+            }
+        )
         return
     tally = ", ".join(f"{count:,} {action}" for action, count in counts.items() if count)
-    say(f"Decided {len(decided):,} cases: {tally}." if len(decided) else "No case is pending: each one with signals has an outcome.")
+    say(
+        f"Decided {len(decided):,} cases: {tally}."
+        if len(decided)
+        else "No case is pending: each one with signals has an outcome."
+    )
     _show_bounds(bounds, reasons)
     if out:
         say(f"Wrote {out}.")
@@ -77,7 +114,9 @@ def _show_bounds(bounds: "pl.DataFrame", reasons: list[str]) -> None:
         say("\nOn past cases that the calibration did not see:")
         show(bounds, False, ["domain", "threshold", "cases", "accepted", "error"])
         for domain in bounds.filter(bounds["error_low"] > bounds["max_error"])["domain"]:
-            say(f"The domain {domain} is over the bound. To hold each domain to it, set per_domain in a policy.")
+            say(
+                f"The domain {domain} is over the bound. To hold each domain to it, set per_domain in a policy."
+            )
 
 
 @app.command()
@@ -92,7 +131,9 @@ def review(
 ) -> None:
     """Record a person's answer to an escalated case."""
     with o.opened(store) as ledger:
-        decision = ledger.case(case_id).review(reviewer, o.answer(answer), subject=subject, note=note)
+        decision = ledger.case(case_id).review(
+            reviewer, o.answer(answer), subject=subject, note=note
+        )
     tell(decision, as_json, decision.explain())
 
 
@@ -105,7 +146,9 @@ def list_calibrations(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False)
 
 
 @calibrations.command()
-def compare(first: int, second: int, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+def compare(
+    first: int, second: int, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False
+) -> None:
     """Score two calibrations on cases that neither saw."""
     with o.opened(store) as ledger:
         scores = ledger.calibrations.compare(first, second)
@@ -141,5 +184,12 @@ def list_policies(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> 
     """The policies in force."""
     with o.opened(store) as ledger:
         policies = ledger.policies
-    lines = (f"{number}: {each.model_dump_json(exclude_defaults=True) if number else 'the default'}" for number, each in policies.items())
-    tell([{"number": number, **dict(each)} for number, each in policies.items()], as_json, "\n".join(lines))
+    lines = (
+        f"{number}: {each.model_dump_json(exclude_defaults=True) if number else 'the default'}"
+        for number, each in policies.items()
+    )
+    tell(
+        [{"number": number, **dict(each)} for number, each in policies.items()],
+        as_json,
+        "\n".join(lines),
+    )

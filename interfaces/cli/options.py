@@ -28,7 +28,9 @@ def _moment(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise typer.BadParameter(f"{text!r} is not a time such as 2026-01-31 or 2026-01-31T09:30Z") from None
+        raise typer.BadParameter(
+            f"{text!r} is not a time such as 2026-01-31 or 2026-01-31T09:30Z"
+        ) from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
@@ -40,16 +42,25 @@ def moment(help: str) -> Any:
     return typer.Option(help=help, parser=_moment, metavar="TIME")
 
 
-Store = Annotated[str, typer.Option(envvar="TRACKRECORD_STORE", help="A folder, or an s3:// address.")]
+Store = Annotated[
+    str, typer.Option(envvar="TRACKRECORD_STORE", help="A folder, or an s3:// address.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Version = Annotated[int | None, typer.Option(help="Read the store as it was at this version.")]
 Domain = Annotated[str | None, typer.Option(help="Only cases of this domain.")]
 Schema = Annotated[str | None, typer.Option(help="Only cases of this schema.")]
 Since = Annotated[datetime | None, moment("Only signals from this time on.")]
 Until = Annotated[datetime | None, moment("Only signals before this time.")]
-HalfLife = Annotated[timedelta | None, duration("Halve an outcome's weight at this age, such as 90d.")]
+HalfLife = Annotated[
+    timedelta | None, duration("Halve an outcome's weight at this age, such as 90d.")
+]
 Ray = Annotated[str | None, typer.Option(help="Do the work on the Ray cluster at this address.")]
-Mapping = Annotated[list[str] | None, typer.Option("--map", metavar="ROLE=COLUMN", help="Name the column for a role, such as answer=pred.")]
+Mapping = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--map", metavar="ROLE=COLUMN", help="Name the column for a role, such as answer=pred."
+    ),
+]
 DateOrder = Annotated[str | None, typer.Option(metavar="dmy|mdy", help="How to read 01/02/2026.")]
 Timezone = Annotated[str, typer.Option(help="The zone of times that name none.")]
 Encoding = Annotated[str, typer.Option(help="Of text files, such as cp1252 or utf-16.")]

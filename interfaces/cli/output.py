@@ -17,7 +17,19 @@ if TYPE_CHECKING:
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MOST_ROWS, _WIDEST_CELL = 200, 70
-_PERCENT = {"accuracy", "mean_confidence", "confidence", "probability", "error", "error_before", "error_since", "max_error", "threshold", "held_out_accuracy", "share"}
+_PERCENT = {
+    "accuracy",
+    "mean_confidence",
+    "confidence",
+    "probability",
+    "error",
+    "error_before",
+    "error_since",
+    "max_error",
+    "threshold",
+    "held_out_accuracy",
+    "share",
+}
 
 
 def say(text: str = "", err: bool = False) -> None:
@@ -28,7 +40,13 @@ def emit(value: Any) -> None:
     """Frames become lists of rows, times ISO 8601, and durations seconds."""
     from pydantic_core import to_json
 
-    encoded = to_json(value, indent=2, inf_nan_mode="null", timedelta_mode="float", fallback=lambda frame: frame.to_dicts())
+    encoded = to_json(
+        value,
+        indent=2,
+        inf_nan_mode="null",
+        timedelta_mode="float",
+        fallback=lambda frame: frame.to_dicts(),
+    )
     print(encoded.decode())
 
 
@@ -36,7 +54,12 @@ def tell(value: Any, as_json: bool, text: str) -> None:
     emit(value) if as_json else say(text)
 
 
-def show(frame: "pl.DataFrame", as_json: bool, columns: Sequence[str] | None = None, empty: str = "Nothing found.") -> None:
+def show(
+    frame: "pl.DataFrame",
+    as_json: bool,
+    columns: Sequence[str] | None = None,
+    empty: str = "Nothing found.",
+) -> None:
     """For people, `columns` picks what to show, and a column's interval stands beside it."""
     if as_json:
         emit(frame)
@@ -48,7 +71,12 @@ def show(frame: "pl.DataFrame", as_json: bool, columns: Sequence[str] | None = N
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for name in names:
         numeric = frame[name].dtype.is_numeric()
-        table.add_column(name.replace("_", " "), justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
+        table.add_column(
+            name.replace("_", " "),
+            justify="right" if numeric else "left",
+            no_wrap=numeric,
+            overflow="fold",
+        )
     for row in frame.head(_MOST_ROWS).iter_rows(named=True):
         table.add_row(*(Text(_cell(name, row)) for name in names))
     Console(width=None if sys.stdout.isatty() else 250).print(table)
@@ -60,7 +88,12 @@ def show(frame: "pl.DataFrame", as_json: bool, columns: Sequence[str] | None = N
 def progress() -> Iterator[Any]:
     """A callback that draws a bar on a terminal, and elsewhere names each stage once."""
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
     task, stages = bar.add_task(""), set()
 
@@ -84,14 +117,23 @@ def _cell(name: str, row: Mapping[str, Any]) -> str:
     if value is None:
         return "-"
     if name in ("lead", "accuracy_lost"):
-        return f"{value * 100:+.1f}" + ("" if low is None else f" ({low * 100:+.1f} to {high * 100:+.1f})") if value or low else "-"  # type: ignore[operator]
+        return (
+            f"{value * 100:+.1f}"
+            + ("" if low is None else f" ({low * 100:+.1f} to {high * 100:+.1f})")
+            if value or low
+            else "-"
+        )  # type: ignore[operator]
     if name in _PERCENT:
         return f"{value:.1%}" + ("" if low is None else f" ({low * 100:.1f}–{high * 100:.1f})")  # type: ignore[operator]
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int | float):
         return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
-    text = value.strftime("%Y-%m-%d %H:%M") if hasattr(value, "strftime") else _inert(" ".join(str(value).split()))
+    text = (
+        value.strftime("%Y-%m-%d %H:%M")
+        if hasattr(value, "strftime")
+        else _inert(" ".join(str(value).split()))
+    )
     return text if len(text) <= _WIDEST_CELL or name == "reason" else f"{text[: _WIDEST_CELL - 1]}…"
 
 

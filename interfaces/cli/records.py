@@ -14,7 +14,11 @@ Limit = Annotated[int | None, typer.Option(help="The most rows to give.")]
 
 
 @app.command()
-def explain(case_id: Annotated[str, typer.Argument(metavar="CASE")], store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+def explain(
+    case_id: Annotated[str, typer.Argument(metavar="CASE")],
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.Json = False,
+) -> None:
     """Why a case was decided as it was. For one never decided, what would be decided now."""
     with o.opened(store) as ledger:
         case = ledger.case(case_id)
@@ -25,18 +29,28 @@ def explain(case_id: Annotated[str, typer.Argument(metavar="CASE")], store: o.St
     parts = [decision.explain() for decision in decisions]
     if not stored:
         parts.insert(0, "No decision is on record. This is what would be decided now.")
-    parts += [f"Outcome, by {each.measurer}: {each.truth or {'success': each.success}}" for each in outcomes]
-    records = [dict(d) | {"answer": d.answer, "leading": d.leading, "explanation": d.explain()} for d in decisions]
+    parts += [
+        f"Outcome, by {each.measurer}: {each.truth or {'success': each.success}}"
+        for each in outcomes
+    ]
+    records = [
+        dict(d) | {"answer": d.answer, "leading": d.leading, "explanation": d.explain()}
+        for d in decisions
+    ]
     tell(records[0] if len(records) == 1 else records, as_json, "\n\n".join(parts))
 
 
 @app.command()
 def history(
-    name: Annotated[str | None, typer.Argument(metavar="[SOURCE]", help="The same as --source.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[SOURCE]", help="The same as --source.")
+    ] = None,
     store: o.Store = o.DEFAULT_STORE,
     source: Annotated[str | None, typer.Option(help="Only this source.")] = None,
     others_than: Annotated[str | None, typer.Option(help="Every source but this one.")] = None,
-    correct: Annotated[bool | None, typer.Option("--correct/--wrong", help="Only right, or only wrong, answers.")] = None,
+    correct: Annotated[
+        bool | None, typer.Option("--correct/--wrong", help="Only right, or only wrong, answers.")
+    ] = None,
     like: Annotated[str | None, typer.Option(help="Recall the cases most like this text.")] = None,
     case_id: Annotated[str | None, typer.Option(help="Only this case.")] = None,
     domain: o.Domain = None,
@@ -50,16 +64,32 @@ def history(
     as_json: o.Json = False,
 ) -> None:
     """Proposals, each with its decision and outcome, the newest first."""
-    filters = {"others_than": others_than, "correct": correct, "case_id": case_id, "domain": domain, "schema": schema}
+    filters = {
+        "others_than": others_than,
+        "correct": correct,
+        "case_id": case_id,
+        "domain": domain,
+        "schema": schema,
+    }
     span = {"since": since, "until": until, "version": version}
     with o.opened(store) as ledger:
-        rows = ledger.history(source or name, like=like, limit=limit, offset=offset, oldest_first=oldest_first, **filters, **span)
+        rows = ledger.history(
+            source or name,
+            like=like,
+            limit=limit,
+            offset=offset,
+            oldest_first=oldest_first,
+            **filters,
+            **span,
+        )
     show(rows, as_json, [*_COLUMNS, *["text"] * bool(like)])
 
 
 @app.command()
 def query(
-    text: Annotated[str, typer.Argument(help="Such as: decisions WHERE source = 'a' AND correct = false")],
+    text: Annotated[
+        str, typer.Argument(help="Such as: decisions WHERE source = 'a' AND correct = false")
+    ],
     store: o.Store = o.DEFAULT_STORE,
     version: o.Version = None,
     limit: Limit = None,
@@ -89,7 +119,9 @@ def briefing(
 
 
 @app.command()
-def rejections(store: o.Store = o.DEFAULT_STORE, version: o.Version = None, as_json: o.Json = False) -> None:
+def rejections(
+    store: o.Store = o.DEFAULT_STORE, version: o.Version = None, as_json: o.Json = False
+) -> None:
     """Signals and edges that were refused, and why."""
     with o.opened(store) as ledger:
         rows = ledger.rejections(version=version)

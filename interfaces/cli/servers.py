@@ -20,7 +20,9 @@ LOOPBACK = "127.0.0.1"
 @app.command()
 def demo(
     store: o.Store = "trackrecord-demo",
-    open_dashboard: Annotated[bool, typer.Option("--dashboard/--no-dashboard", help="End by opening the dashboard.")] = True,
+    open_dashboard: Annotated[
+        bool, typer.Option("--dashboard/--no-dashboard", help="End by opening the dashboard.")
+    ] = True,
     port: int = 8501,
     as_json: o.Json = False,
 ) -> None:
@@ -37,7 +39,9 @@ def dashboard(
     store: o.Store = o.DEFAULT_STORE,
     port: int = 8501,
     host: Host = LOOPBACK,
-    allow_writes: Annotated[bool, typer.Option("--allow-writes", help="Allow reviews, settlements and imports.")] = False,
+    allow_writes: Annotated[
+        bool, typer.Option("--allow-writes", help="Allow reviews, settlements and imports.")
+    ] = False,
 ) -> None:
     """Open the dashboard. It has no log-in, so keep it on loopback or behind one."""
     with o.opened(store, create=True):
@@ -58,7 +62,17 @@ def dashboard(
     script = find_spec("trackrecord.dashboards.app").origin  # type: ignore[union-attr]
     flags = [f"--{name}={value}" for name, value in settings.items()]
     say(f"\nThe dashboard is at http://{host}:{port} (Ctrl-C stops it).")
-    arguments = [sys.executable, "-m", "streamlit", "run", str(script), *flags, "--", store, str(allow_writes)]
+    arguments = [
+        sys.executable,
+        "-m",
+        "streamlit",
+        "run",
+        str(script),
+        *flags,
+        "--",
+        store,
+        str(allow_writes),
+    ]
     os.execv(sys.executable, arguments)
 
 
@@ -67,8 +81,12 @@ def serve(
     store: o.Store = o.DEFAULT_STORE,
     port: int = 8000,
     host: Host = LOOPBACK,
-    rate: Annotated[int, typer.Option(min=1, help="Requests per second allowed to each caller.")] = 500,
-    refit_every: Annotated[int | None, typer.Option(min=1, help="Refit after this many outcomes.")] = None,
+    rate: Annotated[
+        int, typer.Option(min=1, help="Requests per second allowed to each caller.")
+    ] = 500,
+    refit_every: Annotated[
+        int | None, typer.Option(min=1, help="Refit after this many outcomes.")
+    ] = None,
 ) -> None:
     """Serve the HTTP API, described at /openapi.json."""
     import uvicorn
@@ -81,15 +99,29 @@ def serve(
         ledger.embeddings.follow()
     if ledger.tokens.list().is_empty():
         say("There are no tokens yet; make one with `trackrecord tokens create NAME`.", err=True)
-    uvicorn.run(create_app(ledger, rate), host=host, port=port, access_log=False, timeout_graceful_shutdown=5)
+    uvicorn.run(
+        create_app(ledger, rate),
+        host=host,
+        port=port,
+        access_log=False,
+        timeout_graceful_shutdown=5,
+    )
 
 
 @app.command()
 def mcp(
     store: o.Store = o.DEFAULT_STORE,
-    source: Annotated[str | None, typer.Option(help="Over stdio, the source that the model is.")] = None,
-    token: Annotated[str | None, typer.Option(envvar="TRACKRECORD_TOKEN", help="Over stdio, a source's token instead.")] = None,
-    port: Annotated[int | None, typer.Option(help="Serve streamable HTTP at /mcp, where each caller sends its token.")] = None,
+    source: Annotated[
+        str | None, typer.Option(help="Over stdio, the source that the model is.")
+    ] = None,
+    token: Annotated[
+        str | None,
+        typer.Option(envvar="TRACKRECORD_TOKEN", help="Over stdio, a source's token instead."),
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(help="Serve streamable HTTP at /mcp, where each caller sends its token."),
+    ] = None,
     host: Host = LOOPBACK,
 ) -> None:
     """Give a model its own history and the right to propose, over MCP."""
@@ -97,9 +129,13 @@ def mcp(
     from trackrecord.ledger.opening import open_ledger
 
     if port is not None and source:
-        raise Invalid("over HTTP a caller's token names its source, so leave out --source", "source")
+        raise Invalid(
+            "over HTTP a caller's token names its source, so leave out --source", "source"
+        )
     if port is None and not (source or token):
-        raise Invalid("say which source the model is, with --source NAME or TRACKRECORD_TOKEN", "source")
+        raise Invalid(
+            "say which source the model is, with --source NAME or TRACKRECORD_TOKEN", "source"
+        )
     ledger = open_ledger(store)
     if port is None:
         server.serve_stdio(ledger, source, token)
@@ -110,7 +146,9 @@ def mcp(
 @tokens.command()
 def create(
     name: Annotated[str, typer.Argument(help="For a source, the name that it proposes under.")],
-    role: Annotated[str, typer.Option(help="source, measurer, reviewer, analyst or admin.")] = "source",
+    role: Annotated[
+        str, typer.Option(help="source, measurer, reviewer, analyst or admin.")
+    ] = "source",
     store: o.Store = o.DEFAULT_STORE,
     as_json: o.Json = False,
 ) -> None:

@@ -29,13 +29,19 @@ def repair(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
     from trackrecord.ledger.ledger import Ledger
     from trackrecord.ledger.opening import setup
 
-    needed = {name: value for name, value in setup().items() if name in ("resolvers", "storage_options")}
+    needed = {
+        name: value for name, value in setup().items() if name in ("resolvers", "storage_options")
+    }
     done = Ledger.repair(store, **needed)
     tell(done, as_json, "\n".join(f"{step[0].upper()}{step[1:]}." for step in done))
 
 
 @app.command()
-def backup(to: Annotated[str, typer.Argument(help="A new folder or s3:// address.")], store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+def backup(
+    to: Annotated[str, typer.Argument(help="A new folder or s3:// address.")],
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.Json = False,
+) -> None:
     """Copy the store while others write, and verify the copy."""
     with o.opened(store) as ledger:
         result = ledger.backup(to)
@@ -43,7 +49,11 @@ def backup(to: Annotated[str, typer.Argument(help="A new folder or s3:// address
 
 
 @app.command()
-def restore(origin: Annotated[str, typer.Argument(metavar="BACKUP")], store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+def restore(
+    origin: Annotated[str, typer.Argument(metavar="BACKUP")],
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.Json = False,
+) -> None:
     """Make a new store from a backup, and verify it. It never overwrites a store."""
     backup(store, origin, as_json)
 
@@ -52,8 +62,12 @@ def restore(origin: Annotated[str, typer.Argument(metavar="BACKUP")], store: o.S
 def erase(
     case_ids: Annotated[list[str] | None, typer.Argument(metavar="[CASE]...")] = None,
     store: o.Store = o.DEFAULT_STORE,
-    subject: Annotated[list[str] | None, typer.Option(help="All that is about this subject.")] = None,
-    older_than: Annotated[timedelta | None, o.duration("Every case with no record newer than this.")] = None,
+    subject: Annotated[
+        list[str] | None, typer.Option(help="All that is about this subject.")
+    ] = None,
+    older_than: Annotated[
+        timedelta | None, o.duration("Every case with no record newer than this.")
+    ] = None,
     reason: Annotated[str | None, typer.Option(help="Kept with the record of the erasure.")] = None,
     as_json: o.Json = False,
 ) -> None:
@@ -61,8 +75,12 @@ def erase(
     if not (case_ids or subject or older_than is not None):
         raise Invalid("name cases, --subject or --older-than")
     with o.opened(store) as ledger:
-        done = ledger.erase(case_ids or (), subjects=subject or (), older_than=older_than, reason=reason)
-    kept = f" {done.evidence_kept:,} pieces of evidence stay, as other cases cite them." * bool(done.evidence_kept)
+        done = ledger.erase(
+            case_ids or (), subjects=subject or (), older_than=older_than, reason=reason
+        )
+    kept = f" {done.evidence_kept:,} pieces of evidence stay, as other cases cite them." * bool(
+        done.evidence_kept
+    )
     text = f"Erased {done.records:,} records of {done.cases:,} cases.{kept}"
     tell(done, as_json, text if done.records else "Nothing matched, or it was erased already.")
 

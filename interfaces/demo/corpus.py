@@ -12,7 +12,7 @@ AREAS = {
     "mail": "email mailbox imaplib poplib smtplib mimetypes quopri",
     "files": "pathlib shutil tempfile glob fnmatch filecmp fileinput _pyio tarfile zipfile gzip bz2 lzma os",
     "concurrency": "asyncio concurrent multiprocessing threading queue sched subprocess",
-    "numbers": "_pydecimal fractions statistics random numbers calendar datetime _pydatetime",
+    "arithmetic": "_pydecimal fractions statistics random numbers calendar datetime _pydatetime",
     "text": "string textwrap difflib re csv json html xml configparser codecs shlex gettext",
     "debugging": "unittest doctest pdb bdb trace traceback inspect dis logging warnings pstats timeit",
 }

@@ -25,7 +25,10 @@ def signals(training: Sequence[Document], cases: Sequence[Document]) -> pl.DataF
     classifiers = {
         "naive-bayes": (CountVectorizer(), MultinomialNB(alpha=0.1)),
         "logistic": (TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=3)),
-        "neighbours": (TfidfVectorizer(stop_words="english"), KNeighborsClassifier(7, weights="distance")),
+        "neighbours": (
+            TfidfVectorizer(stop_words="english"),
+            KNeighborsClassifier(7, weights="distance"),
+        ),
         "forest": (CountVectorizer(binary=True), ExtraTreesClassifier(60, random_state=0)),
         "letter-grams": (
             TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), sublinear_tf=True),
@@ -37,7 +40,10 @@ def signals(training: Sequence[Document], cases: Sequence[Document]) -> pl.DataF
         sample = random.Random(seed).sample(training, round(len(training) * _SAMPLE))
         model = make_pipeline(*steps).fit([d.text for d in sample], [d.area for d in sample])
         chances = model.predict_proba([d.text for d in cases])
-        said = {"answer": model.classes_[chances.argmax(1)], "confidence": chances.max(1).clip(0, 1).round(6)}
+        said = {
+            "answer": model.classes_[chances.argmax(1)],
+            "confidence": chances.max(1).clip(0, 1).round(6),
+        }
         frames.append(pl.DataFrame({"case_id": [d.id for d in cases], "source": name, **said}))
     return pl.concat(frames)
 
@@ -46,9 +52,13 @@ class TopicEmbedder:
     """Latent semantic analysis over letter groups."""
 
     def __init__(self, texts: Sequence[str], dimensions: int) -> None:
-        letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(4, 4), sublinear_tf=True, min_df=2)
+        letters = TfidfVectorizer(
+            analyzer="char_wb", ngram_range=(4, 4), sublinear_tf=True, min_df=2
+        )
         self._pipeline = make_pipeline(letters, TruncatedSVD(dimensions, random_state=0)).fit(texts)
-        self.model = EmbeddingModel(name=f"custom:topics-{dimensions}", dimensions=dimensions, revision=fingerprint(*texts))
+        self.model = EmbeddingModel(
+            name=f"custom:topics-{dimensions}", dimensions=dimensions, revision=fingerprint(*texts)
+        )
 
     def embed(self, texts: Sequence[str]) -> Any:
         return self._pipeline.transform(texts)

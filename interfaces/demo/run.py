@@ -26,12 +26,17 @@ def run_demo(store: str, as_json: bool) -> None:
         ledger = _fill(store, training, cases, advance)
         reports = ledger.reports()
         card, methods = reports.scorecard, reports.methods
-        overruled = ledger.query("decisions WHERE action = 'accept' AND agreed = false AND decision_correct ORDER BY confidence DESC, case_id", limit=1)
+        overruled = ledger.query(
+            "decisions WHERE action = 'accept' AND agreed = false AND decision_correct ORDER BY confidence DESC, case_id",
+            limit=1,
+        )
         decision = ledger.case(overruled["case_id"][0]).decisions[-1]
     if as_json:
         emit({"store": store, "scorecard": card, "methods": methods, "decision": decision})
         return
-    say(f"\nFive classifiers routed {len(cases):,} docstrings to their area of the standard library.\n")
+    say(
+        f"\nFive classifiers routed {len(cases):,} docstrings to their area of the standard library.\n"
+    )
     show_scorecard(card)
     say(f"\nIs combining paying off? {payoff(methods)}\n")
     show(methods, False, METHOD_COLUMNS)
@@ -39,7 +44,9 @@ def run_demo(store: str, as_json: bool) -> None:
     say(f"\nAll of it is in the store {store}. Try: trackrecord backtest --store {store}")
 
 
-def _fill(store: str, training: Sequence[Document], cases: Sequence[Document], advance: Progress) -> Ledger:
+def _fill(
+    store: str, training: Sequence[Document], cases: Sequence[Document], advance: Progress
+) -> Ledger:
     advance("Training five classifiers", 0, 1)
     said, texts = signals(training, cases), [document.text for document in training]
     ledger = Ledger(store, embedder=TopicEmbedder(texts, 32), progress=advance)
@@ -64,9 +71,13 @@ def _share_facts(ledger: Ledger, said: pl.DataFrame) -> None:
     """Each classifier asserts the area that it gave most often for a module. Some disagree."""
     writers = [{"agent": source, "task": "route"} for source in said["source"].unique().sort()]
     ends = {"name": "belongs_to", "subject": "module", "object": "area", "writers": writers}
-    ledger.graph.define({"edge_types": [ends | {"cardinality": "many-to-one", "conflict_policy": "quarantine"}]})
+    ledger.graph.define(
+        {"edge_types": [ends | {"cardinality": "many-to-one", "conflict_policy": "quarantine"}]}
+    )
     modules = said.with_columns(module=pl.col("case_id").str.split(".").list.first())
     views = modules.group_by("module", "source").agg(pl.col("answer").mode().min(), n=pl.len())
     with ledger.batch():
-        for module, source, area, _ in views.filter(pl.col("n") >= 4).sort("module", "source").iter_rows():
+        for module, source, area, _ in (
+            views.filter(pl.col("n") >= 4).sort("module", "source").iter_rows()
+        ):
             ledger.graph.assert_edge(module, "belongs_to", area, agent=source, task="route")

@@ -72,10 +72,18 @@ class Graph:
         `replaces` names what the writer read (an edge, its object, or a version), which makes this
         an update unless that has changed since. Raises `Rejected` without the authority.
         """
-        voice = {"agent": agent, "task": task, "confidence": confidence, "evidence": evidence, "at": at}
+        voice = {
+            "agent": agent,
+            "task": task,
+            "confidence": confidence,
+            "evidence": evidence,
+            "at": at,
+        }
         return self._speak([(subject, edge_type, object)], voice, replaces=replaces)[0]
 
-    def assert_edges(self, edges: Iterable[tuple[str, str, str]], *, agent: str, task: str) -> list[Edge]:
+    def assert_edges(
+        self, edges: Iterable[tuple[str, str, str]], *, agent: str, task: str
+    ) -> list[Edge]:
         """Many in one commit. If any is refused, the others still stand and `Rejected` is raised."""
         return self._speak(list(edges), {"agent": agent, "task": task})
 
@@ -92,7 +100,13 @@ class Graph:
         at: datetime | None = None,
     ) -> Edge:
         """Say that an edge is false. If another agent asserts it, that is a conflict."""
-        voice = {"agent": agent, "task": task, "confidence": confidence, "evidence": evidence, "at": at}
+        voice = {
+            "agent": agent,
+            "task": task,
+            "confidence": confidence,
+            "evidence": evidence,
+            "at": at,
+        }
         return self._speak([(subject, edge_type, object)], voice, denies=True)[0]
 
     def retract_edge(self, subject: str, edge_type: str, object: str, *, agent: str) -> Edge:
@@ -111,7 +125,9 @@ class Graph:
     ) -> Edge:
         """Rule that a quarantined edge holds, which retires its rivals, or that it does not."""
         settler = writing.Settler.of(by=by, role=role)
-        return self._write(lambda txn: writing.settle(txn, (subject, edge_type, object), holds, settler))
+        return self._write(
+            lambda txn: writing.settle(txn, (subject, edge_type, object), holds, settler)
+        )
 
     def reconcile(self) -> list[Edge]:
         """Run it on a schedule: it ends overdue quarantines and retires edges by age."""
@@ -133,13 +149,23 @@ class Graph:
                 time.sleep(_POLL_SECONDS)
         return found
 
-    def grant(self, edge_type: str, *, agent: str, task: str, by: str, expires_at: datetime) -> Grant:
+    def grant(
+        self, edge_type: str, *, agent: str, task: str, by: str, expires_at: datetime
+    ) -> Grant:
         def plan(txn: Transaction) -> Grant:
             schema_of(txn.catalog).edge_type(edge_type)
             given = writing.grants(txn.catalog)
-            terms = {"edge_type": edge_type, "agent": agent, "task": task, "by": by, "expires_at": expires_at}
+            terms = {
+                "edge_type": edge_type,
+                "agent": agent,
+                "task": task,
+                "by": by,
+                "expires_at": expires_at,
+            }
             grant = Grant.of(number=len(given) + 1, **terms)
-            if repeats := [g for g in given if g.model_copy(update={"number": grant.number}) == grant]:
+            if repeats := [
+                g for g in given if g.model_copy(update={"number": grant.number}) == grant
+            ]:
                 return repeats[0]
             txn.add(entry("grant", grant.number, grant))
             return grant
@@ -155,7 +181,14 @@ class Graph:
 
         self._write(plan)
 
-    def assert_on_accept(self, edge_type: str, ends: Callable[[Decision], tuple[str, str] | None], *, agent: str, task: str) -> None:
+    def assert_on_accept(
+        self,
+        edge_type: str,
+        ends: Callable[[Decision], tuple[str, str] | None],
+        *,
+        agent: str,
+        task: str,
+    ) -> None:
         """Register an action that asserts an edge for each accepted decision.
 
         `ends` gives the subject and object, or null for no edge. The edge points back to the
@@ -193,9 +226,14 @@ class Graph:
         finish_erasures(self._workspace)
         return count
 
-    def _speak(self, triples: Sequence[writing.Triple], voice: dict[str, Any], **how: Any) -> list[Edge]:
+    def _speak(
+        self, triples: Sequence[writing.Triple], voice: dict[str, Any], **how: Any
+    ) -> list[Edge]:
         keys = [key_of(str(end)) for triple in triples for end in (triple[0], triple[2])]
-        results = self._write(lambda txn: [writing.speak(self._workspace, txn, t, voice, **how) for t in triples], keys)
+        results = self._write(
+            lambda txn: [writing.speak(self._workspace, txn, t, voice, **how) for t in triples],
+            keys,
+        )
         if refusal := next((result for result in results if isinstance(result, Rejected)), None):
             raise refusal
         return [result for result in results if isinstance(result, Edge)]

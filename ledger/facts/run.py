@@ -44,14 +44,21 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         """A quarantine that blocked this run, and outlives it, takes its way out."""
-        blocked = [s.arguments for s in self.steps if s.kind == "read" and s.result["status"] == "contested"]
+        blocked = [
+            s.arguments
+            for s in self.steps
+            if s.kind == "read" and s.result["status"] == "contested"
+        ]
         if blocked and self._recorded is None:
             self._workspace.writer.write(partial(_unblock, slots=blocked))
 
     def read(self, subject: str, edge_type: str) -> Reading:
         found = self.snapshot.read(subject, edge_type)
         result = found.model_dump(include={"status", "objects"})
-        if self._step("read", edge_type, [subject, edge_type], lambda: result, key_of(subject)) != result:
+        if (
+            self._step("read", edge_type, [subject, edge_type], lambda: result, key_of(subject))
+            != result
+        ):
             raise Conflict(f"{shown(subject)} no longer reads as the run recorded; it was erased")
         return found
 
@@ -63,17 +70,37 @@ class Run:
         """As `tool`, for a model's output."""
         return self._step("model", name, [args, kwargs], lambda: function(*args, **kwargs))
 
-    def _step(self, kind: str, name: str, arguments: Any, call: Callable[[], Any], about: str | None = None) -> Any:
+    def _step(
+        self,
+        kind: str,
+        name: str,
+        arguments: Any,
+        call: Callable[[], Any],
+        about: str | None = None,
+    ) -> Any:
         step = Step.of(kind=kind, name=name, arguments=as_json(arguments, "arguments"), result=None)
         if self._recorded is None:
             step = step.model_copy(update={"result": as_json(call(), "result")})
-            row = Row(STEP, self._start.key, str(len(self.steps)), about, domain=self._start.domain, body=to_json(dict(step)))
+            row = Row(
+                STEP,
+                self._start.key,
+                str(len(self.steps)),
+                about,
+                domain=self._start.domain,
+                body=to_json(dict(step)),
+            )
             self._workspace.writer.write(lambda txn: txn.add_frame(as_frame([row])))
         else:
             recorded = self._recorded[len(self.steps) :][:1]
             if [s.model_copy(update={"result": None}) for s in recorded] != [step]:
-                was = f"the {recorded[0].kind} {recorded[0].name}{shown(recorded[0].arguments)}" if recorded else "its end"
-                raise Conflict(f"step {len(self.steps) + 1} departs from the run, which recorded {was}")
+                was = (
+                    f"the {recorded[0].kind} {recorded[0].name}{shown(recorded[0].arguments)}"
+                    if recorded
+                    else "its end"
+                )
+                raise Conflict(
+                    f"step {len(self.steps) + 1} departs from the run, which recorded {was}"
+                )
             step = recorded[0]
         self.steps.append(step)
         return step.result

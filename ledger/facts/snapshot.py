@@ -47,12 +47,20 @@ class Snapshot:
             schema_of(self._workspace.catalog()).edge_type(edge_type)
         return reading(edges, self.version)
 
-    def neighbours(self, entity: str, edge_type: str | None = None, *, contested: bool = False) -> list[Edge]:
+    def neighbours(
+        self, entity: str, edge_type: str | None = None, *, contested: bool = False
+    ) -> list[Edge]:
         """The edges from and to an entity; with `contested`, those in quarantine too."""
-        edges = standing([*self._rows("key", [entity]), *self._rows("subject", [entity])], edge_type)
-        return sorted((e for e in edges if contested or e.status == "active"), key=lambda e: e.triple)
+        edges = standing(
+            [*self._rows("key", [entity]), *self._rows("subject", [entity])], edge_type
+        )
+        return sorted(
+            (e for e in edges if contested or e.status == "active"), key=lambda e: e.triple
+        )
 
-    def paths(self, start: str, end: str, *, max_hops: int = 3, limit: int = 100) -> list[list[Edge]]:
+    def paths(
+        self, start: str, end: str, *, max_hops: int = 3, limit: int = 100
+    ) -> list[list[Edge]]:
         """Paths along the direction of edges, the shortest first, that pass no entity twice."""
         if not 1 <= max_hops <= MAX_HOPS:
             raise Invalid(f"max_hops {max_hops} is not from 1 to {MAX_HOPS}", "max_hops")
@@ -62,9 +70,13 @@ class Snapshot:
             leaving, following = self._leaving({entity for entity, _ in frontier}), []
             for entity, path in frontier:
                 seen = {start, *(edge.object for edge in path)}
-                following += [(e.object, [*path, e]) for e in leaving[entity] if e.object not in seen]
+                following += [
+                    (e.object, [*path, e]) for e in leaving[entity] if e.object not in seen
+                ]
                 if len(following) > MAX_EXPLORED:
-                    raise Invalid(f"over {MAX_EXPLORED:,} paths leave {start}; lower max_hops", "max_hops")
+                    raise Invalid(
+                        f"over {MAX_EXPLORED:,} paths leave {start}; lower max_hops", "max_hops"
+                    )
             found += [path for entity, path in following if entity == end]
             frontier = [(entity, path) for entity, path in following if entity != end]
             if len(found) >= limit or not frontier:
@@ -83,7 +95,9 @@ class Snapshot:
     def diff(self, later: "Snapshot") -> pl.DataFrame:
         """The edges whose status is another in `later`. A retired edge has none."""
         before, after = (
-            snapshot._states().filter(pl.col("status") != "retired").select(*TRIPLE, pl.col("status").alias(name))
+            snapshot._states()
+            .filter(pl.col("status") != "retired")
+            .select(*TRIPLE, pl.col("status").alias(name))
             for snapshot, name in ((self, "before"), (later, "after"))
         )
         both = before.join(after, on=TRIPLE, how="full", coalesce=True)
@@ -94,7 +108,9 @@ class Snapshot:
         log = self._workspace.log
         keys = log.frame(self.version, [EDGE], ["key"], status=["quarantined"])["key"].unique()
         edges = standing(log.rows(self.version, [EDGE], key=keys))
-        return sorted((e for e in edges if e.quarantined_at), key=lambda e: (e.quarantined_at, e.triple))
+        return sorted(
+            (e for e in edges if e.quarantined_at), key=lambda e: (e.quarantined_at, e.triple)
+        )
 
     def _states(self) -> pl.DataFrame:
         states = edge_frame(self._workspace.log, self.version)

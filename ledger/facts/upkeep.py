@@ -22,7 +22,9 @@ def reconcile(workspace: Workspace, txn: Transaction) -> list[Edge]:
     for edge_type in schema.edge_types:
         if edge_type.max_age:
             states = edge_frame(txn.log, txn.version, schema_id=[edge_type.name])
-            old = states.filter(pl.col("status") != "retired", pl.col("at") <= txn.now - edge_type.max_age)
+            old = states.filter(
+                pl.col("status") != "retired", pl.col("at") <= txn.now - edge_type.max_age
+            )
             txn.fetch(map(key_of, old["subject"]))
             rules, edges = rules_for(txn, edge_type.name)
             for subject, _, object in old.select(TRIPLE).iter_rows():
@@ -37,12 +39,18 @@ def reconcile(workspace: Workspace, txn: Transaction) -> list[Edge]:
 
 def count_blocked_read(txn: Transaction, subject: str, edge_type: str) -> None:
     key, limit = key_of(subject), schema_of(txn.catalog).edge_type(edge_type).blocked_reads
-    waiting = [e for e in standing(txn.rows(key, EDGE), edge_type) if e.quarantined_at and not e.escalated]
+    waiting = [
+        e for e in standing(txn.rows(key, EDGE), edge_type) if e.quarantined_at and not e.escalated
+    ]
     if not waiting:
         return
     txn.add(Row(_BLOCKED, key, "", schema_id=edge_type, at=txn.now))
     since = min(edge.quarantined_at for edge in waiting if edge.quarantined_at)
-    reads = [row for row in txn.rows(key, _BLOCKED) if row.schema_id == edge_type and row.at and row.at >= since]
+    reads = [
+        row
+        for row in txn.rows(key, _BLOCKED)
+        if row.schema_id == edge_type and row.at and row.at >= since
+    ]
     for edge in waiting if len(reads) >= limit else ():
         way_out(txn, edge.triple, f"it blocked {len(reads)} reads")
 
@@ -54,10 +62,14 @@ def collect(txn: Transaction, before: int) -> int:
     rows = txn.frame([EDGE], ["seq", "pos", "key", "schema_id", "subject", "domain", "id"])
     needed = {*_pinned_by_runs(txn), *_made_by_decisions(txn, rows)}
     kept = sorted(v for v in needed if v < before and (v >= earlier.before or v in earlier.kept))
-    rows = rows.sort(number()).with_columns(until=pl.col("seq").shift(-1).over("key", "schema_id", "subject"))
+    rows = rows.sort(number()).with_columns(
+        until=pl.col("seq").shift(-1).over("key", "schema_id", "subject")
+    )
     # A state is seen by the versions from its own up to, but not including, that of the next.
     place = pl.lit(pl.Series(kept, dtype=pl.Int64)).search_sorted
-    unseen = (pl.col("until") <= before) & (place(pl.col("seq")) == place(pl.col("until").fill_null(0)))
+    unseen = (pl.col("until") <= before) & (
+        place(pl.col("seq")) == place(pl.col("until").fill_null(0))
+    )
     garbage = rows.filter(unseen, pl.col("id").is_not_null()).select(number()).to_series()
     if (collected := Collected(before=before, kept=tuple(kept))) != earlier:
         txn.add(entry("graph_collected", before, collected))

@@ -42,7 +42,10 @@ def rules_for(txn: Transaction, edge_type: str) -> tuple[Rules, StoredEdges]:
 
     def chance(voice: Voice) -> float | None:
         curve = curves().of_source(voice.agent, None, edge_type)
-        earned = voice.agent in curves().sources and curves().sources[voice.agent][-1].overall.n >= CALIBRATED_AFTER
+        earned = (
+            voice.agent in curves().sources
+            and curves().sources[voice.agent][-1].overall.n >= CALIBRATED_AFTER
+        )
         return curve.at(voice.confidence) if earned else None
 
     return Rules(declared, edges, chance, txn.now), edges
@@ -67,10 +70,16 @@ def speak(
         _hold_types(txn, triple, rules.edge_type)
     except (Invalid, NotFound) as error:
         refusal, key = Rejected(str(error), error.field), key_of(str(triple[0]))
-        record_once(txn, rejection_row(key, voice.get("agent"), refusal, triple, key_of(str(triple[2]))))
+        record_once(
+            txn, rejection_row(key, voice.get("agent"), refusal, triple, key_of(str(triple[2])))
+        )
         return refusal
     edge = edges.get(triple[0], triple[2])
-    return rules.deny(edge, spoken) if denies else rules.assert_edge(edge, spoken, _replacing(replaces, triple))
+    return (
+        rules.deny(edge, spoken)
+        if denies
+        else rules.assert_edge(edge, spoken, _replacing(replaces, triple))
+    )
 
 
 def retract(txn: Transaction, triple: Triple, agent: str) -> Edge:
@@ -81,7 +90,9 @@ def retract(txn: Transaction, triple: Triple, agent: str) -> Edge:
     if not edge.is_live and all(voice.agent != agent for voice in edge.deniers):
         return edge
     if all(voice.agent != agent for voice in (*edge.supporters, *edge.deniers)):
-        raise Forbidden(f"{agent} has not spoken on {shown(triple)}; to contest it, deny it", "agent")
+        raise Forbidden(
+            f"{agent} has not spoken on {shown(triple)}; to contest it, deny it", "agent"
+        )
     return rules.retract(edge, agent)
 
 
@@ -116,19 +127,30 @@ def grants(catalog: Catalog) -> list[Grant]:
 
 
 def _check_authority(txn: Transaction, edge_type: EdgeType, writer: Writer) -> None:
-    if writer in edge_type.writers or any(g.allows(edge_type.name, writer, txn.now) for g in grants(txn.catalog)):
+    if writer in edge_type.writers or any(
+        g.allows(edge_type.name, writer, txn.now) for g in grants(txn.catalog)
+    ):
         return
     declared = ", ".join(f"{w.agent}/{w.task}" for w in edge_type.writers) or "nobody"
-    raise Invalid(f"{writer.agent}/{writer.task} may not write {edge_type.name}, whose writers are {declared}", "agent")
+    raise Invalid(
+        f"{writer.agent}/{writer.task} may not write {edge_type.name}, whose writers are {declared}",
+        "agent",
+    )
 
 
 def _hold_types(txn: Transaction, triple: Triple, edge_type: EdgeType) -> None:
     """An entity takes its type from its first use."""
     types: dict[str, str | None] = {}
-    for end, entity, wanted in (("subject", triple[0], edge_type.subject), ("object", triple[2], edge_type.object)):
+    for end, entity, wanted in (
+        ("subject", triple[0], edge_type.subject),
+        ("object", triple[2], edge_type.object),
+    ):
         held = next((row.schema_id for row in txn.rows(key_of(entity), ENTITY)), wanted)
         if (held := types.setdefault(entity, held)) != wanted:
-            raise Invalid(f"{shown(entity)} is a {held}, and the {end} of {edge_type.name} is a {wanted}", end)
+            raise Invalid(
+                f"{shown(entity)} has the type {held}, and the {end} of {edge_type.name} needs {wanted}",
+                end,
+            )
     for entity, held in types.items():
         if not txn.rows(key_of(entity), ENTITY):
             txn.add(Row(ENTITY, key_of(entity), "", schema_id=held))
@@ -144,7 +166,15 @@ def _replacing(replaces: Replaced, triple: Triple) -> Callable[[Edge], bool]:
 
 
 def _curves(txn: Transaction) -> Curves:
-    rows = [(r.source, r.schema_id, r.confidence, r.status == "right") for r in txn.rows(_GRADES, _GRADES)]
-    types = {"source": pl.String, "domain": pl.String, "confidence": pl.Float64, "graded": pl.Boolean}
+    rows = [
+        (r.source, r.schema_id, r.confidence, r.status == "right")
+        for r in txn.rows(_GRADES, _GRADES)
+    ]
+    types = {
+        "source": pl.String,
+        "domain": pl.String,
+        "confidence": pl.Float64,
+        "graded": pl.Boolean,
+    }
     grades = pl.DataFrame(rows, types, orient="row")
     return fit_curves(grades.with_columns(weight=1.0, source_version=pl.lit(None, pl.String)))

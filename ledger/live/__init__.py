@@ -5,4 +5,14 @@ from trackrecord.ledger.live.consensus import Budget, Consensus, Source
 from trackrecord.ledger.live.openai import OpenAIProposer
 from trackrecord.ledger.live.proposers import ClassifierProposer, Proposal, Proposer, Request
 
-__all__ = ["Budget", "ClassifierProposer", "Consensus", "OpenAIProposer", "Proposal", "Proposer", "Request", "Source", "Waves"]
+__all__ = [
+    "Budget",
+    "ClassifierProposer",
+    "Consensus",
+    "OpenAIProposer",
+    "Proposal",
+    "Proposer",
+    "Request",
+    "Source",
+    "Waves",
+]

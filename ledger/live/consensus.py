@@ -90,7 +90,8 @@ class Consensus:
         if len(self._sources) < len(sources):
             raise Invalid("two sources have one name", "sources")
         self._proposers: dict[str, Proposer] = {
-            s.name: s.proposer if hasattr(s.proposer, "propose") else FunctionProposer(s.proposer) for s in sources
+            s.name: s.proposer if hasattr(s.proposer, "propose") else FunctionProposer(s.proposer)
+            for s in sources
         }
         self._waves, self._budget = waves or Waves(), budget or Budget()
         self.breaker = Breaker(cooldown, store_timeout)
@@ -120,7 +121,9 @@ class Consensus:
         self._subscriptions.append(Subscription(handler, {k: v for k, v in wanted.items() if v}))
         return self._subscriptions[-1]
 
-    async def publish(self, case_id: str, source: str, answer: Any, confidence: float | None = None, **fields: Any) -> Signal:
+    async def publish(
+        self, case_id: str, source: str, answer: Any, confidence: float | None = None, **fields: Any
+    ) -> Signal:
         """As `Case.propose`. On a case that was decided, a new decision supersedes the last."""
         signal = await self._store(case_id, source, answer, confidence, **fields)
         if await self.breaker.call(lambda: self._ledger.case(case_id).decisions):
@@ -149,7 +152,9 @@ class Consensus:
         deadline = asyncio.get_running_loop().time() + self._budget.seconds
         try:
             request, answered = await self.breaker.call(partial(self._open, case_id, text, details))
-            inquiry = _Inquiry(replace(request, input=input, evidence=evidence), self._budget, deadline)
+            inquiry = _Inquiry(
+                replace(request, input=input, evidence=evidence), self._budget, deadline
+            )
             try:
                 await self._inquire(inquiry, answered)
                 return await self._conclude(case_id)
@@ -158,15 +163,21 @@ class Consensus:
                     self._in_background(self._follow_up(case_id, task))
         except StoreError as error:
             schema = self._catalog.schema(details.get("schema") or PLAIN)
-            policy = self._catalog.policies[self._catalog.policy_for(schema.id, details.get("domain"))]
+            policy = self._catalog.policies[
+                self._catalog.policy_for(schema.id, details.get("domain"))
+            ]
             return [unstored(case_id, schema, policy, str(error), datetime.now(UTC))]
 
-    def _open(self, case_id: str, text: str | None, details: dict[str, Any]) -> tuple[Request, set[str]]:
+    def _open(
+        self, case_id: str, text: str | None, details: dict[str, Any]
+    ) -> tuple[Request, set[str]]:
         self._ledger.case(case_id, text, **details)
         view = self._workspace.writer.view()
         self._catalog, file = view.catalog, view.case(case_id)
         self._workspace.active_calibration(self._catalog)  # Read here, off the event loop.
-        return Request(file.details, view.catalog.schema(file.schema_id).document), {s.source for s in file.signals}
+        return Request(file.details, view.catalog.schema(file.schema_id).document), {
+            s.source for s in file.signals
+        }
 
     async def _inquire(self, inquiry: _Inquiry, answered: set[str]) -> None:
         """A retry asks only the sources that have not answered."""
@@ -182,12 +193,18 @@ class Consensus:
     def _plan(self, request: Request) -> Iterator[Sequence[str]]:
         """The most accurate in the domain first. Before a calibration, everyone at once."""
         case, catalog = request.case, self._catalog
-        policy = catalog.policies[catalog.policy_for(schema_id := case.schema_id or PLAIN, case.domain)]
+        policy = catalog.policies[
+            catalog.policy_for(schema_id := case.schema_id or PLAIN, case.domain)
+        ]
         names = [name for name in self._sources if name != policy.tiebreaker]
         calibration = self._workspace.active_calibration(catalog)
         if calibration is None or schema_id not in calibration.schemas:
             return iter([names])
-        known = [name for name in calibration.schemas[schema_id].curves.ranking(case.domain) if name in names]
+        known = [
+            name
+            for name in calibration.schemas[schema_id].curves.ranking(case.domain)
+            if name in names
+        ]
         return self._waves.split(case.id, [*known, *(name for name in names if name not in known)])
 
     def _launch(self, inquiry: _Inquiry, names: Sequence[str]) -> None:
@@ -197,7 +214,9 @@ class Consensus:
     async def _listen(self, inquiry: _Inquiry) -> list[Decision]:
         """Wait for the running sources, or until those that have answered settle the case."""
         while inquiry.running and inquiry.time_left > 0:
-            done, inquiry.running = await asyncio.wait(inquiry.running, timeout=inquiry.time_left, return_when=asyncio.FIRST_COMPLETED)
+            done, inquiry.running = await asyncio.wait(
+                inquiry.running, timeout=inquiry.time_left, return_when=asyncio.FIRST_COMPLETED
+            )
             for failure in [task.exception() for task in done]:
                 if failure:
                     raise failure
@@ -223,17 +242,25 @@ class Consensus:
     async def _ask(self, source: Source, request: Request) -> bool:
         """Whether it answered. A source that fails or times out abstains; a refused one may retry once."""
         if source.strategy:
-            request = replace(request, briefing=await self.breaker.call(partial(self._brief, source, request)))
+            request = replace(
+                request, briefing=await self.breaker.call(partial(self._brief, source, request))
+            )
         for _ in range(2):
             try:
-                said = await asyncio.wait_for(self._proposers[source.name].propose(request), source.timeout)
+                said = await asyncio.wait_for(
+                    self._proposers[source.name].propose(request), source.timeout
+                )
             except Exception as error:
-                logger.warning("%s gave no answer on case %s: %r", source.name, request.case.id, error)
+                logger.warning(
+                    "%s gave no answer on case %s: %r", source.name, request.case.id, error
+                )
                 return False
             try:
                 for proposal in [said] if isinstance(said, Proposal) else said or ():
                     fields = dict(proposal)
-                    await self._store(request.case.id, source.name, schema=fields.pop("schema_id"), **fields)
+                    await self._store(
+                        request.case.id, source.name, schema=fields.pop("schema_id"), **fields
+                    )
                 return bool(said)
             except Rejected as refusal:
                 request = replace(request, rejection=str(refusal))
@@ -244,7 +271,9 @@ class Consensus:
         loop.step()
         return loop.briefing(request.case.id)
 
-    async def _store(self, case_id: str, source: str, answer: Any, confidence: Any, **fields: Any) -> Signal:
+    async def _store(
+        self, case_id: str, source: str, answer: Any, confidence: Any, **fields: Any
+    ) -> Signal:
         case = self._ledger.case(case_id)
         signal = await self.breaker.call(lambda: case.propose(source, answer, confidence, **fields))
         for subscription in self._subscriptions:

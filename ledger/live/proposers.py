@@ -53,7 +53,9 @@ class FunctionProposer:
     _threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(32), repr=False)
 
     async def propose(self, request: Request) -> Proposal | Sequence[Proposal] | None:
-        result = await asyncio.get_running_loop().run_in_executor(self._threads, self.function, request)
+        result = await asyncio.get_running_loop().run_in_executor(
+            self._threads, self.function, request
+        )
         if inspect.isawaitable(result):
             result = await result
         if result is None or isinstance(result, Proposal | list):
@@ -79,8 +81,13 @@ class ClassifierProposer:
         rows = [request.case.text if request.input is None else request.input]
         if hasattr(self.classifier, "predict_proba"):
             chances = self.classifier.predict_proba(rows)[0]
-            label, confidence = self.classifier.classes_[chances.argmax()], min(float(chances.max()), 1.0)
+            label, confidence = (
+                self.classifier.classes_[chances.argmax()],
+                min(float(chances.max()), 1.0),
+            )
         else:
             label, confidence = self.classifier.predict(rows)[0], None
         cited = tuple(evidence.request() for evidence in request.evidence)
-        return Proposal(answer={self.fact: label} if self.fact else label, confidence=confidence, evidence=cited)
+        return Proposal(
+            answer={self.fact: label} if self.fact else label, confidence=confidence, evidence=cited
+        )

@@ -13,7 +13,9 @@ BACKLOG = 1000
 class Subscription:
     """One that falls `BACKLOG` signals behind loses the oldest, and counts them in `dropped`."""
 
-    def __init__(self, handler: Callable[[Signal], Awaitable[object]], wanted: dict[str, str]) -> None:
+    def __init__(
+        self, handler: Callable[[Signal], Awaitable[object]], wanted: dict[str, str]
+    ) -> None:
         self._handler, self._wanted, self.dropped = handler, wanted, 0
         self._queue: asyncio.Queue[Signal] = asyncio.Queue(BACKLOG)
         self._task = asyncio.create_task(self._deliver())
@@ -22,7 +24,9 @@ class Subscription:
         self._task.cancel()
 
     def offer(self, signal: Signal) -> None:
-        if self._task.done() or any(getattr(signal, name) != value for name, value in self._wanted.items()):
+        if self._task.done() or any(
+            getattr(signal, name) != value for name, value in self._wanted.items()
+        ):
             return
         if self._queue.full():
             self._queue.get_nowait()

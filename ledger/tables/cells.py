@@ -60,7 +60,9 @@ def shares(column: pl.Series, scale: float) -> pl.Series:
 def times(columns: Sequence[pl.Series], options: ReadOptions, file: str) -> list[pl.Series]:
     """In UTC; null for what is no time. All of a file's dates share one order of day and month."""
     texts = [None if c.dtype.is_temporal() else text(c) for c in columns]
-    quick = [_typed(c, options) if t is None else _iso(t) for c, t in zip(columns, texts, strict=True)]
+    quick = [
+        _typed(c, options) if t is None else _iso(t) for c, t in zip(columns, texts, strict=True)
+    ]
     rest = {
         cell
         for cells, read in zip(texts, quick, strict=True)
@@ -70,7 +72,9 @@ def times(columns: Sequence[pl.Series], options: ReadOptions, file: str) -> list
     day_first = _day_first(rest, options, file)
     slow = {cell: _time(cell, day_first, options) for cell in rest}
     return [
-        read if cells is None or not slow else read.fill_null(cells.replace_strict(slow, default=None, return_dtype=_TIME))
+        read
+        if cells is None or not slow
+        else read.fill_null(cells.replace_strict(slow, default=None, return_dtype=_TIME))
         for cells, read in zip(texts, quick, strict=True)
     ]
 
@@ -86,7 +90,11 @@ def _typed(column: pl.Series, options: ReadOptions) -> pl.Series:
 def _iso(cells: pl.Series) -> pl.Series:
     first, second = (cells.str.to_datetime(form, time_zone="UTC", strict=False) for form in _ISO)
     # A two-digit year is not ISO 8601, though the parser would take it for the first century.
-    return first.fill_null(second).cast(_TIME).set(~cells.str.contains(r"^\d{4}-").fill_null(True), None)
+    return (
+        first.fill_null(second)
+        .cast(_TIME)
+        .set(~cells.str.contains(r"^\d{4}-").fill_null(True), None)
+    )
 
 
 def _day_first(cells: Iterable[str], options: ReadOptions, file: str) -> bool:
@@ -114,7 +122,9 @@ def _time(cell: str, day_first: bool, options: ReadOptions) -> datetime | None:
             moment = _EXCEL_EPOCH + timedelta(seconds=round(float(cell.replace(",", ".")) * 86_400))
         else:
             moment = _written(cell, day_first)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=options.timezone)).astimezone(UTC)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=options.timezone)).astimezone(
+            UTC
+        )
     except (ValueError, OverflowError, Warning):
         return None
 

@@ -86,7 +86,10 @@ def _text(path: Path, options: ReadOptions) -> bytes:
 def _delimited(path: Path, options: ReadOptions) -> Sheet:
     data = _text(path, options)
     lines = data[:1_000_000].decode(errors="ignore").split("\n")[:_HEADER_WITHIN]
-    cells = {s: [next(csv.reader([line[:100_000]], delimiter=s), []) for line in lines] for s in _SEPARATORS}
+    cells = {
+        s: [next(csv.reader([line[:100_000]], delimiter=s), []) for line in lines]
+        for s in _SEPARATORS
+    }
     headers = {separator: _header(rows, options) for separator, rows in cells.items()}
     separator = max(headers, key=lambda s: _likeness(cells[s][headers[s]], options))
     header = cells[separator][at := headers[separator]]
@@ -143,7 +146,10 @@ def _header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
     likeness = [_likeness(row, options) for row in rows]
     widest = max(filled for _, filled in likeness)
     most = max(known for known, _ in likeness)
-    ranks = [(2 * known > most, filled > 1 and (known > 1 or 2 * filled > widest)) for known, filled in likeness]
+    ranks = [
+        (2 * known > most, filled > 1 and (known > 1 or 2 * filled > widest))
+        for known, filled in likeness
+    ]
     return ranks.index(max(ranks))
 
 

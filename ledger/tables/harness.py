@@ -27,14 +27,18 @@ def read_harness(path: Path, options: ReadOptions) -> Sheet:
     chosen = options.harness_filter if options.harness_filter in filters else filters[0]
     if len(filters) > 1 and chosen != options.harness_filter:
         remedy = "choose with --harness-filter"
-        raise Invalid(f"{path} holds each answer under {shown(filters)}; {remedy}", "harness_filter")
+        raise Invalid(
+            f"{path} holds each answer under {shown(filters)}; {remedy}", "harness_filter"
+        )
     try:
         rows = [_row(sample, task) for sample in samples if sample.get("filter") == chosen]
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise Invalid(f"cannot read {path} as harness samples: {error!r}", "file") from None
     source = options.source or path.resolve().parent.name.replace("__", "/")
     frame = pl.DataFrame(rows, infer_schema_length=None).with_columns(source=pl.lit(source))
-    return of_frame(frame, f"{path.resolve().parent.name}/{path.name}", "lm-evaluation-harness samples")
+    return of_frame(
+        frame, f"{path.resolve().parent.name}/{path.name}", "lm-evaluation-harness samples"
+    )
 
 
 def check_same_documents(sheets: list[Sheet]) -> None:

@@ -47,7 +47,9 @@ _KNOWN = {name for names in _NAMES.values() for name in names} | {"label", "scor
 
 
 def is_known(name: str, options: ReadOptions) -> bool:
-    return plain(name) in _KNOWN or plain(name) in map(plain, filter(None, options.columns.values()))
+    return plain(name) in _KNOWN or plain(name) in map(
+        plain, filter(None, options.columns.values())
+    )
 
 
 @dataclass
@@ -112,7 +114,9 @@ def roles_of(columns: Sequence[str], options: ReadOptions, name: str) -> dict[st
         roles["case_id"] = columns[0]
     if "case_id" not in roles:
         have = shown(list(columns), 300)
-        raise Invalid(f"{name} has no case_id among {have}; name it with --map case_id=COLUMN", "case_id")
+        raise Invalid(
+            f"{name} has no case_id among {have}; name it with --map case_id=COLUMN", "case_id"
+        )
     return roles
 
 
@@ -141,7 +145,9 @@ def _settle_signal_roles(found: Layout, rest: list[str], options: ReadOptions, n
     roles.update({"confidence": column for column in likely})
 
 
-def _sources(rest: list[str], options: ReadOptions, roles: dict[str, str]) -> dict[str, dict[str, str]]:
+def _sources(
+    rest: list[str], options: ReadOptions, roles: dict[str, str]
+) -> dict[str, dict[str, str]]:
     if options.wide and "source" not in roles:
         role = "answer" if options.wide == "answers" else "probability"
         columns = [c for c in rest if not _is_unnamed(c) and plain(c) != "label"]

@@ -62,12 +62,16 @@ def read_observations(table: Table, options: ReadOptions) -> list[Observation]:
     if when := next((role for role in ("resolved_at", "at") if role in roles), None):
         rows.set(at=cells.filled(rows.rows[when]))
         moments = cells.times([rows.rows["at"]], options, sheet.name)[0]
-        rows.reject(pl.col("at").is_not_null() & pl.lit(moments).is_null(), "at", "is not a time", ["at"])
+        rows.reject(
+            pl.col("at").is_not_null() & pl.lit(moments).is_null(), "at", "is not a time", ["at"]
+        )
         rows.set(at=moments)
     if len(problems := rows.problems):
         raise Invalid(problems["reason"][0], problems["field"][0])
     return [
-        Observation.of(case_id=row["case_id"], subject=row.get("subject"), at=row.get("at"), values=row)
+        Observation.of(
+            case_id=row["case_id"], subject=row.get("subject"), at=row.get("at"), values=row
+        )
         for row in rows.rows.drop(LINE, SPILL, strict=False).iter_rows(named=True)
     ]
 
@@ -85,7 +89,9 @@ def _open(table: Table, number: int, options: ReadOptions) -> Sheet:
 
 def _open_path(path: Path, options: ReadOptions) -> Sheet:
     if not path.is_file():
-        raise Invalid(f"{path} is {'a folder; name its files' if path.is_dir() else 'not a file'}", "file")
+        raise Invalid(
+            f"{path} is {'a folder; name its files' if path.is_dir() else 'not a file'}", "file"
+        )
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         first = next(iter(json_records(path, options, 1)), None)
         if is_harness(first):

@@ -28,7 +28,9 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> Sieve:
         table.reject(pl.col("cell").is_not_null(), "cell", f"lies beyond the header; {remedy}")
         table.rows = table.rows.drop(SPILL, "cell")
     content = [c for c in table.rows.columns if c not in (LINE, "case_id", "source", "__wide__")]
-    table.rows = table.rows.filter(pl.any_horizontal(False, *(pl.col(c).is_not_null() for c in content)))
+    table.rows = table.rows.filter(
+        pl.any_horizontal(False, *(pl.col(c).is_not_null() for c in content))
+    )
     _check_names(table, options)
     _read_times(table, options)
     if layout.classes:
@@ -72,7 +74,9 @@ def _check_names(table: Sieve, options: ReadOptions) -> None:
         table.set(source=pl.lit(_source_of(table.name, options)))
     if answers:
         answered = pl.any_horizontal(pl.col(c).is_not_null() for c in answers)
-        table.reject(answered & pl.col("source").is_null(), "source", "is blank; say who answered", answers)
+        table.reject(
+            answered & pl.col("source").is_null(), "source", "is blank; say who answered", answers
+        )
     for name, kind in table.rows.schema.items():
         if kind == pl.String and name[0] != "#":
             most = _LONGEST.get(name, MAX_NAME)
@@ -92,7 +96,11 @@ def _read_times(table: Sieve, options: ReadOptions) -> None:
     roles = [role for role in ("at", "resolved_at") if table.has(role)]
     read = cells.times([table.rows[role] for role in roles], options, table.name)
     for role, moments in zip(roles, read, strict=True):
-        costs = ["truth"] if role == "resolved_at" else [c for c in table.rows.columns if c in _SIGNAL or c[0] == "#"]
+        costs = (
+            ["truth"]
+            if role == "resolved_at"
+            else [c for c in table.rows.columns if c in _SIGNAL or c[0] == "#"]
+        )
         unread = pl.col(role).is_not_null() & pl.lit(moments).is_null()
         table.reject(unread, role, "is not a time; write it as 2026-01-31 09:30", costs)
         table.set(**{role: moments})
@@ -106,7 +114,9 @@ def _read_share(table: Sieve, role: str, options: ReadOptions) -> None:
     if role == "confidence":
         stated &= pl.col("answer").is_not_null()
     remedy = "for percentages pass --confidence-scale 100"
-    over = f"is above {options.confidence_scale:g}" + (f"; {remedy}" * (options.confidence_scale == 1))
+    over = f"is above {options.confidence_scale:g}" + (
+        f"; {remedy}" * (options.confidence_scale == 1)
+    )
     if options.confidence_scale == 1 and (shares > 1).sum() * 2 > shares.count():
         # Skipping these would let the few values of 0 and 1 in on the wrong scale.
         table.reject(stated & (share > 1), role, over, costs)
@@ -115,7 +125,12 @@ def _read_share(table: Sieve, role: str, options: ReadOptions) -> None:
     if options.confidence_scale > 1 and 0 < (shares.max() or 0) <= 1 / options.confidence_scale:  # type: ignore[operator]
         fault = f"no {role} in {table.name} is above 1; import it without --confidence-scale"
         raise Invalid(fault, "confidence_scale")
-    table.reject(stated & ~share.is_finite().fill_null(False), role, "is not a number; write 0.85 or 85%, or leave it blank", costs)
+    table.reject(
+        stated & ~share.is_finite().fill_null(False),
+        role,
+        "is not a number; write 0.85 or 85%, or leave it blank",
+        costs,
+    )
     table.reject(stated & (share > 1), role, over, costs)
     table.reject(stated & (share < 0), role, "is below 0; leave it blank if it is missing", costs)
     table.set(**{role: pl.when(share.is_between(0, 1)).then(share)})
@@ -132,7 +147,9 @@ def _event(table: Sieve) -> None:
         table.set(truth=cells.filled(table.rows["truth"]))
         said = pl.col("truth").str.to_lowercase().replace_strict(YES_NO, default=None)
         unread = pl.col("truth").is_not_null() & said.is_null()
-        table.reject(unread, "truth", "does not say whether the event happened; write 1 or 0", ["truth"])
+        table.reject(
+            unread, "truth", "does not say whether the event happened; write 1 or 0", ["truth"]
+        )
         table.set(truth=said)
 
 
@@ -146,9 +163,13 @@ def _most_probable(table: Sieve, classes: list[str], options: ReadOptions) -> No
         table.reject(unread, "probability", fault, columns)
         table.set(**{column: pl.when(pl.col(column).is_not_null()).then(shares)})
     top = pl.max_horizontal(pl.col(column) for column in columns)
-    answer = pl.coalesce(pl.when(pl.col(f"#{name}") == top).then(pl.lit(name)) for name in sorted(classes))
+    answer = pl.coalesce(
+        pl.when(pl.col(f"#{name}") == top).then(pl.lit(name)) for name in sorted(classes)
+    )
     scaled = top * options.confidence_scale  # `_read_share` divides it again.
-    table.rows = table.rows.with_columns(answer=answer, confidence=scaled).drop(*columns, "probability")
+    table.rows = table.rows.with_columns(answer=answer, confidence=scaled).drop(
+        *columns, "probability"
+    )
 
 
 def _truth_from_grades(table: Sieve) -> None:
@@ -158,13 +179,17 @@ def _truth_from_grades(table: Sieve) -> None:
     unread = pl.col("correct").is_not_null() & grade.is_null()
     table.reject(unread, "correct", "is neither true nor false", ["correct"])
     answered = pl.col("answer").is_not_null() & (grade == "no")
-    table.set(truth=pl.when(grade == "yes").then("answer").when(answered).then(pl.lit(NONE_OF_THESE)))
+    table.set(
+        truth=pl.when(grade == "yes").then("answer").when(answered).then(pl.lit(NONE_OF_THESE))
+    )
 
 
 def _note_doubts(table: Sieve) -> None:
     for role in ("answer", "truth"):
         if table.has(role):
-            odd = table.rows[role].filter(table.rows[role].is_in(["NA", "N/A", "#N/A", "nan", "NaN", "NULL", "null"]))
+            odd = table.rows[role].filter(
+                table.rows[role].is_in(["NA", "N/A", "#N/A", "nan", "NaN", "NULL", "null"])
+            )
             if len(odd):
                 table.notes.append(
                     f"{table.name}: {odd[0]} was read as a label in {len(odd):,} cells of {role}; "

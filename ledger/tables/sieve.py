@@ -6,7 +6,9 @@ import polars as pl
 
 from trackrecord.ledger.tables.files import LINE
 
-PROBLEM_COLUMNS = dict.fromkeys(("file", "case_id", "source", "field", "reason", "offered"), pl.String)
+PROBLEM_COLUMNS = dict.fromkeys(
+    ("file", "case_id", "source", "field", "reason", "offered"), pl.String
+)
 
 
 class Sieve:
@@ -30,7 +32,9 @@ class Sieve:
         """The column, or nulls if the table lacks it."""
         return pl.col(name) if self.has(name) else pl.lit(None, kind).alias(name)
 
-    def reject(self, where: pl.Expr, field: str, fault: str | pl.Expr, costs: Sequence[str] = ()) -> None:
+    def reject(
+        self, where: pl.Expr, field: str, fault: str | pl.Expr, costs: Sequence[str] = ()
+    ) -> None:
         """Record a problem in each matching row, and blank the columns it `costs`, or drop the row."""
         bad = self.rows.select(where.fill_null(False).alias("bad")).to_series()
         if not bad.any():
@@ -47,7 +51,9 @@ class Sieve:
                 case_id=pl.col("case_id"),
                 source=self.column("source"),
                 field=pl.lit(field),
-                reason=pl.concat_str(pl.format(f"{field} {{}}", value).str.strip_chars_end(), place, fault),
+                reason=pl.concat_str(
+                    pl.format(f"{field} {{}}", value).str.strip_chars_end(), place, fault
+                ),
                 offered=pl.struct(offered).struct.json_encode().str.head(2000),
             )
         )
@@ -61,4 +67,9 @@ class Sieve:
     def problems(self) -> pl.DataFrame:
         if not self._problems:
             return pl.DataFrame(schema=PROBLEM_COLUMNS)
-        return pl.concat(self._problems).sort(LINE, maintain_order=True).drop(LINE).unique(maintain_order=True)
+        return (
+            pl.concat(self._problems)
+            .sort(LINE, maintain_order=True)
+            .drop(LINE)
+            .unique(maintain_order=True)
+        )

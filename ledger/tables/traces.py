@@ -49,7 +49,10 @@ def _row(trace: dict[str, Any]) -> dict[str, str]:
         row.update({role: row[path] for path in reversed(paths) if path in row})
     asked = {path: value for path, value in row.items() if path.startswith("inputs")}
     asked.pop("inputs.model", None)
-    row |= {"case_id": fingerprint(to_json(asked))[:16], "text": "\n".join(asked[p] for p in sorted(asked))}
+    row |= {
+        "case_id": fingerprint(to_json(asked))[:16],
+        "text": "\n".join(asked[p] for p in sorted(asked)),
+    }
     row["at"] = info["request_time"]
     if len(expected := list(_leaves(tree["expectation"], ""))) == 1:
         row["truth"] = expected[0][1]

@@ -1,0 +1,93 @@
+"""What the benchmarks share: the data sets, timing, and running the command."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import polars as pl
+
+DATA = Path(os.environ.get("TRACKRECORD_SHARED", Path(__file__).parents[2] / "shared")) / "data"
+
+
+def halves(name: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """A set's signals, the cases to learn from, and the cases to score."""
+    if not (DATA / name).is_dir():
+        sys.exit(f"{DATA / name} is missing; set TRACKRECORD_SHARED to the folder that holds data/")
+    signals, cases = (
+        pl.read_parquet(DATA / name / f"{part}.parquet") for part in ("signals", "cases")
+    )
+    return signals, cases.head(len(cases) // 2), cases.slice(len(cases) // 2)
+
+
+def withheld(learn: pl.DataFrame, scored: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat([learn, scored.drop("truth", "resolved_at", strict=False)], how="diagonal")
+
+
+def synthetic(cases: int, sources: int = 8, first: int = 0) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Signals and cases of any size, for speed only."""
+    random, count = np.random.default_rng(first), cases * sources
+    case, truth = np.repeat(np.arange(cases), sources), random.integers(4, size=cases)
+    confidence = random.beta(5, 2, count).round(2)
+    answer = np.where(
+        random.random(count) < confidence * 0.9, truth[case], random.integers(4, size=count)
+    )
+    signals = pl.DataFrame(
+        {
+            "case": case + first,
+            "source": np.tile(np.arange(sources), cases),
+            "answer": answer,
+            "confidence": confidence,
+        }
+    )
+    truths = pl.DataFrame({"case": np.arange(cases) + first, "truth": truth})
+    case_id = pl.format("case-{}", "case").alias("case_id")
+    return (
+        signals.select(
+            case_id,
+            pl.format("model-{}", "source").alias("source"),
+            pl.col("answer").cast(pl.String),
+            "confidence",
+        ),
+        truths.select(
+            case_id,
+            pl.col("truth").cast(pl.String),
+            domain=pl.format("domain-{}", pl.col("case") % 10),
+        ),
+    )
+
+
+def timed(work: Callable[[], object], repeats: int = 1) -> float:
+    """The median time of a call, in seconds."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def command(store: Path, *arguments: object) -> tuple[float, float]:
+    """Run `trackrecord` in a process of its own. Gives its seconds and its peak memory in GB."""
+    words = [Path(sys.executable).with_name("trackrecord"), *map(str, arguments), "--store", store]
+    start = time.perf_counter()
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    errors = process.stderr.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(errors)
+    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

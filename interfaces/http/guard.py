@@ -1,0 +1,124 @@
+"""Before any route runs: who is calling, how often, and with how much."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from anyio import to_thread
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from trackrecord.errors import StoreError
+from trackrecord.ledger.access import Access
+from trackrecord.ledger.ledger import Ledger
+from trackrecord.record import Record
+
+MAX_BODY = 8_000_000
+_BURST_SECONDS = 2
+
+
+class Problem(Record):
+    code: str
+    message: str
+    field: str | None = None
+
+
+class Failure(Record):
+    error: Problem
+
+
+def failure(
+    status: int,
+    code: str,
+    message: str,
+    field: str | None = None,
+    headers: dict[str, str] | None = None,
+) -> JSONResponse:
+    message, field = (text and text.encode(errors="replace").decode() for text in (message, field))  # type: ignore[assignment]
+    return JSONResponse(
+        {"error": {"code": code, "message": message, "field": field}}, status, headers
+    )
+
+
+@dataclass
+class _Bucket:
+    level: float
+    filled_at: float = field(default_factory=time.monotonic)
+
+    def take(self, rate: int) -> bool:
+        now = time.monotonic()
+        self.level = min(self.level + (now - self.filled_at) * rate, rate * _BURST_SECONDS)
+        self.filled_at, allowed = now, self.level >= 1
+        self.level -= allowed
+        return allowed
+
+
+class Guard:
+    """Puts the caller's `Access` in the request's state. Only `open_paths` need no token."""
+
+    def __init__(
+        self, app: ASGIApp, ledger: Ledger, rate: int, open_paths: Collection[str] = ()
+    ) -> None:
+        self._app, self._ledger, self._rate, self._open_paths = app, ledger, rate, open_paths
+        self._buckets: dict[str, _Bucket] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in self._open_paths:
+            await self._app(scope, receive, send)
+        elif refusal := await self._admit(scope):
+            await refusal(scope, receive, send)
+        elif (body := await _body(scope, receive)) is None:
+            await failure(413, "too_large", f"the body is over {MAX_BODY:,} bytes")(
+                scope, receive, send
+            )
+        else:
+            unread: list[Message] = [{"type": "http.request", "body": body}]
+
+            async def replay() -> Message:
+                return unread.pop() if unread else await receive()
+
+            await self._app(scope, replay, send)
+
+    async def _admit(self, scope: Scope) -> JSONResponse | None:
+        scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
+        try:
+            identity = scheme.lower() == "bearer" and await to_thread.run_sync(
+                self._ledger.tokens.identify, secret.strip()
+            )
+        except StoreError:
+            return failure(
+                503, "store_unavailable", "the store is unavailable", headers={"Retry-After": "5"}
+            )
+        # Strangers share one allowance, so that they cannot use up a known caller's.
+        bucket = self._buckets.setdefault(
+            identity.name if identity else "", _Bucket(self._rate * _BURST_SECONDS)
+        )
+        if not bucket.take(self._rate):
+            return failure(
+                429,
+                "too_many_requests",
+                f"the limit is {self._rate} a second",
+                headers={"Retry-After": "1"},
+            )
+        if not identity:
+            remedy = (
+                "send Authorization: Bearer TOKEN, with a token from `trackrecord tokens create`"
+            )
+            return failure(401, "unauthorised", remedy, headers={"WWW-Authenticate": "Bearer"})
+        scope["state"] = scope.get("state", {}) | {
+            "access": Access(self._ledger, identity),
+            "still_valid": lambda: self._ledger.tokens.identify(secret.strip()),
+        }
+        return None
+
+
+async def _body(scope: Scope, receive: Receive) -> bytes | None:
+    if int(Headers(scope=scope).get("content-length") or 0) > MAX_BODY:
+        return None
+    body, more = bytearray(), True
+    while more and len(body) <= MAX_BODY:
+        message = await receive()
+        body += message.get("body", b"")
+        more = message.get("more_body", False)
+    return None if len(body) > MAX_BODY else bytes(body)

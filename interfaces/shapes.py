@@ -1,0 +1,153 @@
+"""What HTTP and MCP take and give, beyond the library's own records. No body names its caller."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from trackrecord.constrainer.decision import Decision
+from trackrecord.record import Name, Record, Text, Time
+from trackrecord.signals.evidence import Pointer
+
+StrategyName = Literal["cautious", "bold", "specialist"]
+
+
+class NewCase(Record):
+    case_id: Name
+    text: Text | None = None
+    domain: Name | None = None
+    subject: Name | list[Name] | None = None
+    schema_id: Name | None = None
+
+
+class NewEvidence(Record):
+    content: str
+    encoding: Literal["text", "base64"] = "text"
+    case_id: Name | None = None
+    readers: list[Name] | None = None
+    expires_at: Time | None = None
+
+
+class NewSignal(Record):
+    case_id: Name
+    answer: Any
+    confidence: Any = Field(
+        None, json_schema_extra={"type": ["number", "null"], "minimum": 0, "maximum": 1}
+    )
+    """Checked by the gate, so that a refusal is recorded."""
+    evidence: list[Pointer] = []
+    subject: Name | None = None
+    schema_id: Name | None = None
+    source_version: Name | None = None
+    embeddings: dict[Name, list[float]] | None = None
+    at: Time | None = None
+    id: Name | None = None
+
+
+class NewDecision(Record):
+    case_id: Name
+    max_error: float | None = Field(None, gt=0, lt=1)
+
+
+class NewReview(Record):
+    case_id: Name
+    answer: Any
+    subject: Name | None = None
+    note: Text | None = None
+
+
+class NewOutcome(Record):
+    case_id: Name
+    truth: Any = None
+    success: bool | None = Field(None, strict=True)
+    subject: Name | None = None
+    metrics: dict[Name, float] = {}
+    at: Time | None = None
+
+
+class EdgeName(Record):
+    subject: Name
+    edge_type: Name
+    object: Name
+
+
+class NewDenial(EdgeName):
+    task: Name
+    confidence: float | None = Field(None, ge=0, le=1, strict=True)
+    evidence: list[Pointer] = []
+    at: Time | None = None
+
+
+class NewAssertion(NewDenial):
+    replaces: Name | int | None = None
+
+
+class NewSettlement(EdgeName):
+    holds: bool = Field(True, strict=True)
+
+
+class Decided(BaseModel):
+    """A decision's outcome at a glance, and its whole record."""
+
+    action: str
+    answer: Any
+    leading: Any
+    probability: float | None
+    record: Decision
+
+    @classmethod
+    def of(cls, decision: Decision) -> "Decided":
+        glance = {
+            name: getattr(decision, name) for name in ("action", "answer", "leading", "probability")
+        }
+        return cls(**glance, record=decision)
+
+
+class PastAnswer(BaseModel):
+    """One proposal. `correct` and `truth` are null while its case is pending."""
+
+    case_id: str
+    source: str
+    text: str | None
+    domain: str | None
+    answer: str
+    confidence: float | None
+    correct: bool | None
+    truth: str | None
+
+
+class HistoryRow(PastAnswer):
+    subject: str | None
+    source_version: str | None
+    schema_id: str
+    signal_id: str
+    at: datetime | None
+    action: str | None
+    leading: str | None
+    probability: float | None
+    agreed: bool | None
+    decision_id: str | None
+    outcome: str | None
+    resolved_at: datetime | None
+    version: int
+    found_by: str | None = None
+
+
+class Score(BaseModel):
+    """`n` counts graded answers. The scores are of raw confidence, and null where undefined."""
+
+    source: str
+    n: int
+    pending: int
+    accuracy: float | None
+    accuracy_low: float | None
+    accuracy_high: float | None
+    mean_confidence: float | None
+    brier: float | None
+    ece: float | None
+    smooth_ece: float | None
+    mcb: float | None
+    dsc: float | None
+    unc: float | None
+    verdict: str | None
+    note: str | None
