@@ -6,7 +6,9 @@ same sum as a matrix, for fitting and for whole histories.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from trackrecord.record import Record
@@ -50,6 +52,7 @@ NONE_TERMS = (
     Term("none_contested", (), "contested", 3),
     Term("none_in_domain", ("domain",), "one", 0.3),
 )
+_FAMILIES = {"signal": SIGNAL_TERMS, "candidate": CANDIDATE_TERMS, "none": NONE_TERMS}
 
 
 class Tally(NamedTuple):
@@ -75,8 +78,7 @@ class Weights(Record):
     ) -> list[Tally]:
         """Score candidates, each a label and its sources in order, given each source's chance."""
         odds = {s: log_odds(chances[s]) for _, sources in candidates for s in sources}
-        keys = {"domain": domain or ""}
-        parts = [self._parts(keys | {"label": name}, sources, odds) for name, sources in candidates]
+        parts = [self._parts(label, sources, odds, domain or "") for label, sources in candidates]
         scores = [math.fsum(contributions.values()) + lean for contributions, lean in parts]
         whole = {
             "one": 1.0,
@@ -84,26 +86,33 @@ class Weights(Record):
             "mean_log_odds": math.fsum(odds.values()) / len(odds),
             "contested": float(len(candidates) > 1),
         }
-        scores.append(self._sum(NONE_TERMS, keys, whole))
+        none = self._totals("none", "", domain or "", "")
+        scores.append(math.fsum(weight * whole[value] for value, weight in none.items()))
         sizes = [math.exp(score - max(scores)) for score in scores]
         total = math.fsum(sizes)
         return [Tally(*part, size / total) for part, size in zip(parts, sizes, strict=False)]
 
     def _parts(
-        self, keys: dict[str, str], sources: Sequence[str], odds: Mapping[str, float]
+        self, label: str, sources: Sequence[str], odds: Mapping[str, float], domain: str
     ) -> tuple[dict[str, float], float]:
-        contributions = {
-            s: self._sum(SIGNAL_TERMS, keys | {"source": s}, {"one": 1.0, "log_odds": odds[s]})
-            for s in sources
-        }
-        return contributions, self._sum(CANDIDATE_TERMS, keys, {"one": 1.0})
+        lines = {source: self._totals("signal", source, domain, label) for source in sources}
+        contributions = {s: line["one"] + line["log_odds"] * odds[s] for s, line in lines.items()}
+        return contributions, self._totals("candidate", "", domain, label)["one"]
 
-    def _sum(self, terms: Sequence[Term], keys: dict[str, str], values: dict[str, float]) -> float:
-        total = 0.0
-        for name, parts, value, *_ in terms:
-            if weights := self.terms.get(name):
-                total += weights.get(JOINT.join([keys[k] for k in parts]), 0.0) * values[value]
-        return total
+    @cached_property
+    def _totals(self) -> Callable[[str, str, str, str], dict[str, float]]:
+        """For a family of terms, the sum of the weights that multiply each value."""
+
+        @lru_cache(maxsize=50_000)
+        def totals(family: str, source: str, domain: str, label: str) -> dict[str, float]:
+            names = {"source": source, "domain": domain, "label": label}
+            sums: dict[str, float] = defaultdict(float)
+            for term in _FAMILIES[family]:
+                key = JOINT.join(names[part] for part in term.keys)
+                sums[term.value] += self.terms.get(term.name, {}).get(key, 0.0)
+            return sums
+
+        return totals
 
 
 def log_odds(chance: float) -> float:

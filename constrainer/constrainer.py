@@ -176,6 +176,8 @@ def _objection(docket: Docket, weighing: Weighing, facts: Facts) -> str | None:
     policy, limit, probability = docket.policy, docket.limit, weighing.probability
     if not weighing.leading:
         return "no signal can be used"
+    if limit and limit.threshold is None:
+        return f"a {limit.max_error * 100:g}% error bound is not certified: {limit.reason}"
     lacking = [fact for fact in weighing.agreement if fact.fact not in facts]
     share = 1 - len(lacking) / len(weighing.agreement)
     needed = 1 if policy.min_agreement is None else policy.min_agreement
@@ -184,8 +186,6 @@ def _objection(docket: Docket, weighing: Weighing, facts: Facts) -> str | None:
             ", and more than half," if probability is None else ""
         )
         return f"{_count(lacking[0])}; {rule} must agree"
-    if limit and limit.threshold is None:
-        return f"a {limit.max_error * 100:g}% error bound is not certified: {limit.reason}"
     if probability is not None and probability < (least := _least_probability(docket)):
         return f"its probability, {percent(probability)}, is under {percent(least)}"
     if policy.constraints and (broken := violation(policy.constraints, facts)):

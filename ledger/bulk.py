@@ -17,7 +17,7 @@ from trackrecord.memory.rows import CASE_KINDS, as_frame
 from trackrecord.memory.transaction import Transaction
 from trackrecord.record import to_json
 
-_SIGNALS_AT_ONCE = 20_000
+_SIGNALS_AT_ONCE = 10_000
 _SUMMARY = {
     **dict.fromkeys(("case_id", "subject", "action", "answer", "leading"), pl.String),
     "probability": pl.Float64,

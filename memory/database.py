@@ -68,13 +68,16 @@ class Database:
 
     def create(self, name: str, schema: pa.Schema) -> Table:
         """Open the table, first creating it if nobody has."""
+        if (table := self.open(name)) is not None:  # An empty table is falsy.
+            return table
         with self.errors("create"):
             if self.is_local:
                 self.folder.mkdir(parents=True, exist_ok=True)
             with self.lock("create"):
-                return self.open(name) or self._connection().create_table(
-                    name, schema=schema, exist_ok=True, storage_options=self.options
-                )
+                if self.open(name) is None:
+                    self._connection().create_table(name, schema=schema, exist_ok=True, storage_options=self.options)
+        # Where `create_table` finds the table there, the handle that it gives does not fsync.
+        return self.open(name)
 
     def drop(self, name: str) -> None:
         with self.errors("write to"):

@@ -86,16 +86,16 @@ class Derived:
             if self._table is not None and self._watermark() >= version:
                 return self._table
         database = self.log.database
-        self._table = database.open(self.name) or database.create(self.name, self.schema)
+        self._table = database.create(self.name, self.schema)
         if self._watermark() < version:
             with database.lock(self.name), database.errors("update"):
-                self._table = database.open(self.name) or database.create(self.name, self.schema)
+                self._table = database.create(self.name, self.schema)
                 self._catch_up(self._table, self._watermark())
         return self._table
 
     def _watermark(self) -> int:
         with self.log.database.errors("read"):
-            notes = self._table.schema.field(0).metadata if self._table else None
+            notes = None if self._table is None else self._table.schema.field(0).metadata
         return int((notes or {}).get(_WATERMARK.encode(), -1))
 
     def _catch_up(self, table: Table, since: int) -> None:

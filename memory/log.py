@@ -39,7 +39,7 @@ class Log:
         if table is None and not create:
             remedy = "make one with `trackrecord import`, or name another with --store"
             raise NotFound(f"there is no store at {database.address}; {remedy}", "store")
-        self.table = table or database.create(NAME, SCHEMA)
+        self.table = database.create(NAME, SCHEMA) if table is None else table
         self._check_format()
         self._head, self._seen = Head(), -1
         self._following = threading.Lock()

@@ -39,7 +39,7 @@ class VectorTable:
 
     def put(self, cases: pl.DataFrame, vectors: Vectors) -> None:
         """Hold the table's lock."""
-        table = self._open() or self.database.create(self.name, self._schema)
+        table = self.database.create(self.name, self._schema)
         packed = pa.FixedSizeListArray.from_arrays(vectors.ravel(), self.model.dimensions)
         rows = pa.table(
             [*cases.select("case_id", "digest").to_arrow().columns, packed], self._schema.names
@@ -55,7 +55,7 @@ class VectorTable:
                 self.database.tidy(table, {})
 
     def index(self) -> None:
-        if table := self._open():
+        if (table := self._open()) is not None:
             with self.database.lock(self.name):
                 self.database.tidy(table, _INDEXES)
 

@@ -1,5 +1,6 @@
 """Measurers turn observations into outcomes, the same way every time."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -98,10 +99,10 @@ class Threshold:
         if (seen := situation.latest(self.column)) is None:
             return None
         try:
-            value = float(seen.values[self.column])
+            value = _number(seen.values[self.column])
         except (TypeError, ValueError):
             raise Invalid(
-                f"{self.column} {shown(seen.values[self.column])} is not a number", self.column
+                f"{self.column} {shown(seen.values[self.column])} is not a number with one reading; write it as 1234.5", self.column
             ) from None
         low = self.at_least is not None and value < self.at_least
         high = self.at_most is not None and value > self.at_most
@@ -163,3 +164,11 @@ class ValidCitations:
             metrics={"valid_citations": share, "citations": len(situation.citations)},
             at=situation.observations[-1].at,
         )
+
+
+def _number(cell: Any) -> float:
+    """Also `12%` and a decimal comma, except where it could mark thousands, as in `1,234`."""
+    text = str(cell).strip()
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}\s*%?", text):
+        raise ValueError(text)
+    return float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)

@@ -134,7 +134,7 @@ def _written(cell: str, day_first: bool) -> datetime:
     with warnings.catch_warnings(action="error"):  # An unknown zone is only a warning to dateutil.
         # It also fills in missing parts from a default, which two defaults expose.
         readings = {
-            parser.parse(cell[:80], default, dayfirst=day_first and bool(numeric))
+            parser.parse(cell[:80], default=default, dayfirst=day_first and bool(numeric))
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))  # noqa: DTZ001
         }
     moment = readings.pop()

@@ -30,7 +30,7 @@ class Sieve:
 
     def column(self, name: str, kind: pl.DataType | type[pl.DataType] = pl.String) -> pl.Expr:
         """The column, or nulls if the table lacks it."""
-        return pl.col(name) if self.has(name) else pl.lit(None, kind).alias(name)
+        return pl.col(name) if self.has(name) else pl.repeat(None, pl.len(), dtype=kind).alias(name)
 
     def reject(
         self, where: pl.Expr, field: str, fault: str | pl.Expr, costs: Sequence[str] = ()

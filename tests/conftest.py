@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import SHARED, open_ledger
+from hypothesis import HealthCheck, settings
+
+# Child processes inherit these. Tests of MLflow and of embedding models turn theirs back on.
+os.environ |= {"TRACKRECORD_MLFLOW": "off", "TRACKRECORD_EMBEDDER": "none", "AWS_EC2_METADATA_DISABLED": "true"}
+for name in ("TRACKRECORD_STORE", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(name, None)
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def store(tmp_path) -> Path:
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def ledger(store):
+    return open_ledger(store)
+
+
+@pytest.fixture(scope="session")
+def shared() -> Path:
+    if not SHARED.is_dir():
+        pytest.skip(f"other people's data sets are not in the repository; put them in {SHARED}")
+    return SHARED
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """CI has everything that the tests need, so a skip there is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report

@@ -1,0 +1,63 @@
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from helpers import WordEmbedder, free_port, open_ledger, simulated
+
+
+@pytest.fixture
+def mlflow(monkeypatch):
+    monkeypatch.delenv("TRACKRECORD_MLFLOW")
+    import mlflow
+
+    yield mlflow
+    mlflow.set_tracking_uri(None)
+
+
+def test_runs_are_logged_and_a_calibration_loads_as_a_model(mlflow, store):
+    ledger = open_ledger(store, embedder=WordEmbedder())
+    rows, new = simulated(110).with_columns(pl.col("source").replace("m0", "org/model@1:x")), simulated(3, first=200).drop("truth")
+    ledger.import_tables(rows, new)
+    ledger.calibrate()
+    ledger.backtest()
+    ledger.embeddings.start(WordEmbedder("other", seed=1))
+    ledger.embeddings.report()
+
+    mlflow.set_tracking_uri(f"sqlite:///{store}/mlflow/mlflow.db")
+    runs = {run.info.run_name: run for run in mlflow.search_runs(experiment_names=["trackrecord"], output_format="list")}
+    assert runs.keys() == {"calibration 1", "backtest", "embedding agreement"}
+    run = runs["calibration 1"]
+    assert (run.data.params["store_version"], run.data.metrics["n/m1"]) == ("1", 110)
+    folder = Path(mlflow.artifacts.download_artifacts(run_id=run.info.run_id))
+    assert (folder / "reliability.png").read_bytes().startswith(b"\x89PNG")
+    assert json.loads((folder / "model/data/calibration.json").read_text())["number"] == 1
+    predicted = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(new.to_pandas())
+    assert predicted["probability"].tolist() == ledger.decide()["probability"].to_list()
+
+
+def test_with_mlflow_down_it_warns_and_carries_on(mlflow, store, monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    ledger = open_ledger(store)
+    ledger.import_tables(simulated(10))
+    assert ledger.calibrate().number == 1
+    assert "was not logged to MLflow" in caplog.text
+    assert not (store / "mlflow").exists()
+
+
+def test_traces_with_assessments_are_imported(mlflow, ledger, tmp_path):
+    mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/traces.db")
+    mlflow.set_experiment(experiment_id=mlflow.create_experiment("traces", (tmp_path / "artifacts").as_uri()))
+    ids = []
+    for model, label in {"small": "spam", "large": "ham"}.items():
+        with mlflow.start_span(model) as span:
+            span.set_inputs({"message": "Lunch?"})
+            span.set_outputs({"label": label, "sure": 0.8})
+        mlflow.flush_trace_async_logging()
+        mlflow.log_expectation(trace_id=span.trace_id, name="label", value="ham")
+        ids.append(span.trace_id)
+    traces = list(map(mlflow.get_trace, ids))
+    (file := tmp_path / "traces.jsonl").write_text("\n".join(trace.to_json() for trace in traces))
+    columns = {"confidence": "outputs.sure"}
+    assert [ledger.import_tables(table, columns=columns).signals for table in (file, traces)] == [2, 0]
+    assert sorted(ledger.history().select("source", "text", "confidence", "correct").rows()) == [("large", "Lunch?", 0.8, True), ("small", "Lunch?", 0.8, False)]

@@ -1,0 +1,104 @@
+"""S3 and Ray, each against a real server on loopback."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import polars as pl
+import pytest
+from helpers import WordEmbedder, edge_types, free_port, open_ledger, simulated, wait_until
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    if not (weed := shutil.which("weed")):
+        pytest.skip("needs SeaweedFS's `weed` on the path; .ci/run installs it")
+    ports = [f"-{part}.port{grpc}={free_port()}" for part in ("master", "volume", "filer") for grpc in ("", ".grpc")]
+    folder, url = tmp_path_factory.mktemp("s3"), f"http://127.0.0.1:{(port := free_port())}"
+    (folder / "s3.json").write_text('{"identities": [{"name": "t", "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}], "actions": ["Admin"]}, {"name": "anonymous", "actions": ["Admin"]}]}')
+    flags = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3", f"-s3.port={port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
+    quiet = ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=20", f"-s3.config={folder}/s3.json"]
+    server = subprocess.Popen([weed, "server", *flags, *quiet, *ports], cwd=folder, stderr=(folder / "log").open("w"))
+
+    def ready():
+        try:
+            httpx.put(f"{url}/bucket", timeout=10)
+            return httpx.put(f"{url}/bucket/probe", content=b"x", timeout=10).is_success
+        except httpx.TransportError:
+            return False
+
+    try:
+        wait_until(lambda: server.poll() is not None or ready())
+        assert server.poll() is None, (folder / "log").read_text()[-2000:]
+        yield {"endpoint": url, "region": "us-east-1", "access_key_id": "dummy", "secret_access_key": "dummy", "allow_http": "true"}
+    finally:
+        server.kill()
+        server.wait()
+
+
+def test_concurrent_writers_on_s3_lose_nothing(s3, tmp_path):
+    """Each ledger has its own locks, so only conditional writes keep them apart."""
+
+    def write(agent):
+        own = open_ledger("s3://bucket/store", storage_options=s3)
+        for number in range(14):
+            own.case(f"c{number}").propose(agent, "x", 0.9)
+        own.case("c0").decide()
+        return own.graph.assert_edge("api", "runs_on", agent, agent=agent, task="t").status
+
+    ledger = open_ledger("s3://bucket/store", storage_options=s3)
+    ledger.graph.define(edge_types(agents="abcd"))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(write, "abcd")).count("active") == 1
+    assert ledger.scorecard()["pending"].to_list() == [14] * 4
+    ledger.case("c1").resolve("x")
+    ledger.calibrate()
+    assert len(ledger.decide()) == 13
+    ledger.erase(["c2"])
+    assert ledger.verify().problems == ()
+    assert ledger.backup(tmp_path / "copy").ok
+
+
+class DiesOnce(WordEmbedder):
+    def __init__(self, marker):
+        super().__init__()
+        self.marker = marker
+
+    def embed(self, texts):
+        if self.marker and not self.marker.exists():
+            self.marker.touch()
+            os._exit(1)
+        return super().embed(texts)
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    for name, value in {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    import ray
+
+    for module in (sys.modules[__name__], sys.modules["helpers"]):
+        ray.cloudpickle.register_pickle_by_value(module)
+    context = ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=200_000_000)
+    yield context.address_info["gcs_address"]
+    ray.shutdown()
+
+
+def test_ray_gives_the_same_results_and_survives_a_lost_worker(cluster, tmp_path):
+    assert cluster.startswith("127.0.0.1:")
+    marker, results = tmp_path / "died", []
+    for address in (None, cluster):
+        ledger = open_ledger(tmp_path / str(bool(address)), embedder=DiesOnce(address and marker))
+        ledger.import_tables(simulated(60), simulated(300, first=100, seed=1).drop("truth"))
+        ledger.calibrate()
+        decided = ledger.decide(ray_address=address)
+        assert ledger.embeddings.update(ray_address=address) == 360
+        results.append((decided.rows(), ledger.history(like="refund word7", limit=30).select("case_id", "found_by").rows()))
+        assert ledger.verify().ok
+    assert marker.exists()
+    assert results[0] == results[1]

@@ -1,0 +1,132 @@
+"""What tests share: made-up sources, the command, and servers on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+import zlib
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+import numpy as np
+import polars as pl
+
+from trackrecord import Ledger
+from trackrecord.memory.embedders import EmbeddingModel
+
+ROOT = Path(__file__).parents[2]
+SHARED = Path(os.environ.get("TRACKRECORD_SHARED", ROOT.parent / "shared"))
+COMMAND = str(Path(sys.executable).with_name("trackrecord"))
+START = datetime(2025, 1, 1, tzinfo=UTC)
+AWKWARD_IDS = ["O'Brien", "x' OR 1=1 --", "a\\b", "50%", "007", "7", "a/b?c#d", "注文 1"]
+
+
+def open_ledger(store, **options):
+    return Ledger(store, **{"embedder": None} | options)
+
+
+def simulated(cases=300, skills=(0.85, 0.7, 0.6), seed=0, first=0, dated=False):
+    """Independent sources on four labels, which all overstate their confidence."""
+    random, rows = np.random.default_rng(seed), []
+    topics = "refund invoice parcel password login delivery warranty coupon".split()  # noqa: SIM905
+    for number in range(first, first + cases):
+        truth = random.integers(4)
+        case = {"case_id": f"c{number}", "domain": f"d{number % 2}", "truth": "abcd"[truth]}
+        case["text"] = " ".join([topics[truth * 2 + number % 2], *(f"word{w}" for w in random.integers(400, size=6))])
+        if dated:
+            case |= {"at": START + timedelta(hours=number), "resolved_at": START + timedelta(hours=number + 0.5)}
+        for index, skill in enumerate(skills):
+            chance = float(np.clip(skill + random.uniform(-0.15, 0.15), 0.01, 1))
+            answer = truth if random.random() < chance else (truth + random.integers(1, 4)) % 4
+            rows.append(case | {"source": f"m{index}", "answer": "abcd"[answer], "confidence": round(0.5 + chance / 2, 2)})
+    return pl.DataFrame(rows)
+
+
+def edge_types(cardinality="many-to-one", policy="quarantine", agents="abc", **more):
+    writers = [{"agent": agent, "task": "t"} for agent in agents]
+    ends = {"name": "runs_on", "subject": "service", "object": "environment", "writers": writers}
+    return {"edge_types": [ends | {"cardinality": cardinality, "conflict_policy": policy} | more]}
+
+
+class WordEmbedder:
+    """A seeded random vector per word, summed. It remembers what it was asked to embed."""
+
+    def __init__(self, name="words", dimensions=48, seed=0, change=lambda vectors: vectors):
+        self.model = EmbeddingModel(name=f"custom:{name}", dimensions=dimensions)
+        self.seed, self.change, self.seen = seed, change, []
+
+    def embed(self, texts):
+        self.seen += texts
+        return self.change(np.array([sum(map(self._word, text.split() or [""])) for text in texts]))
+
+    def _word(self, word):
+        return np.random.default_rng([self.seed, zlib.crc32(word.encode())]).normal(size=self.model.dimensions)
+
+
+def run(*arguments, store=None, ok=True, **options):
+    words = [COMMAND, *map(str, arguments), *(["--store", str(store)] if store else [])]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=300, check=False, **options)
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def answers(url):
+    try:
+        return httpx.get(url, timeout=2).status_code < 500
+    except httpx.TransportError:
+        return False
+
+
+@contextmanager
+def serving(*arguments, store):
+    """A command that listens on `--port`, and its address."""
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    process = subprocess.Popen([COMMAND, *arguments, "--store", str(store), "--port", str(port)])
+    try:
+        wait_until(lambda: process.poll() is not None or answers(url))
+        assert process.poll() is None
+        yield url
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def endpoint(respond):
+    """A local server that gives each POSTed JSON body to `respond`, for a status and a reply."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            status, reply = respond(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1"
+        server.shutdown()
