@@ -4,7 +4,6 @@ import math
 
 import polars as pl
 
-from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.weights import log_odds
 
 NEIGHBOURS = 40
@@ -14,15 +13,16 @@ _OTHERS = 0.15
 """What another source's result on a similar case counts for, beside the source's own."""
 
 
-def worth(chance: float, source: str, similar: pl.DataFrame, curves: Curves) -> float:
+def worth(chance: float, source: str, similar: pl.DataFrame) -> float:
     """Shift a curve's `chance` by how far similar cases beat or missed their own curves.
 
-    `similar` holds graded signals. The shift is one Newton step on their likelihood.
+    `similar` holds signals with `correct` and `calibrated`. The shift is one Newton step on
+    their likelihood.
     """
     if similar.is_empty():
         return chance
     weight = pl.when(pl.col("source") == source).then(1.0).otherwise(_OTHERS)
-    p = pl.lit(curves.calibrated(similar))
+    p = pl.col("calibrated")
     surprise = (weight * (pl.col("correct").cast(pl.Float64) - p)).sum()
     shift = similar.select(surprise / ((weight * p * (1 - p)).sum() + _DOUBT)).item()
     return 1 / (1 + math.exp(-log_odds(chance) - shift))

@@ -31,6 +31,8 @@ def _on_ray(
         import ray
     except ImportError:
         raise Invalid("running on Ray needs trackrecord's `ray` extra", "ray_address") from None
+    if address in ("", "local"):  # Ray would start a cluster, listening on every interface.
+        raise Invalid("give the address of a Ray cluster that is running", "ray_address")
     if not ray.is_initialized():
         try:
             ray.init(address=address, log_to_driver=False, logging_level="error")

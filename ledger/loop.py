@@ -126,9 +126,8 @@ class Loop:
         if (curves := self._curves(file)) is None:
             return None
         chance = curves.of_source(self.source, None, file.details.domain).at(confidence)
-        return worth(
-            chance, self.source, self._similar(file, NEIGHBOURS).drop_nulls("correct"), curves
-        )
+        similar = self._similar(file, NEIGHBOURS).drop_nulls("correct")
+        return worth(chance, self.source, similar.with_columns(curves.calibrated(similar)))
 
     @property
     def _key(self) -> str:

@@ -75,7 +75,9 @@ class Database:
                 self.folder.mkdir(parents=True, exist_ok=True)
             with self.lock("create"):
                 if self.open(name) is None:
-                    self._connection().create_table(name, schema=schema, exist_ok=True, storage_options=self.options)
+                    self._connection().create_table(
+                        name, schema=schema, exist_ok=True, storage_options=self.options
+                    )
         # Where `create_table` finds the table there, the handle that it gives does not fsync.
         return self.open(name)
 

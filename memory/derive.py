@@ -6,7 +6,7 @@ import pyarrow as pa
 from trackrecord.memory.database import PRIMARY_KEY
 from trackrecord.memory.rows import TIME, Row, number
 from trackrecord.outcomes.grading import Comparisons, grade, matching
-from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.signal import EPOCH, PLAIN
 
 LOG_COLUMNS = [name for name in Row._fields if name != "body"]
 _TEXT, _FLAG, _REAL, _INT = pa.string(), pa.bool_(), pa.float64(), pa.int64()
@@ -48,6 +48,7 @@ _INTERNAL = {
     "trains": _FLAG,
     "blind": _FLAG,
     "resolved_in": _INT,
+    "resolved_at_or_epoch": TIME,  # LanceDB's expressions cannot test for null.
     "touched_in": _INT,
 }
 SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
@@ -73,6 +74,7 @@ def derive(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
             pl.coalesce("outcome_facts", "first_leading")
         ),
         resolved_in=pl.col("resolved_in").fill_null(0),
+        resolved_at_or_epoch=pl.col("resolved_at").fill_null(EPOCH),
         late=(pl.col("at") > pl.col("known_at")).fill_null(False),
         blind=(pl.col("decision_row") < pl.col("outcome_row").fill_null(2**62)),
         time_to_outcome=pl.col("resolved_at") - pl.col("at").min().over("case_id"),

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import and_
 
 import polars as pl
-from lancedb.expr import Expr, col, func
+from lancedb.expr import Expr, col
 from pydantic import NonNegativeInt
 
 from trackrecord.errors import StoreError
@@ -70,7 +70,7 @@ class Selection(Record):
             "from_position": lambda position: col("position") >= position,
             "before_position": lambda position: col("position") < position,
             "resolved_by": lambda version: col("resolved_in") <= version,
-            "known_by": lambda moment: func("coalesce", col("resolved_at"), moment) <= moment,
+            "known_by": lambda moment: col("resolved_at_or_epoch") <= moment,
             "except_case": lambda case_id: col("case_id") != case_id,
             "touched_after": lambda version: col("touched_in") > version,
             "visible_to": lambda name: (col("source") == name) | (col("resolved_in") > 0),

@@ -102,7 +102,8 @@ class Threshold:
             value = _number(seen.values[self.column])
         except (TypeError, ValueError):
             raise Invalid(
-                f"{self.column} {shown(seen.values[self.column])} is not a number with one reading; write it as 1234.5", self.column
+                f"{self.column} {shown(seen.values[self.column])} is not a number with one reading; write it as 1234.5",
+                self.column,
             ) from None
         low = self.at_least is not None and value < self.at_least
         high = self.at_most is not None and value > self.at_most

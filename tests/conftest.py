@@ -6,11 +6,22 @@ from helpers import SHARED, open_ledger
 from hypothesis import HealthCheck, settings
 
 # Child processes inherit these. Tests of MLflow and of embedding models turn theirs back on.
-os.environ |= {"TRACKRECORD_MLFLOW": "off", "TRACKRECORD_EMBEDDER": "none", "AWS_EC2_METADATA_DISABLED": "true"}
+os.environ |= {
+    "TRACKRECORD_MLFLOW": "off",
+    "TRACKRECORD_EMBEDDER": "none",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 for name in ("TRACKRECORD_STORE", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 
-settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("quick")
 
 

@@ -55,7 +55,7 @@ def dashboard(
         "server.fileWatcherType": "none",
         "browser.gatherUsageStats": False,
         "client.toolbarMode": "viewer",
-        "client.showErrorLinks": False,
+        "client.showErrorLinks": "false",
         "logger.hideWelcomeMessage": True,
         "theme.primaryColor": "#2f7ed8",
     }

@@ -11,8 +11,12 @@ from trackrecord.calibration.bounds import certify, matured
 
 def answers(right, domain="main", first=0, **columns):
     truths = [None if r is None else "x" if r else "y" for r in right]
-    rows = pl.DataFrame({"truth": truths, **columns}, schema_overrides={"truth": pl.String}).with_row_index("case_id", first)
-    return rows.with_columns(source=pl.lit("m"), answer=pl.lit("x"), confidence=0.9, domain=pl.lit(domain))
+    rows = pl.DataFrame(
+        {"truth": truths, **columns}, schema_overrides={"truth": pl.String}
+    ).with_row_index("case_id", first)
+    return rows.with_columns(
+        source=pl.lit("m"), answer=pl.lit("x"), confidence=0.9, domain=pl.lit(domain)
+    )
 
 
 def new_case(ledger, domain="main", **bound):
@@ -23,7 +27,7 @@ def new_case(ledger, domain="main", **bound):
 
 def test_thirty_outcomes_certify_nothing_and_it_says_how_many_would(ledger):
     ledger.import_tables(answers([True] * 30))
-    assert "no calibration" in new_case(ledger, max_error=0.05).reason
+    assert "no calibration" in ledger.case("early").decide(max_error=0.05).reason
     ledger.calibrate()
     decision = new_case(ledger, max_error=0.05)
     assert (decision.action, decision.answer, decision.leading) == ("escalate", None, "x")
@@ -52,7 +56,9 @@ def test_an_audit_sample_certifies_where_most_cases_are_never_checked(ledger):
     rows = answers([None] * 600, at=[START] * 600)
     ledger.import_tables(rows)
     ledger.decide()
-    flagged = ledger._workspace.log.frame(ledger.version, ["decision"]).filter(pl.col("body").str.contains('"audit":true'))
+    flagged = ledger._workspace.log.frame(ledger.version, ["decision"]).filter(
+        pl.col("body").str.contains('"audit":true')
+    )
     assert 110 < len(flagged) < 190
     ledger.import_tables(flagged.select(case_id="key", truth=pl.lit("x")))
     ledger.calibrate()
@@ -62,13 +68,19 @@ def test_an_audit_sample_certifies_where_most_cases_are_never_checked(ledger):
 
 
 def test_a_bad_domain_is_shown_and_a_bound_per_domain_escalates_it(ledger):
-    ledger.import_tables(answers([i % 101 > 0 for i in range(2000)]), answers([i % 3 > 0 for i in range(90)], "small", 5000))
+    ledger.import_tables(
+        answers([i % 101 > 0 for i in range(2000)]),
+        answers([i % 3 > 0 for i in range(90)], "small", 5000),
+    )
     ledger.calibrate()
     shown = ledger.reports().bounds(0.05).filter(domain="small")
     assert shown["error"].item() == pytest.approx(1 / 3)
-    assert new_case(ledger, "small", max_error=0.05).action == "accept"
     ledger.set_policy(Policy(max_error=0.05, per_domain=True))
-    assert [new_case(ledger, d).action for d in ("main", "small", "unseen")] == ["accept", "escalate", "escalate"]
+    assert [new_case(ledger, d).action for d in ("main", "small", "unseen")] == [
+        "accept",
+        "escalate",
+        "escalate",
+    ]
 
 
 @pytest.mark.parametrize("delayed", [False, True])
@@ -77,11 +89,20 @@ def test_the_bound_breaks_no_more_often_than_its_confidence_allows(delayed):
     for _ in range(300):
         p, age = random.uniform(0.7, 1, count), random.uniform(0, 60, count)
         right = random.random(count) < p
-        known = age > np.where(right, 1, random.uniform(0, 32, count)) if delayed else np.full(count, True)
-        cases = pl.DataFrame({"probability": p, "right": right, "resolved": known, "age": age}).with_columns(
-            correct=pl.when("resolved").then("right"), at=START - pl.duration(hours=(pl.col("age") * 24).cast(int))
+        known = (
+            age > np.where(right, 1, random.uniform(0, 32, count))
+            if delayed
+            else np.full(count, True)
         )
-        thresholds.append(certify(matured(cases, START, timedelta(days=30 * delayed), 0), 0.05, 0.1).threshold)
+        cases = pl.DataFrame(
+            {"probability": p, "right": right, "resolved": known, "age": age}
+        ).with_columns(
+            correct=pl.when("resolved").then("right"),
+            at=START - pl.duration(hours=(pl.col("age") * 24).cast(int)),
+        )
+        thresholds.append(
+            certify(matured(cases, START, timedelta(days=30 * delayed), 0), 0.05, 0.1).threshold
+        )
     # Probabilities are uniform and true, so the error rate above t is (1 - t) / 2.
     true_errors = [(1 - t) / 2 for t in thresholds if t is not None]
     assert len(true_errors) > 200

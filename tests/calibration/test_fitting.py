@@ -24,7 +24,13 @@ def decided_on_new_cases(ledger, rows):
     return ledger.decide().join(rows.select("case_id", "truth").unique(), on="case_id")
 
 
-@given(st.lists(st.tuples(st.sampled_from([0, 1e-320, 0.5, 1, None]) | st.floats(0, 1), st.booleans()), min_size=1, max_size=120))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([0, 1e-320, 0.5, 1, None]) | st.floats(0, 1), st.booleans()),
+        min_size=1,
+        max_size=120,
+    )
+)
 def test_a_curve_is_monotone_and_never_certain(pairs):
     curve, grid = curve_of(pairs), [0, 1e-320, 0.25, 0.5, 0.9, 1]
     chances = [curve.at(x) for x in grid]
@@ -52,7 +58,9 @@ def test_single_decisions_and_whole_histories_get_the_same_probabilities(ledger,
     ledger.calibrate()
     both = ledger.decide().join(ledger._workspace.held_out(1), on="case_id")
     assert len(both) > 70
-    assert both["probability"].to_list() == pytest.approx(both["probability_right"].to_list(), abs=1e-8)
+    assert both["probability"].to_list() == pytest.approx(
+        both["probability_right"].to_list(), abs=1e-8
+    )
 
 
 def test_one_outcome_is_enough_and_does_not_make_it_certain(ledger):
@@ -88,10 +96,14 @@ def test_a_stranger_weighs_the_same_whatever_it_claims(ledger):
 
 def test_a_new_version_starts_from_its_predecessor_and_earns_its_own(ledger):
     def chance(version):
-        return ledger.calibrate().schemas["answer/1"].curves.of_source("m0", version, None).base_rate
+        return (
+            ledger.calibrate().schemas["answer/1"].curves.of_source("m0", version, None).base_rate
+        )
 
     def add(count, skill, version, first):
-        ledger.import_tables(simulated(count, (skill, 0.5), first=first).with_columns(source_version=pl.lit(version)))
+        ledger.import_tables(
+            simulated(count, (skill, 0.5), first=first).with_columns(source_version=pl.lit(version))
+        )
 
     add(90, 0.95, "v1", 0)
     assert chance("v2") == chance("v1") > 0.8
@@ -102,9 +114,13 @@ def test_a_new_version_starts_from_its_predecessor_and_earns_its_own(ledger):
 
 
 def test_recent_outcomes_can_count_for_more(ledger):
-    ledger.import_tables(simulated(60, (0.95,), dated=True), simulated(30, (0.2,), first=2000, dated=True))
+    ledger.import_tables(
+        simulated(60, (0.95,), dated=True), simulated(30, (0.2,), first=2000, dated=True)
+    )
     fits = ledger.calibrate(), ledger.calibrate(half_life=timedelta(days=7))
-    even, recent = (fit.schemas["answer/1"].curves.of_source("m0", None, None).base_rate for fit in fits)
+    even, recent = (
+        fit.schemas["answer/1"].curves.of_source("m0", None, None).base_rate for fit in fits
+    )
     assert recent < even - 0.15
 
 
@@ -140,7 +156,9 @@ def test_refits_follow_outcomes_in_the_background(store):
 def test_a_backtest_uses_only_what_was_known_and_writes_nothing(ledger, tmp_path):
     rows = simulated(300, (0.95, 0.4, 0.4, 0.4), dated=True)
     ledger.import_tables(rows)
-    (late := open_ledger(tmp_path / "late")).import_tables(rows.with_columns(resolved_at=START + timedelta(days=300)))
+    (late := open_ledger(tmp_path / "late")).import_tables(
+        rows.with_columns(resolved_at=START + timedelta(days=300))
+    )
     prompt, unknown = ledger.backtest(), late.backtest()
     assert prompt.methods.filter(method="majority vote")["lead_low"].item() > 0.05
     assert unknown.methods.filter(method="majority vote")["lead"].item() == 0
@@ -151,14 +169,21 @@ def test_a_backtest_uses_only_what_was_known_and_writes_nothing(ledger, tmp_path
 def test_drift_is_found_where_it_is_and_seldom_where_it_is_not(ledger):
     from trackrecord.calibration.drift import alerts
 
-    ledger.import_tables(simulated(300, (0.9, 0.8), dated=True), simulated(100, (0.4, 0.8), first=300, dated=True))
+    ledger.import_tables(
+        simulated(300, (0.9, 0.8), dated=True), simulated(100, (0.4, 0.8), first=300, dated=True)
+    )
     found = ledger.reports().alerts()
     assert set(found["source"]) == {"m0"}
     assert 60 <= found.filter(pl.col("domain").is_null())["n_since"].item() <= 150
 
     random = np.random.default_rng(0)
-    steady = pl.DataFrame({"source": ["a", "b"] * 200}).with_columns(domain=None, at=None, case_id=None)
-    runs = [alerts(steady.with_columns(correct=random.random(400) < 0.8), steady.clear(), 0.1) for _ in range(100)]
+    steady = pl.DataFrame({"source": ["a", "b"] * 200}).with_columns(
+        domain=None, at=None, case_id=None
+    )
+    runs = [
+        alerts(steady.with_columns(correct=random.random(400) < 0.8), steady.clear(), 0.1)
+        for _ in range(100)
+    ]
     assert sum(len(run) > 0 for run in runs) <= 10
 
 
@@ -173,10 +198,18 @@ def test_a_copy_adds_nothing_and_shares_every_mistake(ledger):
 
 
 def test_the_loop_beats_the_best_model_on_real_answers(ledger, shared):
-    signals, cases = (pl.read_parquet(shared / f"data/mmlu-pro/{part}.parquet") for part in ("signals", "cases"))
-    ledger.import_tables(signals, cases.with_columns(pl.when(pl.int_range(pl.len()) < pl.len() // 2).then("truth")))
+    signals, cases = (
+        pl.read_parquet(shared / f"data/mmlu-pro/{part}.parquet") for part in ("signals", "cases")
+    )
+    ledger.import_tables(
+        signals, cases.with_columns(pl.when(pl.int_range(pl.len()) < pl.len() // 2).then("truth"))
+    )
     ledger.calibrate()
-    decided = ledger.decide(max_error=0.05).join(cases, on="case_id").with_columns(right=pl.col("leading") == pl.col("truth"))
+    decided = (
+        ledger.decide(max_error=0.05)
+        .join(cases, on="case_id")
+        .with_columns(right=pl.col("leading") == pl.col("truth"))
+    )
     p, y = decided["probability"].to_numpy(), decided["right"].cast(float).to_numpy()
     assert y.mean() >= 0.815
     assert scores.aurc(p, y) <= 0.06

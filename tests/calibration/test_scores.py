@@ -12,12 +12,24 @@ from trackrecord.calibration import scores
 def card(ledger, confidences, right, **options):
     """The scorecard of one source that always says yes."""
     truths = [None if r is None else "yes" if r else "no" for r in right]
-    rows = pl.DataFrame({"confidence": confidences, "truth": truths}, {"confidence": pl.Float64, "truth": pl.String})
-    ledger.import_tables(rows.with_row_index("case_id").with_columns(source=pl.lit("m"), answer=pl.lit("yes")))
+    rows = pl.DataFrame(
+        {"confidence": confidences, "truth": truths}, {"confidence": pl.Float64, "truth": pl.String}
+    )
+    ledger.import_tables(
+        rows.with_row_index("case_id").with_columns(source=pl.lit("m"), answer=pl.lit("yes"))
+    )
     return ledger.scorecard(**options).row(0, named=True)
 
 
-@pytest.mark.parametrize(("column", "mcb", "dsc"), [("ENS", 0.066, 0.044), ("EPC", 0.022, 0.032), ("EMOS", 0.0183, 0.0305), ("Logistic", 0.017, 0.056)])
+@pytest.mark.parametrize(
+    ("column", "mcb", "dsc"),
+    [
+        ("ENS", 0.066, 0.044),
+        ("EPC", 0.022, 0.032),
+        ("EMOS", 0.0183, 0.0305),
+        ("Logistic", 0.017, 0.056),
+    ],
+)
 def test_the_brier_decomposition_is_as_published(ledger, shared, column, mcb, dsc):
     rain = pl.read_csv(shared / "reference/niamey.csv", infer_schema_length=None)
     row = card(ledger, rain[column], rain["obs"])
@@ -31,7 +43,10 @@ def test_the_calibration_errors_of_flare_forecasts_are_as_published(ledger, shar
     assert (row["smooth_ece"], row["ece"]) == pytest.approx((0.067, 0.075), abs=1e-3)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("resnet34", {"ece": 0.0779, "smooth_ece": 0.078}), ("snacks", {"ece": 0.0244})])
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("resnet34", {"ece": 0.0779, "smooth_ece": 0.078}), ("snacks", {"ece": 0.0244})],
+)
 def test_the_calibration_errors_of_image_models_are_as_published(ledger, shared, name, expected):
     images = pl.read_csv(shared / f"reference/{name}.csv")
     row = card(ledger, images["confidence"], images["true_label"] == images["pred_label"], bins=10)
@@ -87,4 +102,6 @@ def test_scores_agree_with_scikit_learn(pairs):
 
 
 def test_ties_share_their_errors_in_aurc():
-    assert scores.aurc(np.array([0.9, 0.5, 0.5]), np.array([1.0, 1, 0])) == pytest.approx((0 + 0.5 / 2 + 1 / 3) / 3)
+    assert scores.aurc(np.array([0.9, 0.5, 0.5]), np.array([1.0, 1, 0])) == pytest.approx(
+        (0 + 0.5 / 2 + 1 / 3) / 3
+    )

@@ -32,29 +32,72 @@ def calibration(tmp_path_factory):
 
 
 @given(
-    st.lists(st.tuples(st.sampled_from(["m0", "m1", "m2", "new"]), st.sampled_from(["a", "b", 1, 1.0005, 1.001]), st.none() | st.floats(0, 1), st.integers(0, 2)), max_size=8),
+    st.lists(
+        st.tuples(
+            st.sampled_from(["m0", "m1", "m2", "new"]),
+            st.sampled_from(["a", "b", 1, 1.0005, 1.001]),
+            st.none() | st.floats(0, 1),
+            st.integers(0, 2),
+        ),
+        max_size=8,
+    ),
     st.booleans(),
     st.randoms(),
 )
-def test_order_retries_and_duplicates_never_change_a_decision(calibration, claims, calibrated, chance):
+def test_order_retries_and_duplicates_never_change_a_decision(
+    calibration, claims, calibrated, chance
+):
     signals = [
-        Signal(id=f"s{i}", case_id="c", source=source, facts={"answer": answer}, confidence=claim, at=START + timedelta(hour))
+        Signal(
+            id=f"s{i}",
+            case_id="c",
+            source=source,
+            facts={"answer": answer},
+            confidence=claim,
+            at=START + timedelta(hour),
+        )
         for i, (source, answer, claim, hour) in enumerate(claims)
     ]
     arrived = signals + chance.sample(signals, len(signals) // 2)
     chance.shuffle(arrived)
-    first, second = (decide(Docket("c", s, Comparison(PLAIN_SCHEMA), 1, START, calibration=calibration if calibrated else None)) for s in (signals, arrived))
+    first, second = (
+        decide(
+            Docket(
+                "c",
+                s,
+                Comparison(PLAIN_SCHEMA),
+                1,
+                START,
+                calibration=calibration if calibrated else None,
+            )
+        )
+        for s in (signals, arrived)
+    )
     assert first.model_dump_json() == second.model_dump_json()
 
 
 def test_one_against_one_escalates_with_the_same_record_in_both_orders(tmp_path):
     said = {"llm": ("refund", 0.99), "rules": ("reject", 0.51)}
-    first, second = (heard(open_ledger(tmp_path / str(i)), dict(list(said.items())[::i])).decide() for i in (1, -1))
+    first, second = (
+        heard(open_ledger(tmp_path / str(i)), dict(list(said.items())[::i])).decide()
+        for i in (1, -1)
+    )
     assert (first.action, first.answer, first.probability) == ("escalate", None, None)
     assert first.model_dump(exclude={"at"}) == second.model_dump(exclude={"at"})
 
 
-@pytest.mark.parametrize(("answers", "action"), [("a", "escalate"), ("aa", "accept"), ("aab", "accept"), ("aabc", "escalate"), ([2024, 2026], "escalate"), ([False, False], "accept"), ([0, 0.0], "accept")])
+@pytest.mark.parametrize(
+    ("answers", "action"),
+    [
+        ("a", "escalate"),
+        ("aa", "accept"),
+        ("aab", "accept"),
+        ("aabc", "escalate"),
+        ([2024, 2026], "escalate"),
+        ([False, False], "accept"),
+        ([0, 0.0], "accept"),
+    ],
+)
 def test_the_cold_start_takes_two_sources_and_a_majority(ledger, answers, action):
     decision = heard(ledger, {f"m{i}": answer for i, answer in enumerate(answers)}).decide()
     assert decision.action == action
@@ -79,19 +122,28 @@ def test_deciding_again_records_nothing_until_something_changes(ledger):
 def test_a_decision_attributes_every_source_and_its_sum_adds_up(ledger):
     ledger.import_tables(simulated(90))
     ledger.calibrate()
-    decision = heard(ledger, {"m0": ("a", 0.95), "m1": ("a", 0.8), "m2": ("b", 0.99)}, "new").decide()
+    decision = heard(
+        ledger, {"m0": ("a", 0.95), "m1": ("a", 0.8), "m2": ("b", 0.99)}, "new"
+    ).decide()
     assert [part.agreed for part in decision.attribution] == [True, True, False]
     assert decision.attribution[2].calibrated < 0.85
     a, b = decision.conflicts[0].candidates
     gap = sum(a.contributions) + a.lean - sum(b.contributions) - b.lean
     assert a.probability / b.probability == pytest.approx(2.718281828**gap)
-    assert all(word in decision.explain() for word in ("m2", "disagreed", "none of these", "calibration 1"))
+    assert all(
+        word in decision.explain() for word in ("m2", "disagreed", "none of these", "calibration 1")
+    )
 
 
 def test_support_is_measured_around_each_value_and_never_blended(ledger):
-    ledger.add_schema("n/1", {"properties": {"n": {"x-compare": {"rule": "number", "absolute": 1}}}})
+    ledger.add_schema(
+        "n/1", {"properties": {"n": {"x-compare": {"rule": "number", "absolute": 1}}}}
+    )
     decision = heard(ledger, {f"m{n}": {"n": n} for n in (1, 2, 3, 4.5)}, schema="n/1").decide()
-    assert [(c.value, len(c.sources)) for c in decision.agreement[0].candidates] == [(2, 3), (4.5, 1)]
+    assert [(c.value, len(c.sources)) for c in decision.agreement[0].candidates] == [
+        (2, 3),
+        (4.5, 1),
+    ]
 
 
 def test_a_missing_fact_is_not_agreement(ledger):
@@ -108,15 +160,29 @@ def test_the_probability_of_several_facts_is_that_all_are_right(ledger):
     ledger.add_schema("car/1", CAR)
     chance, rows = random.Random(0), []
     for number in range(700):
-        truth, muddled = {"make": chance.choice("abc"), "doors": chance.choice([3, 5])}, chance.random() < 0.3
+        truth, muddled = (
+            {"make": chance.choice("abc"), "doors": chance.choice([3, 5])},
+            chance.random() < 0.3,
+        )
         wrong = {"make": "z", "doors": 9}  # Both facts fail together, and for every source.
         for source in "mn":
-            rows.append((f"c{number}", source, json.dumps(wrong if muddled and chance.random() < 0.9 else truth), json.dumps(truth)))
-    rows = pl.DataFrame(rows, ["case_id", "source", "answer", "truth"], orient="row").with_columns(schema_id=pl.lit("car/1"))
+            rows.append(
+                (
+                    f"c{number}",
+                    source,
+                    json.dumps(wrong if muddled and chance.random() < 0.9 else truth),
+                    json.dumps(truth),
+                )
+            )
+    rows = pl.DataFrame(rows, ["case_id", "source", "answer", "truth"], orient="row").with_columns(
+        schema_id=pl.lit("car/1")
+    )
     ledger.import_tables(rows.head(1000), rows.tail(400).drop("truth"))
     ledger.calibrate()
     decided = ledger.decide().join(rows.unique("case_id"), on="case_id")
-    right = [json.loads(a) == json.loads(b) for a, b in decided.select("leading", "truth").iter_rows()]
+    right = [
+        json.loads(a) == json.loads(b) for a, b in decided.select("leading", "truth").iter_rows()
+    ]
     assert decided["probability"].mean() == pytest.approx(sum(right) / len(right), abs=0.04)
 
 
@@ -140,7 +206,9 @@ def test_a_resolver_of_ones_own_is_passed_by_name(store):
             return a[0] == b[0]
 
     ledger = open_ledger(store, resolvers={"initial": SameInitial()})
-    ledger.add_schema("name/1", {"properties": {"name": {"x-compare": {"rule": "custom", "name": "initial"}}}})
+    ledger.add_schema(
+        "name/1", {"properties": {"name": {"x-compare": {"rule": "custom", "name": "initial"}}}}
+    )
     case = heard(ledger, {"a": {"name": "Ann"}, "b": {"name": "Al"}}, schema="name/1")
     assert case.decide().action == "accept"
     case.resolve({"name": "Ann"})
@@ -154,7 +222,10 @@ def test_each_subject_gets_a_decision_and_embeddings_place_the_unnamed(ledger):
     case.propose("a", "blue", subject="sky", embeddings={"e": [0, 1]})
     case.propose("b", "red", embeddings={"e": [0.9, 0.1]})
     case.propose("b", "grey", embeddings={"e": [0.1, 0.9]})
-    assert [(d.subject, d.action) for d in case.decide_all()] == [("car", "accept"), ("sky", "escalate")]
+    assert [(d.subject, d.action) for d in case.decide_all()] == [
+        ("car", "accept"),
+        ("sky", "escalate"),
+    ]
     with pytest.raises(Invalid, match="name one"):
         case.resolve("red")
     case.resolve("red", subject="car")
@@ -180,15 +251,32 @@ def test_stale_evidence_leaves_a_signal_out_and_can_ask_again(ledger):
         ({"min_sources": 3}, "escalate", None, "at least 3"),
         ({"floors": {"a": 0.7}}, "escalate", None, "1 of 2"),
         ({"floors": {"b": 0.7}}, "accept", "x", "2 of 3"),
-        ({"on_conflict": "escalate", "fallback": "insufficient_data"}, "escalate", None, "conflict"),
+        (
+            {"on_conflict": "escalate", "fallback": "insufficient_data"},
+            "escalate",
+            None,
+            "conflict",
+        ),
         ({"on_conflict": "degrade", "default": "safe"}, "degrade", "safe", "conflict"),
-        ({"min_sources": 3, "fallback": "default", "default": "safe"}, "degrade", "safe", "default"),
+        (
+            {"min_sources": 3, "fallback": "default", "default": "safe"},
+            "degrade",
+            "safe",
+            "default",
+        ),
         ({"min_sources": 3, "fallback": "insufficient_data"}, "degrade", None, "insufficient data"),
-        ({"constraints": {"properties": {"answer": {"enum": ["y"]}}}}, "escalate", None, "constraint"),
+        (
+            {"constraints": {"properties": {"answer": {"enum": ["y"]}}}},
+            "escalate",
+            None,
+            "constraint",
+        ),
         ({"min_sources": 3, "domain": "other"}, "accept", "x", "2 of 3"),
     ],
 )
-def test_a_policy_says_what_is_accepted_and_what_happens_otherwise(ledger, tmp_path, rules, action, answer, reason):
+def test_a_policy_says_what_is_accepted_and_what_happens_otherwise(
+    ledger, tmp_path, rules, action, answer, reason
+):
     (file := tmp_path / "policy.json").write_text(json.dumps(rules))
     ledger.set_policy(file)
     decision = heard(ledger, {"a": ("x", 0.6), "b": "x", "c": "y"}, domain="mail").decide()

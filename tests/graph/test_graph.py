@@ -35,9 +35,13 @@ def test_the_write_path_refuses_and_records(ledger):
     say(graph, "a", "staging")
     attempts = {
         "may not write": lambda: say(graph, "stranger", "x"),
-        "a/other may not": lambda: graph.assert_edge("api", "runs_on", "x", agent="a", task="other"),
+        "a/other may not": lambda: graph.assert_edge(
+            "api", "runs_on", "x", agent="a", task="other"
+        ),
         "has the type environment": lambda: say(graph, "a", "x", service="staging"),
-        "does not exist": lambda: say(graph, "a", "x", evidence=[Pointer(kind="request", id="none")]),
+        "does not exist": lambda: say(
+            graph, "a", "x", evidence=[Pointer(kind="request", id="none")]
+        ),
         "is not one of": lambda: graph.assert_edge("api", "likes", "x", agent="a", task="t"),
     }
     for reason, attempt in attempts.items():
@@ -51,7 +55,9 @@ def test_the_write_path_refuses_and_records(ledger):
 def test_a_grant_lasts_until_it_expires_or_is_revoked(ledger):
     graph, terms = graph_of(ledger), {"task": "t", "by": "admin"}
     graph.grant("runs_on", agent="old", expires_at=START, **terms)
-    grant = graph.grant("runs_on", agent="new", expires_at=datetime.now(UTC) + timedelta(1), **terms)
+    grant = graph.grant(
+        "runs_on", agent="new", expires_at=datetime.now(UTC) + timedelta(1), **terms
+    )
     assert say(graph, "new", "staging").owner == "new"
     graph.revoke_grant(grant.number, by="admin")
     for agent in ("old", "new"):
@@ -88,7 +94,10 @@ def test_the_last_write_goes_by_timestamp_and_then_by_version(ledger):
 
 
 def test_the_weighted_merge_waits_for_a_calibration_earned_from_outsiders(ledger):
-    graph, services = graph_of(ledger, policy="confidence-weighted", arbiter="a"), (f"s{n}" for n in count())
+    graph, services = (
+        graph_of(ledger, policy="confidence-weighted", arbiter="a"),
+        (f"s{n}" for n in count()),
+    )
 
     def conflict():
         say(graph, "a", "right", service := next(services), confidence=0.6)
@@ -117,7 +126,9 @@ def test_a_quarantine_always_has_an_exit(ledger, exit_, rule_):
     else:
         graph.reconcile() if exit_ == "schedule" else graph.read("api", "runs_on")
     escalated = [edge.escalated for edge in graph.snapshot().quarantine()]
-    assert (held(graph), escalated) == (("contested", [True, True]) if rule_ == "escalation" else (["staging"], []))
+    assert (held(graph), escalated) == (
+        ("contested", [True, True]) if rule_ == "escalation" else (["staging"], [])
+    )
 
 
 def test_a_reader_can_wait_for_the_settlement(ledger):
@@ -125,7 +136,9 @@ def test_a_reader_can_wait_for_the_settlement(ledger):
     say(graph, "a", "staging")
     say(graph, "b", "production")
     assert graph.read("api", "runs_on", wait=timedelta(seconds=0.1)).status == "contested"
-    threading.Timer(0.2, lambda: graph.settle("api", "runs_on", "production", by="reviewer-1")).start()
+    threading.Timer(
+        0.2, lambda: graph.settle("api", "runs_on", "production", by="reviewer-1")
+    ).start()
     assert graph.read("api", "runs_on", wait=timedelta(seconds=60)).objects == ["production"]
 
 
@@ -135,8 +148,15 @@ def test_a_snapshot_gives_neighbours_paths_a_frame_and_differences(ledger):
     say(graph, "a", "c", "a", at=START)
     before = graph.snapshot()
     assert [edge.triple for edge in graph.reconcile()] == [("a", "runs_on", "c")]
-    assert [[edge.object for edge in path] for path in before.paths("a", "c")] == [["c"], ["b", "c"]]
-    assert (len(before.neighbours("a")), len(before.frame()), len(graph.snapshot().frame())) == (3, 4, 3)
+    assert [[edge.object for edge in path] for path in before.paths("a", "c")] == [
+        ["c"],
+        ["b", "c"],
+    ]
+    assert (len(before.neighbours("a")), len(before.frame()), len(graph.snapshot().frame())) == (
+        3,
+        4,
+        3,
+    )
     assert before.diff(graph.snapshot()).rows() == [("a", "runs_on", "c", "active", None)]
 
 
@@ -144,13 +164,21 @@ def test_a_run_replays_and_collection_spares_what_is_needed(ledger):
     graph = graph_of(ledger, policy=LAST_WINS)
     versions = [say(graph, "a", place).version for place in ("one", "two")]
     with graph.run("deploy") as run:
-        inputs = run.read("api", "runs_on").objects, run.tool("ping", lambda host: f"{host} up", "two"), run.model("llm", lambda: "go")
+        inputs = (
+            run.read("api", "runs_on").objects,
+            run.tool("ping", lambda host: f"{host} up", "two"),
+            run.model("llm", lambda: "go"),
+        )
     for place in ("one", "two", "three"):
         say(graph, "b", place)
     early = graph.snapshot(versions[0])
     assert graph.collect(ledger.version) > 0
     with graph.replay("deploy") as again:
-        assert (again.read("api", "runs_on").objects, again.tool("ping", None, "two"), again.model("llm", None)) == inputs
+        assert (
+            again.read("api", "runs_on").objects,
+            again.tool("ping", None, "two"),
+            again.model("llm", None),
+        ) == inputs
     with pytest.raises(Conflict, match="departs"):
         graph.replay("deploy").tool("ping", None, "elsewhere")
     with pytest.raises(NotFound, match="was collected"):
@@ -170,12 +198,17 @@ def test_an_accepted_decision_asserts_an_edge_that_points_back(ledger):
     assert edge.supporters[0].decision_id == first.id
     case.review("reviewer-1", "production")
     graph.collect(ledger.version)
-    assert (held(graph), graph.snapshot(edge.version).read("api", "runs_on").objects) == (["production"], ["staging"])
+    assert (held(graph), graph.snapshot(edge.version).read("api", "runs_on").objects) == (
+        ["production"],
+        ["staging"],
+    )
 
 
 def test_racing_processes_cannot_both_win(ledger, store):
     graph = graph_of(ledger)
-    read = graph.assert_edges([(f"s{n}", "runs_on", "dev") for n in range(15)], agent="a", task="t")[0].version
+    read = graph.assert_edges(
+        [(f"s{n}", "runs_on", "dev") for n in range(15)], agent="a", task="t"
+    )[0].version
     script = f"""
 import sys
 from trackrecord import Ledger
@@ -183,7 +216,12 @@ graph, agent = Ledger(sys.argv[1]).graph, sys.argv[2]
 print(flush=True); input()
 print([graph.assert_edge(f"s{{n}}", "runs_on", agent, agent=agent, task="t", replaces={read}).status for n in range(15)].count("active"))
 """
-    racers = [subprocess.Popen([sys.executable, "-c", script, store, agent], stdin=-1, stdout=-1, text=True) for agent in "abc"]
+    racers = [
+        subprocess.Popen(
+            [sys.executable, "-c", script, store, agent], stdin=-1, stdout=-1, text=True
+        )
+        for agent in "abc"
+    ]
     for racer in racers:
         racer.stdout.readline()
     for racer in racers:
@@ -197,16 +235,33 @@ class GraphAgainstModel(RuleBasedStateMachine):
 
     pairs, agents = st.tuples(st.sampled_from("xy"), st.sampled_from("pq")), st.sampled_from("ab")
 
-    @initialize(cardinality=st.sampled_from(["one-to-one", "one-to-many", "many-to-one", "many-to-many"]), policy=st.sampled_from(["quarantine", LAST_WINS]))
+    @initialize(
+        cardinality=st.sampled_from(["one-to-one", "one-to-many", "many-to-one", "many-to-many"]),
+        policy=st.sampled_from(["quarantine", LAST_WINS]),
+    )
     def begin(self, cardinality, policy):
         self.folder = TemporaryDirectory()
         self.ledger = open_ledger(self.folder.name)
-        self.graph, self.cardinality, self.policy = graph_of(self.ledger, cardinality, policy), cardinality, policy
+        self.graph, self.cardinality, self.policy = (
+            graph_of(self.ledger, cardinality, policy),
+            cardinality,
+            policy,
+        )
         self.backers, self.past = {}, {}
 
     def rivals(self, pair):
-        ends = [end for end, limited in enumerate((self.cardinality.endswith("one"), self.cardinality.startswith("one"))) if limited]
-        return [other for other in self.backers if other != pair and any(other[end] == pair[end] for end in ends)]
+        ends = [
+            end
+            for end, limited in enumerate(
+                (self.cardinality.endswith("one"), self.cardinality.startswith("one"))
+            )
+            if limited
+        ]
+        return [
+            other
+            for other in self.backers
+            if other != pair and any(other[end] == pair[end] for end in ends)
+        ]
 
     @rule(pair=pairs, agent=agents)
     def assert_edge(self, pair, agent):
@@ -236,7 +291,11 @@ class GraphAgainstModel(RuleBasedStateMachine):
         expected = {}
         for subject in "xy":
             own = sorted(pair for pair in self.backers if pair[0] == subject)
-            expected[subject] = "contested" if any(map(self.rivals, own)) else [pair[1] for pair in own] or "unknown"
+            expected[subject] = (
+                "contested"
+                if any(map(self.rivals, own))
+                else [pair[1] for pair in own] or "unknown"
+            )
         assert {subject: held(self.graph, subject) for subject in "xy"} == expected
         self.past[self.ledger.version] = expected["x"]
 

@@ -17,7 +17,9 @@ def call(store):
 
     def call(*arguments, once=False, status=0):
         for flags in ([], ["--json"])[once:]:
-            result = CliRunner().invoke(app, [*map(str, arguments), "--store", str(store), *flags], catch_exceptions=False)
+            result = CliRunner().invoke(
+                app, [*map(str, arguments), "--store", str(store), *flags], catch_exceptions=False
+            )
             assert (result.exit_code, bool(result.stdout)) == (status, True), result.output
         return json.loads(result.stdout)
 
@@ -25,7 +27,9 @@ def call(store):
 
 
 def test_the_loop_from_a_file_to_decisions(call, tmp_path):
-    pl.concat([simulated(200), simulated(20, first=200, seed=1).drop("truth")], how="diagonal").write_csv(file := tmp_path / "runs.csv")
+    pl.concat(
+        [simulated(200), simulated(20, first=200, seed=1).drop("truth")], how="diagonal"
+    ).write_csv(file := tmp_path / "runs.csv")
     assert call("import", file, "--dry-run")["signals"] == 660
     assert not (tmp_path / "store").exists()
     assert call("import", file)["signals"] == 0
@@ -38,10 +42,28 @@ def test_the_loop_from_a_file_to_decisions(call, tmp_path):
     assert call("explain", "c200")["action"] == "escalate"
     assert call("review", "c200", "b", "--reviewer", "reviewer-1")["facts"] == {"answer": "b"}
 
-    scores = {"source", "n", "pending", "accuracy", "mean_confidence", "brier", "ece", "smooth_ece", "mcb", "dsc", "unc"}
+    scores = {
+        "source",
+        "n",
+        "pending",
+        "accuracy",
+        "mean_confidence",
+        "brier",
+        "ece",
+        "smooth_ece",
+        "mcb",
+        "dsc",
+        "unc",
+    }
     assert scores <= call("scorecard")[0].keys()
-    assert [row["method"] for row in call("backtest")["methods"]] == ["trackrecord", "best single source", "majority vote"]
-    assert {row["correct"] for row in call("history", "m1", "--wrong", "--like", "refund")} == {False}
+    assert [row["method"] for row in call("backtest")["methods"]] == [
+        "trackrecord",
+        "best single source",
+        "majority vote",
+    ]
+    assert {row["correct"] for row in call("history", "m1", "--wrong", "--like", "refund")} == {
+        False
+    }
     assert len(call("query", "decisions WHERE case_id = 'c7'")) == 3
     assert len(call("sources")["added_value"]) == 3
     assert call("briefing", "m2", "c200")["examples"]
@@ -57,7 +79,16 @@ def test_the_loop_from_a_file_to_decisions(call, tmp_path):
     assert call("verify")["decisions"] == 41
 
 
-@pytest.mark.parametrize("rows", [simulated(150), simulated(30, (0,)).with_columns(answer=pl.lit("z")), simulated(3).drop("confidence", "domain"), simulated(2).drop("truth")], ids=["usual", "all wrong", "bare", "pending"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        simulated(150),
+        simulated(30, (0,)).with_columns(answer=pl.lit("z")),
+        simulated(3).drop("confidence", "domain"),
+        simulated(2).drop("truth"),
+    ],
+    ids=["usual", "all wrong", "bare", "pending"],
+)
 def test_every_report_renders(call, ledger, tmp_path, rows):
     ledger.import_tables(rows.with_columns(pl.col("source").replace("m0", "<script>[bold]")))
     if "truth" in rows.columns:
@@ -90,11 +121,16 @@ def test_an_error_is_one_message_and_a_failing_status(store, tmp_path):
     assert "there is no store" in run("scorecard", store=store, ok=False).stderr
     (file := tmp_path / "runs.csv").write_text("case_id,answer,confidence\n1,a,0.5\n2,a,\x1b[2J")
     failed = run("import", file, "--json", store=store, ok=False)
-    assert (failed.stdout, "confidence \\x1b[2J in row 3 of runs.csv" in failed.stderr) == ("", True)
+    assert (failed.stdout, "confidence \\x1b[2J in row 3 of runs.csv" in failed.stderr) == (
+        "",
+        True,
+    )
 
 
 def test_help_imports_nothing_heavy():
     script = "import sys\nfrom trackrecord.interfaces.cli import app\napp(['--help'], standalone_mode=False)\nprint(*sys.modules, file=sys.stderr)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stderr.split()
     assert "typer" in loaded
     assert not {"lancedb", "sklearn", "mlflow", "streamlit", "polars"} & set(loaded)

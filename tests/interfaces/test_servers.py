@@ -43,40 +43,78 @@ def world(tmp_path_factory):
     ledger = open_ledger(store := tmp_path_factory.mktemp("store"))
     ledger.import_tables(simulated(12))
     ledger.graph.define(edge_types(agents=["m0", "admin"]))
-    tokens = {role: ledger.tokens.create("m0" if role == "source" else role, role) for role in ROLES}
+    tokens = {
+        role: ledger.tokens.create("m0" if role == "source" else role, role) for role in ROLES
+    }
     with serving("serve", store=store) as url:
-        clients = {role: httpx.Client(base_url=f"{url}/v1", headers={"Authorization": f"Bearer {token}"}, timeout=60) for role, token in tokens.items()}
-        yield type("World", (), {"ledger": ledger, "store": store, "url": url, "tokens": tokens, "clients": clients, **clients})
+        clients = {
+            role: httpx.Client(
+                base_url=f"{url}/v1", headers={"Authorization": f"Bearer {token}"}, timeout=60
+            )
+            for role, token in tokens.items()
+        }
+        yield type(
+            "World",
+            (),
+            {
+                "ledger": ledger,
+                "store": store,
+                "url": url,
+                "tokens": tokens,
+                "clients": clients,
+                **clients,
+            },
+        )
 
 
 def test_only_health_and_the_description_are_open(world):
     described = httpx.get(f"{world.url}/openapi.json").json()["paths"]
-    assert {f"{method.upper()} {path[3:]}" for path, methods in described.items() for method in methods if path != "/health"} == ROUTES.keys()
+    assert {
+        f"{method.upper()} {path[3:]}"
+        for path, methods in described.items()
+        for method in methods
+        if path != "/health"
+    } == ROUTES.keys()
     assert httpx.get(f"{world.url}/health").json() == {"status": "ok"}
     for method, path in map(str.split, ROUTES):
-        assert httpx.request(method, f"{world.url}/v1{path}", headers={"Authorization": "Bearer tr_wrong"}).status_code == 401
+        assert (
+            httpx.request(
+                method, f"{world.url}/v1{path}", headers={"Authorization": "Bearer tr_wrong"}
+            ).status_code
+            == 401
+        )
 
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_every_role_against_every_route(world, route):
     (method, path), (allowed, given) = route.split(), ROUTES[route]
-    replies = {role: client.request(method, path, **{"params" if method == "GET" else "json": given}) for role, client in world.clients.items()}
+    replies = {
+        role: client.request(method, path, **{"params" if method == "GET" else "json": given})
+        for role, client in world.clients.items()
+    }
     expected = 409 if path.endswith("settlements") else 200  # That edge is not in quarantine.
-    assert {role: reply.status_code for role, reply in replies.items()} == {role: expected if role in f"{allowed} admin" else 403 for role in ROLES}
+    assert {role: reply.status_code for role, reply in replies.items()} == {
+        role: expected if role in f"{allowed} admin" else 403 for role in ROLES
+    }
 
 
 def test_identity_comes_from_the_token_alone(world):
     reply = world.source.post("/signals", json={"case_id": "forged", "answer": "x", "source": "m1"})
     assert (reply.status_code, reply.json()["error"]["field"]) == (422, "source")
     assert world.source.get("/scorecard", params={"source": "m1"}).status_code == 403
-    assert world.tokens["source"] not in str(world.ledger._workspace.log.frame(world.ledger.version).rows())
+    assert world.tokens["source"] not in str(
+        world.ledger._workspace.log.frame(world.ledger.version).rows()
+    )
     with pytest.raises(Forbidden):
         world.ledger.as_source("m0").resolve("c1", "a")
 
 
 def test_a_source_learns_nothing_of_rivals_until_the_case_is_resolved(world):
     def seen():
-        replies = [world.source.get(path, params={"case_id": "open"}) for path in ("/cases", "/history", "/briefing")]
+        replies = [
+            world.source.get(path, params={"case_id": "open"})
+            for path in ("/cases", "/history", "/briefing")
+        ]
         return "".join(reply.raise_for_status().text for reply in replies)
 
     case = world.ledger.case("open")
@@ -88,23 +126,41 @@ def test_a_source_learns_nothing_of_rivals_until_the_case_is_resolved(world):
     assert world.source.get("/history", params={"like": "secret"}).json()["items"] == []
     case.resolve("truth")
     assert "secret" in seen()
-    assert world.source.post("/signals", json={"case_id": "open", "answer": "mine"}).status_code == 200
-    assert "too late" in world.source.post("/signals", json={"case_id": "open", "answer": "truth", "at": "2020-01-01T00:00:00Z"}).text
+    assert (
+        world.source.post("/signals", json={"case_id": "open", "answer": "mine"}).status_code == 200
+    )
+    assert (
+        "too late"
+        in world.source.post(
+            "/signals", json={"case_id": "open", "answer": "truth", "at": "2020-01-01T00:00:00Z"}
+        ).text
+    )
 
 
 def test_bulk_signals_are_one_idempotent_commit_and_any_id_works(world):
-    signals = [{"case_id": name, "answer": name} for name in AWKWARD_IDS] + [{"case_id": "bad", "answer": "x", "confidence": 85}]
+    signals = [{"case_id": name, "answer": name} for name in AWKWARD_IDS] + [
+        {"case_id": "bad", "answer": "x", "confidence": 85}
+    ]
     version = world.ledger.version
     first, second = (world.source.post("/signals/bulk", json=signals).json() for _ in range(2))
-    assert (first, world.ledger.version, first[-1]["error"]["field"]) == (second, version + 1, "confidence")
+    assert (first, world.ledger.version, first[-1]["error"]["field"]) == (
+        second,
+        version + 1,
+        "confidence",
+    )
     for name in AWKWARD_IDS:
-        assert [row["answer"] for row in world.source.get("/history", params={"case_id": name}).json()["items"]] == [name]
+        assert [
+            row["answer"]
+            for row in world.source.get("/history", params={"case_id": name}).json()["items"]
+        ] == [name]
 
 
 def test_lists_come_in_pages(world):
     rows, offset = [], 0
     while offset is not None:
-        page = world.analyst.get("/history", params={"domain": "d0", "limit": 5, "offset": offset}).json()
+        page = world.analyst.get(
+            "/history", params={"domain": "d0", "limit": 5, "offset": offset}
+        ).json()
         rows, offset = rows + page["items"], page["next_offset"]
     assert len({row["signal_id"] for row in rows}) == len(rows) == 18
 
@@ -119,15 +175,30 @@ def test_the_event_stream_resumes_from_a_version(world):
     assert json.loads(signal.removeprefix("data: "))["case_id"] == "streamed"
 
 
-@pytest.mark.parametrize(("body", "status"), [("x" * 9_000_000, 413), ('{"case_id": "deep", "answer": ' + "[" * 99 + "]" * 99 + "}", 422), ("[" * 100_000, 400), ("{", 422), ('{"case_id": "s", "answer": "\\ud800"}', 422)], ids=range(5))
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("x" * 9_000_000, 413),
+        ('{"case_id": "deep", "answer": ' + "[" * 99 + "]" * 99 + "}", 422),
+        ("[" * 100_000, 400),
+        ("{", 422),
+        ('{"case_id": "s", "answer": "\\ud800"}', 422),
+    ],
+    ids=range(5),
+)
 def test_size_and_nesting_are_limited(world, body, status):
-    reply = world.source.post("/signals", content=body, headers={"Content-Type": "application/json"})
+    reply = world.source.post(
+        "/signals", content=body, headers={"Content-Type": "application/json"}
+    )
     assert (reply.status_code, "message" in reply.json()["error"]) == (status, True)
 
 
 def test_the_rate_is_limited_and_a_revoked_token_stops_working(ledger, store):
     headers = {"Authorization": f"Bearer {ledger.tokens.create('m')}"}
-    with serving("serve", "--rate", "1", store=store) as url, httpx.Client(base_url=url, headers=headers) as client:
+    with (
+        serving("serve", "--rate", "1", store=store) as url,
+        httpx.Client(base_url=url, headers=headers) as client,
+    ):
         statuses = [client.get("/v1/graph/quarantine").status_code for _ in range(30)]
         assert (statuses[0], 429 in statuses) == (403, True)
         ledger.tokens.revoke(ledger.tokens.list()["id"].item())
@@ -139,8 +210,32 @@ def test_schemathesis_finds_no_fault(ledger, store, tmp_path):
     header = f"Authorization: Bearer {ledger.tokens.create('admin', 'admin')}"
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,ignored_auth"
     with serving("serve", store=store) as url:
-        options = ["--checks", checks, "--max-examples", "12", "--seed", "1", "--phases", "fuzzing", "--exclude-path", "/v1/events"]
-        done = subprocess.run([Path(COMMAND).with_name("schemathesis"), "run", f"{url}/openapi.json", "-H", header, *options], cwd=tmp_path, capture_output=True, text=True, check=False)
+        options = [
+            "--checks",
+            checks,
+            "--max-examples",
+            "12",
+            "--seed",
+            "1",
+            "--phases",
+            "fuzzing",
+            "--exclude-path",
+            "/v1/events",
+        ]
+        done = subprocess.run(
+            [
+                Path(COMMAND).with_name("schemathesis"),
+                "run",
+                f"{url}/openapi.json",
+                "-H",
+                header,
+                *options,
+            ],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
     assert done.returncode == 0, done.stdout[-4000:]
 
 
@@ -153,26 +248,49 @@ async def converse(transport, case_id):
 
         tools = (await client.list_tools()).tools
         assert all(tool.output_schema and tool.description for tool in tools)
-        assert {tool.name for tool in tools} == {"propose", "history", "similar_cases", "briefing", "scorecard", "read_fact", "assert_fact"}
-        assert "track_record" in (await call("briefing", case_id=case_id, text="refund parcel", confidence=0.9))["briefing"]
+        assert {tool.name for tool in tools} == {
+            "propose",
+            "history",
+            "similar_cases",
+            "briefing",
+            "scorecard",
+            "read_fact",
+            "assert_fact",
+        }
+        assert (
+            "track_record"
+            in (await call("briefing", case_id=case_id, text="refund parcel", confidence=0.9))[
+                "briefing"
+            ]
+        )
         assert (await call("propose", case_id=case_id, answer="007", confidence=0.9))["version"]
         assert "confidence 85" in await call("propose", case_id=case_id, answer="a", confidence=85)
         assert (await call("history", limit=1))["rows"][0]["answer"] == "007"
-        assert {row["source"] for row in (await call("similar_cases", text="refund parcel"))["rows"]} == {"m0"}
+        assert {
+            row["source"] for row in (await call("similar_cases", text="refund parcel"))["rows"]
+        } == {"m0"}
         assert (await call("scorecard"))["score"]["source"] == "m0"
-        assert (await call("assert_fact", subject=case_id, edge_type="runs_on", object="dev", task="t"))["status"] == "active"
+        assert (
+            await call("assert_fact", subject=case_id, edge_type="runs_on", object="dev", task="t")
+        )["status"] == "active"
         assert (await call("read_fact", subject=case_id, edge_type="runs_on"))["objects"] == ["dev"]
 
 
 def test_mcp_over_stdio(world):
-    server = StdioServerParameters(command=COMMAND, args=["mcp", "--store", str(world.store), "--source", "m0"], env={"TRACKRECORD_EMBEDDER": "none"})
+    server = StdioServerParameters(
+        command=COMMAND,
+        args=["mcp", "--store", str(world.store), "--source", "m0"],
+        env={"TRACKRECORD_EMBEDDER": "none"},
+    )
     asyncio.run(converse(server, "by-stdio"))
     assert world.ledger.case("by-stdio").signals[0].source == "m0"
 
 
 def test_mcp_over_http_takes_its_source_from_the_token(world):
     async def main(url):
-        async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {world.tokens['source']}"}, timeout=60) as http:
+        async with httpx2.AsyncClient(
+            headers={"Authorization": f"Bearer {world.tokens['source']}"}, timeout=60
+        ) as http:
             await converse(streamable_http_client(url, http_client=http), "by-http")
 
     with serving("mcp", store=world.store) as url:

@@ -27,9 +27,14 @@ SAVED = {
     "title and empty rows": "Model results, March\n,,,,,\n" + CLEAN.replace("\n8", "\n\n,,,,,\n8"),
     "padded": CLEAN.replace(",Zoë,c,", ", Zoë\u00a0, c ,"),
     "percent": CLEAN.replace("0.85", "85%").replace("0.5", "50 %"),
-    "other names": CLEAN.replace("case_id,source,answer,confidence,truth,at", "Item ID,MODEL,Prediction,Conf,Ground Truth,Timestamp"),
+    "other names": CLEAN.replace(
+        "case_id,source,answer,confidence,truth,at",
+        "Item ID,MODEL,Prediction,Conf,Ground Truth,Timestamp",
+    ),
     "day first": CLEAN.replace("2026-01-31", "31/01/2026").replace("2026-02-01", "01/02/2026"),
-    "month names": CLEAN.replace("2026-01-31", "31 Jan 2026").replace("2026-02-01 10:00", "Feb 1 2026 10am"),
+    "month names": CLEAN.replace("2026-01-31", "31 Jan 2026").replace(
+        "2026-02-01 10:00", "Feb 1 2026 10am"
+    ),
     "decomposed accents": CLEAN.replace("ë", "e\u0308"),
     "two files joined": CLEAN + CLEAN,
 }
@@ -58,9 +63,13 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(ledger, saved, how):
 
 @pytest.mark.parametrize("suffix", ["parquet", "ndjson", "xlsx"])
 def test_other_formats_read_alike(ledger, tmp_path, suffix):
-    rows = pl.read_csv(CLEAN.encode(), schema_overrides={"case_id": pl.String}, try_parse_dates=True)
+    rows = pl.read_csv(
+        CLEAN.encode(), schema_overrides={"case_id": pl.String}, try_parse_dates=True
+    )
     path = tmp_path / f"runs.{suffix}"
-    rows.write_excel(path, position="B3") if suffix == "xlsx" else getattr(rows, f"write_{suffix}")(path)
+    rows.write_excel(path, position="B3") if suffix == "xlsx" else getattr(rows, f"write_{suffix}")(
+        path
+    )
     ledger.import_tables(path)
     assert read(ledger) == EXPECTED
 
@@ -69,9 +78,24 @@ def test_other_formats_read_alike(ledger, tmp_path, suffix):
     ("text", "encoding", "flag", "remedy"),
     [
         (CLEAN, "utf-16", "--encoding", {"encoding": "utf-16"}),
-        (CLEAN.replace("0.85", "85").replace("0.5", "50").replace("0.9", "90"), "utf-8", "--confidence-scale 100", {"confidence_scale": 100}),
-        (CLEAN.replace("case_id", "ref"), "utf-8", "--map case_id=", {"columns": {"case_id": "ref"}}),
-        (CLEAN.replace("confidence", "score"), "utf-8", "--map confidence=", {"columns": {"confidence": "score"}}),
+        (
+            CLEAN.replace("0.85", "85").replace("0.5", "50").replace("0.9", "90"),
+            "utf-8",
+            "--confidence-scale 100",
+            {"confidence_scale": 100},
+        ),
+        (
+            CLEAN.replace("case_id", "ref"),
+            "utf-8",
+            "--map case_id=",
+            {"columns": {"case_id": "ref"}},
+        ),
+        (
+            CLEAN.replace("confidence", "score"),
+            "utf-8",
+            "--map confidence=",
+            {"columns": {"confidence": "score"}},
+        ),
     ],
     ids=range(4),
 )
@@ -93,7 +117,10 @@ def test_a_date_with_two_readings_is_not_guessed(ledger, saved):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("9,m,a,85,,", "confidence 85 in row 6 of runs.csv is above 1; for percentages pass --confidence-scale 100"),
+        (
+            "9,m,a,85,,",
+            "confidence 85 in row 6 of runs.csv is above 1; for percentages pass --confidence-scale 100",
+        ),
         ("9,m,a,NaN,,", "confidence NaN in row 6 of runs.csv is not a number"),
         ("9,m,a,0.5,,soon", "at soon in row 6 of runs.csv is not a time"),
         (",m,a,0.5,,", "case_id in row 6 of runs.csv is blank"),
@@ -128,19 +155,45 @@ def test_importing_again_changes_nothing_even_after_a_correction(ledger, saved):
 
 def test_a_dry_run_says_how_it_read_and_writes_nothing(ledger, saved):
     found = ledger.import_tables(saved(SAVED["other names"]), dry_run=True)
-    assert (found.signals, found.abstentions, found.tables[0].columns["truth"], ledger.version) == (3, 1, "Ground Truth", 0)
+    assert (found.signals, found.abstentions, found.tables[0].columns["truth"], ledger.version) == (
+        3,
+        1,
+        "Ground Truth",
+        0,
+    )
 
 
 @pytest.mark.parametrize(
     ("text", "options", "expected"),
     [
-        ("id,a_answer,a_confidence,b_answer,b_confidence,truth\n1,x,0.9,y,7,x", {"skip_invalid": True}, [("a", "x", 0.9, True)]),
-        ("id,a,b,truth\n1,x,y,x", {"wide": "answers"}, [("a", "x", None, True), ("b", "y", None, False)]),
+        (
+            "id,a_answer,a_confidence,b_answer,b_confidence,truth\n1,x,0.9,y,7,x",
+            {"skip_invalid": True},
+            [("a", "x", 0.9, True)],
+        ),
+        (
+            "id,a,b,truth\n1,x,y,x",
+            {"wide": "answers"},
+            [("a", "x", None, True), ("b", "y", None, False)],
+        ),
         ("id,model,p,y\n1,a,0.2,0", {}, [("a", "no", 0.8, True)]),
         ("id,model,p_cat,p_dog,label\n1,a,0.3,0.7,dog", {}, [("a", "dog", 0.7, True)]),
         ("task,worker,label\n1,a,x", {}, [("a", "x", None, None)]),
-        ("id,model,answer,is_correct\n1,a,x,TRUE\n1,b,y,false\n2,a,z,0", {}, [("a", "x", None, True), ("b", "y", None, False), ("a", "z", None, False)]),
-        ('id,model,answer,truth\n1,a,3.0,3\n2,a,"30,000",30000\n3,a,True,TRUE\n4,a,007,7', {}, [("a", "3.0", None, True), ("a", "30,000", None, True), ("a", "True", None, True), ("a", "007", None, False)]),
+        (
+            "id,model,answer,is_correct\n1,a,x,TRUE\n1,b,y,false\n2,a,z,0",
+            {},
+            [("a", "x", None, True), ("b", "y", None, False), ("a", "z", None, False)],
+        ),
+        (
+            'id,model,answer,truth\n1,a,3.0,3\n2,a,"30,000",30000\n3,a,True,TRUE\n4,a,007,7',
+            {},
+            [
+                ("a", "3.0", None, True),
+                ("a", "30,000", None, True),
+                ("a", "True", None, True),
+                ("a", "007", None, False),
+            ],
+        ),
     ],
     ids=["pairs", "wide", "event", "classes", "crowd", "grades", "spellings"],
 )
@@ -156,13 +209,22 @@ def test_a_later_file_of_ones_and_zeros_resolves_events(ledger, saved):
 
 
 def right_of_answered(ledger):
-    return {s: (round(a * n), n) for s, a, n in ledger.scorecard().select("source", "accuracy", "n").iter_rows()}
+    return {
+        s: (round(a * n), n)
+        for s, a, n in ledger.scorecard().select("source", "accuracy", "n").iter_rows()
+    }
 
 
 def test_real_files_one_per_model(ledger, shared):
     files = sorted((shared / "as-saved/one-file-per-model").iterdir())
-    ledger.import_tables(*files, columns={"confidence": "verbal_numerical_confidence"}, source_pattern="pro_([a-z]+)")
-    assert right_of_answered(ledger) == {"claude": (3737, 4766), "gemma": (474, 2962), "gpt": (1783, 2643)}
+    ledger.import_tables(
+        *files, columns={"confidence": "verbal_numerical_confidence"}, source_pattern="pro_([a-z]+)"
+    )
+    assert right_of_answered(ledger) == {
+        "claude": (3737, 4766),
+        "gemma": (474, 2962),
+        "gpt": (1783, 2643),
+    }
 
 
 def test_real_files_in_percent(ledger, shared):
@@ -173,22 +235,48 @@ def test_real_files_in_percent(ledger, shared):
 
 def test_a_real_file_of_probabilities(ledger, shared):
     columns = {"case_id": "VALID_DATE", "truth": "rlz.C1"}
-    ledger.import_tables(shared / "as-saved/wide-probabilities/SF.FC.C1.csv", wide="probabilities", columns=columns, skip_invalid=True)
-    assert ledger.scorecard(source="NOAA").select("n", "brier").row(0) == pytest.approx((731, 0.1249), abs=5e-5)
-    assert (ledger.scorecard(source="MCSTAT")["n"].item(), len(ledger.rejections().filter(source="MCSTAT"))) == (595, 136)
+    ledger.import_tables(
+        shared / "as-saved/wide-probabilities/SF.FC.C1.csv",
+        wide="probabilities",
+        columns=columns,
+        skip_invalid=True,
+    )
+    assert ledger.scorecard(source="NOAA").select("n", "brier").row(0) == pytest.approx(
+        (731, 0.1249), abs=5e-5
+    )
+    assert (
+        ledger.scorecard(source="MCSTAT")["n"].item(),
+        len(ledger.rejections().filter(source="MCSTAT")),
+    ) == (595, 136)
 
 
 def test_harness_samples(ledger, saved):
     def samples(model, scores, doc_hash="h"):
-        choices = {f"gen_args_{i}": {"arg_0": "Q", "arg_1": f" {text}"} for i, text in enumerate(["Rome", "Oslo"])}
-        sample = {"doc_id": 0, "doc": {"question": "Capital?"}, "target": "1", "arguments": choices, "filter": "none", "doc_hash": doc_hash}
-        sample |= {"filtered_resps": [[str(s), "False"] for s in scores], "acc": float(scores[1] > scores[0])}
+        choices = {
+            f"gen_args_{i}": {"arg_0": "Q", "arg_1": f" {text}"}
+            for i, text in enumerate(["Rome", "Oslo"])
+        }
+        sample = {
+            "doc_id": 0,
+            "doc": {"question": "Capital?"},
+            "target": "1",
+            "arguments": choices,
+            "filter": "none",
+            "doc_hash": doc_hash,
+        }
+        sample |= {
+            "filtered_resps": [[str(s), "False"] for s in scores],
+            "acc": float(scores[1] > scores[0]),
+        }
         return saved(json.dumps(sample), f"{model}/samples_quiz_2026-01-31T09-30-00.123456.jsonl")
 
     with pytest.raises(Invalid, match="doc_hash differs"):
         ledger.import_tables(samples("a", [-1, -2]), samples("b", [-1, -2], "other"))
     ledger.import_tables(samples("org__a", [-2.0, -1.0]), samples("b", [-1.0, -3.0]))
-    assert read(ledger, "case_id", "source", "correct") == [("quiz/0", "b", False), ("quiz/0", "org/a", True)]
+    assert read(ledger, "case_id", "source", "correct") == [
+        ("quiz/0", "b", False),
+        ("quiz/0", "org/a", True),
+    ]
     assert ledger.history("org/a")["confidence"].item() == pytest.approx(0.731, abs=1e-3)
 
 
@@ -197,7 +285,13 @@ def test_an_export_imports_as_the_same_records(ledger, tmp_path, suffix):
     ledger.import_tables(simulated(20, dated=True))
     for case_id in AWKWARD_IDS:
         ledger.case(case_id).propose("m0", "a")
-    pinned, files = ledger.version, {kind: tmp_path / f"{kind}.{suffix}" for kind in ("signals", "outcomes", "decisions", "history")}
+    pinned, files = (
+        ledger.version,
+        {
+            kind: tmp_path / f"{kind}.{suffix}"
+            for kind in ("signals", "outcomes", "decisions", "history")
+        },
+    )
     ledger.decide()
     assert [ledger.export(kind, path) for kind, path in files.items()] == [68, 20, 8, 68]
     assert ledger.export("decisions", files["decisions"], version=pinned) == 0
@@ -208,4 +302,8 @@ def test_an_export_imports_as_the_same_records(ledger, tmp_path, suffix):
 def test_a_csv_export_holds_no_formula(ledger, tmp_path):
     ledger.case("=1+1").propose("@m", "-3")
     ledger.export("signals", tmp_path / "signals.csv")
-    assert pl.read_csv(tmp_path / "signals.csv").select("case_id", "source", "answer").row(0) == ("'=1+1", "'@m", -3)
+    assert pl.read_csv(tmp_path / "signals.csv").select("case_id", "source", "answer").row(0) == (
+        "'=1+1",
+        "'@m",
+        -3,
+    )

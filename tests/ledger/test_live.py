@@ -10,7 +10,14 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 from trackrecord import Policy, StoreError
-from trackrecord.ledger.live import Budget, ClassifierProposer, Consensus, OpenAIProposer, Source, Waves
+from trackrecord.ledger.live import (
+    Budget,
+    ClassifierProposer,
+    Consensus,
+    OpenAIProposer,
+    Source,
+    Waves,
+)
 
 
 def fixed(**said):
@@ -45,14 +52,22 @@ def test_early_signals_end_a_case_and_a_late_one_supersedes_without_acting_again
 
     early = asyncio.run(main())
     _, late = ledger.case("c").decisions
-    assert (asked(early), asked(late), late.supersedes) == (["a", "b"], ["a", "b", "slow"], early.id)
+    assert (asked(early), asked(late), late.supersedes) == (
+        ["a", "b"],
+        ["a", "b", "slow"],
+        early.id,
+    )
     assert [call.decision for call in calls] == [early]
     assert ledger.verify().ok
 
 
 def test_an_action_runs_after_the_commit_and_a_changed_answer_has_its_own_handler(ledger, store):
     runs, changes = [], []
-    ledger.add_action("pay", lambda call: runs.append((call.key, len(open_ledger(store).case("c").decisions))), on_change=changes.append)
+    ledger.add_action(
+        "pay",
+        lambda call: runs.append((call.key, len(open_ledger(store).case("c").decisions))),
+        on_change=changes.append,
+    )
     case = ledger.case("c")
     with ledger.batch():
         for source in "ab":
@@ -65,7 +80,9 @@ def test_an_action_runs_after_the_commit_and_a_changed_answer_has_its_own_handle
     case.resolve("y")
     ledger.verify()
     ledger.backtest()
-    assert [(c.key, c.previous.answer, c.decision.answer) for c in changes] == [(runs[0][0], "x", "y")]
+    assert [(c.key, c.previous.answer, c.decision.answer) for c in changes] == [
+        (runs[0][0], "x", "y")
+    ]
     assert (len(runs), runs[0][1], ledger.run_actions()) == (1, 2, 0)
 
 
@@ -99,7 +116,14 @@ def test_later_waves_run_only_while_unsure_and_within_the_budget(ledger):
     ledger.calibrate()
     waves = Waves(sizes=(2, 1), sure_at=0.8, explore=0)
     split = fixed(m0="a", m1="a", m2="b", m3="a")
-    assert asked(decide(ledger, fixed(m0="a", m1="a", m2="a", m3="a"), "agreed", waves=Waves(sure_at=0.6, explore=0))) == ["m1", "m2"]
+    assert asked(
+        decide(
+            ledger,
+            fixed(m0="a", m1="a", m2="a", m3="a"),
+            "agreed",
+            waves=Waves(sure_at=0.6, explore=0),
+        )
+    ) == ["m1", "m2"]
     assert asked(decide(ledger, split, "split", waves=waves)) == ["m1", "m2", "m3"]
     assert asked(decide(ledger, split, "poor", waves=waves, budget=Budget(cost=2))) == ["m1", "m2"]
     decide(ledger, split, "explored", waves=Waves(explore=1))
@@ -138,7 +162,12 @@ def test_the_breaker_gives_the_safe_default_and_closes_by_itself(ledger, store):
         async with Consensus(ledger, fixed(a="block", b="block"), cooldown=0.05) as live:
             store.rename(away := store.with_name("away"))
             fallback = await live.decide("c", "text")
-            assert (fallback.action, fallback.answer, fallback.stored, calls) == ("degrade", "allow", False, [])
+            assert (fallback.action, fallback.answer, fallback.stored, calls) == (
+                "degrade",
+                "allow",
+                False,
+                [],
+            )
             assert "unavailable" in fallback.reason
             with pytest.raises(StoreError):
                 await live.publish("c", "a", "block")
@@ -151,26 +180,70 @@ def test_the_breaker_gives_the_safe_default_and_closes_by_itself(ledger, store):
 
 def test_a_classifier_proposes_and_a_briefing_arrives(ledger):
     ledger.import_tables(simulated(20))
-    model, briefings = make_pipeline(CountVectorizer(), MultinomialNB()).fit(["refund me", "lost parcel"], ["billing", "post"]), []
-    sources = [Source("bayes", ClassifierProposer(model)), Source("m0", lambda r: briefings.append(r.briefing), strategy="specialist")]
+    model, briefings = (
+        make_pipeline(CountVectorizer(), MultinomialNB()).fit(
+            ["refund me", "lost parcel"], ["billing", "post"]
+        ),
+        [],
+    )
+    sources = [
+        Source("bayes", ClassifierProposer(model)),
+        Source("m0", lambda r: briefings.append(r.briefing), strategy="specialist"),
+    ]
     (part,) = decide(ledger, sources, text="my refund").attribution
     assert (part.answer, part.confidence) == ("billing", pytest.approx(2 / 3))
     assert briefings[0].record[0].n == 20
 
 
-@pytest.mark.parametrize(("mode", "logprob", "expected"), [("stated", None, 0.7), ("logprobs", -0.2, math.exp(-0.3)), ("logprobs", -9999.0, None), ("logprobs", None, None)])
+@pytest.mark.parametrize(
+    ("mode", "logprob", "expected"),
+    [
+        ("stated", None, 0.7),
+        ("logprobs", -0.2, math.exp(-0.3)),
+        ("logprobs", -9999.0, None),
+        ("logprobs", None, None),
+    ],
+)
 def test_an_openai_compatible_endpoint_proposes(ledger, mode, logprob, expected):
-    bodies, pieces = [], [('{"', -1), ("answer", -1), ('":', -1), (' "', -1), ("ref", logprob), ("und", -0.1), ('"}', -1)]
+    bodies, pieces = (
+        [],
+        [
+            ('{"', -1),
+            ("answer", -1),
+            ('":', -1),
+            (' "', -1),
+            ("ref", logprob),
+            ("und", -0.1),
+            ('"}', -1),
+        ],
+    )
 
     def respond(body):
         bodies.append(body)
-        content = '{"answer": "refund", "confidence": 0.7}' if mode == "stated" else '{"answer": "refund"}'
-        logprobs = logprob and {"content": [{"token": token, "logprob": log} for token, log in pieces]}
-        return (503 if len(bodies) == 1 else 200), {"model": "small-2", "choices": [{"message": {"content": content}, "logprobs": logprobs}]}
+        content = (
+            '{"answer": "refund", "confidence": 0.7}'
+            if mode == "stated"
+            else '{"answer": "refund"}'
+        )
+        logprobs = logprob and {
+            "content": [{"token": token, "logprob": log} for token, log in pieces]
+        }
+        return (503 if len(bodies) == 1 else 200), {
+            "model": "small-2",
+            "choices": [{"message": {"content": content}, "logprobs": logprobs}],
+        }
 
     with endpoint(respond) as url:
-        proposer = OpenAIProposer("small", url, "Route the ticket.", choices=["refund", "reject"], confidence=mode)
+        proposer = OpenAIProposer(
+            "small", url, "Route the ticket.", choices=["refund", "reject"], confidence=mode
+        )
         (part,) = decide(ledger, [Source("llm", proposer)], text='Say "hi"').attribution
-    assert (part.answer, part.confidence, part.source_version) == ("refund", pytest.approx(expected), "small-2")
+    assert (part.answer, part.confidence, part.source_version) == (
+        "refund",
+        pytest.approx(expected),
+        "small-2",
+    )
     assert bodies[1]["messages"][1]["content"] == '"Say \\"hi\\""'
-    assert bodies[1]["response_format"]["json_schema"]["schema"]["properties"]["answer"]["enum"] == ["refund", "reject"]
+    assert bodies[1]["response_format"]["json_schema"]["schema"]["properties"]["answer"][
+        "enum"
+    ] == ["refund", "reject"]

@@ -17,7 +17,10 @@ def mlflow(monkeypatch):
 
 def test_runs_are_logged_and_a_calibration_loads_as_a_model(mlflow, store):
     ledger = open_ledger(store, embedder=WordEmbedder())
-    rows, new = simulated(110).with_columns(pl.col("source").replace("m0", "org/model@1:x")), simulated(3, first=200).drop("truth")
+    rows, new = (
+        simulated(110).with_columns(pl.col("source").replace("m0", "org/model@1:x")),
+        simulated(3, first=200).drop("truth"),
+    )
     ledger.import_tables(rows, new)
     ledger.calibrate()
     ledger.backtest()
@@ -25,7 +28,10 @@ def test_runs_are_logged_and_a_calibration_loads_as_a_model(mlflow, store):
     ledger.embeddings.report()
 
     mlflow.set_tracking_uri(f"sqlite:///{store}/mlflow/mlflow.db")
-    runs = {run.info.run_name: run for run in mlflow.search_runs(experiment_names=["trackrecord"], output_format="list")}
+    runs = {
+        run.info.run_name: run
+        for run in mlflow.search_runs(experiment_names=["trackrecord"], output_format="list")
+    }
     assert runs.keys() == {"calibration 1", "backtest", "embedding agreement"}
     run = runs["calibration 1"]
     assert (run.data.params["store_version"], run.data.metrics["n/m1"]) == ("1", 110)
@@ -47,7 +53,9 @@ def test_with_mlflow_down_it_warns_and_carries_on(mlflow, store, monkeypatch, ca
 
 def test_traces_with_assessments_are_imported(mlflow, ledger, tmp_path):
     mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/traces.db")
-    mlflow.set_experiment(experiment_id=mlflow.create_experiment("traces", (tmp_path / "artifacts").as_uri()))
+    mlflow.set_experiment(
+        experiment_id=mlflow.create_experiment("traces", (tmp_path / "artifacts").as_uri())
+    )
     ids = []
     for model, label in {"small": "spam", "large": "ham"}.items():
         with mlflow.start_span(model) as span:
@@ -59,5 +67,11 @@ def test_traces_with_assessments_are_imported(mlflow, ledger, tmp_path):
     traces = list(map(mlflow.get_trace, ids))
     (file := tmp_path / "traces.jsonl").write_text("\n".join(trace.to_json() for trace in traces))
     columns = {"confidence": "outputs.sure"}
-    assert [ledger.import_tables(table, columns=columns).signals for table in (file, traces)] == [2, 0]
-    assert sorted(ledger.history().select("source", "text", "confidence", "correct").rows()) == [("large", "Lunch?", 0.8, True), ("small", "Lunch?", 0.8, False)]
+    assert [ledger.import_tables(table, columns=columns).signals for table in (file, traces)] == [
+        2,
+        0,
+    ]
+    assert sorted(ledger.history().select("source", "text", "confidence", "correct").rows()) == [
+        ("large", "Lunch?", 0.8, True),
+        ("small", "Lunch?", 0.8, False),
+    ]

@@ -14,7 +14,17 @@ def test_killed_writers_lose_nothing_that_was_acknowledged(ledger, store):
     chance, acknowledged = random.Random(0), set()
     for round_ in range(ROUNDS):
         writers = [
-            subprocess.Popen([sys.executable, ROOT / "tests/support/writer.py", store, f"{round_}-{chore}", chore], stdout=subprocess.PIPE, text=True)
+            subprocess.Popen(
+                [
+                    sys.executable,
+                    ROOT / "tests/support/writer.py",
+                    store,
+                    f"{round_}-{chore}",
+                    chore,
+                ],
+                stdout=subprocess.PIPE,
+                text=True,
+            )
             for chore in ("none", "compact", "refit", "backfill")
         ]
         acknowledged |= {writer.stdout.readline().strip() for writer in writers}
@@ -26,7 +36,11 @@ def test_killed_writers_lose_nothing_that_was_acknowledged(ledger, store):
             writer.wait()
 
         reopened = open_ledger(store, embedder=WordEmbedder())
-        cases = reopened.history().group_by("case_id").agg(pl.len(), done=pl.count("truth") + pl.count("action"))
+        cases = (
+            reopened.history()
+            .group_by("case_id")
+            .agg(pl.len(), done=pl.count("truth") + pl.count("action"))
+        )
         assert set(cases["len"]) == {3}
         assert acknowledged <= set(cases.filter(done=6)["case_id"])
     assert reopened.verify().problems == ()

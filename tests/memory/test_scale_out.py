@@ -4,11 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import polars as pl
 import pytest
 from helpers import WordEmbedder, edge_types, free_port, open_ledger, simulated, wait_until
 
@@ -17,12 +15,33 @@ from helpers import WordEmbedder, edge_types, free_port, open_ledger, simulated,
 def s3(tmp_path_factory):
     if not (weed := shutil.which("weed")):
         pytest.skip("needs SeaweedFS's `weed` on the path; .ci/run installs it")
-    ports = [f"-{part}.port{grpc}={free_port()}" for part in ("master", "volume", "filer") for grpc in ("", ".grpc")]
+    ports = [
+        f"-{part}.port{grpc}={free_port()}"
+        for part in ("master", "volume", "filer")
+        for grpc in ("", ".grpc")
+    ]
     folder, url = tmp_path_factory.mktemp("s3"), f"http://127.0.0.1:{(port := free_port())}"
-    (folder / "s3.json").write_text('{"identities": [{"name": "t", "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}], "actions": ["Admin"]}, {"name": "anonymous", "actions": ["Admin"]}]}')
-    flags = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3", f"-s3.port={port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
-    quiet = ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=20", f"-s3.config={folder}/s3.json"]
-    server = subprocess.Popen([weed, "server", *flags, *quiet, *ports], cwd=folder, stderr=(folder / "log").open("w"))
+    (folder / "s3.json").write_text(
+        '{"identities": [{"name": "t", "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}], "actions": ["Admin"]}, {"name": "anonymous", "actions": ["Admin"]}]}'
+    )
+    flags = [
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        f"-dir={folder}",
+        "-s3",
+        f"-s3.port={port}",
+        f"-s3.port.grpc={free_port()}",
+        "-s3.port.iceberg=0",
+    ]
+    quiet = [
+        "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=20",
+        f"-s3.config={folder}/s3.json",
+    ]
+    server = subprocess.Popen(
+        [weed, "server", *flags, *quiet, *ports], cwd=folder, stderr=(folder / "log").open("w")
+    )
 
     def ready():
         try:
@@ -34,7 +53,13 @@ def s3(tmp_path_factory):
     try:
         wait_until(lambda: server.poll() is not None or ready())
         assert server.poll() is None, (folder / "log").read_text()[-2000:]
-        yield {"endpoint": url, "region": "us-east-1", "access_key_id": "dummy", "secret_access_key": "dummy", "allow_http": "true"}
+        yield {
+            "endpoint": url,
+            "region": "us-east-1",
+            "access_key_id": "dummy",
+            "secret_access_key": "dummy",
+            "allow_http": "true",
+        }
     finally:
         server.kill()
         server.wait()
@@ -77,14 +102,25 @@ class DiesOnce(WordEmbedder):
 
 @pytest.fixture
 def cluster(monkeypatch):
-    for name, value in {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}.items():
+    for name, value in {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     import ray
 
+    # With usage stats and the dashboard both off, this process still asks cloud metadata addresses.
+    monkeypatch.setattr(ray._private.node.Node, "start_api_server", lambda *_, **__: None)
     for module in (sys.modules[__name__], sys.modules["helpers"]):
         ray.cloudpickle.register_pickle_by_value(module)
-    context = ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=200_000_000)
+    context = ray.init(
+        "local",
+        num_cpus=2,
+        include_dashboard=False,
+        _node_ip_address="127.0.0.1",
+        object_store_memory=200_000_000,
+    )
     yield context.address_info["gcs_address"]
     ray.shutdown()
 
@@ -98,7 +134,12 @@ def test_ray_gives_the_same_results_and_survives_a_lost_worker(cluster, tmp_path
         ledger.calibrate()
         decided = ledger.decide(ray_address=address)
         assert ledger.embeddings.update(ray_address=address) == 360
-        results.append((decided.rows(), ledger.history(like="refund word7", limit=30).select("case_id", "found_by").rows()))
+        results.append(
+            (
+                decided.rows(),
+                ledger.history(like="refund word7", limit=30).select("case_id", "found_by").rows(),
+            )
+        )
         assert ledger.verify().ok
     assert marker.exists()
     assert results[0] == results[1]

@@ -17,7 +17,12 @@ from trackrecord.memory.rows import FORMAT_KEY, SCHEMA
 
 def python(code, *arguments, wrapper=()):
     script = f"import sys\nfrom trackrecord import *\n{code}"
-    return subprocess.run([*wrapper, sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        [*wrapper, sys.executable, "-c", script, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
 
 
 def files(store):
@@ -28,7 +33,9 @@ def stored_anywhere(store, needle):
     """Whether any version of any table has it, or any file holds it uncompressed."""
     for folder in store.glob("*.lance"):
         for version in lance.dataset(folder).versions():
-            if needle in str(lance.dataset(folder, version=version["version"]).to_table().to_pylist()):
+            if needle in str(
+                lance.dataset(folder, version=version["version"]).to_table().to_pylist()
+            ):
                 return True
     return any(needle.encode() in data for data in files(store).values())
 
@@ -80,7 +87,12 @@ def test_threads_share_commits_and_compaction_keeps_every_version_readable(ledge
     for number in range(110):
         ledger.case(f"d{number}").propose("a", "x")
     assert len(lance.dataset(store / "log.lance").get_fragments()) <= 51
-    assert [len(ledger.history(version=v)) for v in (0, shared, shared + 7, None)] == [0, 160, 167, 270]
+    assert [len(ledger.history(version=v)) for v in (0, shared, shared + 7, None)] == [
+        0,
+        160,
+        167,
+        270,
+    ]
     with pytest.raises(NotFound, match="does not exist"):
         ledger.history(version=10_000)
 
@@ -88,7 +100,16 @@ def test_threads_share_commits_and_compaction_keeps_every_version_readable(ledge
 def test_a_commit_is_synced_before_it_is_acknowledged(ledger, store, tmp_path):
     if not shutil.which("strace"):
         pytest.skip("needs strace")
-    trace = ["strace", "-f", "--seccomp-bpf", "-y", "-e", "trace=fsync,fdatasync", "-o", tmp_path / "calls"]
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-y",
+        "-e",
+        "trace=fsync,fdatasync",
+        "-o",
+        tmp_path / "calls",
+    ]
     python("Ledger(sys.argv[1]).case('c').propose('a', 'x')", store, wrapper=trace)
     calls = (tmp_path / "calls").read_text()
     assert "log.lance/data/" in calls
@@ -100,7 +121,11 @@ def test_awkward_ids_find_exactly_their_row(ledger):
         ledger.case(name, domain=name).propose(name, name)
     for name in [*AWKWARD_IDS, "nul\0", "commit"]:
         quoted = name.replace("'", "''")
-        found = [ledger.history(name), ledger.history(case_id=name, domain=name), ledger.query(f"decisions WHERE case_id = '{quoted}'")]
+        found = [
+            ledger.history(name),
+            ledger.history(case_id=name, domain=name),
+            ledger.query(f"decisions WHERE case_id = '{quoted}'"),
+        ]
         assert [rows["answer"].to_list() for rows in found] == [[name]] * 3
 
 
@@ -137,9 +162,20 @@ def test_a_store_of_format_1_opens_whole(store):
 @pytest.mark.parametrize(
     ("damage", "problem"),
     [
-        (lambda log: log.update({"facts": "'{\"answer\":\"z\"}'"}, "kind = 'signal' AND source = 'a'"), "altered content"),
-        (lambda log: log.update({"confidence": "0.1"}, "kind = 'signal'"), "altered, added or missing"),
-        (lambda log: log.update(dict.fromkeys(("id", "facts", "salt"), "NULL"), "source = 'a'"), "no erasure on record"),
+        (
+            lambda log: log.update(
+                {"facts": '\'{"answer":"z"}\''}, "kind = 'signal' AND source = 'a'"
+            ),
+            "altered content",
+        ),
+        (
+            lambda log: log.update({"confidence": "0.1"}, "kind = 'signal'"),
+            "altered, added or missing",
+        ),
+        (
+            lambda log: log.update(dict.fromkeys(("id", "facts", "salt"), "NULL"), "source = 'a'"),
+            "no erasure on record",
+        ),
         (lambda log: log.delete("source = 'b'"), "altered, added or missing"),
         (lambda log: log.delete("seq = 2"), "commit 2 is missing"),
         (lambda log: log.delete("source = 'b'"), "differs in"),
@@ -173,7 +209,9 @@ def test_repair_recovers_a_torn_manifest_and_a_wrong_history(ledger, store):
 
 @pytest.mark.parametrize("fault", ["remount,ro", "remount,size=4k"], ids=["read-only", "full"])
 def test_a_read_only_or_full_disk_gives_a_clear_error_and_an_intact_store(tmp_path, fault):
-    if subprocess.run(["sh", "-c", "unshare -rm true"], capture_output=True, check=False).returncode:
+    if subprocess.run(
+        ["sh", "-c", "unshare -rm true"], capture_output=True, check=False
+    ).returncode:
         pytest.skip("needs Linux mount namespaces")
     script = f"""
 import os, shutil, subprocess
@@ -202,7 +240,9 @@ def test_a_backup_made_while_others_write_is_a_whole_store(ledger, store, tmp_pa
     ledger.import_tables(simulated(30).drop("truth"))
     ledger.decide()
     with ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(lambda: [open_ledger(store).case(f"n{n}").propose("a", "x") for n in range(60)])
+        writing = pool.submit(
+            lambda: [open_ledger(store).case(f"n{n}").propose("a", "x") for n in range(60)]
+        )
         result = ledger.backup(tmp_path / "copy")
         writing.result()
     assert (result.ok, result.decisions) == (True, 30)
@@ -220,7 +260,9 @@ def test_erasure_reaches_every_file_and_leaves_the_rest_unchanged(store):
     for person, word in (("p1", "xylophonist"), ("p2", "other")):
         case = ledger.case(f"of-{person}", f"about a {word}", subject=person)
         for source in ("m0", "m1"):
-            case.propose(source, word, evidence=[common.request(), *[own.request()] * (person == "p1")])
+            case.propose(
+                source, word, evidence=[common.request(), *[own.request()] * (person == "p1")]
+            )
         with pytest.raises(Rejected):
             case.propose("m2", word, 9)
         case.decide()

@@ -5,7 +5,13 @@ import pytest
 from helpers import START, open_ledger, simulated
 
 from trackrecord import Invalid
-from trackrecord.outcomes.measurers import EventWindow, Measurement, Threshold, Truth, ValidCitations
+from trackrecord.outcomes.measurers import (
+    EventWindow,
+    Measurement,
+    Threshold,
+    Truth,
+    ValidCitations,
+)
 
 
 def decided(ledger, case_id, at=START, **fields):
@@ -25,7 +31,11 @@ def test_the_same_outcome_twice_is_one_even_months_apart(ledger):
     case = decided(ledger, "c")
     first = case.resolve("x", at=START + timedelta(days=1), metrics={"cost": 2}, measurer="audit")
     assert case.resolve("x", at=START + timedelta(days=91)) == first
-    assert (first.time_to_outcome, first.metrics, first.measurer) == (timedelta(days=1), {"cost": 2}, "audit")
+    assert (first.time_to_outcome, first.metrics, first.measurer) == (
+        timedelta(days=1),
+        {"cost": 2},
+        "audit",
+    )
     assert len(case.outcomes) == 1
 
 
@@ -76,17 +86,32 @@ def test_a_metric_is_held_against_a_threshold(ledger):
     cases = [decided(ledger, name) for name in ("quick", "slow", "unseen")]
     seen = pl.DataFrame({"case_id": ["quick", "slow"], "ms": ["120", "900,5"]})
     assert ledger.measure(Threshold("ms", at_most=200), seen).pending == 1
-    assert [[outcome.success for outcome in case.outcomes] for case in cases] == [[True], [False], []]
+    assert [[outcome.success for outcome in case.outcomes] for case in cases] == [
+        [True],
+        [False],
+        [],
+    ]
     with pytest.raises(Invalid, match="case 'unseen': ms 'fast' is not a number"):
-        ledger.measure(Threshold("ms", at_most=200), pl.DataFrame({"case_id": ["unseen"], "ms": ["fast"]}))
+        ledger.measure(
+            Threshold("ms", at_most=200), pl.DataFrame({"case_id": ["unseen"], "ms": ["fast"]})
+        )
 
 
 def test_silence_counts_only_once_the_window_has_closed(ledger):
-    cases = [decided(ledger, name) for name in ("hit", "quiet", "too-late")] + [decided(ledger, "young", datetime.now(UTC))]
-    events = pl.DataFrame({"case_id": ["hit", "too-late"], "at": [START + timedelta(days=d) for d in (2, 40)]})
+    cases = [decided(ledger, name) for name in ("hit", "quiet", "too-late")] + [
+        decided(ledger, "young", datetime.now(UTC))
+    ]
+    events = pl.DataFrame(
+        {"case_id": ["hit", "too-late"], "at": [START + timedelta(days=d) for d in (2, 40)]}
+    )
     window = EventWindow(timedelta(days=30), if_event="x", if_silent="y")
     assert [ledger.measure(window, events).recorded for _ in range(2)] == [3, 0]
-    assert [[o.truth["answer"] for o in case.outcomes] for case in cases] == [["x"], ["y"], ["y"], []]
+    assert [[o.truth["answer"] for o in case.outcomes] for case in cases] == [
+        ["x"],
+        ["y"],
+        ["y"],
+        [],
+    ]
 
 
 def test_the_share_of_valid_citations_is_measured(ledger):
@@ -106,4 +131,6 @@ def test_a_measurer_of_ones_own_is_one_method(ledger):
 
     case = decided(ledger, "c")
     ledger.measure(Stars(), pl.DataFrame({"case_id": ["c"], "stars": [5]}))
-    assert [(o.success, o.measurer, o.measurer_version) for o in case.outcomes] == [(True, "stars", "2")]
+    assert [(o.success, o.measurer, o.measurer_version) for o in case.outcomes] == [
+        (True, "stars", "2")
+    ]

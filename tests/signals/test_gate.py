@@ -41,7 +41,9 @@ def typed(ledger, declared):
     ],
 )
 def test_facts_are_made_canonical(ledger, form, offered, canonical):
-    assert typed(ledger, {"x-canonical": form}).propose("m", {"v": offered}).facts == {"v": canonical}
+    assert typed(ledger, {"x-canonical": form}).propose("m", {"v": offered}).facts == {
+        "v": canonical
+    }
 
 
 @pytest.mark.parametrize(
@@ -50,7 +52,11 @@ def test_facts_are_made_canonical(ledger, form, offered, canonical):
         ({"x-canonical": "time"}, "2026-01-31 09:00", "no UTC offset"),
         ({"x-canonical": "colour"}, "bleu", "not a CSS colour"),
         ({"x-canonical": {"form": "quantity", "unit": "m"}}, "5 kg", "cannot be converted"),
-        ({"x-canonical": {"form": "quantity", "unit": "m"}}, "5 m**9**9**9", "where a unit should be"),
+        (
+            {"x-canonical": {"form": "quantity", "unit": "m"}},
+            "5 m**9**9**9",
+            "where a unit should be",
+        ),
         ({"x-canonical": "number"}, "1,5", "after the number"),
         ({"x-canonical": "coordinates"}, "151.2, -33.9", "off the globe"),
         ({"type": "number", "maximum": 1}, float("nan"), "not JSON data"),
@@ -76,9 +82,24 @@ def test_a_refusal_is_recorded_and_the_source_can_retry(ledger, declared, offere
         ({"type": "number"}, 1000, 1000.9, 1002),
         ({"x-compare": {"rule": "number", "absolute": 2}}, 10, 12, 13),
         ({"x-canonical": "colour"}, "blue", "#0000CC", "purple"),
-        ({"x-canonical": "time", "x-compare": {"rule": "time", "seconds": 60}}, 1e9, 1e9 + 60, 1e9 + 61),
-        ({"x-canonical": "coordinates", "x-compare": {"rule": "distance", "metres": 200}}, [0, 0], [0.001, 0], [0.002, 0]),
-        ({"type": "array", "x-compare": {"rule": "set", "overlap": 0.6}}, [1, 2], [2, 1, 3], [2, 3]),
+        (
+            {"x-canonical": "time", "x-compare": {"rule": "time", "seconds": 60}},
+            1e9,
+            1e9 + 60,
+            1e9 + 61,
+        ),
+        (
+            {"x-canonical": "coordinates", "x-compare": {"rule": "distance", "metres": 200}},
+            [0, 0],
+            [0.001, 0],
+            [0.002, 0],
+        ),
+        (
+            {"type": "array", "x-compare": {"rule": "set", "overlap": 0.6}},
+            [1, 2],
+            [2, 1, 3],
+            [2, 3],
+        ),
         ({}, True, True, 1),
     ],
 )
@@ -87,7 +108,11 @@ def test_resolvers_decide_what_agrees_and_what_is_right(ledger, declared, first,
     for source, value in {"first": first, "near": near, "far": far}.items():
         case.propose(source, {"v": value})
     case.resolve({"v": first})
-    assert dict(ledger.history().select("source", "correct").iter_rows()) == {"first": True, "near": True, "far": False}
+    assert dict(ledger.history().select("source", "correct").iter_rows()) == {
+        "first": True,
+        "near": True,
+        "far": False,
+    }
 
 
 def test_colour_differences_are_as_published(shared):
@@ -144,14 +169,20 @@ def test_each_check_of_evidence_can_refuse(ledger):
     for reason, evidence in faults.items():
         with pytest.raises(Rejected, match=reason):
             case.propose("m", {"bot": True}, evidence=evidence)
-    assert case.propose("m", {"bot": True}, evidence=[line.span(11, 19), line.row(0), line.chunk(0)]).version
+    assert case.propose(
+        "m", {"bot": True}, evidence=[line.span(11, 19), line.row(0), line.chunk(0)]
+    ).version
     assert len(ledger.rejections()) == len(faults)
 
 
 def test_a_region_must_lie_in_its_image(ledger):
     Image.new("RGB", (40, 30)).save(png := io.BytesIO(), "png")
     image = ledger.add_evidence(png.getvalue())
-    assert ledger.case("c").propose("m", "a", evidence=[image.region(0, 0, 40, 30), image.frame(0)]).version
+    assert (
+        ledger.case("c")
+        .propose("m", "a", evidence=[image.region(0, 0, 40, 30), image.frame(0)])
+        .version
+    )
     for outside in (image.region(1, 0, 40, 30), image.frame(1), image.timestamp(0)):
         with pytest.raises(Rejected, match="lies outside"):
             ledger.case("c").propose("n", "a", evidence=[outside])
@@ -182,10 +213,27 @@ def test_an_embedding_of_another_size_is_refused(ledger):
         ledger.case("b").propose("m", "x", embeddings={"mini": [0.1] * 768})
 
 
-@given(st.text(min_size=1), st.text(), st.none() | st.floats(0, 1), st.none() | st.integers(-(10**15), 10**15))
+@given(
+    st.text(min_size=1),
+    st.text(),
+    st.none() | st.floats(0, 1),
+    st.none() | st.integers(-(10**15), 10**15),
+)
 def test_an_imported_signal_gets_the_id_of_a_proposed_one(name, answer, confidence, microseconds):
-    at = None if microseconds is None else datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
-    signal = Signal(id="s", case_id=name, source=name, facts={"answer": answer}, confidence=confidence)
-    row = pl.DataFrame([signal.model_dump(exclude={"facts", "evidence", "embeddings"}) | {"answer": answer}])
-    row = row.with_columns(facts=pl.struct("answer").struct.json_encode(), at=pl.lit(at, pl.Datetime("us", "UTC")), confidence=pl.lit(confidence, pl.Float64))
+    at = (
+        None
+        if microseconds is None
+        else datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
+    )
+    signal = Signal(
+        id="s", case_id=name, source=name, facts={"answer": answer}, confidence=confidence
+    )
+    row = pl.DataFrame(
+        [signal.model_dump(exclude={"facts", "evidence", "embeddings"}) | {"answer": answer}]
+    )
+    row = row.with_columns(
+        facts=pl.struct("answer").struct.json_encode(),
+        at=pl.lit(at, pl.Datetime("us", "UTC")),
+        confidence=pl.lit(confidence, pl.Float64),
+    )
     assert row.select(content_ids()).item() == signal.content_id(at)

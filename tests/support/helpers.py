@@ -38,13 +38,25 @@ def simulated(cases=300, skills=(0.85, 0.7, 0.6), seed=0, first=0, dated=False):
     for number in range(first, first + cases):
         truth = random.integers(4)
         case = {"case_id": f"c{number}", "domain": f"d{number % 2}", "truth": "abcd"[truth]}
-        case["text"] = " ".join([topics[truth * 2 + number % 2], *(f"word{w}" for w in random.integers(400, size=6))])
+        case["text"] = " ".join(
+            [topics[truth * 2 + number % 2], *(f"word{w}" for w in random.integers(400, size=6))]
+        )
         if dated:
-            case |= {"at": START + timedelta(hours=number), "resolved_at": START + timedelta(hours=number + 0.5)}
+            case |= {
+                "at": START + timedelta(hours=number),
+                "resolved_at": START + timedelta(hours=number + 0.5),
+            }
         for index, skill in enumerate(skills):
             chance = float(np.clip(skill + random.uniform(-0.15, 0.15), 0.01, 1))
             answer = truth if random.random() < chance else (truth + random.integers(1, 4)) % 4
-            rows.append(case | {"source": f"m{index}", "answer": "abcd"[answer], "confidence": round(0.5 + chance / 2, 2)})
+            rows.append(
+                case
+                | {
+                    "source": f"m{index}",
+                    "answer": "abcd"[answer],
+                    "confidence": round(0.5 + chance / 2, 2),
+                }
+            )
     return pl.DataFrame(rows)
 
 
@@ -66,12 +78,16 @@ class WordEmbedder:
         return self.change(np.array([sum(map(self._word, text.split() or [""])) for text in texts]))
 
     def _word(self, word):
-        return np.random.default_rng([self.seed, zlib.crc32(word.encode())]).normal(size=self.model.dimensions)
+        return np.random.default_rng([self.seed, zlib.crc32(word.encode())]).normal(
+            size=self.model.dimensions
+        )
 
 
 def run(*arguments, store=None, ok=True, **options):
     words = [COMMAND, *map(str, arguments), *(["--store", str(store)] if store else [])]
-    done = subprocess.run(words, capture_output=True, text=True, timeout=300, check=False, **options)
+    done = subprocess.run(
+        words, capture_output=True, text=True, timeout=300, check=False, **options
+    )
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
@@ -118,7 +134,9 @@ def endpoint(respond):
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            status, reply = respond(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            status, reply = respond(
+                json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            )
             self.send_response(status)
             self.end_headers()
             self.wfile.write(json.dumps(reply).encode())

@@ -17,7 +17,9 @@ with TemporaryDirectory() as folder:
         ledger.add_schema("bot/1", {"properties": {"bot": {"type": "boolean"}}})
         ledger.set_policy(Policy(schema_id="bot/1", min_sources=3))
         case = ledger.case("request", schema="bot/1", subject="client-1")
-        case.propose("rules", {"bot": True}, 0.8, evidence=[ledger.add_evidence("GET /").span(0, 3)], id="s1")
+        case.propose(
+            "rules", {"bot": True}, 0.8, evidence=[ledger.add_evidence("GET /").span(0, 3)], id="s1"
+        )
         case.decide()
         case.review("reviewer-1", {"bot": False})
         case.resolve(success=True, metrics={"ms": 12})

@@ -1,0 +1,118 @@
+"""On `mmlu-pro`: asking fewer sources, and a source's sense of its own errors. Then the text rules.
+
+    uv run python benchmarks/sources.py [waves] [worth] [freeform] [--validate]
+
+`--validate` stays inside the learning half, which is where settings are chosen.
+"""
+
+import sys
+from contextlib import suppress
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+from common import DATA, halves, header, row
+
+from trackrecord import Ledger
+from trackrecord.calibration import scores
+from trackrecord.calibration.replay import PLANS
+from trackrecord.calibration.votes import COLUMNS, votes
+from trackrecord.calibration.worth import NEIGHBOURS, worth
+from trackrecord.memory import embedders
+from trackrecord.memory.history import Selection
+from trackrecord.signals.canonical import NumberForm, TextForm
+from trackrecord.signals.resolvers import Untyped
+
+
+def split():
+    signals, learn, scored = halves("mmlu-pro")
+    return (
+        (signals, learn.head(4000), learn.slice(4000))
+        if "--validate" in sys.argv
+        else (signals, learn, scored)
+    )
+
+
+def waves(ledger):
+    signals, learn, scored = split()
+    ledger.import_tables(signals.join(learn, on="case_id"))
+    fit = ledger.calibrate().schemas["answer/1"]
+    ledger.import_tables(signals.join(scored, on="case_id"))
+    workspace = ledger._workspace
+    ahead = votes(
+        workspace.history.frame(Selection(resolved_after=1), COLUMNS),
+        workspace.comparisons()("answer/1"),
+    )
+    header("Plan", "Calls a case", "Accuracy", "ECE")
+    for name, plan in PLANS.items():
+        units = plan.replay(fit, ahead)
+        p, y = units["probability"].to_numpy(), units["correct"].cast(float).to_numpy()
+        row(name, f"{units['calls'].mean():.2f}", f"{y.mean():.4f}", f"{scores.ece(p, y):.3f}")
+
+
+def own_errors(ledger):
+    """What `Loop.worth` computes, with each case's neighbours found once for all its sources."""
+    signals, learn, scored = split()
+    past, ahead = (
+        signals.join(part.with_row_index(), on="case_id").with_columns(
+            correct=pl.col("answer") == pl.col("truth"), domain=None, source_version=None
+        )
+        for part in (learn, scored)
+    )
+    ledger.import_tables(past.select("case_id", "source", "answer", "confidence", "truth"))
+    curves, embedder = (
+        ledger.calibrate().schemas["answer/1"].curves,
+        embedders.load(embedders.DEFAULT),
+    )
+    known, asked = (embedders.embed(embedder, part["text"].to_list()) for part in (learn, scored))
+    nearest, rows = np.argsort(-asked @ known.T, axis=1)[:, :NEIGHBOURS], []
+    past = past.with_columns(curves.calibrated(past))
+    for (index,), own in ahead.with_columns(curves.calibrated(ahead)).group_by("index"):
+        similar = past.filter(pl.col("index").is_in(nearest[index].tolist()))
+        rows += [
+            (s, c, worth(c, s, similar), right)
+            for s, c, right in own.select("source", "calibrated", "correct").rows()
+        ]
+    found = pl.DataFrame(
+        rows, ["source", "the curve alone", "with similar cases", "right"], orient="row"
+    )
+    header("With domains hidden", "Mean AUROC for a source's own errors")
+    for name in found.columns[1:3]:
+        each = [
+            scores.auroc(own[name].to_numpy(), own["right"].cast(float).to_numpy())
+            for own in found.partition_by("source")
+        ]
+        row(name, f"{np.mean(each):.4f}")
+
+
+def freeform(_):
+    signals, cases = (
+        pl.read_parquet(DATA / "freeform" / f"{part}.parquet") for part in ("signals", "cases")
+    )
+    pairs = signals.join(cases, on="case_id")
+    text, number = TextForm(form="text"), NumberForm(form="number", strip=("$", "%"))
+
+    def as_number(value):
+        with suppress(ValueError):
+            return number.apply(value)
+        return text.apply(value)
+
+    header("Rule", "Matches the author's grade", "Stricter", "Looser")
+    for name, form in {"exact": str, "text": text.apply, "number, else text": as_number}.items():
+        ours = pl.Series(
+            [Untyped().agree(form(a), form(t)) for a, t in pairs.select("answer", "truth").rows()]
+        )
+        theirs = pairs["graded_correct"]
+        row(
+            name,
+            f"{(ours == theirs).sum()} of {len(pairs)}",
+            (theirs & ~ours).sum(),
+            (ours & ~theirs).sum(),
+        )
+
+
+if __name__ == "__main__":
+    parts = {"waves": waves, "worth": own_errors, "freeform": freeform}
+    for name in [word for word in sys.argv[1:] if word in parts] or parts:
+        with TemporaryDirectory() as folder:
+            parts[name](Ledger(folder, mlflow=False))

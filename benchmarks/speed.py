@@ -1,0 +1,269 @@
+"""Small operations, each beside its peer or a bare LanceDB baseline in the same run.
+
+uv run --with mem0ai python benchmarks/speed.py
+"""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import lancedb
+import numpy as np
+import polars as pl
+from alternatives import fit_stacker
+from common import header, row, synthetic, timed
+
+from trackrecord import Ledger, Signal
+from trackrecord.constrainer.constrainer import Docket, decide
+from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.schema import PLAIN_SCHEMA
+
+CASES, MODEL, PORT = 10_000, "vectors:random/384", 18_765
+VECTORS = np.random.default_rng(0).normal(size=(CASES, 384)).astype(np.float32)
+
+
+def mem0_peer(folder):
+    """Its records a second, and its time for a filtered search of 10,000."""
+    os.environ |= {"MEM0_TELEMETRY": "False", "MEM0_DIR": str(folder / "mem0")}
+    from mem0 import Memory
+
+    class Precomputed:
+        def embed(self, text, *_):
+            return VECTORS[int(text.split()[-1])].tolist()
+
+    unused = {
+        "provider": "openai",
+        "config": {"api_key": "unused", "openai_base_url": "http://127.0.0.1:9"},
+    }
+    local = {
+        "provider": "qdrant",
+        "config": {"path": str(folder / "qdrant"), "embedding_model_dims": 384, "on_disk": True},
+    }
+    memory = Memory.from_config(
+        {
+            "vector_store": local,
+            "llm": unused,
+            "embedder": unused,
+            "history_db_path": str(folder / "mem0.db"),
+        }
+    )
+    memory.embedding_model = Precomputed()
+    seconds = timed(
+        lambda: [
+            memory.add(f"case {n}", user_id=f"model-{n % 2}", infer=False) for n in range(CASES)
+        ]
+    )
+    return CASES / seconds, timed(
+        lambda: memory.search("case 7", filters={"user_id": "model-1"}, top_k=10), 15
+    )
+
+
+def mlflow_peer(folder, traces=60):
+    import mlflow
+
+    mlflow.set_tracking_uri(f"sqlite:///{folder}/traces.db")
+    mlflow.set_experiment(
+        experiment_id=mlflow.create_experiment("peer", (folder / "artifacts").as_uri())
+    )
+
+    def trace():
+        with mlflow.start_span("model") as span:
+            span.set_outputs({"answer": "a", "confidence": 0.9})
+        mlflow.flush_trace_async_logging()
+        mlflow.log_feedback(trace_id=span.trace_id, name="correct", value=True)
+
+    return 1 / timed(trace, traces)
+
+
+def bare_table(folder, name, rows):
+    database = lancedb.connect(folder, read_consistency_interval=timedelta(0))
+    return database.create_table(name, rows.to_arrow(), storage_options={"local_fsync": "true"})
+
+
+def bulk_import(folder, peer_rate):
+    signals, _ = synthetic(125_000)
+    signals.write_parquet(file := folder / "signals.parquet")
+    ours = timed(lambda: Ledger(folder / "bulk").import_tables(file))
+    bare = timed(lambda: bare_table(folder, "bulk", pl.read_parquet(file)))
+    rate = len(signals) / ours
+    row(
+        "Bulk import",
+        f"{rate:,.0f}/s",
+        f"faster peer {peer_rate:,.0f}/s",
+        f"{rate / peer_rate:.0f}× its rate; {ours / bare:.0f}× the time of a bare read and write",
+    )
+
+
+def one_case(folder, ledger):
+    numbers, rows = count(), synthetic(1)[0]
+    table = bare_table(folder, "one", rows)
+
+    def work():
+        with ledger.batch():
+            case = ledger.case(f"new-{next(numbers)}", domain="domain-1")
+            for source in range(8):
+                case.propose(f"model-{source}", str(source % 2), 0.8)
+            case.decide()
+
+    pairs = np.array([(timed(work), timed(lambda: table.add(rows.to_arrow()))) for _ in range(50)])
+    ours, bare = np.median(pairs, axis=0)
+    row(
+        "A case of 8 signals, decided and durable",
+        ms(ours),
+        f"bare commit {ms(bare)}",
+        f"{ours / bare:.1f}× the time",
+    )
+
+
+def concurrent_writers(folder, peer_rate, each=60):
+    ledger = Ledger(folder / "threads")
+    with ThreadPoolExecutor(32) as pool:
+        seconds = timed(
+            lambda: list(
+                pool.map(
+                    lambda w: [ledger.case(f"{w}-{n}").propose("m", "a", 0.8) for n in range(each)],
+                    range(32),
+                )
+            )
+        )
+    rates = {
+        "threads": 32 * each / seconds,
+        "HTTP clients": 32 * each / over_http(folder / "served", each),
+    }
+    for name, rate in rates.items():
+        row(
+            f"32 single writers, as {name}",
+            f"{rate:,.0f}/s",
+            f"mem0 {peer_rate:,.0f}/s",
+            f"{rate / peer_rate:.1f}× its rate",
+        )
+
+
+def over_http(store, each):
+    token = Ledger(store).tokens.create("m")
+    words = [
+        Path(sys.executable).with_name("trackrecord"),
+        "serve",
+        "--store",
+        store,
+        "--port",
+        str(PORT),
+        "--rate",
+        "100000",
+    ]
+
+    async def client(
+        writer_number,
+    ):  # By hand, as a client library would take more of the CPU than the server.
+        reader, writer = await asyncio.open_connection("127.0.0.1", PORT)
+        for number in range(each):
+            body = json.dumps(
+                {"case_id": f"{writer_number}-{number}", "answer": "a", "confidence": 0.8}
+            )
+            head = f"Host: localhost\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+            writer.write(f"POST /v1/signals HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+            reply = await reader.readuntil(b"\r\n\r\n")
+            assert reply.startswith(b"HTTP/1.1 200"), reply
+            await reader.readexactly(int(reply.split(b"content-length:")[1].split()[0]))
+
+    async def clients():
+        await asyncio.gather(*map(client, range(32)))
+
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            next(line for line in server.stderr if "running on" in line)
+            return timed(lambda: asyncio.run(clients()))
+        finally:
+            server.kill()
+
+
+def constrainer_alone(ledger, signals, cases):
+    past = signals.join(cases, on="case_id").with_columns(right=pl.col("answer") == pl.col("truth"))
+    model, features = fit_stacker(past)
+    one = past.filter(case_id="case-1")
+    heard = [
+        Signal(id=s, case_id="c", source=s, facts={"answer": a}, confidence=c)
+        for s, a, c in one.select("source", "answer", "confidence").rows()
+    ]
+    docket = Docket(
+        "c",
+        heard,
+        Comparison(PLAIN_SCHEMA),
+        0,
+        datetime.now(UTC),
+        domain="domain-1",
+        calibration=ledger.calibrations.active,
+    )
+    matrix = features(one)[1]
+    ours, stacker = (
+        timed(lambda: decide(docket), 500),
+        timed(lambda: model.predict_proba(matrix), 200),
+    )
+    row(
+        "The constrainer alone, 8 signals",
+        ms(ours),
+        f"stacker {ms(stacker)}",
+        f"{stacker / ours:.1f}× faster",
+    )
+
+
+def recall(ledger, peer_seconds):
+    ledger.embeddings.add_vectors(MODEL, {f"case-{n}": vector for n, vector in enumerate(VECTORS)})
+    ledger.embeddings.start(MODEL)
+    ours = timed(lambda: ledger.history("model-1", like=VECTORS[7], correct=True, limit=10), 31)
+    row(
+        "Filtered recall of 10 among 10,000",
+        ms(ours),
+        f"mem0 {ms(peer_seconds)}",
+        f"{peer_seconds / ours:.1f}× faster",
+    )
+
+
+def single_writes(folder):
+    ledger, times = Ledger(store := folder / "single"), []
+    for number in range(5000):
+        start = time.perf_counter()
+        ledger.case(f"c{number}").propose("m", "a", 0.8)
+        times.append(time.perf_counter() - start)
+    first, last = np.mean(times[:100]), np.mean(times[-100:])
+    size = sum(path.stat().st_blocks * 512 for path in store.rglob("*")) / 1e6
+    row(
+        "5,000 single writes: the last hundred",
+        ms(last),
+        f"the first {ms(first)}",
+        f"{last / first:.1f}× the time; {size:.0f} MB on disk",
+    )
+
+
+def ms(seconds):
+    return f"{seconds * 1000:.3g} ms"
+
+
+def main(folder):
+    (mem0_rate, mem0_search), mlflow_rate = mem0_peer(folder), mlflow_peer(folder)
+    print(
+        f"mem0 wrote {mem0_rate:.0f} records a second, and MLflow {mlflow_rate:.0f} traces with feedback"
+    )
+    header("Work", "trackrecord", "Baseline", "Ratio")
+    bulk_import(folder, max(mem0_rate, mlflow_rate))
+    ledger, tables = Ledger(folder / "store", embedder=None, mlflow=False), synthetic(CASES)
+    ledger.import_tables(*tables)
+    ledger.calibrate()
+    one_case(folder, ledger)
+    concurrent_writers(folder, mem0_rate)
+    constrainer_alone(ledger, *tables)
+    recall(ledger, mem0_search)
+    single_writes(folder)
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as scratch:
+        main(Path(scratch))
