@@ -5,6 +5,7 @@ uv run --with mem0ai python benchmarks/speed.py
 
 import asyncio
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -34,6 +35,8 @@ def mem0_peer(folder):
     """Its records a second, and its time for a filtered search of 10,000."""
     os.environ |= {"MEM0_TELEMETRY": "False", "MEM0_DIR": str(folder / "mem0")}
     from mem0 import Memory
+
+    logging.getLogger("mem0").setLevel(logging.ERROR)
 
     class Precomputed:
         def embed(self, text, *_):

@@ -86,7 +86,7 @@ def _passes(errors: float, n: int, max_error: float, risk: float) -> bool:
 def _least_cases(errors: int, max_error: float, risk: float) -> int:
     from scipy.special import bdtrin
 
-    return math.ceil(bdtrin(errors, risk, max_error))
+    return math.ceil(float(bdtrin(errors, risk, max_error)))
 
 
 def _shortfall(surest: pl.DataFrame, bound: Bound, risk: float) -> tuple[str, int | None]:

@@ -76,7 +76,7 @@ class Design:
         return np.asarray(np.bincount(self._unit, values))
 
     def per_row(self, values: Array) -> Array:
-        return values[self._unit]
+        return np.asarray(values[self._unit])
 
     def _entries(self, votes: pl.DataFrame, weights: Weights | None) -> Iterator[tuple[Any, ...]]:
         backers = votes.join(self.rows.select("unit", "label", "row"), on=["unit", "label"])

@@ -7,7 +7,7 @@ from trackrecord.calibration.scores import Array
 
 _LEAST = 20
 """Neither side of a change may be shorter than this."""
-_SCHEMA = {
+_SCHEMA: dict[str, pl.DataType | type[pl.DataType]] = {
     "kind": pl.String,
     "source": pl.String,
     "domain": pl.String,

@@ -63,7 +63,7 @@ def events(
         )
     )
     fitted = [
-        signals.filter(pl.col("position") < (version + 1) * 2**32).select(
+        signals.filter(pl.col("resolved_in") <= version).select(
             pl.max("when"),
             source=pl.lit(None, pl.String),
             event=pl.lit("refit"),

@@ -70,7 +70,7 @@ def fit(
     # A signal is graded as a whole, so it counts once however many facts it gives.
     curves = fit_curves(votes.unique(["unit", "source"], keep="first", maintain_order=True))
     votes = votes.with_columns(curves.calibrated(votes))
-    weights = {}
+    weights: dict[str, tuple[Weights, ...]] = {}
     for fact in facts:
         own = votes.filter(pl.col("fact") == fact)
         if own.is_empty():

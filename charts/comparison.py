@@ -182,11 +182,12 @@ def neighbourhood(entity: str, edges: pl.DataFrame) -> Any:
         .then(alt.value([5, 4]))
         .otherwise(alt.value([1, 0]))
     )
+    sides: dict[int, Any] = {1: "left", -1: "right"}
     names = [
         base.transform_filter(alt.datum.x == side)
         .mark_text(align=align, dx=12 * side, fontSize=13, limit=130)
         .encode(x, y, text="name:N", color=status)
-        for side, align in ((1, "left"), (-1, "right"))
+        for side, align in sides.items()
     ]
     return alt.layer(
         base.mark_rule().encode(x, y, x2="zero:Q", y2="zero:Q", color=status, strokeDash=dashed),

@@ -143,10 +143,10 @@ def _ruling(docket: Docket, signals: Sequence[Signal], weighing: Weighing) -> di
             return _escalation(reason, policy, signals)
         return _degradation(reason, docket)
     facts = _settled_facts(weighing, policy)
-    if reason := _objection(docket, weighing, facts):
+    if objection := _objection(docket, weighing, facts):
         if policy.fallback == "escalate":
-            return _escalation(reason, policy, signals)
-        return _degradation(reason, docket)
+            return _escalation(objection, policy, signals)
+        return _degradation(objection, docket)
     return {"action": "accept", "facts": facts, "reason": _grounds(docket, weighing)}
 
 
@@ -240,7 +240,7 @@ def differences(stored: Decision, replayed: Decision) -> list[str]:
 
 def _alike(a: Any, b: Any) -> bool:
     if isinstance(a, float) and isinstance(b, float):
-        return abs(a - b) <= 10 ** (2 - DIGITS)
+        return abs(a - b) <= 10.0 ** (2 - DIGITS)
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_alike(a[key], b[key]) for key in a)
     if isinstance(a, list) and isinstance(b, list):

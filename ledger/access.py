@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 import polars as pl
 
@@ -21,8 +21,7 @@ from trackrecord.record import Record
 from trackrecord.signals.evidence import Evidence
 from trackrecord.signals.signal import CaseDetails, Signal
 
-P = ParamSpec("P")
-T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _STAFF: tuple[Role, ...] = "measurer", "reviewer", "analyst"
 _OF_THE_DECISION = (
@@ -46,24 +45,18 @@ class CaseView(Record):
     outcomes: list[Outcome]
 
 
-def _allowed(
-    *roles: Role,
-) -> Callable[[Callable[Concatenate["Access", P], T]], Callable[Concatenate["Access", P], T]]:
+def _allowed(*roles: Role) -> Callable[[Method], Method]:
     """An admin may do anything."""
 
-    def guard(
-        method: Callable[Concatenate["Access", P], T],
-    ) -> Callable[Concatenate["Access", P], T]:
+    def guard(method: Method) -> Method:
         @wraps(method)
-        def guarded(access: "Access", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        def guarded(access: "Access", /, *args: Any, **kwargs: Any) -> Any:
             if access.identity.role not in (*roles, "admin"):
-                needed = " or ".join((*roles, "admin"))
-                raise Forbidden(
-                    f"{method.__name__} needs the role {needed}, not {access.identity.role}"
-                )
+                needed = f"needs the role {' or '.join((*roles, 'admin'))}"
+                raise Forbidden(f"{method.__name__} {needed}, not {access.identity.role}")
             return method(access, *args, **kwargs)
 
-        return guarded
+        return cast(Method, guarded)
 
     return guard
 

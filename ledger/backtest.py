@@ -37,7 +37,7 @@ def backtest(
         for done, part in enumerate(replay(votes, facts, half_life, costs), 1):
             parts.append(part.with_columns(pl.col("unit") + first_unit))
             workspace.progress("Replaying", done, len(stretches(units)))
-        first_unit += votes["unit"].max() + 1  # type: ignore[operator]
+        first_unit += votes["unit"][-1] + 1
     if not parts:
         raise Invalid("there is nothing to replay: no case has both signals and a later outcome")
     found = {key[0]: own for key, own in pl.concat(parts, how="diagonal").group_by("method")}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import polars as pl
 
@@ -52,7 +53,14 @@ class Calibrations:
             dict(listing) | {"active": listing.number == catalog.active_calibration}
             for listing in catalog.records("calibration", Listing)
         ]
-        types = [pl.Int64, pl.Int64, pl.Datetime("us", "UTC"), pl.Int64, pl.Duration, pl.Float64]
+        types: Any = [
+            pl.Int64,
+            pl.Int64,
+            pl.Datetime("us", "UTC"),
+            pl.Int64,
+            pl.Duration,
+            pl.Float64,
+        ]
         names = [*Listing.model_fields, "active"]
         return pl.DataFrame(rows, dict(zip(names, [*types, pl.String, pl.Boolean], strict=True)))
 
@@ -127,8 +135,8 @@ class Calibrations:
                 tested = predict(fits[schema_id], test)
                 scored = pl.concat([scored, tested])
                 if schema_id in rival.schemas:
-                    margin += (
-                        predict(rival.schemas[schema_id], test)["loss"].sum() - tested["loss"].sum()
+                    margin += float(
+                        (predict(rival.schemas[schema_id], test)["loss"] - tested["loss"]).sum()
                     )
             scores.append(scored.select(*_SCORES, schema_id=pl.lit(schema_id)))
         if not fits:

@@ -110,7 +110,7 @@ class Embeddings:
             raise Invalid(f"write {shown(model)} as vectors:NAME/DIMENSIONS", "model")
         identity, rows = embedders.load(model).model, []
         for case_id, vector in vectors.items():
-            body = base64.b64encode(identity.checked(vector, 1).astype("<f4")).decode()
+            body = base64.b64encode(identity.checked(vector, 1).astype("<f4").tobytes()).decode()
             rows.append(Row("vector", case_id, fingerprint(body), source=identity.key, body=body))
 
         def plan(txn: Transaction) -> None:

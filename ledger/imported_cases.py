@@ -26,8 +26,8 @@ def merge_cases(txn: Transaction, tables: Sequence[Sieve]) -> MergedCases:
     """Rejects rows that contradict a known detail, and gives rows their case's schema and subject."""
     # A table of cases sets their order, since that of signals may be sorted by source.
     ordered = sorted(tables, key=lambda table: table.has("answer"))
-    ids = pl.concat(t.rows["case_id"].unique(maintain_order=True) for t in ordered)
-    ids = ids.unique(maintain_order=True).to_frame()
+    listed = pl.concat(t.rows["case_id"].unique(maintain_order=True) for t in ordered)
+    ids = listed.unique(maintain_order=True).to_frame()
     log = txn.frame(["case", "erased"], _STORED, ids["case_id"]).rename({"key": "case_id"})
     stored = log.filter(kind="case").sort("seq", "pos").unique("case_id", keep="last")
     stored = _with_settled_schemas(txn, stored.drop("seq", "pos", "kind"), tables)

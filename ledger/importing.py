@@ -111,7 +111,7 @@ def _to_facts(txn: Transaction, table: Sieve) -> None:
         if typed.is_empty():
             continue
         distinct = typed.select("schema_id", role).unique()
-        checked = [_admit(txn, *cell, role) for cell in distinct.iter_rows()]
+        checked = [_admit(txn, schema_id, cell, role) for schema_id, cell in distinct.iter_rows()]
         verdicts = pl.DataFrame(checked, {"facts": pl.String, "fault": pl.String}, orient="row")
         on = ["schema_id", role]
         table.rows = table.rows.join(distinct.hstack(verdicts), on, "left", maintain_order="left")

@@ -42,7 +42,7 @@ class CalibrationModel:
             )
             for number, row in enumerate(rows)
         ]
-        details = {"domain": rows[0].get("domain"), "calibration": self.calibration}
+        details: dict[str, Any] = {"domain": rows[0].get("domain"), "calibration": self.calibration}
         found = decide(
             Docket(case_id, signals, Comparison(schema), 0, datetime.now(UTC), **details)
         )

@@ -21,7 +21,7 @@ _MOST_FITTED = 200_000
 """Reports that fit something read the cases of at most this many of the latest signals."""
 _SIGNALS = (
     *("position", "case_id", "subject", "schema_id", "domain", "source", "source_version"),
-    *("confidence", "at", "facts", "correct", "outcome", "late"),
+    *("confidence", "at", "facts", "correct", "outcome", "late", "resolved_in"),
 )
 _DECISIONS = "case_id", "domain", "at", "outcome", "action", "reviewer", "blind", "decision_correct"
 _UNIT = ["case_id", "subject"]

@@ -41,7 +41,7 @@ class Tracker:
             accuracy = {"held_out_accuracy": held_out["correct"].mean()}
             return accuracy | metrics_of(scorecard(history), "source")
 
-        parameters = {
+        parameters: dict[str, Any] = {
             "calibration": calibration.number,
             "store_version": calibration.version,
             "cases": calibration.cases,

@@ -115,7 +115,8 @@ def _test(node: Any) -> pl.Expr:
             return pl.any_horizontal(pl.col(name) == _value(v, name) for v in node.expressions)
         case exp.Between():
             name = _column(node.this)
-            return pl.col(name).is_between(*(_value(node.args[e], name) for e in ("low", "high")))
+            low, high = (_value(node.args[end], name) for end in ("low", "high"))
+            return pl.col(name).is_between(low, high)
         case exp.Like() | exp.ILike():
             return _like(node)
         case _ if type(node) in _COMPARISONS:

@@ -113,18 +113,14 @@ def progress() -> Iterator[Any]:
 
 
 def _cell(name: str, row: Mapping[str, Any]) -> str:
-    value, low, high = row[name], row.get(f"{name}_low"), row.get(f"{name}_high")
-    if value is None:
+    value, ends = row[name], [row.get(f"{name}_{end}") for end in ("low", "high")]
+    points = [end * 100 for end in ends if end is not None]
+    if value is None or (name == "lead" and not any([value, *points])):
         return "-"
     if name in ("lead", "accuracy_lost"):
-        return (
-            f"{value * 100:+.1f}"
-            + ("" if low is None else f" ({low * 100:+.1f} to {high * 100:+.1f})")
-            if value or low
-            else "-"
-        )  # type: ignore[operator]
+        return f"{value * 100:+.1f}" + (" ({:+.1f} to {:+.1f})".format(*points) if points else "")
     if name in _PERCENT:
-        return f"{value:.1%}" + ("" if low is None else f" ({low * 100:.1f}–{high * 100:.1f})")  # type: ignore[operator]
+        return f"{value:.1%}" + (" ({:.1f}–{:.1f})".format(*points) if points else "")
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int | float):

@@ -29,7 +29,8 @@ class Document(NamedTuple):
 def documents() -> list[Document]:
     """Distinct docstrings, in an order that is random but the same on every run."""
     root, chance = Path(sysconfig.get_path("stdlib")), random.Random(0)
-    chosen, seen = [], set()
+    chosen: list[Document] = []
+    seen: set[str] = set()
     for area, modules in AREAS.items():
         found = []
         for path in (path for module in modules.split() for path in _files(root, module)):

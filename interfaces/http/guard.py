@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 from anyio import to_thread
 from starlette.datastructures import Headers
@@ -82,10 +83,9 @@ class Guard:
 
     async def _admit(self, scope: Scope) -> JSONResponse | None:
         scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
+        identify = partial(self._ledger.tokens.identify, secret.strip())
         try:
-            identity = scheme.lower() == "bearer" and await to_thread.run_sync(
-                self._ledger.tokens.identify, secret.strip()
-            )
+            identity = await to_thread.run_sync(identify) if scheme.lower() == "bearer" else None
         except StoreError:
             return failure(
                 503, "store_unavailable", "the store is unavailable", headers={"Retry-After": "5"}
@@ -108,7 +108,7 @@ class Guard:
             return failure(401, "unauthorised", remedy, headers={"WWW-Authenticate": "Bearer"})
         scope["state"] = scope.get("state", {}) | {
             "access": Access(self._ledger, identity),
-            "still_valid": lambda: self._ledger.tokens.identify(secret.strip()),
+            "still_valid": identify,
         }
         return None
 

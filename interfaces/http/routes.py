@@ -233,5 +233,5 @@ def settle(access: Caller, new: shapes.NewSettlement) -> Edge:
     return access.settle(**dict(new))
 
 
-def _page(items: list[Any], limit: int, offset: int) -> Any:
-    return {"items": items[:limit], "next_offset": offset + limit if len(items) > limit else None}
+def _page(items: list[Any], limit: int, offset: int) -> Page[Any]:
+    return Page(items=items[:limit], next_offset=offset + limit if len(items) > limit else None)

@@ -108,7 +108,10 @@ def settle(txn: Transaction, triple: Triple, holds: bool, settler: Settler) -> E
         raise Conflict(f"the edge {shown(triple)} is not in quarantine", "object")
     parties = {v.agent for e in (edge, *edges.rivals(edge)) for v in (*e.supporters, *e.deniers)}
     for voice, right in [] if settler.by in parties else rules.grades(edge, holds):
-        grade = {"status": "right" if right else "wrong", "confidence": voice.confidence}
+        grade: dict[str, Any] = {
+            "status": "right" if right else "wrong",
+            "confidence": voice.confidence,
+        }
         txn.add(Row(_GRADES, _GRADES, "", source=voice.agent, schema_id=triple[1], **grade))
     return rules.settle(edge, holds, reason)
 

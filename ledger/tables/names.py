@@ -96,13 +96,14 @@ def layout(columns: Sequence[str], options: ReadOptions, name: str) -> Layout:
 
 def roles_of(columns: Sequence[str], options: ReadOptions, name: str) -> dict[str, str]:
     roles: dict[str, str] = {}
-    for role, wanted in options.columns.items():
-        if column := wanted in columns and wanted or _find(columns, plain(wanted)):  # noqa: RUF021
+    mapped = {str(role): column for role, column in options.columns.items()}
+    for role, wanted in mapped.items():
+        if column := wanted if wanted in columns else _find(columns, plain(wanted)):
             roles[role] = column
     for role, names in _NAMES.items():
         free = [column for column in columns if column not in roles.values()]
         alike = next(filter(None, ([c for c in free if plain(c) == n] for n in names)), [])
-        if role in roles or options.columns.get(role) == "" or not alike:  # type: ignore[call-overload]
+        if role in roles or mapped.get(role) == "" or not alike:
             continue
         if len(alike) > 1:
             raise Invalid(f"{name} has {shown(alike)}; choose with --map {role}=COLUMN", role)
@@ -142,7 +143,8 @@ def _settle_signal_roles(found: Layout, rest: list[str], options: ReadOptions, n
             "or pass --map confidence= for none",
             "confidence",
         )
-    roles.update({"confidence": column for column in likely})
+    if likely:
+        roles["confidence"] = likely[0]
 
 
 def _sources(

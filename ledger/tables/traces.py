@@ -46,7 +46,8 @@ def _row(trace: dict[str, Any]) -> dict[str, str]:
         tree[kind] = {a["assessment_name"]: a[kind].get("value") for a in given}
     row = dict(_leaves(tree, ""))
     for role, paths in _DEFAULTS.items():
-        row.update({role: row[path] for path in reversed(paths) if path in row})
+        if given_at := next((path for path in paths if path in row), None):
+            row[role] = row[given_at]
     asked = {path: value for path, value in row.items() if path.startswith("inputs")}
     asked.pop("inputs.model", None)
     row |= {
