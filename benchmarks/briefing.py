@@ -31,7 +31,8 @@ LABELS = tokenizer(list(AREAS), padding=True, return_tensors="pt")
 
 @torch.inference_mode()
 def answer(text, briefing=""):
-    prompt = f"{briefing}\nWhich area is this Python documentation about: {', '.join(AREAS)}?\nDocumentation: {text}\nArea:"
+    question = f"Which area is this Python documentation about: {', '.join(AREAS)}?"
+    prompt = f"{briefing}\n{question}\nDocumentation: {text}\nArea:"
     encoded = model.get_encoder()(**tokenizer(prompt, return_tensors="pt")).last_hidden_state
     logits = model(
         encoder_outputs=(encoded.expand(len(AREAS), -1, -1),), labels=LABELS.input_ids

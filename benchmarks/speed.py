@@ -171,7 +171,8 @@ def over_http(store, each):
             body = json.dumps(
                 {"case_id": f"{writer_number}-{number}", "answer": "a", "confidence": 0.8}
             )
-            head = f"Host: localhost\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+            head = f"Host: localhost\r\nAuthorization: Bearer {token}\r\n"
+            head += f"Content-Type: application/json\r\nContent-Length: {len(body)}"
             writer.write(f"POST /v1/signals HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
             reply = await reader.readuntil(b"\r\n\r\n")
             assert reply.startswith(b"HTTP/1.1 200"), reply

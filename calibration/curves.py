@@ -104,10 +104,10 @@ def fit_curves(signals: pl.DataFrame) -> Curves:
 def _fit_versions(signals: pl.DataFrame, prior: Curve) -> tuple[VersionCurves, ...]:
     versions: list[VersionCurves] = []
     for own in signals.partition_by("source_version"):
-        if versions:
-            overall = _fit(own, versions[-1].overall, _DOMAIN_SHIFT)
-        else:
-            overall = _fit(own, prior, _SOURCE_SHIFT)
+        parent, shift = (
+            (versions[-1].overall, _DOMAIN_SHIFT) if versions else (prior, _SOURCE_SHIFT)
+        )
+        overall = _fit(own, parent, shift)
         domains = _fit_domains(own, overall, versions[-1].domains if versions else {})
         name = own["source_version"][0]
         versions.append(VersionCurves(source_version=name, overall=overall, domains=domains))

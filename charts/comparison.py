@@ -193,7 +193,7 @@ def neighbourhood(entity: str, edges: pl.DataFrame) -> Any:
         base.mark_rule().encode(x, y, x2="zero:Q", y2="zero:Q", color=status, strokeDash=dashed),
         base.mark_circle(size=140, opacity=1).encode(x, y, color=status),
         base.mark_text(dy=-12, color=MUTED, limit=150).encode(
-            x="mid_x:Q", y="mid_y:Q", text="label:N"
+            x=alt.X("mid_x:Q", axis=None), y=alt.Y("mid_y:Q", axis=None), text="label:N"
         ),
         *names,
         centre.mark_circle(size=320, color=MUTED, opacity=1),

@@ -59,7 +59,10 @@ def value(lost: pl.DataFrame) -> str:
     if needed.is_empty():
         return "Dropping any one source would cost no more accuracy than chance can explain."
     source, points = needed.select("source", pl.col("accuracy_lost") * 100).row(0)
-    return f"{source} adds the most: without it, accuracy falls {points:.1f} points. {len(needed)} of {len(lost)} add more than chance."
+    return (
+        f"{source} adds the most: without it, accuracy falls {points:.1f} points. "
+        f"{len(needed)} of {len(lost)} add more than chance."
+    )
 
 
 def change(alerts: pl.DataFrame) -> str:
@@ -74,7 +77,8 @@ def change(alerts: pl.DataFrame) -> str:
         if len(alerts) == 1
         else f"{len(alerts)} error rates have risen. The clearest"
     )
-    return f"{count}: {who}, from {top['error_before']:.0%} to {top['error_since']:.0%} over the last {top['n_since']:,} cases."
+    rise = f"from {top['error_before']:.0%} to {top['error_since']:.0%}"
+    return f"{count}: {who}, {rise} over the last {top['n_since']:,} cases."
 
 
 def bound(max_error: float, cases: int, accepted: int, errors: int, reason: str | None) -> str:

@@ -245,7 +245,8 @@ class Embeddings:
             raise Conflict(f"{error}; {remedy}") from None
         if not (report.passed or override):
             raise Conflict(
-                f"agreement is {report.agreement:.3f}, under {threshold:g}. {report.finding} Read `embeddings report`; {remedy}"
+                f"agreement is {report.agreement:.3f}, under {threshold:g}. "
+                f"{report.finding} Read `embeddings report`; {remedy}"
             )
         return report.agreement
 

@@ -26,7 +26,8 @@ def draw(context: Context) -> None:
         )
     widgets.chart(comparison.error_against_coverage(curve, max_error, bound.accepted / bound.cases))
     st.caption(
-        "The dashed line is the bound, and the upright one what can be certified under it at 90% confidence, from resolved cases."
+        "The dashed line is the bound, and the upright one what can be certified under it "
+        "at 90% confidence, from resolved cases."
     )
     if len(domains := reports.bounds(max_error)):
         with st.expander("By domain, under the policies in force"):

@@ -13,7 +13,8 @@ def draw(context: Context) -> None:
     headline = st.container()
     for model in status.iter_rows(named=True):
         st.text(
-            f"{model['role'].capitalize()}: {model['model']}, {model['embedded']:,} of {model['cases']:,} cases embedded"
+            f"{model['role'].capitalize()}: {model['model']}, "
+            f"{model['embedded']:,} of {model['cases']:,} cases embedded"
         )
         st.progress(model["embedded"] / max(model["cases"], 1), width=640)
     if len(status) < 2:

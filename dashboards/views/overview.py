@@ -45,7 +45,8 @@ def _figures(context: Context) -> None:
     )
     errors.metric("Errors among them", widgets.percent(counts["error"]))
     against = f"The bound is {bound * 100:g}%." if bound else "No bound is set."
-    spread = f"{widgets.percent(counts['error_low'])} to {widgets.percent(counts['error_high'])}, of {counts['graded']:,} graded."
+    low, high = (widgets.percent(counts[end]) for end in ("error_low", "error_high"))
+    spread = f"{low} to {high}, of {counts['graded']:,} graded."
     errors.caption(f"{spread if counts['graded'] else 'None has an outcome yet.'} {against}")
     pending.metric("Pending outcomes", f"{counts['pending']:,}")
     pending.caption(

@@ -81,7 +81,8 @@ def report(
         return
     say(f"{found.current} against {found.candidate}, on {found.cases:,} cases")
     say(
-        f"Agreement {found.agreement:.3f} {'passes' if found.passed else 'fails'} the gate of {threshold:g}. Neighbour overlap is {found.neighbour_overlap:.3f}."
+        f"Agreement {found.agreement:.3f} {'passes' if found.passed else 'fails'} the gate of {threshold:g}. "
+        f"Neighbour overlap is {found.neighbour_overlap:.3f}."
     )
     say(found.finding)
     for rows in filter(None, (found.usefulness, found.domains, found.moved)):

@@ -27,7 +27,8 @@ def run_demo(store: str, as_json: bool) -> None:
         reports = ledger.reports()
         card, methods = reports.scorecard, reports.methods
         overruled = ledger.query(
-            "decisions WHERE action = 'accept' AND agreed = false AND decision_correct ORDER BY confidence DESC, case_id",
+            "decisions WHERE action = 'accept' AND agreed = false AND decision_correct "
+            "ORDER BY confidence DESC, case_id",
             limit=1,
         )
         decision = ledger.case(overruled["case_id"][0]).decisions[-1]

@@ -214,7 +214,8 @@ import sys
 from trackrecord import Ledger
 graph, agent = Ledger(sys.argv[1]).graph, sys.argv[2]
 print(flush=True); input()
-print([graph.assert_edge(f"s{{n}}", "runs_on", agent, agent=agent, task="t", replaces={read}).status for n in range(15)].count("active"))
+voice = {{"agent": agent, "task": "t", "replaces": {read}}}
+print([graph.assert_edge(f"s{{n}}", "runs_on", agent, **voice).status for n in range(15)].count("active"))
 """
     racers = [
         subprocess.Popen(

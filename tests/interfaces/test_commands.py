@@ -128,7 +128,10 @@ def test_an_error_is_one_message_and_a_failing_status(store, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys\nfrom trackrecord.interfaces.cli import app\napp(['--help'], standalone_mode=False)\nprint(*sys.modules, file=sys.stderr)"
+    script = (
+        "import sys\nfrom trackrecord.interfaces.cli import app\n"
+        "app(['--help'], standalone_mode=False)\nprint(*sys.modules, file=sys.stderr)"
+    )
     loaded = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stderr.split()

@@ -208,7 +208,10 @@ def test_the_rate_is_limited_and_a_revoked_token_stops_working(ledger, store):
 def test_schemathesis_finds_no_fault(ledger, store, tmp_path):
     ledger.graph.define(edge_types())
     header = f"Authorization: Bearer {ledger.tokens.create('admin', 'admin')}"
-    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,ignored_auth"
+    checks = (
+        "not_a_server_error,status_code_conformance,content_type_conformance,"
+        "response_schema_conformance,ignored_auth"
+    )
     with serving("serve", store=store) as url:
         options = [
             "--checks",

@@ -89,7 +89,10 @@ def test_an_action_runs_after_the_commit_and_a_changed_answer_has_its_own_handle
 def test_an_action_that_a_crash_cut_off_runs_on_restart(ledger, store):
     ledger.case("older").propose("a", "x")
     ledger.case("older").review("reviewer-1", "x")
-    crash = "import os, sys; from trackrecord import Ledger; l = Ledger(sys.argv[1]); l.add_action('pay', lambda _: os._exit(9)); l.case('c', 't').review('r', 'x')"
+    crash = (
+        "import os, sys; from trackrecord import Ledger; l = Ledger(sys.argv[1]); "
+        "l.add_action('pay', lambda _: os._exit(9)); l.case('c', 't').review('r', 'x')"
+    )
     assert subprocess.run([sys.executable, "-c", crash, store], check=False).returncode == 9
     calls = []
     for _ in range(2):

@@ -22,7 +22,8 @@ def s3(tmp_path_factory):
     ]
     folder, url = tmp_path_factory.mktemp("s3"), f"http://127.0.0.1:{(port := free_port())}"
     (folder / "s3.json").write_text(
-        '{"identities": [{"name": "t", "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}], "actions": ["Admin"]}, {"name": "anonymous", "actions": ["Admin"]}]}'
+        '{"identities": [{"name": "t", "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}], '
+        '"actions": ["Admin"]}, {"name": "anonymous", "actions": ["Admin"]}]}'
     )
     flags = [
         "-ip=127.0.0.1",
