@@ -37,19 +37,22 @@ def replay(
     """For each stretch, what each `method` made of its units.
 
     Until an outcome is known, trackrecord leads with the majority, as the cold-start rule does.
+    Plans that ask fewer sources are replayed on the later stretches, where their order has settled.
     """
-    fitted = None
-    for stretch in stretches(votes["unit"].n_unique()):
+    fitted, units = None, votes["unit"].n_unique()
+    for stretch in stretches(units):
         ahead = votes.filter(pl.col("unit").is_between(stretch.start, stretch.stop - 1))
-        past = _known_before(votes, ahead)
+        past, is_late = _known_before(votes, ahead), stretch.stop > units / 2
         vote = majority_vote(ahead, len(facts))
         methods = {OURS: vote, BEST: best_source(ahead, past, len(facts)), VOTE: vote}
         if len(past):
-            fitted = fit(weighed(past, half_life), facts, start=fitted)
+            panels_for = None if is_late else ahead
+            fitted = fit(weighed(past, half_life), facts, start=fitted, panels_for=panels_for)
             methods[OURS] = predict(fitted, ahead)
+        if fitted and len(past) and is_late:
             methods |= {name: plan.replay(fitted, ahead, costs) for name, plan in PLANS.items()}
             methods[EVERYONE] = Waves(explore=1, sizes=(1,)).replay(fitted, ahead, costs)
-        parts = (units.with_columns(method=pl.lit(name)) for name, units in methods.items())
+        parts = (scored.with_columns(method=pl.lit(name)) for name, scored in methods.items())
         yield pl.concat(parts, how="diagonal")
 
 

@@ -1,1 +1,18 @@
 """Altair charts of the frames that `ledger.reports` returns."""
+
+from trackrecord.charts.calibration import reliability_diagrams, trend_lines
+from trackrecord.charts.comparison import (
+    accuracy_against_cost,
+    error_against_coverage,
+    heatmap,
+    intervals,
+)
+
+__all__ = [
+    "accuracy_against_cost",
+    "error_against_coverage",
+    "heatmap",
+    "intervals",
+    "reliability_diagrams",
+    "trend_lines",
+]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -117,6 +118,11 @@ class Ledger:
         self._write(
             partial(definitions.add_schema, schema=definitions.read_schema(schema_id, schema))
         )
+
+    @property
+    def schemas(self) -> dict[str, dict[str, Any]]:
+        """Each registered JSON Schema, by id."""
+        return {name: deepcopy(s.document) for name, s in self._workspace.catalog().schemas.items()}
 
     def add_resolver(
         self, schemas: tuple[str, str], keys: tuple[str, str], compare: str | Mapping[str, Any]

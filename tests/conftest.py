@@ -1,9 +1,12 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from helpers import SHARED, open_ledger
 from hypothesis import HealthCheck, settings
+
+gc.set_threshold(100_000)  # As the command does.
 
 # Child processes inherit these. Tests of MLflow and of embedding models turn theirs back on.
 os.environ |= {
@@ -40,6 +43,12 @@ def shared() -> Path:
     if not SHARED.is_dir():
         pytest.skip(f"other people's data sets are not in the repository; put them in {SHARED}")
     return SHARED
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that the workers end together."""
+    slow = "test_pages.py", "test_scale_out.py", "test_servers.py", "test_docs.py"
+    items.sort(key=lambda item: item.path.name not in slow)
 
 
 @pytest.hookimpl(wrapper=True)

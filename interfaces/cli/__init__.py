@@ -1,5 +1,7 @@
 """The `trackrecord` command. Heavy libraries are imported inside commands, so help is instant."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -11,6 +13,7 @@ import typer
 from trackrecord.errors import TrackrecordError
 from trackrecord.interfaces.cli import (
     analysis,
+    definitions,
     embeddings,
     files,
     graph,
@@ -31,7 +34,8 @@ for module in (servers, files, loop, analysis, records, upkeep):
     app.add_typer(module.app)
 for name, group in {
     "calibrations": loop.calibrations,
-    "policy": loop.policy,
+    "policy": definitions.policy,
+    "schema": definitions.schema,
     "embeddings": embeddings.app,
     "graph": graph.app,
     "tokens": servers.tokens,
@@ -60,6 +64,9 @@ def _options(
 
 
 def main() -> None:
+    # Looking for cycles as often as Python does costs a quarter of the imports and of `decide`.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("note: %(message)s"))
     logging.getLogger("trackrecord").addHandler(handler)

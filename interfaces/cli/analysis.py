@@ -77,7 +77,7 @@ def backtest(
     show(result.methods, False, METHOD_COLUMNS)
     say("In brackets, 95% intervals. The lead is trackrecord's, in points, paired case by case.")
     if len(result.costs):
-        say("\nAsking fewer sources:")
+        say("\nAsking fewer sources, on the later cases:")
         show(result.costs, False, ["method", "calls", *["cost"] * bool(costs), "accuracy", "ece"])
 
 

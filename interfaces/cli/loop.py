@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 calibrations = typer.Typer(help="List, compare and roll back calibrations.")
-policy = typer.Typer(help="Set and list the rules for accepting a decision.")
 
 METHOD_COLUMNS = "method", "n", "accuracy", "lead", "aurc", "ece"
 
@@ -169,27 +168,3 @@ def rollback(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
     with o.opened(store) as ledger:
         number = ledger.calibrations.rollback()
     tell({"active": number}, as_json, f"Calibration {number} is in force.")
-
-
-@policy.command("set")
-def set_policy(file: Path, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
-    """Put the policies of a YAML or JSON file in force."""
-    with o.opened(store, create=True) as ledger:
-        numbers = ledger.set_policy(file)
-    tell(numbers, as_json, f"In force: policy {', '.join(map(str, numbers))}.")
-
-
-@policy.command("list")
-def list_policies(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
-    """The policies in force."""
-    with o.opened(store) as ledger:
-        policies = ledger.policies
-    lines = (
-        f"{number}: {each.model_dump_json(exclude_defaults=True) if number else 'the default'}"
-        for number, each in policies.items()
-    )
-    tell(
-        [{"number": number, **dict(each)} for number, each in policies.items()],
-        as_json,
-        "\n".join(lines),
-    )

@@ -1,15 +1,14 @@
-import subprocess
-import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from tempfile import TemporaryDirectory
 
 import pytest
-from helpers import START, edge_types, open_ledger
+from helpers import START, edge_types, open_ledger, started
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from writers import replace_edges
 
 from trackrecord import Conflict, Forbidden, NotFound, Pointer, Rejected
 
@@ -209,25 +208,11 @@ def test_racing_processes_cannot_both_win(ledger, store):
     read = graph.assert_edges(
         [(f"s{n}", "runs_on", "dev") for n in range(15)], agent="a", task="t"
     )[0].version
-    script = f"""
-import sys
-from trackrecord import Ledger
-graph, agent = Ledger(sys.argv[1]).graph, sys.argv[2]
-print(flush=True); input()
-voice = {{"agent": agent, "task": "t", "replaces": {read}}}
-print([graph.assert_edge(f"s{{n}}", "runs_on", agent, **voice).status for n in range(15)].count("active"))
-"""
-    racers = [
-        subprocess.Popen(
-            [sys.executable, "-c", script, store, agent], stdin=-1, stdout=-1, text=True
-        )
-        for agent in "abc"
-    ]
-    for racer in racers:
-        racer.stdout.readline()
-    for racer in racers:
-        print(file=racer.stdin, flush=True)
-    assert sum(int(racer.communicate()[0]) for racer in racers) == 15
+    pipes = [started(replace_edges, store, agent, 15, read)[1] for agent in "abc"]
+    assert [pipe.recv() for pipe in pipes] == ["ready"] * 3
+    for pipe in pipes:
+        pipe.send("go")
+    assert sum(pipe.recv() for pipe in pipes) == 15
     assert {held(graph, f"s{n}") for n in range(15)} == {"contested"}
 
 

@@ -117,6 +117,17 @@ def test_the_graph_from_the_command_line(call, tmp_path):
     assert call("graph", "read", "api", "runs_on")["objects"] == ["staging"]
 
 
+def test_typed_answers_from_the_command_line(call, tmp_path):
+    (schema := tmp_path / "bot.yaml").write_text("properties: {bot: {type: boolean}}")
+    (policy := tmp_path / "policy.yaml").write_text("schema_id: bot/1\nmin_sources: 1")
+    (runs := tmp_path / "runs.csv").write_text('id,answer,schema_id\n1,"{""bot"": true}",bot/1')
+    call("schema", "add", "bot/1", schema)
+    assert list(call("schema", "list")) == ["answer/1", "bot/1"]
+    assert call("policy", "set", policy) == [call("policy", "list")[-1]["number"]]
+    call("import", runs)
+    assert call("decide")["accept"] == 1
+
+
 def test_an_error_is_one_message_and_a_failing_status(store, tmp_path):
     assert "there is no store" in run("scorecard", store=store, ok=False).stderr
     (file := tmp_path / "runs.csv").write_text("case_id,answer,confidence\n1,a,0.5\n2,a,\x1b[2J")

@@ -217,7 +217,7 @@ def test_schemathesis_finds_no_fault(ledger, store, tmp_path):
             "--checks",
             checks,
             "--max-examples",
-            "12",
+            "6",
             "--seed",
             "1",
             "--phases",

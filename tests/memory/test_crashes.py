@@ -1,11 +1,11 @@
 import os
 import random
-import subprocess
-import sys
 import time
+from contextlib import suppress
 
 import polars as pl
-from helpers import ROOT, WordEmbedder, open_ledger
+from helpers import WordEmbedder, open_ledger, started
+from writers import write_until_killed
 
 ROUNDS = int(os.environ.get("KILL_ROUNDS", "3"))
 
@@ -14,26 +14,18 @@ def test_killed_writers_lose_nothing_that_was_acknowledged(ledger, store):
     chance, acknowledged = random.Random(0), set()
     for round_ in range(ROUNDS):
         writers = [
-            subprocess.Popen(
-                [
-                    sys.executable,
-                    ROOT / "tests/support/writer.py",
-                    store,
-                    f"{round_}-{chore}",
-                    chore,
-                ],
-                stdout=subprocess.PIPE,
-                text=True,
-            )
+            started(write_until_killed, store, f"{round_}-{chore}", chore)
             for chore in ("none", "compact", "refit", "backfill")
         ]
-        acknowledged |= {writer.stdout.readline().strip() for writer in writers}
-        for writer in chance.sample(writers, 4):
+        acknowledged |= {pipe.recv() for _, pipe in writers}
+        for writer, pipe in chance.sample(writers, 4):
             time.sleep(chance.uniform(0, 0.5))
-            assert writer.poll() is None
+            assert writer.is_alive()
             writer.kill()
-            acknowledged |= set(writer.stdout.read().split("\n")[:-1])
-            writer.wait()
+            writer.join()
+            with suppress(EOFError):
+                while True:
+                    acknowledged.add(pipe.recv())
 
         reopened = open_ledger(store, embedder=WordEmbedder())
         cases = (

@@ -1,6 +1,7 @@
 """What tests share: made-up sources, the command, and servers on loopback."""
 
 import json
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -91,6 +92,17 @@ def run(*arguments, store=None, ok=True, **options):
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def started(work, *arguments):
+    """A process that runs `work(pipe, *arguments)`, and our end of the pipe."""
+    context = multiprocessing.get_context("forkserver")
+    # These are slow to import and, unlike Polars and LanceDB, safe to fork.
+    context.set_forkserver_preload(["lance_namespace", "pandas", "scipy.optimize", "httpx"])
+    ours, theirs = context.Pipe()
+    (process := context.Process(target=work, args=(theirs, *arguments), daemon=True)).start()
+    theirs.close()
+    return process, ours
 
 
 def free_port():

@@ -1,0 +1,34 @@
+"""What other processes do to a store while a test looks on."""
+
+from itertools import count
+
+from helpers import WordEmbedder, open_ledger
+
+
+def write_until_killed(pipe, store, name, chore):
+    """Sends each case once it is acknowledged."""
+    ledger = open_ledger(store, embedder=WordEmbedder())
+    chores = {
+        "none": lambda: None,
+        "compact": ledger._workspace.writer._tidy,
+        "refit": ledger.calibrate,
+        "backfill": ledger.embeddings.update,
+    }
+    for number in count():
+        with ledger.batch():
+            case = ledger.case(f"{name}-{number}", f"text of {name} {number}")
+            for source in "abc":
+                case.propose(source, "xy"[(number + ord(source)) % 3 == 0], 0.8)
+        case.decide()
+        case.resolve("x")
+        pipe.send(case.id)
+        chores[chore]()
+
+
+def replace_edges(pipe, store, agent, count, read):
+    """Waits for the word to start, and sends how many of its updates won."""
+    graph, voice = open_ledger(store).graph, {"agent": agent, "task": "t", "replaces": read}
+    pipe.send("ready")
+    pipe.recv()
+    edges = [graph.assert_edge(f"s{n}", "runs_on", agent, **voice) for n in range(count)]
+    pipe.send(sum(edge.status == "active" for edge in edges))
