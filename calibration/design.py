@@ -19,6 +19,7 @@ from trackrecord.calibration.weights import (
 RECURRING = 10
 """An answer gets weights of its own once it is proposed on this many cases."""
 _MOST_LABELS = 100
+_SAFE_SCORE = 300
 
 
 class Design:
@@ -68,9 +69,16 @@ class Design:
         return self.rows.with_columns(probability=self.softmax(self._vector(weights)))
 
     def softmax(self, theta: Array) -> Array:
+        sizes = np.exp(self.scores(theta)[0])
+        return np.asarray(sizes / self.per_row(self.per_unit(sizes)))
+
+    def scores(self, theta: Array) -> tuple[Array, Array | float]:
+        """Each row's score, less what was taken off its unit to keep the exponentials finite."""
         scores = self.matrix @ theta
-        sizes = np.exp(scores - np.maximum.reduceat(scores, self._starts)[self._unit])
-        return np.asarray(sizes / self.per_unit(sizes)[self._unit])
+        if np.abs(scores).max() < _SAFE_SCORE:
+            return scores, 0.0
+        top = np.maximum.reduceat(scores, self._starts)
+        return scores - self.per_row(top), top
 
     def per_unit(self, values: Array) -> Array:
         return np.asarray(np.bincount(self._unit, values))
@@ -132,19 +140,22 @@ class _Loss:
         self._design = design
         self._transposed = design.matrix.T.tocsr()
         self._allowed = design.rows["allowed"].to_numpy().astype(float)
-        self._size = design.per_unit(np.ones(len(self._allowed)))
-        self.weight = design.per_unit(design.rows["weight"].to_numpy()) / self._size
-        self._doubt = 1 / (self.weight.sum() + 1)
+        size = design.per_unit(np.ones(len(self._allowed)))
+        self.weight = design.per_unit(design.rows["weight"].to_numpy()) / size
+        self._trust = 1 - 1 / (self.weight.sum() + 1)
+        # The imagined case is spread evenly over the rows, so its part is linear in the weights.
+        self._even = self._transposed @ design.per_row((1 - self._trust) * self.weight / size)
 
     def __call__(self, theta: Array) -> tuple[float, Array]:
-        design, doubt = self._design, self._doubt
-        p = np.maximum(design.softmax(theta), 1e-300)
-        right = design.per_unit(p * self._allowed)
-        value = (1 - doubt) * np.log(right) + doubt * design.per_unit(np.log(p)) / self._size
-        target = p * self._allowed * design.per_row((1 - doubt) / right)
-        target += design.per_row(doubt / self._size)
-        gradient = self._transposed @ ((p - target) * design.per_row(self.weight))
-        return -float(self.weight @ value), gradient
+        design, trust = self._design, self._trust
+        scores, top = design.scores(theta)
+        sizes = np.maximum(np.exp(scores), 1e-300)
+        allowed = sizes * self._allowed
+        total, right = design.per_unit(sizes), design.per_unit(allowed)
+        value = self.weight @ (np.log(total) - trust * np.log(right) + (1 - trust) * top)
+        pull = sizes * design.per_row(self.weight / total)
+        pull -= allowed * design.per_row(self.weight * trust / right)
+        return float(value - self._even @ theta), self._transposed @ pull - self._even
 
 
 def _rows(votes: pl.DataFrame) -> pl.DataFrame:

@@ -25,9 +25,12 @@ def new_case(ledger, domain="main", **bound):
     return case.decide(**bound)
 
 
+def test_a_bound_needs_a_calibration(ledger):
+    assert "no calibration" in new_case(ledger, max_error=0.05).reason
+
+
 def test_thirty_outcomes_certify_nothing_and_it_says_how_many_would(ledger):
     ledger.import_tables(answers([True] * 30))
-    assert "no calibration" in new_case(ledger, max_error=0.05).reason
     ledger.calibrate()
     decision = new_case(ledger, max_error=0.05)
     assert (decision.action, decision.answer, decision.leading) == ("escalate", None, "x")

@@ -1,0 +1,61 @@
+"""The examples in the README, the docs and the notebooks, run as a reader would."""
+
+import re
+import shlex
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import nbformat
+import pytest
+from helpers import ROOT
+from nbclient import NotebookClient
+from typer.testing import CliRunner
+
+from trackrecord.interfaces.cli import app
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    blocks = re.findall(r"^```(\w+) ?(.*?)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [b for b in blocks if "title=" in b[1] or (b[0] in ("python", "sh") and not b[1])]
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.stem)
+def test_the_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for language, note, code in examples(page):
+        if note:
+            Path(note.split('"')[1]).write_text(code)
+        elif language == "python":
+            with redirect_stdout(StringIO()) as printed:
+                exec(compile(code, page.name, "exec"), names)
+            assert printed.getvalue().splitlines() == re.findall(r"# ?> ?(.*)", code)
+        else:
+            for command, *arguments in map(shlex.split, code.splitlines()):
+                done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+                assert (command, done.exit_code) == ("trackrecord", 0), done.output
+
+
+def test_every_link_leads_somewhere():
+    links = [
+        (page, *link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", page.read_text())
+    ]
+    assert set(PAGES[1:]) <= {(page.parent / target).resolve() for page, target, _ in links}
+    for page, target, anchor in links:
+        assert (page.parent / target).exists(), f"{page.name}: {target}"
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert anchor in [h.lower().replace(" ", "-") for h in headings], page.name
+
+
+@pytest.mark.parametrize("name", ["decisions", "learning", "migration"])
+def test_a_notebook_runs(name):
+    notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)
+    place = {"metadata": {"path": str(ROOT / "notebooks")}}
+    NotebookClient(notebook, timeout=300, resources=place).execute()
+    assert [cell for cell in notebook.cells if cell.cell_type == "code"][-1].outputs
