@@ -59,7 +59,7 @@ class Design:
             away = (theta - centre) / width
             return value + away @ away / 2, (gradient + away / width) * step
 
-        options = {"maxiter": 300, "ftol": 1e-7, "maxcor": 20}
+        options = {"maxiter": 300, "ftol": 1e-6, "maxcor": 20}
         found = minimize(objective, 0 * origin, jac=True, method="L-BFGS-B", options=options)
         values = iter((origin + found.x * step).round(6).tolist())
         return Weights(terms={t.name: {k: next(values) for k in keys} for t, keys in self.columns})

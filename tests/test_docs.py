@@ -22,7 +22,7 @@ def examples(page):
     return [b for b in blocks if "title=" in b[1] or (b[0] in ("python", "sh") and not b[1])]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.stem)
 def test_the_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
@@ -32,7 +32,7 @@ def test_the_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch):
         elif language == "python":
             with redirect_stdout(StringIO()) as printed:
                 exec(compile(code, page.name, "exec"), names)
-            assert printed.getvalue().splitlines() == re.findall(r"# ?> ?(.*)", code)
+            assert printed.getvalue().splitlines() == re.findall(r"# => (.*)", code)
         else:
             for command, *arguments in map(shlex.split, code.splitlines()):
                 done = CliRunner().invoke(app, arguments, catch_exceptions=False)

@@ -144,6 +144,7 @@ def test_the_public_interface_is_as_recorded(ledger):
     found = {*python(), *flags, *servers(ledger), *columns(ledger)}
     promised = set(RECORD.read_text().splitlines())
     if os.environ.get("UPDATE_SURFACE"):
-        RECORD.write_text("".join(f"{line}\n" for line in sorted(promised := promised | found)))
+        promised |= found
+        RECORD.write_text("".join(f"{line}\n" for line in sorted(promised)))
     assert not promised - found, "this breaks programs written against a release"
     assert not found - promised, "record what is new with UPDATE_SURFACE=1"
