@@ -29,7 +29,6 @@ from trackrecord.signals.signal import MAX_DIMENSIONS
 DEFAULT = "Xenova/all-MiniLM-L6-v2"
 MAX_CHARACTERS = 8000
 """Only the start of a longer text is embedded."""
-_BATCH = 16
 
 Vectors = NDArray[np.float32]
 
@@ -132,8 +131,7 @@ class Onnx:
         self._session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
         self._tokenizer = Tokenizer.from_file(str(files.first("tokenizer.json")))
         self._tokenizer.enable_truncation(settings.get("max_tokens", 256))
-        padding = self._tokenizer.padding or {}
-        self._tokenizer.enable_padding(pad_id=padding.get("pad_id", 0))
+        self._tokenizer.no_padding()
         self._by_first_token = False
         with suppress(Unavailable):
             pooling = json.loads(files.first("1_Pooling/config.json").read_bytes())
@@ -142,36 +140,27 @@ class Onnx:
             spec = f"{files.folder}#{chosen}" if chosen else str(files.folder)
             with weights.open("rb") as file:
                 files.revision = hashlib.file_digest(file, "sha256").hexdigest()
-        size = len(self._run(["size"])[0])
+        size = len(self._vector("size"))
         self.model = EmbeddingModel.of(
             name=spec, revision=files.revision, dimensions=size, **settings
         )
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
-        # Texts of like length go together, so that little of a batch is padding.
-        order = np.argsort([len(text) for text in texts], kind="stable")
-        batches = (order[start : start + _BATCH] for start in range(0, len(order), _BATCH))
-        vectors = np.concatenate([self._run([texts[i] for i in batch]) for batch in batches])
-        return np.asarray(vectors[np.argsort(order)])
+        """One at a time: on a CPU that beats padded batches, and no text affects another's vector."""
+        return np.array([self._vector(text) for text in texts])
 
-    def _run(self, texts: list[str]) -> Any:
-        encoded = self._tokenizer.encode_batch(texts)
-        fields = {
-            "input_ids": "ids",
-            "attention_mask": "attention_mask",
-            "token_type_ids": "type_ids",
+    def _vector(self, text: str) -> Any:
+        tokens = self._tokenizer.encode(text)
+        given = {
+            "input_ids": tokens.ids,
+            "attention_mask": tokens.attention_mask,
+            "token_type_ids": tokens.type_ids,
         }
-        given = {k: np.array([getattr(e, f) for e in encoded], np.int64) for k, f in fields.items()}
-        states = self._session.run(
-            None, {i.name: given[i.name] for i in self._session.get_inputs()}
-        )[0]
-        if states.ndim == 2:
+        inputs = {i.name: np.array([given[i.name]], np.int64) for i in self._session.get_inputs()}
+        states = self._session.run(None, inputs)[0][0]
+        if states.ndim == 1:  # The model pools for itself.
             return states
-        return (
-            states[:, 0]
-            if self._by_first_token
-            else (states * given["attention_mask"][..., None]).sum(1)
-        )
+        return states[0] if self._by_first_token else states.mean(0)
 
 
 class _Files:
