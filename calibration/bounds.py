@@ -18,6 +18,9 @@ AUDIT = "audit"
 _FIRST_COVERAGE = 0.15
 _ERRORS_AFFORDED = 2
 """The first test takes enough cases to pass with this many errors, where there are so many."""
+_AMPLE_ROOM = 4.0
+"""It takes more cases until the errors that their probabilities predict lie this many standard
+deviations under the bound, or as far as they get. One unlucky first test would end the sequence."""
 _STEPS = 100
 
 
@@ -72,7 +75,10 @@ def _sizes(p: Array, max_error: float, risk: float) -> list[int]:
     if len(p) < _least_cases(0, max_error, risk):
         return []
     first = max(_least_cases(_ERRORS_AFFORDED, max_error, risk), _FIRST_COVERAGE * len(p))
-    wanted = np.linspace(min(first, len(p)), len(p), _STEPS).astype(int)
+    sizes = np.arange(min(int(first), len(p)), len(p) + 1)
+    room = np.cumsum(max_error - (1 - p))[sizes - 1] / np.sqrt(sizes * max_error * (1 - max_error))
+    start = sizes[np.argmax(np.minimum(room, _AMPLE_ROOM))]
+    wanted = np.linspace(start, len(p), _STEPS).astype(int)
     # A threshold takes all the cases that tie with it.
     return list(map(int, np.unique(np.searchsorted(-p, -p[wanted - 1], side="right"))))
 

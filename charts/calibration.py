@@ -9,7 +9,7 @@ import polars as pl
 from trackrecord.charts.style import MUTED, WARNING, panels, percent, source_colour
 
 _UNIT = alt.Scale(domain=[0, 1])
-_PERCENT = alt.Axis(format="%", tickCount=4)
+_PERCENT = alt.Axis(format="%", values=[0, 0.25, 0.5, 0.75, 1])
 
 
 def reliability_diagrams(
@@ -69,7 +69,7 @@ def trend_lines(
     x = alt.X(
         f"when:{'T' if dated else 'Q'}",
         title=None if dated else "case number",
-        axis=alt.Axis(tickCount=4),
+        axis=alt.Axis(tickCount=4, labelOverlap=True, labelSeparation=14),
         scale=alt.Scale(type="utc" if dated else "linear", nice=False),
     )
     y = alt.Y(

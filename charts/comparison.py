@@ -16,6 +16,9 @@ from trackrecord.charts.style import (
     source_colour,
 )
 
+FEW = 20
+"""A cell of a heatmap with fewer cases than this is drawn faint."""
+
 
 def intervals(
     frame: pl.DataFrame, by: str, value: str, title: str, sources: Sequence[str] | None = None
@@ -62,6 +65,7 @@ def heatmap(frame: pl.DataFrame, across: str, value: str, title: str, form: str 
         labelAngle=0 if step > 90 else -45,
         labelLimit=step if step > 90 else LABEL_WIDTH * 0.7,
         labelOverlap=False,
+        labelFlush=False,
     )
     base = alt.Chart(
         frame, width=alt.Step(step), height=alt.Step(26 if len(order) < 20 else 20)
@@ -83,6 +87,9 @@ def heatmap(frame: pl.DataFrame, across: str, value: str, title: str, form: str 
             legend=alt.Legend(format=form),
         )
     )
+    if "n" in frame.columns:
+        few = alt.when(alt.datum.n < FEW).then(alt.value(0.3)).otherwise(alt.value(1))
+        base, cells = base.encode(opacity=few), cells.encode(opacity=few)
     if step < 34:
         return cells
     middle = frame.select((pl.min(value) + pl.max(value)) / 2).item() or 0

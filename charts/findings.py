@@ -8,7 +8,7 @@ def payoff(methods: pl.DataFrame) -> str:
         return "No case has an outcome yet, so there is nothing to compare."
     ours, *others = methods.to_dicts()
     if ours["method"] != "trackrecord":
-        return "There is no calibration with unseen cases yet. Run `trackrecord calibrate` to combine the sources."
+        return "There is no calibration with unseen cases yet. Run trackrecord calibrate to combine the sources."
     rival = max(others, key=lambda row: row["accuracy"])
     low, high, lead = rival["lead_low"] or 0, rival["lead_high"] or 0, rival["lead"] * 100
     verdict = "Yes" if low > 0 else "No" if high < 0 else "Too close to call"

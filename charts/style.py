@@ -1,6 +1,7 @@
 """What all charts share: one colour per source, and labels that fit."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 import altair as alt
@@ -28,7 +29,7 @@ def names_axis(field: str, order: Any = None) -> alt.Y:
         f"{field}:N",
         sort=order,
         title=None,
-        axis=alt.Axis(labelLimit=LABEL_WIDTH, labelOverlap=False),
+        axis=alt.Axis(labelLimit=LABEL_WIDTH, labelOverlap=False, labelFlush=False),
     )
 
 
@@ -46,6 +47,6 @@ def panels(chart: Any, frame: pl.DataFrame, columns: int) -> Any:
         title=None, labelLimit=chart.width, labelFontSize=12, labelAnchor="start", labelPadding=4
     )
     facet = alt.Facet("source:N", sort=order["source"].to_list(), header=header)
-    return chart.facet(facet, columns=min(columns, max(len(order), 1)), spacing=18).resolve_axis(
-        x="independent"
-    )
+    count = max(len(order), 1)
+    even = ceil(count / ceil(count / columns))
+    return chart.facet(facet, columns=even, spacing=18).resolve_axis(x="independent")

@@ -44,7 +44,8 @@ def table(
     """A table with its download. With `pick`, gives the row that is selected, or else the first."""
     visible = rows.select(columns or rows.columns)
     config = {column: _column(column, kind) for column, kind in visible.schema.items()}
-    shown = visible.with_columns(pl.selectors.string().str.head(300))
+    shares = pl.selectors.float() & pl.selectors.contains(*_PERCENT)
+    shown = visible.with_columns(pl.selectors.string().str.head(300), shares * 100)
     options: dict[str, Any] = {"on_select": "rerun", "selection_mode": "single-row"} if pick else {}
     height = 38 + 35 * min(len(rows), 7 if pick else _TALLEST)
     event: Any = st.dataframe(
@@ -76,7 +77,6 @@ def percent(share: float | None) -> str:
 def _column(name: str, kind: pl.DataType) -> Any:
     label = name.replace("_", " ")
     if kind.is_float():
-        return st.column_config.NumberColumn(
-            label, format="percent" if any(word in name for word in _PERCENT) else "%.3f"
-        )
+        is_share = any(word in name for word in _PERCENT)
+        return st.column_config.NumberColumn(label, format="%.1f%%" if is_share else "%.3f")
     return st.column_config.Column(label)

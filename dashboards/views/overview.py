@@ -47,7 +47,9 @@ def _figures(context: Context) -> None:
     against = f"The bound is {bound * 100:g}%." if bound else "No bound is set."
     low, high = (widgets.percent(counts[end]) for end in ("error_low", "error_high"))
     spread = f"{low} to {high}, of {counts['graded']:,} graded."
-    errors.caption(f"{spread if counts['graded'] else 'None has an outcome yet.'} {against}")
+    errors.caption(
+        f"{spread if counts['graded'] else 'No accepted case has an outcome.'} {against}"
+    )
     pending.metric("Pending outcomes", f"{counts['pending']:,}")
     pending.caption(
         f"of {counts['cases']:,} cases"

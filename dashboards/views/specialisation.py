@@ -13,6 +13,8 @@ def draw(context: Context) -> None:
     if cells.is_empty():
         return
     widgets.chart(comparison.heatmap(cells, "domain", "accuracy", "accuracy"))
+    if (cells["n"] < comparison.FEW).any():
+        st.caption(f"Faint cells have fewer than {comparison.FEW} graded answers.")
     with st.expander("Counts and intervals"):
         widgets.table(cells, "specialisation")
     if cells["weight"].count():
@@ -25,6 +27,8 @@ def draw(context: Context) -> None:
         st.subheader("Who shares mistakes", anchor=False)
         widgets.finding(findings.overlap(pairs))
         widgets.chart(comparison.heatmap(pairs, "other", "share", "same mistake"))
+    if len(context.sources) == 1:
+        return
     st.subheader("What each adds", anchor=False)
     with st.spinner("Refitting without each source"):
         lost = reports.added_value

@@ -57,7 +57,9 @@ def dashboard(
         "client.toolbarMode": "viewer",
         "client.showErrorLinks": "false",
         "logger.hideWelcomeMessage": True,
-        "theme.primaryColor": "#2f7ed8",
+        # `theme.primaryColor` would hold the app to the light theme.
+        "theme.light.primaryColor": "#2f7ed8",
+        "theme.dark.primaryColor": "#2f7ed8",
     }
     script = find_spec("trackrecord.dashboards.app").origin  # type: ignore[union-attr]
     flags = [f"--{name}={value}" for name, value in settings.items()]

@@ -110,3 +110,12 @@ def test_the_bound_breaks_no_more_often_than_its_confidence_allows(delayed):
     true_errors = [(1 - t) / 2 for t in thresholds if t is not None]
     assert len(true_errors) > 200
     assert sum(error > 0.05 for error in true_errors) <= 0.1 * len(thresholds)
+
+
+def test_a_small_store_well_under_the_bound_is_nearly_always_certified():
+    random = np.random.default_rng(2)
+    stores = (
+        pl.DataFrame({"probability": p, "error": random.random(750) > p, "unknown": False})
+        for p in random.uniform(0.975, 0.985, (100, 750))
+    )
+    assert sum(certify(cases, 0.05, 0.1).threshold is not None for cases in stores) >= 95
