@@ -114,13 +114,14 @@ def _check_size(value: Any, field: str) -> None:
 
 
 def fingerprint(*parts: str | int | None) -> str:
-    """128 bits of SHA-256 over the parts, each prefixed by its length in bytes."""
-    framed = "".join("-" if p is None else f"{len(_utf8(str(p)))}:{p}" for p in parts)
-    return hashlib.sha256(_utf8(framed)).hexdigest()[:32]
+    """128 bits of SHA-256 over the parts."""
+    return hashlib.sha256(framed(*parts)).hexdigest()[:32]
 
 
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+def framed(*parts: str | int | None) -> bytes:
+    """The parts as one text, each prefixed by its length in bytes, so that no two lists read alike."""
+    texts = (None if part is None else str(part).encode(errors="surrogatepass") for part in parts)
+    return b"".join(b"-" if text is None else b"%d:%b" % (len(text), text) for text in texts)
 
 
 def in_sample(purpose: str, case_id: str, share: float) -> bool:

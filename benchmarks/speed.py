@@ -70,6 +70,7 @@ def mem0_peer(folder):
 
 
 def mlflow_peer(folder, traces=60):
+    os.environ["MLFLOW_ENABLE_ASYNC_TRACE_LOGGING"] = "false"  # Feedback needs its trace stored.
     import mlflow
 
     mlflow.set_tracking_uri(f"sqlite:///{folder}/traces.db")
@@ -80,7 +81,6 @@ def mlflow_peer(folder, traces=60):
     def trace():
         with mlflow.start_span("model") as span:
             span.set_outputs({"answer": "a", "confidence": 0.9})
-        mlflow.flush_trace_async_logging()
         mlflow.log_feedback(trace_id=span.trace_id, name="correct", value=True)
 
     return 1 / timed(trace, traces)

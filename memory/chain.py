@@ -9,13 +9,16 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
+from trackrecord import record
 from trackrecord.memory.database import to_arrow
-from trackrecord.memory.rows import CONTENT, SCHEMA, Row, as_frame
+from trackrecord.memory.rows import CONTENT, SCHEMA, Row, Run
 from trackrecord.signals.fingerprints import confidence_steps, framed, sha256
+from trackrecord.signals.signal import in_microseconds, in_steps
 
 COMMIT = "commit"
 _SALT_BYTES = 16
@@ -53,20 +56,37 @@ def lines() -> pl.Expr:
     return _LINE.str.join().cast(pl.Binary).alias("lines")
 
 
-def seal(frames: Iterable[pl.DataFrame], seq: int, now: datetime, link: Link) -> Iterator[pa.Table]:
+def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[pa.Table]:
     """A commit's rows as they are stored, a slice at a time, ending with the commit's own row."""
-    for frame in frames:
-        for rows in frame.iter_slices(_SLICE):
-            sealed = rows.with_columns(
-                seq=pl.lit(seq, pl.Int64),
-                pos=pl.int_range(link.rows, link.rows + len(rows)),
-                recorded_at=pl.lit(now),
-                salt=_salts(len(rows)),
-            ).with_columns(digest=DIGEST)
-            link.add(sealed.select(lines()).item(), len(sealed))
-            yield to_arrow(sealed, SCHEMA)
+    for run in runs:
+        if isinstance(run, pl.DataFrame):
+            yield from (_seal_frame(rows, seq, now, link) for rows in run.iter_slices(_SLICE))
+        else:
+            yield pa.Table.from_pylist([_seal_row(row, seq, now, link) for row in run], SCHEMA)
     last = Row(COMMIT, COMMIT, None, status=link.hash, seq=seq, pos=link.rows, recorded_at=now)
-    yield to_arrow(as_frame([last]).with_columns(salt=None, digest=None), SCHEMA)
+    yield pa.Table.from_pylist([last._asdict()], SCHEMA)
+
+
+def _seal_frame(rows: pl.DataFrame, seq: int, now: datetime, link: Link) -> pa.Table:
+    sealed = rows.with_columns(
+        seq=pl.lit(seq, pl.Int64),
+        pos=pl.int_range(link.rows, link.rows + len(rows)),
+        recorded_at=pl.lit(now),
+        salt=_salts(len(rows)),
+    ).with_columns(digest=DIGEST)
+    link.add(sealed.select(lines()).item(), len(sealed))
+    return to_arrow(sealed, SCHEMA)
+
+
+def _seal_row(row: Row, seq: int, now: datetime, link: Link) -> dict[str, Any]:
+    """The twin of `_seal_frame`, whose fixed cost would be a third of a small commit's."""
+    salt = os.urandom(_SALT_BYTES)
+    sealed = row._asdict()
+    sealed.update(seq=seq, pos=link.rows, recorded_at=now, salt=salt)
+    digest = hashlib.sha256(record.framed(salt.hex(), *(sealed[name] for name in CONTENT)))
+    numbers = in_microseconds(now), in_microseconds(row.at), in_steps(row.confidence)
+    link.add(record.framed(*(sealed[name] for name in _NAMES), *numbers, digest.hexdigest()), 1)
+    return sealed | {"digest": digest.digest()}
 
 
 def _salts(count: int) -> pl.Series:

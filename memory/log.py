@@ -13,7 +13,8 @@ from lancedb.expr import Expr, col
 from trackrecord.errors import Conflict, NotFound, StoreError
 from trackrecord.memory.chain import COMMIT, Link, seal
 from trackrecord.memory.database import BITMAP, BTREE, Database, select, to_arrow, to_frame
-from trackrecord.memory.rows import CATALOG, CONTENT, FORMAT, FORMAT_KEY, SCHEMA, Row, as_rows
+from trackrecord.memory.key_filter import KeyFilter
+from trackrecord.memory.rows import CATALOG, CONTENT, FORMAT, FORMAT_KEY, SCHEMA, Row, Run, as_rows
 
 NAME = "log"
 INDEXES = {"seq": BTREE, "key": BTREE, "subject": BTREE, "kind": BITMAP}
@@ -42,14 +43,21 @@ class Log:
         self.table = database.create(NAME, SCHEMA) if table is None else table
         self._check_format()
         self._head, self._seen = Head(), -1
+        self._looks = self._answered = 0
         self._following = threading.Lock()
+        self._keys = KeyFilter(self.database, self.table)
 
     def head(self) -> Head:
         """As of now, whichever process wrote last."""
+        asked_after = self._looks
         with self._following:
-            seen = self.database.read(lambda: self.table.version)
-            if seen != self._seen:
-                self._head, self._seen = self._follow(self._head), seen
+            # A look that began after this call did serves it as well.
+            if self._answered <= asked_after:
+                self._looks += 1
+                seen = self.database.read(lambda: self.table.version)
+                if seen != self._seen:
+                    self._head, self._seen = self._follow(self._head), seen
+                self._answered = self._looks
             return self._head
 
     def pin(self, version: int | None) -> int:
@@ -101,6 +109,8 @@ class Log:
 
         The version is applied afterwards: intersecting two indexes costs more than it saves.
         """
+        if column == "key" and not (values := self._keys.maybe_present(values, version)):
+            return []
         where = col(column) == values[0] if len(values) == 1 else col(column).isin(list(values))
         return [row for row in as_rows(self._read(where, Row._fields)) if row.seq <= version]
 
@@ -153,12 +163,12 @@ class Log:
                 yield self._read(where, SCHEMA.names).sort("seq", "pos")
 
     def append(
-        self, frames: Sequence[pl.DataFrame], catalog: Iterable[Row], head: Head, now: datetime
+        self, runs: Sequence[Run], catalog: Iterable[Row], head: Head, now: datetime
     ) -> bool:
         """Commit after `head`, durably. False means that another writer got there first."""
         seq, link = head.version + 1, Link(head.hash)
-        sealed = seal(frames, seq, now, link)
-        if sum(map(len, frames)) < _SLICE:
+        sealed = seal(runs, seq, now, link)
+        if is_small := sum(map(len, runs)) < _SLICE:
             data = pa.concat_tables(sealed).combine_chunks()
         else:
             data = pa.RecordBatchReader.from_batches(
@@ -177,6 +187,8 @@ class Log:
             if result.version == self._seen + 1 and self._head == head:
                 self._head = Head(seq, link.hash, (*head.catalog, *catalog))
                 self._seen = result.version
+        if is_small:
+            self._keys.committed(data["key"], seq)
         return True
 
     def _follow(self, known: Head) -> Head:

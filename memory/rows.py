@@ -67,6 +67,9 @@ class Row(NamedTuple):
         return (self.seq << 32) + self.pos
 
 
+Run = list[Row] | pl.DataFrame
+"""Rows that follow each other in a commit, staged one by one or in bulk."""
+
 TYPES = to_frame(SCHEMA.empty_table()).select(Row._fields).schema
 
 

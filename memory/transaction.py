@@ -8,7 +8,7 @@ import polars as pl
 from trackrecord.memory.casefile import CaseFile
 from trackrecord.memory.catalog import Catalog, catalog_of
 from trackrecord.memory.log import Head, Keys, Log
-from trackrecord.memory.rows import CATALOG, Row, as_frame, as_rows, completed
+from trackrecord.memory.rows import CATALOG, Row, Run, as_frame, as_rows, completed
 
 
 class Transaction:
@@ -61,9 +61,8 @@ class Transaction:
         """At least the rows of `keys`: staged rows are not narrowed to them."""
         listed = {} if keys is None else {"key": keys}
         stored = self.log.frame(self.version, kinds, columns, after=0, between=None, **listed)
-        staged = (
-            f.filter(pl.col("kind").is_in(list(kinds))).select(columns) for f in self.frames()
-        )
+        frames = (as_frame(run) if isinstance(run, list) else run for run in self._runs())
+        staged = (f.filter(pl.col("kind").is_in(list(kinds))).select(columns) for f in frames)
         return pl.concat([stored, *staged])
 
     def add(self, row: Row) -> Row:
@@ -100,16 +99,16 @@ class Transaction:
             rows[:] = [row for row in rows if row.seq <= self.version or row.pos < self.size]
         self._catalog = None
 
-    def frames(self) -> list[pl.DataFrame]:
+    def commit(self) -> bool:
+        catalog = self._by_key[CATALOG][len(self.head.catalog) :]
+        return not self.staged or self.log.append(self._runs(), catalog, self.head, self.now)
+
+    def _runs(self) -> list[Run]:
         """All that is staged, in order."""
-        runs: list[list[Row] | pl.DataFrame] = []
+        runs: list[Run] = []
         for part in self.staged:
             if isinstance(part, Row) and runs and isinstance(runs[-1], list):
                 runs[-1].append(part)
             else:
                 runs.append([part] if isinstance(part, Row) else part)
-        return [as_frame(run) if isinstance(run, list) else run for run in runs]
-
-    def commit(self) -> bool:
-        catalog = self._by_key[CATALOG][len(self.head.catalog) :]
-        return not self.staged or self.log.append(self.frames(), catalog, self.head, self.now)
+        return runs

@@ -26,6 +26,7 @@ logger = logging.getLogger("trackrecord")
 _TIDY_EVERY = 50
 _TIDY_ROWS = 20_000
 _RACE_SECONDS = 120
+_GATHER_SECONDS = 0.002
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Writer:
         """Called after each commit that this process makes."""
         self._queue: list[_Write] = []
         self._turn = threading.Condition()
-        self._committing = False
+        self._committing = self._was_shared = False
         self._untidy = 0
         self._batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
 
@@ -128,8 +129,14 @@ class Writer:
             self._turn.wait_for(lambda: write.done or not self._committing)
             if write.done:
                 return
-            group, self._queue, self._committing = self._queue, [], True
+            self._committing = True
+        group: list[_Write] = []
         try:
+            if self._was_shared:  # Give the last commit's callers a moment to come back.
+                time.sleep(_GATHER_SECONDS)
+            with self._turn:
+                group, self._queue = self._queue, []
+            self._was_shared = len(group) > 1
             committed = self._commit(lambda txn: self._run_all(group, txn))
         except BaseException as error:
             lost = error if isinstance(error, Exception) else StoreError("commit interrupted")

@@ -1,4 +1,4 @@
-"""The columnar twins of `record.fingerprint` and `Signal.content_id`, for bulk work."""
+"""The columnar twins of `record.framed`, `record.fingerprint` and `Signal.content_id`, for bulk work."""
 
 from typing import cast
 
@@ -9,7 +9,6 @@ from trackrecord.signals.signal import CONFIDENCE_STEPS
 
 
 def framed(*parts: pl.Expr) -> pl.Expr:
-    """The parts as one text, each prefixed by its length, so that no two rows read alike."""
     texts = [part.cast(pl.String) for part in parts]
     return pl.concat_str(
         pl.concat_str(text.str.len_bytes(), pl.lit(":"), text).fill_null("-") for text in texts

@@ -77,8 +77,8 @@ class Signal(Record):
             self.source_version,
             self.schema_id,
             to_json(self.facts),
-            None if self.confidence is None else int(self.confidence * CONFIDENCE_STEPS),
-            None if at is None else (at - EPOCH) // timedelta(microseconds=1),
+            in_steps(self.confidence),
+            in_microseconds(at),
             self.attachments(),
         )
 
@@ -96,6 +96,14 @@ class Rejection(Record):
 def bare(facts: Facts | None, schema_id: str) -> Any:
     """Facts as callers see them: a plain answer without its wrapper."""
     return facts["answer"] if facts is not None and schema_id == PLAIN else facts
+
+
+def in_steps(confidence: float | None) -> int | None:
+    return None if confidence is None else int(confidence * CONFIDENCE_STEPS)
+
+
+def in_microseconds(moment: datetime | None) -> int | None:
+    return None if moment is None else (moment - EPOCH) // timedelta(microseconds=1)
 
 
 def recency(signal: Signal) -> tuple[datetime, int, str]:

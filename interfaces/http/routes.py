@@ -5,6 +5,7 @@ import binascii
 from datetime import timedelta
 from typing import Annotated, Any, Generic, TypeVar
 
+from anyio import to_thread
 from fastapi import APIRouter, Body, Depends, Query, Request
 from pydantic import BaseModel
 
@@ -83,10 +84,10 @@ def add_evidence(access: Caller, new: shapes.NewEvidence) -> Evidence:
 
 
 @router.post("/signals")
-def propose(access: Caller, signal: shapes.NewSignal) -> Signal:
+async def propose(access: Caller, signal: shapes.NewSignal) -> Signal:
     """Propose an answer as the token's source. Sending it again changes nothing."""
-    fields = dict(signal)
-    return access.propose(schema=fields.pop("schema_id"), **fields)
+    # For a plain function, FastAPI would take a second thread to check the reply.
+    return await to_thread.run_sync(_propose, access, signal)
 
 
 @router.post("/signals/bulk")
@@ -99,7 +100,7 @@ def propose_many(
     with access.batch(signal.case_id for signal in signals):
         for signal in signals:
             try:
-                results.append(BulkResult(signal=propose(access, signal)))
+                results.append(BulkResult(signal=_propose(access, signal)))
             except (Invalid, Conflict) as error:
                 results.append(
                     BulkResult(
@@ -231,6 +232,11 @@ def retract_edge(access: Caller, edge: shapes.EdgeName) -> Edge:
 def settle(access: Caller, new: shapes.NewSettlement) -> Edge:
     """Rule on a quarantined edge."""
     return access.settle(**dict(new))
+
+
+def _propose(access: Access, signal: shapes.NewSignal) -> Signal:
+    fields = dict(signal)
+    return access.propose(schema=fields.pop("schema_id"), **fields)
 
 
 def _page(items: list[Any], limit: int, offset: int) -> Page[Any]:

@@ -314,3 +314,15 @@ def test_retention_erases_by_age_and_an_import_does_not_bring_it_back(ledger):
     assert ledger.history()["case_id"].to_list() == ["recent"]
     with pytest.raises(Invalid, match="outside"), ledger.batch():
         ledger.erase(["recent"])
+
+
+def test_a_busy_writer_still_finds_the_cases_that_another_has_written(tmp_path):
+    busy, other = open_ledger(tmp_path), open_ledger(tmp_path)
+    other.case("before").propose("m", "a")
+    for number in range(12):
+        busy.case(f"own-{number}").propose("m", "a")
+    other.case("after").propose("m", "a")
+    busy.import_tables(pl.DataFrame({"case_id": ["bulk"], "source": ["m"], "answer": ["a"]}))
+    busy.case("last").propose("m", "a")
+    found = [len(busy.case(name).signals) for name in ("before", "own-11", "after", "bulk", "new")]
+    assert found == [1, 1, 1, 1, 0]
