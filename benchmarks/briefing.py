@@ -22,10 +22,8 @@ from trackrecord.memory.briefing import Example
 
 NAME = sys.argv[1] if sys.argv[1:] else "google/flan-t5-small"
 PAST, NEW, EXAMPLES, BUDGET = 400, 200, 4, 1300
-tokenizer, model = (
-    AutoTokenizer.from_pretrained(NAME),
-    AutoModelForSeq2SeqLM.from_pretrained(NAME).eval(),
-)
+tokenizer = AutoTokenizer.from_pretrained(NAME)
+model = AutoModelForSeq2SeqLM.from_pretrained(NAME).eval()
 LABELS = tokenizer(list(AREAS), padding=True, return_tensors="pt")
 
 
@@ -58,11 +56,9 @@ def main(folder):
     )
     ledger.embeddings.update()
     (loop := ledger.loop("llm")).step()
-    pool, chance, results = (
-        ledger.history().select(list(Example.model_fields)).to_dicts(),
-        random.Random(0),
-        [],
-    )
+    pool = ledger.history().select(list(Example.model_fields)).to_dicts()
+    chance = random.Random(0)
+    results = []
     for document in corpus[PAST : PAST + NEW]:
         own = loop.briefing(ledger.case(document.id, document.text).id, EXAMPLES)
         drawn = {

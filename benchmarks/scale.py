@@ -5,6 +5,7 @@ uv run python benchmarks/scale.py [growth] [reads] [vectors] [edges]
 
 import sys
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -110,12 +111,15 @@ def vectors(folder, cases=300_000):
     search = (
         table.search(query).select(["case_id", "_distance"]).nprobes(20).refine_factor(5).limit(10)
     )
-    ratio(
-        "Recall at 300k vectors",
-        lambda: ledger.history(like=query, limit=10),
-        search.to_arrow,
-        f"; recall at 10 of {np.mean(hits):.2f}",
-    )
+    history = bare(folder, "history")
+
+    def with_rows():
+        ids = search.to_arrow()["case_id"].to_pylist()
+        return history.search().where(col("case_id").isin(ids)).select(list(PUBLIC)).to_arrow()
+
+    ours = partial(ledger.history, like=query, limit=10)
+    ratio("Recall at 300k vectors", ours, with_rows, f"; recall at 10 of {np.mean(hits):.2f}")
+    ratio("The same, beside a search that gives ids alone", ours, search.to_arrow)
 
 
 def edges(folder, total=1_000_000):
@@ -135,10 +139,8 @@ def edges(folder, total=1_000_000):
             agent="a",
             task="t",
         )
-    snapshot, lookup = (
-        graph.snapshot(50),
-        bare(folder, "log").search().where(col("key") == key_of("s1234")),
-    )
+    snapshot = graph.snapshot(50)
+    lookup = bare(folder, "log").search().where(col("key") == key_of("s1234"))
     assert snapshot.read("s1234", "runs_on").status == "known"
     header("Work", "trackrecord", "Bare LanceDB", "Ratio")
     ratio(

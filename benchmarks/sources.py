@@ -60,10 +60,8 @@ def own_errors(ledger):
         for part in (learn, scored)
     )
     ledger.import_tables(past.select("case_id", "source", "answer", "confidence", "truth"))
-    curves, embedder = (
-        ledger.calibrate().schemas["answer/1"].curves,
-        embedders.load(embedders.DEFAULT),
-    )
+    curves = ledger.calibrate().schemas["answer/1"].curves
+    embedder = embedders.load(embedders.DEFAULT)
     known, asked = (embedders.embed(embedder, part["text"].to_list()) for part in (learn, scored))
     nearest, rows = np.argsort(-asked @ known.T, axis=1)[:, :NEIGHBOURS], []
     past = past.with_columns(curves.calibrated(past))

@@ -207,10 +207,8 @@ def constrainer_alone(ledger, signals, cases):
         calibration=ledger.calibrations.active,
     )
     matrix = features(one)[1]
-    ours, stacker = (
-        timed(lambda: decide(docket), 500),
-        timed(lambda: model.predict_proba(matrix), 200),
-    )
+    ours = timed(lambda: decide(docket), 500)
+    stacker = timed(lambda: model.predict_proba(matrix), 200)
     row(
         "The constrainer alone, 8 signals",
         ms(ours),

@@ -33,10 +33,10 @@ class SchemaFit(Record):
     def typical_weight(self, source: str, domain: str | None) -> float:
         """What a source's answer adds to its candidate, at the source's usual chance of being right."""
         chance = {source: self.curves.of_source(source, None, domain).base_rate}
-        tallies = (
-            panels[-1].tally([("", [source])], chance, domain) for panels in self.weights.values()
+        alone = (
+            panels[-1].standings([("", [source])], chance, domain) for panels in self.weights.values()
         )
-        return fmean(tally[0].contributions[source] for tally in tallies)
+        return fmean(only.contributions[source] for (only,) in alone)
 
     def all_right(self, chances: Iterable[float]) -> float:
         """The chance that every fact is right, given the chance of each."""

@@ -55,8 +55,8 @@ NONE_TERMS = (
 _FAMILIES = {"signal": SIGNAL_TERMS, "candidate": CANDIDATE_TERMS, "none": NONE_TERMS}
 
 
-class Tally(NamedTuple):
-    """A candidate's standing. Its score is the sum of `contributions` and `lean`."""
+class Standing(NamedTuple):
+    """A candidate's score is the sum of `contributions` and `lean`."""
 
     contributions: dict[str, float]
     lean: float
@@ -70,12 +70,12 @@ class Weights(Record):
     """Fitted for cases where at most this many sources answer; null for a usual panel."""
     terms: dict[str, dict[str, float]]
 
-    def tally(
+    def standings(
         self,
         candidates: Sequence[tuple[str, Sequence[str]]],
         chances: Mapping[str, float],
         domain: str | None,
-    ) -> list[Tally]:
+    ) -> list[Standing]:
         """Score candidates, each a label and its sources in order, given each source's chance."""
         odds = {s: log_odds(chances[s]) for _, sources in candidates for s in sources}
         parts = [self._parts(label, sources, odds, domain or "") for label, sources in candidates]
@@ -90,7 +90,7 @@ class Weights(Record):
         scores.append(math.fsum(weight * whole[value] for value, weight in none.items()))
         sizes = [math.exp(score - max(scores)) for score in scores]
         total = math.fsum(sizes)
-        return [Tally(*part, size / total) for part, size in zip(parts, sizes, strict=False)]
+        return [Standing(*part, size / total) for part, size in zip(parts, sizes, strict=False)]
 
     def _parts(
         self, label: str, sources: Sequence[str], odds: Mapping[str, float], domain: str

@@ -79,10 +79,8 @@ def trend_lines(
         axis=alt.Axis(format=".2f" if score == "brier" else "%", tickCount=4),
     )
     base, colour = alt.Chart(data), source_colour(trends, sources)
-    scores, marked = (
-        base.transform_filter("!isValid(datum.event)"),
-        base.transform_filter("isValid(datum.event)"),
-    )
+    scores = base.transform_filter("!isValid(datum.event)")
+    marked = base.transform_filter("isValid(datum.event)")
     kinds = alt.Scale(domain=["drift", "refit", "new version"], range=[WARNING, MUTED, "#8a63d2"])
     dashes = alt.Scale(domain=kinds.domain, range=[[1, 0], [2, 2], [6, 3]])
     legend = alt.Legend(orient="top", title=None)

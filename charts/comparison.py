@@ -171,19 +171,15 @@ def neighbourhood(entity: str, edges: pl.DataFrame) -> Any:
         y=place, zero=0, label=pl.format("{} →", "edge_type")
     ).with_columns(mid_x=pl.col("x") * 0.62, mid_y=pl.col("y") * 0.62)
     reach = float(spokes["y"].abs().max() or 0) + 0.7  # type: ignore[arg-type]
-    x, y = (
-        alt.X("x:Q", axis=None, scale=alt.Scale(domain=[-1.6, 1.6])),
-        alt.Y("y:Q", axis=None, scale=alt.Scale(domain=[reach, -reach])),
-    )
+    x = alt.X("x:Q", axis=None, scale=alt.Scale(domain=[-1.6, 1.6]))
+    y = alt.Y("y:Q", axis=None, scale=alt.Scale(domain=[reach, -reach]))
     status = alt.Color(
         "status:N",
         scale=alt.Scale(domain=["active", "quarantined"], range=[ACCENT, WARNING]),
         legend=alt.Legend(orient="top", title=None),
     )
-    base, centre = (
-        alt.Chart(spokes),
-        alt.Chart(pl.DataFrame({"x": [0], "y": [0], "name": [entity]})).encode(x, y),
-    )
+    base = alt.Chart(spokes)
+    centre = alt.Chart(pl.DataFrame({"x": [0], "y": [0], "name": [entity]})).encode(x, y)
     dashed = (
         alt.when(alt.datum.status == "quarantined")
         .then(alt.value([5, 4]))

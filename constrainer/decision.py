@@ -5,8 +5,6 @@ from typing import Any, Literal
 from trackrecord.record import Facts, Name, Record, Text, Time
 from trackrecord.signals.signal import bare
 
-Action = Literal["accept", "degrade", "escalate"]
-
 
 class Attribution(Record):
     """One source's part in a decision."""
@@ -74,7 +72,7 @@ class Decision(Record):
     case_id: str
     subject: str | None = None
     schema_id: str
-    action: Action
+    action: Literal["accept", "degrade", "escalate"]
     reason: str
     facts: Facts | None = None
     leading_facts: Facts | None = None

@@ -74,16 +74,16 @@ def _supports(
         return tuple(Support(value=c.claim.value, sources=c.sources) for c in ranked)
     candidates = sorted(candidates, key=lambda c: c.label)
     weights = fit.weights_for(fact, sum(len(c.sources) for c in candidates))
-    tallies = weights.tally([(c.label, c.sources) for c in candidates], chances, domain)
+    standings = weights.standings([(c.label, c.sources) for c in candidates], chances, domain)
     supports = (
         Support(
             value=candidate.claim.value,
             sources=candidate.sources,
-            contributions=tuple(round(part, DIGITS) for part in tally.contributions.values()),
-            lean=round(tally.lean, DIGITS),
-            probability=round(tally.probability, DIGITS),
+            contributions=tuple(round(part, DIGITS) for part in standing.contributions.values()),
+            lean=round(standing.lean, DIGITS),
+            probability=round(standing.probability, DIGITS),
         )
-        for candidate, tally in zip(candidates, tallies, strict=True)
+        for candidate, standing in zip(candidates, standings, strict=True)
     )
     return tuple(sorted(supports, key=lambda support: -(support.probability or 0)))
 

@@ -77,11 +77,7 @@ class Rules:
     def way_out(self, edge: Edge, why: str) -> Edge:
         """End an overdue quarantine by the type's rule, or else hand it to people."""
         rivals, rule = self.edges.rivals(edge), self.edge_type.settle_by
-        sides = [
-            edge.supporters,
-            *(rival.supporters for rival in rivals),
-            *filter(None, [edge.deniers]),
-        ]
+        sides = _sides(edge, rivals)
         winner = (
             self._by_weight(sides)
             if self.edge_type.conflict_policy == "confidence-weighted"
@@ -109,11 +105,7 @@ class Rules:
         rivals = self.edges.rivals(edge)
         if not (rivals or edge.deniers):
             return self.edges.put(edge.made("active", reason))
-        sides = [
-            edge.supporters,
-            *(rival.supporters for rival in rivals),
-            *filter(None, [edge.deniers]),
-        ]
+        sides = _sides(edge, rivals)
         policy, winner = self.edge_type.conflict_policy, None
         if policy == "confidence-weighted":
             winner = self._by_weight(sides)
@@ -156,6 +148,11 @@ def _with(voices: Side, voice: Voice) -> tuple[Voice, ...]:
 
 def _without(voices: Side, agent: str) -> tuple[Voice, ...]:
     return tuple(voice for voice in voices if voice.agent != agent)
+
+
+def _sides(edge: Edge, rivals: Sequence[Edge]) -> list[Side]:
+    """The edge's own supporters come first, and its deniers last."""
+    return [edge.supporters, *(r.supporters for r in rivals), *filter(None, [edge.deniers])]
 
 
 def _latest(side: Side) -> float:

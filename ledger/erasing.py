@@ -169,10 +169,8 @@ def _elsewhere(
     txn: Transaction, own: pl.DataFrame, cases: pl.Series, subjects: Sequence[str]
 ) -> pl.DataFrame:
     """Edges and runs that came of these cases or name these subjects, and signals' reserved ids."""
-    entities, kinds = (
-        [key_of(subject) for subject in subjects],
-        [EDGE, "rejection", "run", "run_step"],
-    )
+    entities = [key_of(subject) for subject in subjects]
+    kinds = [EDGE, "rejection", "run", "run_step"]
     find = partial(txn.log.frame, txn.version, columns=_COLUMNS)
     reserved = find(["signal_id"], source=own["key"].unique()).join(own, on="id", how="semi")
     found = (

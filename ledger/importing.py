@@ -9,7 +9,7 @@ from trackrecord.errors import Invalid, NotFound
 from trackrecord.ledger.imported_cases import merge_cases
 from trackrecord.ledger.imported_truths import new_outcomes
 from trackrecord.ledger.tables.options import ReadOptions
-from trackrecord.ledger.tables.reading import Reading, Table, read_tables
+from trackrecord.ledger.tables.reading import Layout, Table, read_tables
 from trackrecord.ledger.tables.sieve import PROBLEM_COLUMNS, Sieve
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.rows import TYPES
@@ -34,7 +34,7 @@ class Imported(Record):
     reasons: tuple[str, ...]
     """The first few. `Ledger.rejections` has them all."""
     notes: tuple[str, ...]
-    tables: tuple[Reading, ...]
+    tables: tuple[Layout, ...]
     dry_run: bool
 
 
@@ -64,7 +64,7 @@ def import_tables(
 
 
 def _stage(
-    txn: Transaction, read: Sequence[tuple[Reading, Sieve]], skip_invalid: bool, dry_run: bool
+    txn: Transaction, read: Sequence[tuple[Layout, Sieve]], skip_invalid: bool, dry_run: bool
 ) -> Imported:
     tables = [table for _, table in read]
     abstentions = sum(
@@ -165,7 +165,7 @@ def _rejections(txn: Transaction, problems: pl.DataFrame) -> pl.DataFrame:
 
 
 def _notes(
-    read: Sequence[tuple[Reading, Sieve]], signals: pl.DataFrame, outcomes: pl.DataFrame
+    read: Sequence[tuple[Layout, Sieve]], signals: pl.DataFrame, outcomes: pl.DataFrame
 ) -> list[str]:
     """What may be a misreading, though it breaks no rule."""
     notes = []

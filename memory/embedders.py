@@ -15,6 +15,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,6 +24,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
 from trackrecord.errors import Invalid, TrackrecordError, shown
+from trackrecord.memory.retries import pause_before_retry
 from trackrecord.record import Name, Record, fingerprint
 from trackrecord.signals.signal import MAX_DIMENSIONS
 
@@ -223,7 +225,7 @@ class SentenceTransformers:
 class Endpoint:
     """`POST {url}/embeddings`. The key is read from `TRACKRECORD_EMBEDDING_KEY`, and never stored."""
 
-    _AT_ONCE, _TRIES = 64, 4
+    _AT_ONCE = 64
 
     def __init__(self, spec: str, revision: str = "", **settings: Any) -> None:
         self._name, marker, url = spec.removeprefix("openai:").partition("@http")
@@ -244,13 +246,11 @@ class Endpoint:
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         body = {"model": self._name, "input": [t or " " for t in texts], "encoding_format": "float"}
         try:
-            for attempt in range(1, self._TRIES + 1):
+            for attempt in count(1):
                 reply = httpx.post(self._url, json=body, headers=headers, timeout=60)
-                if attempt == self._TRIES or not (
-                    reply.status_code == 429 or reply.is_server_error
-                ):
+                if (pause := pause_before_retry(reply, attempt)) is None:
                     break
-                time.sleep(2**attempt / 4)
+                time.sleep(pause)
             items = sorted(reply.raise_for_status().json()["data"], key=lambda item: item["index"])
             if len(items) != len(texts):
                 raise ValueError(f"it gave {len(items)} vectors for {len(texts)} texts")

@@ -35,6 +35,7 @@ INTERNAL = {
     *("EmbeddingModel.checked", "EmbeddingModel.key", "EmbeddingModel.is_brought", "Grant.allows"),
     *("Lessons.updated", "Lessons.tally", "Lessons.cluster_of", "Lessons.clustered_at"),
     *("Waves.replay", "Waves.split", "Tally.is_weak", "Policy.quorum", "Tokens.identify"),
+    "Policy.but",
 }
 
 

@@ -52,10 +52,8 @@ def _settle(context: Context, row: dict[str, str]) -> None:
         st.text(" ".join(triple))
         name = st.text_input("Your name", st.session_state.get("reviewer", ""), width=400)
         buttons = st.container(horizontal=True)
-        holds, is_false = (
-            buttons.form_submit_button("It holds"),
-            buttons.form_submit_button("It is false"),
-        )
+        holds = buttons.form_submit_button("It holds")
+        is_false = buttons.form_submit_button("It is false")
     if (holds or is_false) and not name.strip():
         widgets.problem("Give your name: it is recorded with the settlement.")
     elif holds or is_false:

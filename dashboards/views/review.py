@@ -17,10 +17,8 @@ from trackrecord.signals.signal import PLAIN
 def draw(context: Context) -> None:
     if done := st.session_state.pop("reviewed", None):
         widgets.finding(done)
-    queue, waiting = (
-        context.reports.decisions(action="escalate"),
-        context.reports.automation["waiting"].item(),
-    )
+    queue = context.reports.decisions(action="escalate")
+    waiting = context.reports.automation["waiting"].item()
     widgets.finding(
         f"Escalated cases with no review or outcome: {waiting:,}."
         if waiting

@@ -72,13 +72,7 @@ class Graph:
         `replaces` names what the writer read (an edge, its object, or a version), which makes this
         an update unless that has changed since. Raises `Rejected` without the authority.
         """
-        voice = {
-            "agent": agent,
-            "task": task,
-            "confidence": confidence,
-            "evidence": evidence,
-            "at": at,
-        }
+        voice = dict(agent=agent, task=task, confidence=confidence, evidence=evidence, at=at)
         return self._speak([(subject, edge_type, object)], voice, replaces=replaces)[0]
 
     def assert_edges(
@@ -100,13 +94,7 @@ class Graph:
         at: datetime | None = None,
     ) -> Edge:
         """Say that an edge is false. If another agent asserts it, that is a conflict."""
-        voice = {
-            "agent": agent,
-            "task": task,
-            "confidence": confidence,
-            "evidence": evidence,
-            "at": at,
-        }
+        voice = dict(agent=agent, task=task, confidence=confidence, evidence=evidence, at=at)
         return self._speak([(subject, edge_type, object)], voice, denies=True)[0]
 
     def retract_edge(self, subject: str, edge_type: str, object: str, *, agent: str) -> Edge:

@@ -6,14 +6,14 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any, Literal
 
 from trackrecord.ledger.live.proposers import Proposal, Request
+from trackrecord.memory.retries import pause_before_retry
 from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN
 
-_TRIES = 3
 _UNKNOWN_LOG_PROBABILITY = -9999.0
 
 
@@ -98,17 +98,14 @@ class OpenAIProposer:
         import httpx
 
         headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        async with httpx.AsyncClient(
-            headers=headers, timeout=None
-        ) as client:  # The source's time-out applies.
-            for attempt in range(1, _TRIES + 1):
-                reply = await client.post(
-                    f"{self.base_url.rstrip('/')}/chat/completions", json=body
-                )
-                if attempt == _TRIES or not (reply.status_code == 429 or reply.is_server_error):
+        url = f"{self.base_url.rstrip('/')}/chat/completions"
+        # The source's own time-out applies.
+        async with httpx.AsyncClient(headers=headers, timeout=None) as client:
+            for attempt in count(1):
+                reply = await client.post(url, json=body)
+                if (pause := pause_before_retry(reply, attempt)) is None:
                     break
-                wait = reply.headers.get("retry-after", "")
-                await asyncio.sleep(int(wait) if wait.isdecimal() else 2**attempt / 4)
+                await asyncio.sleep(pause)
         return reply.raise_for_status().json()
 
 

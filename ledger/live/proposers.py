@@ -81,10 +81,8 @@ class ClassifierProposer:
         rows = [request.case.text if request.input is None else request.input]
         if hasattr(self.classifier, "predict_proba"):
             chances = self.classifier.predict_proba(rows)[0]
-            label, confidence = (
-                self.classifier.classes_[chances.argmax()],
-                min(float(chances.max()), 1.0),
-            )
+            label = self.classifier.classes_[chances.argmax()]
+            confidence = min(float(chances.max()), 1.0)
         else:
             label, confidence = self.classifier.predict(rows)[0], None
         cited = tuple(evidence.request() for evidence in request.evidence)

@@ -22,7 +22,7 @@ Table = Any
 """A path, a frame of Polars, pandas or Arrow, or a list of MLflow traces."""
 
 
-class Reading(Record):
+class Layout(Record):
     """How one table was understood."""
 
     name: str
@@ -34,7 +34,7 @@ class Reading(Record):
     ignored: tuple[str, ...]
 
 
-def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Reading, Sieve]]:
+def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Layout, Sieve]]:
     sheets = [_open(table, number, options) for number, table in enumerate(tables, 1)]
     check_same_documents(sheets)
     for role, column in options.columns.items():
@@ -101,11 +101,11 @@ def _open_path(path: Path, options: ReadOptions) -> Sheet:
     return open_file(path, options)
 
 
-def _read(sheet: Sheet, options: ReadOptions) -> tuple[Reading, Sieve]:
+def _read(sheet: Sheet, options: ReadOptions) -> tuple[Layout, Sieve]:
     found = layout(sheet.columns, options, sheet.name)
     table = shaped(sheet, found, options)
     answered = table.rows.filter(table.column("answer").is_not_null())
-    reading = Reading(
+    reading = Layout(
         name=sheet.name,
         format=sheet.description,
         shape=found.shape,

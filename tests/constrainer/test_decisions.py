@@ -160,10 +160,8 @@ def test_the_probability_of_several_facts_is_that_all_are_right(ledger):
     ledger.add_schema("car/1", CAR)
     chance, rows = random.Random(0), []
     for number in range(700):
-        truth, muddled = (
-            {"make": chance.choice("abc"), "doors": chance.choice([3, 5])},
-            chance.random() < 0.3,
-        )
+        truth = {"make": chance.choice("abc"), "doors": chance.choice([3, 5])}
+        muddled = chance.random() < 0.3
         wrong = {"make": "z", "doors": 9}  # Both facts fail together, and for every source.
         for source in "mn":
             rows.append(

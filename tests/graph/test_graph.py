@@ -93,10 +93,8 @@ def test_the_last_write_goes_by_timestamp_and_then_by_version(ledger):
 
 
 def test_the_weighted_merge_waits_for_a_calibration_earned_from_outsiders(ledger):
-    graph, services = (
-        graph_of(ledger, policy="confidence-weighted", arbiter="a"),
-        (f"s{n}" for n in count()),
-    )
+    graph = graph_of(ledger, policy="confidence-weighted", arbiter="a")
+    services = (f"s{n}" for n in count())
 
     def conflict():
         say(graph, "a", "right", service := next(services), confidence=0.6)
@@ -228,11 +226,9 @@ class GraphAgainstModel(RuleBasedStateMachine):
     def begin(self, cardinality, policy):
         self.folder = TemporaryDirectory()
         self.ledger = open_ledger(self.folder.name)
-        self.graph, self.cardinality, self.policy = (
-            graph_of(self.ledger, cardinality, policy),
-            cardinality,
-            policy,
-        )
+        self.graph = graph_of(self.ledger, cardinality, policy)
+        self.cardinality = cardinality
+        self.policy = policy
         self.backers, self.past = {}, {}
 
     def rivals(self, pair):

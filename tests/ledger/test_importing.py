@@ -285,13 +285,11 @@ def test_an_export_imports_as_the_same_records(ledger, tmp_path, suffix):
     ledger.import_tables(simulated(20, dated=True))
     for case_id in AWKWARD_IDS:
         ledger.case(case_id).propose("m0", "a")
-    pinned, files = (
-        ledger.version,
-        {
-            kind: tmp_path / f"{kind}.{suffix}"
-            for kind in ("signals", "outcomes", "decisions", "history")
-        },
-    )
+    pinned = ledger.version
+    files = {
+        kind: tmp_path / f"{kind}.{suffix}"
+        for kind in ("signals", "outcomes", "decisions", "history")
+    }
     ledger.decide()
     assert [ledger.export(kind, path) for kind, path in files.items()] == [68, 20, 8, 68]
     assert ledger.export("decisions", files["decisions"], version=pinned) == 0

@@ -183,12 +183,10 @@ def test_the_breaker_gives_the_safe_default_and_closes_by_itself(ledger, store):
 
 def test_a_classifier_proposes_and_a_briefing_arrives(ledger):
     ledger.import_tables(simulated(20))
-    model, briefings = (
-        make_pipeline(CountVectorizer(), MultinomialNB()).fit(
-            ["refund me", "lost parcel"], ["billing", "post"]
-        ),
-        [],
+    model = make_pipeline(CountVectorizer(), MultinomialNB()).fit(
+        ["refund me", "lost parcel"], ["billing", "post"]
     )
+    briefings = []
     sources = [
         Source("bayes", ClassifierProposer(model)),
         Source("m0", lambda r: briefings.append(r.briefing), strategy="specialist"),
@@ -208,18 +206,16 @@ def test_a_classifier_proposes_and_a_briefing_arrives(ledger):
     ],
 )
 def test_an_openai_compatible_endpoint_proposes(ledger, mode, logprob, expected):
-    bodies, pieces = (
-        [],
-        [
-            ('{"', -1),
-            ("answer", -1),
-            ('":', -1),
-            (' "', -1),
-            ("ref", logprob),
-            ("und", -0.1),
-            ('"}', -1),
-        ],
-    )
+    bodies = []
+    pieces = [
+        ('{"', -1),
+        ("answer", -1),
+        ('":', -1),
+        (' "', -1),
+        ("ref", logprob),
+        ("und", -0.1),
+        ('"}', -1),
+    ]
 
     def respond(body):
         bodies.append(body)

@@ -17,10 +17,8 @@ def mlflow(monkeypatch):
 
 def test_runs_are_logged_and_a_calibration_loads_as_a_model(mlflow, store):
     ledger = open_ledger(store, embedder=WordEmbedder())
-    rows, new = (
-        simulated(110).with_columns(pl.col("source").replace("m0", "org/model@1:x")),
-        simulated(3, first=200).drop("truth"),
-    )
+    rows = simulated(110).with_columns(pl.col("source").replace("m0", "org/model@1:x"))
+    new = simulated(3, first=200).drop("truth")
     ledger.import_tables(rows, new)
     ledger.calibrate()
     ledger.backtest()
