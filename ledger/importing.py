@@ -83,6 +83,7 @@ def _stage(
         more = f" {len(problems) - 1:,} more cells are invalid." if len(problems) > 1 else ""
         outcome = "Nothing was imported; --skip-invalid imports the rest."
         raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
+    notes = (*(note for table in tables for note in table.notes), *_notes(read, signals, outcomes))
     for rows in (cases.rows, signals, outcomes, _rejections(txn, problems)):
         txn.add_frame(rows)
     return Imported(
@@ -93,10 +94,7 @@ def _stage(
         abstentions=max(abstentions, 0),
         rejected=len(problems),
         reasons=tuple(problems["reason"].head(5)),
-        notes=(
-            *(note for table in tables for note in table.notes),
-            *_notes(read, signals, outcomes),
-        ),
+        notes=notes,
         tables=tuple(how for how, _ in read),
         dry_run=dry_run,
     )

@@ -22,7 +22,7 @@ from trackrecord.signals.signal import in_microseconds, in_steps
 
 COMMIT = "commit"
 _SALT_BYTES = 16
-_SLICE = 250_000
+_SLICE = 100_000
 _NAMES = "seq pos kind key subject source source_version schema_id domain status".split()  # noqa: SIM905
 
 DIGEST = sha256(

@@ -192,13 +192,18 @@ class Log:
         return True
 
     def _follow(self, known: Head) -> Head:
-        commits = (col("kind") == COMMIT) & (col("seq") > known.version)
+        commits = col("kind") == COMMIT
+        if known.version:  # On opening, this would read the whole index on `seq` to no purpose.
+            commits &= col("seq") > known.version
         query = select(self.table, commits, ["seq", "status"]).order_by([("seq", "desc")]).limit(1)
         if not (newest := self.database.read(query.to_list)):
             return known
         version = newest[0]["seq"]
-        added = self.rows(version, after=known.version, key=[CATALOG])
-        return Head(version, newest[0]["status"], (*known.catalog, *added))
+        if known.version:
+            catalog = [*known.catalog, *self.rows(version, after=known.version, key=[CATALOG])]
+        else:
+            catalog = self.lookup(version, "key", [CATALOG])
+        return Head(version, newest[0]["status"], tuple(catalog))
 
     def _read(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
         return to_frame(self.database.read(select(self.table, where, columns).to_arrow))

@@ -30,6 +30,8 @@ def recall(
         _top(history, selection, search, wanted, cases).with_columns(found_by=pl.lit(name))
         for name, search in searches.items()
     )
+    if len(searches) == 1:
+        return found.sort("rank", "row").select(*columns, "found_by")
     fused = (
         found.unique(["case_id", "found_by"])
         .group_by("case_id")

@@ -12,7 +12,7 @@ from trackrecord.memory.database import BTREE, PRIMARY_KEY, Database, Index, Tab
 from trackrecord.memory.embedders import EmbeddingModel, Vectors
 
 PREFIX = "vectors-"
-_INDEXES = {"vector": Index(IvfSq, 30_000, 10_000), "case_id": BTREE}
+_INDEXES = {"vector": Index(IvfSq, 5_000, 5_000), "case_id": BTREE}
 _PROBES, _REFINE = 20, 3
 _TIDY_AT_FRAGMENTS = 16
 
