@@ -34,7 +34,8 @@ class SchemaFit(Record):
         """What a source's answer adds to its candidate, at the source's usual chance of being right."""
         chance = {source: self.curves.of_source(source, None, domain).base_rate}
         alone = (
-            panels[-1].standings([("", [source])], chance, domain) for panels in self.weights.values()
+            panels[-1].standings([("", [source])], chance, domain)
+            for panels in self.weights.values()
         )
         return fmean(only.contributions[source] for (only,) in alone)
 

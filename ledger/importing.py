@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from trackrecord.errors import Invalid, NotFound
+from trackrecord.ledger.import_notes import doubts
 from trackrecord.ledger.imported_cases import merge_cases
 from trackrecord.ledger.imported_truths import new_outcomes
 from trackrecord.ledger.tables.options import ReadOptions
@@ -66,7 +67,7 @@ def import_tables(
 def _stage(
     txn: Transaction, read: Sequence[tuple[Layout, Sieve]], skip_invalid: bool, dry_run: bool
 ) -> Imported:
-    tables = [table for _, table in read]
+    layouts, tables = zip(*read, strict=True)
     abstentions = sum(
         t.rows["answer"].null_count() - len(t.problems) for t in tables if t.has("answer")
     )
@@ -83,7 +84,10 @@ def _stage(
         more = f" {len(problems) - 1:,} more cells are invalid." if len(problems) > 1 else ""
         outcome = "Nothing was imported; --skip-invalid imports the rest."
         raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
-    notes = (*(note for table in tables for note in table.notes), *_notes(read, signals, outcomes))
+    notes = (
+        *(note for table in tables for note in table.notes),
+        *doubts(layouts, signals, outcomes),
+    )
     for rows in (cases.rows, signals, outcomes, _rejections(txn, problems)):
         txn.add_frame(rows)
     return Imported(
@@ -95,7 +99,7 @@ def _stage(
         rejected=len(problems),
         reasons=tuple(problems["reason"].head(5)),
         notes=notes,
-        tables=tuple(how for how, _ in read),
+        tables=layouts,
         dry_run=dry_run,
     )
 
@@ -160,26 +164,3 @@ def _rejections(txn: Transaction, problems: pl.DataFrame) -> pl.DataFrame:
     if rows.is_empty():
         return rows
     return rows.join(txn.frame(["rejection"], ["id"]), on="id", how="anti", maintain_order="left")
-
-
-def _notes(
-    read: Sequence[tuple[Layout, Sieve]], signals: pl.DataFrame, outcomes: pl.DataFrame
-) -> list[str]:
-    """What may be a misreading, though it breaks no rule."""
-    notes = []
-    if not any(how.sources for how, _ in read) and (
-        ignored := [c for how, _ in read for c in how.ignored]
-    ):
-        hint = "if they are sources, pass --wide answers or --wide probabilities"
-        notes.append(f"no signals were read, and {', '.join(ignored[:8])} were ignored; {hint}")
-    voice = [name for name in ("key", "subject", "source", "at") if name in signals.columns]
-    if clashes := len(signals) - signals.select(voice).hash_rows().n_unique():
-        notes.append(
-            f"{clashes:,} signals differ from another by the same source on the same case, and no "
-            "time tells which is later; only one counts. Check the case_id and source columns"
-        )
-    if len(signals) and len(outcomes) >= 20:
-        answers, truths = (rows["facts"].unique() for rows in (signals, outcomes))
-        if not answers.is_in(truths.implode()).any():
-            notes.append("no answer is spelt like any truth; check that both use the same labels")
-    return notes

@@ -83,7 +83,9 @@ def check_document(document: Any, name: str) -> None:
     try:
         Draft202012Validator.check_schema(document)
     except SchemaError as error:
-        raise Invalid(f"{name} is not a JSON Schema: {error.message}") from None
+        raise Invalid(
+            f"{name} is not a JSON Schema at {error.json_path}: {error.message}"
+        ) from None
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(document))
     for reference in _references(document):
         try:

@@ -19,6 +19,7 @@ LINE = "__line__"
 SPILL = "__spill__"
 """What a row has beyond the header's last cell."""
 
+JSON_SUFFIXES = ".json", ".jsonl", ".ndjson"
 MAX_COLUMNS = 2000
 _HEADER_WITHIN = 30
 _SEPARATORS = ",;\t|"
@@ -58,18 +59,29 @@ def open_file(path: Path, options: ReadOptions) -> Sheet:
         cause = str(error).splitlines()[0]
         if "malformed" in cause or "escaped" in cause:
             cause = 'a quote mark is unpaired; write a cell that holds one as "5"" disk"'
+        elif path.suffix.lower() in JSON_SUFFIXES and "at character" in cause:
+            json_records(path, options)  # Names the line at fault, unless Python can read it.
+            cause = "it holds NaN or Infinity, which JSON lacks; write null for a missing number"
         raise Invalid(f"cannot read {path}: {cause}", "file") from None
 
 
 def json_records(path: Path, options: ReadOptions, most: int | None = None) -> list[Any]:
     """The values of a JSON Lines file, or the items of a JSON one."""
+    number = 1
     try:
         data = _text(path, options)
         if path.suffix.lower() == ".json":
             whole = json.loads(data)
             return whole if isinstance(whole, list) else [whole]
-        return [json.loads(line) for line in islice(filter(bytes.strip, data.split(b"\n")), most)]
-    except (OSError, json.JSONDecodeError, RecursionError) as error:
+        lines = ((n, line) for n, line in enumerate(data.split(b"\n"), 1) if line.strip())
+        records = []
+        for number, line in islice(lines, most):  # noqa: B007  The error below names it.
+            records.append(json.loads(line))
+        return records
+    except json.JSONDecodeError as error:
+        place = f"line {number + error.lineno - 1}, column {error.colno}"
+        raise Invalid(f"{path} is not JSON at {place}: {error.msg}", "file") from None
+    except (OSError, RecursionError) as error:
         raise Invalid(f"cannot read {path} as JSON: {error}", "file") from None
 
 

@@ -8,7 +8,15 @@ import polars as pl
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.ledger.tables import cells
-from trackrecord.ledger.tables.files import LINE, SPILL, Sheet, json_records, of_frame, open_file
+from trackrecord.ledger.tables.files import (
+    JSON_SUFFIXES,
+    LINE,
+    SPILL,
+    Sheet,
+    json_records,
+    of_frame,
+    open_file,
+)
 from trackrecord.ledger.tables.harness import check_same_documents, is_harness, read_harness
 from trackrecord.ledger.tables.names import layout, plain, roles_of
 from trackrecord.ledger.tables.options import ReadOptions
@@ -92,7 +100,7 @@ def _open_path(path: Path, options: ReadOptions) -> Sheet:
         raise Invalid(
             f"{path} is {'a folder; name its files' if path.is_dir() else 'not a file'}", "file"
         )
-    if path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+    if path.suffix.lower() in JSON_SUFFIXES:
         first = next(iter(json_records(path, options, 1)), None)
         if is_harness(first):
             return read_harness(path, options)

@@ -305,3 +305,20 @@ def test_a_csv_export_holds_no_formula(ledger, tmp_path):
         "'@m",
         -3,
     )
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('{"id": 2, "answer": "a", "conf": NaN}', "NaN"), ('{"id": 2, "answer": "a",}', "line 3")],
+)
+def test_json_lines_that_cannot_be_read_say_why(ledger, saved, line, cause):
+    with pytest.raises(Invalid, match=cause):
+        ledger.import_tables(saved('{"id": 1, "answer": "a", "conf": 0.5}\n\n' + line, "m.jsonl"))
+
+
+def test_names_that_differ_only_in_letter_case_are_pointed_out(ledger, saved):
+    notes = ledger.import_tables(saved("id,model,answer,truth\n1,LLM,Yes,yes\n2,llm,no,\n")).notes
+    assert notes == (
+        "the sources LLM and llm look alike, but count as two",
+        'the answers "Yes" and "yes" look alike, but count as two',
+    )
