@@ -52,7 +52,11 @@ class Record(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             field = ".".join(map(str, first["loc"])) or cls.__name__.lower()
-            value = "" if first["type"] == "missing" else f" {shown(first['input'])}"
+            value = (
+                ""
+                if first["type"] == "missing" or not first["loc"]
+                else f" {shown(first['input'])}"
+            )
             reason = first["msg"].removeprefix("Value error, ")
             raise Invalid(f"{field}{value}: {reason[0].lower()}{reason[1:]}", field) from None
 

@@ -5,6 +5,7 @@ import polars as pl
 
 from trackrecord.calibration.scores import Array
 
+UNDATED = "These signals have no times, so a file sorted by topic or difficulty can be the cause."
 _LEAST = 20
 """Neither side of a change may be shorter than this."""
 _SCHEMA: dict[str, pl.DataType | type[pl.DataType]] = {

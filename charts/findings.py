@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from trackrecord.calibration.drift import UNDATED
+
 
 def payoff(methods: pl.DataFrame) -> str:
     if methods.is_empty():
@@ -78,7 +80,8 @@ def change(alerts: pl.DataFrame) -> str:
         else f"{len(alerts)} error rates have risen. The clearest"
     )
     rise = f"from {top['error_before']:.0%} to {top['error_since']:.0%}"
-    return f"{count}: {who}, {rise} over the last {top['n_since']:,} cases."
+    caveat = "" if top["since"] else f" {UNDATED}"
+    return f"{count}: {who}, {rise} over the last {top['n_since']:,} cases.{caveat}"
 
 
 def bound(max_error: float, cases: int, accepted: int, errors: int, reason: str | None) -> str:

@@ -19,11 +19,15 @@ def explain(decision: "Decision") -> str:
     ]
     if decision.attribution:
         header = "source", "proposed", "claimed", "calibrated", "adds", ""
-        lines += ["", *_table([header, *map(_source_row, decision.attribution)])]
+        overruled = decision.review is not None and decision.facts != decision.leading_facts
+        rows = (_source_row(part, overruled) for part in decision.attribution)
+        lines += ["", *_table([header, *rows])]
     for agreement in decision.agreement:
         lines += ["", *_fact_lines(agreement)]
     basis = f"calibration {decision.calibration}" if decision.calibration else "no calibration"
     policy = f"policy {decision.policy}" if decision.policy else "the default policy"
+    if decision.limit:
+        policy += f", with an error bound of {decision.limit.max_error * 100:g}%"
     lines += ["", f"Consensus {decision.consensus:.0%}, under {basis} and {policy}."]
     return "\n".join(lines)
 
@@ -35,8 +39,8 @@ def percent(share: float | None) -> str:
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
-def _source_row(part: "Attribution") -> tuple[str, ...]:
-    stance = "agreed" if part.agreed else "disagreed"
+def _source_row(part: "Attribution", overruled: bool) -> tuple[str, ...]:
+    stance = ("", "overruled")[part.agreed] if overruled else ("disagreed", "agreed")[part.agreed]
     return (
         part.source,
         _value(part.answer),

@@ -11,7 +11,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from trackrecord.errors import Forbidden, TrackrecordError
+from trackrecord.errors import Forbidden, TrackrecordError, shown
 from trackrecord.interfaces.http.guard import Guard
 from trackrecord.interfaces.shapes import PastAnswer, Score, StrategyName
 from trackrecord.ledger.access import Access
@@ -38,7 +38,7 @@ class Stored(BaseModel):
 
 
 class Answers(BaseModel):
-    rows: list[PastAnswer]
+    items: list[PastAnswer]
     next_offset: int | None = None
 
 
@@ -64,6 +64,17 @@ class Asserted(BaseModel):
     status: str
     reason: str
     version: int
+
+
+class _StrictServer(MCPServer):
+    """The SDK drops unknown arguments, so a misspelt confidence would be stored as none."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := sorted(arguments.keys() - known)):
+                raise ToolError(f"{name} takes no {shown(unknown[0])}, only {', '.join(known)}")
+        return await super().call_tool(name, arguments, context)
 
 
 def serve_stdio(ledger: Ledger, source: str | None, token: str | None) -> None:
@@ -95,7 +106,7 @@ def serve_http(ledger: Ledger, host: str, port: int) -> None:
 
 
 def create_server(caller: Callable[[Any], Access]) -> MCPServer:
-    server = MCPServer("trackrecord", instructions=_INSTRUCTIONS, log_level="WARNING")
+    server = _StrictServer("trackrecord", instructions=_INSTRUCTIONS, log_level="WARNING")
 
     @contextmanager
     def acting(context: Context) -> Iterator[Access]:
@@ -156,7 +167,7 @@ def _add_answer_tools(server: MCPServer, acting: Any) -> None:
                 correct=correct, domain=domain, limit=limit + 1, offset=offset, **whose
             )
             return Answers(
-                rows=_short(rows.head(limit)),
+                items=_short(rows.head(limit)),
                 next_offset=offset + limit if len(rows) > limit else None,
             )
 
@@ -167,7 +178,7 @@ def _add_answer_tools(server: MCPServer, acting: Any) -> None:
         """How you did on the resolved cases most like a text. Pass correct=false for your mistakes."""
         with acting(context) as access:
             return Answers(
-                rows=_short(
+                items=_short(
                     access.history(
                         like=text, source=access.identity.name, correct=correct, limit=limit
                     )
@@ -210,8 +221,8 @@ def _add_fact_tools(server: MCPServer, acting: Any) -> None:
         """What the system holds true of a subject: known, contested (do not act on it) or unknown."""
         with acting(context) as access:
             found = access.read_fact(subject, edge_type)
-            shown, more = found.objects[:_MOST_OBJECTS], len(found.objects[_MOST_OBJECTS:])
-            return Fact(status=found.status, objects=shown, more=more, version=found.version)
+            first, more = found.objects[:_MOST_OBJECTS], len(found.objects[_MOST_OBJECTS:])
+            return Fact(status=found.status, objects=first, more=more, version=found.version)
 
     @server.tool(annotations=_WRITES)
     def assert_fact(

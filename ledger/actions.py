@@ -1,11 +1,13 @@
 """Side effects of accepted decisions. Each runs after its decision is durable, at least once."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
 from trackrecord.constrainer.decision import Decision
+from trackrecord.errors import Invalid, shown
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.catalog import entry
 from trackrecord.memory.rows import Row
@@ -14,6 +16,9 @@ from trackrecord.record import Name, Record, fingerprint, to_json
 
 logger = logging.getLogger("trackrecord")
 _CASES_AT_ONCE = 2000
+_NOT_PLAIN = (
+    "is not a plain function; wrap async work in one that waits for it, as asyncio.run does"
+)
 
 
 class Call(Record):
@@ -49,6 +54,9 @@ class Actions:
     def add(self, action: Action) -> None:
         """An action applies to decisions from its first registration in the store, in any process."""
         _Named.of(name=action.name)
+        for handler in filter(None, (action.run, action.on_change, action.when)):
+            if not callable(handler) or inspect.iscoroutinefunction(handler):
+                raise Invalid(f"action {action.name}: {shown(handler)} {_NOT_PLAIN}", "run")
 
         def plan(txn: Transaction) -> None:
             if all(row.id != action.name for row in txn.catalog.rows("action")):
@@ -96,7 +104,9 @@ class Actions:
                 return False
             handler, call = due
             try:
-                handler(call)
+                if inspect.iscoroutine(result := handler(call)):
+                    result.close()
+                    raise TypeError(f"its handler {_NOT_PLAIN}")
             except Exception:
                 logger.exception("action %s failed on case %s; it stays due", action.name, case_id)
                 return False

@@ -8,8 +8,8 @@ import polars as pl
 
 from trackrecord.calibration.baselines import BEST, OURS, VOTE, compare
 from trackrecord.calibration.replay import EVERYONE, PLANS, replay, stretches
-from trackrecord.errors import Invalid
-from trackrecord.ledger.calibrations import training_votes
+from trackrecord.errors import Invalid, shown
+from trackrecord.ledger.calibrations import check_half_life, training_votes
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.history import Selection
 
@@ -31,6 +31,11 @@ def backtest(
     most: int,
 ) -> Backtest:
     version = workspace.log.pin(selection.version)
+    check_half_life(half_life)
+    if costs:
+        known = workspace.history.frame(selection, ["source"])["source"].unique().sort().to_list()
+        if unknown := sorted(costs.keys() - known):
+            raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {shown(known)}", "costs")
     parts, first_unit = [], 0
     for schema_id, votes in training_votes(workspace, selection.but(resolved_after=0), most):
         facts, units = workspace.catalog().schema(schema_id).required, votes["unit"].n_unique()

@@ -1,5 +1,6 @@
 """Decides every pending case, a part at a time, here or on a Ray cluster."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -17,6 +18,8 @@ from trackrecord.memory.rows import CASE_KINDS, as_frame
 from trackrecord.memory.transaction import Transaction
 from trackrecord.record import to_json
 
+logger = logging.getLogger("trackrecord")
+
 _SIGNALS_AT_ONCE = 10_000
 _SUMMARY = {
     **dict.fromkeys(("case_id", "subject", "action", "answer", "leading"), pl.String),
@@ -29,6 +32,8 @@ class Drafts(NamedTuple):
 
     summary: pl.DataFrame
     rows: pl.DataFrame
+    unbounded: int
+    """How many of them supersede a decision under an error bound with one under none."""
 
 
 def decide_pending(
@@ -39,11 +44,18 @@ def decide_pending(
     head = workspace.log.head()
     parts = _pending(workspace)
     job = partial(_draft_at, head=head, max_error=max_error)
-    summaries = [pl.DataFrame(schema=_SUMMARY)]
+    summaries, unbounded = [pl.DataFrame(schema=_SUMMARY)], 0
     for done, drafts in enumerate(spread(workspace, job, parts, ray_address), 1):
         plan = partial(_record, workspace, drafts=drafts, drafted_at=head, max_error=max_error)
         summaries.append(workspace.writer.write(plan))
         workspace.progress("Deciding", done, len(parts))
+        unbounded += drafts.unbounded
+    if unbounded:
+        logger.warning(
+            "%s cases that had an error bound were decided again without one; "
+            "to keep a bound from run to run, put max_error in a policy",
+            f"{unbounded:,}",
+        )
     summary = pl.concat(summaries)
     return summary.drop("subject") if summary["subject"].is_null().all() else summary
 
@@ -65,13 +77,14 @@ def _draft(
     workspace: Workspace, txn: Transaction, cases: Sequence[str], max_error: float | None
 ) -> Drafts:
     txn.fetch(cases)
-    summary, rows = [], []
+    summary, rows, unbounded = [], [], 0
     for file, subject in _units(txn, cases):
         decision, row = draft(workspace, txn, file, subject, max_error)
         answers = _text(decision.answer), _text(decision.leading)
         summary.append((file.id, subject, decision.action, *answers, decision.probability))
         rows += [row] if row else []
-    return Drafts(pl.DataFrame(summary, _SUMMARY, orient="row"), as_frame(rows))
+        unbounded += bool((last := file.decision(subject)) and last.limit and not decision.limit)
+    return Drafts(pl.DataFrame(summary, _SUMMARY, orient="row"), as_frame(rows), unbounded)
 
 
 def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, str | None]]:

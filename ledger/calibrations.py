@@ -91,11 +91,11 @@ class Calibrations:
             {k: s.join(units, on=on, nulls_equal=True) for k, s in scores.items()}
         )
 
-    def refit(self, every: int = 1) -> Calibration | None:
+    def refit(self, every: int = 1, *, half_life: timedelta | None = None) -> Calibration | None:
         """Fit anew once `every` cases have been resolved since the last fit; else return null.
 
         The new fit leaves out the later half of those cases, and comes into force only if its
-        log loss on them is no worse than the active calibration's.
+        log loss on them is no worse than the active calibration's, whose half-life is the default.
         """
         with self._workspace.database.lock("refit", wait=False) as held:
             listings = self._workspace.catalog().records("calibration", Listing)
@@ -107,19 +107,19 @@ class Calibrations:
             if not held or len(fresh) < every:
                 return None
             if (active := self.active) is None:
-                return self.fit()
-            return self._fit(active.half_life, fresh.tail(max(1, len(fresh) // 2)), active)
+                return self.fit(half_life)
+            withheld = fresh.tail(max(1, len(fresh) // 2))
+            return self._fit(half_life or active.half_life, withheld, active)
 
     def fit(self, half_life: timedelta | None = None) -> Calibration:
         """What `Ledger.calibrate` does."""
-        if half_life is not None and half_life <= timedelta(0):
-            raise Invalid(f"half_life {half_life} must be positive", "half_life")
         return self._fit(half_life, pl.Series(dtype=pl.String), None)
 
     def _fit(
         self, half_life: timedelta | None, withheld: pl.Series, rival: Calibration | None
     ) -> Calibration:
         workspace = self._workspace
+        check_half_life(half_life)
         if workspace.writer.in_batch:
             raise Invalid("calibrate reads what is committed, so call it after the batch")
         version, now = workspace.log.head().version, datetime.now(UTC)
@@ -166,6 +166,11 @@ _NOTHING_TO_LEARN = (
     "no case has both signals and a later outcome; resolve a case, or import a truth column. "
     "A signal made after its outcome was known does not count, so give old signals their times"
 )
+
+
+def check_half_life(half_life: object) -> None:
+    if not (half_life is None or (isinstance(half_life, timedelta) and half_life > timedelta(0))):
+        raise Invalid(f"half_life {half_life} is not a positive timedelta", "half_life")
 
 
 def training_votes(

@@ -5,13 +5,14 @@ a crash half way can be finished later.
 """
 
 import json
+import logging
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 
 import polars as pl
 
-from trackrecord.errors import Invalid
+from trackrecord.errors import Invalid, shown
 from trackrecord.ledger import evidence
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.catalog import entry
@@ -21,6 +22,8 @@ from trackrecord.memory.transaction import Transaction
 from trackrecord.memory.vectors import erase_vectors
 from trackrecord.record import Record, Time
 from trackrecord.signals.evidence import LEDGER
+
+logger = logging.getLogger("trackrecord")
 
 LISTED = "erased_rows"
 _OF_A_CASE = "case", "signal", "decision", "outcome", "rejection", "acted", "vector"
@@ -45,6 +48,9 @@ def erase(
 ) -> Erasure:
     if workspace.writer.in_batch:
         raise Invalid("erasure is not undone with a batch, so call it outside one")
+    known = workspace.writer.view().frame(_OF_A_CASE, ["key"], case_ids)["key"]
+    if unknown := sorted(set(case_ids) - set(known)):
+        logger.warning("there is nothing to erase of the cases %s", shown(unknown, 400))
     erasure = workspace.writer.write(lambda txn: _plan(txn, case_ids, subjects, older_than, reason))
     finish_erasures(workspace)
     return erasure

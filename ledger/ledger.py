@@ -14,7 +14,7 @@ from trackrecord.calibration import scorecard
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.policy import Policy, read_policies
-from trackrecord.errors import Invalid
+from trackrecord.errors import Invalid, shown
 from trackrecord.ledger import asking, bulk, definitions, erasing, evidence, exporting, repairing
 from trackrecord.ledger.actions import Action, Actions, Handler
 from trackrecord.ledger.background import Background
@@ -154,6 +154,8 @@ class Ledger:
 
     def set_policy(self, policy: Policy | str | Path) -> list[int]:
         """Put a policy, or those in a file, in force for its schema and domain. Gives their numbers."""
+        if not isinstance(policy, Policy | str | Path):
+            raise Invalid(f"policy {shown(policy)} is neither a Policy nor a file", "policy")
         policies = [policy] if isinstance(policy, Policy) else read_policies(policy)
         return self._write(lambda txn: [definitions.set_policy(txn, each) for each in policies])
 
@@ -202,7 +204,7 @@ class Ledger:
         schema: str | None = None,
         **options: Any,
     ) -> Measured:
-        """Turn observations into outcomes. `domain` and `schema` limit which silent cases it sees."""
+        """Turn observations into outcomes. `domain` and `schema` limit which cases it sees."""
         seen = read_observations(observations, ReadOptions.of(**options))
         return measure(
             self._workspace, measurer, seen, asking.selection(domain=domain, schema=schema)

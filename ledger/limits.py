@@ -50,14 +50,15 @@ def _by_domain(
     rows = []
     for (domain,), own in sorted(cases.group_by("domain"), key=lambda group: group[0][0] or ""):
         bound = bounds[domain if policy.per_domain else None]
-        accepted = pl.col("probability") >= (2 if bound.threshold is None else bound.threshold)
+        least = None if bound.threshold is None else max(bound.threshold, policy.min_probability)
+        accepted = pl.col("probability") >= (2 if least is None else least)
         rows.append(
             own.select(
                 *rate(pl.col("error").filter(accepted), "error"),
                 schema_id=pl.lit(schema_id),
                 domain=pl.lit(domain, pl.String),
                 max_error=pl.lit(policy.max_error),
-                threshold=pl.lit(bound.threshold, pl.Float64),
+                threshold=pl.lit(least, pl.Float64),
                 cases=pl.len(),
                 accepted=accepted.sum(),
                 reason=pl.lit(bound.reason, pl.String),

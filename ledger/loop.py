@@ -135,7 +135,9 @@ class Loop:
 
     def _file(self, case_id: str) -> CaseFile:
         if not (file := self._workspace.writer.view().case(case_id)).exists:
-            raise NotFound(f"there is no case {shown(case_id)}; open it first", "case_id")
+            raise NotFound(
+                f"there is no case {shown(case_id)}; open it by giving its text", "case_id"
+            )
         return file
 
     def _learn(self, known: Lessons, version: int) -> Lessons:

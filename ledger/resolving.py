@@ -1,5 +1,6 @@
 """Plans that record outcomes, by hand or through a measurer."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -10,7 +11,7 @@ from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.casefile import CaseFile, case_row, outcome_row
 from trackrecord.memory.history import Selection
 from trackrecord.memory.transaction import Transaction
-from trackrecord.outcomes.measurers import Measurer, Observation, Situation
+from trackrecord.outcomes.measurers import Measurer, Observation, Situation, Threshold, Truth
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Record, fingerprint, to_json
 from trackrecord.signals.evidence import fault
@@ -60,7 +61,8 @@ def resolve(txn: Transaction, case_id: str, truth: Any, **fields: Any) -> Outcom
 def measure(
     workspace: Workspace, measurer: Measurer, observations: Sequence[Observation], scope: Selection
 ) -> Measured:
-    """Apply a measurer to the observed cases, and to the pending ones in `scope`."""
+    """Apply a measurer to the cases in `scope` that were observed or are pending."""
+    _check(measurer, observations)
     seen: dict[str, list[Observation]] = {}
     for observation in sorted(observations, key=lambda o: (o.at is not None, o.at)):
         seen.setdefault(observation.case_id, []).append(observation)
@@ -68,18 +70,30 @@ def measure(
     cases = sorted({*rows.filter(rows["outcome"].is_null())["case_id"], *seen})
 
     def plan(txn: Transaction) -> Measured:
-        counts = dict.fromkeys(Measured.model_fields, 0)
+        counts: Counter[str] = Counter()
         for start in range(0, len(cases), _CASES_AT_ONCE):
             workspace.progress("Measuring", start, len(cases))
             txn.fetch(part := cases[start : start + _CASES_AT_ONCE])
-            for case_id in part:
-                for result in _measure_case(
-                    workspace, txn, measurer, case_id, seen.get(case_id, [])
-                ):
-                    counts[result] += 1
+            for case_id in (c for c in part if _is_within(txn.case(c), scope)):
+                own = seen.get(case_id, [])
+                counts.update(_measure_case(workspace, txn, measurer, case_id, own))
         return Measured(**counts)
 
     return workspace.writer.write(plan)
+
+
+def _check(measurer: Measurer, observations: Sequence[Observation]) -> None:
+    if isinstance(measurer, type) or not hasattr(measurer, "measure"):
+        raise Invalid(f"{shown(measurer)} is not a measurer, such as Truth()", "measurer")
+    known = list(observations[0].values) if observations else []
+    if known and isinstance(measurer, Truth | Threshold) and measurer.column not in known:
+        problem = f"there is no column {shown(measurer.column)} among {shown(known, 400)}"
+        raise Invalid(problem, "column")
+
+
+def _is_within(file: CaseFile, scope: Selection) -> bool:
+    in_domain = scope.domains is None or file.details.domain in scope.domains
+    return in_domain and scope.schema_id in (None, file.schema_id)
 
 
 def _measure_case(

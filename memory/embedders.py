@@ -170,6 +170,8 @@ class _Files:
 
     def __init__(self, place: str, revision: str) -> None:
         self.folder = Path(place).resolve() if Path(place).is_dir() else None
+        if not self.folder and place.startswith((".", "/")):
+            raise Unavailable(f"there is no model folder {place}", "model")
         self._place, self.revision = place, revision
 
     def first(self, *names: str) -> Path:

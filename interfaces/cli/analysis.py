@@ -43,7 +43,7 @@ def show_scorecard(card: "pl.DataFrame") -> None:
         named,
         False,
         ["source", "n", *counts, "accuracy", "confidence", "brier", "smECE", "verdict"],
-        "There are no signals yet.",
+        "The store has no signals, or none that the filters allow.",
     )
     for source, note in card.drop_nulls("note").select("source", "note").iter_rows():
         say(f"{source}: {note}.")
@@ -91,6 +91,8 @@ def drift(
     as_json: o.Json = False,
 ) -> None:
     """Alert on error rates that have risen. Exits with 1 if any has."""
+    from trackrecord.calibration.drift import UNDATED
+
     with o.opened(store) as ledger:
         alerts = ledger.reports(since=since).alerts(false_alarms)
     columns = (
@@ -105,7 +107,8 @@ def drift(
     )
     show(alerts, as_json, columns, "No error rate has risen by more than chance would explain.")
     if len(alerts):
-        say(f"drift: {len(alerts)} error rates have risen", err=True)
+        caveat = f" {UNDATED}" if alerts["since"].has_nulls() else ""
+        say(f"drift: {len(alerts)} error rates have risen.{caveat}", err=True)
         raise typer.Exit(1)
 
 

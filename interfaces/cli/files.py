@@ -1,5 +1,6 @@
 """Commands that bring tables in and take them out."""
 
+import inspect
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -117,8 +118,8 @@ def measure(
         ),
     ] = "truth",
     column: Annotated[
-        str, typer.Option(help="For truth and threshold: the column to read.")
-    ] = "truth",
+        str | None, typer.Option(help="For truth and threshold: the column to read.")
+    ] = None,
     at_least: Annotated[
         float | None, typer.Option(help="For threshold and valid-citations.")
     ] = None,
@@ -139,20 +140,9 @@ def measure(
     as_json: o.Json = False,
 ) -> None:
     """Turn observations into outcomes. It can run on a schedule, and counts nothing twice."""
-    from trackrecord.ledger.opening import plug_in
-    from trackrecord.outcomes import measurers
-
-    if measurer == "event-window" and window is None:
-        raise Invalid("event-window needs --window, such as --window 30d", "window")
-    shipped: dict[str, Any] = {
-        "truth": lambda: measurers.Truth(column),
-        "threshold": lambda: measurers.Threshold(column, at_least, at_most),
-        "event-window": lambda: measurers.EventWindow(
-            window or timedelta(0), o.answer(if_event), o.answer(if_silent)
-        ),
-        "valid-citations": lambda: measurers.ValidCitations(1.0 if at_least is None else at_least),
-    }
-    chosen = shipped[measurer]() if measurer in shipped else plug_in(measurer)
+    limits = {"column": column, "at_least": at_least, "at_most": at_most, "window": window}
+    truths = {"if_event": o.answer(if_event), "if_silent": o.answer(if_silent)}
+    chosen = _measurer(measurer, {k: v for k, v in (limits | truths).items() if v is not None})
     reading = {
         "columns": o.pairs(columns, "--map"),
         "date_order": date_order,
@@ -166,6 +156,24 @@ def measure(
         as_json,
         f"Recorded {done.recorded:,} outcomes; {done.unchanged:,} were known, and {done.pending:,} are pending.",
     )
+
+
+def _measurer(name: str, settings: dict[str, Any]) -> Any:
+    """A flag that the measurer would ignore is refused, as it suggests that another was meant."""
+    from trackrecord.ledger.opening import plug_in
+    from trackrecord.outcomes.measurers import EventWindow, Threshold, Truth, ValidCitations
+
+    shipped = {kind.name: kind for kind in (Truth, Threshold, EventWindow, ValidCitations)}
+    if name not in shipped and ":" not in name:
+        raise Invalid(f"measurer {name} is not one of {', '.join(shipped)} or module:name")
+    found = shipped.get(name) or plug_in(name)
+    takes = inspect.signature(found).parameters if isinstance(found, type) else {}
+    needs = {key for key, taken in takes.items() if taken.default is taken.empty}
+    faults = {"does not take": settings.keys() - takes.keys(), "needs": needs - settings.keys()}
+    for fault, keys in faults.items():
+        if flags := ", ".join(f"--{key.replace('_', '-')}" for key in sorted(keys)):
+            raise Invalid(f"--measurer {name} {fault} {flags}", "measurer")
+    return found(**settings) if isinstance(found, type) else found
 
 
 def _summary(imported: "Imported") -> str:

@@ -1,5 +1,6 @@
 """Commands that calibrate and decide."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,9 +33,8 @@ def calibrate(
 ) -> None:
     """Fit a calibration and put it in force."""
     with o.opened(store) as ledger:
-        fitted = (
-            ledger.calibrations.refit(every) if every else ledger.calibrate(half_life=half_life)
-        )
+        fit = partial(ledger.calibrations.refit, every) if every else ledger.calibrate
+        fitted = fit(half_life=half_life)
     if fitted is None:
         tell(
             None,
@@ -79,7 +79,7 @@ def decide(
     counts = {
         action: (decided["action"] == action).sum() for action in ("accept", "degrade", "escalate")
     }
-    reasons = bounds["reason"].drop_nulls().unique().sort().to_list() if len(bounds) else []
+    reasons = _reasons(bounds) if len(bounds) else []
     if max_error is not None and bounds.is_empty():
         reasons = [
             "no calibration has matured cases that it did not see; record outcomes, then run calibrate"
@@ -104,6 +104,14 @@ def decide(
     _show_bounds(bounds, reasons)
     if out:
         say(f"Wrote {out}.")
+
+
+def _reasons(bounds: "pl.DataFrame") -> list[str]:
+    """Why a bound is not certified, by domain unless all have the same reason."""
+    if bounds["reason"].n_unique() == 1:
+        return bounds["reason"].drop_nulls().unique().to_list()
+    failed = bounds.drop_nulls("reason").select("domain", "reason").iter_rows()
+    return [f"in {domain or 'cases with no domain'}, {reason}" for domain, reason in failed]
 
 
 def _show_bounds(bounds: "pl.DataFrame", reasons: list[str]) -> None:

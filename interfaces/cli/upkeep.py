@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trackrecord.errors import Invalid
+from trackrecord.errors import Invalid, NotFound
 from trackrecord.interfaces.cli import options as o
 from trackrecord.interfaces.cli.output import say, tell
 
@@ -55,7 +55,10 @@ def restore(
     as_json: o.Json = False,
 ) -> None:
     """Make a new store from a backup, and verify it. It never overwrites a store."""
-    backup(store, origin, as_json)
+    try:
+        backup(store, origin, as_json)
+    except NotFound:
+        raise NotFound(f"there is no backup at {origin}", "backup") from None
 
 
 @app.command()

@@ -9,7 +9,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Body, Depends, Query, Request
 from pydantic import BaseModel
 
-from trackrecord.errors import Conflict, Invalid
+from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.graph.edge import Edge, Reading
 from trackrecord.interfaces import shapes
 from trackrecord.interfaces.http.guard import Problem
@@ -26,6 +26,10 @@ router = APIRouter()
 
 
 async def _access(request: Request) -> Access:
+    """Also refuses unknown query parameters, or a misspelt filter would select everything."""
+    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    if unknown := sorted(request.query_params.keys() - known):
+        raise Invalid(f"there is no parameter {shown(unknown[0])} among {known}", unknown[0])
     access: Access = request.state.access
     return access
 
@@ -135,7 +139,7 @@ def history(
     others_than: str | None = None,
     correct: bool | None = None,
     domain: str | None = None,
-    schema_id: str | None = None,
+    schema_id: Annotated[str | None, Query(alias="schema")] = None,
     case_id: str | None = None,
     since: Time | None = None,
     until: Time | None = None,

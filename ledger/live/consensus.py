@@ -12,7 +12,7 @@ from typing import Any, Self
 from trackrecord.calibration.waves import Waves
 from trackrecord.constrainer.constrainer import unstored
 from trackrecord.constrainer.decision import Decision
-from trackrecord.errors import Invalid, Rejected, StoreError
+from trackrecord.errors import Invalid, Rejected, StoreError, shown
 from trackrecord.ledger import deciding
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.ledger.live.breaker import Breaker
@@ -86,6 +86,10 @@ class Consensus:
         store_timeout: float = 30.0,
     ) -> None:
         self._ledger, self._workspace = ledger, ledger._workspace
+        for source in sources:
+            if not isinstance(source, Source):
+                raise Invalid(f"{shown(source)} is not a Source(name, proposer)", "sources")
+            ledger.loop(source.name, source.strategy or "cautious")  # Refuses an unknown strategy.
         self._sources = {source.name: source for source in sources}
         if len(self._sources) < len(sources):
             raise Invalid("two sources have one name", "sources")
@@ -247,23 +251,20 @@ class Consensus:
             )
         for _ in range(2):
             try:
-                said = await asyncio.wait_for(
-                    self._proposers[source.name].propose(request), source.timeout
-                )
+                asking = self._proposers[source.name].propose(request)
+                said = await asyncio.wait_for(asking, source.timeout)
+                offers = [dict(p) for p in ([said] if isinstance(said, Proposal) else said or ())]
             except Exception as error:
-                logger.warning(
-                    "%s gave no answer on case %s: %r", source.name, request.case.id, error
-                )
-                return False
+                cause = repr(error)
+                break
             try:
-                for proposal in [said] if isinstance(said, Proposal) else said or ():
-                    fields = dict(proposal)
-                    await self._store(
-                        request.case.id, source.name, schema=fields.pop("schema_id"), **fields
-                    )
-                return bool(said)
+                for offer in offers:
+                    schema = offer.pop("schema_id")
+                    await self._store(request.case.id, source.name, schema=schema, **offer)
+                return bool(offers)
             except Rejected as refusal:
-                request = replace(request, rejection=str(refusal))
+                request = replace(request, rejection=(cause := str(refusal)))
+        logger.warning("%s gave no answer on case %s: %s", source.name, request.case.id, cause)
         return False
 
     def _brief(self, source: Source, request: Request) -> Briefing:

@@ -58,8 +58,9 @@ class FunctionProposer:
         )
         if inspect.isawaitable(result):
             result = await result
-        if result is None or isinstance(result, Proposal | list):
-            return result
+        several = isinstance(result, list) and all(isinstance(p, Proposal) for p in result)
+        if result is None or several or isinstance(result, Proposal):
+            return result  # type: ignore[no-any-return]
         answer, confidence = result if isinstance(result, tuple) else (result, None)
         return Proposal(answer=answer, confidence=confidence)
 

@@ -119,3 +119,12 @@ def test_a_small_store_well_under_the_bound_is_nearly_always_certified():
         for p in random.uniform(0.975, 0.985, (100, 750))
     )
     assert sum(certify(cases, 0.05, 0.1).threshold is not None for cases in stores) >= 95
+
+
+def test_deciding_again_without_the_bound_warns(ledger, caplog):
+    ledger.import_tables(answers([True] * 30 + [None] * 2))
+    ledger.calibrate()
+    assert set(ledger.decide(max_error=0.05)["action"]) == {"escalate"}
+    assert "error bound" not in caplog.text
+    assert set(ledger.decide()["action"]) == {"accept"}
+    assert "2 cases that had an error bound" in caplog.text

@@ -8,6 +8,7 @@ import yaml
 from helpers import edge_types, run, simulated
 from typer.testing import CliRunner
 
+from trackrecord import Invalid
 from trackrecord.interfaces.cli import app
 
 
@@ -148,3 +149,16 @@ def test_help_imports_nothing_heavy():
     ).stderr.split()
     assert "typer" in loaded
     assert not {"lancedb", "sklearn", "mlflow", "streamlit", "polars"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--column latency --at-most 500", "truth does not take --at-most"),
+        ("--measurer event-window", "needs --window"),
+        ("--measurer treshold", "not one of truth, threshold"),
+    ],
+)
+def test_measure_refuses_flags_that_do_not_fit_its_measurer(flags, cause):
+    with pytest.raises(Invalid, match=cause):
+        CliRunner().invoke(app, ["measure", "seen.csv", *flags.split()], catch_exceptions=False)

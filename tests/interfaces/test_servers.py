@@ -165,6 +165,11 @@ def test_lists_come_in_pages(world):
     assert len({row["signal_id"] for row in rows}) == len(rows) == 18
 
 
+def test_a_misspelt_filter_is_refused(world):
+    assert world.analyst.get("/history?sorce=m0").json()["error"]["field"] == "sorce"
+    assert world.analyst.get("/history?schema=other/1").json()["items"] == []
+
+
 def test_the_event_stream_resumes_from_a_version(world):
     version = world.ledger.version
     with world.analyst.stream("GET", "/events", headers={"Last-Event-ID": str(version)}) as stream:
@@ -268,9 +273,10 @@ async def converse(transport, case_id):
         )
         assert (await call("propose", case_id=case_id, answer="007", confidence=0.9))["version"]
         assert "confidence 85" in await call("propose", case_id=case_id, answer="a", confidence=85)
-        assert (await call("history", limit=1))["rows"][0]["answer"] == "007"
+        assert "takes no 'conf'" in await call("propose", case_id=case_id, answer="a", conf=0.8)
+        assert (await call("history", limit=1))["items"][0]["answer"] == "007"
         assert {
-            row["source"] for row in (await call("similar_cases", text="refund parcel"))["rows"]
+            row["source"] for row in (await call("similar_cases", text="refund parcel"))["items"]
         } == {"m0"}
         assert (await call("scorecard"))["score"]["source"] == "m0"
         assert (

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
-from trackrecord import Policy, StoreError
+from trackrecord import Invalid, Policy, StoreError
 from trackrecord.ledger.live import (
     Budget,
     ClassifierProposer,
@@ -246,3 +246,20 @@ def test_an_openai_compatible_endpoint_proposes(ledger, mode, logprob, expected)
     assert bodies[1]["response_format"]["json_schema"]["schema"]["properties"]["answer"][
         "enum"
     ] == ["refund", "reject"]
+
+
+def test_a_source_whose_answers_are_refused_abstains_with_a_warning(ledger, caplog):
+    decision = decide(ledger, fixed(listed=["x", 0.9], percent=("x", 95), sound="x"))
+    assert asked(decision) == ["sound"]
+    assert all(f"{name} gave no answer" in caplog.text for name in ("listed", "percent"))
+
+
+def test_an_action_that_was_never_awaited_is_not_taken_for_done(ledger):
+    async def notify(call): ...
+
+    with pytest.raises(Invalid, match="not a plain function"):
+        ledger.add_action("notify", notify)
+    ledger.add_action("notify", lambda call: notify(call))
+    decide(ledger, fixed(a="x", b="x"))
+    ledger.add_action("notify", (calls := []).append)
+    assert len(calls) == 1

@@ -134,3 +134,13 @@ def test_a_measurer_of_ones_own_is_one_method(ledger):
     assert [(o.success, o.measurer, o.measurer_version) for o in case.outcomes] == [
         (True, "stars", "2")
     ]
+
+
+def test_a_measurer_keeps_to_its_domain_and_needs_its_column(ledger):
+    for domain in ("billing", "support"):
+        ledger.case(domain, domain=domain).propose("m", "x")
+    seen = pl.DataFrame({"case_id": ["billing", "support"], "truth": "x"})
+    with pytest.raises(Invalid, match="no column 'trth'"):
+        ledger.measure(Truth("trth"), seen)
+    assert ledger.measure(Truth(), seen, domain="billing").recorded == 1
+    assert not ledger.case("support").outcomes
