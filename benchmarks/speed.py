@@ -9,7 +9,6 @@ import logging
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -230,12 +229,15 @@ def recall(ledger, peer_seconds):
 
 
 def single_writes(folder):
-    ledger, times = Ledger(store := folder / "single"), []
-    for number in range(5000):
-        start = time.perf_counter()
-        ledger.case(f"c{number}").propose("m", "a", 0.8)
-        times.append(time.perf_counter() - start)
-    first, last = np.mean(times[:100]), np.mean(times[-100:])
+    """The last hundred take turns with a new store's first, as a disk's speed wanders."""
+    old, new = Ledger(store := folder / "old"), Ledger(folder / "new")
+
+    def write(ledger, number):
+        return timed(lambda: ledger.case(f"c{number}").propose("m", "a", 0.8))
+
+    for number in range(4900):
+        write(old, number)
+    first, last = np.mean([(write(new, n), write(old, n)) for n in range(4900, 5000)], axis=0)
     size = sum(path.stat().st_blocks * 512 for path in store.rglob("*")) / 1e6
     row(
         "5,000 single writes: the last hundred",
