@@ -28,8 +28,8 @@ def explain(decision: "Decision") -> str:
     policy = f"policy {decision.policy}" if decision.policy else "the default policy"
     if decision.limit:
         policy += f", with an error bound of {decision.limit.max_error * 100:g}%"
-    lines += ["", f"Consensus {decision.consensus:.0%}, under {basis} and {policy}."]
-    return "\n".join(lines)
+    consensus = f"Enough sources agree on {decision.consensus:.0%} of the facts"
+    return "\n".join([*lines, "", f"{consensus}, under {basis} and {policy}."])
 
 
 def percent(share: float | None) -> str:
