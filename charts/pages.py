@@ -9,8 +9,8 @@ import polars as pl
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2330; background: white; max-width: 1040px;
-       margin: 2rem auto; padding: 0 1rem }
-h2 { margin: 2.2rem 0 .3rem } svg { max-width: 100%; height: auto }
+       margin: 2rem auto; padding: 0 2rem }
+h2 { margin: 2.2rem 0 .3rem } svg { max-width: 100%; height: auto; overflow: visible }
 table { border-collapse: collapse; font-size: 13px; margin: 1rem 0 }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #dde1e8; text-align: left; vertical-align: top }
 """
@@ -37,7 +37,10 @@ def agreement_page(report: Mapping[str, Any], texts: Mapping[str, str]) -> str:
         f"{report['threshold']:g}. Neighbour overlap is {report['neighbour_overlap']:.3f}."
     )
     moved = [
-        {k: texts.get(v, v)[:240] if isinstance(v, str) else v for k, v in m.items()}
+        {
+            name.removesuffix("_id"): texts.get(v, v)[:240] if isinstance(v, str) else v
+            for name, v in m.items()
+        }
         for m in report["moved"]
     ]
     return page(

@@ -23,7 +23,7 @@ _SCORES = (
 def report_page(reports: Any, max_error: float = 0.05) -> str:
     """From what `Ledger.reports` gives."""
     methods, card = reports.methods, reports.scorecard
-    sources = card["source"].sort().to_list()
+    sources = reports.choices["source"]
     sections: list[list[Any]] = [
         ["Is combining paying off?", findings.payoff(methods)],
         ["Can the confidences be believed?", findings.belief(card), card.select(_SCORES)],

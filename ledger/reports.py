@@ -38,16 +38,14 @@ class Reports:
 
     @cached_property
     def choices(self) -> dict[str, list[str]]:
-        """The values that `source`, `domain` and `schema` can take. Sources are in order of arrival."""
-        rows = self._workspace.history.frame(
-            self._selection, ["row", "source", "domain", "schema_id"]
-        )
-        sources = rows.group_by("source").agg(pl.min("row")).sort("row")["source"]
+        """The store's sources, in order of arrival, domains and schemas, whatever the filters."""
+        history = self._workspace.history
+        rows = history.frame(Selection(), ["domain", "schema_id"])
         domains, schemas = (
             rows[name].drop_nulls().unique().sort() for name in ("domain", "schema_id")
         )
         return {
-            "source": sources.to_list(),
+            "source": history.sources(),
             "domain": domains.to_list(),
             "schema": schemas.to_list(),
         }

@@ -36,7 +36,7 @@ class Tracker:
         def fill(folder: Path) -> Mapping[str, Any]:
             history = self._workspace.history.frame(Selection(), COLUMNS)
             _save_model(calibration, self._workspace.catalog(), folder)
-            _save_plot(history, folder / "reliability.png")
+            _save_plot(history, self._workspace.history.sources(), folder)
             held_out = self._workspace.held_out(calibration.number)
             accuracy = {"held_out_accuracy": held_out["correct"].mean()}
             return accuracy | metrics_of(scorecard(history), "source")
@@ -59,7 +59,7 @@ class Tracker:
             history = self._workspace.history.frame(Selection(), COLUMNS)
             methods.write_csv(folder / "methods.csv")
             costs.write_csv(folder / "costs.csv")
-            _save_plot(history, folder / "reliability.png")
+            _save_plot(history, self._workspace.history.sources(), folder)
             return metrics_of(methods, "method") | metrics_of(scorecard(history), "source")
 
         self.run("backtest", parameters, fill)
@@ -169,11 +169,11 @@ def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> Non
     model.save(str(folder / "model" / "MLmodel"))
 
 
-def _save_plot(history: pl.DataFrame, path: Path) -> None:
+def _save_plot(history: pl.DataFrame, sources: list[str], folder: Path) -> None:
     from trackrecord.charts.calibration import reliability_diagrams
 
     claims = history.select("source", "confidence", correct=graded()).drop_nulls()
     busiest = claims["source"].value_counts(sort=True)["source"].head(_MOST_PLOTTED)
     if len(claims):
         bins = reliability(claims.filter(pl.col("source").is_in(busiest.implode())), "confidence")
-        reliability_diagrams(bins).save(path)
+        reliability_diagrams(bins, sources).save(folder / "reliability.png")

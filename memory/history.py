@@ -97,6 +97,11 @@ class History:
             )
         )
 
+    def sources(self) -> list[str]:
+        """In order of arrival, so that a new source moves no other."""
+        rows = self.frame(Selection(), ["row", "source"])
+        return rows.group_by("source").agg(pl.min("row")).sort("row")["source"].to_list()
+
     def page(
         self,
         selection: Selection,

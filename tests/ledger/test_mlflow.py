@@ -54,15 +54,13 @@ def test_traces_with_assessments_are_imported(mlflow, ledger, tmp_path):
     mlflow.set_experiment(
         experiment_id=mlflow.create_experiment("traces", (tmp_path / "artifacts").as_uri())
     )
-    ids = []
     for model, label in {"small": "spam", "large": "ham"}.items():
         with mlflow.start_span(model) as span:
             span.set_inputs({"message": "Lunch?"})
             span.set_outputs({"label": label, "sure": 0.8})
         mlflow.flush_trace_async_logging()
         mlflow.log_expectation(trace_id=span.trace_id, name="label", value="ham")
-        ids.append(span.trace_id)
-    traces = list(map(mlflow.get_trace, ids))
+    traces = mlflow.search_traces(return_type="list")
     (file := tmp_path / "traces.jsonl").write_text("\n".join(trace.to_json() for trace in traces))
     columns = {"confidence": "outputs.sure"}
     assert [ledger.import_tables(table, columns=columns).signals for table in (file, traces)] == [
