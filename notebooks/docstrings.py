@@ -33,7 +33,7 @@ def answered():
     cases, training = texts.head(800), texts.slice(800)
     models = {
         "bayes": make_pipeline(CountVectorizer(), MultinomialNB(alpha=0.1)),
-        "logistic": make_pipeline(TfidfVectorizer(), LogisticRegression(C=3)),
+        "logistic": make_pipeline(TfidfVectorizer(), LogisticRegression()),
         "neighbours": make_pipeline(TfidfVectorizer(stop_words="english"), KNeighborsClassifier()),
     }
     runs = []

@@ -24,7 +24,7 @@ def signals(training: Sequence[Document], cases: Sequence[Document]) -> pl.DataF
     """Each classifier learns from its own sample, and its confidence is its own `predict_proba`."""
     classifiers = {
         "naive-bayes": (CountVectorizer(), MultinomialNB(alpha=0.1)),
-        "logistic": (TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=3)),
+        "logistic": (TfidfVectorizer(sublinear_tf=True), LogisticRegression()),
         "neighbours": (
             TfidfVectorizer(stop_words="english"),
             KNeighborsClassifier(7, weights="distance"),
