@@ -28,7 +28,7 @@ def reliability_diagrams(
     shape = alt.Shape(
         "kind:N",
         title=None,
-        legend=alt.Legend(orient="top"),
+        legend=alt.Legend(orient="top") if "calibrated" in bins["kind"] else None,
         scale=alt.Scale(domain=["raw", "calibrated"], range=["circle", "diamond"]),
     )
     diagonal = base.transform_aggregate(n="count()").mark_rule(color=MUTED, strokeDash=[3, 3])
