@@ -15,7 +15,7 @@ from trackrecord.ledger import limits
 from trackrecord.ledger.backtest import Backtest, backtest
 from trackrecord.ledger.calibrations import Listing, training_votes, unseen_scores
 from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.history import Selection
+from trackrecord.memory.history import Selection, sources_by_arrival
 
 _MOST_FITTED = 200_000
 """Reports that fit something read the cases of at most this many of the latest signals."""
@@ -39,13 +39,12 @@ class Reports:
     @cached_property
     def choices(self) -> dict[str, list[str]]:
         """The store's sources, in order of arrival, domains and schemas, whatever the filters."""
-        history = self._workspace.history
-        rows = history.frame(Selection(), ["domain", "schema_id"])
+        rows = self._workspace.history.frame(Selection(), ["row", "source", "domain", "schema_id"])
         domains, schemas = (
             rows[name].drop_nulls().unique().sort() for name in ("domain", "schema_id")
         )
         return {
-            "source": history.sources(),
+            "source": sources_by_arrival(rows),
             "domain": domains.to_list(),
             "schema": schemas.to_list(),
         }

@@ -17,7 +17,7 @@ from trackrecord.calibration.reliability import reliability
 from trackrecord.calibration.scorecard import COLUMNS, graded, scorecard
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.catalog import Catalog
-from trackrecord.memory.history import Selection
+from trackrecord.memory.history import Selection, sources_by_arrival
 from trackrecord.record import fingerprint, to_json
 
 logger = logging.getLogger("trackrecord")
@@ -34,12 +34,10 @@ class Tracker:
 
     def calibration(self, calibration: Calibration) -> None:
         def fill(folder: Path) -> Mapping[str, Any]:
-            history = self._workspace.history.frame(Selection(), COLUMNS)
             _save_model(calibration, self._workspace.catalog(), folder)
-            _save_plot(history, self._workspace.history.sources(), folder)
             held_out = self._workspace.held_out(calibration.number)
             accuracy = {"held_out_accuracy": held_out["correct"].mean()}
-            return accuracy | metrics_of(scorecard(history), "source")
+            return accuracy | self._plot_and_score_sources(folder)
 
         parameters: dict[str, Any] = {
             "calibration": calibration.number,
@@ -56,13 +54,16 @@ class Tracker:
         self, methods: pl.DataFrame, costs: pl.DataFrame, parameters: Mapping[str, Any]
     ) -> None:
         def fill(folder: Path) -> Mapping[str, Any]:
-            history = self._workspace.history.frame(Selection(), COLUMNS)
             methods.write_csv(folder / "methods.csv")
             costs.write_csv(folder / "costs.csv")
-            _save_plot(history, self._workspace.history.sources(), folder)
-            return metrics_of(methods, "method") | metrics_of(scorecard(history), "source")
+            return metrics_of(methods, "method") | self._plot_and_score_sources(folder)
 
         self.run("backtest", parameters, fill)
+
+    def _plot_and_score_sources(self, folder: Path) -> dict[str, Any]:
+        history = self._workspace.history.frame(Selection(), ["row", *COLUMNS])
+        _save_plot(history, folder / "reliability.png")
+        return metrics_of(scorecard(history), "source")
 
     def run(
         self, name: str, parameters: Mapping[str, Any], fill: Callable[[Path], Mapping[str, Any]]
@@ -169,11 +170,11 @@ def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> Non
     model.save(str(folder / "model" / "MLmodel"))
 
 
-def _save_plot(history: pl.DataFrame, sources: list[str], folder: Path) -> None:
+def _save_plot(history: pl.DataFrame, path: Path) -> None:
     from trackrecord.charts.calibration import reliability_diagrams
 
     claims = history.select("source", "confidence", correct=graded()).drop_nulls()
     busiest = claims["source"].value_counts(sort=True)["source"].head(_MOST_PLOTTED)
     if len(claims):
         bins = reliability(claims.filter(pl.col("source").is_in(busiest.implode())), "confidence")
-        reliability_diagrams(bins, sources).save(folder / "reliability.png")
+        reliability_diagrams(bins, sources_by_arrival(history)).save(path)

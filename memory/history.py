@@ -97,11 +97,6 @@ class History:
             )
         )
 
-    def sources(self) -> list[str]:
-        """In order of arrival, so that a new source moves no other."""
-        rows = self.frame(Selection(), ["row", "source"])
-        return rows.group_by("source").agg(pl.min("row")).sort("row")["source"].to_list()
-
     def page(
         self,
         selection: Selection,
@@ -154,3 +149,8 @@ class History:
 
     def _table(self, selection: Selection) -> Table:
         return self.derived.table(selection.version)
+
+
+def sources_by_arrival(rows: pl.DataFrame) -> list[str]:
+    """From history's `row` and `source`. In this order, a new source moves no other."""
+    return rows.group_by("source").agg(pl.min("row")).sort("row")["source"].to_list()
