@@ -58,12 +58,14 @@ class Transaction:
     def frame(
         self, kinds: Collection[str], columns: Sequence[str], keys: Keys | None = None
     ) -> pl.DataFrame:
-        """At least the rows of `keys`: staged rows are not narrowed to them."""
+        """The stored and the staged rows of these kinds, under `keys` or under any key."""
         listed = {} if keys is None else {"key": keys}
         stored = self.log.frame(self.version, kinds, columns, after=0, between=None, **listed)
         frames = (as_frame(run) if isinstance(run, list) else run for run in self._runs())
-        staged = (f.filter(pl.col("kind").is_in(list(kinds))).select(columns) for f in frames)
-        return pl.concat([stored, *staged])
+        wanted = pl.col("kind").is_in(list(kinds))
+        if keys is not None:
+            wanted &= pl.col("key").is_in(pl.Series(keys, dtype=pl.String).implode())
+        return pl.concat([stored, *(f.filter(wanted).select(columns) for f in frames)])
 
     def add(self, row: Row) -> Row:
         self.fetch([row.key])
