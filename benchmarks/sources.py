@@ -19,7 +19,7 @@ from trackrecord.calibration.replay import PLANS
 from trackrecord.calibration.votes import COLUMNS, votes
 from trackrecord.calibration.worth import NEIGHBOURS, worth
 from trackrecord.memory import embedders
-from trackrecord.memory.history import Selection
+from trackrecord.memory.selection import Selection
 from trackrecord.signals.canonical import NumberForm, TextForm
 from trackrecord.signals.resolvers import Untyped
 

@@ -19,6 +19,8 @@ from trackrecord.calibration.weights import (
 RECURRING = 10
 """An answer gets weights of its own once it is proposed on this many cases."""
 _MOST_LABELS = 100
+_MOST_KEYS = 2000
+"""Of one term. Those with the fewest votes, which could hardly leave their prior, stay at it."""
 _SAFE_SCORE = 300
 
 
@@ -94,19 +96,21 @@ class Design:
             (CANDIDATE_TERMS, proposed),
             (NONE_TERMS, self.rows.filter(pl.col("label").is_null())),
         ]
-        labels = None if weights else _recurring(proposed)
+        labels = None if weights else _recurring(votes)
         for terms, frame in families:
             for term in terms:
                 usable = frame
                 if labels is not None and "label" in term.keys:
                     usable = frame.filter(pl.col("label").is_in(labels))
-                yield self._add_columns(term, usable)
+                yield self._add_columns(term, usable, weights)
 
-    def _add_columns(self, term: Term, frame: pl.DataFrame) -> tuple[Any, ...]:
+    def _add_columns(
+        self, term: Term, frame: pl.DataFrame, weights: Weights | None
+    ) -> tuple[Any, ...]:
         first = sum(len(keys) for _, keys in self.columns)
         if term.keys:
-            distinct = frame.select(term.keys).unique().sort(term.keys).with_row_index("column")
-            keys = distinct.select(pl.concat_str(term.keys, separator=JOINT)).to_series().to_list()
+            distinct = _keys(term, frame, weights).with_row_index("column")
+            keys = distinct.drop_in_place("key").to_list()
             frame = frame.select("row", term.value, *term.keys).join(distinct, on=term.keys)
         else:
             keys, frame = [""], frame.with_columns(column=0)
@@ -185,6 +189,20 @@ def _rows(votes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _recurring(proposed: pl.DataFrame) -> list[str]:
-    counts = proposed.group_by("label").len().filter(pl.col("len") >= RECURRING)
+def _keys(term: Term, frame: pl.DataFrame, weights: Weights | None) -> pl.DataFrame:
+    """The combinations of a term's keys that get a column, each also joined as its `key`."""
+    counts = frame.group_by(term.keys).len()
+    counts = counts.with_columns(key=pl.concat_str(term.keys, separator=JOINT))
+    if weights:
+        counts = counts.filter(pl.col("key").is_in(list(weights.terms.get(term.name, ()))))
+    else:
+        counts = counts.top_k(_MOST_KEYS, by=["len", "key"])
+    return counts.drop("len").sort(term.keys)
+
+
+def _recurring(votes: pl.DataFrame) -> list[str]:
+    """Counted by case, since a label stays in the calibration when a case is erased."""
+    counts = (
+        votes.group_by("label").agg(len=pl.n_unique("case_id")).filter(pl.col("len") >= RECURRING)
+    )
     return counts.sort("len", "label", descending=True)["label"].head(_MOST_LABELS).to_list()

@@ -13,9 +13,12 @@ def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
 
     `loss` is minus the log of the probability given to what turned out true.
     """
-    votes = votes.with_columns(
-        fit.curves.calibrated(votes), panel=pl.len().over("unit", "fact").cast(pl.Int64)
-    )
+    return predict_calibrated(fit, votes.with_columns(fit.curves.calibrated(votes)))
+
+
+def predict_calibrated(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
+    """As `predict`, for votes that have been through the fit's curves."""
+    votes = votes.with_columns(panel=pl.len().over("unit", "fact").cast(pl.Int64))
     chances = []
     for fact, panels in fit.weights.items():
         rest = votes.filter(pl.col("fact") == fact)

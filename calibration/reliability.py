@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from trackrecord.calibration.curves import fit_curves
+from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.intervals import rate
 
 _BINS = 10

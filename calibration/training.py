@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from trackrecord.calibration.calibration import SURE, SchemaFit
-from trackrecord.calibration.curves import Curves, fit_curves
+from trackrecord.calibration.curve_fitting import fit_curves
+from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.design import Design
-from trackrecord.calibration.prediction import predict
+from trackrecord.calibration.prediction import predict, predict_calibrated
 from trackrecord.calibration.weights import Weights
 
 FOLDS = 5
@@ -21,6 +22,7 @@ _PANELS = 1, 2, 3, 4, 6, 10, 20, 50, 100
 _SMALL_PANEL = 0.6
 """A panel is small, and has weights of its own, up to this share of the usual size."""
 _THINNED_CASES = 10_000
+_NEWEST_CASES = 5
 
 
 def train(
@@ -40,9 +42,11 @@ def train(
     }
     fitted = None
     for learn, test in folds(known):
+        curves = curves_of(learn)
+        learn, test = (part.with_columns(curves.calibrated(part)) for part in (learn, test))
         for looseness, scored in trials.items():
-            fitted = fit(learn, facts, looseness, start=fitted, panels_for=test)
-            scored.append(predict(fitted, test))
+            fitted = _fit_weights(learn, curves, facts, looseness, fitted, test)
+            scored.append(predict_calibrated(fitted, test))
         advance()
     losses = {key: sum(float(s["loss"].sum()) for s in parts) for key, parts in trials.items()}
     looseness = min(losses, key=losses.__getitem__)
@@ -67,9 +71,24 @@ def fit(
     panels_for: pl.DataFrame | None = None,
 ) -> SchemaFit:
     """Fit resolved votes. With `panels_for`, small panels are fitted only if those votes have any."""
-    # A signal is graded as a whole, so it counts once however many facts it gives.
-    curves = fit_curves(votes.unique(["unit", "source"], keep="first", maintain_order=True))
+    curves = curves_of(votes)
     votes = votes.with_columns(curves.calibrated(votes))
+    return _fit_weights(votes, curves, facts, looseness, start, panels_for)
+
+
+def curves_of(votes: pl.DataFrame) -> Curves:
+    """A signal is graded as a whole, so it counts once however many facts it gives."""
+    return fit_curves(votes.unique(["unit", "source"], keep="first", maintain_order=True))
+
+
+def _fit_weights(
+    votes: pl.DataFrame,
+    curves: Curves,
+    facts: Sequence[str],
+    looseness: float,
+    start: SchemaFit | None,
+    panels_for: pl.DataFrame | None,
+) -> SchemaFit:
     weights: dict[str, tuple[Weights, ...]] = {}
     for fact in facts:
         own = votes.filter(pl.col("fact") == fact)
@@ -93,29 +112,25 @@ def folds(votes: pl.DataFrame) -> list[tuple[pl.DataFrame, pl.DataFrame]]:
 
 
 def weighed(votes: pl.DataFrame, half_life: timedelta | None) -> pl.DataFrame:
-    """Halve a case's weight for each `half_life` that it is older than the newest."""
+    """Halve a case's weight for each `half_life` that it is older than the newest few.
+
+    Counted from the very newest, one mistyped year would take the weight of all other cases.
+    """
     if half_life is None:
         return votes
-    at = pl.col("at").max().over("unit")
-    age = (pl.col("at").max() - at).dt.total_seconds() / half_life.total_seconds()
-    return votes.with_columns(weight=(0.5**age).fill_null(1.0))
+    times = votes.unique("case_id")["at"].drop_nulls()
+    recent = times.top_k(max(_NEWEST_CASES, len(times) // 100)).min()
+    age = (pl.lit(recent, times.dtype) - pl.col("at")).dt.total_seconds().clip(0)
+    return votes.with_columns(weight=(0.5 ** (age / half_life.total_seconds())).fill_null(1.0))
 
 
 def asked_order(votes: pl.DataFrame, curves: Curves) -> pl.DataFrame:
     """Add each vote's `turn`, from 0, were the sources asked the most accurate first."""
-    ranks = pl.DataFrame(
-        [
-            (domain, source, rank)
-            for domain in votes["domain"].unique()
-            for rank, source in enumerate(curves.ranking(domain))
-        ],
-        {"domain": pl.String, "source": pl.String, "turn": pl.Int64},
-        orient="row",
-    )
-    ranked = votes.join(
-        ranks, on=["domain", "source"], how="left", nulls_equal=True, maintain_order="left"
-    )
-    turn = pl.struct(pl.col("turn").fill_null(len(ranks)), "source").rank("dense").over("unit")
+    pairs = votes.select("source", "domain").unique()
+    rates = [curves.accuracy(s, d) if s in curves.sources else 0.0 for s, d in pairs.iter_rows()]
+    pairs = pairs.with_columns(turn=-pl.Series(rates, dtype=pl.Float64))
+    ranked = votes.join(pairs, ["source", "domain"], nulls_equal=True, maintain_order="left")
+    turn = pl.struct("turn", "source").rank("dense").over("unit")
     return ranked.with_columns(turn=turn.cast(pl.Int64) - 1)
 
 

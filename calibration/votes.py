@@ -1,10 +1,12 @@
 """Turns history into votes: one row per source and fact, naming the candidate that it backs.
 
 A `unit` is what gets one decision: a case, or one subject of it. Units are numbered in replay
-order. `right` says whether the candidate is right, and is null where no outcome tells.
+order, and `at` is when their case opened. `right` says whether the candidate is right, and is null
+where no outcome tells.
 """
 
 import json
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,10 +17,12 @@ from trackrecord.signals.comparison import Claim, Comparison
 from trackrecord.signals.resolvers import label
 from trackrecord.signals.signal import PLAIN
 
+logger = logging.getLogger("trackrecord")
+
 COLUMNS = (
     *("position", "case_id", "subject", "schema_id", "signal_schema_id", "domain", "source"),
-    *("source_version", "facts", "confidence", "at", "correct", "outcome", "outcome_facts"),
-    "resolved_at",
+    *("source_version", "facts", "confidence", "correct", "outcome", "outcome_facts"),
+    *("opened_at", "resolved_at"),
 )
 _KEPT = (
     *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
@@ -35,7 +39,7 @@ _GROUPED = {
 
 def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
     """The votes of history rows of one schema, at most one row per unit and source."""
-    rows = _numbered(history).with_columns(
+    rows = _numbered(history.rename({"opened_at": "at"})).with_columns(
         graded=graded(), resolved=pl.col("outcome").is_not_null(), weight=pl.lit(1.0)
     )
     # Only typed facts and real numbers need resolvers to tell which values are one candidate.
@@ -69,7 +73,12 @@ def _by_resolver(rows: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
         pl.struct("source", "facts", "signal_schema_id").alias("signals"),
         pl.col("outcome", "outcome_facts").first(),
     )
-    grouped = [vote for unit in units.iter_rows() for vote in _unit_votes(comparison, *unit)]
+    grouped = []
+    for unit in units.iter_rows():
+        try:
+            grouped += list(_unit_votes(comparison, *unit))
+        except Exception as error:
+            logger.warning("a case is left out of the fit: its resolver raised %r", error)
     return rows.join(pl.DataFrame(grouped, _GROUPED, orient="row"), on=["unit", "source"])
 
 

@@ -11,10 +11,13 @@ from trackrecord.constrainer.decision import Agreement, Attribution, Decision, L
 from trackrecord.constrainer.explanation import percent
 from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.weighing import Weighing, weigh
+from trackrecord.errors import Invalid
 from trackrecord.record import Facts, fingerprint, in_sample, to_json
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.schema import Schema, violation
 from trackrecord.signals.signal import Signal, latest_per_source
+
+RULES = 2
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,14 @@ class Docket:
     calibration: Calibration | None = None
     limit: Limit | None = None
     stale: Mapping[str, str] = field(default_factory=dict)
-    """By signal id, why its evidence no longer holds."""
+    """By source, why the evidence of its last word no longer holds."""
     last_accepted: Facts | None = None
     review: Review | None = None
+    is_stray: bool = False
+    """Whether the signals fell outside their case's subjects, where no rival may have looked."""
+    erased_before: str | None = None
+    """The id of the decision that this one supersedes, if that has been erased."""
+    rules: int = RULES
 
 
 def decide(docket: Docket, previous: Decision | None = None) -> Decision:
@@ -55,7 +63,7 @@ def decide(docket: Docket, previous: Decision | None = None) -> Decision:
     }
     if previous and all(getattr(previous, name) == value for name, value in inputs.items()):
         return previous
-    supersedes = previous.id if previous else None
+    supersedes = previous.id if previous else docket.erased_before
     basis = [docket.case_id, docket.subject, supersedes, *(signal.id for signal in signals)]
     return Decision(
         id=fingerprint(*basis, str(inputs["calibration"]), docket.policy_number),
@@ -70,6 +78,7 @@ def decide(docket: Docket, previous: Decision | None = None) -> Decision:
         version=docket.version,
         at=docket.at,
         supersedes=supersedes,
+        rules=docket.rules,
         **inputs,
         **_ruling(docket, signals, weighing),
     )
@@ -83,7 +92,8 @@ def unstored(case_id: str, schema: Schema, policy: Policy, cause: str, at: datet
         schema_id=schema.id,
         action="degrade",
         reason=f"the store is unavailable, so this is the safe default and was not stored: {cause}",
-        facts=None if policy.default is None else schema.admit(policy.default, "default"),
+        facts=_default(policy, schema),
+        rules=RULES,
         consensus=0,
         version=0,
         at=at,
@@ -93,8 +103,8 @@ def unstored(case_id: str, schema: Schema, policy: Policy, cause: str, at: datet
 
 def _exclusion(signal: Signal, docket: Docket) -> str | None:
     floor = docket.policy.floors.get(signal.source, 0)
-    if signal.id in docket.stale:
-        return docket.stale[signal.id]
+    if signal.source in docket.stale:
+        return docket.stale[signal.source]
     if signal.confidence is not None and signal.confidence < floor:
         return f"its confidence {signal.confidence:g} is under its floor of {floor:g}"
     claims = docket.comparison.claims(signal.facts, signal.schema_id)
@@ -120,7 +130,7 @@ def _attribute(
         contribution=weighing.contributions.get(signal.source),
         agreed=signal.source not in excluded and signal.source not in weighing.dissenters,
         excluded=excluded.get(signal.source),
-        stale=signal.id in docket.stale,
+        stale=signal.source in docket.stale,
     )
 
 
@@ -132,7 +142,7 @@ def _ruling(docket: Docket, signals: Sequence[Signal], weighing: Weighing) -> di
             "facts": review.facts,
             "reason": f"reviewed by {review.reviewer}",
         }
-    stale = tuple(signal.source for signal in signals if signal.id in docket.stale)
+    stale = tuple(signal.source for signal in signals if signal.source in docket.stale)
     if stale and policy.on_stale == "reanalyse":
         reason = f"the evidence of {', '.join(stale)} no longer holds"
         return {"action": "escalate", "reason": reason, "escalated_to": "reanalysis", "ask": stale}
@@ -190,6 +200,16 @@ def _objection(docket: Docket, weighing: Weighing, facts: Facts) -> str | None:
         return f"its probability, {percent(probability)}, is under {percent(least)}"
     if policy.constraints and (broken := violation(policy.constraints, facts)):
         return f"the merged answer breaks a constraint: {broken[1]}"
+    return _later_objection(docket, weighing, facts) if docket.rules > 1 else None
+
+
+def _later_objection(docket: Docket, weighing: Weighing, facts: Facts) -> str | None:
+    schema = docket.comparison.schema
+    if breach := schema.breach(facts):
+        return f"the merged answer breaks the schema {schema.id}: {breach}"
+    if docket.is_stray and (alone := [fact for fact in weighing.agreement if not fact.agreed]):
+        rule = f"outside the case's subjects, at least {docket.policy.quorum} must agree"
+        return f"{_count(alone[0])}; {rule}"
     return None
 
 
@@ -225,9 +245,20 @@ def _degradation(reason: str, docket: Docket) -> dict[str, Any]:
         reason = f"{reason}, so the subject's last accepted answer stands"
         return ruling | {"facts": last, "last_accepted": last, "reason": reason}
     if policy.fallback != "insufficient_data" and policy.default is not None:
-        facts = docket.comparison.schema.admit(policy.default, "default")
+        schema = docket.comparison.schema
+        if (facts := _default(policy, schema)) is None:
+            reason = f"{reason}, and the policy's default is no answer of the schema {schema.id}"
+            return _escalation(reason, policy, docket.signals)
         return ruling | {"facts": facts, "reason": f"{reason}, so the default is used"}
     return ruling | {"reason": f"insufficient data: {reason}"}
+
+
+def _default(policy: Policy, schema: Schema) -> Facts | None:
+    """A policy for every schema has one default, which cannot fit them all."""
+    try:
+        return None if policy.default is None else schema.admit(policy.default, "default")
+    except Invalid:
+        return None
 
 
 def differences(stored: Decision, replayed: Decision) -> list[str]:

@@ -95,6 +95,8 @@ class Decision(Record):
     """The store version that it read."""
     at: Time
     supersedes: str | None = None
+    rules: int = 1
+    """The version of the rules that made it, and by which it replays."""
     stored: bool = True
     """False for a preview, and for the safe default given while the store is unavailable."""
 

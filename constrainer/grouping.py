@@ -18,7 +18,7 @@ def by_subject(case: CaseDetails, signals: Iterable[Signal]) -> dict[str | None,
     """
     groups: dict[str | None, list[Signal]] = {subject: [] for subject in case.subjects}
     loose = []
-    for signal in sorted(signals, key=lambda signal: signal.id):
+    for signal in sorted(signals, key=lambda signal: (signal.id, signal.source)):
         if signal.subject is None and signal.embeddings and len(case.subjects) > 1:
             loose.append(signal)
         else:
@@ -32,12 +32,17 @@ def by_subject(case: CaseDetails, signals: Iterable[Signal]) -> dict[str | None,
 
 
 def _nearness(signal: Signal, members: Sequence[Signal]) -> float:
-    """Vectors of different models are never compared."""
+    """Vectors of different models, or of different sizes, are never compared."""
     cosines = [
-        np.dot(a.vector, b.vector) / (np.linalg.norm(a.vector) * np.linalg.norm(b.vector) or 1)
+        _direction(a.vector) @ _direction(b.vector)
         for a in signal.embeddings
         for member in members
         for b in member.embeddings
-        if a.model == b.model
+        if a.model == b.model and len(a.vector) == len(b.vector)
     ]
     return round(float(max(cosines, default=-1)), 9)
+
+
+def _direction(vector: Sequence[float]) -> np.ndarray:
+    scaled = np.array(vector) / (max(map(abs, vector)) or 1)  # Huge numbers would overflow.
+    return np.asarray(scaled / (np.linalg.norm(scaled) or 1))

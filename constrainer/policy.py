@@ -1,13 +1,15 @@
 """When a decision may be accepted, and what happens when it may not."""
 
+import json
 from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from trackrecord.errors import Invalid
-from trackrecord.record import Name, Probability, Record, read_document
+from trackrecord.record import Name, Probability, Record, as_json, read_document, to_json
 from trackrecord.signals.schema import check_document
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -51,7 +53,7 @@ class Policy(Record):
         if self.fallback == "default" and self.default is None:
             raise ValueError("the fallback 'default' needs a default answer")
         if self.constraints is not None:
-            check_document(self.constraints, "constraints")
+            _check_constraints(to_json(as_json(self.constraints, "constraints")))
         return self
 
     @property
@@ -60,6 +62,11 @@ class Policy(Record):
 
     def but(self, **changes: Any) -> "Policy":
         return Policy.of(**self.model_dump() | changes)
+
+
+@lru_cache(maxsize=1024)
+def _check_constraints(document: str) -> None:
+    check_document(json.loads(document), "constraints")
 
 
 def read_policies(path: str | Path) -> list[Policy]:

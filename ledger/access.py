@@ -1,7 +1,7 @@
 """Authorisation, all of it. HTTP, MCP and `Ledger.as_source` go through `Access` and nothing else."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -9,15 +9,17 @@ from typing import Any, TypeVar, cast
 import polars as pl
 
 from trackrecord.constrainer.decision import Decision
-from trackrecord.errors import Forbidden, NotFound, shown
+from trackrecord.errors import Forbidden, NotFound, StoreError, shown
 from trackrecord.graph.edge import Edge, Reading
 from trackrecord.ledger import asking
+from trackrecord.ledger.case import opened
 from trackrecord.ledger.ledger import Ledger
+from trackrecord.ledger.proposing import Sender
 from trackrecord.ledger.tokens import Identity, Role
 from trackrecord.memory.briefing import Briefing
 from trackrecord.memory.rows import number
 from trackrecord.outcomes.outcome import Outcome
-from trackrecord.record import Record
+from trackrecord.record import Record, fingerprint
 from trackrecord.signals.evidence import Evidence
 from trackrecord.signals.signal import CaseDetails, Signal
 
@@ -70,7 +72,10 @@ class Access:
 
     @_allowed("source")
     def open_case(self, case_id: str, text: str | None = None, **details: Any) -> CaseDetails:
-        return self._ledger.case(case_id, text, **details).details
+        """A source can add details only to a case that nobody else has a part in."""
+        by = self._name if self._is_source else None
+        opened(self._ledger._workspace, case_id, text, **details, by=by)
+        return self._ledger.case(case_id).details
 
     @_allowed("source", *_STAFF)
     def case(self, case_id: str) -> CaseView:
@@ -92,6 +97,10 @@ class Access:
 
     @_allowed("source")
     def add_evidence(self, content: str | bytes, **terms: Any) -> Evidence:
+        """An id or an extent that a source states is its own, and cannot take another's place."""
+        if self._is_source and (terms.get("id") or terms.get("extent")):
+            stated = terms.get("id") or fingerprint(repr(content), repr(terms))
+            terms["id"] = f"{self._name}/{stated}"
         return self._ledger.add_evidence(content, **terms)
 
     @_allowed("source")
@@ -100,7 +109,8 @@ class Access:
     ) -> Signal:
         """As `Case.propose`, but never after the outcome, which a source can read."""
         offer = {"confidence": confidence, **fields}
-        return self._ledger.case(case_id)._propose(self._name, answer, offer, blind=self._is_source)
+        sender = Sender(is_source=self._is_source, is_blind=self._is_source)
+        return self._ledger.case(case_id)._propose(self._name, answer, offer, sender)
 
     @contextmanager
     def batch(self, case_ids: Iterable[str] = ()) -> Iterator[None]:
@@ -155,7 +165,8 @@ class Access:
     ) -> Briefing:
         loop = self._ledger.loop(self._about(source), strategy)
         if self._is_source:
-            loop.step()
+            with suppress(StoreError):  # It is briefed from its last lessons while writes fail.
+                loop.step()
         return loop.briefing(case_id, examples)
 
     @_allowed("source", "analyst")

@@ -3,11 +3,11 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from trackrecord.constrainer.decision import Decision
-from trackrecord.errors import Invalid, shown
+from trackrecord.errors import Conflict, Invalid, StoreError, shown
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.catalog import entry
 from trackrecord.memory.rows import Row
@@ -16,6 +16,7 @@ from trackrecord.record import Name, Record, fingerprint, to_json
 
 logger = logging.getLogger("trackrecord")
 _CASES_AT_ONCE = 2000
+_FAILED = "action %s failed on case %s; it stays due"
 _NOT_PLAIN = (
     "is not a plain function; wrap async work in one that waits for it, as asyncio.run does"
 )
@@ -66,8 +67,13 @@ class Actions:
         self._workspace.writer.write(plan, then=lambda _: self.catch_up())
 
     def follow(self, decisions: Iterable[Decision]) -> None:
-        if self._actions:
+        """The decisions are stored, so whatever goes wrong now must not look as if they were not."""
+        if not self._actions:
+            return
+        try:
             self._settle({(d.case_id, d.subject) for d in decisions if d.action == "accept"})
+        except StoreError as error:
+            logger.warning("actions stay due: %s", error)
 
     def catch_up(self) -> int:
         """Run what a crash or a failing handler left undone. Returns the number of calls made."""
@@ -76,7 +82,7 @@ class Actions:
         txn = self._workspace.writer.view()
         since = min(self._since(txn, action).seq for action in self._actions.values())
         columns = ["kind", "key", "subject", "source", "status", "id"]
-        rows = txn.log.frame(txn.version, ["decision", "acted"], columns, after=since - 1)
+        rows = txn.frame(["decision", "acted"], columns, after=since - 1)
         done = set(rows.filter(kind="acted").select("source", "id").iter_rows())
         accepted = rows.filter(kind="decision", status="accept").select("key", "subject", "id")
         return self._settle(
@@ -97,25 +103,52 @@ class Actions:
                 calls += sum(self._run(action, *unit) for unit in due)
         return calls
 
-    def _run(self, action: Action, case_id: str, subject: str | None) -> bool:
-        workspace = self._workspace
-        with workspace.database.lock(f"action-{fingerprint(action.name, case_id, subject)[:2]}"):
-            if not (due := self._due(workspace.writer.view(), action, case_id, subject)):
-                return False
-            handler, call = due
-            try:
-                if inspect.iscoroutine(result := handler(call)):
-                    result.close()
-                    raise TypeError(f"its handler {_NOT_PLAIN}")
-            except Exception:
-                logger.exception("action %s failed on case %s; it stays due", action.name, case_id)
-                return False
-            facts = to_json(call.decision.facts)
-            row = Row("acted", case_id, call.decision.id, subject, action.name, facts=facts)
-            workspace.writer.write(partial(Transaction.add, row=row), [case_id])
-            return True
+    def _run(self, action: Action, case_id: str, subject: str | None) -> int:
+        """It never waits. Whoever is running this action on this case looks again when done."""
+        workspace, calls = self._workspace, 0
+        name = f"action-{fingerprint(action.name, case_id, subject)}"
+        while True:
+            with workspace.database.locks.claim(name) as ours:
+                due = ours and self._due(workspace.writer.view(), action, case_id, subject)
+                if not (due and self._call(action, *due)):
+                    return calls
+            calls += 1
+            if not (
+                action.on_change and self._due(workspace.writer.view(), action, case_id, subject)
+            ):
+                return calls
+
+    def _call(self, action: Action, handler: Handler, call: Call) -> bool:
+        decision = call.decision
+        try:
+            if inspect.iscoroutine(result := handler(call)):
+                result.close()
+                raise TypeError(f"its handler {_NOT_PLAIN}")
+        except Exception:
+            logger.exception(_FAILED, action.name, decision.case_id)
+            return False
+        unit = decision.case_id, decision.id, decision.subject
+        row = Row("acted", *unit, action.name, facts=to_json(decision.facts))
+
+        def plan(txn: Transaction) -> None:
+            txn.case(row.key).check_open(row.subject)
+            txn.add(row)
+
+        with suppress(Conflict):  # The case was erased meanwhile, and its facts must not come back.
+            self._workspace.writer.write(plan, [row.key])
+        return True
 
     def _due(
+        self, txn: Transaction, action: Action, case_id: str, subject: str | None
+    ) -> tuple[Handler, Call] | None:
+        txn.fetch([case_id])
+        try:
+            return self._owed(txn, action, case_id, subject)
+        except Exception:  # From `when`, or from a resolver.
+            logger.exception(_FAILED, action.name, case_id)
+            return None
+
+    def _owed(
         self, txn: Transaction, action: Action, case_id: str, subject: str | None
     ) -> tuple[Handler, Call] | None:
         file = txn.case(case_id)

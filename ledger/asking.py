@@ -10,7 +10,7 @@ from pydantic import Field
 from trackrecord.ledger.recalling import Recaller
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.derive import PUBLIC
-from trackrecord.memory.history import Selection
+from trackrecord.memory.selection import Selection
 from trackrecord.record import Record
 
 Names = str | Sequence[str] | None

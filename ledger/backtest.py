@@ -11,7 +11,7 @@ from trackrecord.calibration.replay import EVERYONE, PLANS, replay, stretches
 from trackrecord.errors import Invalid, shown
 from trackrecord.ledger.calibrations import check_half_life, training_votes
 from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.history import Selection
+from trackrecord.memory.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ def backtest(
     most: int,
 ) -> Backtest:
     version = workspace.log.pin(selection.version)
+    selection = selection.but(version=version)
     check_half_life(half_life)
     if costs:
         known = workspace.history.frame(selection, ["source"])["source"].unique().sort().to_list()

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import polars as pl
 
+from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.ledger.cluster import spread
 from trackrecord.ledger.deciding import add_bounded_policies, draft
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.casefile import CaseFile
-from trackrecord.memory.history import Selection
 from trackrecord.memory.log import Head
 from trackrecord.memory.rows import CASE_KINDS, as_frame
+from trackrecord.memory.selection import Selection
 from trackrecord.memory.transaction import Transaction
 from trackrecord.record import to_json
 
@@ -77,9 +78,17 @@ def _draft(
     workspace: Workspace, txn: Transaction, cases: Sequence[str], max_error: float | None
 ) -> Drafts:
     txn.fetch(cases)
-    summary, rows, unbounded = [], [], 0
+    summary: list[tuple[object, ...]] = []
+    rows, unbounded = [], 0
     for file, subject in _units(txn, cases):
-        decision, row = draft(workspace, txn, file, subject, max_error)
+        try:
+            decision, row = draft(workspace, txn, file, subject, max_error)
+        except (StoreError, Invalid):  # These are about the store or how it was opened.
+            raise
+        except Exception as error:
+            logger.warning("case %s was left undecided: %r", shown(file.id), error)
+            summary.append((file.id, subject, None, None, None, None))
+            continue
         answers = _text(decision.answer), _text(decision.leading)
         summary.append((file.id, subject, decision.action, *answers, decision.probability))
         rows += [row] if row else []
@@ -103,13 +112,13 @@ def _record(
 ) -> pl.DataFrame:
     """Drafts are made without the lock, so those that others' writes overtook are made again."""
     cases = drafts.summary["case_id"].unique(maintain_order=True)
-    if txn.staged or txn.head.catalog != drafted_at.catalog:
+    since = txn.frame([*CASE_KINDS, "evidence_revoked"], ["key", "kind"], after=drafted_at.version)
+    if len(txn.catalog) != len(drafted_at.catalog) or "evidence_revoked" in since["kind"]:
         if max_error is not None:
             add_bounded_policies(txn, max_error)
         overtaken = cases
     else:
-        touched = txn.log.frame(txn.version, CASE_KINDS, ["key"], after=drafted_at.version)["key"]
-        overtaken = cases.filter(cases.is_in(touched.implode()))
+        overtaken = cases.filter(cases.is_in(since["key"].implode()))
     again = _draft(workspace, txn, overtaken.to_list(), max_error)
     txn.add_frame(drafts.rows.filter(~pl.col("key").is_in(overtaken.implode())))
     txn.add_frame(again.rows)

@@ -15,12 +15,13 @@ from trackrecord.errors import Invalid, NotFound
 from trackrecord.ledger.tracking import Tracker
 from trackrecord.ledger.workspace import Workspace, calibration_rows
 from trackrecord.memory.catalog import entry
-from trackrecord.memory.history import Selection
+from trackrecord.memory.selection import Selection
 from trackrecord.memory.transaction import Transaction
 from trackrecord.record import Record, Time
 
 MOST_SIGNALS = 1_000_000
 """A fit reads the cases of at most this many of the latest resolved signals."""
+_ROLLBACK = "rollback"
 _SCORES = "case_id", "subject", "domain", "at", "resolved", "probability", "correct"
 
 
@@ -73,11 +74,13 @@ class Calibrations:
         """Return to the calibration that was in force before this one, and give its number."""
 
         def plan(txn: Transaction) -> int:
-            numbers = [int(str(row.id)) for row in txn.catalog.rows("calibration_in_force")]
-            if not numbers or not (first := numbers.index(numbers[-1])):
+            trail: list[int] = []
+            for row in txn.catalog.rows("calibration_in_force"):
+                trail = trail[:-1] if row.status == _ROLLBACK else [*trail, int(str(row.id))]
+            if len(trail) < 2:
                 raise NotFound("no calibration was in force before this one", "calibration")
-            _activate(txn, numbers[first - 1])
-            return numbers[first - 1]
+            txn.add(entry("calibration_in_force", trail[-2])._replace(status=_ROLLBACK))
+            return trail[-2]
 
         return self._workspace.writer.write(plan)
 
@@ -125,7 +128,7 @@ class Calibrations:
         version, now = workspace.log.head().version, datetime.now(UTC)
         fits: dict[str, SchemaFit] = {}
         scores, margin = [], 0.0
-        for schema_id, own in training_votes(workspace, Selection()):
+        for schema_id, own in training_votes(workspace, Selection(version=version)):
             hidden = pl.col("case_id").is_in(withheld.implode()) & pl.col("resolved")
             learn, test = own.filter(~hidden), own.filter(hidden)
             if not learn["resolved"].any():
@@ -144,8 +147,9 @@ class Calibrations:
         draft = Calibration(
             number=0, version=version, fitted_at=now, half_life=half_life, schemas=fits
         )
+        # Alone, since a decision in the same commit would look for a fit that is not stored yet.
         calibration = workspace.writer.write(
-            lambda txn: _store(txn, draft, pl.concat(scores), margin if rival else None)
+            lambda txn: _store(txn, draft, pl.concat(scores), margin if rival else None), alone=True
         )
         self._tracker.calibration(calibration)
         return calibration

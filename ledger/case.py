@@ -50,7 +50,7 @@ class Case:
         """
         offer = {"id": id, "source_version": source_version, "subject": subject, "schema": schema}
         claim = {"confidence": confidence, "evidence": evidence, "embeddings": embeddings, "at": at}
-        return self._propose(source, answer, offer | claim)
+        return self._propose(source, answer, offer | claim, proposing.Sender())
 
     def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
         """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat."""
@@ -144,11 +144,11 @@ class Case:
         )
 
     def _propose(
-        self, source: str, answer: Any, offer: dict[str, Any], blind: bool = False
+        self, source: str, answer: Any, offer: dict[str, Any], sender: proposing.Sender
     ) -> Signal:
         result = self._workspace.writer.write(
             lambda txn: proposing.propose(
-                self._workspace, txn, self.id, answer, offer | {"source": source}, blind
+                self._workspace, txn, self.id, answer, offer | {"source": source}, sender
             ),
             [self.id],
         )
@@ -160,9 +160,19 @@ class Case:
         return self._workspace.writer.view().case(self.id)
 
 
-def opened(workspace: Workspace, **given: Any) -> str:
-    """Check a case's id, and record its details if any are given."""
-    details = CaseDetails.of(**given)
+def opened(
+    workspace: Workspace,
+    id: str,
+    text: str | None = None,
+    *,
+    domain: str | None = None,
+    subject: str | Sequence[str] | None = None,
+    schema: str | None = None,
+    by: str | None = None,
+) -> str:
+    """Check a case's id, and record its details if any are given, `by` a source or not."""
+    subjects = [subject] if isinstance(subject, str) else subject or ()
+    details = CaseDetails.of(id=id, text=text, domain=domain, subjects=subjects, schema_id=schema)
     if details != CaseDetails(id=details.id):
-        workspace.writer.write(lambda txn: proposing.open_case(txn, details), [details.id])
+        workspace.writer.write(lambda txn: proposing.open_case(txn, details, by), [details.id])
     return details.id

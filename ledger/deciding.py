@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
+from typing import cast
 
 from trackrecord.constrainer import constrainer
 from trackrecord.constrainer.constrainer import Docket
@@ -32,7 +33,7 @@ def decide(
     """The decision in force, which is a new one only if something that it depends on changed."""
     file = txn.case(case_id)
     if max_error is not None:
-        add_bounded_policies(txn, max_error)
+        _add_bounded(txn, txn.catalog.policy_for(file.schema_id, file.details.domain), max_error)
     decision, row = draft(workspace, txn, file, subject, max_error, review)
     if row and not file.exists:
         txn.add(case_row(file.details))
@@ -51,7 +52,11 @@ def decide_all(
 def add_bounded_policies(txn: Transaction, max_error: float) -> None:
     """Number each policy in force as it would be with this bound, without putting that in force."""
     for number in list(txn.catalog.policies_in_force.values()):
-        policy_number(txn, txn.catalog.policies[number].but(max_error=max_error))
+        _add_bounded(txn, number, max_error)
+
+
+def _add_bounded(txn: Transaction, number: int, max_error: float) -> None:
+    policy_number(txn, txn.catalog.policies[number].but(max_error=max_error))
 
 
 def draft(
@@ -84,12 +89,14 @@ def replay(workspace: Workspace, catalog: Catalog, file: CaseFile, row: Row) -> 
     accepted answer) is taken from the record.
     """
     stored, before = Decision.model_validate_json(row.body or ""), file.before(row)
-    catalog = catalog.before(row.number)
+    catalog, last = catalog.before(row.number), before.last_decision_row(row.subject)
     docket = replace(
         _docket(workspace, catalog, before, row.subject, stored.policy, stored.version, stored.at),
-        stale={part.signal_id: part.excluded or "" for part in stored.attribution if part.stale},
+        stale={part.source: part.excluded or "" for part in stored.attribution if part.stale},
         last_accepted=stored.last_accepted,
         review=stored.review,
+        erased_before=stored.supersedes if last and last.is_erased else None,
+        rules=stored.rules,
     )
     return constrainer.differences(stored, constrainer.decide(docket, before.decision(row.subject)))
 
@@ -101,7 +108,7 @@ def _policy_of(
     number = catalog.policy_for(schema_id, domain)
     if max_error is None:
         return number
-    return catalog.policies.index(catalog.policies[number].but(max_error=max_error))
+    return cast(int, catalog.policy_number(catalog.policies[number].but(max_error=max_error)))
 
 
 def _docket(
@@ -123,6 +130,7 @@ def _docket(
         policy_number=policy,
         calibration=workspace.active_calibration(catalog),
         limit=limit_for(workspace, catalog, policy, file.schema_id, file.details.domain),
+        is_stray=file.is_stray(subject),
         version=version,
         at=at,
     )
@@ -133,8 +141,8 @@ def _stale(workspace: Workspace, txn: Transaction, signals: Sequence[Signal]) ->
         return {}
     find = finder(workspace, txn)
     latest = latest_per_source(signals)
-    faults = {s.id: first_fault(s.evidence, s.source, find, txn.now) for s in latest}
-    return {signal_id: fault for signal_id, fault in faults.items() if fault}
+    faults = {s.source: first_fault(s.evidence, s.source, find, txn.now) for s in latest}
+    return {source: fault for source, fault in faults.items() if fault}
 
 
 def _last_accepted(txn: Transaction, file: CaseFile, subject: str | None) -> Facts | None:

@@ -1,6 +1,6 @@
 """Plans that add schemas, resolvers between schemas, and policies to the catalog."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,24 +57,11 @@ def add_bridge(txn: Transaction, bridge: Bridge) -> None:
         txn.add(entry("bridge", len(txn.catalog.bridges) + 1, bridge))
 
 
-def hold_dimensions(txn: Transaction, vectors: Iterable[tuple[str, int]]) -> None:
-    """The first vector of an embedding model sets the size of all its others."""
-    known = {str(row.id): int(row.body or 0) for row in txn.catalog.rows("dimensions")}
-    sizes = dict(known)
-    for model, size in vectors:
-        if sizes.setdefault(model, size) != size:
-            raise Invalid(
-                f"the vector has {size} dimensions, but {model} has {sizes[model]}", "embeddings"
-            )
-    for model in sorted(sizes.keys() - known.keys()):
-        txn.add(entry("dimensions", model)._replace(body=str(sizes[model])))
-
-
 def policy_number(txn: Transaction, policy: Policy) -> int:
     """The policy's number, which it gets now if it is new."""
-    if policy not in txn.catalog.policies:
-        txn.add(entry("policy", len(txn.catalog.policies), policy))
-    return txn.catalog.policies.index(policy)
+    if (number := txn.catalog.policy_number(policy)) is None:
+        txn.add(entry("policy", number := len(txn.catalog.policies), policy))
+    return number
 
 
 def set_policy(txn: Transaction, policy: Policy) -> int:

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from trackrecord.calibration.scorecard import graded
 from trackrecord.errors import Conflict, Invalid, NotFound, shown
 from trackrecord.ledger.background import Background
-from trackrecord.ledger.definitions import hold_dimensions
 from trackrecord.ledger.recalling import INLINE, Migration, Recaller
 from trackrecord.ledger.tracking import Tracker
 from trackrecord.ledger.workspace import Workspace
@@ -21,8 +20,8 @@ from trackrecord.memory import agreement, embedders
 from trackrecord.memory.agreement import AgreementReport
 from trackrecord.memory.catalog import entry
 from trackrecord.memory.embedders import Embedder, EmbeddingModel, Unavailable
-from trackrecord.memory.history import Selection
 from trackrecord.memory.rows import Row
+from trackrecord.memory.selection import Selection
 from trackrecord.memory.transaction import Transaction
 from trackrecord.record import fingerprint
 
@@ -279,8 +278,5 @@ class Embeddings:
 def _change(txn: Transaction, change: Callable[[Migration], dict[str, Any]]) -> None:
     state = txn.catalog.latest("embeddings", Migration) or Migration()
     if (changed := state.model_copy(update=change(state))) != state:
-        hold_dimensions(
-            txn, [(m.name, m.dimensions) for m in (changed.active, changed.candidate) if m]
-        )
         number = len(txn.catalog.rows("embeddings")) + 1
         txn.add(entry("embeddings", number, changed.model_copy(update={"changed_at": txn.now})))

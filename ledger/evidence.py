@@ -7,6 +7,7 @@ from trackrecord.errors import Conflict, Invalid, NotFound, shown
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.rows import Row
 from trackrecord.memory.transaction import Transaction
+from trackrecord.outside import outside_the_lock
 from trackrecord.record import Name, Record, fingerprint
 from trackrecord.signals.evidence import LEDGER, Evidence, describe
 from trackrecord.signals.gate import FindEvidence
@@ -82,6 +83,8 @@ def finder(workspace: Workspace, txn: Transaction) -> FindEvidence:
         if pointer.store not in workspace.setup.evidence_stores:
             remedy = "pass it to Ledger(evidence_stores=...)"
             raise Invalid(f"no evidence store {shown(pointer.store)}; {remedy}", "evidence")
-        return workspace.setup.evidence_stores[pointer.store].find(pointer.id)
+        store = workspace.setup.evidence_stores[pointer.store]
+        question = "evidence", pointer.store, pointer.id
+        return outside_the_lock(question, lambda: store.find(pointer.id))
 
     return find

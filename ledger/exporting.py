@@ -1,7 +1,7 @@
 """A store's records as tables, in memory or in a file."""
 
+import json
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, get_args
@@ -10,10 +10,10 @@ import polars as pl
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.database import to_frame
 from trackrecord.memory.derive import PUBLIC, display
 from trackrecord.memory.derived import key_spans
 from trackrecord.memory.rows import Row
+from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN
 
 Kind = Literal["signals", "decisions", "outcomes", "history", "rejections"]
@@ -40,7 +40,7 @@ def rejections(workspace: Workspace, version: int) -> pl.DataFrame:
     return rows.select(
         case_id.alias("case_id"),
         "source",
-        field="status",
+        field=pl.coalesce(pl.col("facts").str.json_path_match("$.field"), "status"),
         reason="text",
         offered="body",
         at="recorded_at",
@@ -89,9 +89,8 @@ def _parts(workspace: Workspace, kind: Kind, version: int) -> Iterator[pl.DataFr
     if kind == "rejections":
         yield rejections(workspace, version)
     elif kind == "history":
-        derived = workspace.history.derived
-        for rows in chain([derived.schema.empty_table()], derived.derived(version)):
-            yield to_frame(rows).filter(~pl.col("superseded")).select(list(PUBLIC))
+        for rows in workspace.history.from_the_log(version):
+            yield rows.filter(~pl.col("superseded")).select(list(PUBLIC))
     else:
         for span in key_spans(log, version, _ROWS_AT_ONCE) or [("", "")]:
             rows = log.frame(version, [kind[:-1], "case"], Row._fields, between=span)
@@ -108,8 +107,9 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         .drop("text", "domain")
         .join(details, on="key", maintain_order="left")
     )
+    if kind == "decisions":
+        rows = rows.hstack(_rulings(rows["body"]))
     body, facts = pl.col("body").str.json_path_match, display("facts", "case_schema")
-    plain = pl.col("case_schema") == PLAIN
     columns: dict[str, dict[str, pl.Expr | str]] = {
         "signals": {
             **{name: name for name in ("source", "source_version", "schema_id")},
@@ -119,10 +119,10 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         },
         "decisions": {
             "action": "status",
-            "answer": pl.when(plain).then(body("$.facts.answer")).otherwise(body("$.facts")),
+            "answer": display("decided", "case_schema"),
             "leading": facts,
             "probability": "confidence",
-            "reason": body("$.reason"),
+            "reason": "reason",
             "at": "at",
             "record": "body",
         },
@@ -142,3 +142,10 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         **{f"{kind[:-1]}_id": "id"},
         version="seq",
     )
+
+
+def _rulings(bodies: pl.Series) -> pl.DataFrame:
+    """Read by Python, as Polars would round an answer of more than 64 bits."""
+    decisions = map(json.loads, bodies)
+    rows = [(to_json(d["facts"]) if "facts" in d else None, d["reason"]) for d in decisions]
+    return pl.DataFrame(rows, {"decided": pl.String, "reason": pl.String}, orient="row")

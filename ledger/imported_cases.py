@@ -20,6 +20,8 @@ class MergedCases:
     new: int
     stored_ids: list[str]
     """The imported cases that the store already has."""
+    subjects: dict[str, list[str]]
+    """What those of them that declare any declare."""
 
 
 def merge_cases(txn: Transaction, tables: Sequence[Sieve]) -> MergedCases:
@@ -28,7 +30,7 @@ def merge_cases(txn: Transaction, tables: Sequence[Sieve]) -> MergedCases:
     ordered = sorted(tables, key=lambda table: table.has("answer"))
     listed = pl.concat(t.rows["case_id"].unique(maintain_order=True) for t in ordered)
     ids = listed.unique(maintain_order=True).to_frame()
-    log = txn.frame(["case", "erased"], _STORED, ids["case_id"]).rename({"key": "case_id"})
+    log = txn.frame(["case", "erased"], _STORED, key=ids["case_id"]).rename({"key": "case_id"})
     stored = log.filter(kind="case").sort("seq", "pos").unique("case_id", keep="last")
     stored = _with_settled_schemas(txn, stored.drop("seq", "pos", "kind"), tables)
     known = ids.join(stored, on="case_id", how="left", maintain_order="left")
@@ -46,7 +48,13 @@ def merge_cases(txn: Transaction, tables: Sequence[Sieve]) -> MergedCases:
     )
     rows = changed.rename({"case_id": "key"}).with_columns(kind=pl.lit("case"), id="key")
     new = len(changed.join(stored, on="case_id", how="anti"))
-    return MergedCases(rows, new, stored.join(ids, on="case_id", how="semi")["case_id"].to_list())
+    return MergedCases(rows, new, stored["case_id"].to_list(), _declared(stored))
+
+
+def _declared(stored: pl.DataFrame) -> dict[str, list[str]]:
+    several = pl.col("body").str.json_decode(pl.List(pl.String))
+    sole = pl.when(pl.col("subject").is_not_null()).then(pl.concat_list("subject"))
+    return dict(stored.select("case_id", pl.coalesce(several, sole)).drop_nulls().iter_rows())
 
 
 def _with_settled_schemas(
@@ -55,7 +63,7 @@ def _with_settled_schemas(
     """A case that has plain answers cannot be given another schema afterwards."""
     if not any(table.has("schema_id") for table in tables):
         return stored
-    answered = txn.frame(["signal", "outcome"], ["key"], stored["case_id"])["key"]
+    answered = txn.frame(["signal", "outcome"], ["key"], key=stored["case_id"])["key"]
     settled = pl.when(pl.col("case_id").is_in(answered.implode())).then(pl.lit(PLAIN))
     return stored.with_columns(pl.coalesce("schema_id", settled))
 

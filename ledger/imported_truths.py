@@ -32,7 +32,7 @@ def new_outcomes(
     truths = _without_placeholders(_labelled(_fitted(txn, truths, signals, stored_ids)))
     truths = _agreed(truths, tables)
     stored = txn.frame(
-        ["outcome"], ["seq", "pos", "key", "subject", "status", "facts", "at"], stored_ids
+        ["outcome"], ["seq", "pos", "key", "subject", "status", "facts", "at"], key=stored_ids
     )
     stored = stored.filter(status="truth").drop_nulls("facts").rename({"key": "case_id"})
     stored = _labelled(stored).sort("seq", "pos")
@@ -75,7 +75,7 @@ def _fitted(
     """Fit truths to their case's signals: take their one subject, and read 1 as their "yes"."""
     columns = ["key", "subject", "facts"]
     fresh = signals.select(name for name in columns if name in signals.columns)
-    answers = pl.concat([txn.frame(["signal"], columns, stored_ids), fresh], how="diagonal")
+    answers = pl.concat([txn.frame(["signal"], columns, key=stored_ids), fresh], how="diagonal")
     if answers["subject"].is_not_null().any():
         sole = (
             answers.unique(["key", "subject"])

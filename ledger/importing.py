@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import polars as pl
 
 from trackrecord.errors import Invalid, NotFound
 from trackrecord.ledger.import_notes import doubts
 from trackrecord.ledger.imported_cases import merge_cases
+from trackrecord.ledger.imported_signals import check_counts, check_subjects
 from trackrecord.ledger.imported_truths import new_outcomes
 from trackrecord.ledger.tables.options import ReadOptions
 from trackrecord.ledger.tables.reading import Layout, Table, read_tables
@@ -39,6 +41,12 @@ class Imported(Record):
     dry_run: bool
 
 
+class _Staged(NamedTuple):
+    imported: Imported
+    signals: pl.DataFrame
+    outcomes: pl.DataFrame
+
+
 def import_tables(
     workspace: Workspace,
     tables: Sequence[Table],
@@ -52,21 +60,24 @@ def import_tables(
     read = read_tables(tables, options)
     workspace.progress("Checking and storing", 1, 2)
 
-    def plan(txn: Transaction) -> Imported:
+    def plan(txn: Transaction) -> _Staged:
         kept = len(txn.staged)
-        imported = _stage(txn, [(how, table.copy()) for how, table in read], skip_invalid, dry_run)
+        staged = _stage(txn, [(how, table.copy()) for how, table in read], skip_invalid, dry_run)
         if dry_run:
             txn.roll_back(kept)
-        return imported
+        return staged
 
-    imported = plan(workspace.writer.view()) if dry_run else workspace.writer.write(plan)
+    imported, signals, outcomes = (
+        plan(workspace.writer.view()) if dry_run else workspace.writer.write(plan)
+    )
     workspace.progress("Checking and storing", 2, 2)
-    return imported
+    notes = (*imported.notes, *doubts(imported.tables, signals, outcomes))
+    return imported.model_copy(update={"notes": notes})
 
 
 def _stage(
     txn: Transaction, read: Sequence[tuple[Layout, Sieve]], skip_invalid: bool, dry_run: bool
-) -> Imported:
+) -> _Staged:
     layouts, tables = zip(*read, strict=True)
     abstentions = sum(
         t.rows["answer"].null_count() - len(t.problems) for t in tables if t.has("answer")
@@ -74,34 +85,32 @@ def _stage(
     cases = merge_cases(txn, tables)
     for table in tables:
         _to_facts(txn, table)
-    offered = pl.concat([_signals(table) for table in tables], how="diagonal")
-    stored = txn.frame(["signal"], ["id"], cases.stored_ids)["id"].drop_nulls()
-    fresh = offered.select(pl.col("id").is_first_distinct() & ~pl.col("id").is_in(stored.implode()))
-    signals = offered if fresh.to_series().all() else offered.filter(fresh.to_series())
+    stored = txn.frame(["signal"], ["key", "subject", "source", "id"], key=cases.stored_ids)
+    check_subjects(tables, cases.subjects, stored)
+    offered, signals = _fresh_signals(tables, stored)
+    if check_counts(tables, stored, signals):
+        offered, signals = _fresh_signals(tables, stored)
     outcomes = new_outcomes(txn, tables, signals, cases.stored_ids)
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     if len(problems) and not skip_invalid:
         more = f" {len(problems) - 1:,} more cells are invalid." if len(problems) > 1 else ""
         outcome = "Nothing was imported; --skip-invalid imports the rest."
         raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
-    notes = (
-        *(note for table in tables for note in table.notes),
-        *doubts(layouts, signals, outcomes),
-    )
     for rows in (cases.rows, signals, outcomes, _rejections(txn, problems)):
         txn.add_frame(rows)
-    return Imported(
+    imported = Imported(
         cases=cases.new,
         signals=len(signals),
         outcomes=len(outcomes),
-        repeated_signals=len(offered) - len(signals),
+        repeated_signals=offered - len(signals),
         abstentions=max(abstentions, 0),
         rejected=len(problems),
         reasons=tuple(problems["reason"].head(5)),
-        notes=notes,
+        notes=tuple(note for table in tables for note in table.notes),
         tables=layouts,
         dry_run=dry_run,
     )
+    return _Staged(imported, signals, outcomes)
 
 
 def _to_facts(txn: Transaction, table: Sieve) -> None:
@@ -132,6 +141,16 @@ def _admit(txn: Transaction, schema_id: str, cell: str, role: str) -> tuple[str 
         return None, f"is refused: {error}"
     except (ValueError, RecursionError):
         return None, f"is not JSON, as a case of the schema {schema_id} needs"
+
+
+def _fresh_signals(tables: Sequence[Sieve], stored: pl.DataFrame) -> tuple[int, pl.DataFrame]:
+    """How many signals the tables hold, and those of them that the store lacks."""
+    offered = pl.concat([_signals(table) for table in tables], how="diagonal")
+    is_first = offered["id"].is_first_distinct()
+    distinct = offered if is_first.all() else offered.filter(is_first)
+    if stored.is_empty():
+        return len(offered), distinct
+    return len(offered), distinct.join(stored, ["source", "id"], "anti", maintain_order="left")
 
 
 def _signals(table: Sieve) -> pl.DataFrame:

@@ -25,9 +25,9 @@ from trackrecord.ledger.embeddings import Embeddings
 from trackrecord.ledger.facts.graph import Graph
 from trackrecord.ledger.importing import Imported, import_tables
 from trackrecord.ledger.loop import Loop
+from trackrecord.ledger.measuring import Measured, measure
 from trackrecord.ledger.recalling import Recaller
 from trackrecord.ledger.reports import Reports
-from trackrecord.ledger.resolving import Measured, measure
 from trackrecord.ledger.tables.options import ReadOptions
 from trackrecord.ledger.tables.reading import Table, read_observations
 from trackrecord.ledger.tokens import Identity, Tokens
@@ -97,9 +97,8 @@ class Ledger:
         schema: str | None = None,
     ) -> Case:
         """Open a case, or reopen one by its id alone. Details can be filled in, never changed."""
-        subjects = [subject] if isinstance(subject, str) else subject or ()
-        details = {"text": text, "domain": domain, "subjects": subjects, "schema_id": schema}
-        return Case(self._workspace, self._actions, opened(self._workspace, id=id, **details))
+        case_id = opened(self._workspace, id, text, domain=domain, subject=subject, schema=schema)
+        return Case(self._workspace, self._actions, case_id)
 
     def batch(self) -> AbstractContextManager[None]:
         """Make the writes in a `with` block one commit. History shows them once it ends."""
@@ -299,6 +298,8 @@ class Ledger:
         cases, named = (
             [names] if isinstance(names, str) else list(names) for names in (case_ids, subjects)
         )
+        if older_than is not None and older_than < timedelta(0):
+            raise Invalid(f"older_than {older_than} is negative", "older_than")
         return erasing.erase(self._workspace, cases, named, older_than, reason)
 
     def backup(self, to: str | Path) -> Verification:

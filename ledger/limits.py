@@ -8,7 +8,7 @@ from trackrecord.calibration.bounds import Bound, certify, matured
 from trackrecord.calibration.intervals import rate
 from trackrecord.constrainer.decision import Limit
 from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.catalog import Catalog
+from trackrecord.memory.catalog import Catalog, Scope
 
 _UNCALIBRATED = "no calibration covers these cases; record outcomes, then run calibrate"
 
@@ -67,7 +67,7 @@ def _by_domain(
     return rows
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=4096)
 def _certified(
     workspace: Workspace,
     catalog: Catalog,
@@ -79,13 +79,10 @@ def _certified(
     policy, calibration = catalog.policies[policy_number], workspace.active_calibration(catalog)
     if calibration is None or schema_id not in calibration.schemas or max_error is None:
         return pl.DataFrame(schema={"domain": pl.String}), {}
-    scores = workspace.held_out(calibration.number).filter(pl.col("schema_id") == schema_id)
-    governed = [
-        domain
-        for domain in scores["domain"].unique()
-        if _scope(catalog, catalog.policy_for(schema_id, domain)) == _scope(catalog, policy_number)
-    ]
-    scores = scores.filter(pl.col("domain").is_in(governed, nulls_equal=True))
+    if (
+        scores := _governed(workspace, catalog, schema_id).get(_scope(catalog, policy_number))
+    ) is None:
+        scores = workspace.held_out(calibration.number).clear()
     cases = matured(scores, calibration.fitted_at, policy.horizon, policy.audit_share)
     groups: dict[str | None, pl.DataFrame] = {None: cases}
     if policy.per_domain and len(cases):
@@ -94,5 +91,15 @@ def _certified(
     return cases, {key: certify(own, max_error, risk, key) for key, own in groups.items()}
 
 
-def _scope(catalog: Catalog, number: int) -> tuple[str | None, str | None]:
+@lru_cache(maxsize=8)
+def _governed(workspace: Workspace, catalog: Catalog, schema_id: str) -> dict[Scope, pl.DataFrame]:
+    """The active calibration's held-out scores, by the scope of the policy that governs them."""
+    scores = workspace.held_out(catalog.active_calibration or 0).filter(schema_id=schema_id)
+    parts: dict[Scope, list[pl.DataFrame]] = {}
+    for (domain,), own in scores.group_by("domain", maintain_order=True):
+        parts.setdefault(_scope(catalog, catalog.policy_for(schema_id, domain)), []).append(own)
+    return {scope: pl.concat(own) for scope, own in parts.items()}
+
+
+def _scope(catalog: Catalog, number: int) -> Scope:
     return catalog.policies[number].schema_id, catalog.policies[number].domain

@@ -5,7 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.calibration.curves import Curves, fit_curves
+from trackrecord.calibration.curve_fitting import fit_curves
+from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.worth import NEIGHBOURS, worth
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.ledger.recalling import Like, Recaller
@@ -20,10 +21,9 @@ from trackrecord.memory.briefing import (
     Strategy,
 )
 from trackrecord.memory.casefile import CaseFile
-from trackrecord.memory.database import to_frame
-from trackrecord.memory.history import Selection
 from trackrecord.memory.lessons import Lessons
 from trackrecord.memory.rows import Row, as_frame
+from trackrecord.memory.selection import Selection
 from trackrecord.memory.transaction import Transaction
 from trackrecord.record import Name, Probability, Record
 
@@ -161,10 +161,7 @@ class Loop:
         )
 
     def _rows_at(self, version: int, cases: list[str]) -> pl.DataFrame:
-        derived = self._workspace.history.derived
-        rows = pl.concat(
-            map(to_frame, [derived.schema.empty_table(), *derived.derived(version, cases)])
-        )
+        rows = pl.concat(self._workspace.history.from_the_log(version, cases))
         return rows.filter(source=self.source, superseded=False).select(lessons.COLUMNS)
 
     def _lessons_before(self, file: CaseFile) -> Lessons:

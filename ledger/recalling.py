@@ -16,8 +16,8 @@ from trackrecord.ledger.cluster import spread
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory import embedders
 from trackrecord.memory.embedders import Embedder, EmbeddingModel, Unavailable, Vectors
-from trackrecord.memory.history import Selection
 from trackrecord.memory.recall import Search, recall
+from trackrecord.memory.selection import Selection
 from trackrecord.memory.vectors import VectorTable
 from trackrecord.record import Record, Time
 
@@ -117,9 +117,9 @@ class Recaller:
             parts = [ids[start : start + size].to_list() for start in range(0, len(ids), size)]
             portable = ray_address and not model.name.startswith(CUSTOM)
             job = partial(_embed, embedder=model if portable else self.embedder(model))
-            done = 0
+            done, began = 0, workspace.log.head().version
             for cases, vectors in spread(workspace, job, parts, ray_address):
-                self._store(table, cases, vectors)
+                self._store(table, cases, vectors, began)
                 workspace.progress(
                     f"Embedding with {model.name}", done := done + len(cases), len(ids)
                 )
@@ -175,16 +175,12 @@ class Recaller:
             with suppress(StoreError, Unavailable):  # Those cases are still found by their words.
                 self.catch_up(model, wait=False)
 
-    def _store(self, table: VectorTable, cases: pl.DataFrame, vectors: Vectors) -> None:
+    def _store(self, table: VectorTable, cases: pl.DataFrame, vectors: Vectors, began: int) -> None:
         log = self._workspace.log
         with self._workspace.database.lock(table.name):
             # A case may have been erased while it was being embedded.
-            erased = log.frame(
-                log.head().version, ["erased"], ["key", "subject"], key=cases["case_id"]
-            )
-            kept = ~cases["case_id"].is_in(
-                erased.filter(pl.col("subject").is_null())["key"].implode()
-            )
+            erased = log.frame(log.head().version, ["erased"], ["key"], after=began)
+            kept = ~cases["case_id"].is_in(erased["key"].implode())
             if kept.any():
                 table.put(cases.filter(kept), vectors[kept.to_numpy()])
 

@@ -15,15 +15,21 @@ from trackrecord.ledger import limits
 from trackrecord.ledger.backtest import Backtest, backtest
 from trackrecord.ledger.calibrations import Listing, training_votes, unseen_scores
 from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.history import Selection, sources_by_arrival
+from trackrecord.memory.casefile import CaseFile
+from trackrecord.memory.history import sources_by_arrival
+from trackrecord.memory.selection import Selection
 
 _MOST_FITTED = 200_000
 """Reports that fit something read the cases of at most this many of the latest signals."""
 _SIGNALS = (
     *("position", "case_id", "subject", "schema_id", "domain", "source", "source_version"),
-    *("confidence", "at", "facts", "correct", "outcome", "late", "resolved_in"),
+    *("confidence", "opened_at", "facts", "correct", "outcome", "late", "resolved_in"),
 )
-_DECISIONS = "case_id", "domain", "at", "outcome", "action", "reviewer", "blind", "decision_correct"
+_DECISIONS = (
+    *("case_id", "domain", "opened_at", "outcome"),
+    *("action", "reviewer", "blind", "decision_correct"),
+)
+_BY_CASE_TIME = {"opened_at": "at"}
 _UNIT = ["case_id", "subject"]
 
 
@@ -39,7 +45,8 @@ class Reports:
     @cached_property
     def choices(self) -> dict[str, list[str]]:
         """The store's sources, in order of arrival, domains and schemas, whatever the filters."""
-        rows = self._workspace.history.frame(Selection(), ["row", "source", "domain", "schema_id"])
+        everything = Selection(version=self._selection.version)
+        rows = self._workspace.history.frame(everything, ["row", "source", "domain", "schema_id"])
         domains, schemas = (
             rows[name].drop_nulls().unique().sort() for name in ("domain", "schema_id")
         )
@@ -94,11 +101,9 @@ class Reports:
     def max_error(self) -> float | None:
         """The bound of the latest decision in the store, if it had one."""
         page = self._workspace.history.page(self._everyone.but(decided=True), ["case_id"], 1)
-        decisions = [
-            d
-            for case in page["case_id"]
-            for d in self._workspace.writer.view().case(case).decisions
-        ]
+        log = self._workspace.log
+        rows = log.rows(log.pin(self._selection.version), ["decision"], key=page["case_id"])
+        decisions = CaseFile("", rows).decisions
         return decisions[-1].limit.max_error if decisions and decisions[-1].limit else None
 
     @cached_property
@@ -214,7 +219,7 @@ class Reports:
 
     @cached_property
     def _signals(self) -> pl.DataFrame:
-        return self._workspace.history.frame(self._selection, _SIGNALS)
+        return self._workspace.history.frame(self._selection, _SIGNALS).rename(_BY_CASE_TIME)
 
     @cached_property
     def _graded(self) -> pl.DataFrame:
@@ -233,7 +238,7 @@ class Reports:
     @cached_property
     def _units(self) -> pl.DataFrame:
         rows = self._workspace.history.frame(self._everyone, ["position", "subject", *_DECISIONS])
-        return series.in_order(rows.unique(["position", "subject"]))
+        return series.in_order(rows.unique(["position", "subject"]).rename(_BY_CASE_TIME))
 
     @cached_property
     def _votes(self) -> list[tuple[tuple[str, ...], pl.DataFrame]]:

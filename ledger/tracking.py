@@ -17,7 +17,8 @@ from trackrecord.calibration.reliability import reliability
 from trackrecord.calibration.scorecard import COLUMNS, graded, scorecard
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.catalog import Catalog
-from trackrecord.memory.history import Selection, sources_by_arrival
+from trackrecord.memory.history import sources_by_arrival
+from trackrecord.memory.selection import Selection
 from trackrecord.record import fingerprint, to_json
 
 logger = logging.getLogger("trackrecord")
@@ -172,9 +173,10 @@ def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> Non
 
 def _save_plot(history: pl.DataFrame, path: Path) -> None:
     from trackrecord.charts.calibration import reliability_diagrams
+    from trackrecord.charts.rendering import png
 
     claims = history.select("source", "confidence", correct=graded()).drop_nulls()
     busiest = claims["source"].value_counts(sort=True)["source"].head(_MOST_PLOTTED)
     if len(claims):
         bins = reliability(claims.filter(pl.col("source").is_in(busiest.implode())), "confidence")
-        reliability_diagrams(bins, sources_by_arrival(history)).save(path)
+        path.write_bytes(png(reliability_diagrams(bins, sources_by_arrival(history))))

@@ -1,6 +1,5 @@
 """Checks a whole store: the hash chain, each record's content, every decision, and history."""
 
-import json
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -8,14 +7,15 @@ import polars as pl
 
 from trackrecord.errors import TrackrecordError
 from trackrecord.ledger.deciding import replay
+from trackrecord.ledger.erasing import erased_unasked, was_interrupted
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.audit import check_chain
 from trackrecord.memory.casefile import CaseFile
 from trackrecord.memory.catalog import Catalog
-from trackrecord.memory.database import to_frame
 from trackrecord.memory.derive import SCHEMA
-from trackrecord.memory.history import Selection
+from trackrecord.memory.log import Log
 from trackrecord.memory.rows import CASE_KINDS
+from trackrecord.memory.selection import Selection
 from trackrecord.record import Record
 
 _CASES_AT_ONCE = 2000
@@ -35,13 +35,15 @@ class Verification(Record):
 
 def verify(workspace: Workspace) -> Verification:
     log, head = workspace.log, workspace.log.head()
-    erasures = log.rows(head.version, ["erased_rows"])
-    erased = pl.Series(
-        [n for row in erasures for n in json.loads(row.body or "[]")], dtype=pl.Int64
-    )
-    chain = check_chain(log, head.version, erased, workspace.progress)
+    log.database.check_files()
+    chain = check_chain(log, head.version, workspace.progress)
     replays = list(_replays(workspace, head.version))
-    problems = [*chain.problems, *filter(None, replays), *_history_problems(workspace)]
+    problems = [
+        *_erasure_problems(log),
+        *chain.problems,
+        *filter(None, replays),
+        *_history_problems(workspace),
+    ]
     return Verification(
         ok=not problems,
         version=head.version,
@@ -53,15 +55,30 @@ def verify(workspace: Workspace) -> Verification:
     )
 
 
+def _erasure_problems(log: Log) -> Iterator[str]:
+    if was_interrupted(log):
+        yield "an erasure was interrupted, and files still hold its content; run `trackrecord repair`"
+    for case_id in erased_unasked(log):
+        yield (
+            f"case {case_id!r} was erased while it was being written, probably without being asked "
+            "for; record it again under a new id, and erase it by its old one to clear this"
+        )
+
+
 def _replays(workspace: Workspace, version: int) -> Iterator[str | None]:
     """For each decision, what is wrong with it, or null."""
     log, catalog = workspace.log, workspace.catalog()
     cases = log.frame(version, ["decision"], ["key"])["key"].unique().sort()
     for start in range(0, len(cases), _CASES_AT_ONCE):
         workspace.progress("Replaying decisions", start, len(cases))
+        erasures = log.head().erasures
         rows = log.rows(version, CASE_KINDS, key=cases[start : start + _CASES_AT_ONCE].to_list())
         for case_id, own in groupby(sorted(rows, key=lambda row: row.key), lambda row: row.key):
-            yield from check_case(workspace, catalog, CaseFile(case_id, list(own)))
+            found = list(check_case(workspace, catalog, CaseFile(case_id, list(own))))
+            if any(found) and log.head().erasures > erasures:  # It may have been read half erased.
+                again = CaseFile(case_id, log.rows(version, CASE_KINDS, key=[case_id]))
+                found = list(check_case(workspace, catalog, again))
+            yield from found
 
 
 def check_case(workspace: Workspace, catalog: Catalog, file: CaseFile) -> Iterator[str | None]:
@@ -76,14 +93,15 @@ def check_case(workspace: Workspace, catalog: Catalog, file: CaseFile) -> Iterat
 
 def _history_problems(workspace: Workspace) -> Iterator[str]:
     """History must hold what the log gives. Cases written to meanwhile are left out."""
-    history, version = workspace.history, workspace.log.head().version
+    history, log = workspace.history, workspace.log
+    version = log.head().version
     try:
-        for part in history.derived.derived(version):
-            if (expected := to_frame(part)).is_empty():
-                continue
+        history.derived.check()
+        for expected in filter(len, history.from_the_log(version)):
             span = expected.select(pl.min("case_id"), last=pl.max("case_id")).row(0)
             found = history.frame(Selection(rows="all", case_span=span), SCHEMA.names)
-            moved = found.filter(pl.col("touched_in") > version)
+            later = log.frame(log.head().version, CASE_KINDS, ["key"], after=version)
+            moved = later.select(case_id="key")
             found, expected = (f.join(moved, on="case_id", how="anti") for f in (found, expected))
             if not found.sort("row").equals(expected.sort("row")):
                 yield "the history table differs from the log; run `trackrecord repair`"

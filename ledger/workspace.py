@@ -11,7 +11,7 @@ import polars as pl
 
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.errors import NotFound
-from trackrecord.memory.catalog import Catalog, catalog_of
+from trackrecord.memory.catalog import Catalog
 from trackrecord.memory.database import Database
 from trackrecord.memory.history import History
 from trackrecord.memory.log import Log
@@ -39,12 +39,16 @@ class Setup:
 
 class Workspace:
     def __init__(
-        self, setup: Setup, create: bool = False, progress: Progress | None = None
+        self,
+        setup: Setup,
+        create: bool = False,
+        progress: Progress | None = None,
+        unfinished: bool = False,
     ) -> None:
         self.setup = setup
         self.progress: Progress = progress or (lambda doing, done, total: None)
         self.database = Database(setup.store, setup.storage_options)
-        self.log = Log(self.database, create)
+        self.log = Log(self.database, create, unfinished)
         self.writer = Writer(self.log)
         self.history = History(self.log, self.comparisons)
         self.texts = Texts(self.log)
@@ -53,7 +57,7 @@ class Workspace:
         self.held_out = lru_cache(maxsize=2)(self._held_out)
 
     def catalog(self, version: int | None = None) -> Catalog:
-        catalog = catalog_of(self.log.head().catalog)
+        catalog = self.log.head().catalog
         return catalog if version is None else catalog.at(self.log.pin(version))
 
     def comparisons(self, version: int | None = None) -> Comparisons:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import polars as pl
 
@@ -17,14 +18,15 @@ class ChainCheck:
     problems: list[str] = field(default_factory=list)
 
 
-def check_chain(
-    log: Log, version: int, erased: pl.Series, progress: Callable[[str, int, int], object]
-) -> ChainCheck:
-    """`erased` holds the numbers of the rows whose erasure is on record."""
+def check_chain(log: Log, version: int, progress: Callable[[str, int, int], object]) -> ChainCheck:
     check, link, expected = ChainCheck(), Link(""), 1
+    listed = lru_cache(maxsize=2)(lambda count: _listed_by_first(log, count))
+    due = listed(len(log.head().catalog.at(version).rows("erasure_begun")))
     for rows in log.in_order(version):
         progress("Checking the chain", expected, version)
-        _check_content(rows.filter(pl.col("kind") != COMMIT), erased, check)
+        # An erasure that began after `version` may have reached these rows.
+        allowed = listed(log.head().erasures)
+        _check_content(rows.filter(pl.col("kind") != COMMIT), due, allowed, check)
         parts = rows.group_by("seq", ends=pl.col("kind") == COMMIT, maintain_order=True)
         for seq, ends, text, count, stated in parts.agg(
             lines(), pl.len(), pl.last("status")
@@ -47,11 +49,19 @@ def check_chain(
     return check
 
 
-def _check_content(rows: pl.DataFrame, erased: pl.Series, check: ChainCheck) -> None:
+def _listed_by_first(log: Log, erasures: int) -> pl.Series:
+    begun = log.head().catalog.rows("erasure_begun")[:erasures]
+    return log.listed(range(begun[-1].seq + 1 if begun else 0))
+
+
+def _check_content(
+    rows: pl.DataFrame, due: pl.Series, allowed: pl.Series, check: ChainCheck
+) -> None:
+    """The rows numbered in `due` must be erased, and those in `allowed` may be."""
     blank = pl.all_horizontal(pl.col(*CONTENT, "salt").is_null())
-    listed = number().is_in(erased.implode())
+    listed = number().is_in(allowed.implode())
     problem = (
-        pl.when(listed & ~blank)
+        pl.when(number().is_in(due.implode()) & ~blank)
         .then(pl.lit("is still to be erased; run `trackrecord repair`"))
         .when(blank & ~listed)
         .then(pl.lit("lost its content with no erasure on record"))

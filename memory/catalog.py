@@ -1,28 +1,54 @@
 """The few records that configure a store. Every process keeps them in memory."""
 
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from functools import cached_property, lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import NotFound, shown
 from trackrecord.memory.rows import CATALOG, Row
-from trackrecord.record import Record
+from trackrecord.record import Record, to_json
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.schema import PLAIN_SCHEMA, Schema
 from trackrecord.signals.signal import PLAIN
 
 R = TypeVar("R", bound=Record)
+Scope = tuple[str | None, str | None]
+"""The schema and the domain that a policy governs."""
 
 
 class Catalog:
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows = rows
-        self._by_kind: dict[str, list[Row]] = defaultdict(list)
+    """It never changes. `plus` makes the next one, and parses only what is new."""
+
+    def __init__(self) -> None:
+        self._rows: list[Row] = []
+        self._by_kind: dict[str, list[Row]] = {}
+        self._policy_numbers = {_spelling(Policy()): 0}
+        self.schemas: dict[str, Schema] = {PLAIN: PLAIN_SCHEMA}
+        self.bridges: list[Bridge] = []
+        self.policies: list[Policy] = [Policy()]
+        """By number. Policy 0 is the default."""
+        self.policies_in_force: dict[Scope, int] = {(None, None): 0}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name != "_first"}
+
+    def plus(self, rows: Iterable[Row]) -> "Catalog":
+        if not (rows := list(rows)):
+            return self
+        longer = Catalog.__new__(Catalog)
+        vars(longer).update({name: copy(part) for name, part in self.__getstate__().items()})
+        for kind in {row.kind for row in rows}:
+            longer._by_kind[kind] = list(self.rows(kind))
         for row in rows:
-            self._by_kind[row.kind].append(row)
+            longer._take(row)
+        return longer
 
     def rows(self, kind: str) -> Sequence[Row]:
         return self._by_kind.get(kind, ())
@@ -36,15 +62,11 @@ class Catalog:
 
     def before(self, number: int) -> "Catalog":
         """As it stood before the row with this number."""
-        return catalog_of(tuple(row for row in self._rows if row.number < number))
+        count = bisect_left(self._rows, number, key=lambda row: row.number)
+        return self if count == len(self) else self._first(count)
 
     def at(self, version: int) -> "Catalog":
         return self.before((version + 1) << 32)
-
-    @cached_property
-    def schemas(self) -> dict[str, Schema]:
-        stored = {str(row.id): json.loads(row.body or "") for row in self.rows("schema")}
-        return {PLAIN: PLAIN_SCHEMA} | {name: Schema(name, body) for name, body in stored.items()}
 
     def schema(self, schema_id: str) -> Schema:
         if schema_id not in self.schemas:
@@ -54,19 +76,8 @@ class Catalog:
             )
         return self.schemas[schema_id]
 
-    @cached_property
-    def bridges(self) -> list[Bridge]:
-        return self.records("bridge", Bridge)
-
-    @cached_property
-    def policies(self) -> list[Policy]:
-        """By number. Policy 0 is the default."""
-        return [Policy(), *self.records("policy", Policy)]
-
-    @cached_property
-    def policies_in_force(self) -> dict[tuple[str | None, str | None], int]:
-        numbers = [0, *(int(str(row.id)) for row in self.rows("policy_in_force"))]
-        return {(self.policies[n].schema_id, self.policies[n].domain): n for n in numbers}
+    def policy_number(self, policy: Policy) -> int | None:
+        return self._policy_numbers.get(_spelling(policy))
 
     def policy_for(self, schema_id: str, domain: str | None) -> int:
         scopes = (schema_id, domain), (None, domain), (schema_id, None), (None, None)
@@ -77,10 +88,38 @@ class Catalog:
         rows = self.rows("calibration_in_force")
         return int(str(rows[-1].id)) if rows else None
 
+    @cached_property
+    def _first(self) -> Callable[[int], "Catalog"]:
+        return lru_cache(maxsize=64)(lambda count: Catalog().plus(self._rows[:count]))
 
-@lru_cache(maxsize=16)
-def catalog_of(rows: tuple[Row, ...]) -> Catalog:
-    return Catalog(rows)
+    def _take(self, row: Row) -> None:
+        self._rows.append(row)
+        self._by_kind[row.kind].append(row)
+        match row.kind:
+            case "schema":
+                self.schemas[str(row.id)] = _schema(str(row.id), row.body or "")
+            case "bridge":
+                self.bridges.append(Bridge.model_validate_json(row.body or ""))
+            case "policy":
+                self.policies.append(policy := _policy(row.body or ""))
+                self._policy_numbers.setdefault(_spelling(policy), len(self.policies) - 1)
+            case "policy_in_force":
+                policy = self.policies[number := int(str(row.id))]
+                self.policies_in_force[policy.schema_id, policy.domain] = number
+
+
+@lru_cache(maxsize=1024)
+def _schema(schema_id: str, body: str) -> Schema:
+    return Schema(schema_id, json.loads(body))
+
+
+@lru_cache(maxsize=4096)
+def _policy(body: str) -> Policy:
+    return Policy.model_validate_json(body)
+
+
+def _spelling(policy: Policy) -> str:
+    return to_json(policy.model_dump(mode="json"))
 
 
 def entry(kind: str, name: str | int, record: Record | None = None) -> Row:

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from trackrecord.memory.database import PRIMARY_KEY
 from trackrecord.memory.rows import TIME, Row, number
+from trackrecord.memory.times import STRAY, believed_time
 from trackrecord.outcomes.grading import Comparisons, grade, matching
 from trackrecord.signals.signal import EPOCH, PLAIN
 
@@ -50,21 +51,25 @@ _INTERNAL = {
     "resolved_in": _INT,
     "resolved_at_or_epoch": TIME,  # LanceDB's expressions cannot test for null.
     "touched_in": _INT,
+    "opened_at": TIME,
+    "long_text": _FLAG,
 }
 SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
 _UNIT = ["case_id", "subject"]
+_LONG_TEXT = 2000
+"""A text of more bytes is not copied into each signal's row. Readers take it from the log."""
 
 
 def derive(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
     """`rows` holds all the rows of some cases. Erased records leave no history."""
     rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
     kept = rows.drop_nulls("id")
-    cases, signals, decisions, outcomes = (
-        kept.filter(pl.col("kind") == kind) for kind in ("case", "signal", "decision", "outcome")
-    )
+    cases, signals, outcomes = (kept.filter(kind=kind) for kind in ("case", "signal", "outcome"))
+    decisions = rows.filter(kind="decision")
     history = (
         _signals(signals, decisions)
         .join(_cases(cases, rows), on="case_id")
+        .join(_openings(rows.filter(kind="signal")), on="case_id", how="left")
         .join(_decisions(decisions), on=_UNIT, how="left", nulls_equal=True)
         .join(_outcomes(outcomes), on=_UNIT, how="left", nulls_equal=True)
     )
@@ -75,29 +80,44 @@ def derive(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
         ),
         resolved_in=pl.col("resolved_in").fill_null(0),
         resolved_at_or_epoch=pl.col("resolved_at").fill_null(EPOCH),
-        late=(pl.col("at") > pl.col("known_at")).fill_null(False),
+        late=(pl.col("made_by") > pl.col("known_at")).fill_null(False),
         blind=(pl.col("decision_row") < pl.col("outcome_row").fill_null(2**62)),
-        time_to_outcome=pl.col("resolved_at") - pl.col("at").min().over("case_id"),
+        time_to_outcome=pl.col("resolved_at") - pl.col("opened_at"),
     )
     return _graded(_ranked(history), comparisons).select(SCHEMA.names).sort("row")
 
 
 def display(facts: str, schema: str = "schema_id") -> pl.Expr:
     """A column of facts as text: a plain answer bare, and typed facts as JSON."""
-    bare = pl.col(facts).str.json_path_match("$.answer")
+    number = pl.col(facts).str.strip_prefix('{"answer":').str.strip_suffix("}")
+    is_whole = number.str.strip_chars("-0123456789") == ""  # A JSON parser would round a long one.
+    bare = pl.when(is_whole).then(number).otherwise(pl.col(facts).str.json_path_match("$.answer"))
     return pl.when(pl.col(schema) == PLAIN).then(bare).otherwise(facts)
 
 
-def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
+def with_placements(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
+    """Give signals that their embeddings placed the `subject` under which a decision lists them."""
     placed = (
         decisions.drop_nulls("text")
-        .select("subject", id=pl.col("text").str.json_decode(pl.List(pl.String)))
-        .explode("id")
-        .unique("id", keep="last")
+        .sort(number())
+        .select(
+            "case_id", under="subject", entry=pl.col("text").str.json_decode(pl.List(pl.String))
+        )
+        .explode("entry")
+        .unique(["case_id", "entry"], keep="last")
     )
-    return signals.join(placed, on="id", how="left", suffix="_placed").select(
+    # Format 1 lists a signal by its id alone.
+    for entry in () if placed.is_empty() else (pl.format("{}\t{}", "source", "id"), pl.col("id")):
+        found = signals.with_columns(entry=entry).join(placed, ["case_id", "entry"], "left")
+        signals = found.with_columns(pl.coalesce("subject", "under")).drop("entry", "under")
+    return signals
+
+
+def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
+    return with_placements(signals, decisions).select(
         *("row", "case_id", "source", "source_version", "confidence", "at", "facts"),
-        subject=pl.coalesce("subject", "subject_placed"),
+        subject="subject",
+        made_by=pl.col("at").clip(upper_bound=pl.col("recorded_at")),
         signal_id="id",
         signal_schema_id="schema_id",
         version="seq",
@@ -106,15 +126,34 @@ def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
 
 def _cases(cases: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     spans = rows.group_by("case_id").agg(position=pl.min("row"), touched_in=pl.max("seq"))
+    is_long = (pl.col("text").str.len_bytes() > _LONG_TEXT).fill_null(False)
     return (
         cases.unique("case_id", keep="last")
-        .select("case_id", "domain", "text", pl.col("schema_id").fill_null(PLAIN))
+        .select(
+            *("case_id", "domain", pl.col("schema_id").fill_null(PLAIN)),
+            text=pl.when(~is_long).then("text"),
+            long_text=is_long,
+        )
         .join(spans, on="case_id")
     )
 
 
+def _openings(signals: pl.DataFrame) -> pl.DataFrame:
+    """The columnar twin of `times.opening`."""
+    dated = signals.drop_nulls("at")
+    first = dated.filter(pl.col("seq") == pl.col("seq").min().over("case_id"))
+    times = first.select("case_id", "recorded_at", at=believed_time()).sort("at")
+    middle = pl.col("at").drop_nulls().get(pl.col("at").count() // 2, null_on_oob=True)
+    anchors = times.group_by("case_id").agg(pl.first("recorded_at"), middle=middle)
+    near = times.join(anchors, on="case_id").filter(pl.col("at") >= pl.col("middle") - STRAY)
+    return anchors.join(
+        near.group_by("case_id").agg(pl.min("at")), on="case_id", how="left"
+    ).select("case_id", opened_at=pl.coalesce("at", "recorded_at"))
+
+
 def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
-    return decisions.group_by(_UNIT).agg(
+    """Where the last decision was erased, none is in force."""
+    in_force = decisions.group_by(_UNIT).agg(
         decision_id=pl.last("id"),
         decision_row=pl.last("row"),
         action=pl.last("status"),
@@ -124,6 +163,7 @@ def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
         leading_facts=pl.last("facts"),
         first_leading=pl.first("facts"),
     )
+    return in_force.drop_nulls("decision_id")
 
 
 def _outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:

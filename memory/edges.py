@@ -9,12 +9,15 @@ import polars as pl
 
 from trackrecord.graph.edge import Edge
 from trackrecord.graph.schema import EdgeType
-from trackrecord.memory.log import Log
 from trackrecord.memory.rows import Row, number
 from trackrecord.memory.transaction import Transaction
 from trackrecord.record import fingerprint
 
 EDGE, ENTITY = "edge", "entity"
+STATE_COLUMNS = (
+    *("seq", "pos", "key", "subject", "schema_id"),
+    *("source", "status", "at", "text", "facts"),
+)
 TRIPLE = ["subject", "edge_type", "object"]
 
 
@@ -58,23 +61,11 @@ def standing(
     ]
 
 
-def edge_frame(log: Log, version: int, **one_of: list[str]) -> pl.DataFrame:
-    """The last state of every edge at a version."""
-    columns = [
-        "seq",
-        "pos",
-        "key",
-        "subject",
-        "schema_id",
-        "source",
-        "status",
-        "at",
-        "text",
-        "facts",
-    ]
-    rows = log.frame(version, [EDGE], columns, after=0, between=None, **one_of).sort(number())
+def edge_states(rows: pl.DataFrame) -> pl.DataFrame:
+    """The last state of every edge, from the `STATE_COLUMNS` of edges' rows."""
     return (
-        rows.unique(["key", "schema_id", "subject"], keep="last")
+        rows.sort(number())
+        .unique(["key", "schema_id", "subject"], keep="last")
         .drop_nulls("text")
         .select(
             subject="text",

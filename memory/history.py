@@ -1,84 +1,23 @@
-"""The history table: each signal with its decision and outcome, ready to filter."""
+"""The history table: each signal with its decision and outcome, ready to filter.
 
-from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import and_
+The table holds the present. A pinned read takes from it the cases that have not changed since,
+and derives the others again from the log.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 from lancedb.expr import Expr, col
-from pydantic import NonNegativeInt
 
-from trackrecord.errors import StoreError
 from trackrecord.memory.database import BITMAP, BTREE, Table, select, to_frame
 from trackrecord.memory.derive import SCHEMA, derive
 from trackrecord.memory.derived import Derived
 from trackrecord.memory.log import Log
+from trackrecord.memory.selection import Selection
 from trackrecord.outcomes.grading import Comparisons
-from trackrecord.record import Record, Time
 
 _INDEXES = {"source": BITMAP, "correct": BITMAP, "domain": BITMAP, "case_id": BTREE}
-
-
-class Selection(Record):
-    """Which rows of history to read. What is left unset selects everything."""
-
-    sources: tuple[str, ...] | None = None
-    others_than: str | None = None
-    correct: bool | None = None
-    domains: tuple[str, ...] | None = None
-    schema_id: str | None = None
-    case_ids: tuple[str, ...] | None = None
-    case_span: tuple[str, str] | None = None
-    since: Time | None = None
-    until: Time | None = None
-    version: NonNegativeInt | None = None
-    decided: bool | None = None
-    action: str | None = None
-    pending: bool | None = None
-    resolved_after: int | None = None
-    """A store version. 0 selects every resolved case."""
-    resolved_by: int | None = None
-    known_by: Time | None = None
-    """Leaves out outcomes dated later."""
-    from_position: int | None = None
-    before_position: int | None = None
-    except_case: str | None = None
-    touched_after: int | None = None
-    visible_to: str | None = None
-    """A source, which may see others' signals only once their case is resolved."""
-    rows: str = "current"
-    """`current`: each source's last word. `training`: its last before the outcome. Or `all`."""
-
-    def but(self, **changes: object) -> "Selection":
-        return self.model_copy(update=changes)
-
-    def where(self) -> Expr | None:
-        tests: dict[str, Callable[..., Expr | None]] = {
-            "sources": lambda names: col("source").isin(list(names)),
-            "others_than": lambda name: col("source") != name,
-            "correct": lambda grade: col("correct") == grade,
-            "domains": lambda names: col("domain").isin(list(names)),
-            "schema_id": lambda name: col("schema_id") == name,
-            "case_ids": lambda ids: col("case_id").isin(list(ids)),
-            "case_span": lambda ends: (col("case_id") >= ends[0]) & (col("case_id") <= ends[1]),
-            "since": lambda moment: col("at") >= moment,
-            "until": lambda moment: col("at") < moment,
-            "decided": lambda flag: (col("action") != "") if flag else None,
-            "action": lambda name: col("action") == name,
-            "pending": lambda flag: (col("resolved_in") == 0) if flag else None,
-            "resolved_after": lambda version: col("resolved_in") > version,
-            "from_position": lambda position: col("position") >= position,
-            "before_position": lambda position: col("position") < position,
-            "resolved_by": lambda version: col("resolved_in") <= version,
-            "known_by": lambda moment: col("resolved_at_or_epoch") <= moment,
-            "except_case": lambda case_id: col("case_id") != case_id,
-            "touched_after": lambda version: col("touched_in") > version,
-            "visible_to": lambda name: (col("source") == name) | (col("resolved_in") > 0),
-            "rows": {"current": ~col("superseded"), "training": col("trains")}.get,
-        }
-        chosen = (test(v) for name, test in tests.items() if (v := getattr(self, name)) is not None)
-        clauses = [clause for clause in chosen if clause is not None]
-        return reduce(and_, clauses) if clauses else None
+_NO_ROWS = to_frame(SCHEMA.empty_table())
 
 
 class History:
@@ -87,15 +26,16 @@ class History:
         self.derived = Derived(
             log, "history", SCHEMA, lambda rows, v: derive(rows, comparisons(v)), _INDEXES
         )
-        self._read = log.database.read
+        self._log, self._read = log, log.database.read
 
     def frame(self, selection: Selection, columns: Sequence[str]) -> pl.DataFrame:
         """In no order."""
-        return to_frame(
-            self._read(
-                lambda: select(self._table(selection), selection.where(), columns).to_arrow()
-            )
-        )
+
+        def read() -> pl.DataFrame:
+            reading = _Reading(self.derived, selection, frozen=False)
+            return reading.scan(_with_keys_of_text(columns))
+
+        return self._with_texts(self._read(read)).select(columns)
 
     def page(
         self,
@@ -109,13 +49,9 @@ class History:
         if limit is None:
             rows = self.frame(selection, ["row", *columns])
             return rows.sort("row", descending=not oldest_first).slice(offset).select(columns)
-
-        def chosen(table: Table) -> pl.DataFrame:
-            query = select(table, selection.where(), ["row"]).with_row_id(True)
-            query = query.order_by([("row", "asc" if oldest_first else "desc")])
-            return to_frame(query.limit(offset + limit + 1).to_arrow()).slice(offset, limit)
-
-        return self._take(selection, columns, chosen)
+        return self._take(
+            selection, columns, lambda it: it.first(offset + limit, oldest_first).slice(offset)
+        )
 
     def pick(
         self,
@@ -126,29 +62,120 @@ class History:
     ) -> pl.DataFrame:
         """The rows that `choose` keeps and orders, having seen only their columns `by`."""
 
-        def chosen(table: Table) -> pl.DataFrame:
-            query = select(table, selection.where(), ["row", *by]).with_row_id(True)
-            return choose(to_frame(query.to_arrow()))
+        def chosen(reading: _Reading) -> pl.DataFrame:
+            rows = reading.scan(_with_keys_of_text(["row", *by]), with_ids=True)
+            return choose(self._with_texts(rows))
 
         return self._take(selection, columns, chosen)
 
+    def from_the_log(self, version: int, cases: list[str] | None = None) -> Iterator[pl.DataFrame]:
+        """Every row of these cases, or of all, a part at a time and at least one part."""
+        yield _NO_ROWS
+        for rows in self.derived.derived(version, cases):
+            yield self._with_texts(to_frame(rows))
+
     def _take(
-        self, selection: Selection, columns: Sequence[str], chosen: Callable[[Table], pl.DataFrame]
+        self,
+        selection: Selection,
+        columns: Sequence[str],
+        chosen: Callable[["_Reading"], pl.DataFrame],
     ) -> pl.DataFrame:
         def read() -> pl.DataFrame:
-            table = self._table(selection)
-            if (order := chosen(table).select("row", "_rowid")).is_empty():
-                return to_frame(SCHEMA.empty_table()).select(columns)
-            taken = table.take_row_ids(order["_rowid"].to_list()).select(["row", *columns])
-            rows = order.join(to_frame(taken.to_arrow()), on="row", maintain_order="left")
-            if len(rows) != len(order):
-                raise StoreError("history was rewritten during the read; try again")
-            return rows.select(columns)
+            reading = _Reading(self.derived, selection, frozen=True)
+            return reading.take(chosen(reading), _with_keys_of_text(columns))
 
-        return self._read(read)
+        return self._with_texts(self._read(read)).select(columns)
 
-    def _table(self, selection: Selection) -> Table:
-        return self.derived.table(selection.version)
+    def _with_texts(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Fill in long texts. The rows of a case share one copy."""
+        if "text" not in rows.columns or not rows["long_text"].any():
+            return rows
+        ids = rows.filter("long_text")["case_id"].unique()
+        cases = self._log.frame(self._log.head().version, ["case"], ["key", "text"], key=ids)
+        texts = cases.drop_nulls().unique("key").select(case_id="key", whole="text")
+        rows = rows.join(texts, on="case_id", how="left", maintain_order="left")
+        return rows.with_columns(text=pl.when("long_text").then("whole").otherwise("text")).drop(
+            "whole"
+        )
+
+
+class _Reading:
+    """One read of the selected rows. Those that come from the table have a `_rowid`."""
+
+    def __init__(self, derived: Derived, selection: Selection, frozen: bool) -> None:
+        self._derived, self._selection = derived, selection
+        self._table, self._pinned = _table_for(derived, selection.version, frozen)
+        self._again = _NO_ROWS
+
+    def scan(self, columns: Sequence[str], with_ids: bool = False) -> pl.DataFrame:
+        if self._pinned is None:
+            return self._scan(self._selection.where(), columns, with_ids)
+        kept = self._scan(self._unchanged(), columns, with_ids)
+        self._derive_again(self._scan(self._changed(), ["case_id"])["case_id"])
+        return pl.concat([kept, self._again.select(columns)], how="diagonal")
+
+    def first(self, count: int, oldest_first: bool) -> pl.DataFrame:
+        """The `row` and `_rowid` of so many rows, in order."""
+        if self._pinned is None:
+            return _first(self._scan(self._selection.where(), ["row"], True), count, oldest_first)
+        rows = self._scan(self._unchanged() | self._changed(), ["row", "touched_in"], True)
+        is_changed, reach = pl.col("touched_in") > self._pinned, count
+        while True:
+            near = _first(rows, reach, oldest_first)
+            self._derive_again(self._by_id(near.filter(is_changed), ["case_id"])["case_id"])
+            again = self._again.join(near, on="row", how="semi").select("row")
+            found = pl.concat([near.filter(~is_changed), again], how="diagonal")
+            if len(found) >= count or reach >= len(rows):
+                return _first(found, count, oldest_first)
+            reach *= 8
+
+    def take(self, order: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+        wanted = list(dict.fromkeys(["row", *columns]))
+        stored = self._by_id(order.drop_nulls("_rowid"), wanted)
+        rows = pl.concat([stored, self._again.select(wanted)])
+        return order.select("row").join(rows, on="row", maintain_order="left")
+
+    def _unchanged(self) -> Expr:
+        return self._selection.where() & (col("touched_in") <= self._pinned)
+
+    def _changed(self) -> Expr:
+        existed = self._selection.lasting().where() & (col("version") <= self._pinned)
+        return existed & (col("touched_in") > self._pinned)
+
+    def _derive_again(self, cases: pl.Series) -> None:
+        if len(cases) and self._pinned is not None:
+            table = self._derived.in_memory(self._pinned, tuple(cases.unique().sort()))
+            self._again = to_frame(select(table, self._selection.where()).to_arrow())
+
+    def _scan(self, where: Expr, columns: Sequence[str], with_ids: bool = False) -> pl.DataFrame:
+        return to_frame(select(self._table, where, columns).with_row_id(with_ids).to_arrow())
+
+    def _by_id(self, rows: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+        if rows.is_empty():
+            return _NO_ROWS.select(columns)
+        taken = self._table.take_row_ids(rows["_rowid"].to_list()).select(columns)
+        return to_frame(taken.to_arrow()).select(columns)
+
+
+def _table_for(derived: Derived, version: int | None, frozen: bool) -> tuple[Table, int | None]:
+    """A table to read, and the version to go back to if it may hold later ones."""
+    if version is None:
+        return derived.table(frozen), None
+    derived.log.pin(version)
+    table, head = derived.table(frozen=True), derived.log.head()
+    if any(row.seq > version for row in head.catalog.rows("bridge")):  # It regrades every case.
+        return derived.in_memory(version), None
+    return table, None if head.version == version else version
+
+
+def _first(rows: pl.DataFrame, count: int, oldest_first: bool) -> pl.DataFrame:
+    return rows.top_k(count, by="row", reverse=oldest_first).sort(
+        "row", descending=not oldest_first
+    )
+
+
+def _with_keys_of_text(columns: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*columns, *(("case_id", "long_text") if "text" in columns else ())]))
 
 
 def sources_by_arrival(rows: pl.DataFrame) -> list[str]:

@@ -1,25 +1,31 @@
 """The log: one append-only LanceDB table, and the truth of a store."""
 
+import json
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import cast
 
 import polars as pl
 import pyarrow as pa
 from lancedb.expr import Expr, col
 
-from trackrecord.errors import Conflict, NotFound, StoreError
+from trackrecord.errors import NotFound, StoreError
+from trackrecord.memory import formats
+from trackrecord.memory.catalog import Catalog
 from trackrecord.memory.chain import COMMIT, Link, seal
-from trackrecord.memory.database import BITMAP, BTREE, Database, select, to_arrow, to_frame
+from trackrecord.memory.database import BITMAP, BTREE, LOG, Database, select, to_frame
+from trackrecord.memory.forks import refuse_if_forked
 from trackrecord.memory.key_filter import KeyFilter
-from trackrecord.memory.rows import CATALOG, CONTENT, FORMAT, FORMAT_KEY, SCHEMA, Row, Run, as_rows
+from trackrecord.memory.rows import CATALOG, CONTENT, LISTED, SCHEMA, Row, Run, as_rows, number
 
-NAME = "log"
 INDEXES = {"seq": BTREE, "key": BTREE, "subject": BTREE, "kind": BITMAP}
 _SLICE = 250_000
+_STREAMED_FROM = 50_000
 _MOST_LISTED = 20_000
+_ERASED = (*CONTENT, "salt")
 
 Keys = Sequence[str] | pl.Series
 
@@ -30,35 +36,51 @@ class Head:
 
     version: int = 0
     hash: str = ""
-    catalog: tuple[Row, ...] = ()
+    catalog: Catalog = field(default_factory=Catalog)
+
+    @property
+    def erasures(self) -> int:
+        return len(self.catalog.rows("erasure_begun"))
+
+    def erasing(self, until: str) -> range:
+        """The versions whose erasures have not yet reached the step `until`."""
+        begun, reached = (self.catalog.rows(kind) for kind in ("erasure_begun", until))
+        done = int(str(reached[-1].id)) if reached else 0
+        return range(done + 1, begun[-1].seq + 1 if begun else 0)
 
 
 class Log:
-    def __init__(self, database: Database, create: bool = True) -> None:
+    def __init__(self, database: Database, create: bool = True, unfinished: bool = False) -> None:
+        """With `unfinished`, it opens a copy that is still being made."""
         self.database = database
-        table = database.open(NAME)
-        if table is None and not create:
-            remedy = "make one with `trackrecord import`, or name another with --store"
-            raise NotFound(f"there is no store at {database.address}; {remedy}", "store")
-        self.table = database.create(NAME, SCHEMA) if table is None else table
-        self._check_format()
+        self.table = formats.open_log(database, create, unfinished)
+        self._is_current = unfinished or formats.is_current(database, self.table)
         self._head, self._seen = Head(), -1
+        self._stamp: tuple[int, int] | None = None
+        self._was_replaced = False
         self._looks = self._answered = 0
         self._following = threading.Lock()
         self._keys = KeyFilter(self.database, self.table)
+        self._unnulled = lru_cache(maxsize=1)(self.listed)
 
     def head(self) -> Head:
         """As of now, whichever process wrote last."""
+        refuse_if_forked()
         asked_after = self._looks
         with self._following:
             # A look that began after this call did serves it as well.
             if self._answered <= asked_after:
                 self._looks += 1
-                seen = self.database.read(lambda: self.table.version)
-                if seen != self._seen:
-                    self._head, self._seen = self._follow(self._head), seen
+                self._look()
                 self._answered = self._looks
             return self._head
+
+    def hash_at(self, version: int) -> str | None:
+        """Null if there is no such commit."""
+        if not version:
+            return ""
+        commit = (col("seq") == version) & (col("kind") == COMMIT)
+        return next(iter(self._stored(commit, ["status"])["status"]), None)
 
     def pin(self, version: int | None) -> int:
         """The version to read at: the one asked for, which must exist, or else the newest."""
@@ -78,6 +100,8 @@ class Log:
         **one_of: Keys,
     ) -> pl.DataFrame:
         """Rows up to `version`, in no order. `between` bounds the key, and `key=[...]` lists it."""
+        if not all(map(len, one_of.values())):
+            return to_frame(SCHEMA.empty_table()).select(columns)
         where = col("seq") <= version
         if after:
             where &= col("seq") > after
@@ -120,38 +144,32 @@ class Log:
             return None
         return self.rows(version, [kind], after=cast(int, seq) - 1, key=[key])[-1]
 
-    def erase(self, numbers: Sequence[int]) -> None:
+    def listed(self, versions: range) -> pl.Series:
+        """The numbers of the rows that the erasures of these versions take."""
+        within = (col("seq") >= versions.start) & (col("seq") < versions.stop)
+        lists = self._stored((col("kind") == LISTED) & within, ["body"])["body"].drop_nulls()
+        return pl.Series([n for body in lists for n in json.loads(body)], dtype=pl.Int64)
+
+    def erase(self, numbers: pl.Series) -> None:
         """Null the content of these rows, and delete every file that held it."""
-        blank = dict.fromkeys((*CONTENT, "salt"))
+        numbers = numbers.unique().sort()
         with (
             self.database.lock("tidy"),
             self.database.lock("write"),
             self.database.errors("erase from"),
         ):
             for start in range(0, len(numbers), _MOST_LISTED):
-                listed = (col("seq") * 2**32 + col("pos")).isin(
-                    list(numbers[start : start + _MOST_LISTED])
-                )
-                self.table.update(where=listed, values=blank)
+                part = numbers[start : start + _MOST_LISTED].to_list()
+                listed = (col("seq") * 2**32 + col("pos")).isin(part)
+                self.table.update(where=listed, values=dict.fromkeys(_ERASED))
             self.database.purge(self.table)
-
-    def copy_to(self, target: Database) -> int:
-        """Copy the log as it is now, in one step that others' writes do not disturb."""
-        if target.open(NAME) is not None:
-            raise Conflict(f"{target.address} already holds a store; name an empty place")
-        version = self.head().version
-        batches = (
-            b for rows in self.in_order(version) for b in to_arrow(rows, SCHEMA).to_batches()
-        )
-        table = target.create(NAME, SCHEMA)
-        with target.lock("write"), target.errors("write to"):
-            table.add(pa.RecordBatchReader.from_batches(SCHEMA, batches), write_parallelism=1)
-        target.tidy(table, INDEXES)
-        return version
 
     def in_order(self, version: int) -> Iterator[pl.DataFrame]:
         """Every stored column of every row up to `version`, a slice at a time."""
-        seqs = self.frame(version, None, ["seq"])["seq"].value_counts().sort("seq")
+        return self.in_order_after(0, version)
+
+    def in_order_after(self, after: int, version: int) -> Iterator[pl.DataFrame]:
+        seqs = self.frame(version, None, ["seq"], after=after)["seq"].value_counts().sort("seq")
         large = pl.col("count") > _SLICE
         runs = pl.struct(a=pl.col("count").cum_sum() // _SLICE, b=large * pl.col("seq")).rle_id()
         for _, run in seqs.group_by(runs.alias("run"), maintain_order=True):
@@ -162,58 +180,89 @@ class Log:
                 where = where if start == starts[-1] else where & (col("pos") < start + _SLICE)
                 yield self._read(where, SCHEMA.names).sort("seq", "pos")
 
-    def append(
-        self, runs: Sequence[Run], catalog: Iterable[Row], head: Head, now: datetime
-    ) -> bool:
+    def append(self, runs: Sequence[Run], catalog: Catalog, head: Head, now: datetime) -> bool:
         """Commit after `head`, durably. False means that another writer got there first."""
         seq, link = head.version + 1, Link(head.hash)
         sealed = seal(runs, seq, now, link)
-        if is_small := sum(map(len, runs)) < _SLICE:
+        if is_small := sum(map(len, runs)) < _STREAMED_FROM:
             data = pa.concat_tables(sealed).combine_chunks()
         else:
             data = pa.RecordBatchReader.from_batches(
                 SCHEMA, (batch for part in sealed for batch in part.to_batches())
             )
         with self.database.errors("write to"):
-            if self.database.is_local:  # The write lock has kept `head` the newest.
-                result = self.table.add(data, write_parallelism=1)
-            else:
-                # Only the unindexed plan records the inserted key, by which Lance sees a race.
-                merge = self.table.merge_insert("seq").use_index(False)
-                result = merge.when_not_matched_insert_all().execute(data)
-                if not result.num_inserted_rows:
-                    return False
+            if not self._is_current:
+                formats.mark_current(self.table)
+                self._is_current = True
+            if (written := self._write(data)) is None:
+                return False
         with self._following:
-            if result.version == self._seen + 1 and self._head == head:
-                self._head = Head(seq, link.hash, (*head.catalog, *catalog))
-                self._seen = result.version
+            if written == self._seen + 1 and self._head is head:
+                self._head, self._seen = Head(seq, link.hash, catalog), written
+                self._stamp = self.database.manifest_stamp(LOG, self._seen)
         if is_small:
             self._keys.committed(data["key"], seq)
         return True
 
+    def _write(self, data: pa.Table | pa.RecordBatchReader) -> int | None:
+        """The table's new version, or null if the commit's number was taken."""
+        if not self.database.is_local:
+            # Only the unindexed plan records the inserted key, by which Lance sees a race.
+            merge = self.table.merge_insert("seq").use_index(False)
+            result = merge.when_not_matched_insert_all().execute(data)
+            return int(result.version) if result.num_inserted_rows else None
+        # Locally, the write lock has kept the head still.
+        if isinstance(data, pa.Table):
+            return int(self.table.add(data, write_parallelism=1).version)
+        return self.database.stream(self.table, data)
+
+    def _look(self) -> None:
+        seen = self.database.read(lambda: self.table.version)
+        stamp = self.database.manifest_stamp(LOG, seen)
+        is_another = seen == self._seen and stamp and self._stamp and stamp != self._stamp
+        if self._was_replaced or is_another or seen < self._seen:
+            raise self._replaced()
+        if seen != self._seen:
+            self._head, self._seen, self._stamp = self._follow(self._head), seen, stamp
+
     def _follow(self, known: Head) -> Head:
-        commits = col("kind") == COMMIT
-        if known.version:  # On opening, this would read the whole index on `seq` to no purpose.
-            commits &= col("seq") > known.version
-        query = select(self.table, commits, ["seq", "status"]).order_by([("seq", "desc")]).limit(1)
-        if not (newest := self.database.read(query.to_list)):
+        if not known.version:
+            return self._first_head()
+        wanted = (col("seq") >= known.version) & col("key").isin([COMMIT, CATALOG])
+        rows = as_rows(self._stored(wanted, Row._fields))
+        commits = [row for row in rows if row.kind == COMMIT]
+        if not commits or (commits[0].seq, commits[0].status) != (known.version, known.hash):
+            raise self._replaced()
+        if len(commits) == 1:
             return known
+        catalog = (row for row in rows if row.key == CATALOG and row.seq > known.version)
+        return Head(commits[-1].seq, commits[-1].status or "", known.catalog.plus(catalog))
+
+    def _first_head(self) -> Head:
+        commits = select(self.table, col("kind") == COMMIT, ["seq", "status"])
+        if not (newest := self.database.read(commits.order_by([("seq", "desc")]).limit(1).to_list)):
+            return self._head
         version = newest[0]["seq"]
-        if known.version:
-            catalog = [*known.catalog, *self.rows(version, after=known.version, key=[CATALOG])]
-        else:
-            catalog = self.lookup(version, "key", [CATALOG])
-        return Head(version, newest[0]["status"], tuple(catalog))
+        catalog = as_rows(self._stored(col("key") == CATALOG, Row._fields))
+        known = Catalog().plus(row for row in catalog if row.seq <= version)
+        return Head(version, newest[0]["status"], known)
+
+    def _replaced(self) -> StoreError:
+        """All that this process remembers of the store may be untrue, so it must not go on."""
+        self._was_replaced = True
+        return StoreError(
+            f"the store {self.database.address} was restored, repaired or replaced after it was "
+            "opened here; open it again, or restart this process. Nothing was written"
+        )
 
     def _read(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
-        return to_frame(self.database.read(select(self.table, where, columns).to_arrow))
+        """A row is erased from the commit that lists it, even while its content is still on disk."""
+        hidden = [name for name in columns if name in _ERASED]
+        if not (hidden and (erasing := self._head.erasing("erasure"))):
+            return self._stored(where, columns)
+        rows = self._stored(where, list(dict.fromkeys([*columns, "seq", "pos"])))
+        stays = ~number().is_in(self._unnulled(erasing).implode())
+        return rows.with_columns(pl.when(stays).then(name) for name in hidden).select(columns)
 
-    def _check_format(self) -> None:
-        found = (self.database.read(lambda: self.table.schema).metadata or {}).get(FORMAT_KEY)
-        if found is None:
-            raise StoreError(f"{self.database.address} has a table `log` that is not a store's")
-        if int(found) > FORMAT:
-            raise StoreError(
-                f"the store {self.database.address} has format {int(found)}, and this release "
-                f"reads up to {FORMAT}; upgrade trackrecord. The store was not touched"
-            )
+    def _stored(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
+        return to_frame(self.database.read(select(self.table, where, columns).to_arrow))

@@ -9,11 +9,15 @@ import pyarrow as pa
 
 from trackrecord.memory.database import PRIMARY_KEY, to_frame
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = b"trackrecord:format"
 CATALOG = ""
 """The key of the records that configure a store. No case can have it as its id."""
-CASE_KINDS = "case", "signal", "decision", "outcome", "erased"
+CASE_KINDS = "case", "signal", "decision", "outcome", "erased", "redacted"
+LISTED = "erased_rows"
+"""The kind and the key of the rows that list what an erasure takes."""
+CLAIMED = "claimed"
+"""The status of a signal whose time is only its source's word."""
 CONTENT = "id", "facts", "text", "body"
 """The columns that erasure nulls. `id` is among them because most ids are hashes of content."""
 

@@ -8,7 +8,7 @@ from lancedb.expr import col
 from lancedb.index import FTS
 from lancedb.query import MatchQuery
 
-from trackrecord.memory.database import BTREE, PRIMARY_KEY, Index, select, to_frame
+from trackrecord.memory.database import BTREE, PRIMARY_KEY, Index, Table, select, to_frame
 from trackrecord.memory.derived import Derived
 from trackrecord.memory.log import Log
 from trackrecord.memory.rows import number
@@ -47,7 +47,7 @@ class Texts:
 
         def read() -> list[str]:
             match = MatchQuery(words[:_MOST_QUERY_CHARACTERS], "text")
-            query = self.derived.table().search(match).select(["case_id", "_score"]).limit(limit)
+            query = self._indexed().search(match).select(["case_id", "_score"]).limit(limit)
             if among is not None:
                 query = query.where(col("case_id").isin(list(among)), prefilter=True)
             found = to_frame(query.to_arrow()).sort("_score", "case_id", descending=[True, False])
@@ -55,9 +55,17 @@ class Texts:
 
         return self._read(read) if words.strip() else []
 
+    def _indexed(self) -> Table:
+        table = self.derived.table()
+        if not any(index.columns == ["text"] for index in table.list_indices()):
+            self.derived.index(table)
+        return table
+
 
 def _derive(rows: pl.DataFrame, version: int) -> pl.DataFrame:
     """A case without text stands for the canonical facts proposed on it."""
+    # Erasing one subject takes its facts out of the text.
+    marks = rows.filter(kind="erased").group_by(case_id="key").agg(erased_in=pl.max("seq"))
     rows = rows.drop_nulls("id").with_columns(row=number()).sort("row").rename({"key": "case_id"})
     cases = (
         rows.filter(kind="case")
@@ -72,9 +80,10 @@ def _derive(rows: pl.DataFrame, version: int) -> pl.DataFrame:
     )
     return (
         cases.join(facts, on="case_id", how="left")
+        .join(marks, on="case_id", how="left")
         .with_columns(
             text=pl.coalesce("text", pl.col("facts").str.replace_all(r'[{}":,]+', " "), pl.lit("")),
-            touched_in=pl.max_horizontal("seq", "proposed_in"),
+            touched_in=pl.max_horizontal("seq", "proposed_in", "erased_in"),
         )
         .with_columns(digest=fingerprints(pl.col("text")))
     )

@@ -81,7 +81,7 @@ class VectorTable:
 
 def erase_vectors(database: Database, case_ids: Sequence[str]) -> None:
     """From the tables of every model, and from their indexes, which hold rounded copies."""
-    for name in database.names():
+    for name in database.names() if case_ids else ():
         if name.startswith(PREFIX) and (table := database.open(name)) is not None:
             with database.lock(name), database.errors("erase from"):
                 for index in table.list_indices():

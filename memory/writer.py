@@ -2,7 +2,8 @@
 
 A write is a plan: a function of a `Transaction` that reads, checks and stages. Plans run one
 after another at the head of the log, so each sees all that was committed before it. Plans that
-queue up behind a commit share the next one. A plan may run again if its commit loses a race.
+queue up behind a commit share the next one. A plan may run again: if its commit loses a race, or
+if it needs a call that is not made under the lock (see `outside.py`).
 """
 
 import logging
@@ -17,8 +18,12 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from trackrecord.errors import Conflict, StoreError
+from trackrecord.memory.forks import refuse_if_forked
 from trackrecord.memory.log import INDEXES, Log
+from trackrecord.memory.tickets import Ticket, current_ticket
 from trackrecord.memory.transaction import Transaction
+from trackrecord.outside import Answers, Postponed
+from trackrecord.record import Record
 
 T = TypeVar("T")
 logger = logging.getLogger("trackrecord")
@@ -27,6 +32,9 @@ _TIDY_EVERY = 50
 _TIDY_ROWS = 20_000
 _RACE_SECONDS = 120
 _GATHER_SECONDS = 0.002
+_MOST_REHEARSALS = 25
+_PROMISED = "id", "number", "status", "action", "facts"
+"""What must still be true of a record that a batch returned. Its version may turn out higher."""
 
 
 @dataclass
@@ -34,16 +42,22 @@ class _Write:
     plan: Callable[[Transaction], Any]
     keys: Iterable[str] = ()
     then: Callable[[Any], object] | None = None
+    ticket: Ticket | None = field(default_factory=current_ticket.get)
+    answers: Answers = field(default_factory=Answers)
+    at: datetime | None = None
     result: Any = None
     error: BaseException | None = None
     done: bool = False
 
-    def run(self, txn: Transaction) -> None:
+    def run(self, txn: Transaction, locked: bool) -> None:
         """A plan that fails stages nothing, and costs the others in its commit nothing."""
         kept, self.error = len(txn.staged), None
         try:
-            self.result = self.plan(txn)
-        except Exception as error:
+            with self.answers.given(locked):
+                self.result = self.plan(txn)
+            if locked and self.ticket:
+                self.ticket.claim()
+        except (Exception, Postponed) as error:
             txn.roll_back(kept)
             self.error = error
 
@@ -81,16 +95,21 @@ class Writer:
         plan: Callable[[Transaction], T],
         keys: Iterable[str] = (),
         then: Callable[[T], object] | None = None,
+        alone: bool = False,
     ) -> T:
-        """Run a plan and make it durable. `keys` are read ahead; `then` runs once it is durable."""
+        """Run a plan and make it durable. `keys` are read ahead; `then` runs once it is durable.
+
+        With `alone`, it shares its commit with no other write.
+        """
+        refuse_if_forked()
         write = _Write(plan, keys, then)
         if batch := self._open_batch():
             with batch.mutex:
-                batch.txn.now = datetime.now(UTC)
-                write.run(batch.txn)
+                write.at = batch.txn.now = datetime.now(UTC)
+                write.run(batch.txn, locked=False)
                 batch.writes += [] if write.error else [write]
         else:
-            self._share_commit(write)
+            self._commit_write(write, alone)
         if write.error:
             raise write.error
         if then and not batch:
@@ -111,7 +130,7 @@ class Writer:
             batch.is_open = False
             self._batch.reset(token)
         if batch.txn.staged:
-            self._after(self._commit(lambda txn: self._rebased(batch, txn)))
+            self._commit_batch(batch)
         for write in batch.writes:
             if write.then:
                 write.then(write.result)
@@ -123,8 +142,28 @@ class Writer:
     def _begin(self) -> Transaction:
         return Transaction(self.log, self.log.head(), datetime.now(UTC))
 
+    def _commit_write(self, write: _Write, alone: bool) -> None:
+        for _ in range(_MOST_REHEARSALS):
+            if alone:
+                self._after(self._commit(lambda txn: _run_all([write], txn)))
+            else:
+                self._share_commit(write)
+            if not isinstance(write.error, Postponed):
+                return
+            write.run(self._begin(), locked=False)
+        raise _kept_changing()
+
+    def _commit_batch(self, batch: _Batch) -> None:
+        for _ in range(_MOST_REHEARSALS):
+            try:
+                return self._after(self._commit(lambda txn: _rebased(batch, txn, locked=True)))
+            except Postponed:
+                _rebased(batch, self._begin(), locked=False)
+        raise _kept_changing()
+
     def _share_commit(self, write: _Write) -> None:
         with self._turn:
+            write.done = False
             self._queue.append(write)
             self._turn.wait_for(lambda: write.done or not self._committing)
             if write.done:
@@ -137,7 +176,7 @@ class Writer:
             with self._turn:
                 group, self._queue = self._queue, []
             self._was_shared = len(group) > 1
-            committed = self._commit(lambda txn: self._run_all(group, txn))
+            committed = self._commit(lambda txn: _run_all(group, txn))
         except BaseException as error:
             lost = error if isinstance(error, Exception) else StoreError("commit interrupted")
             for member in group:
@@ -150,25 +189,6 @@ class Writer:
                 self._committing = False
                 self._turn.notify_all()
         self._after(committed)
-
-    @staticmethod
-    def _run_all(group: Sequence[_Write], txn: Transaction) -> Transaction:
-        txn.fetch(key for write in group for key in write.keys)
-        for write in group:
-            write.run(txn)
-        return txn
-
-    def _rebased(self, batch: _Batch, txn: Transaction) -> Transaction:
-        """Run a batch again on a newer head. What its calls returned must still be true."""
-        if txn.version == batch.txn.version:
-            return batch.txn
-        again = [_Write(write.plan, write.keys) for write in batch.writes]
-        self._run_all(again, txn)
-        for first, second in zip(batch.writes, again, strict=True):
-            if second.error or _identity(first.result) != _identity(second.result):
-                cause = second.error or "another writer changed a case that it decided"
-                raise Conflict(f"the batch was not written: {cause}; run it again")
-        return txn
 
     def _commit(self, stage: Callable[[Transaction], Transaction]) -> Transaction:
         deadline = time.monotonic() + _RACE_SECONDS
@@ -198,7 +218,45 @@ class Writer:
             logger.warning("compaction was put off: %s", error)
 
 
-def _identity(result: Any) -> Any:
+def _run_all(group: Sequence[_Write], txn: Transaction) -> Transaction:
+    txn.fetch(key for write in group for key in write.keys)
+    for write in group:
+        write.run(txn, locked=True)
+    return txn
+
+
+def _rebased(batch: _Batch, txn: Transaction, locked: bool) -> Transaction:
+    """Run a batch again on a newer head. What its calls returned must still be true."""
+    if txn.version == batch.txn.version:
+        txn = batch.txn
+    else:
+        txn.fetch(key for write in batch.writes for key in write.keys)
+        for write in batch.writes:
+            _repeat(write, txn, locked)
+        txn.now = datetime.now(UTC)
+    if locked and (ticket := current_ticket.get()):
+        ticket.claim()
+    return txn
+
+
+def _repeat(first: _Write, txn: Transaction, locked: bool) -> None:
+    again = _Write(first.plan, ticket=None, answers=first.answers)
+    txn.now = first.at or txn.now
+    again.run(txn, locked)
+    if isinstance(again.error, Postponed | StoreError):
+        raise again.error
+    if again.error or _promise(again.result) != _promise(first.result):
+        cause = again.error or "another writer changed what one of its calls returned"
+        raise Conflict(f"the batch was not written: {cause}; run it again")
+
+
+def _promise(result: Any) -> Any:
     if isinstance(result, list):
-        return [_identity(item) for item in result]
-    return getattr(result, "id", type(result))
+        return [_promise(item) for item in result]
+    if isinstance(result, Record | tuple):
+        return type(result), [getattr(result, name, None) for name in _PROMISED]
+    return result if isinstance(result, int | str) else type(result)
+
+
+def _kept_changing() -> Conflict:
+    return Conflict("other writers kept changing what this write read; try again")

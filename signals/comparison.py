@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from trackrecord.errors import Invalid
-from trackrecord.record import Facts, Name, Record
+from trackrecord.outside import outside_the_lock
+from trackrecord.record import Facts, Name, Record, to_json
 from trackrecord.signals.resolvers import (
     REAL,
     Custom,
@@ -120,4 +121,13 @@ class Comparison:
                 f"schema {self.schema.id} compares by the resolver {rule.name!r}; pass it to "
                 "Ledger(resolvers=...), or to commands through TRACKRECORD_SETUP"
             )
-        return self._custom[rule.name]
+        return _UsersResolver(rule.name, self._custom[rule.name])
+
+
+class _UsersResolver(NamedTuple):
+    name: str
+    resolver: Resolver
+
+    def agree(self, a: Any, b: Any) -> bool:
+        question = "resolver", self.name, to_json([a, b])
+        return outside_the_lock(question, lambda: bool(self.resolver.agree(a, b)))

@@ -1,7 +1,8 @@
 """The gate: the one place where an offered signal is validated and made canonical."""
 
-from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from trackrecord.errors import Invalid, shown
@@ -11,34 +12,74 @@ from trackrecord.signals.schema import Schema
 from trackrecord.signals.signal import CaseDetails, Signal, recency
 
 MAX_SIGNALS_PER_CASE = 10_000
+MAX_SIGNALS_PER_TOKEN = 2_000
+"""On one case, so that no source can use up the case's limit before its rivals answer."""
+_LAST_MOMENT = datetime.max.replace(tzinfo=UTC) - timedelta(microseconds=1)
 
 FindEvidence = Callable[[Pointer], Evidence | None]
 
 
+@dataclass(frozen=True)
+class Earlier:
+    """What the gate may know of a case's signals. It sees no rival's, so it can give none away."""
+
+    own: Sequence[Signal]
+    """The source's last word on the subject, and those of its signals with the same id or time."""
+    own_count: int
+    count: int
+
+
+def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, schema: Schema) -> Signal:
+    """A valid signal with canonical facts. `offer` holds the caller's other fields of it."""
+    subject = case.sole_subject if offer["subject"] is None else offer["subject"]
+    fields = offer | {"id": offer["id"] or "unnamed", "subject": subject}
+    return Signal.of(case_id=case.id, schema_id=schema.id, facts=schema.admit(answer), **fields)
+
+
+def subject_fault(
+    named: str | None, declared: Sequence[str], in_use: Collection[str | None], by_source: bool
+) -> str | None:
+    """Why a signal cannot be about this subject, under which it would be decided on its own.
+
+    On a case that declares none, the application may bring in subjects, but not beside signals
+    that have none.
+    """
+    if named is None or named in declared:
+        return None
+    if declared:
+        return f"is not one of {shown(tuple(declared))}"
+    if named in in_use or not (by_source or None in in_use):
+        return None
+    return "was not declared by its case; open the case with its subjects, or name none"
+
+
 def admit(
-    answer: Any,
-    offer: dict[str, Any],
-    case: CaseDetails,
+    signal: Signal,
+    given_id: str | None,
     schema: Schema,
-    earlier: Sequence[Signal],
+    earlier: Earlier,
     find: FindEvidence,
     now: datetime,
+    by_source: bool,
 ) -> Signal:
-    """The signal to store, or the one of `earlier` that the offer repeats.
-
-    `offer` holds the caller's other fields of the signal. Raises `Invalid` with the reason.
-    """
-    fields = offer | {"id": offer["id"] or "unnamed", "subject": _subject(offer["subject"], case)}
-    signal = Signal.of(case_id=case.id, schema_id=schema.id, facts=schema.admit(answer), **fields)
-    if repeated := _repeated(signal, offer["id"], earlier):
+    """The signal to store, or the earlier one that it repeats. Raises `Invalid` with the reason."""
+    if repeated := _repeated(signal, given_id, earlier.own):
         return repeated
-    if len(earlier) >= MAX_SIGNALS_PER_CASE:
-        raise Invalid(f"case {shown(case.id)} has its limit of {MAX_SIGNALS_PER_CASE:,} signals")
+    if earlier.count >= MAX_SIGNALS_PER_CASE:
+        raise Invalid(f"case {shown(signal.case_id)} {is_full(MAX_SIGNALS_PER_CASE)}")
+    if by_source and earlier.own_count >= MAX_SIGNALS_PER_TOKEN:
+        raise Invalid(
+            f"case {shown(signal.case_id)} {is_full(MAX_SIGNALS_PER_TOKEN)} of one source"
+        )
     if schema.needs_evidence and not signal.evidence:
         raise Invalid(f"schema {schema.id} requires evidence, and none was cited", "evidence")
     if reason := first_fault(signal.evidence, signal.source, find, now):
         raise Invalid(reason, "evidence")
-    return _stamped(signal, offer["id"], _last_word(signal, earlier), now)
+    return _stamped(signal, given_id, _last_word(signal, earlier.own), now)
+
+
+def is_full(limit: int) -> str:
+    return f"has its limit of {limit:,} signals"
 
 
 def first_fault(
@@ -46,12 +87,6 @@ def first_fault(
 ) -> str | None:
     faults = (fault(pointer, find(pointer), source, now) for pointer in pointers)
     return next(filter(None, faults), None)
-
-
-def _subject(named: str | None, case: CaseDetails) -> str | None:
-    if named is not None and case.subjects and named not in case.subjects:
-        raise Invalid(f"subject {shown(named)} is not one of {shown(case.subjects)}", "subject")
-    return case.sole_subject if named is None else named
 
 
 def _last_word(signal: Signal, earlier: Sequence[Signal]) -> Signal | None:
@@ -79,5 +114,5 @@ def _stamped(signal: Signal, given_id: str | None, last: Signal | None, now: dat
     signal_id = signal.content_id(signal.at)
     if signal.at is None and last is not None:
         signal_id = fingerprint(signal_id, last.id)
-        now = max(now, last.at + timedelta(microseconds=1)) if last.at else now
+        now = max(now, min(last.at, _LAST_MOMENT) + timedelta(microseconds=1)) if last.at else now
     return signal.model_copy(update={"id": given_id or signal_id, "at": signal.at or now})

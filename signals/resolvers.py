@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field, NonNegativeFloat
 
+from trackrecord.outside import outside_the_lock
 from trackrecord.record import Name, Probability, Record, to_json
 
 RELATIVE_TOLERANCE = 0.001
@@ -77,7 +78,7 @@ class Colour(Record):
     delta_e: NonNegativeFloat = 10
 
     def agree(self, a: str, b: str) -> bool:
-        return colour_difference(a, b) <= self.delta_e
+        return outside_the_lock(("colour", a, b), lambda: colour_difference(a, b)) <= self.delta_e
 
 
 class Custom(Record):

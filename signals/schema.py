@@ -6,8 +6,10 @@ from json import loads
 from typing import Any
 
 from trackrecord.errors import Invalid, shown
+from trackrecord.outside import outside_the_lock
 from trackrecord.record import Facts, Record, as_json, to_json
 from trackrecord.signals.canonical import Form
+from trackrecord.signals.patterns import TooSlow, in_linear_time
 from trackrecord.signals.resolvers import Colour, Rule
 from trackrecord.signals.signal import PLAIN
 
@@ -53,6 +55,18 @@ class Schema:
         offered = as_json(offered, field)
         if self.id == PLAIN:
             return {"answer": _scalar(offered, field)}
+        question = "admit", self.id, to_json(offered), field
+        return dict(outside_the_lock(question, lambda: self._typed(offered, field)))
+
+    def breach(self, merged: Facts) -> str | None:
+        """How facts that were each admitted break the schema together. Absent ones may stay so."""
+        if self.id == PLAIN:
+            return None
+        required = [fact for fact in self.document.get("required", ()) if fact in merged]
+        problem = violation(self.document | {"required": required}, merged)
+        return problem and problem[1]
+
+    def _typed(self, offered: Any, field: str) -> Facts:
         if not isinstance(offered, dict):
             wanted = ", ".join(self.required)
             raise Invalid(f"{field} {shown(offered)}: {self.id} takes a mapping of {wanted}", field)
@@ -97,7 +111,8 @@ def check_document(document: Any, name: str) -> None:
 
 def violation(document: dict[str, Any], facts: Facts) -> tuple[str, str] | None:
     """The path and description of the worst way in which facts break a JSON Schema."""
-    return _violation(to_json(document), to_json(facts))
+    texts = to_json(document), to_json(facts)
+    return outside_the_lock(texts, lambda: _violation(*texts))
 
 
 @lru_cache(maxsize=1024)
@@ -109,7 +124,10 @@ def _violation(document: str, facts: str) -> tuple[str, str] | None:
     formats = Draft202012Validator.FORMAT_CHECKER
     validator = Draft202012Validator(loads(document), registry=Registry(), format_checker=formats)
     try:
-        error = best_match(validator.iter_errors(loads(facts)))
+        with in_linear_time():
+            error = best_match(validator.iter_errors(loads(facts)))
+    except TooSlow as slow:
+        return "", str(slow)
     except RecursionError:
         return "", "the schema refers to itself without end"
     if error is None:

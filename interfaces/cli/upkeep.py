@@ -81,7 +81,7 @@ def erase(
         done = ledger.erase(
             case_ids or (), subjects=subject or (), older_than=older_than, reason=reason
         )
-    kept = f" {done.evidence_kept:,} pieces of evidence stay, as other cases cite them." * bool(
+    kept = f" {done.evidence_kept:,} pieces of evidence stay, as other records cite them." * bool(
         done.evidence_kept
     )
     text = f"Erased {done.records:,} records of {done.cases:,} cases.{kept}"

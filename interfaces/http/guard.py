@@ -1,10 +1,13 @@
 """Before any route runs: who is calling, how often, and with how much."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 
+import anyio
 from anyio import to_thread
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
@@ -16,7 +19,9 @@ from trackrecord.ledger.ledger import Ledger
 from trackrecord.record import Record
 
 MAX_BODY = 8_000_000
-_BURST_SECONDS = 2
+AT_ONCE = 64
+"""Reads, and writes, that one caller may have under way. More wait for a turn."""
+_BURST_SECONDS, _TURN_SECONDS, _THREADS = 2, 10, 1024
 
 
 class Problem(Record):
@@ -63,6 +68,9 @@ class Guard:
     ) -> None:
         self._app, self._ledger, self._rate, self._open_paths = app, ledger, rate, open_paths
         self._buckets: dict[str, _Bucket] = {}
+        self._turns: dict[tuple[str, str], anyio.Semaphore] = defaultdict(
+            lambda: anyio.Semaphore(AT_ONCE, fast_acquire=True)
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in self._open_paths:
@@ -79,7 +87,26 @@ class Guard:
             async def replay() -> Message:
                 return unread.pop() if unread else await receive()
 
-            await self._app(scope, replay, send)
+            await self._in_turn(scope, replay, send)
+
+    async def _in_turn(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Requests that wait take few threads, so reads and other callers always find one."""
+        to_thread.current_default_thread_limiter().total_tokens = _THREADS
+        turns = self._turns[scope["state"]["access"].identity.name, scope["method"]]
+        is_stream = scope["path"].endswith("/events")  # It lasts, but holds no thread.
+        with anyio.move_on_after(_TURN_SECONDS) as waiting:
+            await turns.acquire()
+        if waiting.cancelled_caught:
+            busy = f"{AT_ONCE} of this caller's requests are waiting already"
+            await failure(503, "unavailable", busy, None, {"Retry-After": "5"})(
+                scope, receive, send
+            )
+            return
+        with ExitStack() as turn:
+            turn.callback(turns.release)
+            if is_stream:
+                turn.close()
+            await self._app(scope, receive, send)
 
     async def _admit(self, scope: Scope) -> JSONResponse | None:
         scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")

@@ -13,13 +13,13 @@ from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected,
 from trackrecord.graph.edge import Edge, Reading
 from trackrecord.graph.schema import Grant, GraphSchema
 from trackrecord.ledger.actions import Action, Actions, Call
-from trackrecord.ledger.erasing import finish_erasures
+from trackrecord.ledger.erasing import run_erasure
 from trackrecord.ledger.facts import run, upkeep, writing
 from trackrecord.ledger.facts.run import Run
 from trackrecord.ledger.facts.snapshot import Snapshot, schema_of
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.catalog import entry
-from trackrecord.memory.edges import edge_frame, key_of
+from trackrecord.memory.edges import EDGE, STATE_COLUMNS, edge_states, key_of
 from trackrecord.memory.transaction import Transaction
 from trackrecord.record import read_document
 from trackrecord.signals.evidence import Pointer
@@ -210,9 +210,7 @@ class Graph:
     def collect(self, before: int) -> int:
         """Drop the graph's versions under `before`, except those that a run or decision needs."""
         before = self._workspace.log.pin(before)
-        count = self._write(lambda txn: upkeep.collect(txn, before))
-        finish_erasures(self._workspace)
-        return count
+        return run_erasure(self._workspace, lambda txn: upkeep.collect(txn, before))
 
     def _speak(
         self, triples: Sequence[writing.Triple], voice: dict[str, Any], **how: Any
@@ -232,7 +230,7 @@ def _check_compatible(txn: Transaction, defined: GraphSchema) -> None:
     shapes = {(t.name, t.subject, t.object, t.cardinality) for t in defined.edge_types}
     for old in schema_of(txn.catalog).edge_types:
         if (old.name, old.subject, old.object, old.cardinality) not in shapes:
-            states = edge_frame(txn.log, txn.version, schema_id=[old.name])
+            states = edge_states(txn.frame([EDGE], STATE_COLUMNS, schema_id=[old.name]))
             if (states["status"] != "retired").any():
                 cannot = "so it cannot be removed, or change its ends or cardinality"
                 raise Conflict(f"{old.name} has live edges, {cannot}; add a new type", "edge_types")

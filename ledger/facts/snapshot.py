@@ -9,7 +9,15 @@ from trackrecord.graph.edge import Edge, Reading, reading
 from trackrecord.graph.schema import GraphSchema
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.catalog import Catalog
-from trackrecord.memory.edges import EDGE, TRIPLE, edge_frame, key_of, parsed, standing
+from trackrecord.memory.edges import (
+    EDGE,
+    STATE_COLUMNS,
+    TRIPLE,
+    edge_states,
+    key_of,
+    parsed,
+    standing,
+)
 from trackrecord.memory.rows import Row
 from trackrecord.record import Record
 
@@ -113,7 +121,7 @@ class Snapshot:
         )
 
     def _states(self) -> pl.DataFrame:
-        states = edge_frame(self._workspace.log, self.version)
+        states = edge_states(self._workspace.log.frame(self.version, [EDGE], STATE_COLUMNS))
         check_retained(self._workspace.catalog(), self.version)
         return states
 

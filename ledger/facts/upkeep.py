@@ -9,8 +9,16 @@ from trackrecord.ledger.facts.snapshot import Collected, Snapshot, schema_of
 from trackrecord.ledger.facts.writing import rules_for, way_out
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.catalog import entry
-from trackrecord.memory.edges import EDGE, TRIPLE, edge_frame, key_of, parsed, standing
-from trackrecord.memory.rows import Row, number
+from trackrecord.memory.edges import (
+    EDGE,
+    STATE_COLUMNS,
+    TRIPLE,
+    edge_states,
+    key_of,
+    parsed,
+    standing,
+)
+from trackrecord.memory.rows import Row, as_rows, number
 from trackrecord.memory.transaction import Transaction
 
 _BLOCKED = "blocked_read"
@@ -21,7 +29,7 @@ def reconcile(workspace: Workspace, txn: Transaction) -> list[Edge]:
     schema, kept = schema_of(txn.catalog), len(txn.staged)
     for edge_type in schema.edge_types:
         if edge_type.max_age:
-            states = edge_frame(txn.log, txn.version, schema_id=[edge_type.name])
+            states = edge_states(txn.frame([EDGE], STATE_COLUMNS, schema_id=[edge_type.name]))
             old = states.filter(
                 pl.col("status") != "retired", pl.col("at") <= txn.now - edge_type.max_age
             )
@@ -88,7 +96,7 @@ def _made_by_decisions(txn: Transaction, rows: pl.DataFrame) -> list[int]:
     """The version at which each decision's edge first stood."""
     keys = rows.drop_nulls(["domain", "id"])["key"].unique()
     first: dict[str | None, int] = {}
-    for row in txn.log.rows(txn.version, [EDGE], key=keys):
+    for row in as_rows(txn.frame([EDGE], Row._fields, key=keys)):
         for voice in parsed(row).supporters if row.body else ():
             first.setdefault(voice.decision_id, row.seq)
     return [version for decision_id, version in first.items() if decision_id]

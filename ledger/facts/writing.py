@@ -6,14 +6,15 @@ from typing import Any, Literal
 
 import polars as pl
 
-from trackrecord.calibration.curves import Curves, fit_curves
+from trackrecord.calibration.curve_fitting import fit_curves
+from trackrecord.calibration.curves import Curves
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
 from trackrecord.graph.edge import Edge, Voice
 from trackrecord.graph.rules import Rules
 from trackrecord.graph.schema import EdgeType, Grant, Writer
 from trackrecord.ledger.evidence import finder
 from trackrecord.ledger.facts.snapshot import schema_of
-from trackrecord.ledger.proposing import record_once
+from trackrecord.ledger.proposing import record_refusal
 from trackrecord.ledger.workspace import Workspace
 from trackrecord.memory.casefile import rejection_row
 from trackrecord.memory.catalog import Catalog
@@ -63,6 +64,8 @@ def speak(
     try:
         Edge.of(subject=triple[0], edge_type=triple[1], object=triple[2])
         spoken = Voice.of(**voice | {"at": voice.get("at") or txn.now})
+        # A word dated in the future would outlast its rivals, and keep a shared edge from ageing.
+        spoken = spoken.model_copy(update={"at": min(spoken.at, txn.now)})
         rules, edges = rules_for(txn, triple[1])
         _check_authority(txn, rules.edge_type, Writer(agent=spoken.agent, task=spoken.task))
         if fault := first_fault(spoken.evidence, spoken.agent, finder(workspace, txn), txn.now):
@@ -70,9 +73,8 @@ def speak(
         _hold_types(txn, triple, rules.edge_type)
     except (Invalid, NotFound) as error:
         refusal, key = Rejected(str(error), error.field), key_of(str(triple[0]))
-        record_once(
-            txn, rejection_row(key, voice.get("agent"), refusal, triple, key_of(str(triple[2])))
-        )
+        agent, other_end = voice.get("agent"), key_of(str(triple[2]))
+        record_refusal(txn, rejection_row(key, agent, refusal, triple, other_end))
         return refusal
     edge = edges.get(triple[0], triple[2])
     return (

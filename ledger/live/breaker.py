@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from trackrecord.errors import StoreError
+from trackrecord.memory.tickets import Ticket
 
 T = TypeVar("T")
 
@@ -28,11 +29,23 @@ class Breaker:
         if self._failure and time.monotonic() < self._retry_at:
             raise StoreError(self._failure)
         try:
-            running = asyncio.get_running_loop().run_in_executor(self._threads, work)
-            result = await asyncio.wait_for(running, self._timeout)
+            result = await self._in_time(work)
         except (StoreError, TimeoutError) as error:
             self._failure = str(error) or f"the store did not answer in {self._timeout:g} s"
             self._retry_at = time.monotonic() + self._cooldown
             raise StoreError(self._failure) from error
         self._failure = None
         return result
+
+    async def _in_time(self, work: Callable[[], T]) -> T:
+        """After a timeout nothing is written. A commit that has begun is waited for instead."""
+        ticket = Ticket()
+        running = asyncio.get_running_loop().run_in_executor(self._threads, ticket.cover, work)
+        try:
+            await asyncio.wait([running], timeout=self._timeout)
+        finally:
+            if gave_up := not running.done() and ticket.withdraw():
+                running.cancel()
+        if gave_up:
+            raise TimeoutError
+        return await running

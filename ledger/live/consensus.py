@@ -18,11 +18,13 @@ from trackrecord.ledger.ledger import Ledger
 from trackrecord.ledger.live.breaker import Breaker
 from trackrecord.ledger.live.proposers import FunctionProposer, Proposal, Proposer, Request
 from trackrecord.ledger.live.subscribers import Subscription
+from trackrecord.ledger.proposing import Sender
 from trackrecord.memory.briefing import Briefing, Strategy
 from trackrecord.signals.evidence import Evidence
 from trackrecord.signals.signal import PLAIN, Signal
 
 logger = logging.getLogger("trackrecord")
+_A_SOURCE = Sender(is_source=True)
 _EARLY_AT = 0.9
 """A calibrated decision this sure does not wait for the rest of its wave."""
 
@@ -129,7 +131,8 @@ class Consensus:
         self, case_id: str, source: str, answer: Any, confidence: float | None = None, **fields: Any
     ) -> Signal:
         """As `Case.propose`. On a case that was decided, a new decision supersedes the last."""
-        signal = await self._store(case_id, source, answer, confidence, **fields)
+        case = self._ledger.case(case_id)
+        signal = await self._store(partial(case.propose, source, answer, confidence, **fields))
         if await self.breaker.call(lambda: self._ledger.case(case_id).decisions):
             await self._conclude(case_id)
         return signal
@@ -159,12 +162,13 @@ class Consensus:
             inquiry = _Inquiry(
                 replace(request, input=input, evidence=evidence), self._budget, deadline
             )
+            decisions: list[Decision] = []
             try:
                 await self._inquire(inquiry, answered)
-                return await self._conclude(case_id)
+                return (decisions := await self._conclude(case_id))
             finally:
                 for task in inquiry.running:
-                    self._in_background(self._follow_up(case_id, task))
+                    self._in_background(self._follow_up(case_id, task, bool(decisions)))
         except StoreError as error:
             schema = self._catalog.schema(details.get("schema") or PLAIN)
             policy = self._catalog.policies[
@@ -237,10 +241,7 @@ class Consensus:
         """Actions run outside the breaker: a slow handler is no sign of a failing store."""
         plan = partial(deciding.decide_all, self._workspace, case_id=case_id)
         decisions = await self.breaker.call(lambda: self._workspace.writer.write(plan, [case_id]))
-        try:
-            await asyncio.to_thread(self._ledger._actions.follow, decisions)
-        except StoreError as error:
-            logger.warning("the actions of case %s stay due: %s", case_id, error)
+        await asyncio.to_thread(self._ledger._actions.follow, decisions)
         return decisions
 
     async def _ask(self, source: Source, request: Request) -> bool:
@@ -259,8 +260,9 @@ class Consensus:
                 break
             try:
                 for offer in offers:
-                    schema = offer.pop("schema_id")
-                    await self._store(request.case.id, source.name, schema=schema, **offer)
+                    answer, offer["schema"] = offer.pop("answer"), offer.pop("schema_id")
+                    propose = self._ledger.case(request.case.id)._propose
+                    await self._store(partial(propose, source.name, answer, offer, _A_SOURCE))
                 return bool(offers)
             except Rejected as refusal:
                 request = replace(request, rejection=(cause := str(refusal)))
@@ -272,18 +274,16 @@ class Consensus:
         loop.step()
         return loop.briefing(request.case.id)
 
-    async def _store(
-        self, case_id: str, source: str, answer: Any, confidence: Any, **fields: Any
-    ) -> Signal:
-        case = self._ledger.case(case_id)
-        signal = await self.breaker.call(lambda: case.propose(source, answer, confidence, **fields))
+    async def _store(self, propose: Callable[[], Signal]) -> Signal:
+        signal = await self.breaker.call(propose)
         for subscription in self._subscriptions:
             subscription.offer(signal)
         return signal
 
-    async def _follow_up(self, case_id: str, straggler: "asyncio.Task[bool]") -> None:
+    async def _follow_up(self, case_id: str, straggler: "asyncio.Task[bool]", redo: bool) -> None:
+        """A late signal leads to no decision where the caller was told that none was stored."""
         try:
-            if await straggler:
+            if await straggler and redo:
                 await self._conclude(case_id)
         except Exception as error:
             logger.warning("a late signal on case %s was lost: %s", case_id, error)

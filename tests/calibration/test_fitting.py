@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from trackrecord import Invalid, NotFound
 from trackrecord.calibration import scores
-from trackrecord.calibration.curves import fit_curves
+from trackrecord.calibration.curve_fitting import fit_curves
+from trackrecord.calibration.curves import CurveSet
 
 
 def curve_of(pairs):
@@ -36,7 +37,9 @@ def test_a_curve_is_monotone_and_never_certain(pairs):
     chances = [curve.at(x) for x in grid]
     assert chances == sorted(chances)
     assert all(0 < chance < 1 for chance in [*chances, curve.at(None)])
-    assert chances == pytest.approx(curve.over(np.array(grid, float)))
+    assert chances == pytest.approx(
+        CurveSet([curve]).at(np.zeros(len(grid), int), np.array(grid, float))
+    )
 
 
 def test_combining_beats_every_source_and_is_calibrated(ledger):

@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+import lance
 import numpy as np
 import polars as pl
 
@@ -92,6 +93,31 @@ def run(*arguments, store=None, ok=True, **options):
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def python(code, *arguments, wrapper=(), check=True):
+    script = f"import sys\nfrom trackrecord import *\n{code}"
+    return subprocess.run(
+        [*wrapper, sys.executable, "-c", script, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=check,
+        timeout=120,
+    ).stdout
+
+
+def files(store):
+    return {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
+
+
+def stored_anywhere(store, needle):
+    """Whether any version of any table has it, or any file holds it uncompressed."""
+    for folder in store.glob("*.lance"):
+        for version in lance.dataset(folder).versions():
+            rows = pl.from_arrow(lance.dataset(folder, version=version["version"]).to_table())
+            if needle in rows.drop(pl.selectors.binary()).write_ndjson():
+                return True
+    return any(needle.encode() in data for data in files(store).values())
 
 
 def started(work, *arguments):

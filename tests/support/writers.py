@@ -2,17 +2,30 @@
 
 from itertools import count
 
+from filelock import FileLock
 from helpers import WordEmbedder, open_ledger
 
 
 def write_until_killed(pipe, store, name, chore):
-    """Sends each case once it is acknowledged."""
+    """Sends each case once it is acknowledged. Its chore leaves copies beside the store."""
     ledger = open_ledger(store, embedder=WordEmbedder())
+
+    def erase():
+        with ledger.batch():
+            ledger.case(doomed := f"doomed-{name}-{number}", f"text of {doomed}").propose("a", "x")
+        ledger.erase([doomed])
+        pipe.send(doomed)
+
+    def restore():
+        ledger.backup(copy := store.parent / f"backup-{name}-{number}")
+        open_ledger(copy).backup(store.parent / f"restored-{name}-{number}")
+
     chores = {
-        "none": lambda: None,
         "compact": ledger._workspace.writer._tidy,
         "refit": ledger.calibrate,
         "backfill": ledger.embeddings.update,
+        "erase": erase,
+        "restore": restore,
     }
     for number in count():
         with ledger.batch():
@@ -32,3 +45,9 @@ def replace_edges(pipe, store, agent, count, read):
     pipe.recv()
     edges = [graph.assert_edge(f"s{n}", "runs_on", agent, **voice) for n in range(count)]
     pipe.send(sum(edge.status == "active" for edge in edges))
+
+
+def hold_the_lock(pipe, store):
+    with FileLock(store / "locks" / "write"):
+        pipe.send("held")
+        pipe.recv()

@@ -1,43 +1,27 @@
 import shutil
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import duckdb
 import lance
-import numpy as np
 import polars as pl
 import pytest
-from helpers import AWKWARD_IDS, ROOT, START, WordEmbedder, edge_types, open_ledger, simulated
+from helpers import (
+    AWKWARD_IDS,
+    ROOT,
+    START,
+    WordEmbedder,
+    edge_types,
+    files,
+    open_ledger,
+    python,
+    simulated,
+    stored_anywhere,
+)
 
 from trackrecord import Conflict, Invalid, Ledger, NotFound, Rejected, StoreError
-from trackrecord.memory.rows import FORMAT_KEY, SCHEMA
-
-
-def python(code, *arguments, wrapper=()):
-    script = f"import sys\nfrom trackrecord import *\n{code}"
-    return subprocess.run(
-        [*wrapper, sys.executable, "-c", script, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        check=True,
-    ).stdout
-
-
-def files(store):
-    return {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
-
-
-def stored_anywhere(store, needle):
-    """Whether any version of any table has it, or any file holds it uncompressed."""
-    for folder in store.glob("*.lance"):
-        for version in lance.dataset(folder).versions():
-            if needle in str(
-                lance.dataset(folder, version=version["version"]).to_table().to_pylist()
-            ):
-                return True
-    return any(needle.encode() in data for data in files(store).values())
+from trackrecord.memory.rows import FORMAT, FORMAT_KEY, SCHEMA
 
 
 def test_a_batch_is_one_commit_or_none(ledger):
@@ -97,7 +81,8 @@ def test_threads_share_commits_and_compaction_keeps_every_version_readable(ledge
         ledger.history(version=10_000)
 
 
-def test_a_commit_is_synced_before_it_is_acknowledged(ledger, store, tmp_path):
+@pytest.mark.parametrize("cases", [1, 30_000])
+def test_a_commit_is_synced_before_it_is_acknowledged(ledger, store, tmp_path, cases):
     if not shutil.which("strace"):
         pytest.skip("needs strace")
     trace = [
@@ -110,7 +95,8 @@ def test_a_commit_is_synced_before_it_is_acknowledged(ledger, store, tmp_path):
         "-o",
         tmp_path / "calls",
     ]
-    python("Ledger(sys.argv[1]).case('c').propose('a', 'x')", store, wrapper=trace)
+    rows = f"{{'case_id': range({cases}), 'answer': range({cases})}}"
+    python(f"Ledger(sys.argv[1]).import_tables({rows})", store, wrapper=trace)
     calls = (tmp_path / "calls").read_text()
     assert "log.lance/data/" in calls
     assert "log.lance/_versions" in calls
@@ -137,10 +123,12 @@ def test_history_can_be_read_without_trackrecord(ledger, store):
 
 
 def test_a_newer_format_is_refused_untouched(store):
-    lance.write_dataset(SCHEMA.with_metadata({FORMAT_KEY: "2"}).empty_table(), store / "log.lance")
+    lance.write_dataset(
+        SCHEMA.with_metadata({FORMAT_KEY: str(FORMAT + 1)}).empty_table(), store / "log.lance"
+    )
     before = files(store)
     for use in (open_ledger, Ledger.repair):
-        with pytest.raises(StoreError, match="format 2"):
+        with pytest.raises(StoreError, match=f"format {FORMAT + 1}"):
             use(store)
     assert files(store) == before
 
@@ -271,12 +259,13 @@ def test_erasure_reaches_every_file_and_leaves_the_rest_unchanged(store):
     assert ledger.history(like="xylophonist")["case_id"][0] == "of-p1"
     pinned, others = ledger.version, ledger.history().filter(pl.col("case_id") != "of-p1")
     vector = embedder.model.checked(embedder.embed(["about a xylophonist"]), 1).tobytes()
+    assert any(vector in data for data in files(store).values())
     assert stored_anywhere(store, "xylophonist")
 
     erasure = ledger.erase(subjects=["p1"])
     assert (erasure.cases, erasure.evidence_kept) == (1, 1)
     assert not stored_anywhere(store, "xylophon")
-    assert not stored_anywhere(store, str(np.frombuffer(vector, np.float32).tolist()[0]))
+    assert not any(vector in data for data in files(store).values())
     assert ledger.history().equals(others)
     assert ledger.history(version=pinned).equals(others)
     assert ledger.graph.read("p2", "runs_on").objects == ["other"]
@@ -290,9 +279,10 @@ def test_erasure_reaches_every_file_and_leaves_the_rest_unchanged(store):
 def test_erasure_reaches_large_indexed_files(ledger, store):
     rows = pl.DataFrame({"case_id": range(30_000)}).with_columns(answer=pl.format("a{}", "case_id"))
     ledger.import_tables(rows.with_columns(pl.col("answer").replace("a7", "xylophonist")))
-    before = set((store / "log.lance/data").iterdir())
+    assert ledger.history(like="xylophonist")["case_id"].to_list() == ["7"]
+    assert stored_anywhere(store, "xylophonist")
     ledger.erase(["7"])
-    assert not before & set((store / "log.lance/data").iterdir())
+    assert not stored_anywhere(store, "xylophon")
     assert len(ledger.history()) == 29_999
 
 
