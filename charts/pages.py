@@ -1,11 +1,12 @@
 """Pages that stand alone: HTML with inline SVG, no script, and nothing to fetch."""
 
-import io
 from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
 import polars as pl
+
+from trackrecord.charts.rendering import svg
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2330; background: white; max-width: 1040px;
@@ -65,8 +66,7 @@ def _part(part: Any) -> str:
         head = "".join(f"<th>{escape(name.replace('_', ' '))}" for name in part.columns)
         rows = "".join(f"<tr>{''.join(map(_cell, row))}" for row in part.iter_rows())
         return f"<table><tr>{head}{rows}</table>" if len(part) else "<p>None.</p>"
-    part.save(svg := io.StringIO(), format="svg")
-    return f"<div>{svg.getvalue()}</div>"
+    return f"<div>{svg(part)}</div>"
 
 
 def _cell(value: Any) -> str:

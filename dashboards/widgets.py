@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
+from trackrecord.charts.rendering import drawable
 from trackrecord.ledger.exporting import for_spreadsheets, in_seconds
 
 _PERCENT = ("accuracy", "confidence", "probability", "error", "share", "threshold", "calibrated")
@@ -35,7 +36,7 @@ def quotation(text: str, span: tuple[int, int] | None = None, reach: int = 1500)
 
 def chart(drawn: Any) -> None:
     # Charts set their own size. Without this, Streamlit squeezes them to fit a fixed height.
-    st.altair_chart(drawn.properties(autosize="pad"), width="content")
+    st.vega_lite_chart(spec=drawable(drawn.properties(autosize="pad")), width="content")
 
 
 def table(
