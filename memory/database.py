@@ -37,7 +37,7 @@ LOG = "log"
 _READ_TRIES = 5
 _SIGNS_OF_DAMAGE = "Not found", "failed to fill whole buffer", "Invalid range", "corrupt"
 # Lance would cache gigabytes of manifests and pages, mostly of files that compaction has replaced.
-_INDEX_CACHE_BYTES, _METADATA_CACHE_BYTES = 2**30, 2**21
+_INDEX_CACHE_BYTES, _LOG_INDEX_CACHE_BYTES, _METADATA_CACHE_BYTES = 2**30, 2**22, 2**21
 _FRAGMENT_ROWS, _SMALL_FRAGMENT_ROWS, _MOST_MIDDLING = 50_000, 2_000, 16
 _KEEP_VERSIONS_FOR = timedelta(minutes=5)
 # Under a stream of small commits, five minutes of versions would outweigh the data many times.
@@ -53,7 +53,7 @@ class Database:
         self.address = str(Path(address).expanduser().resolve() if self.is_local else address)
         # Lance does not fsync unless asked to, table by table.
         self.options = {"local_fsync": "true"} if self.is_local else dict(options or {})
-        self._connected: Any = None
+        self._connections: dict[bool, Any] = {}
         self.locks = Locks(self.folder / "locks" if self.is_local else None)
 
     @property
@@ -74,7 +74,7 @@ class Database:
             return None
         with self.errors(f"open the table {name} of"):
             try:
-                return self._connection().open_table(name, storage_options=self.options)
+                return self._connection(name).open_table(name, storage_options=self.options)
             except ValueError as error:
                 if "was not found" in str(error):
                     return None
@@ -95,7 +95,7 @@ class Database:
     def drop(self, name: str) -> None:
         with self.errors("write to"):
             self._connection().drop_table(name, ignore_missing=True)
-            self._connected = None  # Its caches go by version, and a new table starts at 1 again.
+            self._connections = {}  # Their caches go by version, and a new table starts at 1 again.
 
     def names(self) -> list[str]:
         with self.errors("read"):
@@ -210,15 +210,17 @@ class Database:
                     return f"{path.relative_to(self.folder)} is missing or cut short"
         return None
 
-    def _connection(self) -> Any:
-        if (connected := self._connected) is None:
-            connected = self._connected = lancedb.connect(
+    def _connection(self, table: str = "") -> Any:
+        is_log, connections = table == LOG, self._connections
+        if is_log not in connections:
+            index_cache = _LOG_INDEX_CACHE_BYTES if is_log else _INDEX_CACHE_BYTES
+            connections[is_log] = lancedb.connect(
                 self.address,
                 read_consistency_interval=timedelta(0),
                 storage_options=self.options,
-                session=lancedb.Session(_INDEX_CACHE_BYTES, _METADATA_CACHE_BYTES),
+                session=lancedb.Session(index_cache, _METADATA_CACHE_BYTES),
             )
-        return connected
+        return connections[is_log]
 
 
 def _compact(dataset: Any) -> None:
