@@ -19,9 +19,9 @@ from trackrecord.calibration.replay import PLANS
 from trackrecord.calibration.votes import COLUMNS, votes
 from trackrecord.calibration.worth import NEIGHBOURS, worth
 from trackrecord.memory import embedders
-from trackrecord.memory.selection import Selection
 from trackrecord.signals.canonical import NumberForm, TextForm
 from trackrecord.signals.resolvers import Untyped
+from trackrecord.store.selection import Selection
 
 
 def split():

@@ -8,9 +8,9 @@ from typing import Any
 
 import streamlit as st
 
+from trackrecord.analysis.reports import Reports
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.ledger.opening import open_ledger
-from trackrecord.ledger.reports import Reports
 
 _WATCH_SECONDS = 10
 

@@ -8,7 +8,7 @@ import polars as pl
 import streamlit as st
 
 from trackrecord.charts.rendering import drawable
-from trackrecord.ledger.exporting import for_spreadsheets, in_seconds
+from trackrecord.tables.exporting import for_spreadsheets, in_seconds
 
 _PERCENT = ("accuracy", "confidence", "probability", "error", "share", "threshold", "calibrated")
 _TALLEST = 14

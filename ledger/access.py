@@ -17,11 +17,11 @@ from trackrecord.ledger.ledger import Ledger
 from trackrecord.ledger.proposing import Sender
 from trackrecord.ledger.tokens import Identity, Role
 from trackrecord.memory.briefing import Briefing
-from trackrecord.memory.rows import number
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Record, fingerprint
 from trackrecord.signals.evidence import Evidence
 from trackrecord.signals.signal import CaseDetails, Signal
+from trackrecord.store.rows import number
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Conflict, Invalid, StoreError, shown
-from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.catalog import entry
-from trackrecord.memory.rows import Row
-from trackrecord.memory.transaction import Transaction
 from trackrecord.record import Name, Record, fingerprint, to_json
+from trackrecord.store.catalog import entry
+from trackrecord.store.rows import Row
+from trackrecord.store.staging import Transaction
+from trackrecord.store.store import Workspace
 
 logger = logging.getLogger("trackrecord")
 _CASES_AT_ONCE = 2000

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import Field
 
-from trackrecord.ledger.recalling import Recaller
-from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.derive import PUBLIC
-from trackrecord.memory.selection import Selection
+from trackrecord.memory.recalling import Recaller
 from trackrecord.record import Record
+from trackrecord.store.history_rows import PUBLIC
+from trackrecord.store.selection import Selection
+from trackrecord.store.store import Workspace
 
 Names = str | Sequence[str] | None
 Count = Annotated[int, Field(ge=0, lt=2**31)]
@@ -61,7 +61,7 @@ def history(
 
 
 def query(workspace: Workspace, text: str, page: Page, chosen: Selection) -> pl.DataFrame:
-    from trackrecord.memory.query import parse
+    from trackrecord.store.query import parse
 
     parsed = parse(text, page.limit)
     return workspace.history.pick(chosen, list(PUBLIC), parsed.columns, parsed.choose)

@@ -11,13 +11,13 @@ import polars as pl
 from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.ledger.cluster import spread
 from trackrecord.ledger.deciding import add_bounded_policies, draft
-from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.casefile import CaseFile
-from trackrecord.memory.log import Head
-from trackrecord.memory.rows import CASE_KINDS, as_frame
-from trackrecord.memory.selection import Selection
-from trackrecord.memory.transaction import Transaction
 from trackrecord.record import to_json
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.log import Head
+from trackrecord.store.rows import CASE_KINDS, as_frame
+from trackrecord.store.selection import Selection
+from trackrecord.store.staging import Transaction
+from trackrecord.store.store import Workspace
 
 logger = logging.getLogger("trackrecord")
 

@@ -10,14 +10,14 @@ from trackrecord.constrainer.decision import Decision, Review
 from trackrecord.errors import Invalid, NotFound, Rejected, shown
 from trackrecord.ledger import deciding, proposing, resolving
 from trackrecord.ledger.actions import Actions
-from trackrecord.ledger.evidence import finder
 from trackrecord.ledger.verifying import check_case
-from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.casefile import CaseFile
-from trackrecord.memory.transaction import Transaction
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.evidence import Evidence, Pointer
 from trackrecord.signals.signal import CaseDetails, Rejection, Signal
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.records.evidence import finder
+from trackrecord.store.staging import Transaction
+from trackrecord.store.store import Workspace
 
 
 class Case:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from trackrecord.errors import Invalid
-from trackrecord.ledger.workspace import Workspace
+from trackrecord.store.store import Workspace
 
 P = TypeVar("P")
 T = TypeVar("T")

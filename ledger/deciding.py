@@ -6,20 +6,20 @@ from datetime import datetime
 from functools import lru_cache
 from typing import cast
 
+from trackrecord.analysis.error_bound import limit_for
 from trackrecord.constrainer import constrainer
 from trackrecord.constrainer.constrainer import Docket
 from trackrecord.constrainer.decision import Decision, Review
 from trackrecord.ledger.definitions import policy_number
-from trackrecord.ledger.evidence import finder
-from trackrecord.ledger.limits import limit_for
-from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.casefile import CaseFile, case_row, decision_row
-from trackrecord.memory.catalog import Catalog
-from trackrecord.memory.rows import Row
-from trackrecord.memory.transaction import Transaction
 from trackrecord.record import Facts
 from trackrecord.signals.gate import first_fault
 from trackrecord.signals.signal import Signal, latest_per_source
+from trackrecord.store.casefile import CaseFile, case_row, decision_row
+from trackrecord.store.catalog import Catalog
+from trackrecord.store.records.evidence import finder
+from trackrecord.store.rows import Row
+from trackrecord.store.staging import Transaction
+from trackrecord.store.store import Workspace
 
 
 def decide(

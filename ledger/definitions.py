@@ -8,11 +8,11 @@ from pydantic import BaseModel
 
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Conflict, Invalid, shown
-from trackrecord.memory.catalog import entry
-from trackrecord.memory.transaction import Transaction
 from trackrecord.record import Name, Record, as_json, read_document, to_json
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.schema import Schema, check_document
+from trackrecord.store.catalog import entry
+from trackrecord.store.staging import Transaction
 
 SchemaSource = Mapping[str, Any] | str | Path | type[BaseModel]
 

@@ -10,36 +10,39 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from trackrecord.analysis.backtest import Backtest, backtest
+from trackrecord.analysis.calibrations import MOST_SIGNALS, Calibrations
+from trackrecord.analysis.reports import Reports
+from trackrecord.analysis.tracking import Tracker
 from trackrecord.calibration import scorecard
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.policy import Policy, read_policies
 from trackrecord.errors import Invalid, shown
-from trackrecord.ledger import asking, bulk, definitions, erasing, evidence, exporting, repairing
+from trackrecord.ledger import asking, bulk, definitions
 from trackrecord.ledger.actions import Action, Actions, Handler
 from trackrecord.ledger.background import Background
-from trackrecord.ledger.backtest import Backtest, backtest
-from trackrecord.ledger.calibrations import MOST_SIGNALS, Calibrations
 from trackrecord.ledger.case import Case, opened
-from trackrecord.ledger.embeddings import Embeddings
-from trackrecord.ledger.facts.graph import Graph
-from trackrecord.ledger.importing import Imported, import_tables
-from trackrecord.ledger.loop import Loop
+from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.measuring import Measured, measure
-from trackrecord.ledger.recalling import Recaller
-from trackrecord.ledger.reports import Reports
-from trackrecord.ledger.tables.options import ReadOptions
-from trackrecord.ledger.tables.reading import Table, read_observations
 from trackrecord.ledger.tokens import Identity, Tokens
-from trackrecord.ledger.tracking import Tracker
 from trackrecord.ledger.verifying import Verification, verify
-from trackrecord.ledger.workspace import Progress, Setup, Workspace
 from trackrecord.memory.briefing import Strategy
 from trackrecord.memory.embedders import DEFAULT, Embedder
+from trackrecord.memory.embeddings import Embeddings
+from trackrecord.memory.loop import Loop
+from trackrecord.memory.recalling import Recaller
 from trackrecord.outcomes.measurers import Measurer
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.evidence import Evidence, EvidenceStore, Extent
 from trackrecord.signals.resolvers import Resolver
+from trackrecord.store import erasing, repairing
+from trackrecord.store.records import evidence
+from trackrecord.store.store import Progress, Setup, Workspace
+from trackrecord.tables import exporting
+from trackrecord.tables.importing import Imported, import_tables
+from trackrecord.tables.options import ReadOptions
+from trackrecord.tables.reading import Table, read_observations
 
 if TYPE_CHECKING:
     from trackrecord.ledger.access import Access

@@ -8,12 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from trackrecord.errors import Invalid, shown
-from trackrecord.ledger.evidence import finder
 from trackrecord.ledger.resolving import resolve
-from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.casefile import CaseFile
-from trackrecord.memory.selection import Selection
-from trackrecord.memory.transaction import Transaction
 from trackrecord.outcomes.measurers import (
     Measurement,
     Measurer,
@@ -24,6 +19,11 @@ from trackrecord.outcomes.measurers import (
 )
 from trackrecord.record import Record
 from trackrecord.signals.evidence import fault
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.records.evidence import finder
+from trackrecord.store.selection import Selection
+from trackrecord.store.staging import Transaction
+from trackrecord.store.store import Workspace
 
 _CASES_AT_ONCE = 2000
 _ROUNDS = 5

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
-from trackrecord.ledger.evidence import finder
-from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.casefile import CaseFile, case_row, rejection_row, signal_row
-from trackrecord.memory.rows import Row
-from trackrecord.memory.transaction import Transaction
 from trackrecord.record import fingerprint
 from trackrecord.signals import gate
 from trackrecord.signals.signal import CaseDetails, Signal
+from trackrecord.store.casefile import CaseFile, case_row, rejection_row, signal_row
+from trackrecord.store.records.evidence import finder
+from trackrecord.store.rows import Row
+from trackrecord.store.staging import Transaction
+from trackrecord.store.store import Workspace
 
 MAX_REFUSALS = 1000
 """Of one source on one case. It is told of later ones, but they are not recorded."""

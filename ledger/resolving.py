@@ -3,12 +3,12 @@
 from typing import Any
 
 from trackrecord.errors import Invalid
-from trackrecord.memory.casefile import CaseFile, case_row, outcome_row
-from trackrecord.memory.transaction import Transaction
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.resolvers import label
 from trackrecord.signals.signal import PLAIN
+from trackrecord.store.casefile import CaseFile, case_row, outcome_row
+from trackrecord.store.staging import Transaction
 
 
 def resolve(txn: Transaction, case_id: str, truth: Any, **fields: Any) -> Outcome:

@@ -8,10 +8,10 @@ from typing import Literal
 import polars as pl
 
 from trackrecord.errors import NotFound, shown
-from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.catalog import Catalog, entry
-from trackrecord.memory.transaction import Transaction
 from trackrecord.record import Name, Record, Time
+from trackrecord.store.catalog import Catalog, entry
+from trackrecord.store.staging import Transaction
+from trackrecord.store.store import Workspace
 
 Role = Literal["source", "measurer", "reviewer", "analyst", "admin"]
 

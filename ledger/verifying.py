@@ -7,16 +7,16 @@ import polars as pl
 
 from trackrecord.errors import TrackrecordError
 from trackrecord.ledger.deciding import replay
-from trackrecord.ledger.erasing import erased_unasked, was_interrupted
-from trackrecord.ledger.workspace import Workspace
-from trackrecord.memory.audit import check_chain
-from trackrecord.memory.casefile import CaseFile
-from trackrecord.memory.catalog import Catalog
-from trackrecord.memory.derive import SCHEMA
-from trackrecord.memory.log import Log
-from trackrecord.memory.rows import CASE_KINDS
-from trackrecord.memory.selection import Selection
 from trackrecord.record import Record
+from trackrecord.store.audit import check_chain
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.catalog import Catalog
+from trackrecord.store.erasing import erased_unasked, was_interrupted
+from trackrecord.store.history_rows import SCHEMA
+from trackrecord.store.log import Log
+from trackrecord.store.rows import CASE_KINDS
+from trackrecord.store.selection import Selection
+from trackrecord.store.store import Workspace
 
 _CASES_AT_ONCE = 2000
 _MOST_LISTED = 100

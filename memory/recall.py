@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import polars as pl
 
-from trackrecord.memory.history import History
-from trackrecord.memory.selection import Selection
+from trackrecord.store.history import History
+from trackrecord.store.selection import Selection
 
 Search = Callable[[int, Sequence[str] | None], list[str]]
 """Gives up to so many case ids, the most similar first, among those listed or among all."""

@@ -13,17 +13,17 @@ import typer
 from helpers import simulated
 from pydantic import BaseModel
 
+from trackrecord.analysis.calibrations import Calibrations
 from trackrecord.interfaces.cli import app
 from trackrecord.interfaces.http.app import create_app
 from trackrecord.interfaces.mcp import create_server
 from trackrecord.ledger.access import Access
 from trackrecord.ledger.actions import Call
 from trackrecord.ledger.asking import selection
-from trackrecord.ledger.calibrations import Calibrations
-from trackrecord.ledger.embeddings import Embeddings
-from trackrecord.ledger.facts.graph import Graph
-from trackrecord.ledger.tables.options import ReadOptions
+from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.tokens import Tokens
+from trackrecord.memory.embeddings import Embeddings
+from trackrecord.tables.options import ReadOptions
 
 RECORD = Path(__file__).with_name("surface.txt")
 PACKAGES = "", ".charts", ".ledger.live", ".memory", ".outcomes", ".signals"

@@ -13,7 +13,7 @@ from trackrecord.interfaces.cli import options as o
 from trackrecord.interfaces.cli.output import tell
 
 if TYPE_CHECKING:
-    from trackrecord.ledger.importing import Imported
+    from trackrecord.tables.importing import Imported
 
 app = typer.Typer()
 

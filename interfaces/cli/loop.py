@@ -67,7 +67,7 @@ def decide(
     as_json: o.Json = False,
 ) -> None:
     """Decide every case that has signals and no outcome."""
-    from trackrecord.ledger.exporting import check_destination, write_table
+    from trackrecord.tables.exporting import check_destination, write_table
 
     if out:
         check_destination(out)

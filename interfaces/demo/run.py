@@ -12,7 +12,7 @@ from trackrecord.interfaces.cli.output import emit, progress, say, show
 from trackrecord.interfaces.demo.corpus import Document, documents
 from trackrecord.interfaces.demo.models import TopicEmbedder, signals
 from trackrecord.ledger.ledger import Ledger
-from trackrecord.ledger.workspace import Progress
+from trackrecord.store.store import Progress
 
 _TRAINING, _KNOWN, _PENDING = 0.5, 0.6, 0.08
 _MAX_ERROR = 0.1

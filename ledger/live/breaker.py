@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from trackrecord.errors import StoreError
-from trackrecord.memory.tickets import Ticket
+from trackrecord.store.tickets import Ticket
 
 T = TypeVar("T")
 

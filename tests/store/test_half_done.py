@@ -14,8 +14,8 @@ from helpers import ROOT, open_ledger, python, simulated, stored_anywhere
 
 from trackrecord import Ledger, NotFound, Policy, Rejected, StoreError
 from trackrecord.ledger.live import Consensus, Source
-from trackrecord.memory.database import Database
-from trackrecord.memory.log import Log
+from trackrecord.store.database import Database
+from trackrecord.store.log import Log
 
 SECRET = "xylophonist"
 

@@ -1,0 +1,1 @@
+"""Fits, the error bound, backtests and reports: history in, frames and calibrations out."""

@@ -1,0 +1,55 @@
+"""Replays the store's history without writing to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+
+import polars as pl
+
+from trackrecord.analysis.calibrations import check_half_life, training_votes
+from trackrecord.calibration.baselines import BEST, OURS, VOTE, compare
+from trackrecord.calibration.replay import EVERYONE, PLANS, replay, stretches
+from trackrecord.errors import Invalid, shown
+from trackrecord.store.selection import Selection
+from trackrecord.store.store import Workspace
+
+
+@dataclass(frozen=True)
+class Backtest:
+    methods: pl.DataFrame
+    """trackrecord, the best source so far and the vote. `lead` is trackrecord's paired lead."""
+    costs: pl.DataFrame
+    """Accuracy against calls and cost per case, for ways of asking fewer sources."""
+    version: int
+
+
+def backtest(
+    workspace: Workspace,
+    selection: Selection,
+    half_life: timedelta | None,
+    costs: Mapping[str, float] | None,
+    most: int,
+) -> Backtest:
+    version = workspace.log.pin(selection.version)
+    selection = selection.but(version=version)
+    check_half_life(half_life)
+    if costs:
+        known = workspace.history.frame(selection, ["source"])["source"].unique().sort().to_list()
+        if unknown := sorted(costs.keys() - known):
+            raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {shown(known)}", "costs")
+    parts, first_unit = [], 0
+    for schema_id, votes in training_votes(workspace, selection.but(resolved_after=0), most):
+        facts, units = workspace.catalog().schema(schema_id).required, votes["unit"].n_unique()
+        for done, part in enumerate(replay(votes, facts, half_life, costs), 1):
+            parts.append(part.with_columns(pl.col("unit") + first_unit))
+            workspace.progress("Replaying", done, len(stretches(units)))
+        first_unit += votes["unit"][-1] + 1
+    if not parts:
+        raise Invalid("there is nothing to replay: no case has both signals and a later outcome")
+    found = {key[0]: own for key, own in pl.concat(parts, how="diagonal").group_by("method")}
+    methods = compare({name: found[name] for name in (OURS, BEST, VOTE)})
+    plans = {name: found[name] for name in (EVERYONE, *PLANS) if name in found}
+    if not plans:
+        return Backtest(methods, methods.clear().with_columns(calls=0.0, cost=0.0), version)
+    spent = pl.concat(own.select(pl.mean("calls", "cost")) for own in plans.values())
+    return Backtest(methods, compare(plans).hstack(spent).sort("cost", "method"), version)

@@ -1,1 +1,0 @@
-"""Reads tables as people have them, into rows of the columns that `import` knows."""

@@ -1,0 +1,207 @@
+"""One source's learning loop. Loops share the store's outcomes and nothing else."""
+
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from trackrecord.calibration.curve_fitting import fit_curves
+from trackrecord.calibration.curves import Curves
+from trackrecord.calibration.worth import NEIGHBOURS, worth
+from trackrecord.errors import Invalid, NotFound, shown
+from trackrecord.memory import lessons
+from trackrecord.memory.briefing import (
+    EXAMPLE_COLUMNS,
+    STRATEGIES,
+    Briefing,
+    Example,
+    Past,
+    Strategy,
+)
+from trackrecord.memory.lessons import Lessons
+from trackrecord.memory.recalling import Like, Recaller
+from trackrecord.record import Name, Probability, Record
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.rows import Row, as_frame
+from trackrecord.store.selection import Selection
+from trackrecord.store.staging import Transaction
+from trackrecord.store.store import Workspace
+
+KIND = "lessons"
+_RECLUSTER_GROWTH = 1.25
+_MOST_EXAMPLES = 50
+_COLUMNS = tuple(dict.fromkeys((*EXAMPLE_COLUMNS, *lessons.COLUMNS, "source_version")))
+
+
+class _Asker(Record):
+    source: Name
+    confidence: Probability | None = None
+
+
+class Loop:
+    """Get one from `Ledger.loop`."""
+
+    def __init__(
+        self, workspace: Workspace, recaller: Recaller, source: str, strategy: Strategy | str
+    ) -> None:
+        if isinstance(strategy, str) and strategy not in STRATEGIES:
+            raise Invalid(
+                f"strategy {shown(strategy)} is not one of {', '.join(STRATEGIES)}", "strategy"
+            )
+        self._workspace, self._recaller = workspace, recaller
+        self.source = _Asker.of(source=source).source
+        self._strategy = STRATEGIES[strategy] if isinstance(strategy, str) else strategy
+
+    @property
+    def lessons(self) -> Lessons:
+        """As of the last `step`."""
+        log = self._workspace.log
+        stored = log.last(log.head().version, self._key, KIND)
+        return (
+            Lessons.model_validate_json(stored.body)
+            if stored and stored.body
+            else Lessons(source=self.source)
+        )
+
+    def step(self) -> Lessons:
+        """Learn from what was graded or corrected since the last step, and store the result."""
+        known, head = self.lessons, self._workspace.log.head()
+        learnt = self._learn(known, head.version).model_copy(update={"cursor": head.version})
+        if learnt.model_copy(update={"cursor": known.cursor}) == known:
+            return known
+
+        def plan(txn: Transaction) -> None:
+            # What was read must not come back if it was erased meanwhile.
+            if not any(row.seq > head.version for row in txn.catalog.rows("erasure_begun")):
+                txn.add_frame(
+                    as_frame(
+                        [Row(KIND, self._key, str(head.version), body=learnt.model_dump_json())]
+                    )
+                )
+
+        self._workspace.writer.write(plan)
+        return learnt
+
+    def briefing(self, case_id: str, examples: int = 4) -> Briefing:
+        """What this source should know before it answers a case. It writes nothing."""
+        if not 0 <= examples <= _MOST_EXAMPLES:
+            raise Invalid(f"examples {examples} is not from 0 to {_MOST_EXAMPLES}", "examples")
+        file, version = self._file(case_id), self._workspace.log.head().version
+        past = Past(self.source, file.details.domain, partial(self._similar, file))
+        near = lessons.learn(
+            self.source, past.similar(NEIGHBOURS, sources=[self.source]), with_clusters=False
+        )
+        # Stored lessons may have counted this case's outcome, or later ones.
+        known = self._lessons_before(file) if file.outcomes else self.lessons
+        places = (
+            known.tally("domain", file.details.domain),
+            known.tally("cluster", known.cluster_of(file.details.text)),
+        )
+        misleading = (
+            tally for tally in known.tallies if tally.kind == "confidence" and tally.leaning
+        )
+        return Briefing(
+            source=self.source,
+            case_id=case_id,
+            version=version,
+            similar=near.overall,
+            record=tuple(filter(None, (known.overall, *places, *misleading))),
+            confusions=tuple(confusion for confusion in known.confusions[:3] if confusion.n > 1),
+            examples=self._examples(file, self._strategy(past, examples), examples)
+            if examples
+            else (),
+        )
+
+    def similar(self, case_id: str, limit: int = 10) -> pl.DataFrame:
+        """This source's graded answers on the earlier cases most like this one."""
+        return self._similar(self._file(case_id), limit, sources=[self.source])
+
+    def worth(self, case_id: str, confidence: float | None = None) -> float | None:
+        """The chance that this source is right on a case if it claims `confidence`.
+
+        From its curve and the cases most like this one. Null while nothing has been graded.
+        """
+        confidence = _Asker.of(source=self.source, confidence=confidence).confidence
+        file = self._file(case_id)
+        if (curves := self._curves(file)) is None:
+            return None
+        chance = curves.of_source(self.source, None, file.details.domain).at(confidence)
+        similar = self._similar(file, NEIGHBOURS).drop_nulls("correct")
+        return worth(chance, self.source, similar.with_columns(curves.calibrated(similar)))
+
+    @property
+    def _key(self) -> str:
+        return f"{KIND}/{self.source}"
+
+    def _file(self, case_id: str) -> CaseFile:
+        if not (file := self._workspace.writer.view().case(case_id)).exists:
+            raise NotFound(
+                f"there is no case {shown(case_id)}; open it by giving its text", "case_id"
+            )
+        return file
+
+    def _learn(self, known: Lessons, version: int) -> Lessons:
+        history, own = self._workspace.history, Selection(sources=(self.source,), resolved_after=0)
+        changed = history.frame(own.but(touched_after=known.cursor), ["case_id"])[
+            "case_id"
+        ].unique()
+        if changed.is_empty():
+            return known
+        if (known.overall.n if known.overall else 0) + len(
+            changed
+        ) > known.clustered_at * _RECLUSTER_GROWTH:
+            rows = history.frame(own, ["row", "case_id", "touched_in", *lessons.COLUMNS]).sort(
+                "row"
+            )
+            later = rows.filter(pl.col("touched_in") > version)["case_id"].unique().to_list()
+            settled = rows.filter(pl.col("touched_in") <= version).select(lessons.COLUMNS)
+            return lessons.learn(self.source, pl.concat([settled, self._rows_at(version, later)]))
+        return known.updated(
+            *(self._rows_at(v, changed.to_list()) for v in (version, known.cursor))
+        )
+
+    def _rows_at(self, version: int, cases: list[str]) -> pl.DataFrame:
+        rows = pl.concat(self._workspace.history.from_the_log(version, cases))
+        return rows.filter(source=self.source, superseded=False).select(lessons.COLUMNS)
+
+    def _lessons_before(self, file: CaseFile) -> Lessons:
+        rows = self._workspace.history.frame(
+            _before(file).but(sources=(self.source,)), lessons.COLUMNS
+        )
+        return lessons.learn(self.source, rows, with_clusters=False)
+
+    def _similar(self, file: CaseFile, cases: int, **filters: Any) -> pl.DataFrame:
+        selection = _before(file).but(**filters)
+        rows = self._recaller.recall(Like(file.id, file.details.text), selection, _COLUMNS, cases)
+        if rows.is_empty() and not file.details.text:  # Nothing to be similar by: take the latest.
+            rows = self._workspace.history.page(selection, _COLUMNS, cases)
+        return rows.filter(outcome="truth")
+
+    def _examples(self, file: CaseFile, chosen: pl.DataFrame, count: int) -> tuple[Example, ...]:
+        """Whatever rows a strategy gives, an example shows only this source's own answer."""
+        ids = chosen["case_id"].unique(maintain_order=True).head(count).to_list()
+        rows = self._workspace.history.frame(_before(file).but(case_ids=ids), EXAMPLE_COLUMNS)
+        own = pl.col("source") == self.source
+        cases = rows.group_by("case_id").agg(
+            pl.first("text", "truth"), pl.col("answer", "confidence", "correct").filter(own).first()
+        )
+        found = {row["case_id"]: Example(**row) for row in cases.to_dicts()}
+        return tuple(found[case_id] for case_id in ids if case_id in found)
+
+    def _curves(self, file: CaseFile) -> Curves | None:
+        calibration = self._workspace.active_calibration(self._workspace.catalog())
+        if calibration and not file.outcomes and file.schema_id in calibration.schemas:
+            return calibration.schemas[file.schema_id].curves
+        columns = ["row", "source", "source_version", "domain", "confidence", "correct", "outcome"]
+        rows = self._workspace.history.frame(_before(file).but(rows="training"), columns)
+        rows = rows.filter(outcome="truth").sort("row").with_columns(weight=1.0, graded="correct")
+        return fit_curves(rows) if len(rows) else None
+
+
+def _before(file: CaseFile) -> Selection:
+    """The resolved cases that could be known when this one was answered."""
+    past = Selection(resolved_after=0, except_case=file.id, schema_id=file.schema_id)
+    if not file.outcomes:
+        return past
+    first = file.kept("case")[0]
+    return past.but(before_position=first.number, resolved_by=first.seq, known_by=file.opened_at)

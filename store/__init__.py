@@ -1,0 +1,1 @@
+"""All that knows LanceDB or the stored format: the log, and the tables derived from it."""

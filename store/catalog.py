@@ -1,0 +1,127 @@
+"""The few records that configure a store. Every process keeps them in memory."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
+
+from trackrecord.constrainer.policy import Policy
+from trackrecord.errors import NotFound, shown
+from trackrecord.record import Record, to_json
+from trackrecord.signals.comparison import Bridge
+from trackrecord.signals.schema import PLAIN_SCHEMA, Schema
+from trackrecord.signals.signal import PLAIN
+from trackrecord.store.rows import CATALOG, Row
+
+R = TypeVar("R", bound=Record)
+Scope = tuple[str | None, str | None]
+"""The schema and the domain that a policy governs."""
+
+
+class Catalog:
+    """It never changes. `plus` makes the next one, and parses only what is new."""
+
+    def __init__(self) -> None:
+        self._rows: list[Row] = []
+        self._by_kind: dict[str, list[Row]] = {}
+        self._policy_numbers = {_spelling(Policy()): 0}
+        self.schemas: dict[str, Schema] = {PLAIN: PLAIN_SCHEMA}
+        self.bridges: list[Bridge] = []
+        self.policies: list[Policy] = [Policy()]
+        """By number. Policy 0 is the default."""
+        self.policies_in_force: dict[Scope, int] = {(None, None): 0}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name != "_first"}
+
+    def plus(self, rows: Iterable[Row]) -> "Catalog":
+        if not (rows := list(rows)):
+            return self
+        longer = Catalog.__new__(Catalog)
+        vars(longer).update({name: copy(part) for name, part in self.__getstate__().items()})
+        for kind in {row.kind for row in rows}:
+            longer._by_kind[kind] = list(self.rows(kind))
+        for row in rows:
+            longer._take(row)
+        return longer
+
+    def rows(self, kind: str) -> Sequence[Row]:
+        return self._by_kind.get(kind, ())
+
+    def records(self, kind: str, model: type[R]) -> list[R]:
+        return [model.model_validate_json(row.body or "") for row in self.rows(kind)]
+
+    def latest(self, kind: str, model: type[R]) -> R | None:
+        rows = self.rows(kind)
+        return model.model_validate_json(rows[-1].body or "") if rows else None
+
+    def before(self, number: int) -> "Catalog":
+        """As it stood before the row with this number."""
+        count = bisect_left(self._rows, number, key=lambda row: row.number)
+        return self if count == len(self) else self._first(count)
+
+    def at(self, version: int) -> "Catalog":
+        return self.before((version + 1) << 32)
+
+    def schema(self, schema_id: str) -> Schema:
+        if schema_id not in self.schemas:
+            known = shown(sorted(self.schemas))
+            raise NotFound(
+                f"schema {shown(schema_id)} is not one of {known}; add it first", "schema"
+            )
+        return self.schemas[schema_id]
+
+    def policy_number(self, policy: Policy) -> int | None:
+        return self._policy_numbers.get(_spelling(policy))
+
+    def policy_for(self, schema_id: str, domain: str | None) -> int:
+        scopes = (schema_id, domain), (None, domain), (schema_id, None), (None, None)
+        return next(self.policies_in_force[s] for s in scopes if s in self.policies_in_force)
+
+    @property
+    def active_calibration(self) -> int | None:
+        rows = self.rows("calibration_in_force")
+        return int(str(rows[-1].id)) if rows else None
+
+    @cached_property
+    def _first(self) -> Callable[[int], "Catalog"]:
+        return lru_cache(maxsize=64)(lambda count: Catalog().plus(self._rows[:count]))
+
+    def _take(self, row: Row) -> None:
+        self._rows.append(row)
+        self._by_kind[row.kind].append(row)
+        match row.kind:
+            case "schema":
+                self.schemas[str(row.id)] = _schema(str(row.id), row.body or "")
+            case "bridge":
+                self.bridges.append(Bridge.model_validate_json(row.body or ""))
+            case "policy":
+                self.policies.append(policy := _policy(row.body or ""))
+                self._policy_numbers.setdefault(_spelling(policy), len(self.policies) - 1)
+            case "policy_in_force":
+                policy = self.policies[number := int(str(row.id))]
+                self.policies_in_force[policy.schema_id, policy.domain] = number
+
+
+@lru_cache(maxsize=1024)
+def _schema(schema_id: str, body: str) -> Schema:
+    return Schema(schema_id, json.loads(body))
+
+
+@lru_cache(maxsize=4096)
+def _policy(body: str) -> Policy:
+    return Policy.model_validate_json(body)
+
+
+def _spelling(policy: Policy) -> str:
+    return to_json(policy.model_dump(mode="json"))
+
+
+def entry(kind: str, name: str | int, record: Record | None = None) -> Row:
+    """A row of the catalog."""
+    return Row(kind, CATALOG, str(name), body=record.model_dump_json() if record else None)

@@ -1,0 +1,214 @@
+"""Derives history, one row per signal with its decision and outcome, from rows of the log."""
+
+import polars as pl
+import pyarrow as pa
+
+from trackrecord.outcomes.grading import Comparisons, grade, matching
+from trackrecord.signals.signal import EPOCH, PLAIN
+from trackrecord.store.database import PRIMARY_KEY
+from trackrecord.store.rows import TIME, Row, number
+from trackrecord.store.times import STRAY, believed_time
+
+LOG_COLUMNS = [name for name in Row._fields if name != "body"]
+_TEXT, _FLAG, _REAL, _INT = pa.string(), pa.bool_(), pa.float64(), pa.int64()
+PUBLIC = {
+    "case_id": _TEXT,
+    "source": _TEXT,
+    "answer": _TEXT,
+    "confidence": _REAL,
+    "correct": _FLAG,
+    "truth": _TEXT,
+    "domain": _TEXT,
+    "text": pa.large_string(),
+    "subject": _TEXT,
+    "source_version": _TEXT,
+    "schema_id": _TEXT,
+    "signal_id": _TEXT,
+    "at": TIME,
+    "action": _TEXT,
+    "leading": _TEXT,
+    "probability": _REAL,
+    "agreed": _FLAG,
+    "decision_correct": _FLAG,
+    "decision_id": _TEXT,
+    "decided_at": TIME,
+    "reviewer": _TEXT,
+    "outcome": _TEXT,
+    "measurer": _TEXT,
+    "resolved_at": TIME,
+    "time_to_outcome": pa.duration("us"),
+    "late": _FLAG,
+    "version": _INT,
+}
+_INTERNAL = {
+    "position": _INT,
+    "signal_schema_id": _TEXT,
+    "facts": _TEXT,
+    "outcome_facts": _TEXT,
+    "superseded": _FLAG,
+    "trains": _FLAG,
+    "blind": _FLAG,
+    "resolved_in": _INT,
+    "resolved_at_or_epoch": TIME,  # LanceDB's expressions cannot test for null.
+    "touched_in": _INT,
+    "opened_at": TIME,
+    "long_text": _FLAG,
+}
+SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
+_UNIT = ["case_id", "subject"]
+_LONG_TEXT = 2000
+"""A text of more bytes is not copied into each signal's row. Readers take it from the log."""
+
+
+def derive(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
+    """`rows` holds all the rows of some cases. Erased records leave no history."""
+    rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
+    kept = rows.drop_nulls("id")
+    cases, signals, outcomes = (kept.filter(kind=kind) for kind in ("case", "signal", "outcome"))
+    decisions = rows.filter(kind="decision")
+    history = (
+        _signals(signals, decisions)
+        .join(_cases(cases, rows), on="case_id")
+        .join(_openings(rows.filter(kind="signal")), on="case_id", how="left")
+        .join(_decisions(decisions), on=_UNIT, how="left", nulls_equal=True)
+        .join(_outcomes(outcomes), on=_UNIT, how="left", nulls_equal=True)
+    )
+    history = history.with_columns(
+        # An outcome that came before any decision is about the first one made.
+        outcome_facts=pl.when(pl.col("outcome").is_not_null()).then(
+            pl.coalesce("outcome_facts", "first_leading")
+        ),
+        resolved_in=pl.col("resolved_in").fill_null(0),
+        resolved_at_or_epoch=pl.col("resolved_at").fill_null(EPOCH),
+        late=(pl.col("made_by") > pl.col("known_at")).fill_null(False),
+        blind=(pl.col("decision_row") < pl.col("outcome_row").fill_null(2**62)),
+        time_to_outcome=pl.col("resolved_at") - pl.col("opened_at"),
+    )
+    return _graded(_ranked(history), comparisons).select(SCHEMA.names).sort("row")
+
+
+def display(facts: str, schema: str = "schema_id") -> pl.Expr:
+    """A column of facts as text: a plain answer bare, and typed facts as JSON."""
+    number = pl.col(facts).str.strip_prefix('{"answer":').str.strip_suffix("}")
+    is_whole = number.str.strip_chars("-0123456789") == ""  # A JSON parser would round a long one.
+    bare = pl.when(is_whole).then(number).otherwise(pl.col(facts).str.json_path_match("$.answer"))
+    return pl.when(pl.col(schema) == PLAIN).then(bare).otherwise(facts)
+
+
+def with_placements(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
+    """Give signals that their embeddings placed the `subject` under which a decision lists them."""
+    placed = (
+        decisions.drop_nulls("text")
+        .sort(number())
+        .select(
+            "case_id", under="subject", entry=pl.col("text").str.json_decode(pl.List(pl.String))
+        )
+        .explode("entry")
+        .unique(["case_id", "entry"], keep="last")
+    )
+    # Format 1 lists a signal by its id alone.
+    for entry in () if placed.is_empty() else (pl.format("{}\t{}", "source", "id"), pl.col("id")):
+        found = signals.with_columns(entry=entry).join(placed, ["case_id", "entry"], "left")
+        signals = found.with_columns(pl.coalesce("subject", "under")).drop("entry", "under")
+    return signals
+
+
+def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
+    return with_placements(signals, decisions).select(
+        *("row", "case_id", "source", "source_version", "confidence", "at", "facts"),
+        subject="subject",
+        made_by=pl.col("at").clip(upper_bound=pl.col("recorded_at")),
+        signal_id="id",
+        signal_schema_id="schema_id",
+        version="seq",
+    )
+
+
+def _cases(cases: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    spans = rows.group_by("case_id").agg(position=pl.min("row"), touched_in=pl.max("seq"))
+    is_long = (pl.col("text").str.len_bytes() > _LONG_TEXT).fill_null(False)
+    return (
+        cases.unique("case_id", keep="last")
+        .select(
+            *("case_id", "domain", pl.col("schema_id").fill_null(PLAIN)),
+            text=pl.when(~is_long).then("text"),
+            long_text=is_long,
+        )
+        .join(spans, on="case_id")
+    )
+
+
+def _openings(signals: pl.DataFrame) -> pl.DataFrame:
+    """The columnar twin of `times.opening`."""
+    dated = signals.drop_nulls("at")
+    first = dated.filter(pl.col("seq") == pl.col("seq").min().over("case_id"))
+    times = first.select("case_id", "recorded_at", at=believed_time()).sort("at")
+    middle = pl.col("at").drop_nulls().get(pl.col("at").count() // 2, null_on_oob=True)
+    anchors = times.group_by("case_id").agg(pl.first("recorded_at"), middle=middle)
+    near = times.join(anchors, on="case_id").filter(pl.col("at") >= pl.col("middle") - STRAY)
+    return anchors.join(
+        near.group_by("case_id").agg(pl.min("at")), on="case_id", how="left"
+    ).select("case_id", opened_at=pl.coalesce("at", "recorded_at"))
+
+
+def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
+    """Where the last decision was erased, none is in force."""
+    in_force = decisions.group_by(_UNIT).agg(
+        decision_id=pl.last("id"),
+        decision_row=pl.last("row"),
+        action=pl.last("status"),
+        probability=pl.last("confidence"),
+        decided_at=pl.last("at"),
+        reviewer=pl.last("source"),
+        leading_facts=pl.last("facts"),
+        first_leading=pl.first("facts"),
+    )
+    return in_force.drop_nulls("decision_id")
+
+
+def _outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """The outcome in force, as `outcome.standing` picks it, and when the first became known."""
+    return (
+        outcomes.sort(pl.col("status") == "truth", "row")
+        .group_by(_UNIT)
+        .agg(
+            outcome=pl.last("status"),
+            outcome_facts=pl.last("facts"),
+            measurer=pl.last("source"),
+            resolved_at=pl.last("at"),
+            resolved_in=pl.last("seq"),
+            outcome_row=pl.min("row"),
+            known_at=pl.coalesce("at", "recorded_at").min(),
+        )
+    )
+
+
+def _ranked(history: pl.DataFrame) -> pl.DataFrame:
+    """A source's last word is graded. Its last word before the outcome trains."""
+    undated_in = pl.when(pl.col("at").is_null()).then("version")
+    voice = pl.struct("position", "subject", "source")
+    repeated = history.select(voice.is_duplicated()).to_series()
+    changed = history.filter(repeated).sort("at", undated_in, "signal_id")
+    in_time = pl.struct("position", "subject", "source", "late").is_last_distinct()
+    return pl.concat(
+        [
+            history.filter(~repeated).with_columns(superseded=False, trains=~pl.col("late")),
+            changed.with_columns(
+                superseded=~voice.is_last_distinct(), trains=in_time & ~pl.col("late")
+            ),
+        ]
+    )
+
+
+def _graded(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
+    own = "signal_schema_id"
+    return history.with_columns(
+        correct=grade(pl.lit(matching(history, "facts", "outcome_facts", comparisons, own))),
+        agreed=matching(history, "facts", "leading_facts", comparisons, own),
+        decision_correct=grade(
+            pl.lit(matching(history, "leading_facts", "outcome_facts", comparisons))
+        ),
+        answer=display("facts", own),
+        leading=display("leading_facts"),
+        truth=pl.when(pl.col("outcome") == "truth").then(display("outcome_facts")),
+    )

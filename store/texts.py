@@ -1,0 +1,89 @@
+"""The text that stands for each case in recall, with its full-text index."""
+
+from collections.abc import Sequence
+
+import polars as pl
+import pyarrow as pa
+from lancedb.expr import col
+from lancedb.index import FTS
+from lancedb.query import MatchQuery
+
+from trackrecord.signals.fingerprints import fingerprints
+from trackrecord.store.database import BTREE, PRIMARY_KEY, Index, Table, select, to_frame
+from trackrecord.store.derived_table import Derived
+from trackrecord.store.log import Log
+from trackrecord.store.rows import number
+
+SCHEMA = pa.schema(
+    [
+        pa.field("case_id", pa.string(), False, PRIMARY_KEY),
+        ("text", pa.large_string()),
+        *((name, pa.string()) for name in ("digest", "domain")),
+        *((name, pa.int64()) for name in ("position", "touched_in")),
+    ]
+)
+_INDEXES = {
+    "text": Index(lambda: FTS(base_tokenizer="icu", stem=True, remove_stop_words=True), 0, 1000),
+    "case_id": BTREE,
+}
+_MOST_QUERY_CHARACTERS = 2000
+
+
+class Texts:
+    def __init__(self, log: Log) -> None:
+        self.derived = Derived(log, "texts", SCHEMA, _derive, _INDEXES)
+        self._read = log.database.read
+
+    def frame(
+        self, columns: Sequence[str], case_ids: Sequence[str] | None = None, after: int = 0
+    ) -> pl.DataFrame:
+        where = col("touched_in") > after
+        if case_ids is not None:
+            where &= col("case_id").isin(list(case_ids))
+        return to_frame(self._read(lambda: select(self.derived.table(), where, columns).to_arrow()))
+
+    def search(self, words: str, limit: int, among: Sequence[str] | None) -> list[str]:
+        """Case ids, the best match first. The words are never read as query syntax."""
+
+        def read() -> list[str]:
+            match = MatchQuery(words[:_MOST_QUERY_CHARACTERS], "text")
+            query = self._indexed().search(match).select(["case_id", "_score"]).limit(limit)
+            if among is not None:
+                query = query.where(col("case_id").isin(list(among)), prefilter=True)
+            found = to_frame(query.to_arrow()).sort("_score", "case_id", descending=[True, False])
+            return found["case_id"].to_list()
+
+        return self._read(read) if words.strip() else []
+
+    def _indexed(self) -> Table:
+        table = self.derived.table()
+        if not any(index.columns == ["text"] for index in table.list_indices()):
+            self.derived.index(table)
+        return table
+
+
+def _derive(rows: pl.DataFrame, version: int) -> pl.DataFrame:
+    """A case without text stands for the canonical facts proposed on it."""
+    # Erasing one subject takes its facts out of the text.
+    marks = rows.filter(kind="erased").group_by(case_id="key").agg(erased_in=pl.max("seq"))
+    rows = rows.drop_nulls("id").with_columns(row=number()).sort("row").rename({"key": "case_id"})
+    cases = (
+        rows.filter(kind="case")
+        .group_by("case_id")
+        .agg(pl.last("text", "domain", "seq"), position=pl.first("row"))
+    )
+    facts = (
+        rows.filter(kind="signal")
+        .join(cases.filter(pl.col("text").is_null()), on="case_id", how="semi")
+        .group_by("case_id")
+        .agg(pl.col("facts").unique().sort().str.join(" "), proposed_in=pl.max("seq"))
+    )
+    return (
+        cases.join(facts, on="case_id", how="left")
+        .join(marks, on="case_id", how="left")
+        .with_columns(
+            text=pl.coalesce("text", pl.col("facts").str.replace_all(r'[{}":,]+', " "), pl.lit("")),
+            touched_in=pl.max_horizontal("seq", "proposed_in", "erased_in"),
+        )
+        .with_columns(digest=fingerprints(pl.col("text")))
+    )

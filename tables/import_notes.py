@@ -1,0 +1,42 @@
+"""What may be a misreading of imported tables, though it breaks no rule."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from trackrecord.tables.reading import Layout
+
+
+def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFrame) -> list[str]:
+    notes = []
+    ignored = [column for how in layouts for column in how.ignored]
+    if ignored and not any(how.sources for how in layouts):
+        hint = "if they are sources, pass --wide answers or --wide probabilities"
+        notes.append(f"no signals were read, and {', '.join(ignored[:8])} were ignored; {hint}")
+    voice = [name for name in ("key", "subject", "source", "at") if name in signals.columns]
+    if clashes := len(signals) - signals.select(voice).hash_rows().n_unique():
+        notes.append(
+            f"{clashes:,} signals differ from another by the same source on the same case, and no "
+            "time tells which is later; only one counts. Check the case_id and source columns"
+        )
+    if len(signals) and len(outcomes) >= 20:
+        answers, truths = (rows["facts"].unique() for rows in (signals, outcomes))
+        if not answers.is_in(truths.implode()).any():
+            notes.append("no answer is spelt like any truth; check that both use the same labels")
+    for what, names in (("sources", signals["source"]), ("answers", _labels(signals, outcomes))):
+        if twins := _lookalikes(names):
+            notes.append(f"the {what} {twins[0]} and {twins[1]} look alike, but count as two")
+    return notes
+
+
+def _labels(*records: pl.DataFrame) -> pl.Series:
+    facts = pl.concat(rows["facts"].unique() for rows in records if "facts" in rows.columns)
+    return facts.str.extract(r'^\{"answer":(".*")\}$')
+
+
+def _lookalikes(names: pl.Series) -> list[str]:
+    """Names that differ only in letter case, Unicode width or a full stop."""
+    distinct = names.unique().drop_nulls()
+    folded = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end('."')
+    alike = pl.DataFrame({"name": distinct, "folded": folded}).filter(folded.is_duplicated())
+    return alike.sort("folded", "name")["name"].head(2).to_list()

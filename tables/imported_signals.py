@@ -1,0 +1,67 @@
+"""Holds the rows of tables to the gate's rules on subjects and on the size of a case."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from trackrecord.signals.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
+from trackrecord.tables.input_table import Sieve
+
+_UNIT = ["case_id", "subject"]
+
+
+def check_subjects(
+    tables: Sequence[Sieve], declared: Mapping[str, Sequence[str]], stored: pl.DataFrame
+) -> None:
+    """`stored` has the `key` and `subject` of the signals that these cases already have."""
+    if not (naming := [table for table in tables if table.has("subject")]):
+        return
+    stored = stored.select(case_id="key", subject="subject").unique()
+    offered = [
+        table.rows.filter(pl.col("answer").is_not_null()).select("case_id", table.column("subject"))
+        for table in tables
+        if table.has("answer")
+    ]
+    without = pl.concat([stored, *offered]).filter(pl.col("subject").is_null())["case_id"].unique()
+    in_doubt = pl.concat([without, pl.Series(list(declared), dtype=pl.String)])
+    for table in naming:
+        units = table.rows.select(_UNIT).drop_nulls().unique()
+        units = units.filter(pl.col("case_id").is_in(in_doubt.implode()))
+        _reject_subjects(table, units, declared, stored.join(units, _UNIT, "semi"))
+
+
+def check_counts(tables: Sequence[Sieve], stored: pl.DataFrame, fresh: pl.DataFrame) -> bool:
+    """Reject the answers on cases that would pass their limit, and say whether there were any."""
+    keys = pl.concat([stored["key"], fresh["key"]])
+    if len(keys) <= MAX_SIGNALS_PER_CASE:
+        return False
+    counts = keys.value_counts().filter(pl.col("count") > MAX_SIGNALS_PER_CASE)
+    if (full := counts.join(fresh.select("key"), on="key", how="semi")["key"]).is_empty():
+        return False
+    fault = pl.format(f"is refused, as case {{}} then {is_full(MAX_SIGNALS_PER_CASE)}", "case_id")
+    for table in tables:
+        if table.has("answer"):
+            too_many = pl.col("case_id").is_in(full.implode()) & pl.col("answer").is_not_null()
+            table.reject(too_many, "answer", fault, ["answer"])
+    return True
+
+
+def _reject_subjects(
+    table: Sieve, units: pl.DataFrame, declared: Mapping[str, Sequence[str]], used: pl.DataFrame
+) -> None:
+    in_use = set(used.iter_rows())
+    faults = [
+        subject_fault(
+            subject,
+            declared.get(case_id, ()),
+            {None, subject} if (case_id, subject) in in_use else {None},
+            by_source=False,
+        )
+        for case_id, subject in units.iter_rows()
+    ]
+    units = units.with_columns(fault=pl.Series(faults, dtype=pl.String))
+    if not table.has("answer"):  # A truth may be about a subject that embeddings started.
+        units = units.filter(~pl.col("subject").str.starts_with("unnamed-"))
+    table.rows = table.rows.join(units, _UNIT, "left", maintain_order="left")
+    table.reject(pl.col("fault").is_not_null(), "subject", pl.col("fault"))
+    table.rows = table.rows.drop("fault")

@@ -1,0 +1,179 @@
+"""Recognises columns by their usual names."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trackrecord.errors import Invalid, shown
+from trackrecord.tables.options import ReadOptions
+
+_USUAL = {
+    "case_id": "case_id, case, item_id, question_id, example_id, sample_id, doc_id, task_id, "
+    "input_id, qid, id, uid, item, task, index",
+    "source": "source, model, model_name, model_id, source_name, worker, worker_id, annotator, "
+    "rater, forecaster, classifier, system, agent, llm",
+    "source_version": "source_version, model_version",
+    "answer": "answer, prediction, predicted, pred, predicted_label, pred_label, predicted_answer, "
+    "extracted_answer, model_answer, y_pred, response, output",
+    "confidence": "confidence, conf, confidence_score, certainty",
+    "probability": "probability, prob, proba, p, y_prob, y_score",
+    "at": "at, timestamp, time, datetime, date, created_at, predicted_at, answered_at",
+    "text": "text, question, input, prompt, query, sentence",
+    "domain": "domain, category, topic",
+    "subject": "subject_id",
+    "schema_id": "schema_id",
+    "truth": "truth, ground_truth, true_label, correct_answer, gold, gold_label, gold_answer, "
+    "true_answer, expected, expected_answer, target, actual, y_true, observed, obs, y",
+    "correct": "correct, is_correct",
+    "resolved_at": "resolved_at, resolved, resolution_date, outcome_at",
+}
+_PAIRED = re.compile(
+    r"(?:(?P<a>.+?)[ _.:-]+(?P<after>{0})|(?P<before>{0})[ _.:-]+(?P<b>.+))".format(
+        "answer|prediction|pred|label|confidence|conf"
+    ),
+    re.IGNORECASE,
+)
+_CLASS = re.compile(r"(?:p|prob|proba|probability)(?:[ _.:]+(.+)|\((.+)\))", re.IGNORECASE)
+
+
+def plain(name: str) -> str:
+    """A name without its case, spacing and punctuation: `Case ID` and `caseId` read alike."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+_NAMES = {role: [plain(name) for name in names.split(",")] for role, names in _USUAL.items()}
+_KNOWN = {name for names in _NAMES.values() for name in names} | {"label", "score"}
+
+
+def is_known(name: str, options: ReadOptions) -> bool:
+    return plain(name) in _KNOWN or plain(name) in map(
+        plain, filter(None, options.columns.values())
+    )
+
+
+@dataclass
+class Layout:
+    """Which column plays which role. A wide table has its sources or classes as columns."""
+
+    roles: dict[str, str]
+    sources: dict[str, dict[str, str]] = field(default_factory=dict)
+    classes: dict[str, str] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+
+    @property
+    def shape(self) -> str:
+        if self.sources:
+            return f"wide, with columns for {len(self.sources)} sources"
+        if self.classes:
+            return f"a probability for each of {len(self.classes)} classes"
+        if "probability" in self.roles:
+            return "the probability of an event"
+        return "a row per signal" if "answer" in self.roles else "a row per case"
+
+
+def layout(columns: Sequence[str], options: ReadOptions, name: str) -> Layout:
+    roles = roles_of(columns, options, name)
+    rest = [column for column in columns if column not in roles.values()]
+    found = Layout(roles)
+    if not {"answer", "probability"} & roles.keys():
+        found.sources = _sources(rest, options, roles)
+        found.classes = {} if found.sources else _classes(rest)
+    if found.sources or found.classes or "answer" in roles or "probability" in roles:
+        _settle_signal_roles(found, rest, options, name)
+    elif label := _find(rest, "label"):
+        roles["answer" if "source" in roles or "truth" in roles else "truth"] = label
+    if "answer" not in roles and not (found.classes or "probability" in roles or found.sources):
+        if stray := {"source", "confidence"} & roles.keys():
+            has = f"{name} has a {min(stray)} column but none for the answer"
+            raise Invalid(f"{has}; name it with --map answer=COLUMN", "answer")
+        roles.pop("at", None)
+    used = {*roles.values(), *found.classes.values()}
+    used |= {column for own in found.sources.values() for column in own.values()}
+    found.ignored = [column for column in columns if column not in used]
+    return found
+
+
+def roles_of(columns: Sequence[str], options: ReadOptions, name: str) -> dict[str, str]:
+    roles: dict[str, str] = {}
+    mapped = {str(role): column for role, column in options.columns.items()}
+    for role, wanted in mapped.items():
+        if column := wanted if wanted in columns else _find(columns, plain(wanted)):
+            roles[role] = column
+    for role, names in _NAMES.items():
+        free = [column for column in columns if column not in roles.values()]
+        alike = next(filter(None, ([c for c in free if plain(c) == n] for n in names)), [])
+        if role in roles or mapped.get(role) == "" or not alike:
+            continue
+        if len(alike) > 1:
+            raise Invalid(f"{name} has {shown(alike)}; choose with --map {role}=COLUMN", role)
+        roles[role] = alike[0]
+    # In most files `subject` is a school subject or an email's. In an export it is ours.
+    if "schema_id" in roles and "subject" in columns and "subject" not in options.columns:
+        roles["subject"] = "subject"
+    if "case_id" not in roles and columns and _is_unnamed(columns[0]):
+        roles["case_id"] = columns[0]
+    if "case_id" not in roles:
+        have = shown(list(columns), 300)
+        raise Invalid(
+            f"{name} has no case_id among {have}; name it with --map case_id=COLUMN", "case_id"
+        )
+    return roles
+
+
+def _settle_signal_roles(found: Layout, rest: list[str], options: ReadOptions, name: str) -> None:
+    """Some names mean one thing beside an answer and another without one."""
+    roles = found.roles
+    if "truth" not in roles and (label := _find(rest, "label")):
+        roles["truth"] = label
+    if "truth" in roles:
+        roles.pop("correct", None)
+    if "answer" not in roles:
+        return
+    chance = roles.pop("probability", None) or _find(rest, "score")
+    if "confidence" in roles or options.columns.get("confidence") == "":
+        return
+    likely = [column for column in rest if "confidence" in plain(column)]
+    if chance or len(likely) > 1:
+        # A probability or score may be of the positive class, and not of the answer given.
+        remedy = "name the one that holds the chance that the answer is right"
+        among = shown([*likely, *filter(None, [chance])], 300)
+        raise Invalid(
+            f"{name} may have its confidence in {among}; {remedy} with --map confidence=COLUMN, "
+            "or pass --map confidence= for none",
+            "confidence",
+        )
+    if likely:
+        roles["confidence"] = likely[0]
+
+
+def _sources(
+    rest: list[str], options: ReadOptions, roles: dict[str, str]
+) -> dict[str, dict[str, str]]:
+    if options.wide and "source" not in roles:
+        role = "answer" if options.wide == "answers" else "probability"
+        columns = [c for c in rest if not _is_unnamed(c) and plain(c) != "label"]
+        return {column: {role: column} for column in columns}
+    sources: dict[str, dict[str, str]] = {}
+    for column in rest:
+        if found := _PAIRED.fullmatch(column):
+            is_confidence = (found["after"] or found["before"]).lower().startswith("conf")
+            own = sources.setdefault(found["a"] or found["b"], {})
+            own["confidence" if is_confidence else "answer"] = column
+    for source, own in sources.items():
+        if source in rest:
+            own.setdefault("answer", source)
+    return {source: own for source, own in sources.items() if "answer" in own}
+
+
+def _classes(rest: list[str]) -> dict[str, str]:
+    classes = {m[1] or m[2]: column for column in rest if (m := _CLASS.fullmatch(column))}
+    return classes if len(classes) > 1 else {}
+
+
+def _find(columns: Sequence[str], name: str) -> str | None:
+    return next((column for column in columns if name and plain(column) == name), None)
+
+
+def _is_unnamed(column: str) -> bool:
+    return bool(re.fullmatch(r"unnamed\d*", plain(column)))

@@ -1,0 +1,197 @@
+"""Brings a table of any shape to one row per signal or case, with its cells read and checked."""
+
+from pathlib import PurePath
+
+import polars as pl
+
+from trackrecord.errors import Invalid, shown
+from trackrecord.record import MAX_JSON, MAX_NAME, MAX_TEXT
+from trackrecord.tables import cells
+from trackrecord.tables.files import LINE, SPILL, Sheet
+from trackrecord.tables.input_table import Sieve
+from trackrecord.tables.names import Layout
+from trackrecord.tables.options import ReadOptions
+
+NONE_OF_THESE = "(none of these)"
+YES_NO = {"1": "yes", "1.0": "yes", "true": "yes", "yes": "yes"}
+YES_NO |= {"0": "no", "0.0": "no", "false": "no", "no": "no"}
+_SIGNAL = "answer", "probability"
+_NOT_TEXT = "confidence", "probability", "at", "resolved_at"
+_LONGEST = {"text": MAX_TEXT, "answer": MAX_JSON // 2, "truth": MAX_JSON // 2}
+
+
+def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> Sieve:
+    table = Sieve(sheet.name, _columns(sheet, layout, options))
+    if table.has(SPILL):
+        remedy = "quote any cell that holds the separator"
+        table.set(cell=pl.col(SPILL))
+        table.reject(pl.col("cell").is_not_null(), "cell", f"lies beyond the header; {remedy}")
+        table.rows = table.rows.drop(SPILL, "cell")
+    content = [c for c in table.rows.columns if c not in (LINE, "case_id", "source", "__wide__")]
+    table.rows = table.rows.filter(
+        pl.any_horizontal(False, *(pl.col(c).is_not_null() for c in content))
+    )
+    _check_names(table, options)
+    _read_times(table, options)
+    if layout.classes:
+        _most_probable(table, list(layout.classes), options)
+    for role in ("confidence", "probability"):
+        if table.has(role):
+            _read_share(table, role, options)
+    if table.has("probability"):
+        _event(table)
+    if table.has("correct"):
+        _truth_from_grades(table)
+    _note_doubts(table)
+    return table
+
+
+def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame:
+    def read(roles: dict[str, str]) -> dict[str, pl.Series]:
+        return {
+            role: (cells.filled if role in _NOT_TEXT or role[0] == "#" else cells.text)(
+                sheet.rows[column], options.missing
+            )
+            for role, column in roles.items()
+        }
+
+    classes = {f"#{name}": column for name, column in layout.classes.items()}
+    spill = {SPILL: SPILL} if SPILL in sheet.rows.columns else {}
+    rows = sheet.rows.select(LINE, **read(layout.roles | classes | spill))
+    if not layout.sources:
+        return rows
+    each = (
+        rows.with_columns(**read(own), source=pl.lit(source), __wide__=True)
+        for source, own in layout.sources.items()
+    )
+    return pl.concat(each, how="diagonal_relaxed").sort(LINE, maintain_order=True)
+
+
+def _check_names(table: Sieve, options: ReadOptions) -> None:
+    table.reject(pl.col("case_id").is_null(), "case_id", "is blank; every row needs its case's id")
+    answers = [c for c in table.rows.columns if c in _SIGNAL or c[0] == "#"]
+    if answers and not table.has("source"):
+        table.set(source=pl.lit(_source_of(table.name, options)))
+    if answers:
+        answered = pl.any_horizontal(pl.col(c).is_not_null() for c in answers)
+        table.reject(
+            answered & pl.col("source").is_null(), "source", "is blank; say who answered", answers
+        )
+    for name, kind in table.rows.schema.items():
+        if kind == pl.String and name[0] != "#":
+            most = _LONGEST.get(name, MAX_NAME)
+            table.reject(pl.col(name).str.len_chars() > most, name, f"is over {most:,} characters")
+
+
+def _source_of(file: str, options: ReadOptions) -> str:
+    if options.source_pattern is None:
+        return options.source or PurePath(file).stem
+    if not (found := options.source_pattern.search(file)):
+        pattern = shown(options.source_pattern.pattern)
+        raise Invalid(f"--source-pattern {pattern} does not match {file}", "source_pattern")
+    return found[1 if found.lastindex else 0]
+
+
+def _read_times(table: Sieve, options: ReadOptions) -> None:
+    roles = [role for role in ("at", "resolved_at") if table.has(role)]
+    read = cells.times([table.rows[role] for role in roles], options, table.name)
+    for role, moments in zip(roles, read, strict=True):
+        costs = (
+            ["truth"]
+            if role == "resolved_at"
+            else [c for c in table.rows.columns if c in _SIGNAL or c[0] == "#"]
+        )
+        unread = pl.col(role).is_not_null() & pl.lit(moments).is_null()
+        table.reject(unread, role, "is not a time; write it as 2026-01-31 09:30", costs)
+        table.set(**{role: moments})
+
+
+def _read_share(table: Sieve, role: str, options: ReadOptions) -> None:
+    """A bad confidence costs its signal. It does not matter beside an abstention."""
+    shares = cells.shares(table.rows[role], options.confidence_scale)
+    share, costs = pl.lit(shares), _SIGNAL
+    stated = pl.col(role).is_not_null()
+    if role == "confidence":
+        stated &= pl.col("answer").is_not_null()
+    remedy = "for percentages pass --confidence-scale 100"
+    over = f"is above {options.confidence_scale:g}" + (
+        f"; {remedy}" * (options.confidence_scale == 1)
+    )
+    if options.confidence_scale == 1 and (shares > 1).sum() * 2 > shares.count():
+        # Skipping these would let the few values of 0 and 1 in on the wrong scale.
+        table.reject(stated & (share > 1), role, over, costs)
+        if len(found := table.problems.filter(field=role)):
+            raise Invalid(found["reason"][0], role)
+    if options.confidence_scale > 1 and 0 < (shares.max() or 0) <= 1 / options.confidence_scale:  # type: ignore[operator]
+        fault = f"no {role} in {table.name} is above 1; import it without --confidence-scale"
+        raise Invalid(fault, "confidence_scale")
+    table.reject(
+        stated & ~share.is_finite().fill_null(False),
+        role,
+        "is not a number; write 0.85 or 85%, or leave it blank",
+        costs,
+    )
+    table.reject(stated & (share > 1), role, over, costs)
+    table.reject(stated & (share < 0), role, "is below 0; leave it blank if it is missing", costs)
+    table.set(**{role: pl.when(share.is_between(0, 1)).then(share)})
+
+
+def _event(table: Sieve) -> None:
+    """A probability under one half is the answer "no", at its complement."""
+    p = pl.col("probability")
+    table.set(
+        answer=pl.when(p >= 0.5).then(pl.lit("yes")).when(p < 0.5).then(pl.lit("no")),
+        confidence=pl.when(p >= 0.5).then(p).otherwise((1 - p).round(15)),
+    )
+    if table.has("truth"):
+        table.set(truth=cells.filled(table.rows["truth"]))
+        said = pl.col("truth").str.to_lowercase().replace_strict(YES_NO, default=None)
+        unread = pl.col("truth").is_not_null() & said.is_null()
+        table.reject(
+            unread, "truth", "does not say whether the event happened; write 1 or 0", ["truth"]
+        )
+        table.set(truth=said)
+
+
+def _most_probable(table: Sieve, classes: list[str], options: ReadOptions) -> None:
+    columns = [f"#{name}" for name in classes]
+    for column in columns:
+        table.set(probability=pl.col(column))
+        shares = pl.lit(cells.shares(table.rows[column], options.confidence_scale))
+        unread = pl.col("probability").is_not_null() & ~shares.is_between(0, 1).fill_null(False)
+        fault = "is not from 0 to 1; for percentages pass --confidence-scale 100"
+        table.reject(unread, "probability", fault, columns)
+        table.set(**{column: pl.when(pl.col(column).is_not_null()).then(shares)})
+    top = pl.max_horizontal(pl.col(column) for column in columns)
+    answer = pl.coalesce(
+        pl.when(pl.col(f"#{name}") == top).then(pl.lit(name)) for name in sorted(classes)
+    )
+    scaled = top * options.confidence_scale  # `_read_share` divides it again.
+    table.rows = table.rows.with_columns(answer=answer, confidence=scaled).drop(
+        *columns, "probability"
+    )
+
+
+def _truth_from_grades(table: Sieve) -> None:
+    """With grades and no truth, a right answer is the truth. `importing` settles the other cases."""
+    table.set(correct=cells.filled(table.rows["correct"]))
+    grade = pl.col("correct").str.to_lowercase().replace_strict(YES_NO, default=None)
+    unread = pl.col("correct").is_not_null() & grade.is_null()
+    table.reject(unread, "correct", "is neither true nor false", ["correct"])
+    answered = pl.col("answer").is_not_null() & (grade == "no")
+    table.set(
+        truth=pl.when(grade == "yes").then("answer").when(answered).then(pl.lit(NONE_OF_THESE))
+    )
+
+
+def _note_doubts(table: Sieve) -> None:
+    for role in ("answer", "truth"):
+        if table.has(role):
+            odd = table.rows[role].filter(
+                table.rows[role].is_in(["NA", "N/A", "#N/A", "nan", "NaN", "NULL", "null"])
+            )
+            if len(odd):
+                table.notes.append(
+                    f"{table.name}: {odd[0]} was read as a label in {len(odd):,} cells of {role}; "
+                    f"if it means no value, pass --missing {odd[0]}"
+                )
