@@ -10,8 +10,9 @@ from trackrecord.analysis.calibrations import check_half_life, training_votes
 from trackrecord.calibration.baselines import BEST, OURS, VOTE, compare
 from trackrecord.calibration.replay import EVERYONE, PLANS, replay, stretches
 from trackrecord.errors import Invalid, shown
+from trackrecord.progress import Progress
 from trackrecord.store.selection import Selection
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -24,25 +25,26 @@ class Backtest:
 
 
 def backtest(
-    workspace: Workspace,
+    store: Store,
+    progress: Progress,
     selection: Selection,
     half_life: timedelta | None,
     costs: Mapping[str, float] | None,
     most: int,
 ) -> Backtest:
-    version = workspace.log.pin(selection.version)
+    version = store.pin(selection.version)
     selection = selection.but(version=version)
     check_half_life(half_life)
     if costs:
-        known = workspace.history.frame(selection, ["source"])["source"].unique().sort().to_list()
+        known = store.history.frame(selection, ["source"])["source"].unique().sort().to_list()
         if unknown := sorted(costs.keys() - known):
             raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {shown(known)}", "costs")
     parts, first_unit = [], 0
-    for schema_id, votes in training_votes(workspace, selection.but(resolved_after=0), most):
-        facts, units = workspace.catalog().schema(schema_id).required, votes["unit"].n_unique()
+    for schema_id, votes in training_votes(store.history, selection.but(resolved_after=0), most):
+        facts, units = store.catalog().schema(schema_id).required, votes["unit"].n_unique()
         for done, part in enumerate(replay(votes, facts, half_life, costs), 1):
             parts.append(part.with_columns(pl.col("unit") + first_unit))
-            workspace.progress("Replaying", done, len(stretches(units)))
+            progress("Replaying", done, len(stretches(units)))
         first_unit += votes["unit"][-1] + 1
     if not parts:
         raise Invalid("there is nothing to replay: no case has both signals and a later outcome")

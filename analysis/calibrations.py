@@ -12,47 +12,39 @@ from trackrecord.calibration.calibration import Calibration, SchemaFit
 from trackrecord.calibration.prediction import predict
 from trackrecord.calibration.training import FOLDS, train
 from trackrecord.calibration.votes import COLUMNS, votes
-from trackrecord.errors import Invalid, NotFound
-from trackrecord.record import Record, Time
-from trackrecord.store.catalog import entry
+from trackrecord.errors import Invalid
+from trackrecord.progress import Progress
+from trackrecord.store.history import History
+from trackrecord.store.records import calibrations as stored
+from trackrecord.store.records.calibrations import Fits, Listing
+from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.selection import Selection
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace, calibration_rows
+from trackrecord.store.store import Store
+from trackrecord.store.transaction import Transaction
 
 MOST_SIGNALS = 1_000_000
 """A fit reads the cases of at most this many of the latest resolved signals."""
-_ROLLBACK = "rollback"
 _SCORES = "case_id", "subject", "domain", "at", "resolved", "probability", "correct"
-
-
-class Listing(Record):
-    number: int
-    version: int
-    fitted_at: Time
-    cases: int
-    half_life: timedelta | None = None
-    held_out_accuracy: float | None = None
-    note: str | None = None
 
 
 class Calibrations:
     """`ledger.calibrations`."""
 
-    def __init__(self, workspace: Workspace, tracker: Tracker) -> None:
-        self._workspace, self._tracker = workspace, tracker
+    def __init__(self, store: Store, tracker: Tracker, progress: Progress) -> None:
+        self._store, self._tracker, self._progress = store, tracker, progress
 
     @property
     def active(self) -> Calibration | None:
-        return self._workspace.active_calibration(self._workspace.catalog())
+        return self._store.fits.active(self._store.catalog())
 
     def get(self, number: int) -> Calibration:
-        return self._workspace.calibration(number)
+        return self._store.fits.get(number)
 
     def list(self) -> pl.DataFrame:
-        catalog = self._workspace.catalog()
+        catalog = self._store.catalog()
         rows = [
             dict(listing) | {"active": listing.number == catalog.active_calibration}
-            for listing in catalog.records("calibration", Listing)
+            for listing in stored.listings(catalog)
         ]
         types: Any = [
             pl.Int64,
@@ -68,25 +60,18 @@ class Calibrations:
     def activate(self, number: int) -> None:
         """Put any calibration in force. Decisions already made keep theirs."""
         self.get(number)
-        self._workspace.writer.write(lambda txn: _activate(txn, number))
+        self._store.writer.write(lambda txn: stored.activate(txn, number))
 
     def rollback(self) -> int:
         """Return to the calibration that was in force before this one, and give its number."""
-
-        def plan(txn: Transaction) -> int:
-            trail: list[int] = []
-            for row in txn.catalog.rows("calibration_in_force"):
-                trail = trail[:-1] if row.status == _ROLLBACK else [*trail, int(str(row.id))]
-            if len(trail) < 2:
-                raise NotFound("no calibration was in force before this one", "calibration")
-            txn.add(entry("calibration_in_force", trail[-2])._replace(status=_ROLLBACK))
-            return trail[-2]
-
-        return self._workspace.writer.write(plan)
+        return self._store.writer.write(stored.roll_back)
 
     def compare(self, first: int, second: int) -> pl.DataFrame:
         """Score two calibrations on the same cases, none of which either was fitted to."""
-        scores = {f"calibration {n}": unseen_scores(self._workspace, n) for n in (first, second)}
+        scores = {
+            f"calibration {n}": unseen_scores(self._store.history, self._store.fits, n)
+            for n in (first, second)
+        }
         units = pl.concat(s.select("case_id", "subject") for s in scores.values()).unique()
         units = units.with_row_index("unit")
         on = ["case_id", "subject"]
@@ -100,13 +85,10 @@ class Calibrations:
         The new fit leaves out the later half of those cases, and comes into force only if its
         log loss on them is no worse than the active calibration's, whose half-life is the default.
         """
-        with self._workspace.database.lock("refit", wait=False) as held:
-            listings = self._workspace.catalog().records("calibration", Listing)
-            since, log = (listings[-1].version if listings else 0), self._workspace.log
-            resolved = log.frame(
-                log.head().version, ["outcome"], ["seq", "pos", "key"], after=since
-            )
-            fresh = resolved.sort("seq", "pos")["key"].unique(maintain_order=True)
+        with self._store.lock("refit", wait=False) as held:
+            view = self._store.writer.view()
+            listings = stored.listings(view.catalog)
+            fresh = resolved_since(view, listings[-1].version if listings else 0)
             if not held or len(fresh) < every:
                 return None
             if (active := self.active) is None:
@@ -121,14 +103,14 @@ class Calibrations:
     def _fit(
         self, half_life: timedelta | None, withheld: pl.Series, rival: Calibration | None
     ) -> Calibration:
-        workspace = self._workspace
+        store = self._store
         check_half_life(half_life)
-        if workspace.writer.in_batch:
+        if store.writer.in_batch:
             raise Invalid("calibrate reads what is committed, so call it after the batch")
-        version, now = workspace.log.head().version, datetime.now(UTC)
+        version, now = store.log.head().version, datetime.now(UTC)
         fits: dict[str, SchemaFit] = {}
         scores, margin = [], 0.0
-        for schema_id, own in training_votes(workspace, Selection(version=version)):
+        for schema_id, own in training_votes(store.history, Selection(version=version)):
             hidden = pl.col("case_id").is_in(withheld.implode()) & pl.col("resolved")
             learn, test = own.filter(~hidden), own.filter(hidden)
             if not learn["resolved"].any():
@@ -148,8 +130,9 @@ class Calibrations:
             number=0, version=version, fitted_at=now, half_life=half_life, schemas=fits
         )
         # Alone, since a decision in the same commit would look for a fit that is not stored yet.
-        calibration = workspace.writer.write(
-            lambda txn: _store(txn, draft, pl.concat(scores), margin if rival else None), alone=True
+        calibration = store.writer.write(
+            lambda txn: _record(txn, draft, pl.concat(scores), margin if rival else None),
+            alone=True,
         )
         self._tracker.calibration(calibration)
         return calibration
@@ -160,10 +143,10 @@ class Calibrations:
         rounds = iter(range(FOLDS + 2))
 
         def advance() -> None:
-            self._workspace.progress("Calibrating", next(rounds), FOLDS + 1)
+            self._progress("Calibrating", next(rounds), FOLDS + 1)
 
         advance()
-        return train(own, self._workspace.catalog().schema(schema_id).required, half_life, advance)
+        return train(own, self._store.catalog().schema(schema_id).required, half_life, advance)
 
 
 _NOTHING_TO_LEARN = (
@@ -178,34 +161,36 @@ def check_half_life(half_life: object) -> None:
 
 
 def training_votes(
-    workspace: Workspace, selection: Selection, most: int = MOST_SIGNALS
+    history: History, selection: Selection, most: int = MOST_SIGNALS
 ) -> Iterator[tuple[str, pl.DataFrame]]:
     """By schema, the votes of the latest cases, leaving out signals made after their outcome."""
     selection = selection.but(rows="training")
     resolved = selection.but(resolved_after=selection.resolved_after or 0)
-    if len(positions := workspace.history.frame(resolved, ["position"])["position"]) > most:
+    if len(positions := history.frame(resolved, ["position"])["position"]) > most:
         start = positions.top_k(most).min()
         selection, resolved = (s.but(from_position=start) for s in (selection, resolved))
-    comparisons = workspace.comparisons(selection.version)
-    parts = [workspace.history.frame(resolved, COLUMNS)]
+    comparisons = history.comparisons(selection.version)
+    parts = [history.frame(resolved, COLUMNS)]
     if selection.resolved_after is None:
         # Pending cases matter only to a bound, and only if they have a time to mature from.
         dated = selection.but(
             pending=True, since=selection.since or datetime.min.replace(tzinfo=UTC)
         )
-        parts.append(workspace.history.frame(dated, COLUMNS))
+        parts.append(history.frame(dated, COLUMNS))
     for (schema_id,), rows in sorted(pl.concat(parts).group_by("schema_id"), key=lambda g: g[0]):
         if len(own := votes(rows, comparisons(schema_id))):
             yield schema_id, own
 
 
-def unseen_scores(workspace: Workspace, number: int, version: int | None = None) -> pl.DataFrame:
+def unseen_scores(
+    history: History, fits: Fits, number: int, version: int | None = None
+) -> pl.DataFrame:
     """A calibration's held-out scores, and its predictions for the cases resolved since."""
-    calibration = workspace.calibration(number)
-    held_out = workspace.held_out(number).filter("resolved")
+    calibration = fits.get(number)
+    held_out = fits.held_out(number).filter("resolved")
     scores = [held_out]
     for schema_id, own in training_votes(
-        workspace, Selection(resolved_after=calibration.version, version=version)
+        history, Selection(resolved_after=calibration.version, version=version)
     ):
         if schema_id in calibration.schemas:
             later = predict(calibration.schemas[schema_id], own)
@@ -213,11 +198,11 @@ def unseen_scores(workspace: Workspace, number: int, version: int | None = None)
     return pl.concat(scores).unique(["case_id", "subject"], keep="first", maintain_order=True)
 
 
-def _store(
+def _record(
     txn: Transaction, draft: Calibration, scores: pl.DataFrame, margin: float | None
 ) -> Calibration:
     """`margin` is how much lower its log loss was than the active one's, for an automatic refit."""
-    calibration = draft.model_copy(update={"number": len(txn.catalog.rows("calibration")) + 1})
+    calibration = draft.model_copy(update={"number": len(stored.listings(txn.catalog)) + 1})
     wins = margin is None or margin >= 0
     verdict = "no worse" if wins else "worse, so not put in force"
     listing = Listing(
@@ -226,16 +211,7 @@ def _store(
         held_out_accuracy=scores.select(pl.mean("correct")).item(),
         note=None if margin is None else f"automatic refit: on unseen recent cases, {verdict}",
     )
-    for row in (
-        *calibration_rows(calibration, scores),
-        entry("calibration", listing.number, listing),
-    ):
-        txn.add(row)
+    stored.add_calibration(txn, calibration, scores, listing)
     if wins:
-        _activate(txn, calibration.number)
+        stored.activate(txn, calibration.number)
     return calibration
-
-
-def _activate(txn: Transaction, number: int) -> None:
-    if txn.catalog.active_calibration != number:
-        txn.add(entry("calibration_in_force", number))

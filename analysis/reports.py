@@ -5,19 +5,21 @@ from functools import cached_property
 
 import polars as pl
 
-from trackrecord.analysis import error_bound as limits
+from trackrecord.analysis import error_bound
 from trackrecord.analysis.backtest import Backtest, backtest
-from trackrecord.analysis.calibrations import Listing, training_votes, unseen_scores
+from trackrecord.analysis.calibrations import training_votes, unseen_scores
 from trackrecord.calibration import baselines, contributions, drift, series
 from trackrecord.calibration.bounds import Bound, certify, matured
 from trackrecord.calibration.intervals import rate
 from trackrecord.calibration.reliability import cross_calibrated, reliability
 from trackrecord.calibration.scorecard import graded, scorecard
 from trackrecord.constrainer.policy import Policy
-from trackrecord.store.casefile import CaseFile
+from trackrecord.progress import Progress
 from trackrecord.store.history import sources_by_arrival
+from trackrecord.store.records.calibrations import listings
+from trackrecord.store.records.decisions import decisions_of
 from trackrecord.store.selection import Selection
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Store
 
 _MOST_FITTED = 200_000
 """Reports that fit something read the cases of at most this many of the latest signals."""
@@ -36,17 +38,17 @@ _UNIT = ["case_id", "subject"]
 class Reports:
     """Get one from `Ledger.reports`. What concerns all sources together ignores the source filter."""
 
-    def __init__(self, workspace: Workspace, selection: Selection) -> None:
-        self._workspace, self._selection = workspace, selection
+    def __init__(self, store: Store, progress: Progress, selection: Selection) -> None:
+        self._store, self._progress, self._selection = store, progress, selection
         self._everyone = selection.but(sources=None)
-        self._catalog = workspace.catalog(selection.version)
-        self.calibration = workspace.active_calibration(self._catalog)
+        self._catalog = store.catalog(selection.version)
+        self.calibration = store.fits.active(self._catalog)
 
     @cached_property
     def choices(self) -> dict[str, list[str]]:
         """The store's sources, in order of arrival, domains and schemas, whatever the filters."""
         everything = Selection(version=self._selection.version)
-        rows = self._workspace.history.frame(everything, ["row", "source", "domain", "schema_id"])
+        rows = self._store.history.frame(everything, ["row", "source", "domain", "schema_id"])
         domains, schemas = (
             rows[name].drop_nulls().unique().sort() for name in ("domain", "schema_id")
         )
@@ -100,10 +102,9 @@ class Reports:
     @cached_property
     def max_error(self) -> float | None:
         """The bound of the latest decision in the store, if it had one."""
-        page = self._workspace.history.page(self._everyone.but(decided=True), ["case_id"], 1)
-        log = self._workspace.log
-        rows = log.rows(log.pin(self._selection.version), ["decision"], key=page["case_id"])
-        decisions = CaseFile("", rows).decisions
+        page = self._store.history.page(self._everyone.but(decided=True), ["case_id"], 1)
+        version = self._store.pin(self._selection.version)
+        decisions = decisions_of(self._store.log, version, page["case_id"])
         return decisions[-1].limit.max_error if decisions and decisions[-1].limit else None
 
     @cached_property
@@ -150,7 +151,7 @@ class Reports:
     @cached_property
     def events(self) -> pl.DataFrame:
         """Drift alerts, refits and new source versions, placed along the same `when`."""
-        refits = self._catalog.records("calibration", Listing)
+        refits = listings(self._catalog)
         return series.events(self._timeline, self.alerts(), [(r.number, r.version) for r in refits])
 
     def alerts(self, false_alarms: float = 0.01) -> pl.DataFrame:
@@ -174,16 +175,16 @@ class Reports:
         """What one overall bound would accept of the selected unseen cases. It decides nothing."""
         policy = Policy.of(max_error=max_error)
         cases = self._unseen.with_columns(at=pl.lit(None, self._unseen["at"].dtype))
-        now = self._workspace.writer.view().now
+        now = self._store.writer.view().now
         return certify(matured(cases, now, timedelta(0), 0), max_error, 1 - policy.confidence)
 
     def bounds(self, max_error: float | None = None) -> pl.DataFrame:
         """By domain, the thresholds that `decide` would use and the errors under them."""
-        return limits.in_force(self._workspace, self._catalog, max_error)
+        return error_bound.in_force(self._store.fits, self._catalog, max_error)
 
     @cached_property
     def backtest(self) -> Backtest:
-        return backtest(self._workspace, self._everyone, None, None, _MOST_FITTED)
+        return backtest(self._store, self._progress, self._everyone, None, None, _MOST_FITTED)
 
     def decisions(
         self, search: str = "", action: str | None = None, limit: int = 200
@@ -211,7 +212,7 @@ class Reports:
         ]
         by = ["position", "subject", *(("case_id", "text") if search else ())]
         selection = self._selection.but(decided=True, action=action, pending=action == "escalate")
-        return self._workspace.history.pick(selection, columns, by, choose)
+        return self._store.history.pick(selection, columns, by, choose)
 
     @cached_property
     def _alerts(self) -> dict[float, pl.DataFrame]:
@@ -219,7 +220,7 @@ class Reports:
 
     @cached_property
     def _signals(self) -> pl.DataFrame:
-        return self._workspace.history.frame(self._selection, _SIGNALS).rename(_BY_CASE_TIME)
+        return self._store.history.frame(self._selection, _SIGNALS).rename(_BY_CASE_TIME)
 
     @cached_property
     def _graded(self) -> pl.DataFrame:
@@ -237,12 +238,14 @@ class Reports:
 
     @cached_property
     def _units(self) -> pl.DataFrame:
-        rows = self._workspace.history.frame(self._everyone, ["position", "subject", *_DECISIONS])
+        rows = self._store.history.frame(self._everyone, ["position", "subject", *_DECISIONS])
         return series.in_order(rows.unique(["position", "subject"]).rename(_BY_CASE_TIME))
 
     @cached_property
     def _votes(self) -> list[tuple[tuple[str, ...], pl.DataFrame]]:
-        found = training_votes(self._workspace, self._everyone.but(resolved_after=0), _MOST_FITTED)
+        found = training_votes(
+            self._store.history, self._everyone.but(resolved_after=0), _MOST_FITTED
+        )
         return [(self._catalog.schema(schema_id).required, votes) for schema_id, votes in found]
 
     @cached_property
@@ -250,7 +253,9 @@ class Reports:
         units = self._units.select(*_UNIT, "at").with_columns(resolved=True)
         if self.calibration is None:
             return units.clear().with_columns(probability=0.0, correct=True)
-        scores = unseen_scores(self._workspace, self.calibration.number, self._selection.version)
+        scores = unseen_scores(
+            self._store.history, self._store.fits, self.calibration.number, self._selection.version
+        )
         return units.join(
             scores.select(*_UNIT, "probability", "correct"), on=_UNIT, nulls_equal=True
         )

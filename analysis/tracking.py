@@ -15,11 +15,12 @@ import polars as pl
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.reliability import reliability
 from trackrecord.calibration.scorecard import COLUMNS, graded, scorecard
+from trackrecord.progress import Progress
 from trackrecord.record import fingerprint, to_json
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.history import sources_by_arrival
 from trackrecord.store.selection import Selection
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Store
 
 logger = logging.getLogger("trackrecord")
 
@@ -29,14 +30,14 @@ _METRICS_AT_ONCE = 900
 
 
 class Tracker:
-    def __init__(self, workspace: Workspace, enabled: bool) -> None:
-        self._workspace = workspace
+    def __init__(self, store: Store, progress: Progress, enabled: bool) -> None:
+        self._store, self._progress = store, progress
         self._enabled = enabled and os.environ.get("TRACKRECORD_MLFLOW") != "off"
 
     def calibration(self, calibration: Calibration) -> None:
         def fill(folder: Path) -> Mapping[str, Any]:
-            _save_model(calibration, self._workspace.catalog(), folder)
-            held_out = self._workspace.held_out(calibration.number)
+            _save_model(calibration, self._store.catalog(), folder)
+            held_out = self._store.fits.held_out(calibration.number)
             accuracy = {"held_out_accuracy": held_out["correct"].mean()}
             return accuracy | self._plot_and_score_sources(folder)
 
@@ -62,7 +63,7 @@ class Tracker:
         self.run("backtest", parameters, fill)
 
     def _plot_and_score_sources(self, folder: Path) -> dict[str, Any]:
-        history = self._workspace.history.frame(Selection(), ["row", *COLUMNS])
+        history = self._store.history.frame(Selection(), ["row", *COLUMNS])
         _save_plot(history, folder / "reliability.png")
         return metrics_of(scorecard(history), "source")
 
@@ -71,21 +72,20 @@ class Tracker:
     ) -> None:
         """`fill` puts the run's files in a folder and returns its metrics. A failure only warns."""
         uri = os.environ.get("MLFLOW_TRACKING_URI")
-        if not self._enabled or not (uri or self._workspace.database.is_local):
+        if not self._enabled or not (uri or self._store.folder):
             return
-        self._workspace.progress("Logging to MLflow", 0, 1)
+        self._progress("Logging to MLflow", 0, 1)
         try:
             with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
                 client, experiment = self._remote(uri) if uri else self._local()
                 _log(client, experiment, name, parameters, fill(Path(folder)), folder)
         except Exception as error:
             logger.warning("%s was not logged to MLflow: %s", name, str(error)[:300])
-        self._workspace.progress("Logging to MLflow", 1, 1)
+        self._progress("Logging to MLflow", 1, 1)
 
     def _local(self) -> tuple[Any, str]:
-        database = self._workspace.database
-        folder = database.folder / "mlflow"
-        with database.lock("mlflow"):  # Two processes must not both create its tables.
+        folder = Path(self._store.folder or "", "mlflow")
+        with self._store.lock("mlflow"):  # Two processes must not both create its tables.
             folder.mkdir(exist_ok=True)
             client = _client(f"sqlite:///{folder / 'mlflow.db'}")
             artifacts = (folder / "artifacts").as_uri()

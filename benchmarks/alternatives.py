@@ -7,9 +7,26 @@ from sklearn.isotonic import IsotonicRegression
 
 
 def best_source(past, ahead):
-    records = past.group_by("source").agg(record=pl.mean("right"))
-    best = ahead.join(records, on="source").sort("record", "source").group_by("case_id").last()
+    best = _best(past, ahead, ["source"])
     return best.select("case_id", "answer", probability=pl.coalesce("confidence", "record"))
+
+
+def isotonic_best_source(past, ahead):
+    return _best(past, _isotonic(past, ahead), ["source"]).select(
+        "case_id", "answer", probability="weight"
+    )
+
+
+def best_per_domain(past, ahead):
+    """Each domain's most accurate source, with its confidence through isotonic regression."""
+    best = _best(past, _isotonic(past, ahead), ["source", "domain"])
+    return best.select("case_id", "answer", probability="weight")
+
+
+def _best(past, ahead, by):
+    records = past.group_by(by).agg(record=pl.mean("right"))
+    ranked = ahead.join(records, on=by, how="left", nulls_equal=True).sort("record", "source")
+    return ranked.group_by("case_id").last()
 
 
 def majority_vote(past, ahead):
@@ -17,6 +34,10 @@ def majority_vote(past, ahead):
 
 
 def calibrated_vote(past, ahead):
+    return _shares(_isotonic(past, ahead))
+
+
+def _isotonic(past, ahead):
     parts = []
     for (source,), own in ahead.group_by("source"):
         seen = past.filter(source=source)
@@ -25,7 +46,7 @@ def calibrated_vote(past, ahead):
             seen["confidence"], seen["right"].cast(float)
         )
         parts.append(own.with_columns(weight=curve.predict(own["confidence"].fill_null(0.5))))
-    return _shares(pl.concat(parts))
+    return pl.concat(parts)
 
 
 def dawid_skene(past, ahead):
@@ -111,6 +132,8 @@ def _shares(weighted):
 
 ALTERNATIVES = {
     "Best single source": best_source,
+    "The same, with isotonic regression": isotonic_best_source,
+    "Best source per domain, isotonic": best_per_domain,
     "Majority vote": majority_vote,
     "Vote by calibrated confidence": calibrated_vote,
     "Dawid-Skene with gold": dawid_skene,

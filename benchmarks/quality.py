@@ -14,6 +14,7 @@ from alternatives import ALTERNATIVES
 from common import command, halves, header, row, withheld
 
 from trackrecord.calibration.baselines import compare
+from trackrecord.calibration.series import error_coverage
 
 SETS = "mmlu-pro", "mmlu-atlas", "sentiment-apis", "solar-flares"
 
@@ -72,6 +73,15 @@ def run(name, folder):
         print(
             f"With --max-error 0.05: {len(accepted) / len(truths):.1%} accepted, {wrong:.2%} of them wrong"
         )
+        header("Method", "Most that could be automated at 5% errors, in hindsight")
+        for method, answers in found.items():
+            row(method, f"{automatable(graded(answers, truths), 0.05):.1%}")
+
+
+def automatable(units, max_error):
+    """The largest share that any threshold accepts with no more errors than that."""
+    curve = error_coverage(units).filter(pl.col("error") <= max_error)
+    return curve["coverage"].max() or 0
 
 
 def graded(answers, truths):

@@ -22,6 +22,7 @@ from trackrecord.memory import embedders
 from trackrecord.signals.canonical import NumberForm, TextForm
 from trackrecord.signals.resolvers import Untyped
 from trackrecord.store.selection import Selection
+from trackrecord.store.store import Address, Store
 
 
 def split():
@@ -38,10 +39,10 @@ def waves(ledger):
     ledger.import_tables(signals.join(learn, on="case_id"))
     fit = ledger.calibrate().schemas["answer/1"]
     ledger.import_tables(signals.join(scored, on="case_id"))
-    workspace = ledger._workspace
+    history = Store(Address(ledger.cases.writer.log.database.address)).history
     ahead = votes(
-        workspace.history.frame(Selection(resolved_after=1), COLUMNS),
-        workspace.comparisons()("answer/1"),
+        history.frame(Selection(resolved_after=1), COLUMNS),
+        history.comparisons(None)("answer/1"),
     )
     header("Plan", "Calls a case", "Accuracy", "ECE")
     for name, plan in PLANS.items():

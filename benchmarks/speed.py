@@ -22,7 +22,8 @@ from alternatives import fit_stacker
 from common import header, row, synthetic, timed
 
 from trackrecord import Ledger, Signal
-from trackrecord.constrainer.constrainer import Docket, decide
+from trackrecord.constrainer.constrainer import decide
+from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.schema import PLAIN_SCHEMA
 
@@ -136,16 +137,18 @@ def concurrent_writers(folder, peer_rate, each=60):
                 )
             )
         )
+    alone = timed(lambda: [ledger.case(f"alone-{n}").propose("m", "a", 0.8) for n in range(300)])
     rates = {
-        "threads": 32 * each / seconds,
-        "HTTP clients": 32 * each / over_http(folder / "served", each),
+        "One writer, a signal at a time": 300 / alone,
+        "32 single writers, as threads": 32 * each / seconds,
+        "32 single writers, as HTTP clients": 32 * each / over_http(folder / "served", each),
     }
     for name, rate in rates.items():
         row(
-            f"32 single writers, as {name}",
+            name,
             f"{rate:,.0f}/s",
             f"mem0 {peer_rate:,.0f}/s",
-            f"{rate / peer_rate:.1f}× its rate",
+            f"{rate / peer_rate:.2g}× its rate",
         )
 
 
@@ -196,7 +199,7 @@ def constrainer_alone(ledger, signals, cases):
         Signal(id=s, case_id="c", source=s, facts={"answer": a}, confidence=c)
         for s, a, c in one.select("source", "answer", "confidence").rows()
     ]
-    docket = Docket(
+    inputs = DecisionInputs(
         "c",
         heard,
         Comparison(PLAIN_SCHEMA),
@@ -206,7 +209,7 @@ def constrainer_alone(ledger, signals, cases):
         calibration=ledger.calibrations.active,
     )
     matrix = features(one)[1]
-    ours = timed(lambda: decide(docket), 500)
+    ours = timed(lambda: decide(inputs), 500)
     stacker = timed(lambda: model.predict_proba(matrix), 200)
     row(
         "The constrainer alone, 8 signals",

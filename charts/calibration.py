@@ -84,20 +84,17 @@ def trend_lines(
     kinds = alt.Scale(domain=["drift", "refit", "new version"], range=[WARNING, MUTED, "#8a63d2"])
     dashes = alt.Scale(domain=kinds.domain, range=[[1, 0], [2, 2], [6, 3]])
     legend = alt.Legend(orient="top", title=None)
-    layers = [
-        scores.mark_area(opacity=0.2).encode(
-            x, y="accuracy_low:Q", y2="accuracy_high:Q", color=colour
-        ),
-        scores.mark_line(point=alt.OverlayMarkDef(size=14), strokeWidth=1.5).encode(
-            x, y, color=colour, tooltip=["source:N", "n:Q", alt.Tooltip(f"{score}:Q", format=".3f")]
-        ),
-        marked.mark_rule(strokeWidth=1.5).encode(
-            x,
-            stroke=alt.Stroke("event:N", scale=kinds, legend=legend),
-            strokeDash=alt.StrokeDash("event:N", scale=dashes, legend=legend),
-            tooltip=["event:N", "detail:N"],
-        ),
-    ]
-    return panels(
-        alt.layer(*layers[score != "accuracy" :]).properties(width=260, height=120), trends, columns
+    band = scores.mark_area(opacity=0.2).encode(
+        x, y="accuracy_low:Q", y2="accuracy_high:Q", color=colour
     )
+    line = scores.mark_line(point=alt.OverlayMarkDef(size=14), strokeWidth=1.5).encode(
+        x, y, color=colour, tooltip=["source:N", "n:Q", alt.Tooltip(f"{score}:Q", format=".3f")]
+    )
+    rules = marked.mark_rule(strokeWidth=1.5).encode(
+        x,
+        stroke=alt.Stroke("event:N", scale=kinds, legend=legend),
+        strokeDash=alt.StrokeDash("event:N", scale=dashes, legend=legend),
+        tooltip=["event:N", "detail:N"],
+    )
+    layers = [band, line, rules] if score == "accuracy" else [line, rules]
+    return panels(alt.layer(*layers).properties(width=260, height=120), trends, columns)

@@ -2,67 +2,28 @@
 
 from typing import Any, Literal
 
-from trackrecord.record import Facts, Name, Record, Text, Time
+from trackrecord.constrainer import explanation
+from trackrecord.constrainer.parts import Agreement, Attribution, Limit, Review
+from trackrecord.record import Facts, Record, Time
 from trackrecord.signals.signal import bare
 
-
-class Attribution(Record):
-    """One source's part in a decision."""
-
-    source: str
-    source_version: str | None = None
-    signal_id: str
-    schema_id: str
-    facts: Facts
-    confidence: float | None = None
-    calibrated: float | None = None
-    contribution: float | None = None
-    """What it added to the scores of the values that it proposed, in log-odds."""
-    agreed: bool = False
-    excluded: str | None = None
-    """Why it was left out, if it was."""
-    stale: bool = False
-
-    @property
-    def answer(self) -> Any:
-        return bare(self.facts, self.schema_id)
-
-
-class Support(Record):
-    """One proposed value. Its score is the sum of `contributions` and `lean`."""
-
-    value: Any
-    sources: tuple[str, ...]
-    contributions: tuple[float, ...] = ()
-    lean: float | None = None
-    """What history says of this value, whoever proposes it."""
-    probability: float | None = None
-
-
-class Agreement(Record):
-    """Every value proposed for one fact, the leading one first. More than one is a conflict."""
-
-    fact: str
-    candidates: tuple[Support, ...]
-    agreed: bool
-    """Whether the policy's number of distinct sources back the leading value."""
-
-
-class Review(Record):
-    """A person's answer to an escalation."""
-
-    reviewer: Name
-    facts: Facts
-    note: Text | None = None
-    at: Time
-
-
-class Limit(Record):
-    """What an error bound asked of this decision. With no `threshold`, `reason` says why not."""
-
-    max_error: float
-    threshold: float | None = None
-    reason: str | None = None
+Action = Literal["accept", "degrade", "escalate"]
+Escalation = Literal["review", "tiebreaker", "reanalysis"]
+ReasonCode = Literal[
+    "reviewed",
+    "agreed",
+    "probable",
+    "stale_evidence",
+    "conflict",
+    "no_signal",
+    "bound_not_certified",
+    "too_few_agree",
+    "improbable",
+    "breaks_constraint",
+    "breaks_schema",
+    "stray_subject",
+    "store_unavailable",
+]
 
 
 class Decision(Record):
@@ -72,8 +33,11 @@ class Decision(Record):
     case_id: str
     subject: str | None = None
     schema_id: str
-    action: Literal["accept", "degrade", "escalate"]
+    action: Action
     reason: str
+    """For people. Its wording may change between releases."""
+    reason_code: ReasonCode | None = None
+    """For programs. Null in a decision of rules 1."""
     facts: Facts | None = None
     leading_facts: Facts | None = None
     probability: float | None = None
@@ -81,7 +45,7 @@ class Decision(Record):
     consensus: float
     agreement: tuple[Agreement, ...] = ()
     attribution: tuple[Attribution, ...] = ()
-    escalated_to: Literal["review", "tiebreaker", "reanalysis"] | None = None
+    escalated_to: Escalation | None = None
     ask: tuple[str, ...] = ()
     """The sources that an escalation waits for."""
     audit: bool = False
@@ -116,6 +80,14 @@ class Decision(Record):
 
     def explain(self) -> str:
         """The decision in words, for people. Never feed it to a model."""
-        from trackrecord.constrainer.explanation import explain
-
-        return explain(self)
+        about = f", subject {self.subject}" if self.subject else ""
+        answer = "" if self.answer is None else f" {explanation.value(self.answer)}"
+        headline = f"Case {self.case_id}{about}: {self.action}{answer}"
+        is_overruled = self.review is not None and self.facts != self.leading_facts
+        paragraphs = [
+            f"{headline}\n{explanation.sentence(self.reason)}",
+            explanation.sources(self.attribution, is_overruled),
+            *map(explanation.candidates, self.agreement),
+            explanation.basis(self.consensus, self.calibration, self.policy, self.limit),
+        ]
+        return "\n\n".join(filter(None, paragraphs))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from trackrecord.calibration.calibration import DIGITS, SchemaFit
-from trackrecord.constrainer.decision import Agreement, Support
+from trackrecord.constrainer.parts import Agreement, Support
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Candidate, Claim, Comparison
 from trackrecord.signals.signal import Signal

@@ -81,12 +81,9 @@ def serve_stdio(ledger: Ledger, source: str | None, token: str | None) -> None:
     def caller(_: Any) -> Access:
         if not token:
             return ledger.as_source(source or "")
-        if (identity := ledger.tokens.identify(token)) is None or source not in (
-            None,
-            identity.name,
-        ):
+        if (access := ledger.as_token(token)) is None or source not in (None, access.identity.name):
             raise Forbidden("the token is unknown, revoked, or another source's")
-        return Access(ledger, identity)
+        return access
 
     caller(None)
     create_server(caller).run("stdio")

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Conflict, Invalid, StoreError, shown
-from trackrecord.record import Name, Record, fingerprint, to_json
-from trackrecord.store.catalog import entry
-from trackrecord.store.rows import Row
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.record import Name, Record, fingerprint
+from trackrecord.store.locks import Locks
+from trackrecord.store.records import actions as stored
+from trackrecord.store.store import Comparer
+from trackrecord.store.transaction import Transaction
+from trackrecord.store.writer import Writer
 
 logger = logging.getLogger("trackrecord")
 _CASES_AT_ONCE = 2000
@@ -48,8 +49,8 @@ class Action:
 
 
 class Actions:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, writer: Writer, locks: Locks, comparer: Comparer) -> None:
+        self._writer, self._locks, self._comparer = writer, locks, comparer
         self._actions: dict[str, Action] = {}
 
     def add(self, action: Action) -> None:
@@ -59,12 +60,10 @@ class Actions:
             if not callable(handler) or inspect.iscoroutinefunction(handler):
                 raise Invalid(f"action {action.name}: {shown(handler)} {_NOT_PLAIN}", "run")
 
-        def plan(txn: Transaction) -> None:
-            if all(row.id != action.name for row in txn.catalog.rows("action")):
-                txn.add(entry("action", action.name))
-
         self._actions[action.name] = action
-        self._workspace.writer.write(plan, then=lambda _: self.catch_up())
+        self._writer.write(
+            lambda txn: stored.register(txn, action.name), then=lambda _: self.catch_up()
+        )
 
     def follow(self, decisions: Iterable[Decision]) -> None:
         """The decisions are stored, so whatever goes wrong now must not look as if they were not."""
@@ -77,26 +76,14 @@ class Actions:
 
     def catch_up(self) -> int:
         """Run what a crash or a failing handler left undone. Returns the number of calls made."""
-        if not self._actions or self._workspace.writer.in_batch:
+        if not self._actions or self._writer.in_batch:
             return 0
-        txn = self._workspace.writer.view()
-        since = min(self._since(txn, action).seq for action in self._actions.values())
-        columns = ["kind", "key", "subject", "source", "status", "id"]
-        rows = txn.frame(["decision", "acted"], columns, after=since - 1)
-        done = set(rows.filter(kind="acted").select("source", "id").iter_rows())
-        accepted = rows.filter(kind="decision", status="accept").select("key", "subject", "id")
-        return self._settle(
-            {
-                (case_id, subject)
-                for case_id, subject, decision_id in accepted.iter_rows()
-                if any((name, decision_id) not in done for name in self._actions)
-            }
-        )
+        return self._settle(stored.not_acted_on(self._writer.view(), list(self._actions)))
 
     def _settle(self, units: set[tuple[str, str | None]]) -> int:
         calls, ordered = 0, sorted(units, key=str)
         for start in range(0, len(ordered), _CASES_AT_ONCE):
-            part, view = ordered[start : start + _CASES_AT_ONCE], self._workspace.writer.view()
+            part, view = ordered[start : start + _CASES_AT_ONCE], self._writer.view()
             view.fetch(case_id for case_id, _ in part)
             for action in list(self._actions.values()):
                 due = [unit for unit in part if self._due(view, action, *unit)]
@@ -105,17 +92,15 @@ class Actions:
 
     def _run(self, action: Action, case_id: str, subject: str | None) -> int:
         """It never waits. Whoever is running this action on this case looks again when done."""
-        workspace, calls = self._workspace, 0
+        calls = 0
         name = f"action-{fingerprint(action.name, case_id, subject)}"
         while True:
-            with workspace.database.locks.claim(name) as ours:
-                due = ours and self._due(workspace.writer.view(), action, case_id, subject)
+            with self._locks.claim(name) as ours:
+                due = ours and self._due(self._writer.view(), action, case_id, subject)
                 if not (due and self._call(action, *due)):
                     return calls
             calls += 1
-            if not (
-                action.on_change and self._due(workspace.writer.view(), action, case_id, subject)
-            ):
+            if not (action.on_change and self._due(self._writer.view(), action, case_id, subject)):
                 return calls
 
     def _call(self, action: Action, handler: Handler, call: Call) -> bool:
@@ -127,15 +112,13 @@ class Actions:
         except Exception:
             logger.exception(_FAILED, action.name, decision.case_id)
             return False
-        unit = decision.case_id, decision.id, decision.subject
-        row = Row("acted", *unit, action.name, facts=to_json(decision.facts))
 
         def plan(txn: Transaction) -> None:
-            txn.case(row.key).check_open(row.subject)
-            txn.add(row)
+            txn.case(decision.case_id).check_open(decision.subject)
+            txn.add(stored.acted_row(action.name, decision))
 
         with suppress(Conflict):  # The case was erased meanwhile, and its facts must not come back.
-            self._workspace.writer.write(plan, [row.key])
+            self._writer.write(plan, [decision.case_id])
         return True
 
     def _due(
@@ -156,23 +139,12 @@ class Actions:
         if decision is None or decision.action != "accept":
             return None
         call = Call(key=fingerprint(case_id, subject, action.name), decision=decision)
-        acted = [
-            r.id for r in file.kept("acted") if (r.source, r.subject) == (action.name, subject)
-        ]
-        if not acted:
-            row = next(row for row in file.kept("decision") if row.id == decision.id)
-            applies = row.number > self._since(txn, action).number
-            return (
-                (action.run, call)
-                if applies and (not action.when or action.when(decision))
-                else None
-            )
-        previous = next(d for d in file.decisions if d.id == acted[-1])
-        comparison = self._workspace.comparison(txn.catalog, decision.schema_id)
+        if (acted_on := stored.last_acted_on(txn, action.name, decision)) is None:
+            applies = stored.applies_to(txn, action.name, decision)
+            is_due = applies and (not action.when or action.when(decision))
+            return (action.run, call) if is_due else None
+        previous = next(d for d in file.decisions if d.id == acted_on)
+        comparison = self._comparer(txn.catalog, decision.schema_id)
         if not action.on_change or comparison.matches(decision.facts or {}, previous.facts or {}):
             return None
         return action.on_change, call.model_copy(update={"previous": previous})
-
-    @staticmethod
-    def _since(txn: Transaction, action: Action) -> Row:
-        return next(row for row in txn.catalog.rows("action") if row.id == action.name)

@@ -1,4 +1,4 @@
-"""Turns a caller's filters into reads of history."""
+"""Turns a caller's filters into reads of history, for `Ledger` and `Access` alike."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,11 +7,16 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import Field
 
+from trackrecord.calibration import scorecard
+from trackrecord.errors import Invalid
+from trackrecord.memory.briefing import Strategy
+from trackrecord.memory.loop import Loop
 from trackrecord.memory.recalling import Recaller
 from trackrecord.record import Record
+from trackrecord.store.events import events
 from trackrecord.store.history_rows import PUBLIC
 from trackrecord.store.selection import Selection
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Store
 
 Names = str | Sequence[str] | None
 Count = Annotated[int, Field(ge=0, lt=2**31)]
@@ -48,20 +53,32 @@ def selection(
     )
 
 
-def history(
-    workspace: Workspace, recaller: Recaller, chosen: Selection, like: Any, page: Page
-) -> pl.DataFrame:
-    if like is None:
-        return workspace.history.page(
-            chosen, list(PUBLIC), page.limit, page.offset, page.oldest_first
-        )
-    limit = _RECALLED if page.limit is None else page.limit
-    cases = min(max(page.offset + limit, 1), _MOST_RECALLED)
-    return recaller.recall(like, chosen, list(PUBLIC), cases).slice(page.offset, limit)
+class Reads:
+    def __init__(self, store: Store, recaller: Recaller) -> None:
+        self._store, self._history, self._recaller = store, store.history, recaller
 
+    def history(self, chosen: Selection, like: Any, page: Page) -> pl.DataFrame:
+        if like is None:
+            return self._history.page(
+                chosen, list(PUBLIC), page.limit, page.offset, page.oldest_first
+            )
+        limit = _RECALLED if page.limit is None else page.limit
+        cases = min(max(page.offset + limit, 1), _MOST_RECALLED)
+        return self._recaller.recall(like, chosen, list(PUBLIC), cases).slice(page.offset, limit)
 
-def query(workspace: Workspace, text: str, page: Page, chosen: Selection) -> pl.DataFrame:
-    from trackrecord.store.query import parse
+    def query(self, text: str, page: Page, chosen: Selection) -> pl.DataFrame:
+        from trackrecord.store.query import parse
 
-    parsed = parse(text, page.limit)
-    return workspace.history.pick(chosen, list(PUBLIC), parsed.columns, parsed.choose)
+        parsed = parse(text, page.limit)
+        return self._history.pick(chosen, list(PUBLIC), parsed.columns, parsed.choose)
+
+    def scorecard(self, chosen: Selection, bins: int = 15) -> pl.DataFrame:
+        if bins < 1:
+            raise Invalid(f"bins {bins} must be at least 1", "bins")
+        return scorecard.scorecard(self._history.frame(chosen, scorecard.COLUMNS), bins)
+
+    def loop(self, source: str, strategy: Strategy | str = "cautious") -> Loop:
+        return Loop(self._store, self._recaller, source, strategy)
+
+    def events(self, after: int, versions: int) -> tuple[pl.DataFrame, int]:
+        return events(self._store.log, after, versions)

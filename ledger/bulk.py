@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -10,14 +9,19 @@ import polars as pl
 
 from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.ledger.cluster import spread
-from trackrecord.ledger.deciding import add_bounded_policies, draft
+from trackrecord.ledger.deciding import Decider, add_bounded_policies
+from trackrecord.ledger.evidence import EvidenceStores
+from trackrecord.progress import Progress
 from trackrecord.record import to_json
 from trackrecord.store.casefile import CaseFile
+from trackrecord.store.history import History
 from trackrecord.store.log import Head
-from trackrecord.store.rows import CASE_KINDS, as_frame
+from trackrecord.store.records.cases import changed_since
+from trackrecord.store.records.decisions import EncodedDecisions
+from trackrecord.store.records.evidence import any_revoked_since
 from trackrecord.store.selection import Selection
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Store
+from trackrecord.store.transaction import Transaction
 
 logger = logging.getLogger("trackrecord")
 
@@ -29,27 +33,33 @@ _SUMMARY = {
 
 
 class Drafts(NamedTuple):
-    """The decisions in force on some cases, and the rows of those that are new."""
+    """The decisions in force on some cases, and those that are new, ready to store."""
 
     summary: pl.DataFrame
-    rows: pl.DataFrame
+    new: EncodedDecisions
     unbounded: int
     """How many of them supersede a decision under an error bound with one under none."""
 
 
 def decide_pending(
-    workspace: Workspace, max_error: float | None, ray_address: str | None
+    store: Store,
+    decider: Decider,
+    progress: Progress,
+    max_error: float | None,
+    ray_address: str | None,
 ) -> pl.DataFrame:
     if max_error is not None:
-        workspace.writer.write(partial(add_bounded_policies, max_error=max_error))
-    head = workspace.log.head()
-    parts = _pending(workspace)
-    job = partial(_draft_at, head=head, max_error=max_error)
+        store.writer.write(partial(add_bounded_policies, max_error=max_error))
+    head = store.log.head()
+    parts = _pending(store.history)
+    job = partial(
+        _draft_at, head=head, evidence_stores=decider.evidence_stores, max_error=max_error
+    )
     summaries, unbounded = [pl.DataFrame(schema=_SUMMARY)], 0
-    for done, drafts in enumerate(spread(workspace, job, parts, ray_address), 1):
-        plan = partial(_record, workspace, drafts=drafts, drafted_at=head, max_error=max_error)
-        summaries.append(workspace.writer.write(plan))
-        workspace.progress("Deciding", done, len(parts))
+    for done, drafts in enumerate(spread(store, job, parts, ray_address), 1):
+        plan = partial(_record, decider, drafts=drafts, drafted_at=head, max_error=max_error)
+        summaries.append(store.writer.write(plan))
+        progress("Deciding", done, len(parts))
         unbounded += drafts.unbounded
     if unbounded:
         logger.warning(
@@ -61,28 +71,33 @@ def decide_pending(
     return summary.drop("subject") if summary["subject"].is_null().all() else summary
 
 
-def _pending(workspace: Workspace) -> list[list[str]]:
-    signals = workspace.history.frame(Selection(pending=True), ["position", "case_id"])
+def _pending(history: History) -> list[list[str]]:
+    signals = history.frame(Selection(pending=True), ["position", "case_id"])
     cases = signals.group_by("position", "case_id").len().sort("position")
     parts = cases.group_by(pl.col("len").cum_sum() // _SIGNALS_AT_ONCE, maintain_order=True)
     return [part["case_id"].to_list() for _, part in parts]
 
 
 def _draft_at(
-    workspace: Workspace, cases: Sequence[str], head: Head, max_error: float | None
+    store: Store,
+    cases: Sequence[str],
+    head: Head,
+    evidence_stores: EvidenceStores,
+    max_error: float | None,
 ) -> Drafts:
-    return _draft(workspace, Transaction(workspace.log, head, datetime.now(UTC)), cases, max_error)
+    decider = Decider(store.fits, store.comparer, evidence_stores)
+    return _draft(decider, store.writer.view_at(head), cases, max_error)
 
 
 def _draft(
-    workspace: Workspace, txn: Transaction, cases: Sequence[str], max_error: float | None
+    decider: Decider, txn: Transaction, cases: Sequence[str], max_error: float | None
 ) -> Drafts:
     txn.fetch(cases)
     summary: list[tuple[object, ...]] = []
-    rows, unbounded = [], 0
+    new, unbounded = [], 0
     for file, subject in _units(txn, cases):
         try:
-            decision, row = draft(workspace, txn, file, subject, max_error)
+            decision, signals, is_new = decider.draft(txn, file, subject, max_error)
         except (StoreError, Invalid):  # These are about the store or how it was opened.
             raise
         except Exception as error:
@@ -91,9 +106,11 @@ def _draft(
             continue
         answers = _text(decision.answer), _text(decision.leading)
         summary.append((file.id, subject, decision.action, *answers, decision.probability))
-        rows += [row] if row else []
+        new += [(decision, signals)] if is_new else []
         unbounded += bool((last := file.decision(subject)) and last.limit and not decision.limit)
-    return Drafts(pl.DataFrame(summary, _SUMMARY, orient="row"), as_frame(rows), unbounded)
+    return Drafts(
+        pl.DataFrame(summary, _SUMMARY, orient="row"), EncodedDecisions.of(new), unbounded
+    )
 
 
 def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, str | None]]:
@@ -104,7 +121,7 @@ def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, s
 
 
 def _record(
-    workspace: Workspace,
+    decider: Decider,
     txn: Transaction,
     drafts: Drafts,
     drafted_at: Head,
@@ -112,16 +129,15 @@ def _record(
 ) -> pl.DataFrame:
     """Drafts are made without the lock, so those that others' writes overtook are made again."""
     cases = drafts.summary["case_id"].unique(maintain_order=True)
-    since = txn.frame([*CASE_KINDS, "evidence_revoked"], ["key", "kind"], after=drafted_at.version)
-    if len(txn.catalog) != len(drafted_at.catalog) or "evidence_revoked" in since["kind"]:
+    if len(txn.catalog) != len(drafted_at.catalog) or any_revoked_since(txn, drafted_at.version):
         if max_error is not None:
             add_bounded_policies(txn, max_error)
         overtaken = cases
     else:
-        overtaken = cases.filter(cases.is_in(since["key"].implode()))
-    again = _draft(workspace, txn, overtaken.to_list(), max_error)
-    txn.add_frame(drafts.rows.filter(~pl.col("key").is_in(overtaken.implode())))
-    txn.add_frame(again.rows)
+        overtaken = cases.filter(cases.is_in(changed_since(txn, drafted_at.version).implode()))
+    again = _draft(decider, txn, overtaken.to_list(), max_error)
+    drafts.new.stage(txn, except_cases=overtaken)
+    again.new.stage(txn)
     kept = drafts.summary.filter(~pl.col("case_id").is_in(overtaken.implode()))
     return pl.concat([kept, again.summary])
 

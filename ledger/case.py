@@ -1,30 +1,29 @@
 """`Case`: the handle on one input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 from typing import Any
 
-from trackrecord.constrainer.decision import Decision, Review
-from trackrecord.errors import Invalid, NotFound, Rejected, shown
-from trackrecord.ledger import deciding, proposing, resolving
-from trackrecord.ledger.actions import Actions
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.parts import Review
+from trackrecord.errors import Invalid, NotFound, shown
+from trackrecord.ledger import proposing, resolving
+from trackrecord.ledger.cases import Cases
+from trackrecord.ledger.evidence import finder
 from trackrecord.ledger.verifying import check_case
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.evidence import Evidence, Pointer
 from trackrecord.signals.signal import CaseDetails, Rejection, Signal
 from trackrecord.store.casefile import CaseFile
-from trackrecord.store.records.evidence import finder
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.store.transaction import Transaction
 
 
 class Case:
     """Get one from `Ledger.case`. It holds no state: every call reads the store as it is now."""
 
-    def __init__(self, workspace: Workspace, actions: Actions, case_id: str) -> None:
-        self._workspace, self._actions, self.id = workspace, actions, case_id
+    def __init__(self, cases: Cases, case_id: str) -> None:
+        self._cases, self._decider, self.id = cases, cases.decider, case_id
 
     def __repr__(self) -> str:
         return f"Case({self.id!r})"
@@ -50,28 +49,29 @@ class Case:
         """
         offer = {"id": id, "source_version": source_version, "subject": subject, "schema": schema}
         claim = {"confidence": confidence, "evidence": evidence, "embeddings": embeddings, "at": at}
-        return self._propose(source, answer, offer | claim, proposing.Sender())
+        return self._cases.propose(
+            self.id, answer, offer | claim | {"source": source}, proposing.Sender()
+        )
 
     def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
         """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat."""
 
         def plan(txn: Transaction) -> Decision:
             named = txn.case(self.id).subject(subject)
-            return deciding.decide(self._workspace, txn, self.id, named, max_error)
+            return self._decider.decide(txn, self.id, named, max_error)
 
-        return self._workspace.writer.write(plan, [self.id], lambda d: self._actions.follow([d]))
+        return self._decided(plan)
 
     def decide_all(self, *, max_error: float | None = None) -> list[Decision]:
         """One decision for each subject."""
-        plan = partial(deciding.decide_all, self._workspace, case_id=self.id, max_error=max_error)
-        return self._workspace.writer.write(plan, [self.id], self._actions.follow)
+        return self._cases.decide_all(self.id, max_error)
 
     def preview(self) -> list[Decision]:
         """What `decide_all` would give now. Nothing is stored, and no action runs."""
-        view = self._workspace.writer.view()
+        view = self._cases.writer.view()
         file = view.case(self.id)
-        drafts = (deciding.draft(self._workspace, view, file, subject) for subject in file.groups)
-        return [decision.model_copy(update={"stored": row is None}) for decision, row in drafts]
+        drafts = (self._decider.draft(view, file, subject) for subject in file.groups)
+        return [d.decision.model_copy(update={"stored": not d.is_new}) for d in drafts]
 
     def review(
         self, reviewer: str, answer: Any, *, subject: str | None = None, note: str | None = None
@@ -87,9 +87,9 @@ class Case:
             last = file.decision(named := file.subject(subject))
             if last and last.review and last.review.model_copy(update={"at": txn.now}) == review:
                 return last
-            return deciding.decide(self._workspace, txn, self.id, named, review=review)
+            return self._decider.decide(txn, self.id, named, review=review)
 
-        return self._workspace.writer.write(plan, [self.id], lambda d: self._actions.follow([d]))
+        return self._decided(plan)
 
     def resolve(
         self,
@@ -106,7 +106,7 @@ class Case:
         A different outcome later is a correction. `at` is when it became known, by default now.
         """
         fields = {"success": success, "metrics": metrics or {}, "measurer": measurer, "at": at}
-        return self._workspace.writer.write(
+        return self._cases.writer.write(
             lambda txn: resolving.resolve(txn, self.id, truth, subject=subject, **fields), [self.id]
         )
 
@@ -134,45 +134,16 @@ class Case:
     def evidence(self, pointer: Pointer) -> Evidence | None:
         """What a pointer cites. Null if it is gone, or in a store that the ledger was not given."""
         with suppress(Invalid):
-            return finder(self._workspace, self._workspace.writer.view())(pointer)
+            return finder(self._cases.writer.view(), self._cases.evidence_stores)(pointer)
         return None
 
     def verify(self) -> list[str]:
         """Replay this case's decisions, and list any differences."""
-        return list(
-            filter(None, check_case(self._workspace, self._workspace.catalog(), self._file()))
-        )
-
-    def _propose(
-        self, source: str, answer: Any, offer: dict[str, Any], sender: proposing.Sender
-    ) -> Signal:
-        result = self._workspace.writer.write(
-            lambda txn: proposing.propose(
-                self._workspace, txn, self.id, answer, offer | {"source": source}, sender
-            ),
-            [self.id],
-        )
-        if isinstance(result, Rejected):
-            raise result
-        return result
+        view = self._cases.writer.view()
+        return list(filter(None, check_case(self._decider, view.catalog, view.case(self.id))))
 
     def _file(self) -> CaseFile:
-        return self._workspace.writer.view().case(self.id)
+        return self._cases.file(self.id)
 
-
-def opened(
-    workspace: Workspace,
-    id: str,
-    text: str | None = None,
-    *,
-    domain: str | None = None,
-    subject: str | Sequence[str] | None = None,
-    schema: str | None = None,
-    by: str | None = None,
-) -> str:
-    """Check a case's id, and record its details if any are given, `by` a source or not."""
-    subjects = [subject] if isinstance(subject, str) else subject or ()
-    details = CaseDetails.of(id=id, text=text, domain=domain, subjects=subjects, schema_id=schema)
-    if details != CaseDetails(id=details.id):
-        workspace.writer.write(lambda txn: proposing.open_case(txn, details, by), [details.id])
-    return details.id
+    def _decided(self, plan: Callable[[Transaction], Decision]) -> Decision:
+        return self._cases.writer.write(plan, [self.id], lambda d: self._cases.actions.follow([d]))

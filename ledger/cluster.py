@@ -2,30 +2,29 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from trackrecord.errors import Invalid
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Store
 
 P = TypeVar("P")
 T = TypeVar("T")
 
 
 def spread(
-    workspace: Workspace,
-    job: Callable[[Workspace, P], T],
+    store: Store,
+    job: Callable[[Store, P], T],
     parts: Sequence[P],
     ray_address: str | None,
 ) -> Iterator[T]:
     """Each part's result, in order. A job only reads, so Ray may safely run a part again."""
     if ray_address is None or not parts:
-        return (job(workspace, part) for part in parts)
-    return _on_ray(workspace, job, parts, ray_address)
+        return (job(store, part) for part in parts)
+    return _on_ray(store, job, parts, ray_address)
 
 
 def _on_ray(
-    workspace: Workspace, job: Callable[[Workspace, P], T], parts: Sequence[P], address: str
+    store: Store, job: Callable[[Store, P], T], parts: Sequence[P], address: str
 ) -> Iterator[T]:
     try:
         import ray
@@ -38,10 +37,10 @@ def _on_ray(
             ray.init(address=address, log_to_driver=False, logging_level="error")
         except (ConnectionError, ValueError) as error:
             raise Invalid(f"cannot join Ray at {address}: {error}", "ray_address") from None
-    setup = replace(workspace.setup, store=workspace.database.address)
+    place = store.address
 
     def run(item: dict[str, Any]) -> dict[str, bytes]:
-        return {"result": pickle.dumps(job(Workspace(setup), pickle.loads(item["part"])))}
+        return {"result": pickle.dumps(job(Store(place), pickle.loads(item["part"])))}
 
     items = [{"part": pickle.dumps(part)} for part in parts]
     dataset = ray.data.from_items(items, override_num_blocks=len(items)).map(run)

@@ -8,11 +8,11 @@ from pydantic import BaseModel
 
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Conflict, Invalid, shown
-from trackrecord.record import Name, Record, as_json, read_document, to_json
+from trackrecord.record import Name, Record, as_json, read_document
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.schema import Schema, check_document
-from trackrecord.store.catalog import entry
-from trackrecord.store.staging import Transaction
+from trackrecord.store.catalog import bridge_row, policy_in_force_row, policy_row, schema_row
+from trackrecord.store.transaction import Transaction
 
 SchemaSource = Mapping[str, Any] | str | Path | type[BaseModel]
 
@@ -36,7 +36,7 @@ def read_schema(schema_id: str, source: SchemaSource) -> Schema:
 def add_schema(txn: Transaction, schema: Schema) -> None:
     known = txn.catalog.schemas.get(schema.id)
     if known is None:
-        txn.add(entry("schema", schema.id)._replace(body=to_json(schema.document)))
+        txn.add(schema_row(schema))
     elif known.document != schema.document:
         remedy = "a schema never changes, so add this one under a new id"
         raise Conflict(f"schema {schema.id} exists with other content; {remedy}", "schema")
@@ -54,13 +54,13 @@ def add_bridge(txn: Transaction, bridge: Bridge) -> None:
         b for b in txn.catalog.bridges if (b.schemas, b.keys) == (bridge.schemas, bridge.keys)
     ]
     if same_keys[-1:] != [bridge]:
-        txn.add(entry("bridge", len(txn.catalog.bridges) + 1, bridge))
+        txn.add(bridge_row(len(txn.catalog.bridges) + 1, bridge))
 
 
 def policy_number(txn: Transaction, policy: Policy) -> int:
     """The policy's number, which it gets now if it is new."""
     if (number := txn.catalog.policy_number(policy)) is None:
-        txn.add(entry("policy", number := len(txn.catalog.policies), policy))
+        txn.add(policy_row(number := len(txn.catalog.policies), policy))
     return number
 
 
@@ -71,5 +71,5 @@ def set_policy(txn: Transaction, policy: Policy) -> int:
             schema.admit(policy.default, "default")
     number = policy_number(txn, policy)
     if txn.catalog.policies_in_force.get((policy.schema_id, policy.domain)) != number:
-        txn.add(entry("policy_in_force", number))
+        txn.add(policy_in_force_row(number))
     return number

@@ -6,7 +6,7 @@ from copy import deepcopy
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
@@ -14,18 +14,20 @@ from trackrecord.analysis.backtest import Backtest, backtest
 from trackrecord.analysis.calibrations import MOST_SIGNALS, Calibrations
 from trackrecord.analysis.reports import Reports
 from trackrecord.analysis.tracking import Tracker
-from trackrecord.calibration import scorecard
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.policy import Policy, read_policies
 from trackrecord.errors import Invalid, shown
-from trackrecord.ledger import asking, bulk, definitions
-from trackrecord.ledger.actions import Action, Actions, Handler
+from trackrecord.ledger import asking, bulk, definitions, evidence
+from trackrecord.ledger.access import Access
+from trackrecord.ledger.actions import Action, Handler
 from trackrecord.ledger.background import Background
-from trackrecord.ledger.case import Case, opened
+from trackrecord.ledger.case import Case
+from trackrecord.ledger.cases import Cases
+from trackrecord.ledger.cluster import spread
 from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.measuring import Measured, measure
-from trackrecord.ledger.tokens import Identity, Tokens
+from trackrecord.ledger.tokens import Tokens
 from trackrecord.ledger.verifying import Verification, verify
 from trackrecord.memory.briefing import Strategy
 from trackrecord.memory.embedders import DEFAULT, Embedder
@@ -33,19 +35,18 @@ from trackrecord.memory.embeddings import Embeddings
 from trackrecord.memory.loop import Loop
 from trackrecord.memory.recalling import Recaller
 from trackrecord.outcomes.measurers import Measurer
+from trackrecord.progress import Progress, silent
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.evidence import Evidence, EvidenceStore, Extent
 from trackrecord.signals.resolvers import Resolver
 from trackrecord.store import erasing, repairing
-from trackrecord.store.records import evidence
-from trackrecord.store.store import Progress, Setup, Workspace
+from trackrecord.store.records.rejections import rejections
+from trackrecord.store.records.tokens import Identity
+from trackrecord.store.store import Address, Store
 from trackrecord.tables import exporting
 from trackrecord.tables.importing import Imported, import_tables
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.reading import Table, read_observations
-
-if TYPE_CHECKING:
-    from trackrecord.ledger.access import Access
 
 
 class Ledger:
@@ -70,25 +71,27 @@ class Ledger:
         progress: Progress | None = None,
         storage_options: Mapping[str, str] | None = None,
     ) -> None:
-        setup = Setup(store, resolvers or {}, evidence_stores or {}, storage_options)
-        self._workspace = workspace = Workspace(setup, create, progress)
-        self._write, self._actions = workspace.writer.write, Actions(workspace)
-        self._tracker, self._recaller = Tracker(workspace, mlflow), Recaller(workspace, embedder)
-        self.calibrations = Calibrations(workspace, self._tracker)
-        self.embeddings = Embeddings(workspace, self._recaller, self._tracker)
-        self.graph = Graph(workspace, self._actions)
-        self.tokens = Tokens(workspace)
+        self._store = opened = Store(Address(store, storage_options, resolvers or {}), create)
+        self._write, self._progress = opened.writer.write, progress or silent
+        self.cases = Cases(opened, evidence_stores or {})
+        self._tracker = Tracker(opened, self._progress, mlflow)
+        recaller = Recaller(opened, embedder, partial(spread, opened), self._progress)
+        self._reads, self._actions = asking.Reads(opened, recaller), self.cases.actions
+        self.calibrations = Calibrations(opened, self._tracker, self._progress)
+        self.embeddings = Embeddings(opened, recaller, self._tracker.run, Background)
+        self.graph = Graph(opened, self.cases.evidence_stores, self._actions)
+        self.tokens = Tokens(opened.writer)
         if refit_every is not None:
             refit = Background("refit", partial(self.calibrations.refit, refit_every))
-            workspace.writer.listeners.append(refit.wake)
+            opened.writer.listeners.append(refit.wake)
 
     def __repr__(self) -> str:
-        return f"Ledger({self._workspace.database.address!r})"
+        return f"Ledger({self._store.address.place!r})"
 
     @property
     def version(self) -> int:
         """The number of commits so far. Pass it as `version=` to pin a read."""
-        return self._workspace.log.head().version
+        return self._store.log.head().version
 
     def case(
         self,
@@ -100,19 +103,24 @@ class Ledger:
         schema: str | None = None,
     ) -> Case:
         """Open a case, or reopen one by its id alone. Details can be filled in, never changed."""
-        case_id = opened(self._workspace, id, text, domain=domain, subject=subject, schema=schema)
-        return Case(self._workspace, self._actions, case_id)
+        case_id = self.cases.open(id, text, domain=domain, subject=subject, schema=schema)
+        return Case(self.cases, case_id)
 
     def batch(self) -> AbstractContextManager[None]:
         """Make the writes in a `with` block one commit. History shows them once it ends."""
-        return self._workspace.writer.batch()
+        return self._store.writer.batch()
 
     def import_tables(
         self, *tables: Table, skip_invalid: bool = False, dry_run: bool = False, **options: Any
     ) -> Imported:
         """Import files or frames, joined on `case_id`, in one commit. See docs/files.md for `options`."""
         return import_tables(
-            self._workspace, tables, ReadOptions.of(**options), skip_invalid, dry_run
+            self._store.writer,
+            self._progress,
+            tables,
+            ReadOptions.of(**options),
+            skip_invalid,
+            dry_run,
         )
 
     def add_schema(self, schema_id: str, schema: definitions.SchemaSource) -> None:
@@ -124,7 +132,7 @@ class Ledger:
     @property
     def schemas(self) -> dict[str, dict[str, Any]]:
         """Each registered JSON Schema, by id."""
-        return {name: deepcopy(s.document) for name, s in self._workspace.catalog().schemas.items()}
+        return {name: deepcopy(s.document) for name, s in self._store.catalog().schemas.items()}
 
     def add_resolver(
         self, schemas: tuple[str, str], keys: tuple[str, str], compare: str | Mapping[str, Any]
@@ -149,10 +157,10 @@ class Ledger:
     ) -> Evidence:
         """Store text or bytes to cite. With `case_id`, it is erased with that case even if uncited."""
         terms = {"id": id, "readers": readers, "expires_at": expires_at, "extent": extent}
-        return evidence.add(self._workspace, content, case_id, **terms)
+        return evidence.add(self._store.writer, content, case_id, **terms)
 
     def revoke_evidence(self, id: str) -> None:
-        evidence.revoke(self._workspace, id)
+        self._write(lambda txn: evidence.revoke(txn, id))
 
     def set_policy(self, policy: Policy | str | Path) -> list[int]:
         """Put a policy, or those in a file, in force for its schema and domain. Gives their numbers."""
@@ -164,7 +172,7 @@ class Ledger:
     @property
     def policies(self) -> dict[int, Policy]:
         """Those in force, by number."""
-        catalog = self._workspace.catalog()
+        catalog = self._store.catalog()
         return {number: catalog.policies[number] for number in catalog.policies_in_force.values()}
 
     def add_action(
@@ -193,7 +201,9 @@ class Ledger:
         self, *, max_error: float | None = None, ray_address: str | None = None
     ) -> pl.DataFrame:
         """Decide every case that has signals and no outcome. Answers come as text."""
-        decided = bulk.decide_pending(self._workspace, max_error, ray_address)
+        decided = bulk.decide_pending(
+            self._store, self.cases.decider, self._progress, max_error, ray_address
+        )
         self._actions.catch_up()
         return decided
 
@@ -208,16 +218,12 @@ class Ledger:
     ) -> Measured:
         """Turn observations into outcomes. `domain` and `schema` limit which cases it sees."""
         seen = read_observations(observations, ReadOptions.of(**options))
-        return measure(
-            self._workspace, measurer, seen, asking.selection(domain=domain, schema=schema)
-        )
+        scope, stores = asking.selection(domain=domain, schema=schema), self.cases.evidence_stores
+        return measure(self._store, stores, self._progress, measurer, seen, scope)
 
     def scorecard(self, *, bins: int = 15, **filters: Any) -> pl.DataFrame:
         """Each source's accuracy and the scores of its raw confidence. Filters as for `reports`."""
-        if bins < 1:
-            raise Invalid(f"bins {bins} must be at least 1", "bins")
-        rows = self._workspace.history.frame(asking.selection(**filters), scorecard.COLUMNS)
-        return scorecard.scorecard(rows, bins)
+        return self._reads.scorecard(asking.selection(**filters), bins)
 
     def backtest(
         self,
@@ -228,7 +234,7 @@ class Ledger:
     ) -> Backtest:
         """Replay history with only the outcomes known at each time. It records nothing."""
         result = backtest(
-            self._workspace, asking.selection(**filters), half_life, costs, MOST_SIGNALS
+            self._store, self._progress, asking.selection(**filters), half_life, costs, MOST_SIGNALS
         )
         self._tracker.backtest(
             result.methods, result.costs, {"store_version": result.version, "half_life": half_life}
@@ -237,7 +243,7 @@ class Ledger:
 
     def reports(self, **filters: Any) -> Reports:
         """Findings as frames, filtered by `source`, `domain`, `schema`, `since`, `until`, `version`."""
-        return Reports(self._workspace, asking.selection(**filters))
+        return Reports(self._store, self._progress, asking.selection(**filters))
 
     def history(
         self,
@@ -255,39 +261,40 @@ class Ledger:
         text or a vector, the rows are those of the most similar cases, 10 unless `limit` says.
         """
         page = asking.Page.of(limit=limit, offset=offset, oldest_first=oldest_first)
-        return asking.history(
-            self._workspace, self._recaller, asking.selection(source=source, **filters), like, page
-        )
+        return self._reads.history(asking.selection(source=source, **filters), like, page)
 
     def query(
         self, text: str, *, limit: int | None = None, version: int | None = None
     ) -> pl.DataFrame:
         """History by the text form `decisions WHERE ... ORDER BY ...`."""
-        return asking.query(
-            self._workspace, text, asking.Page.of(limit=limit), asking.selection(version=version)
+        return self._reads.query(
+            text, asking.Page.of(limit=limit), asking.selection(version=version)
         )
 
     def rejections(self, *, version: int | None = None) -> pl.DataFrame:
         """Every signal and edge that was refused, with the reason."""
-        return exporting.rejections(self._workspace, self._workspace.log.pin(version))
+        return rejections(self._store.log, self._store.pin(version))
 
     def export(self, kind: exporting.Kind, out: str | Path, *, version: int | None = None) -> int:
         """Write records as Parquet, JSON Lines or CSV, by the ending of `out`. Gives their number."""
-        return exporting.export(self._workspace, kind, Path(out), version)
+        return exporting.export(self._store, kind, Path(out), version)
 
     def loop(self, source: str, strategy: Strategy | str = "cautious") -> Loop:
         """A source's learning loop: its lessons, its briefings and what its confidence is worth."""
-        return Loop(self._workspace, self._recaller, source, strategy)
+        return self._reads.loop(source, strategy)
 
-    def as_source(self, source: str) -> "Access":
+    def as_source(self, source: str) -> Access:
         """A handle that can do only what that source may over HTTP or MCP."""
-        from trackrecord.ledger.access import Access
+        return Access(Identity.of(name=source, role="source"), self.cases, self._reads, self.graph)
 
-        return Access(self, Identity.of(name=source, role="source"))
+    def as_token(self, secret: str) -> Access | None:
+        """A handle that can do only what a token may. Null if it is unknown or revoked."""
+        identity = self.tokens.identify(secret)
+        return Access(identity, self.cases, self._reads, self.graph) if identity else None
 
     def verify(self) -> Verification:
         """Check the hash chain, replay every decision, and hold history against the log."""
-        return verify(self._workspace)
+        return verify(self._store, self._progress)
 
     def erase(
         self,
@@ -303,13 +310,15 @@ class Ledger:
         )
         if older_than is not None and older_than < timedelta(0):
             raise Invalid(f"older_than {older_than} is negative", "older_than")
-        return erasing.erase(self._workspace, cases, named, older_than, reason)
+        return erasing.erase(self._store, cases, named, older_than, reason)
 
     def backup(self, to: str | Path) -> Verification:
         """Copy the store as it is now, while others write, and verify the copy. The copy is a store."""
-        return repairing.copy(self._workspace, to)
+        return repairing.copy(self._store, to, partial(verify, progress=self._progress))
 
     @staticmethod
     def repair(store: str | Path, **setup: Any) -> list[str]:
         """Recover a store after a crash, even one that does not open, and rebuild what is derived."""
-        return repairing.repair(Setup(store, **setup))
+        return repairing.repair(
+            Address(store, setup.get("storage_options"), setup.get("resolvers") or {})
+        )

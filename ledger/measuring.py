@@ -1,13 +1,14 @@
 """Applies a measurer to cases, outside the write lock, and records what it finds in one commit."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
 from trackrecord.errors import Invalid, shown
+from trackrecord.ledger.evidence import EvidenceStores, finder
 from trackrecord.ledger.resolving import resolve
 from trackrecord.outcomes.measurers import (
     Measurement,
@@ -17,13 +18,14 @@ from trackrecord.outcomes.measurers import (
     Threshold,
     Truth,
 )
+from trackrecord.progress import Progress
 from trackrecord.record import Record
-from trackrecord.signals.evidence import fault
+from trackrecord.signals.evidence import Pointer, fault
 from trackrecord.store.casefile import CaseFile
-from trackrecord.store.records.evidence import finder
 from trackrecord.store.selection import Selection
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Comparer, Store
+from trackrecord.store.transaction import Transaction
+from trackrecord.store.writer import Writer
 
 _CASES_AT_ONCE = 2000
 _ROUNDS = 5
@@ -51,20 +53,32 @@ class _Stamp(NamedTuple):
 
 
 def measure(
-    workspace: Workspace, measurer: Measurer, observations: Sequence[Observation], scope: Selection
+    store: Store,
+    evidence_stores: EvidenceStores,
+    progress: Progress,
+    measurer: Measurer,
+    observations: Sequence[Observation],
+    scope: Selection,
 ) -> Measured:
     """Apply a measurer to the cases in `scope` that were observed or are pending."""
     _check(measurer, observations)
     seen: dict[str, list[Observation]] = {}
     for observation in sorted(observations, key=lambda o: (o.at is not None, o.at)):
         seen.setdefault(observation.case_id, []).append(observation)
-    rows = workspace.history.frame(scope, ["case_id", "outcome"])
+    rows = store.history.frame(scope, ["case_id", "outcome"])
     cases = sorted({*rows.filter(rows["outcome"].is_null())["case_id"], *seen})
+
+    def measure_one(view: Transaction, file: CaseFile, subject: str | None) -> Measurement | None:
+        own = [o for o in seen.get(file.id, ()) if o.subject in (None, subject)]
+        return measurer.measure(
+            _situation(view, store.comparer, evidence_stores, file, subject, own)
+        )
+
     counts: Counter[str] = Counter()
     for _ in range(_ROUNDS):
-        findings = list(_findings(workspace, measurer, cases, seen, scope))
+        findings = list(_findings(store.writer, progress, cases, scope, measure_one))
         plan = partial(_record, findings=findings, by=_Stamp(measurer.name, measurer.version))
-        done, overtaken = workspace.writer.write(plan)
+        done, overtaken = store.writer.write(plan)
         counts += done
         if not (cases := sorted({finding.case_id for finding in overtaken})):
             break
@@ -86,22 +100,21 @@ def _is_within(file: CaseFile, scope: Selection) -> bool:
 
 
 def _findings(
-    workspace: Workspace,
-    measurer: Measurer,
+    writer: Writer,
+    progress: Progress,
     cases: Sequence[str],
-    seen: Mapping[str, Sequence[Observation]],
     scope: Selection,
+    measure_one: Callable[[Transaction, CaseFile, str | None], Measurement | None],
 ) -> Iterator[_Finding]:
     for start in range(0, len(cases), _CASES_AT_ONCE):
-        workspace.progress("Measuring", start, len(cases))
-        (view := workspace.writer.view()).fetch(part := cases[start : start + _CASES_AT_ONCE])
+        progress("Measuring", start, len(cases))
+        (view := writer.view()).fetch(part := cases[start : start + _CASES_AT_ONCE])
         files = (file for file in map(view.case, part) if _is_within(file, scope))
         units = [(each, subject) for each in files for subject in each.groups]
         for file, subject in units:
             if not file.is_closed(subject):
-                own = [o for o in seen.get(file.id, ()) if o.subject in (None, subject)]
                 with _naming(file.id):
-                    found = measurer.measure(_situation(workspace, view, file, subject, own))
+                    found = measure_one(view, file, subject)
                 yield _Finding(file.id, subject, _basis(file, subject), found)
 
 
@@ -129,8 +142,7 @@ def _record_one(txn: Transaction, finding: _Finding, by: _Stamp) -> str:
 
 def _basis(file: CaseFile, subject: str | None) -> object:
     """What a measurer is shown of a case that a later record can change."""
-    decision = file.last_decision_row(subject)
-    return file.opened_at, file.schema_id, file.is_closed(subject), decision and decision.id
+    return file.opened_at, file.schema_id, file.is_closed(subject), file.decision_id(subject)
 
 
 @contextmanager
@@ -151,36 +163,29 @@ def _measured_before(file: CaseFile, subject: str | None, by: _Stamp, at: dateti
 
 
 def _situation(
-    workspace: Workspace,
     txn: Transaction,
+    comparer: Comparer,
+    evidence_stores: EvidenceStores,
     file: CaseFile,
     subject: str | None,
     observations: Sequence[Observation],
 ) -> Situation:
-    decision, find = file.decision(subject), finder(workspace, txn)
-    backing = (
-        {(part.source, part.signal_id) for part in decision.attribution if part.agreed}
-        if decision
-        else set()
-    )
-    cited = [
-        (p, signal.source)
-        for signal in file.signals
-        if (signal.source, signal.id) in backing
-        for p in signal.evidence
-    ]
+    decision, find = file.decision(subject), finder(txn, evidence_stores)
+    parts = decision.attribution if decision else ()
+    backing = {(part.source, part.signal_id) for part in parts if part.agreed}
+    backers = (signal for signal in file.signals if (signal.source, signal.id) in backing)
+    cited = [(pointer, signal.source) for signal in backers for pointer in signal.evidence]
+
+    def is_valid(pointer: Pointer) -> bool:
+        citers = (source for other, source in cited if other == pointer)
+        return not any(fault(pointer, find(pointer), source, txn.now) for source in citers)
+
     return Situation(
         observations=observations,
         decided=(decision.facts or decision.leading_facts) if decision else None,
         opened_at=file.opened_at,
         citations=[pointer for pointer, _ in cited],
-        is_valid=lambda pointer: (
-            not any(
-                fault(pointer, find(pointer), source, txn.now)
-                for p, source in cited
-                if p == pointer
-            )
-        ),
-        comparison=workspace.comparison(txn.catalog, file.schema_id),
+        is_valid=is_valid,
+        comparison=comparer(txn.catalog, file.schema_id),
         now=txn.now,
     )

@@ -4,17 +4,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
-from trackrecord.record import fingerprint
+from trackrecord.ledger.evidence import EvidenceStores, finder
 from trackrecord.signals import gate
 from trackrecord.signals.signal import CaseDetails, Signal
-from trackrecord.store.casefile import CaseFile, case_row, rejection_row, signal_row
-from trackrecord.store.records.evidence import finder
-from trackrecord.store.rows import Row
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
-
-MAX_REFUSALS = 1000
-"""Of one source on one case. It is told of later ones, but they are not recorded."""
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.records import signals as stored
+from trackrecord.store.records.cases import case_row
+from trackrecord.store.records.rejections import record_refusal, rejection_row
+from trackrecord.store.transaction import Transaction
 
 
 class Sender(NamedTuple):
@@ -32,7 +29,7 @@ def open_case(txn: Transaction, details: CaseDetails, by: str | None = None) -> 
     known, given = file.details, details.model_dump(exclude_defaults=True)
     if details.schema_id:
         txn.catalog.schema(details.schema_id)
-    if file.kept("signal") or any(outcome.truth for outcome in file.outcomes):
+    if file.subjects_in_use or any(outcome.truth for outcome in file.outcomes):
         known = known.model_copy(update={"schema_id": file.schema_id})
         if details.subjects and not known.subjects:
             raise Conflict(f"case {shown(file.id)} has records; too late for subjects", "subject")
@@ -41,7 +38,7 @@ def open_case(txn: Transaction, details: CaseDetails, by: str | None = None) -> 
             problem = f"case {shown(file.id)} has the {name} {shown(held)}, not {shown(value)}"
             raise Conflict(f"{problem}; a case never changes, so use another id", name)
     added = {name: value for name, value in given.items() if getattr(known, name) in (None, ())}
-    if by is not None and added and not _is_own(file, by):
+    if by is not None and added and not file.is_only_of(by):
         name = next(iter(added))
         raise Forbidden(f"{by} may not set the {name} of a case that others have a part in", name)
     if added or not file.exists:
@@ -49,8 +46,8 @@ def open_case(txn: Transaction, details: CaseDetails, by: str | None = None) -> 
 
 
 def propose(
-    workspace: Workspace,
     txn: Transaction,
+    evidence_stores: EvidenceStores,
     case_id: str,
     answer: Any,
     offer: dict[str, Any],
@@ -61,34 +58,28 @@ def propose(
     file = txn.case(case_id)
     file.check_open(offer["subject"])
     try:
-        signal = _admitted(workspace, txn, file, answer, dict(offer), sender)
-        reservations = [] if signal.version else _reservations(txn, signal, offer["id"])
+        signal = _admitted(txn, evidence_stores, file, answer, dict(offer), sender)
+        if not signal.version:
+            _reserve(txn, signal, is_id_given=offer["id"] is not None)
     except (Invalid, NotFound) as error:
         refusal = Rejected(str(error), error.field)
         offered = {"answer": answer, "confidence": offer["confidence"]}
         subject, cited = offer["subject"] or file.details.sole_subject, offer.get("evidence")
-        row = rejection_row(case_id, offer["source"], refusal, offered, subject, cited)
-        record_refusal(txn, row)
+        record_refusal(
+            txn, rejection_row(case_id, offer["source"], refusal, offered, subject, cited)
+        )
         return refusal
     if signal.version:
         return signal
     if not file.exists:
         txn.add(case_row(file.details, signal.source if sender.is_source else None))
-    for row in reservations:
-        txn.add(row)
-    row = signal_row(signal, is_time_claimed=sender.is_source and offer["at"] is not None)
-    return signal.model_copy(update={"version": txn.add(row).seq})
-
-
-def record_refusal(txn: Transaction, row: Row) -> None:
-    own = [other.id for other in txn.rows(row.key, row.kind) if other.source == row.source]
-    if row.id not in own and len(own) < MAX_REFUSALS:
-        txn.add(row)
+    txn.add(stored.signal_row(signal, is_time_claimed=sender.is_source and offer["at"] is not None))
+    return signal.model_copy(update={"version": txn.version + 1})
 
 
 def _admitted(
-    workspace: Workspace,
     txn: Transaction,
+    evidence_stores: EvidenceStores,
     file: CaseFile,
     answer: Any,
     offer: dict[str, Any],
@@ -100,7 +91,7 @@ def _admitted(
     declared, in_use = file.details.subjects, file.subjects_in_use
     if fault := gate.subject_fault(signal.subject, declared, in_use, sender.is_source):
         raise Invalid(f"subject {shown(signal.subject)} {fault}", "subject")
-    earlier, find = file.earlier(signal), finder(workspace, txn)
+    earlier, find = file.earlier(signal), finder(txn, evidence_stores)
     signal = gate.admit(signal, offer["id"], schema, earlier, find, txn.now, sender.is_source)
     if sender.is_blind and not signal.version and _is_resolved(file, signal.subject):
         raise Invalid(f"case {shown(file.id)} is resolved, so it is too late to answer", "case_id")
@@ -117,33 +108,21 @@ def _is_resolved(file: CaseFile, subject: str | None) -> bool:
     return bool(file.outcome(subject) or (subject is None and file.outcomes))
 
 
-def _reservations(txn: Transaction, signal: Signal, given_id: str | None) -> list[Row]:
-    """The rows that hold a source to its ids and its vectors' sizes. They bind no other source."""
-    rows = [] if given_id is None else [_id_row(txn, signal)]
-    for embedding in signal.embeddings:
-        key = f"dimensions/{fingerprint(signal.source, embedding.model)}"
-        size = len(embedding.vector)
-        held = [int(row.status or 0) for row in txn.rows(key, "dimensions")]
-        if held and held[0] != size:
-            problem = f"the vector has {size} dimensions, but {embedding.model} has {held[0]}"
-            raise Invalid(problem, "embeddings")
-        rows += [] if held else [Row("dimensions", key, "", status=str(size))]
-    return rows
-
-
-def _id_row(txn: Transaction, signal: Signal) -> Row:
-    key = f"signal_id/{fingerprint(signal.source, signal.id)}"
-    # Format 1 reserved an id for all sources.
-    shared = txn.rows(f"signal_id/{fingerprint(signal.id)}", "signal_id")
-    used = (other for row in shared for other in txn.case(row.source or "").kept("signal"))
-    if txn.rows(key, "signal_id") or (signal.source, signal.id) in ((r.source, r.id) for r in used):
+def _reserve(txn: Transaction, signal: Signal, is_id_given: bool) -> None:
+    """Hold a source to its ids and to its vectors' sizes. They bind no other source."""
+    if is_id_given and stored.is_id_taken(txn, signal):
         raise Invalid(f"id {shown(signal.id)} belongs to a signal on another case", "id")
-    return Row("signal_id", key, signal.id, source=signal.case_id)
-
-
-def _is_own(file: CaseFile, source: str) -> bool:
-    kinds = "case", "signal", "decision", "outcome"
-    return all(row.source == source for kind in kinds for row in file.kept(kind))
+    sizes = {embedding.model: len(embedding.vector) for embedding in signal.embeddings}
+    held = {model: stored.dimensions_of(txn, signal.source, model) for model in sizes}
+    for model, size in sizes.items():
+        if held[model] not in (None, size):
+            problem = f"the vector has {size} dimensions, but {model} has {held[model]}"
+            raise Invalid(problem, "embeddings")
+    if is_id_given:
+        txn.add(stored.id_row(signal))
+    for model, size in sizes.items():
+        if held[model] is None:
+            txn.add(stored.dimensions_row(signal.source, model, size))
 
 
 def _same(held: Any, given: Any) -> bool:

@@ -7,8 +7,10 @@ from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.resolvers import label
 from trackrecord.signals.signal import PLAIN
-from trackrecord.store.casefile import CaseFile, case_row, outcome_row
-from trackrecord.store.staging import Transaction
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.records.cases import case_row
+from trackrecord.store.records.outcomes import outcome_row
+from trackrecord.store.transaction import Transaction
 
 
 def resolve(txn: Transaction, case_id: str, truth: Any, **fields: Any) -> Outcome:

@@ -2,52 +2,43 @@
 
 import hashlib
 import secrets
-from functools import lru_cache
-from typing import Literal
 
 import polars as pl
 
 from trackrecord.errors import NotFound, shown
-from trackrecord.record import Name, Record, Time
-from trackrecord.store.catalog import Catalog, entry
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
-
-Role = Literal["source", "measurer", "reviewer", "analyst", "admin"]
-
-
-class Identity(Record):
-    name: Name
-    role: Role
-
-
-class _Token(Identity):
-    sha256: str
-    created_at: Time
-    revoked_at: Time | None = None
+from trackrecord.store.records.tokens import (
+    ID_LENGTH,
+    Identity,
+    Role,
+    StoredToken,
+    stored_tokens,
+    token_row,
+)
+from trackrecord.store.transaction import Transaction
+from trackrecord.store.writer import Writer
 
 
 class Tokens:
     """`ledger.tokens`."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
 
     def create(self, name: str, role: Role = "source") -> str:
         """A new secret, which cannot be shown again. A source's name is the one it proposes under."""
         identity, secret = Identity.of(name=name, role=role), f"tr_{secrets.token_urlsafe(32)}"
 
         def plan(txn: Transaction) -> None:
-            token = _Token(**dict(identity), sha256=_hash(secret), created_at=txn.now)
-            txn.add(entry("token", _id(secret), token))
+            token = StoredToken(**dict(identity), sha256=_hash(secret), created_at=txn.now)
+            txn.add(token_row(token))
 
-        self._workspace.writer.write(plan)
+        self._writer.write(plan)
         return secret
 
     def list(self) -> pl.DataFrame:
         rows = [
             (key, t.name, t.role, t.created_at, t.revoked_at)
-            for key, t in _tokens(self._workspace.catalog()).items()
+            for key, t in stored_tokens(self._writer.log.head().catalog).items()
         ]
         times = dict.fromkeys(("created_at", "revoked_at"), pl.Datetime("us", "UTC"))
         return pl.DataFrame(
@@ -58,17 +49,17 @@ class Tokens:
         """It stops working at once, in every process."""
 
         def plan(txn: Transaction) -> None:
-            if (token := _tokens(txn.catalog).get(id)) is None:
+            if (token := stored_tokens(txn.catalog).get(id)) is None:
                 raise NotFound(
                     f"there is no token {shown(id)}; `tokens list` shows their ids", "id"
                 )
             if token.revoked_at is None:
-                txn.add(entry("token", id, token.model_copy(update={"revoked_at": txn.now})))
+                txn.add(token_row(token.model_copy(update={"revoked_at": txn.now})))
 
-        self._workspace.writer.write(plan)
+        self._writer.write(plan)
 
     def identify(self, secret: str) -> Identity | None:
-        token = _tokens(self._workspace.catalog()).get(_id(secret))
+        token = stored_tokens(self._writer.log.head().catalog).get(_id(secret))
         if (
             token is None
             or token.revoked_at
@@ -78,13 +69,8 @@ class Tokens:
         return Identity(name=token.name, role=token.role)
 
 
-@lru_cache(maxsize=4)
-def _tokens(catalog: Catalog) -> dict[str, _Token]:
-    return {token.sha256[:12]: token for token in catalog.records("token", _Token)}
-
-
 def _id(secret: str) -> str:
-    return _hash(secret)[:12]
+    return _hash(secret)[:ID_LENGTH]
 
 
 def _hash(secret: str) -> str:

@@ -1,6 +1,7 @@
-"""Everything kept in LanceDB: the log, and the tables derived from it."""
+"""What models and people recall: similar cases, lessons and briefings, and the embedders behind them."""
 
 from trackrecord.memory.briefing import Briefing, Past
-from trackrecord.memory.embedders import Embedder, EmbeddingModel
+from trackrecord.memory.embedders import Embedder
+from trackrecord.signals.embedding_model import EmbeddingModel
 
 __all__ = ["Briefing", "Embedder", "EmbeddingModel", "Past"]

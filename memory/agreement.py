@@ -9,8 +9,8 @@ import polars as pl
 from trackrecord.calibration.intervals import bootstrap
 from trackrecord.calibration.scores import auroc
 from trackrecord.errors import Invalid
-from trackrecord.memory.embedders import Vectors
 from trackrecord.record import Record
+from trackrecord.signals.embedding_model import Vectors
 
 GATE = 0.95
 SAMPLE = 10_000

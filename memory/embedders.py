@@ -1,4 +1,4 @@
-"""Embedders, and the identity that keeps the vectors of two models apart.
+"""Embedders: what turns a text into a vector.
 
 A model is named by a spec:
 
@@ -12,59 +12,21 @@ import hashlib
 import json
 import logging
 import os
-import time
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from pydantic import Field
+from numpy.typing import ArrayLike
 
 from trackrecord.errors import Invalid, TrackrecordError, shown
-from trackrecord.memory.retries import pause_before_retry
-from trackrecord.record import Name, Record, fingerprint
-from trackrecord.signals.signal import MAX_DIMENSIONS
+from trackrecord.memory import endpoints
+from trackrecord.signals.embedding_model import EmbeddingModel, Vectors
 
 DEFAULT = "Xenova/all-MiniLM-L6-v2"
 MAX_CHARACTERS = 8000
 """Only the start of a longer text is embedded."""
-
-Vectors = NDArray[np.float32]
-
-
-class EmbeddingModel(Record):
-    """All that decides which vector a text gets. A change to any of it is another model."""
-
-    name: Name
-    dimensions: int = Field(ge=1, le=MAX_DIMENSIONS)
-    revision: str = ""
-    document_prefix: str = ""
-    query_prefix: str = ""
-    max_tokens: int = Field(256, ge=8)
-
-    @property
-    def key(self) -> str:
-        return fingerprint(self.model_dump_json())[:16]
-
-    @property
-    def is_brought(self) -> bool:
-        return self.name.startswith("vectors:")
-
-    def checked(self, vectors: ArrayLike, count: int) -> Vectors:
-        """As rows of unit length."""
-        try:
-            rows = np.asarray(vectors, np.float32).reshape(count, -1)
-        except (TypeError, ValueError):
-            raise Invalid(f"{self.name} needs {count} vectors of one size", "vector") from None
-        if rows.shape[1] != self.dimensions:
-            sizes = f"{rows.shape[1]} dimensions, but {self.name} has {self.dimensions}"
-            raise Invalid(f"the vector has {sizes}", "vector")
-        if not np.isfinite(rows).all():
-            raise Invalid(f"a vector for {self.name} holds NaN or infinity", "vector")
-        return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12))
 
 
 class Embedder(Protocol):
@@ -233,7 +195,7 @@ class Endpoint:
         self._name, marker, url = spec.removeprefix("openai:").partition("@http")
         if not marker:
             raise Invalid(f"write {shown(spec)} as openai:MODEL@https://HOST/v1", "model")
-        self._url = f"http{url.rstrip('/')}/embeddings"
+        self._url = f"http{url}"
         size = len(self._post(["size"])[0])
         self.model = EmbeddingModel.of(name=spec, revision=revision, dimensions=size, **settings)
 
@@ -242,20 +204,15 @@ class Endpoint:
         return [vector for part in parts for vector in self._post(part)]
 
     def _post(self, texts: Sequence[str]) -> list[list[float]]:
-        import httpx
+        from openai import OpenAIError
 
         key = os.environ.get("TRACKRECORD_EMBEDDING_KEY")
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
         body = {"model": self._name, "input": [t or " " for t in texts], "encoding_format": "float"}
         try:
-            for attempt in count(1):
-                reply = httpx.post(self._url, json=body, headers=headers, timeout=60)
-                if (pause := pause_before_retry(reply, attempt)) is None:
-                    break
-                time.sleep(pause)
-            items = sorted(reply.raise_for_status().json()["data"], key=lambda item: item["index"])
+            reply = endpoints.post(self._url, key, "embeddings", body, timeout=60)
+            items = sorted(reply["data"], key=lambda item: item["index"])
             if len(items) != len(texts):
                 raise ValueError(f"it gave {len(items)} vectors for {len(texts)} texts")
             return [item["embedding"] for item in items]
-        except (httpx.HTTPError, KeyError, TypeError, ValueError) as error:
+        except (OpenAIError, KeyError, TypeError, ValueError) as error:
             raise Unavailable(f"{self._url} did not embed: {str(error).splitlines()[0]}") from error

@@ -1,29 +1,25 @@
 """Migrates from one embedding model to another, with no pause in writes."""
 
-import base64
 import logging
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import polars as pl
 from numpy.typing import ArrayLike
 
-from trackrecord.analysis.tracking import Tracker
 from trackrecord.calibration.scorecard import graded
 from trackrecord.errors import Conflict, Invalid, NotFound, shown
-from trackrecord.ledger.background import Background
 from trackrecord.memory import agreement, embedders
 from trackrecord.memory.agreement import AgreementReport
-from trackrecord.memory.embedders import Embedder, EmbeddingModel, Unavailable
-from trackrecord.memory.recalling import INLINE, Migration, Recaller
-from trackrecord.record import fingerprint
-from trackrecord.store.catalog import entry
-from trackrecord.store.rows import Row
+from trackrecord.memory.embedders import Embedder, Unavailable
+from trackrecord.memory.recalling import INLINE, Recaller
+from trackrecord.signals.embedding_model import EmbeddingModel
+from trackrecord.store.records.embeddings import Migration, add_vector, change_migration, vector_row
 from trackrecord.store.selection import Selection
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Store
+from trackrecord.store.transaction import Transaction
 
 logger = logging.getLogger("trackrecord")
 
@@ -31,19 +27,35 @@ WAITING_PERIOD = timedelta(days=7)
 _ROLES = "active", "candidate", "previous"
 
 
+Track = Callable[[str, Mapping[str, Any], Callable[[Path], Mapping[str, Any]]], None]
+"""Logs a run: its name, its parameters, and what fills its folder and gives its metrics."""
+
+
+class Worker(Protocol):
+    def wake(self) -> None:
+        """Have its job run soon, on another thread."""
+
+
 class Embeddings:
     """`ledger.embeddings`."""
 
-    def __init__(self, workspace: Workspace, recaller: Recaller, tracker: Tracker) -> None:
-        self._workspace, self._recaller, self._tracker = workspace, recaller, tracker
-        self._follower = Background("embedding", self._update_quietly)
+    def __init__(
+        self,
+        store: Store,
+        recaller: Recaller,
+        track: Track,
+        background: Callable[[str, Callable[[], None]], Worker],
+    ) -> None:
+        self._store, self._vectors = store, store.vectors
+        self._recaller, self._track = recaller, track
+        self._follower = background("embedding", self._update_quietly)
 
     def status(self) -> pl.DataFrame:
         """Each model's role, and how many of the cases it has embedded."""
         rows = []
         for role, model in self._models().items():
-            done = self._recaller.table(model).frame(["case_id"])
-            behind = self._recaller.backlog(model)
+            done = self._vectors.of(model).frame(["case_id"])
+            behind = self._vectors.backlog(model)
             current = len(done.join(behind, on="case_id", how="anti"))
             rows.append(
                 (role, model.name, model.revision, model.dimensions, current, current + len(behind))
@@ -66,8 +78,8 @@ class Embeddings:
 
     def follow(self) -> None:
         """From now on, embed on a background thread after each write of this process."""
-        if self._follower.wake not in self._workspace.writer.listeners:
-            self._workspace.writer.listeners.append(self._follower.wake)
+        if self._follower.wake not in self._store.writer.listeners:
+            self._store.writer.listeners.append(self._follower.wake)
         self._follower.wake()
 
     def start(
@@ -107,20 +119,17 @@ class Embeddings:
         """Store vectors made elsewhere, by case id, for a model named `vectors:NAME/DIMENSIONS`."""
         if not model.startswith("vectors:"):
             raise Invalid(f"write {shown(model)} as vectors:NAME/DIMENSIONS", "model")
-        identity, rows = embedders.load(model).model, []
-        for case_id, vector in vectors.items():
-            body = base64.b64encode(identity.checked(vector, 1).astype("<f4").tobytes()).decode()
-            rows.append(Row("vector", case_id, fingerprint(body), source=identity.key, body=body))
+        identity = embedders.load(model).model
+        rows = {c: vector_row(c, identity, identity.checked(v, 1)) for c, v in vectors.items()}
 
         def plan(txn: Transaction) -> None:
-            for row in rows:
-                if not (file := txn.case(row.key)).exists:
-                    raise NotFound(f"there is no case {shown(row.key)}", "case_id")
+            for case_id, row in rows.items():
+                if not (file := txn.case(case_id)).exists:
+                    raise NotFound(f"there is no case {shown(case_id)}", "case_id")
                 file.check_open()
-                if [r.id for r in file.kept("vector") if r.source == row.source][-1:] != [row.id]:
-                    txn.add(row)
+                add_vector(txn, row)
 
-        self._workspace.writer.write(plan, list(vectors))
+        self._store.writer.write(plan, list(vectors))
 
     def report(
         self, *, threshold: float = agreement.GATE, out: str | Path | None = None
@@ -131,7 +140,7 @@ class Embeddings:
         """
         from trackrecord.charts.pages import agreement_page
 
-        state = self._recaller.migration
+        state = self._vectors.migration
         old, new = (
             (state.active, state.candidate) if state.candidate else (state.previous, state.active)
         )
@@ -142,7 +151,7 @@ class Embeddings:
             examples = [
                 i for m in report.moved for i in (m.case_id, m.nearest_before, m.nearest_after)
             ]
-            texts = dict(self._workspace.texts.frame(["case_id", "text"], examples).iter_rows())
+            texts = dict(self._store.texts.frame(["case_id", "text"], examples).iter_rows())
             Path(out).write_text(agreement_page(report.model_dump(), texts), "utf-8")
 
         def fill(folder: Path) -> dict[str, float]:
@@ -152,23 +161,23 @@ class Embeddings:
             return report.model_dump(include={"agreement", "neighbour_overlap", "passed", "cases"})
 
         parameters = report.model_dump(include={"current", "candidate", "threshold"})
-        self._tracker.run(
+        self._track(
             "embedding agreement",
-            parameters | {"store_version": self._workspace.log.head().version},
+            parameters | {"store_version": self._store.log.head().version},
             fill,
         )
         return report
 
     def switch(self, *, threshold: float = agreement.GATE, override: str | None = None) -> None:
         """Move all readers to the candidate, in one commit. `override` says why, below the gate."""
-        before = self._recaller.migration
+        before = self._vectors.migration
         if not (before.active and before.candidate):
             raise Invalid("there is no candidate; begin with `embeddings start MODEL`")
         if override is not None and not override.strip():
             raise Invalid("an override needs its reason", "override")
-        if len(self._recaller.backlog(before.candidate)) <= INLINE:
+        if len(self._vectors.backlog(before.candidate)) <= INLINE:
             self._recaller.catch_up(before.candidate)
-        elif behind := len(self._recaller.backlog(before.candidate)):
+        elif behind := len(self._vectors.backlog(before.candidate)):
             raise Conflict(f"the backfill has {behind:,} cases to go; run `embeddings update`")
         score = self._gate(before.active, before.candidate, threshold, override)
 
@@ -205,13 +214,15 @@ class Embeddings:
                 )
             return {"previous": None, "abandoned": ()}
 
-        self._workspace.writer.write(lambda txn: _change(txn, lambda state: forget(state, txn)))
+        self._store.writer.write(
+            lambda txn: change_migration(txn, lambda state: forget(state, txn))
+        )
         for model in dropped:
-            self._workspace.database.drop(self._recaller.table(model).name)
+            self._vectors.drop(model)
         return [model.name for model in dropped]
 
     def _models(self) -> dict[str, EmbeddingModel]:
-        state = self._recaller.migration
+        state = self._vectors.migration
         return {role: model for role in _ROLES if (model := getattr(state, role))}
 
     def _catch_up(self, role: str, model: EmbeddingModel, ray_address: str | None) -> int:
@@ -230,7 +241,7 @@ class Embeddings:
             self._recaller.say(f"cases are not being embedded: {error}")
 
     def _change(self, change: Callable[[Migration], dict[str, Any]]) -> None:
-        self._workspace.writer.write(lambda txn: _change(txn, change))
+        self._store.writer.write(lambda txn: change_migration(txn, change))
 
     def _gate(
         self, old: EmbeddingModel, new: EmbeddingModel, threshold: float, override: str | None
@@ -254,18 +265,18 @@ class Embeddings:
     ) -> AgreementReport:
         if not 0 <= threshold <= 1:
             raise Invalid(f"threshold {threshold} is not from 0 to 1", "threshold")
-        cases = self._workspace.texts.frame(["case_id", "digest", "domain", "position"])
+        cases = self._store.texts.frame(["case_id", "digest", "domain", "position"])
         cases = cases.sort("position", descending=True)
         if not (old.is_brought and new.is_brought):  # Copies of one text agree under any model.
             cases = cases.unique("digest", keep="first", maintain_order=True)
         cases = cases.head(agreement.SAMPLE)
         ids = cases["case_id"].to_list()
         for name, model in (("old", old), ("new", new)):
-            vectors = self._recaller.table(model).frame(["case_id", "vector"], ids)
+            vectors = self._vectors.of(model).frame(["case_id", "vector"], ids)
             cases = cases.join(
                 vectors.rename({"vector": name}), on="case_id", maintain_order="left"
             )
-        history = self._workspace.history.frame(
+        history = self._store.history.frame(
             Selection(case_ids=ids), ["case_id", "truth", "correct", "outcome"]
         )
         outcomes = history.group_by("case_id").agg(pl.col("truth").min(), error=1 - graded().mean())
@@ -273,10 +284,3 @@ class Embeddings:
         return agreement.compare(
             cases, cases["old"].to_numpy(), cases["new"].to_numpy(), (old.name, new.name), threshold
         )
-
-
-def _change(txn: Transaction, change: Callable[[Migration], dict[str, Any]]) -> None:
-    state = txn.catalog.latest("embeddings", Migration) or Migration()
-    if (changed := state.model_copy(update=change(state))) != state:
-        number = len(txn.catalog.rows("embeddings")) + 1
-        txn.add(entry("embeddings", number, changed.model_copy(update={"changed_at": txn.now})))

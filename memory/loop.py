@@ -22,12 +22,10 @@ from trackrecord.memory.lessons import Lessons
 from trackrecord.memory.recalling import Like, Recaller
 from trackrecord.record import Name, Probability, Record
 from trackrecord.store.casefile import CaseFile
-from trackrecord.store.rows import Row, as_frame
+from trackrecord.store.records.lessons import save_lessons, stored_lessons
 from trackrecord.store.selection import Selection
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Store
 
-KIND = "lessons"
 _RECLUSTER_GROWTH = 1.25
 _MOST_EXAMPLES = 50
 _COLUMNS = tuple(dict.fromkeys((*EXAMPLE_COLUMNS, *lessons.COLUMNS, "source_version")))
@@ -42,51 +40,35 @@ class Loop:
     """Get one from `Ledger.loop`."""
 
     def __init__(
-        self, workspace: Workspace, recaller: Recaller, source: str, strategy: Strategy | str
+        self, store: Store, recaller: Recaller, source: str, strategy: Strategy | str
     ) -> None:
         if isinstance(strategy, str) and strategy not in STRATEGIES:
             raise Invalid(
                 f"strategy {shown(strategy)} is not one of {', '.join(STRATEGIES)}", "strategy"
             )
-        self._workspace, self._recaller = workspace, recaller
+        self._store, self._recaller = store, recaller
         self.source = _Asker.of(source=source).source
         self._strategy = STRATEGIES[strategy] if isinstance(strategy, str) else strategy
 
     @property
     def lessons(self) -> Lessons:
         """As of the last `step`."""
-        log = self._workspace.log
-        stored = log.last(log.head().version, self._key, KIND)
-        return (
-            Lessons.model_validate_json(stored.body)
-            if stored and stored.body
-            else Lessons(source=self.source)
-        )
+        return stored_lessons(self._store.log, self.source, Lessons) or Lessons(source=self.source)
 
     def step(self) -> Lessons:
         """Learn from what was graded or corrected since the last step, and store the result."""
-        known, head = self.lessons, self._workspace.log.head()
+        known, head = self.lessons, self._store.log.head()
         learnt = self._learn(known, head.version).model_copy(update={"cursor": head.version})
         if learnt.model_copy(update={"cursor": known.cursor}) == known:
             return known
-
-        def plan(txn: Transaction) -> None:
-            # What was read must not come back if it was erased meanwhile.
-            if not any(row.seq > head.version for row in txn.catalog.rows("erasure_begun")):
-                txn.add_frame(
-                    as_frame(
-                        [Row(KIND, self._key, str(head.version), body=learnt.model_dump_json())]
-                    )
-                )
-
-        self._workspace.writer.write(plan)
+        self._store.writer.write(lambda txn: save_lessons(txn, self.source, learnt, head.version))
         return learnt
 
     def briefing(self, case_id: str, examples: int = 4) -> Briefing:
         """What this source should know before it answers a case. It writes nothing."""
         if not 0 <= examples <= _MOST_EXAMPLES:
             raise Invalid(f"examples {examples} is not from 0 to {_MOST_EXAMPLES}", "examples")
-        file, version = self._file(case_id), self._workspace.log.head().version
+        file, version = self._file(case_id), self._store.log.head().version
         past = Past(self.source, file.details.domain, partial(self._similar, file))
         near = lessons.learn(
             self.source, past.similar(NEIGHBOURS, sources=[self.source]), with_clusters=False
@@ -129,19 +111,15 @@ class Loop:
         similar = self._similar(file, NEIGHBOURS).drop_nulls("correct")
         return worth(chance, self.source, similar.with_columns(curves.calibrated(similar)))
 
-    @property
-    def _key(self) -> str:
-        return f"{KIND}/{self.source}"
-
     def _file(self, case_id: str) -> CaseFile:
-        if not (file := self._workspace.writer.view().case(case_id)).exists:
+        if not (file := self._store.writer.view().case(case_id)).exists:
             raise NotFound(
                 f"there is no case {shown(case_id)}; open it by giving its text", "case_id"
             )
         return file
 
     def _learn(self, known: Lessons, version: int) -> Lessons:
-        history, own = self._workspace.history, Selection(sources=(self.source,), resolved_after=0)
+        history, own = self._store.history, Selection(sources=(self.source,), resolved_after=0)
         changed = history.frame(own.but(touched_after=known.cursor), ["case_id"])[
             "case_id"
         ].unique()
@@ -161,26 +139,24 @@ class Loop:
         )
 
     def _rows_at(self, version: int, cases: list[str]) -> pl.DataFrame:
-        rows = pl.concat(self._workspace.history.from_the_log(version, cases))
+        rows = pl.concat(self._store.history.from_the_log(version, cases))
         return rows.filter(source=self.source, superseded=False).select(lessons.COLUMNS)
 
     def _lessons_before(self, file: CaseFile) -> Lessons:
-        rows = self._workspace.history.frame(
-            _before(file).but(sources=(self.source,)), lessons.COLUMNS
-        )
+        rows = self._store.history.frame(_before(file).but(sources=(self.source,)), lessons.COLUMNS)
         return lessons.learn(self.source, rows, with_clusters=False)
 
     def _similar(self, file: CaseFile, cases: int, **filters: Any) -> pl.DataFrame:
         selection = _before(file).but(**filters)
         rows = self._recaller.recall(Like(file.id, file.details.text), selection, _COLUMNS, cases)
         if rows.is_empty() and not file.details.text:  # Nothing to be similar by: take the latest.
-            rows = self._workspace.history.page(selection, _COLUMNS, cases)
+            rows = self._store.history.page(selection, _COLUMNS, cases)
         return rows.filter(outcome="truth")
 
     def _examples(self, file: CaseFile, chosen: pl.DataFrame, count: int) -> tuple[Example, ...]:
         """Whatever rows a strategy gives, an example shows only this source's own answer."""
         ids = chosen["case_id"].unique(maintain_order=True).head(count).to_list()
-        rows = self._workspace.history.frame(_before(file).but(case_ids=ids), EXAMPLE_COLUMNS)
+        rows = self._store.history.frame(_before(file).but(case_ids=ids), EXAMPLE_COLUMNS)
         own = pl.col("source") == self.source
         cases = rows.group_by("case_id").agg(
             pl.first("text", "truth"), pl.col("answer", "confidence", "correct").filter(own).first()
@@ -189,11 +165,11 @@ class Loop:
         return tuple(found[case_id] for case_id in ids if case_id in found)
 
     def _curves(self, file: CaseFile) -> Curves | None:
-        calibration = self._workspace.active_calibration(self._workspace.catalog())
+        calibration = self._store.fits.active(self._store.catalog())
         if calibration and not file.outcomes and file.schema_id in calibration.schemas:
             return calibration.schemas[file.schema_id].curves
         columns = ["row", "source", "source_version", "domain", "confidence", "correct", "outcome"]
-        rows = self._workspace.history.frame(_before(file).but(rows="training"), columns)
+        rows = self._store.history.frame(_before(file).but(rows="training"), columns)
         rows = rows.filter(outcome="truth").sort("row").with_columns(weight=1.0, graded="correct")
         return fit_curves(rows) if len(rows) else None
 
@@ -203,5 +179,5 @@ def _before(file: CaseFile) -> Selection:
     past = Selection(resolved_after=0, except_case=file.id, schema_id=file.schema_id)
     if not file.outcomes:
         return past
-    first = file.kept("case")[0]
-    return past.but(before_position=first.number, resolved_by=first.seq, known_by=file.opened_at)
+    version, position = file.stored_at()
+    return past.but(before_position=position, resolved_by=version, known_by=file.opened_at)

@@ -1,11 +1,11 @@
 """Walks the hash chain, and tells erased records from damaged ones."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 import polars as pl
 
+from trackrecord.progress import Progress
 from trackrecord.store.chain import COMMIT, DIGEST, Link, lines
 from trackrecord.store.log import Log
 from trackrecord.store.rows import CONTENT, number
@@ -13,13 +13,17 @@ from trackrecord.store.rows import CONTENT, number
 
 @dataclass
 class ChainCheck:
+    version: int
+    hash: str
     records: int = 0
     erased: int = 0
     problems: list[str] = field(default_factory=list)
 
 
-def check_chain(log: Log, version: int, progress: Callable[[str, int, int], object]) -> ChainCheck:
-    check, link, expected = ChainCheck(), Link(""), 1
+def check_chain(log: Log, progress: Progress) -> ChainCheck:
+    log.database.check_files()
+    head = log.head()
+    version, check, link, expected = head.version, ChainCheck(head.version, head.hash), Link(""), 1
     listed = lru_cache(maxsize=2)(lambda count: _listed_by_first(log, count))
     due = listed(len(log.head().catalog.at(version).rows("erasure_begun")))
     for rows in log.in_order(version):

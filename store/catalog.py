@@ -23,7 +23,7 @@ Scope = tuple[str | None, str | None]
 class Catalog:
     """It never changes. `plus` makes the next one, and parses only what is new."""
 
-    def __init__(self) -> None:
+    def __init__(self, base: "Catalog | None" = None, rows: Sequence[Row] = ()) -> None:
         self._rows: list[Row] = []
         self._by_kind: dict[str, list[Row]] = {}
         self._policy_numbers = {_spelling(Policy()): 0}
@@ -32,6 +32,12 @@ class Catalog:
         self.policies: list[Policy] = [Policy()]
         """By number. Policy 0 is the default."""
         self.policies_in_force: dict[Scope, int] = {(None, None): 0}
+        if base is not None:
+            vars(self).update({name: copy(part) for name, part in base.__getstate__().items()})
+        for kind in {row.kind for row in rows}:
+            self._by_kind[kind] = list(self.rows(kind))
+        for row in rows:
+            self._take(row)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -40,15 +46,7 @@ class Catalog:
         return {name: part for name, part in vars(self).items() if name != "_first"}
 
     def plus(self, rows: Iterable[Row]) -> "Catalog":
-        if not (rows := list(rows)):
-            return self
-        longer = Catalog.__new__(Catalog)
-        vars(longer).update({name: copy(part) for name, part in self.__getstate__().items()})
-        for kind in {row.kind for row in rows}:
-            longer._by_kind[kind] = list(self.rows(kind))
-        for row in rows:
-            longer._take(row)
-        return longer
+        return Catalog(self, rows) if (rows := list(rows)) else self
 
     def rows(self, kind: str) -> Sequence[Row]:
         return self._by_kind.get(kind, ())
@@ -125,3 +123,19 @@ def _spelling(policy: Policy) -> str:
 def entry(kind: str, name: str | int, record: Record | None = None) -> Row:
     """A row of the catalog."""
     return Row(kind, CATALOG, str(name), body=record.model_dump_json() if record else None)
+
+
+def schema_row(schema: Schema) -> Row:
+    return entry("schema", schema.id)._replace(body=to_json(schema.document))
+
+
+def bridge_row(number: int, bridge: Bridge) -> Row:
+    return entry("bridge", number, bridge)
+
+
+def policy_row(number: int, policy: Policy) -> Row:
+    return entry("policy", number, policy)
+
+
+def policy_in_force_row(number: int) -> Row:
+    return entry("policy_in_force", number)

@@ -32,8 +32,8 @@ class _Watermark(NamedTuple):
     hash: str = ""
 
 
-class Derived:
-    """Rows come from `derive`, given all the log's rows of some cases and the version read.
+class DerivedTable:
+    """Rows come from `build`, given all the log's rows of some cases and the version read.
 
     The schema's first field is the primary key, and `touched_in` is the case's last version.
     """
@@ -43,11 +43,11 @@ class Derived:
         log: Log,
         name: str,
         schema: pa.Schema,
-        derive: Callable[[pl.DataFrame, int], pl.DataFrame],
+        build: Callable[[pl.DataFrame, int], pl.DataFrame],
         indexes: Indexes,
     ) -> None:
         self.log, self.name, self.schema = log, name, schema
-        self._derive, self._indexes = derive, indexes
+        self._build, self._indexes = build, indexes
         self._table: Table | None = None
         self._in_the_log = _Watermark()
         self._in_memory = lru_cache(maxsize=2)(self._derive_in_memory)
@@ -100,7 +100,7 @@ class Derived:
         self.drop()
         self._current(self.log.head())
 
-    def derived(self, version: int, cases: list[str] | None = None) -> Iterator[pa.Table]:
+    def from_the_log(self, version: int, cases: list[str] | None = None) -> Iterator[pa.Table]:
         """The rows of these cases, or of all, straight from the log and a part at a time."""
         if cases is not None:
             parts = (cases[i : i + _MOST_UPDATED] for i in range(0, len(cases), _MOST_UPDATED))
@@ -111,7 +111,7 @@ class Derived:
                 for span in key_spans(self.log, version, _ROWS_AT_ONCE)
             )
         for rows in reads:
-            yield to_arrow(self._derive(rows, version), self.schema)
+            yield to_arrow(self._build(rows, version), self.schema)
 
     def _current(self, head: Head) -> Table:
         with suppress(StoreError):  # Another process may have dropped the table that is open here.
@@ -171,7 +171,7 @@ class Derived:
             self.log.database.tidy(table, self._indexes)
 
     def _update(self, table: Table, version: int, cases: pl.Series) -> None:
-        for rows in filter(len, self.derived(version, cases.to_list())):
+        for rows in filter(len, self.from_the_log(version, cases.to_list())):
             # Without a lock, as on S3, a slower process must not put older rows back.
             newer = "target.touched_in < source.touched_in"
             merge = table.merge_insert(self.schema.names[0]).when_matched_update_all(where=newer)
@@ -182,7 +182,7 @@ class Derived:
         for start in range(0, len(cases), _MOST_UPDATED):
             part = cases[start : start + _MOST_UPDATED].to_list()
             held = select(table, col("case_id").isin(part), [key]).to_arrow()[key].to_pylist()
-            kept = {k for rows in self.derived(version, part) for k in rows[key].to_pylist()}
+            kept = {k for rows in self.from_the_log(version, part) for k in rows[key].to_pylist()}
             if gone := [k for k in held if k not in kept]:
                 table.delete(col("case_id").isin(part) & col(key).isin(gone))
 
@@ -196,7 +196,7 @@ class Derived:
 
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                yield from (b for rows in self.derived(version) for b in rows.to_batches())
+                yield from (b for rows in self.from_the_log(version) for b in rows.to_batches())
             except Exception as error:
                 failures.append(error)  # LanceDB would pass it on as text only.
                 raise
@@ -211,7 +211,7 @@ class Derived:
     def _derive_in_memory(
         self, version: int, cases: tuple[str, ...] | None, erasures: int
     ) -> Table:
-        parts = self.derived(version, None if cases is None else list(cases))
+        parts = self.from_the_log(version, None if cases is None else list(cases))
         return in_memory(pa.concat_tables([self.schema.empty_table(), *parts]))
 
 

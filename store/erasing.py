@@ -18,8 +18,8 @@ from trackrecord.store.catalog import entry
 from trackrecord.store.erasure_scope import OF_A_CASE, scope_of
 from trackrecord.store.log import Log
 from trackrecord.store.rows import LISTED, Row, as_frame
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.store.store import Store
+from trackrecord.store.transaction import Transaction
 from trackrecord.store.vectors import erase_vectors
 
 T = TypeVar("T")
@@ -39,13 +39,13 @@ class Erasure(Record):
 
 
 def erase(
-    workspace: Workspace,
+    store: Store,
     case_ids: Sequence[str],
     subjects: Sequence[str],
     older_than: timedelta | None,
     reason: str | None,
 ) -> Erasure:
-    confirmed = sorted(set(case_ids) & set(erased_unasked(workspace.log)))
+    confirmed = sorted(set(case_ids) & set(erased_unasked(store.log)))
 
     def plan(txn: Transaction) -> Erasure:
         scope = scope_of(txn, case_ids, subjects, older_than)
@@ -58,21 +58,21 @@ def erase(
         counts = {"cases": marks["key"].n_unique(), "evidence_kept": scope.evidence_kept}
         return begin_erasure(txn, scope.numbers, reason=reason, **counts)
 
-    erasure = run_erasure(workspace, plan)
-    known = workspace.writer.view().frame([*OF_A_CASE, "erased"], ["key"], key=case_ids)["key"]
+    erasure = run_erasure(store, plan)
+    known = store.writer.view().frame([*OF_A_CASE, "erased"], ["key"], key=case_ids)["key"]
     if unknown := sorted(set(case_ids) - set(known)):
         logger.warning("there is nothing to erase of the cases %s", shown(unknown, 400))
     return erasure
 
 
-def run_erasure(workspace: Workspace, plan: Callable[[Transaction], T]) -> T:
+def run_erasure(store: Store, plan: Callable[[Transaction], T]) -> T:
     """Commit a plan that may call `begin_erasure`, and carry out what it listed."""
-    if workspace.writer.in_batch:
+    if store.writer.in_batch:
         raise Invalid("erasure is not undone with a batch, so call it outside one")
-    with workspace.database.lock("erase"):
-        result = workspace.writer.write(plan, alone=True)
+    with store.lock("erase"):
+        result = store.writer.write(plan, alone=True)
         try:
-            _finish(workspace)
+            _finish(store)
         except StoreError as error:
             state = "no read gives the content any more, but files still hold it"
             raise StoreError(
@@ -89,10 +89,10 @@ def begin_erasure(txn: Transaction, numbers: pl.Series, **counts: object) -> Era
     return erasure
 
 
-def finish_erasures(workspace: Workspace) -> bool:
+def finish_erasures(store: Store) -> bool:
     """Whether there was one to finish."""
-    with workspace.database.lock("erase"):
-        return _finish(workspace)
+    with store.lock("erase"):
+        return _finish(store)
 
 
 def was_interrupted(log: Log) -> bool:
@@ -125,16 +125,16 @@ def erased_unasked(log: Log) -> list[str]:
     return sorted(found)
 
 
-def _finish(workspace: Workspace) -> bool:
+def _finish(store: Store) -> bool:
     """Null and purge what has been listed. Each step can be run again."""
-    log = workspace.log
+    log = store.log
     if not (versions := log.head().erasing("erasure_purged")):
         return False
     log.erase(log.listed(versions))
-    workspace.writer.write(lambda txn: txn.add(entry("erasure", versions[-1])))
+    store.writer.write(lambda txn: txn.add(entry("erasure", versions[-1])))
     marks = log.frame(versions[-1], ["erased"], ["key"], after=versions[0] - 1)
-    erase_vectors(workspace.database, marks["key"].to_list())
-    workspace.texts.derived.purge()
-    workspace.history.derived.purge()
-    workspace.writer.write(lambda txn: txn.add(entry("erasure_purged", versions[-1])))
+    erase_vectors(store.log.database, marks["key"].to_list())
+    store.texts.table.purge()
+    store.history.table.purge()
+    store.writer.write(lambda txn: txn.add(entry("erasure_purged", versions[-1])))
     return True

@@ -13,8 +13,8 @@ from trackrecord.store.history_rows import with_placements
 from trackrecord.store.records import evidence
 from trackrecord.store.records.edges import EDGE, key_of
 from trackrecord.store.rows import CLAIMED, Row, as_rows, number
-from trackrecord.store.staging import Transaction
 from trackrecord.store.times import believed_time
+from trackrecord.store.transaction import Transaction
 
 OF_A_CASE = "case", "signal", "decision", "outcome", "rejection", "acted", "vector"
 _COLUMNS = "seq", "pos", "kind", "key", "subject", "source", "domain", "status", "id"

@@ -11,8 +11,8 @@ from lancedb.expr import Expr, col
 
 from trackrecord.outcomes.grading import Comparisons
 from trackrecord.store.database import BITMAP, BTREE, Table, select, to_frame
-from trackrecord.store.derived_table import Derived
-from trackrecord.store.history_rows import SCHEMA, derive
+from trackrecord.store.derived_table import DerivedTable
+from trackrecord.store.history_rows import SCHEMA, history_rows
 from trackrecord.store.log import Log
 from trackrecord.store.selection import Selection
 
@@ -21,18 +21,19 @@ _NO_ROWS = to_frame(SCHEMA.empty_table())
 
 
 class History:
-    def __init__(self, log: Log, comparisons: Callable[[int], Comparisons]) -> None:
+    def __init__(self, log: Log, comparisons: Callable[[int | None], Comparisons]) -> None:
         """`comparisons` gives the resolvers in force at a version."""
-        self.derived = Derived(
-            log, "history", SCHEMA, lambda rows, v: derive(rows, comparisons(v)), _INDEXES
+        self.table = DerivedTable(
+            log, "history", SCHEMA, lambda rows, v: history_rows(rows, comparisons(v)), _INDEXES
         )
+        self.comparisons, self.pin = comparisons, log.pin
         self._log, self._read = log, log.database.read
 
     def frame(self, selection: Selection, columns: Sequence[str]) -> pl.DataFrame:
         """In no order."""
 
         def read() -> pl.DataFrame:
-            reading = _Reading(self.derived, selection, frozen=False)
+            reading = _Reading(self.table, selection, frozen=False)
             return reading.scan(_with_keys_of_text(columns))
 
         return self._with_texts(self._read(read)).select(columns)
@@ -71,7 +72,7 @@ class History:
     def from_the_log(self, version: int, cases: list[str] | None = None) -> Iterator[pl.DataFrame]:
         """Every row of these cases, or of all, a part at a time and at least one part."""
         yield _NO_ROWS
-        for rows in self.derived.derived(version, cases):
+        for rows in self.table.from_the_log(version, cases):
             yield self._with_texts(to_frame(rows))
 
     def _take(
@@ -81,7 +82,7 @@ class History:
         chosen: Callable[["_Reading"], pl.DataFrame],
     ) -> pl.DataFrame:
         def read() -> pl.DataFrame:
-            reading = _Reading(self.derived, selection, frozen=True)
+            reading = _Reading(self.table, selection, frozen=True)
             return reading.take(chosen(reading), _with_keys_of_text(columns))
 
         return self._with_texts(self._read(read)).select(columns)
@@ -102,7 +103,7 @@ class History:
 class _Reading:
     """One read of the selected rows. Those that come from the table have a `_rowid`."""
 
-    def __init__(self, derived: Derived, selection: Selection, frozen: bool) -> None:
+    def __init__(self, derived: DerivedTable, selection: Selection, frozen: bool) -> None:
         self._derived, self._selection = derived, selection
         self._table, self._pinned = _table_for(derived, selection.version, frozen)
         self._again = _NO_ROWS
@@ -157,7 +158,9 @@ class _Reading:
         return to_frame(taken.to_arrow()).select(columns)
 
 
-def _table_for(derived: Derived, version: int | None, frozen: bool) -> tuple[Table, int | None]:
+def _table_for(
+    derived: DerivedTable, version: int | None, frozen: bool
+) -> tuple[Table, int | None]:
     """A table to read, and the version to go back to if it may hold later ones."""
     if version is None:
         return derived.table(frozen), None

@@ -60,7 +60,7 @@ _LONG_TEXT = 2000
 """A text of more bytes is not copied into each signal's row. Readers take it from the log."""
 
 
-def derive(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
+def history_rows(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
     """`rows` holds all the rows of some cases. Erased records leave no history."""
     rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
     kept = rows.drop_nulls("id")

@@ -169,16 +169,11 @@ class Log:
         return self.in_order_after(0, version)
 
     def in_order_after(self, after: int, version: int) -> Iterator[pl.DataFrame]:
-        seqs = self.frame(version, None, ["seq"], after=after)["seq"].value_counts().sort("seq")
-        large = pl.col("count") > _SLICE
-        runs = pl.struct(a=pl.col("count").cum_sum() // _SLICE, b=large * pl.col("seq")).rle_id()
-        for _, run in seqs.group_by(runs.alias("run"), maintain_order=True):
+        sizes = self.frame(version, None, ["seq"], after=after)["seq"].value_counts().sort("seq")
+        for run in _runs_of_commits(sizes):
             commits = (col("seq") >= run["seq"][0]) & (col("seq") <= run["seq"][-1])
-            starts = range(0, run["count"][0], _SLICE)
-            for start in starts:
-                where = commits & (col("pos") >= start) if start else commits
-                where = where if start == starts[-1] else where & (col("pos") < start + _SLICE)
-                yield self._read(where, SCHEMA.names).sort("seq", "pos")
+            for places in _slices_of(run["count"][0]):
+                yield self._read(commits & places, SCHEMA.names).sort("seq", "pos")
 
     def append(self, runs: Sequence[Run], catalog: Catalog, head: Head, now: datetime) -> bool:
         """Commit after `head`, durably. False means that another writer got there first."""
@@ -266,3 +261,18 @@ class Log:
 
     def _stored(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
         return to_frame(self.database.read(select(self.table, where, columns).to_arrow))
+
+
+def _runs_of_commits(sizes: pl.DataFrame) -> list[pl.DataFrame]:
+    """Small commits together, about a slice's worth, and each large one alone."""
+    slice_number = pl.col("count").cum_sum() // _SLICE
+    if_large = pl.when(pl.col("count") > _SLICE).then("seq")
+    return sizes.with_columns(run=pl.struct(slice_number, if_large).rle_id()).partition_by("run")
+
+
+def _slices_of(rows: int) -> Iterator[Expr]:
+    """The places in a commit, a slice at a time. The last is open, so it misses no stray row."""
+    *starts, last = range(0, rows, _SLICE)
+    for start in starts:
+        yield (col("pos") >= start) & (col("pos") < start + _SLICE)
+    yield col("pos") >= last

@@ -1,49 +1,52 @@
 """Brings a store back after a crash, and copies it."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from trackrecord.errors import Conflict, StoreError
-from trackrecord.ledger.verifying import Verification, verify
 from trackrecord.store import formats
 from trackrecord.store.database import LOG, Database, Table, to_arrow
 from trackrecord.store.erasing import finish_erasures
 from trackrecord.store.log import INDEXES, Log
 from trackrecord.store.rows import SCHEMA
-from trackrecord.store.store import Setup, Workspace
+from trackrecord.store.store import Address, Store
 from trackrecord.store.vectors import PREFIX
 
+T = TypeVar("T")
 
-def repair(setup: Setup) -> list[str]:
+
+def repair(address: Address) -> list[str]:
     """Returns what was done. The log's records are never changed, except to finish an erasure."""
-    database = Database(setup.store, setup.storage_options)
+    database = address.database()
     done = _set_aside_torn_manifest(database) if database.is_local else []
-    workspace = Workspace(setup)
+    store = Store(address)
     database.check_files()
     for name in database.names():
         if name.startswith(PREFIX) and not _opens(database, name):
             database.drop(name)
             done.append(f"dropped the unreadable table {name}; run `embeddings update`")
-    for derived in (workspace.history.derived, workspace.texts.derived):
+    for derived in (store.history.table, store.texts.table):
         derived.rebuild()
         done.append(f"rebuilt the table {derived.name}")
-    return done + ["finished an erasure"] * finish_erasures(workspace)
+    return done + ["finished an erasure"] * finish_erasures(store)
 
 
-def copy(workspace: Workspace, place: str | Path) -> Verification:
+def copy(store: Store, place: str | Path, verify: Callable[[Store], T]) -> T:
     """Copy the log, and verify the copy. Until both are done, it does not open as a store."""
-    setup = replace(workspace.setup, store=place)
-    target = Database(setup.store, setup.storage_options)
+    address = replace(store.address, place=place)
+    target = address.database()
     target.make_folder()
     with target.lock("copy", wait=False) as held:
         if not held:
             raise Conflict(f"another backup is being made at {target.address}")
         table = formats.begin_copy(target)
         try:
-            _copy_log(workspace.log, target, table)
-            copied = Workspace(setup, progress=workspace.progress, unfinished=True)
+            _copy_log(store.log, target, table)
+            copied = Store(address, unfinished=True)
             finish_erasures(copied)
             verification = verify(copied)
             with target.errors("write to"):

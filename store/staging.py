@@ -1,17 +1,16 @@
-"""What a write sees and adds, before it is committed."""
+"""The rows that a write sees and adds, before it is committed."""
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
 import polars as pl
 
-from trackrecord.store.casefile import CaseFile
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.log import Head, Keys, Log
 from trackrecord.store.rows import CATALOG, Row, Run, as_frame, as_rows, completed
 
 
-class Transaction:
+class Staging:
     """The store at one version, plus the rows staged on top of it. Unused, it is a snapshot.
 
     Every read gives both, and only the rows that were asked for.
@@ -25,18 +24,10 @@ class Transaction:
         self.size = 0
         self._bulk: list[pl.DataFrame] = []
         self._by_key: dict[str, list[Row]] = {}
-        self._files: dict[str, CaseFile] = {}
 
     def rows(self, key: str, *kinds: str) -> list[Row]:
         self.fetch([key])
         return [row for row in self._by_key[key] if row.kind in kinds]
-
-    def case(self, case_id: str) -> CaseFile:
-        self.fetch([case_id])
-        rows = self._by_key[case_id]
-        file = self._files.get(case_id) or CaseFile(case_id, [])
-        self._files[case_id] = file = file.plus(rows[len(file.rows) :])
-        return file
 
     def fetch(self, keys: Iterable[str]) -> None:
         """Read the rows of many keys in one query."""
@@ -105,7 +96,6 @@ class Transaction:
         self._bulk = [part for part in self.staged if isinstance(part, pl.DataFrame)]
         for rows in self._by_key.values():
             rows[:] = [row for row in rows if row.seq <= self.version or row.pos < self.size]
-        self._files.clear()
         self.catalog = self.catalog.before(((self.version + 1) << 32) + self.size)
 
     def commit(self) -> bool:

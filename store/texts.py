@@ -10,7 +10,7 @@ from lancedb.query import MatchQuery
 
 from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.store.database import BTREE, PRIMARY_KEY, Index, Table, select, to_frame
-from trackrecord.store.derived_table import Derived
+from trackrecord.store.derived_table import DerivedTable
 from trackrecord.store.log import Log
 from trackrecord.store.rows import number
 
@@ -31,7 +31,7 @@ _MOST_QUERY_CHARACTERS = 2000
 
 class Texts:
     def __init__(self, log: Log) -> None:
-        self.derived = Derived(log, "texts", SCHEMA, _derive, _INDEXES)
+        self.table = DerivedTable(log, "texts", SCHEMA, _text_rows, _INDEXES)
         self._read = log.database.read
 
     def frame(
@@ -40,7 +40,7 @@ class Texts:
         where = col("touched_in") > after
         if case_ids is not None:
             where &= col("case_id").isin(list(case_ids))
-        return to_frame(self._read(lambda: select(self.derived.table(), where, columns).to_arrow()))
+        return to_frame(self._read(lambda: select(self.table.table(), where, columns).to_arrow()))
 
     def search(self, words: str, limit: int, among: Sequence[str] | None) -> list[str]:
         """Case ids, the best match first. The words are never read as query syntax."""
@@ -56,13 +56,13 @@ class Texts:
         return self._read(read) if words.strip() else []
 
     def _indexed(self) -> Table:
-        table = self.derived.table()
+        table = self.table.table()
         if not any(index.columns == ["text"] for index in table.list_indices()):
-            self.derived.index(table)
+            self.table.index(table)
         return table
 
 
-def _derive(rows: pl.DataFrame, version: int) -> pl.DataFrame:
+def _text_rows(rows: pl.DataFrame, version: int) -> pl.DataFrame:
     """A case without text stands for the canonical facts proposed on it."""
     # Erasing one subject takes its facts out of the text.
     marks = rows.filter(kind="erased").group_by(case_id="key").agg(erased_in=pl.max("seq"))

@@ -1,6 +1,8 @@
-"""The vectors of one embedding model, in a table of their own."""
+"""The vectors of each embedding model, in a table of their own."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -8,13 +10,17 @@ import pyarrow as pa
 from lancedb.expr import col
 from lancedb.index import IvfSq
 
-from trackrecord.memory.embedders import EmbeddingModel, Vectors
+from trackrecord.signals.embedding_model import EmbeddingModel, Vectors
 from trackrecord.store.database import BTREE, PRIMARY_KEY, Database, Index, Table, select, to_frame
+from trackrecord.store.log import Log
+from trackrecord.store.records import embeddings
+from trackrecord.store.texts import Texts
 
 PREFIX = "vectors-"
 _INDEXES = {"vector": Index(IvfSq, 5_000, 5_000), "case_id": BTREE}
 _PROBES, _REFINE = 20, 3
 _TIDY_AT_FRAGMENTS = 16
+_MOST_LISTED = 256
 
 
 class VectorTable:
@@ -77,6 +83,64 @@ class VectorTable:
         if self._table is None:
             self._table = self.database.open(self.name)
         return self._table
+
+
+class VectorTables:
+    def __init__(self, log: Log, texts: Texts) -> None:
+        self._log, self._database, self._texts = log, log.database, texts
+        self._complete_at: dict[tuple[str, int], int] = {}
+        self._tables = lru_cache(maxsize=8)(lambda model, _: VectorTable(log.database, model))
+
+    @property
+    def migration(self) -> embeddings.Migration:
+        return embeddings.migration_of(self._log.head().catalog)
+
+    def of(self, model: EmbeddingModel) -> VectorTable:
+        return self._tables(model, self._era())
+
+    def backlog(self, model: EmbeddingModel) -> pl.DataFrame:
+        """The cases whose vector is missing or out of date, the newest first."""
+        key = model.key, self._era()
+        version, since = self._log.head().version, self._complete_at.get(key, 0)
+        if since == version:
+            return pl.DataFrame(schema={"case_id": pl.String, "digest": pl.String})
+        if model.is_brought:
+            wanted = embeddings.brought_since(self._log, model, since)
+        else:
+            wanted = self._texts.frame(["case_id", "digest", "position"], after=since)
+            wanted = wanted.sort("position", descending=True).drop("position")
+        listed = wanted["case_id"].to_list() if len(wanted) <= _MOST_LISTED else None
+        done = self.of(model).frame(["case_id", "digest"], listed)
+        missing = wanted.join(done, on=["case_id", "digest"], how="anti", maintain_order="left")
+        if missing.is_empty():
+            self._complete_at[key] = version
+        return missing
+
+    def brought(self, model: EmbeddingModel, case_ids: list[str]) -> tuple[pl.DataFrame, Vectors]:
+        return embeddings.brought(self._log, model, case_ids)
+
+    def filling(self, model: EmbeddingModel, wait: bool) -> AbstractContextManager[bool]:
+        """The lock under which one process at a time works through a backlog."""
+        return self._database.lock(f"embedding-{model.key}", wait)
+
+    def put(
+        self, model: EmbeddingModel, cases: pl.DataFrame, vectors: Vectors, read_at: int
+    ) -> None:
+        """Leaves out the cases that were erased after that version, while they were embedded."""
+        table = self.of(model)
+        with self._database.lock(table.name):
+            erased = self._log.frame(self._log.head().version, ["erased"], ["key"], after=read_at)
+            kept = ~cases["case_id"].is_in(erased["key"].implode())
+            if kept.any():
+                table.put(cases.filter(kept), vectors[kept.to_numpy()])
+
+    def drop(self, model: EmbeddingModel) -> None:
+        self._database.drop(self.of(model).name)
+
+    def _era(self) -> int:
+        """Changes whenever a table of vectors may have been dropped or purged."""
+        catalog = self._log.head().catalog
+        return len(catalog.rows("embeddings")) + len(catalog.rows("erasure"))
 
 
 def erase_vectors(database: Database, case_ids: Sequence[str]) -> None:

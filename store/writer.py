@@ -21,9 +21,9 @@ from trackrecord.errors import Conflict, StoreError
 from trackrecord.outside import Answers, Postponed
 from trackrecord.record import Record
 from trackrecord.store.forks import refuse_if_forked
-from trackrecord.store.log import INDEXES, Log
-from trackrecord.store.staging import Transaction
+from trackrecord.store.log import INDEXES, Head, Log
 from trackrecord.store.tickets import Ticket, current_ticket
+from trackrecord.store.transaction import Transaction
 
 T = TypeVar("T")
 logger = logging.getLogger("trackrecord")
@@ -90,6 +90,10 @@ class Writer:
         batch = self._open_batch()
         return batch.txn if batch else self._begin()
 
+    def view_at(self, head: Head) -> Transaction:
+        """The store as of another view's `head`, which may come from another process."""
+        return Transaction(self.log, head, datetime.now(UTC))
+
     def write(
         self,
         plan: Callable[[Transaction], T],
@@ -140,7 +144,7 @@ class Writer:
         return batch if batch and batch.is_open else None
 
     def _begin(self) -> Transaction:
-        return Transaction(self.log, self.log.head(), datetime.now(UTC))
+        return self.view_at(self.log.head())
 
     def _commit_write(self, write: _Write, alone: bool) -> None:
         for _ in range(_MOST_REHEARSALS):
@@ -205,11 +209,11 @@ class Writer:
         self._untidy += txn.size
         if (txn.version + 1) % _TIDY_EVERY == 0 or self._untidy >= _TIDY_ROWS:
             self._untidy = 0
-            self._tidy()
+            self.tidy()
         for listener in self.listeners:
             listener()
 
-    def _tidy(self) -> None:
+    def tidy(self) -> None:
         try:
             with self.log.database.lock("tidy", wait=False) as held:
                 if held:

@@ -13,7 +13,7 @@ def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFr
     if ignored and not any(how.sources for how in layouts):
         hint = "if they are sources, pass --wide answers or --wide probabilities"
         notes.append(f"no signals were read, and {', '.join(ignored[:8])} were ignored; {hint}")
-    voice = [name for name in ("key", "subject", "source", "at") if name in signals.columns]
+    voice = [name for name in ("case_id", "subject", "source", "at") if name in signals.columns]
     if clashes := len(signals) - signals.select(voice).hash_rows().n_unique():
         notes.append(
             f"{clashes:,} signals differ from another by the same source on the same case, and no "

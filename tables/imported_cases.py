@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import polars as pl
 
 from trackrecord.signals.signal import PLAIN
-from trackrecord.store.staging import Transaction
-from trackrecord.tables.input_table import Sieve
+from trackrecord.store.records.cases import answered_cases, erased_cases, stored_cases
+from trackrecord.store.transaction import Transaction
+from trackrecord.tables.input_table import InputTable
 
 _DETAILS = "text", "domain", "schema_id"
-_STORED = "seq", "pos", "kind", "key", "subject", "body", *_DETAILS
 
 
 @dataclass(frozen=True)
 class MergedCases:
-    rows: pl.DataFrame
-    """For the log: the new cases, and those that gain a detail."""
+    changed: pl.DataFrame
+    """The new cases, and those that gain a detail."""
     new: int
     stored_ids: list[str]
     """The imported cases that the store already has."""
@@ -24,18 +24,17 @@ class MergedCases:
     """What those of them that declare any declare."""
 
 
-def merge_cases(txn: Transaction, tables: Sequence[Sieve]) -> MergedCases:
+def merge_cases(txn: Transaction, tables: Sequence[InputTable]) -> MergedCases:
     """Rejects rows that contradict a known detail, and gives rows their case's schema and subject."""
     # A table of cases sets their order, since that of signals may be sorted by source.
     ordered = sorted(tables, key=lambda table: table.has("answer"))
     listed = pl.concat(t.rows["case_id"].unique(maintain_order=True) for t in ordered)
     ids = listed.unique(maintain_order=True).to_frame()
-    log = txn.frame(["case", "erased"], _STORED, key=ids["case_id"]).rename({"key": "case_id"})
-    stored = log.filter(kind="case").sort("seq", "pos").unique("case_id", keep="last")
-    stored = _with_settled_schemas(txn, stored.drop("seq", "pos", "kind"), tables)
+    stored = _with_settled_schemas(txn, stored_cases(txn, ids["case_id"]), tables)
+    erased = erased_cases(txn, ids["case_id"])
     known = ids.join(stored, on="case_id", how="left", maintain_order="left")
     for table in ordered:
-        _skip_erased(table, log.filter(kind="erased"))
+        _skip_erased(table, erased)
         _check_schemas(txn, table)
         for detail in filter(table.has, _DETAILS):
             known = _merge(table, known, detail)
@@ -46,29 +45,23 @@ def merge_cases(txn: Transaction, tables: Sequence[Sieve]) -> MergedCases:
     changed = known.join(
         stored, on=["case_id", *_DETAILS], how="anti", nulls_equal=True, maintain_order="left"
     )
-    rows = changed.rename({"case_id": "key"}).with_columns(kind=pl.lit("case"), id="key")
     new = len(changed.join(stored, on="case_id", how="anti"))
-    return MergedCases(rows, new, stored["case_id"].to_list(), _declared(stored))
-
-
-def _declared(stored: pl.DataFrame) -> dict[str, list[str]]:
-    several = pl.col("body").str.json_decode(pl.List(pl.String))
-    sole = pl.when(pl.col("subject").is_not_null()).then(pl.concat_list("subject"))
-    return dict(stored.select("case_id", pl.coalesce(several, sole)).drop_nulls().iter_rows())
+    declared = dict(stored.select("case_id", "subjects").drop_nulls().iter_rows())
+    return MergedCases(changed, new, stored["case_id"].to_list(), declared)
 
 
 def _with_settled_schemas(
-    txn: Transaction, stored: pl.DataFrame, tables: Sequence[Sieve]
+    txn: Transaction, stored: pl.DataFrame, tables: Sequence[InputTable]
 ) -> pl.DataFrame:
     """A case that has plain answers cannot be given another schema afterwards."""
     if not any(table.has("schema_id") for table in tables):
         return stored
-    answered = txn.frame(["signal", "outcome"], ["key"], key=stored["case_id"])["key"]
+    answered = answered_cases(txn, stored["case_id"])
     settled = pl.when(pl.col("case_id").is_in(answered.implode())).then(pl.lit(PLAIN))
     return stored.with_columns(pl.coalesce("schema_id", settled))
 
 
-def _skip_erased(table: Sieve, erased: pl.DataFrame) -> None:
+def _skip_erased(table: InputTable, erased: pl.DataFrame) -> None:
     if erased.is_empty():
         return
     whole = erased.filter(pl.col("subject").is_null())["case_id"]
@@ -82,13 +75,13 @@ def _skip_erased(table: Sieve, erased: pl.DataFrame) -> None:
     table.rows = kept
 
 
-def _check_schemas(txn: Transaction, table: Sieve) -> None:
+def _check_schemas(txn: Transaction, table: InputTable) -> None:
     if table.has("schema_id"):
         unknown = ~pl.col("schema_id").is_in(list(txn.catalog.schemas))
         table.reject(unknown, "schema_id", "is not in the store; add the schema first")
 
 
-def _merge(table: Sieve, known: pl.DataFrame, detail: str) -> pl.DataFrame:
+def _merge(table: InputTable, known: pl.DataFrame, detail: str) -> pl.DataFrame:
     """The first value stated stands. Another usually means that two data sets share their ids."""
     stated = (
         table.rows.select("case_id", stated=detail).drop_nulls().unique("case_id", keep="first")
@@ -112,7 +105,7 @@ def _merge(table: Sieve, known: pl.DataFrame, detail: str) -> pl.DataFrame:
     return known
 
 
-def _inherit(table: Sieve, known: pl.DataFrame) -> None:
+def _inherit(table: InputTable, known: pl.DataFrame) -> None:
     for detail in ("schema_id", "subject"):
         if len(held := known.select("case_id", held=detail).drop_nulls()):
             rows = table.rows.join(held, on="case_id", how="left", maintain_order="left")

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from trackrecord.signals.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
-from trackrecord.tables.input_table import Sieve
+from trackrecord.tables.input_table import InputTable
 
 _UNIT = ["case_id", "subject"]
 
 
 def check_subjects(
-    tables: Sequence[Sieve], declared: Mapping[str, Sequence[str]], stored: pl.DataFrame
+    tables: Sequence[InputTable], declared: Mapping[str, Sequence[str]], stored: pl.DataFrame
 ) -> None:
-    """`stored` has the `key` and `subject` of the signals that these cases already have."""
+    """`stored` has the `case_id` and `subject` of the signals that these cases already have."""
     if not (naming := [table for table in tables if table.has("subject")]):
         return
-    stored = stored.select(case_id="key", subject="subject").unique()
+    stored = stored.select(_UNIT).unique()
     offered = [
         table.rows.filter(pl.col("answer").is_not_null()).select("case_id", table.column("subject"))
         for table in tables
@@ -30,13 +30,15 @@ def check_subjects(
         _reject_subjects(table, units, declared, stored.join(units, _UNIT, "semi"))
 
 
-def check_counts(tables: Sequence[Sieve], stored: pl.DataFrame, fresh: pl.DataFrame) -> bool:
+def check_counts(tables: Sequence[InputTable], stored: pl.DataFrame, fresh: pl.DataFrame) -> bool:
     """Reject the answers on cases that would pass their limit, and say whether there were any."""
-    keys = pl.concat([stored["key"], fresh["key"]])
-    if len(keys) <= MAX_SIGNALS_PER_CASE:
+    cases = pl.concat([stored["case_id"], fresh["case_id"]])
+    if len(cases) <= MAX_SIGNALS_PER_CASE:
         return False
-    counts = keys.value_counts().filter(pl.col("count") > MAX_SIGNALS_PER_CASE)
-    if (full := counts.join(fresh.select("key"), on="key", how="semi")["key"]).is_empty():
+    counts = cases.value_counts().filter(pl.col("count") > MAX_SIGNALS_PER_CASE)
+    if (
+        full := counts.join(fresh.select("case_id"), on="case_id", how="semi")["case_id"]
+    ).is_empty():
         return False
     fault = pl.format(f"is refused, as case {{}} then {is_full(MAX_SIGNALS_PER_CASE)}", "case_id")
     for table in tables:
@@ -47,7 +49,10 @@ def check_counts(tables: Sequence[Sieve], stored: pl.DataFrame, fresh: pl.DataFr
 
 
 def _reject_subjects(
-    table: Sieve, units: pl.DataFrame, declared: Mapping[str, Sequence[str]], used: pl.DataFrame
+    table: InputTable,
+    units: pl.DataFrame,
+    declared: Mapping[str, Sequence[str]],
+    used: pl.DataFrame,
 ) -> None:
     in_use = set(used.iter_rows())
     faults = [

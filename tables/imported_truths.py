@@ -8,10 +8,10 @@ import polars as pl
 from trackrecord.record import to_json
 from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.signals.resolvers import label
-from trackrecord.store.rows import TYPES
-from trackrecord.store.staging import Transaction
+from trackrecord.store.records.outcomes import stored_truths
+from trackrecord.store.transaction import Transaction
 from trackrecord.tables.files import LINE
-from trackrecord.tables.input_table import Sieve
+from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.shapes import NONE_OF_THESE, YES_NO
 
 MEASURER = "import"
@@ -20,7 +20,10 @@ _YES_OR_NO = [to_json({"answer": word}) for word in ("yes", "no")]
 
 
 def new_outcomes(
-    txn: Transaction, tables: Sequence[Sieve], signals: pl.DataFrame, stored_ids: list[str]
+    txn: Transaction,
+    tables: Sequence[InputTable],
+    signals: Sequence[pl.DataFrame],
+    stored_ids: list[str],
 ) -> pl.DataFrame:
     """A truth is new unless it is the one in force, or was imported before with the same time.
 
@@ -29,13 +32,9 @@ def new_outcomes(
     stated = [_stated(table, number) for number, table in enumerate(tables) if table.has("truth")]
     if not stated or (truths := pl.concat(stated)).is_empty():
         return pl.DataFrame()
-    truths = _without_placeholders(_labelled(_fitted(txn, truths, signals, stored_ids)))
+    truths = _without_placeholders(_labelled(_fitted(truths, signals)))
     truths = _agreed(truths, tables)
-    stored = txn.frame(
-        ["outcome"], ["seq", "pos", "key", "subject", "status", "facts", "at"], key=stored_ids
-    )
-    stored = stored.filter(status="truth").drop_nulls("facts").rename({"key": "case_id"})
-    stored = _labelled(stored).sort("seq", "pos")
+    stored = _labelled(stored_truths(txn, stored_ids))
     real = stored.filter(pl.col("label") != NONE_OF_THESE)
     says_nothing = truths.filter(label=NONE_OF_THESE).join(
         real, on=_UNIT, how="semi", nulls_equal=True
@@ -47,40 +46,33 @@ def new_outcomes(
     ):
         truths = truths.join(known, on=on, how="anti", nulls_equal=True, maintain_order="left")
     return truths.select(
-        *("subject", "facts", "at"),
-        kind=pl.lit("outcome"),
-        key="case_id",
+        *("case_id", "subject", "facts", "at"),
         id=fingerprints(*map(pl.col, [*_UNIT, "label"]), pl.col("at").dt.epoch("us")),
-        source=pl.lit(MEASURER),
-        status=pl.lit("truth"),
     )
 
 
-def _stated(table: Sieve, number: int) -> pl.DataFrame:
+def _stated(table: InputTable, number: int) -> pl.DataFrame:
     return (
         table.rows.filter(pl.col("truth").is_not_null())
         .select(
             *("case_id", LINE, table.column("subject")),
             facts="truth_facts",
-            at=table.column("resolved_at", TYPES["at"]),
+            at=table.column("resolved_at", pl.Datetime("us", "UTC")),
             table=pl.lit(number),
         )
         .unique([*_UNIT, "facts", "at"], keep="first", maintain_order=True)
     )
 
 
-def _fitted(
-    txn: Transaction, truths: pl.DataFrame, signals: pl.DataFrame, stored_ids: list[str]
-) -> pl.DataFrame:
+def _fitted(truths: pl.DataFrame, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """Fit truths to their case's signals: take their one subject, and read 1 as their "yes"."""
-    columns = ["key", "subject", "facts"]
-    fresh = signals.select(name for name in columns if name in signals.columns)
-    answers = pl.concat([txn.frame(["signal"], columns, key=stored_ids), fresh], how="diagonal")
+    columns = pl.selectors.by_name(*_UNIT, "facts", require_all=False)
+    answers = pl.concat([part.select(columns) for part in signals], how="diagonal")
     if answers["subject"].is_not_null().any():
         sole = (
-            answers.unique(["key", "subject"])
-            .unique("key", keep="none")
-            .select(case_id="key", sole="subject")
+            answers.unique(["case_id", "subject"])
+            .unique("case_id", keep="none")
+            .select("case_id", sole="subject")
         )
         truths = truths.join(sole, on="case_id", how="left", maintain_order="left")
         truths = truths.with_columns(pl.coalesce("subject", "sole")).drop("sole")
@@ -88,13 +80,13 @@ def _fitted(
         return truths
     events = (
         answers.with_columns(worded=worded)
-        .group_by("key")
+        .group_by("case_id")
         .agg(pl.col("worded").all())
         .filter("worded")
     )
     words = {to_json({"answer": said}): to_json({"answer": word}) for said, word in YES_NO.items()}
     as_word = pl.col("facts").str.to_lowercase().replace_strict(words, default=pl.col("facts"))
-    is_event = pl.col("case_id").is_in(events["key"].implode())
+    is_event = pl.col("case_id").is_in(events["case_id"].implode())
     return truths.with_columns(facts=pl.when(is_event).then(as_word).otherwise("facts"))
 
 
@@ -113,7 +105,7 @@ def _without_placeholders(truths: pl.DataFrame) -> pl.DataFrame:
     return truths.filter(is_real | ~is_real.any().over(_UNIT))
 
 
-def _agreed(truths: pl.DataFrame, tables: Sequence[Sieve]) -> pl.DataFrame:
+def _agreed(truths: pl.DataFrame, tables: Sequence[InputTable]) -> pl.DataFrame:
     """One truth per case: the latest, where times tell. Others that differ are all rejected."""
     truths = truths.with_columns(pl.col("at").min().over(*_UNIT, "label"))
     truths = truths.filter(

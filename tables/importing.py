@@ -7,21 +7,30 @@ from typing import NamedTuple
 import polars as pl
 
 from trackrecord.errors import Invalid, NotFound
-from trackrecord.record import MAX_NAME, Record, to_json
-from trackrecord.signals.fingerprints import content_ids, fingerprints
+from trackrecord.progress import Progress
+from trackrecord.record import Record, to_json
+from trackrecord.signals.fingerprints import content_ids
 from trackrecord.signals.signal import PLAIN
-from trackrecord.store.rows import TYPES
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.store.records.cases import case_rows
+from trackrecord.store.records.outcomes import truth_rows
+from trackrecord.store.records.rejections import record_problems
+from trackrecord.store.records.signals import signal_rows, stored_signals
+from trackrecord.store.transaction import Transaction
+from trackrecord.store.writer import Writer
 from trackrecord.tables.import_notes import doubts
 from trackrecord.tables.imported_cases import merge_cases
 from trackrecord.tables.imported_signals import check_counts, check_subjects
-from trackrecord.tables.imported_truths import new_outcomes
-from trackrecord.tables.input_table import PROBLEM_COLUMNS, Sieve
+from trackrecord.tables.imported_truths import MEASURER, new_outcomes
+from trackrecord.tables.input_table import PROBLEM_COLUMNS, InputTable
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.reading import Layout, Table, read_tables
 
-_NO_CASE = "(no case)"
+_OPTIONAL = {
+    "subject": pl.String(),
+    "source_version": pl.String(),
+    "confidence": pl.Float64(),
+    "at": pl.Datetime("us", "UTC"),
+}
 _SLICE = 500_000
 
 
@@ -48,7 +57,8 @@ class _Staged(NamedTuple):
 
 
 def import_tables(
-    workspace: Workspace,
+    writer: Writer,
+    progress: Progress,
     tables: Sequence[Table],
     options: ReadOptions,
     skip_invalid: bool,
@@ -56,9 +66,9 @@ def import_tables(
 ) -> Imported:
     if not tables:
         raise Invalid("name at least one table to import", "table")
-    workspace.progress("Reading", 0, 2)
+    progress("Reading", 0, 2)
     read = read_tables(tables, options)
-    workspace.progress("Checking and storing", 1, 2)
+    progress("Checking and storing", 1, 2)
 
     def plan(txn: Transaction) -> _Staged:
         kept = len(txn.staged)
@@ -67,16 +77,14 @@ def import_tables(
             txn.roll_back(kept)
         return staged
 
-    imported, signals, outcomes = (
-        plan(workspace.writer.view()) if dry_run else workspace.writer.write(plan)
-    )
-    workspace.progress("Checking and storing", 2, 2)
+    imported, signals, outcomes = plan(writer.view()) if dry_run else writer.write(plan)
+    progress("Checking and storing", 2, 2)
     notes = (*imported.notes, *doubts(imported.tables, signals, outcomes))
     return imported.model_copy(update={"notes": notes})
 
 
 def _stage(
-    txn: Transaction, read: Sequence[tuple[Layout, Sieve]], skip_invalid: bool, dry_run: bool
+    txn: Transaction, read: Sequence[tuple[Layout, InputTable]], skip_invalid: bool, dry_run: bool
 ) -> _Staged:
     layouts, tables = zip(*read, strict=True)
     abstentions = sum(
@@ -85,19 +93,22 @@ def _stage(
     cases = merge_cases(txn, tables)
     for table in tables:
         _to_facts(txn, table)
-    stored = txn.frame(["signal"], ["key", "subject", "source", "id"], key=cases.stored_ids)
+    stored = stored_signals(txn, cases.stored_ids)
     check_subjects(tables, cases.subjects, stored)
     offered, signals = _fresh_signals(tables, stored)
     if check_counts(tables, stored, signals):
         offered, signals = _fresh_signals(tables, stored)
-    outcomes = new_outcomes(txn, tables, signals, cases.stored_ids)
+    outcomes = new_outcomes(txn, tables, (stored, signals), cases.stored_ids)
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     if len(problems) and not skip_invalid:
         more = f" {len(problems) - 1:,} more cells are invalid." if len(problems) > 1 else ""
         outcome = "Nothing was imported; --skip-invalid imports the rest."
         raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
-    for rows in (cases.rows, signals, outcomes, _rejections(txn, problems)):
-        txn.add_frame(rows)
+    txn.add_frame(case_rows(cases.changed))
+    txn.add_frame(signal_rows(signals))
+    if len(outcomes):
+        txn.add_frame(truth_rows(outcomes, MEASURER))
+    record_problems(txn, problems)
     imported = Imported(
         cases=cases.new,
         signals=len(signals),
@@ -113,7 +124,7 @@ def _stage(
     return _Staged(imported, signals, outcomes)
 
 
-def _to_facts(txn: Transaction, table: Sieve) -> None:
+def _to_facts(txn: Transaction, table: InputTable) -> None:
     """Add `answer_facts` and `truth_facts`. Under a schema a cell is JSON, and passes its checks."""
     for role in filter(table.has, ("answer", "truth")):
         plain = pl.struct(answer=role).struct.json_encode()
@@ -143,7 +154,7 @@ def _admit(txn: Transaction, schema_id: str, cell: str, role: str) -> tuple[str 
         return None, f"is not JSON, as a case of the schema {schema_id} needs"
 
 
-def _fresh_signals(tables: Sequence[Sieve], stored: pl.DataFrame) -> tuple[int, pl.DataFrame]:
+def _fresh_signals(tables: Sequence[InputTable], stored: pl.DataFrame) -> tuple[int, pl.DataFrame]:
     """How many signals the tables hold, and those of them that the store lacks."""
     offered = pl.concat([_signals(table) for table in tables], how="diagonal")
     is_first = offered["id"].is_first_distinct()
@@ -153,33 +164,16 @@ def _fresh_signals(tables: Sequence[Sieve], stored: pl.DataFrame) -> tuple[int, 
     return len(offered), distinct.join(stored, ["source", "id"], "anti", maintain_order="left")
 
 
-def _signals(table: Sieve) -> pl.DataFrame:
+def _signals(table: InputTable) -> pl.DataFrame:
     if not table.has("answer"):
-        return pl.DataFrame(schema={name: TYPES[name] for name in ("id", "key", "source", "facts")})
-    optional = "subject", "source_version", "confidence", "at"
+        return pl.DataFrame(schema=dict.fromkeys(("id", "case_id", "source", "facts"), pl.String))
     rows = table.rows.filter(pl.col("answer").is_not_null()).select(
-        *("case_id", "source", *filter(table.has, optional)),
+        *("case_id", "source", *filter(table.has, _OPTIONAL)),
         facts="answer_facts",
         schema_id=pl.col("schema_id").fill_null(PLAIN) if table.has("schema_id") else pl.lit(PLAIN),
-        kind=pl.lit("signal"),
     )
-    absent = [table.column(name, TYPES[name]) for name in optional if not table.has(name)]
+    absent = [table.column(name, kind) for name, kind in _OPTIONAL.items() if not table.has(name)]
     # In slices, since the text that is hashed is several times the size of the rows.
     ids = [part.with_columns(absent).select(id=content_ids()) for part in rows.iter_slices(_SLICE)]
     ids.append(pl.DataFrame(schema={"id": pl.String}))
-    return rows.with_columns(pl.concat(ids, rechunk=False)).rename({"case_id": "key"})
-
-
-def _rejections(txn: Transaction, problems: pl.DataFrame) -> pl.DataFrame:
-    rows = problems.select(
-        kind=pl.lit("rejection"),
-        key=pl.col("case_id").str.head(MAX_NAME).fill_null(_NO_CASE),
-        id=fingerprints(pl.col("source"), pl.col("reason"), pl.col("offered")),
-        source=pl.col("source").str.head(MAX_NAME),
-        status="field",
-        text="reason",
-        body="offered",
-    )
-    if rows.is_empty():
-        return rows
-    return rows.join(txn.frame(["rejection"], ["id"]), on="id", how="anti", maintain_order="left")
+    return rows.with_columns(pl.concat(ids, rechunk=False))

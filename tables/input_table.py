@@ -11,7 +11,7 @@ PROBLEM_COLUMNS = dict.fromkeys(
 )
 
 
-class Sieve:
+class InputTable:
     def __init__(self, name: str, rows: pl.DataFrame) -> None:
         self.name, self.rows = name, rows
         self.notes: list[str] = []
@@ -20,8 +20,8 @@ class Sieve:
     def has(self, column: str) -> bool:
         return column in self.rows.columns
 
-    def copy(self) -> "Sieve":
-        twin = Sieve(self.name, self.rows)
+    def copy(self) -> "InputTable":
+        twin = InputTable(self.name, self.rows)
         twin.notes, twin._problems = list(self.notes), list(self._problems)
         return twin
 

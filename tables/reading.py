@@ -20,7 +20,7 @@ from trackrecord.tables.files import (
     open_file,
 )
 from trackrecord.tables.harness import check_same_documents, is_harness, read_harness
-from trackrecord.tables.input_table import Sieve
+from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.names import layout, plain, roles_of
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.shapes import shaped
@@ -42,7 +42,7 @@ class Layout(Record):
     ignored: tuple[str, ...]
 
 
-def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Layout, Sieve]]:
+def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Layout, InputTable]]:
     sheets = [_open(table, number, options) for number, table in enumerate(tables, 1)]
     check_same_documents(sheets)
     for role, column in options.columns.items():
@@ -60,7 +60,9 @@ def read_observations(table: Table, options: ReadOptions) -> list[Observation]:
     roles = roles_of(sheet.columns, options, sheet.name)
     if "subject" in sheet.columns:
         roles.setdefault("subject", "subject")
-    rows = Sieve(sheet.name, sheet.rows.with_columns(**{r: pl.col(c) for r, c in roles.items()}))
+    rows = InputTable(
+        sheet.name, sheet.rows.with_columns(**{r: pl.col(c) for r, c in roles.items()})
+    )
     for name, kind in rows.rows.schema.items():
         if kind == pl.String or name in ("case_id", "subject"):
             rows.set(**{name: cells.text(rows.rows[name], options.missing)})
@@ -109,7 +111,7 @@ def _open_path(path: Path, options: ReadOptions) -> Sheet:
     return open_file(path, options)
 
 
-def _read(sheet: Sheet, options: ReadOptions) -> tuple[Layout, Sieve]:
+def _read(sheet: Sheet, options: ReadOptions) -> tuple[Layout, InputTable]:
     found = layout(sheet.columns, options, sheet.name)
     table = shaped(sheet, found, options)
     answered = table.rows.filter(table.column("answer").is_not_null())

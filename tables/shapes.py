@@ -8,7 +8,7 @@ from trackrecord.errors import Invalid, shown
 from trackrecord.record import MAX_JSON, MAX_NAME, MAX_TEXT
 from trackrecord.tables import cells
 from trackrecord.tables.files import LINE, SPILL, Sheet
-from trackrecord.tables.input_table import Sieve
+from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.names import Layout
 from trackrecord.tables.options import ReadOptions
 
@@ -20,8 +20,8 @@ _NOT_TEXT = "confidence", "probability", "at", "resolved_at"
 _LONGEST = {"text": MAX_TEXT, "answer": MAX_JSON // 2, "truth": MAX_JSON // 2}
 
 
-def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> Sieve:
-    table = Sieve(sheet.name, _columns(sheet, layout, options))
+def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
+    table = InputTable(sheet.name, _columns(sheet, layout, options))
     if table.has(SPILL):
         remedy = "quote any cell that holds the separator"
         table.set(cell=pl.col(SPILL))
@@ -67,7 +67,7 @@ def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame
     return pl.concat(each, how="diagonal_relaxed").sort(LINE, maintain_order=True)
 
 
-def _check_names(table: Sieve, options: ReadOptions) -> None:
+def _check_names(table: InputTable, options: ReadOptions) -> None:
     table.reject(pl.col("case_id").is_null(), "case_id", "is blank; every row needs its case's id")
     answers = [c for c in table.rows.columns if c in _SIGNAL or c[0] == "#"]
     if answers and not table.has("source"):
@@ -92,7 +92,7 @@ def _source_of(file: str, options: ReadOptions) -> str:
     return found[1 if found.lastindex else 0]
 
 
-def _read_times(table: Sieve, options: ReadOptions) -> None:
+def _read_times(table: InputTable, options: ReadOptions) -> None:
     roles = [role for role in ("at", "resolved_at") if table.has(role)]
     read = cells.times([table.rows[role] for role in roles], options, table.name)
     for role, moments in zip(roles, read, strict=True):
@@ -106,7 +106,7 @@ def _read_times(table: Sieve, options: ReadOptions) -> None:
         table.set(**{role: moments})
 
 
-def _read_share(table: Sieve, role: str, options: ReadOptions) -> None:
+def _read_share(table: InputTable, role: str, options: ReadOptions) -> None:
     """A bad confidence costs its signal. It does not matter beside an abstention."""
     shares = cells.shares(table.rows[role], options.confidence_scale)
     share, costs = pl.lit(shares), _SIGNAL
@@ -136,7 +136,7 @@ def _read_share(table: Sieve, role: str, options: ReadOptions) -> None:
     table.set(**{role: pl.when(share.is_between(0, 1)).then(share)})
 
 
-def _event(table: Sieve) -> None:
+def _event(table: InputTable) -> None:
     """A probability under one half is the answer "no", at its complement."""
     p = pl.col("probability")
     table.set(
@@ -153,7 +153,7 @@ def _event(table: Sieve) -> None:
         table.set(truth=said)
 
 
-def _most_probable(table: Sieve, classes: list[str], options: ReadOptions) -> None:
+def _most_probable(table: InputTable, classes: list[str], options: ReadOptions) -> None:
     columns = [f"#{name}" for name in classes]
     for column in columns:
         table.set(probability=pl.col(column))
@@ -172,7 +172,7 @@ def _most_probable(table: Sieve, classes: list[str], options: ReadOptions) -> No
     )
 
 
-def _truth_from_grades(table: Sieve) -> None:
+def _truth_from_grades(table: InputTable) -> None:
     """With grades and no truth, a right answer is the truth. `importing` settles the other cases."""
     table.set(correct=cells.filled(table.rows["correct"]))
     grade = pl.col("correct").str.to_lowercase().replace_strict(YES_NO, default=None)
@@ -184,7 +184,7 @@ def _truth_from_grades(table: Sieve) -> None:
     )
 
 
-def _note_doubts(table: Sieve) -> None:
+def _note_doubts(table: InputTable) -> None:
     for role in ("answer", "truth"):
         if table.has(role):
             odd = table.rows[role].filter(

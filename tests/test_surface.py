@@ -17,8 +17,6 @@ from trackrecord.analysis.calibrations import Calibrations
 from trackrecord.interfaces.cli import app
 from trackrecord.interfaces.http.app import create_app
 from trackrecord.interfaces.mcp import create_server
-from trackrecord.ledger.access import Access
-from trackrecord.ledger.actions import Call
 from trackrecord.ledger.asking import selection
 from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.tokens import Tokens
@@ -26,9 +24,11 @@ from trackrecord.memory.embeddings import Embeddings
 from trackrecord.tables.options import ReadOptions
 
 RECORD = Path(__file__).with_name("surface.txt")
-PACKAGES = "", ".charts", ".ledger.live", ".memory", ".outcomes", ".signals"
+PACKAGES = "", ".charts", ".ledger.live", ".memory", ".outcomes", ".signals", ".types"
+HANDLES = "Access", "Case", "Reports"
+"""Only a ledger makes these."""
 # Reached through attributes, callbacks and keywords, which annotations do not show.
-REACHED = Access, Calibrations, Call, Embeddings, Graph, ReadOptions, Tokens, selection
+REACHED = Calibrations, Embeddings, Graph, ReadOptions, Tokens, selection
 INTERNAL = {
     *("Calibration.schemas", "Calibrations.fit", "Situation.comparison", "Subscription.offer"),
     *("Signal.attachments", "Signal.content_id", "Extent.holds", "Edge.but", "Edge.made"),
@@ -90,7 +90,7 @@ def python():
         for name in package.__all__:
             yield f"{package.__name__}.{name}"
             reached.append(item := getattr(package, name))
-            if inspect.isclass(item) and name != "Case" and "__init__" in vars(item):
+            if inspect.isclass(item) and name not in HANDLES and "__init__" in vars(item):
                 yield from parameters(name, item.__init__)
     for item in reached:
         if item not in seen and not seen.add(item):

@@ -14,6 +14,7 @@ from trackrecord.errors import TrackrecordError
 from trackrecord.interfaces.cli import (
     analysis,
     definitions,
+    demo,
     embeddings,
     files,
     graph,
@@ -30,7 +31,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (servers, files, loop, analysis, records, upkeep):
+for module in (demo, servers, files, loop, analysis, records, upkeep):
     app.add_typer(module.app)
 for name, group in {
     "calibrations": loop.calibrations,

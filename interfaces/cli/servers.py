@@ -18,23 +18,6 @@ LOOPBACK = "127.0.0.1"
 
 
 @app.command()
-def demo(
-    store: o.Store = "trackrecord-demo",
-    open_dashboard: Annotated[
-        bool, typer.Option("--dashboard/--no-dashboard", help="End by opening the dashboard.")
-    ] = True,
-    port: int = 8501,
-    as_json: o.Json = False,
-) -> None:
-    """Run the whole loop on real models and text, with no download."""
-    from trackrecord.interfaces.demo.run import run_demo
-
-    run_demo(store, as_json)
-    if open_dashboard and not as_json:
-        dashboard(store, port, allow_writes=True)
-
-
-@app.command()
 def dashboard(
     store: o.Store = o.DEFAULT_STORE,
     port: int = 8501,

@@ -14,8 +14,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 from trackrecord.interfaces.demo.corpus import Document
-from trackrecord.memory.embedders import EmbeddingModel
 from trackrecord.record import fingerprint
+from trackrecord.signals.embedding_model import EmbeddingModel
 
 _SAMPLE = 0.6
 

@@ -1,48 +1,42 @@
 """Runs the demo through a real store. Every step is idempotent, so it can be run again."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import polars as pl
 
-from trackrecord.charts.findings import payoff
+from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Conflict
-from trackrecord.interfaces.cli.analysis import show_scorecard
-from trackrecord.interfaces.cli.loop import METHOD_COLUMNS
-from trackrecord.interfaces.cli.output import emit, progress, say, show
 from trackrecord.interfaces.demo.corpus import Document, documents
 from trackrecord.interfaces.demo.models import TopicEmbedder, signals
 from trackrecord.ledger.ledger import Ledger
-from trackrecord.store.store import Progress
+from trackrecord.progress import Progress
 
 _TRAINING, _KNOWN, _PENDING = 0.5, 0.6, 0.08
 _MAX_ERROR = 0.1
 
 
-def run_demo(store: str, as_json: bool) -> None:
-    with progress() as advance:
-        advance("Reading the standard library's docstrings", 0, 1)
-        corpus = documents()
-        training, cases = corpus[: (cut := round(len(corpus) * _TRAINING))], corpus[cut:]
-        ledger = _fill(store, training, cases, advance)
-        reports = ledger.reports()
-        card, methods = reports.scorecard, reports.methods
-        overruled = ledger.query(
-            "decisions WHERE action = 'accept' AND agreed = false AND decision_correct "
-            "ORDER BY confidence DESC, case_id",
-            limit=1,
-        )
-        decision = ledger.case(overruled["case_id"][0]).decisions[-1]
-    if as_json:
-        emit({"store": store, "scorecard": card, "methods": methods, "decision": decision})
-        return
-    say(
-        f"\nFive classifiers routed {len(cases):,} docstrings to their area of the standard library.\n"
+class Demo(NamedTuple):
+    ledger: Ledger
+    cases: int
+    text: str
+    decision: Decision
+    """On that text: one that was right against its most confident source."""
+
+
+def run_demo(store: str, advance: Progress) -> Demo:
+    advance("Reading the standard library's docstrings", 0, 1)
+    corpus = documents()
+    training, cases = corpus[: (cut := round(len(corpus) * _TRAINING))], corpus[cut:]
+    ledger = _fill(store, training, cases, advance)
+    overruled = ledger.query(
+        "decisions WHERE action = 'accept' AND agreed = false AND decision_correct "
+        "ORDER BY confidence DESC, case_id",
+        limit=1,
+    ).row(0, named=True)
+    return Demo(
+        ledger, len(cases), overruled["text"], ledger.case(overruled["case_id"]).decisions[-1]
     )
-    show_scorecard(card)
-    say(f"\nIs combining paying off? {payoff(methods)}\n")
-    show(methods, False, METHOD_COLUMNS)
-    say(f'\nOne decision, on "{overruled["text"][0][:150]}"\n\n{decision.explain()}')
-    say(f"\nAll of it is in the store {store}. Try: trackrecord backtest --store {store}")
 
 
 def _fill(

@@ -7,16 +7,16 @@ from typing import Annotated
 import anyio
 import polars as pl
 from fastapi import APIRouter, Header, Query, Request
-from fastapi.responses import StreamingResponse
+from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from trackrecord.interfaces.http.routes import Caller
 
 router = APIRouter()
-_VERSIONS_AT_ONCE, _EVENTS_AT_ONCE, _POLL_SECONDS, _POLLS_PER_PING = 100, 5000, 0.25, 60
+_VERSIONS_AT_ONCE, _POLL_SECONDS = 100, 0.25
 
 
-class EventStream(StreamingResponse):
-    media_type = "text/event-stream"
+class EventStream(EventSourceResponse):
+    media_type = "text/event-stream"  # For the description of the route.
 
 
 @router.get("/events", response_class=EventStream)
@@ -34,31 +34,26 @@ def events(
     start = after if last_event_id is None else last_event_id
     first = access.events(start, _VERSIONS_AT_ONCE)
 
-    async def stream() -> AsyncIterator[str]:
-        (rows, version), since, idle = first, start, 0
+    async def stream() -> AsyncIterator[ServerSentEvent]:
+        (rows, version), since = first, start
         while True:
-            for text in _frames(rows):
-                yield text
+            for event in _events(rows):
+                yield event
             if version == since:
                 if not follow:
                     return
                 await anyio.sleep(_POLL_SECONDS)
-                if (idle := idle + 1) % _POLLS_PER_PING == 0:
-                    yield ": ping\n\n"
             if not await anyio.to_thread.run_sync(request.state.still_valid):
                 return
             since = version
             rows, version = await anyio.to_thread.run_sync(access.events, since, _VERSIONS_AT_ONCE)
 
-    return EventStream(stream(), headers={"Cache-Control": "no-store"})
+    return EventStream(stream(), sep="\n")
 
 
-def _frames(rows: pl.DataFrame) -> Iterator[str]:
-    for part in rows.with_columns(last=pl.col("version").is_last_distinct()).iter_slices(
-        _EVENTS_AT_ONCE
-    ):
-        yield "".join(
-            (f"id: {event['version']}\n" if event.pop("last") else "")
-            + f"data: {json.dumps(event)}\n\n"
-            for event in part.to_dicts()
+def _events(rows: pl.DataFrame) -> Iterator[ServerSentEvent]:
+    ends = rows["version"].is_last_distinct()
+    for event, is_last in zip(rows.iter_rows(named=True), ends, strict=True):
+        yield ServerSentEvent(
+            json.dumps(event), id=str(event["version"]) if is_last else None, sep="\n"
         )

@@ -1,20 +1,20 @@
 """Before any route runs: who is calling, how often, and with how much."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
 from anyio import to_thread
+from limits import RateLimitItemPerSecond
+from limits.storage import MemoryStorage
+from limits.strategies import MovingWindowRateLimiter
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trackrecord.errors import StoreError
-from trackrecord.ledger.access import Access
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.record import Record
 
@@ -47,19 +47,6 @@ def failure(
     )
 
 
-@dataclass
-class _Bucket:
-    level: float
-    filled_at: float = field(default_factory=time.monotonic)
-
-    def take(self, rate: int) -> bool:
-        now = time.monotonic()
-        self.level = min(self.level + (now - self.filled_at) * rate, rate * _BURST_SECONDS)
-        self.filled_at, allowed = now, self.level >= 1
-        self.level -= allowed
-        return allowed
-
-
 class Guard:
     """Puts the caller's `Access` in the request's state. Only `open_paths` need no token."""
 
@@ -67,7 +54,8 @@ class Guard:
         self, app: ASGIApp, ledger: Ledger, rate: int, open_paths: Collection[str] = ()
     ) -> None:
         self._app, self._ledger, self._rate, self._open_paths = app, ledger, rate, open_paths
-        self._buckets: dict[str, _Bucket] = {}
+        self._allowance = RateLimitItemPerSecond(rate * _BURST_SECONDS, _BURST_SECONDS)
+        self._limiter = MovingWindowRateLimiter(MemoryStorage())
         self._turns: dict[tuple[str, str], anyio.Semaphore] = defaultdict(
             lambda: anyio.Semaphore(AT_ONCE, fast_acquire=True)
         )
@@ -110,31 +98,28 @@ class Guard:
 
     async def _admit(self, scope: Scope) -> JSONResponse | None:
         scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
-        identify = partial(self._ledger.tokens.identify, secret.strip())
+        identify = partial(self._ledger.as_token, secret.strip())
         try:
-            identity = await to_thread.run_sync(identify) if scheme.lower() == "bearer" else None
+            access = await to_thread.run_sync(identify) if scheme.lower() == "bearer" else None
         except StoreError:
             return failure(
                 503, "store_unavailable", "the store is unavailable", headers={"Retry-After": "5"}
             )
         # Strangers share one allowance, so that they cannot use up a known caller's.
-        bucket = self._buckets.setdefault(
-            identity.name if identity else "", _Bucket(self._rate * _BURST_SECONDS)
-        )
-        if not bucket.take(self._rate):
+        if not self._limiter.hit(self._allowance, access.identity.name if access else ""):
             return failure(
                 429,
                 "too_many_requests",
                 f"the limit is {self._rate} a second",
                 headers={"Retry-After": "1"},
             )
-        if not identity:
+        if not access:
             remedy = (
                 "send Authorization: Bearer TOKEN, with a token from `trackrecord tokens create`"
             )
             return failure(401, "unauthorised", remedy, headers={"WWW-Authenticate": "Bearer"})
         scope["state"] = scope.get("state", {}) | {
-            "access": Access(self._ledger, identity),
+            "access": access,
             "still_valid": identify,
         }
         return None

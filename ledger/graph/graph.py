@@ -13,31 +13,36 @@ from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected,
 from trackrecord.graph.edge import Edge, Reading
 from trackrecord.graph.schema import Grant, GraphSchema
 from trackrecord.ledger.actions import Action, Actions, Call
+from trackrecord.ledger.evidence import EvidenceStores
 from trackrecord.ledger.graph import run, upkeep, writing
 from trackrecord.ledger.graph.run import Run
-from trackrecord.ledger.graph.snapshot import Snapshot, schema_of
+from trackrecord.ledger.graph.snapshot import Snapshot
 from trackrecord.record import read_document
 from trackrecord.signals.evidence import Pointer
-from trackrecord.store.catalog import entry
+from trackrecord.store.collecting import collect
 from trackrecord.store.erasing import run_erasure
-from trackrecord.store.records.edges import EDGE, STATE_COLUMNS, edge_states, key_of
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.store.records import graph as stored
+from trackrecord.store.records.edges import key_of, states_of_type
+from trackrecord.store.records.graph import schema_of
+from trackrecord.store.records.runs import release_run
+from trackrecord.store.store import Store
+from trackrecord.store.transaction import Transaction
 
 _POLL_SECONDS = 0.05
 
 
 class Graph:
-    def __init__(self, workspace: Workspace, actions: Actions) -> None:
-        self._workspace, self._actions, self._write = workspace, actions, workspace.writer.write
+    def __init__(self, store: Store, evidence_stores: EvidenceStores, actions: Actions) -> None:
+        self._store, self._evidence_stores, self._actions = store, evidence_stores, actions
+        self._write = store.writer.write
 
     @property
     def schema(self) -> GraphSchema:
-        return schema_of(self._workspace.catalog())
+        return schema_of(self._store.catalog())
 
     @property
     def grants(self) -> list[Grant]:
-        return writing.grants(self._workspace.catalog())
+        return stored.grants(self._store.catalog())
 
     def define(self, schema: str | Path | Mapping[str, Any]) -> int:
         """Put a schema in force, from YAML or a mapping, and give its number."""
@@ -49,8 +54,8 @@ class Graph:
         def plan(txn: Transaction) -> int:
             if defined != schema_of(txn.catalog):
                 _check_compatible(txn, defined)
-                txn.add(entry("graph_schema", len(txn.catalog.rows("graph_schema")) + 1, defined))
-            return len(txn.catalog.rows("graph_schema"))
+                stored.define(txn, defined)
+            return stored.schema_number(txn.catalog)
 
         return self._write(plan)
 
@@ -119,10 +124,10 @@ class Graph:
 
     def reconcile(self) -> list[Edge]:
         """Run it on a schedule: it ends overdue quarantines and retires edges by age."""
-        return self._write(partial(upkeep.reconcile, self._workspace))
+        return self._write(partial(upkeep.reconcile, self._store.log))
 
     def snapshot(self, version: int | None = None) -> Snapshot:
-        return Snapshot(self._workspace, version)
+        return Snapshot(self._store.log, version)
 
     def read(self, subject: str, edge_type: str, *, wait: timedelta = timedelta(0)) -> Reading:
         """Read the present, waiting up to `wait` for a settlement. A contested read is counted."""
@@ -142,7 +147,7 @@ class Graph:
     ) -> Grant:
         def plan(txn: Transaction) -> Grant:
             schema_of(txn.catalog).edge_type(edge_type)
-            given = writing.grants(txn.catalog)
+            given = stored.grants(txn.catalog)
             terms = {
                 "edge_type": edge_type,
                 "agent": agent,
@@ -155,17 +160,17 @@ class Graph:
                 g for g in given if g.model_copy(update={"number": grant.number}) == grant
             ]:
                 return repeats[0]
-            txn.add(entry("grant", grant.number, grant))
+            txn.add(stored.grant_row(grant))
             return grant
 
         return self._write(plan)
 
     def revoke_grant(self, number: int, *, by: str) -> None:
         def plan(txn: Transaction) -> None:
-            if not (found := [g for g in writing.grants(txn.catalog) if g.number == number]):
+            if not (found := [g for g in stored.grants(txn.catalog) if g.number == number]):
                 raise NotFound(f"there is no grant {number}", "number")
             if found[0].revoked_by is None:
-                txn.add(entry("grant", number, Grant.of(**dict(found[0]) | {"revoked_by": by})))
+                txn.add(stored.grant_row(Grant.of(**dict(found[0]) | {"revoked_by": by})))
 
         self._write(plan)
 
@@ -186,7 +191,7 @@ class Graph:
         def act(call: Call) -> None:
             old, new = call.previous and ends(call.previous), ends(call.decision)
             origin = {"case_id": call.decision.case_id, "decision_id": call.decision.id}
-            with self._workspace.writer.batch():
+            with self._store.writer.batch():
                 if old and old != new:
                     with suppress(Forbidden):  # It has been retracted already.
                         self.retract_edge(old[0], edge_type, old[1], agent=agent)
@@ -198,26 +203,28 @@ class Graph:
 
     def run(self, run_id: str, *, version: int | None = None, case_id: str | None = None) -> Run:
         """Begin a run on a pinned version. Erasing `case_id` erases what the run recorded."""
-        return run.begin(self._workspace, run_id, version, case_id)
+        return run.begin(self._store.writer, run_id, version, case_id)
 
     def replay(self, run_id: str) -> Run:
-        return run.replay(self._workspace, run_id)
+        return run.replay(self._store.writer, run_id)
 
     def release_run(self, run_id: str) -> None:
         """Let `collect` take the run's version."""
-        self._write(lambda txn: run.release(txn, run_id))
+        self._write(lambda txn: release_run(txn, run_id))
 
     def collect(self, before: int) -> int:
         """Drop the graph's versions under `before`, except those that a run or decision needs."""
-        before = self._workspace.log.pin(before)
-        return run_erasure(self._workspace, lambda txn: upkeep.collect(txn, before))
+        before = self._store.pin(before)
+        return run_erasure(self._store, lambda txn: collect(txn, before))
 
     def _speak(
         self, triples: Sequence[writing.Triple], voice: dict[str, Any], **how: Any
     ) -> list[Edge]:
         keys = [key_of(str(end)) for triple in triples for end in (triple[0], triple[2])]
         results = self._write(
-            lambda txn: [writing.speak(self._workspace, txn, t, voice, **how) for t in triples],
+            lambda txn: [
+                writing.speak(txn, self._evidence_stores, t, voice, **how) for t in triples
+            ],
             keys,
         )
         if refusal := next((result for result in results if isinstance(result, Rejected)), None):
@@ -230,7 +237,7 @@ def _check_compatible(txn: Transaction, defined: GraphSchema) -> None:
     shapes = {(t.name, t.subject, t.object, t.cardinality) for t in defined.edge_types}
     for old in schema_of(txn.catalog).edge_types:
         if (old.name, old.subject, old.object, old.cardinality) not in shapes:
-            states = edge_states(txn.frame([EDGE], STATE_COLUMNS, schema_id=[old.name]))
+            states = states_of_type(txn, old.name)
             if (states["status"] != "retired").any():
                 cannot = "so it cannot be removed, or change its ends or cardinality"
                 raise Conflict(f"{old.name} has live edges, {cannot}; add a new type", "edge_types")

@@ -1,28 +1,19 @@
 """A run: a pinned version of the graph, with a record of all that an agent took in."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
-from trackrecord.errors import Conflict, NotFound, shown
+from trackrecord.errors import Conflict, shown
 from trackrecord.graph.edge import Reading
-from trackrecord.ledger.graph.snapshot import Snapshot, check_retained
+from trackrecord.ledger.graph.snapshot import Snapshot
 from trackrecord.ledger.graph.writing import way_out
-from trackrecord.record import Name, Record, as_json, to_json
-from trackrecord.store.records.edges import EDGE, key_of, standing
-from trackrecord.store.rows import Row, as_frame
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
-
-RUN, STEP, RELEASED = "run", "run_step", "run_released"
-
-
-class Step(Record):
-    kind: str
-    name: Name
-    arguments: Any
-    result: Any
+from trackrecord.record import Name, Record, as_json
+from trackrecord.store.records.edges import edges_from
+from trackrecord.store.records.graph import check_retained
+from trackrecord.store.records.runs import RunStart, Step, add_step, begin_run, stored_run
+from trackrecord.store.transaction import Transaction
+from trackrecord.store.writer import Writer
 
 
 class _Named(Record):
@@ -33,9 +24,9 @@ class _Named(Record):
 class Run:
     """Get one from `Graph.run` or `Graph.replay`, and use it in a `with` block."""
 
-    def __init__(self, workspace: Workspace, start: Row, recorded: list[Step] | None) -> None:
-        self._workspace, self._start, self._recorded = workspace, start, recorded
-        self.snapshot = Snapshot(workspace, int(start.status or 0))
+    def __init__(self, writer: Writer, start: RunStart, recorded: list[Step] | None) -> None:
+        self._writer, self._start, self._recorded = writer, start, recorded
+        self.snapshot = Snapshot(writer.log, start.version)
         self.version = self.snapshot.version
         self.steps: list[Step] = []
 
@@ -50,15 +41,12 @@ class Run:
             if s.kind == "read" and s.result["status"] == "contested"
         ]
         if blocked and self._recorded is None:
-            self._workspace.writer.write(partial(_unblock, slots=blocked))
+            self._writer.write(partial(_unblock, slots=blocked))
 
     def read(self, subject: str, edge_type: str) -> Reading:
         found = self.snapshot.read(subject, edge_type)
         result = found.model_dump(include={"status", "objects"})
-        if (
-            self._step("read", edge_type, [subject, edge_type], lambda: result, key_of(subject))
-            != result
-        ):
+        if self._step("read", edge_type, [subject, edge_type], lambda: result, subject) != result:
             raise Conflict(f"{shown(subject)} no longer reads as the run recorded; it was erased")
         return found
 
@@ -81,66 +69,40 @@ class Run:
         step = Step.of(kind=kind, name=name, arguments=as_json(arguments, "arguments"), result=None)
         if self._recorded is None:
             step = step.model_copy(update={"result": as_json(call(), "result")})
-            row = Row(
-                STEP,
-                self._start.key,
-                str(len(self.steps)),
-                about,
-                domain=self._start.domain,
-                body=to_json(dict(step)),
-            )
-            self._workspace.writer.write(lambda txn: txn.add_frame(as_frame([row])))
+            place = len(self.steps)
+            self._writer.write(lambda txn: add_step(txn, self._start, place, step, about))
         else:
-            recorded = self._recorded[len(self.steps) :][:1]
-            if [s.model_copy(update={"result": None}) for s in recorded] != [step]:
-                was = (
-                    f"the {recorded[0].kind} {recorded[0].name}{shown(recorded[0].arguments)}"
-                    if recorded
-                    else "its end"
-                )
-                raise Conflict(
-                    f"step {len(self.steps) + 1} departs from the run, which recorded {was}"
-                )
-            step = recorded[0]
+            step = _recorded_as(step, self._recorded, len(self.steps))
         self.steps.append(step)
         return step.result
 
 
-def begin(workspace: Workspace, run_id: str, version: int | None, case_id: str | None) -> Run:
-    key, pinned = _key(run_id, case_id), workspace.log.pin(version)
+def begin(writer: Writer, run_id: str, version: int | None, case_id: str | None) -> Run:
+    named = _Named.of(run_id=run_id, case_id=case_id)
+    start = RunStart(named.run_id, writer.log.pin(version), named.case_id)
 
-    def plan(txn: Transaction) -> Row:
-        if txn.rows(key, RUN):
-            raise Conflict(f"run {shown(run_id)} exists; replay it, or use another id", "run_id")
-        check_retained(txn.catalog, pinned)
-        return txn.add(Row(RUN, key, run_id, domain=case_id, status=str(pinned)))
+    def plan(txn: Transaction) -> None:
+        begin_run(txn, start)
+        check_retained(txn.catalog, start.version)
 
-    return Run(workspace, workspace.writer.write(plan, [key]), None)
-
-
-def replay(workspace: Workspace, run_id: str) -> Run:
-    start, *steps = _rows(workspace.writer.view(), run_id)
-    if any(row.is_erased for row in (start, *steps)):
-        raise NotFound(f"run {shown(run_id)} was erased", "run_id")
-    return Run(workspace, start, [Step(**json.loads(row.body or "")) for row in steps])
+    writer.write(plan)
+    return Run(writer, start, None)
 
 
-def release(txn: Transaction, run_id: str) -> None:
-    if not txn.rows(key := _rows(txn, run_id)[0].key, RELEASED):
-        txn.add(Row(RELEASED, key, run_id))
+def replay(writer: Writer, run_id: str) -> Run:
+    return Run(writer, *stored_run(writer.view(), _Named.of(run_id=run_id).run_id))
 
 
-def _rows(txn: Transaction, run_id: str) -> list[Row]:
-    if not (rows := txn.rows(_key(run_id), RUN, STEP)):
-        raise NotFound(f"there is no run {shown(run_id)}", "run_id")
-    return rows
-
-
-def _key(run_id: str, case_id: str | None = None) -> str:
-    return f"run/{_Named.of(run_id=run_id, case_id=case_id).run_id}"
+def _recorded_as(step: Step, recorded: list[Step], place: int) -> Step:
+    """The recorded step, with its result, if the replay has kept to the run."""
+    was = recorded[place] if place < len(recorded) else None
+    if was and was.model_copy(update={"result": None}) == step:
+        return was
+    described = f"the {was.kind} {was.name}{shown(was.arguments)}" if was else "its end"
+    raise Conflict(f"step {place + 1} departs from the run, which recorded {described}")
 
 
 def _unblock(txn: Transaction, slots: list[list[str]]) -> None:
     for subject, edge_type in slots:
-        for edge in standing(txn.rows(key_of(subject), EDGE), edge_type):
+        for edge in edges_from(txn, subject, edge_type):
             way_out(txn, edge.triple, "it outlived a run that it blocked")

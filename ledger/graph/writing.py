@@ -11,22 +11,24 @@ from trackrecord.calibration.curves import Curves
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
 from trackrecord.graph.edge import Edge, Voice
 from trackrecord.graph.rules import Rules
-from trackrecord.graph.schema import EdgeType, Grant, Writer
-from trackrecord.ledger.graph.snapshot import schema_of
-from trackrecord.ledger.proposing import record_refusal
+from trackrecord.graph.schema import EdgeType, Writer
+from trackrecord.ledger.evidence import EvidenceStores, finder
 from trackrecord.record import Name, Record
 from trackrecord.signals.gate import first_fault
-from trackrecord.store.casefile import rejection_row
-from trackrecord.store.catalog import Catalog
-from trackrecord.store.records.edges import ENTITY, StoredEdges, key_of
-from trackrecord.store.records.evidence import finder
-from trackrecord.store.rows import Row
-from trackrecord.store.staging import Transaction
-from trackrecord.store.store import Workspace
+from trackrecord.store.records.edges import (
+    StoredEdges,
+    edge_grade_row,
+    edge_grades,
+    entity_row,
+    entity_type,
+    key_of,
+)
+from trackrecord.store.records.graph import grants, schema_of
+from trackrecord.store.records.rejections import record_refusal, rejection_row
+from trackrecord.store.transaction import Transaction
 
 CALIBRATED_AFTER = 5
 """How many of a writer's claims must have been settled before its confidence counts."""
-_GRADES = "edge_grade"
 
 Triple = tuple[str, str, str]
 Replaced = Edge | str | int | None
@@ -53,8 +55,8 @@ def rules_for(txn: Transaction, edge_type: str) -> tuple[Rules, StoredEdges]:
 
 
 def speak(
-    workspace: Workspace,
     txn: Transaction,
+    evidence_stores: EvidenceStores,
     triple: Triple,
     voice: dict[str, Any],
     denies: bool = False,
@@ -68,7 +70,9 @@ def speak(
         spoken = spoken.model_copy(update={"at": min(spoken.at, txn.now)})
         rules, edges = rules_for(txn, triple[1])
         _check_authority(txn, rules.edge_type, Writer(agent=spoken.agent, task=spoken.task))
-        if fault := first_fault(spoken.evidence, spoken.agent, finder(workspace, txn), txn.now):
+        if fault := first_fault(
+            spoken.evidence, spoken.agent, finder(txn, evidence_stores), txn.now
+        ):
             raise Invalid(fault, "evidence")
         _hold_types(txn, triple, rules.edge_type)
     except (Invalid, NotFound) as error:
@@ -110,11 +114,7 @@ def settle(txn: Transaction, triple: Triple, holds: bool, settler: Settler) -> E
         raise Conflict(f"the edge {shown(triple)} is not in quarantine", "object")
     parties = {v.agent for e in (edge, *edges.rivals(edge)) for v in (*e.supporters, *e.deniers)}
     for voice, right in [] if settler.by in parties else rules.grades(edge, holds):
-        grade: dict[str, Any] = {
-            "status": "right" if right else "wrong",
-            "confidence": voice.confidence,
-        }
-        txn.add(Row(_GRADES, _GRADES, "", source=voice.agent, schema_id=triple[1], **grade))
+        txn.add(edge_grade_row(triple[1], voice, right))
     return rules.settle(edge, holds, reason)
 
 
@@ -125,10 +125,6 @@ def way_out(txn: Transaction, triple: Triple, why: str) -> Edge:
         return edge
     # An escalated edge keeps its reason, but a rule or a new calibration may still settle it.
     return rules.way_out(edge, edge.reason.removeprefix("escalated: ") if edge.escalated else why)
-
-
-def grants(catalog: Catalog) -> list[Grant]:
-    return list({grant.number: grant for grant in catalog.records("grant", Grant)}.values())
 
 
 def _check_authority(txn: Transaction, edge_type: EdgeType, writer: Writer) -> None:
@@ -145,20 +141,20 @@ def _check_authority(txn: Transaction, edge_type: EdgeType, writer: Writer) -> N
 
 def _hold_types(txn: Transaction, triple: Triple, edge_type: EdgeType) -> None:
     """An entity takes its type from its first use."""
-    types: dict[str, str | None] = {}
+    types: dict[str, str] = {}
     for end, entity, wanted in (
         ("subject", triple[0], edge_type.subject),
         ("object", triple[2], edge_type.object),
     ):
-        held = next((row.schema_id for row in txn.rows(key_of(entity), ENTITY)), wanted)
+        held = entity_type(txn, entity) or wanted
         if (held := types.setdefault(entity, held)) != wanted:
             raise Invalid(
                 f"{shown(entity)} has the type {held}, and the {end} of {edge_type.name} needs {wanted}",
                 end,
             )
     for entity, held in types.items():
-        if not txn.rows(key_of(entity), ENTITY):
-            txn.add(Row(ENTITY, key_of(entity), "", schema_id=held))
+        if entity_type(txn, entity) is None:
+            txn.add(entity_row(entity, held))
 
 
 def _replacing(replaces: Replaced, triple: Triple) -> Callable[[Edge], bool]:
@@ -171,15 +167,7 @@ def _replacing(replaces: Replaced, triple: Triple) -> Callable[[Edge], bool]:
 
 
 def _curves(txn: Transaction) -> Curves:
-    rows = [
-        (r.source, r.schema_id, r.confidence, r.status == "right")
-        for r in txn.rows(_GRADES, _GRADES)
-    ]
-    types = {
-        "source": pl.String,
-        "domain": pl.String,
-        "confidence": pl.Float64,
-        "graded": pl.Boolean,
-    }
-    grades = pl.DataFrame(rows, types, orient="row")
+    grades = edge_grades(txn).rename(
+        {"agent": "source", "edge_type": "domain", "correct": "graded"}
+    )
     return fit_curves(grades.with_columns(weight=1.0, source_version=pl.lit(None, pl.String)))

@@ -13,7 +13,6 @@ from trackrecord.calibration.waves import Waves
 from trackrecord.constrainer.constrainer import unstored
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, Rejected, StoreError, shown
-from trackrecord.ledger import deciding
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.ledger.live.breaker import Breaker
 from trackrecord.ledger.live.proposers import FunctionProposer, Proposal, Proposer, Request
@@ -87,7 +86,7 @@ class Consensus:
         cooldown: float = 5.0,
         store_timeout: float = 30.0,
     ) -> None:
-        self._ledger, self._workspace = ledger, ledger._workspace
+        self._ledger, self._cases = ledger, ledger.cases
         for source in sources:
             if not isinstance(source, Source):
                 raise Invalid(f"{shown(source)} is not a Source(name, proposer)", "sources")
@@ -101,7 +100,7 @@ class Consensus:
         }
         self._waves, self._budget = waves or Waves(), budget or Budget()
         self.breaker = Breaker(cooldown, store_timeout)
-        self._catalog = self._workspace.catalog()
+        self._catalog = self._cases.writer.view().catalog
         self._subscriptions: list[Subscription] = []
         self._late: set[asyncio.Task[Any]] = set()
 
@@ -180,12 +179,11 @@ class Consensus:
         self, case_id: str, text: str | None, details: dict[str, Any]
     ) -> tuple[Request, set[str]]:
         self._ledger.case(case_id, text, **details)
-        view = self._workspace.writer.view()
+        view = self._cases.writer.view()
         self._catalog, file = view.catalog, view.case(case_id)
-        self._workspace.active_calibration(self._catalog)  # Read here, off the event loop.
-        return Request(file.details, view.catalog.schema(file.schema_id).document), {
-            s.source for s in file.signals
-        }
+        self._cases.decider.fits.active(self._catalog)  # Read here, off the event loop.
+        request = Request(file.details, view.catalog.schema(file.schema_id).document)
+        return request, {signal.source for signal in file.signals}
 
     async def _inquire(self, inquiry: _Inquiry, answered: set[str]) -> None:
         """A retry asks only the sources that have not answered."""
@@ -205,7 +203,7 @@ class Consensus:
             catalog.policy_for(schema_id := case.schema_id or PLAIN, case.domain)
         ]
         names = [name for name in self._sources if name != policy.tiebreaker]
-        calibration = self._workspace.active_calibration(catalog)
+        calibration = self._cases.decider.fits.active(catalog)
         if calibration is None or schema_id not in calibration.schemas:
             return iter([names])
         known = [
@@ -239,9 +237,8 @@ class Consensus:
 
     async def _conclude(self, case_id: str) -> list[Decision]:
         """Actions run outside the breaker: a slow handler is no sign of a failing store."""
-        plan = partial(deciding.decide_all, self._workspace, case_id=case_id)
-        decisions = await self.breaker.call(lambda: self._workspace.writer.write(plan, [case_id]))
-        await asyncio.to_thread(self._ledger._actions.follow, decisions)
+        decisions = await self.breaker.call(partial(self._cases.decide_all, case_id, acting=False))
+        await asyncio.to_thread(self._cases.actions.follow, decisions)
         return decisions
 
     async def _ask(self, source: Source, request: Request) -> bool:
@@ -261,8 +258,10 @@ class Consensus:
             try:
                 for offer in offers:
                     answer, offer["schema"] = offer.pop("answer"), offer.pop("schema_id")
-                    propose = self._ledger.case(request.case.id)._propose
-                    await self._store(partial(propose, source.name, answer, offer, _A_SOURCE))
+                    offer["source"], case_id = source.name, request.case.id
+                    await self._store(
+                        partial(self._cases.propose, case_id, answer, offer, _A_SOURCE)
+                    )
                 return bool(offers)
             except Rejected as refusal:
                 request = replace(request, rejection=(cause := str(refusal)))

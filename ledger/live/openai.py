@@ -1,16 +1,15 @@
 """A proposer for any OpenAI-compatible chat endpoint with structured output."""
 
-import asyncio
 import json
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, count
+from itertools import accumulate
 from typing import Any, Literal
 
 from trackrecord.ledger.live.proposers import Proposal, Request
-from trackrecord.memory.retries import pause_before_retry
+from trackrecord.memory import endpoints
 from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN
 
@@ -32,7 +31,9 @@ class OpenAIProposer:
     confidence: Literal["stated", "logprobs"] = "stated"
 
     async def propose(self, request: Request) -> Proposal | None:
-        reply = await self._post(self._body(request))
+        reply = await endpoints.post_async(
+            self.base_url, self.api_key, "chat/completions", self._body(request)
+        )
         choice = reply["choices"][0]
         if not (content := choice["message"].get("content")):  # A refusal.
             return None
@@ -93,20 +94,6 @@ class OpenAIProposer:
         }
         # Strict mode takes only a subset of JSON Schema, which a user's may exceed. The gate checks anyway.
         return {"name": "signal", "strict": is_plain, "schema": schema | shared}
-
-    async def _post(self, body: dict[str, Any]) -> Any:
-        import httpx
-
-        headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        url = f"{self.base_url.rstrip('/')}/chat/completions"
-        # The source's own time-out applies.
-        async with httpx.AsyncClient(headers=headers, timeout=None) as client:
-            for attempt in count(1):
-                reply = await client.post(url, json=body)
-                if (pause := pause_before_retry(reply, attempt)) is None:
-                    break
-                await asyncio.sleep(pause)
-        return reply.raise_for_status().json()
 
 
 def _token_probability(logprobs: dict[str, Any] | None) -> float | None:

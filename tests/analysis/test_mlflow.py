@@ -1,9 +1,10 @@
 import json
+import shutil
 from pathlib import Path
 
 import polars as pl
 import pytest
-from helpers import WordEmbedder, free_port, open_ledger, simulated
+from helpers import ROOT, WordEmbedder, free_port, open_ledger, simulated
 
 
 @pytest.fixture
@@ -71,3 +72,12 @@ def test_traces_with_assessments_are_imported(mlflow, ledger, tmp_path):
         ("large", "Lunch?", 0.8, True),
         ("small", "Lunch?", 0.8, False),
     ]
+
+
+def test_a_model_that_the_first_release_logged_still_loads(mlflow, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/fixtures/mlflow-model-1.tar.gz", tmp_path)
+    new = simulated(3, first=200).drop("truth").to_pandas()
+    predicted = mlflow.pyfunc.load_model(str(tmp_path / "model")).predict(new)
+    then = json.loads((tmp_path / "predicted.json").read_text())
+    assert predicted["leading"].tolist() == then["leading"]
+    assert predicted["probability"].tolist() == pytest.approx(then["probability"])

@@ -59,7 +59,7 @@ def test_an_audit_sample_certifies_where_most_cases_are_never_checked(ledger):
     rows = answers([None] * 600, at=[START] * 600)
     ledger.import_tables(rows)
     ledger.decide()
-    flagged = ledger._workspace.log.frame(ledger.version, ["decision"]).filter(
+    flagged = ledger.cases.writer.log.frame(ledger.version, ["decision"]).filter(
         pl.col("body").str.contains('"audit":true')
     )
     assert 110 < len(flagged) < 190

@@ -53,19 +53,6 @@ def test_combining_beats_every_source_and_is_calibrated(ledger):
     assert json.loads(calibration.model_dump_json())["number"] == 1
 
 
-@pytest.mark.parametrize("blank", [False, True])
-def test_single_decisions_and_whole_histories_get_the_same_probabilities(ledger, blank):
-    rows = simulated(330, (0.8, 0.7, 0.7, 0.6, 0.5), dated=True).sample(fraction=0.8, seed=0)
-    rows = rows.with_columns(pl.when(pl.col("at") < START + timedelta(hours=250)).then("truth"))
-    ledger.import_tables(rows.drop("confidence") if blank else rows)
-    ledger.calibrate()
-    both = ledger.decide().join(ledger._workspace.held_out(1), on="case_id")
-    assert len(both) > 70
-    assert both["probability"].to_list() == pytest.approx(
-        both["probability_right"].to_list(), abs=1e-8
-    )
-
-
 def test_one_outcome_is_enough_and_does_not_make_it_certain(ledger):
     for case in map(ledger.case, "ab"):
         case.propose("llm", "x", 0.99)

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trackrecord import Invalid, Policy, Signal
-from trackrecord.constrainer.constrainer import Docket, decide
+from trackrecord.constrainer.constrainer import decide
+from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.schema import PLAIN_SCHEMA
 
@@ -62,7 +63,7 @@ def test_order_retries_and_duplicates_never_change_a_decision(
     chance.shuffle(arrived)
     first, second = (
         decide(
-            Docket(
+            DecisionInputs(
                 "c",
                 s,
                 Comparison(PLAIN_SCHEMA),
@@ -300,3 +301,25 @@ def test_an_escalation_goes_to_the_tiebreaker_and_then_to_a_person(ledger):
     assert case.review("reviewer-1", "y", note="checked") == case.decide() == reviewed
     assert (reviewed.action, reviewed.answer, len(case.decisions)) == ("accept", "y", 3)
     assert ledger.verify().ok
+
+
+def test_a_decision_records_its_rules_and_the_code_of_its_reason(ledger):
+    case, codes = ledger.case("c", "text"), []
+    for source, answer in ((None, None), ("a", "x"), ("b", "x")):
+        if source:
+            case.propose(source, answer)
+        codes.append(case.decide().reason_code)
+    codes += [case.decide(max_error=0.1).reason_code, case.review("r", "y").reason_code]
+    assert codes == ["no_signal", "too_few_agree", "agreed", "bound_not_certified", "reviewed"]
+    assert {decision.rules for decision in case.decisions} == {2}
+
+
+def test_other_wording_neither_fails_a_replay_nor_makes_a_new_decision(ledger, store, monkeypatch):
+    ledger.case("c").propose("a", "x")
+    decision = ledger.case("c").decide(max_error=0.1)
+    monkeypatch.setattr("trackrecord.analysis.error_bound._UNCALIBRATED", "other words")
+    reworded = open_ledger(store)
+    reworded.case("d").propose("a", "x")
+    assert "other words" in reworded.case("d").decide(max_error=0.1).reason
+    assert reworded.case("c").decide(max_error=0.1) == decision
+    assert reworded.verify().problems == ()

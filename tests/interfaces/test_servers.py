@@ -103,7 +103,7 @@ def test_identity_comes_from_the_token_alone(world):
     assert (reply.status_code, reply.json()["error"]["field"]) == (422, "source")
     assert world.source.get("/scorecard", params={"source": "m1"}).status_code == 403
     assert world.tokens["source"] not in str(
-        world.ledger._workspace.log.frame(world.ledger.version).rows()
+        world.ledger.cases.writer.log.frame(world.ledger.version).rows()
     )
     with pytest.raises(Forbidden):
         world.ledger.as_source("m0").resolve("c1", "a")

@@ -263,3 +263,16 @@ def test_an_action_that_was_never_awaited_is_not_taken_for_done(ledger):
     decide(ledger, fixed(a="x", b="x"))
     ledger.add_action("notify", (calls := []).append)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("key", [None, "given"])
+def test_an_endpoint_is_sent_only_the_key_that_was_given_for_it(ledger, monkeypatch, key):
+    for name in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, "private")
+    reply, seen = {"choices": [{"message": {"content": '{"answer": "x"}'}}]}, []
+    with endpoint(lambda _: (200, reply), seen) as url:
+        proposer = OpenAIProposer("small", f"{url}?api-version=1", "Answer.", api_key=key)
+        assert decide(ledger, [Source("llm", proposer)]).leading == "x"
+    ((path, headers),) = seen
+    assert path == "/v1/chat/completions?api-version=1"
+    assert (headers["Authorization"], "private" in str(headers)) == (key and "Bearer given", False)

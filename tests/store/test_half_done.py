@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 import subprocess
-import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -80,12 +79,25 @@ def test_an_interrupted_erasure_hides_its_content_and_asks_for_repair(
     assert open_ledger(store).verify().problems == ()
 
 
-def test_erasure_takes_files_that_are_dated_in_the_future(ledger, store):
-    ledger.case("c", SECRET).propose("m", SECRET)
-    ledger.history()
-    later = time.time() + 3600
-    for path in store.rglob("*"):
-        os.utime(path, (later, later))
+_FAST_CLOCK = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <time.h>
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    int (*real)(clockid_t, struct timespec *) = dlsym(RTLD_NEXT, "clock_gettime");
+    int status = real(clock, now);
+    now->tv_sec += clock == CLOCK_REALTIME ? 3600 : 0;
+    return status;
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler to set a clock fast")
+def test_erasure_takes_what_was_written_while_the_clock_was_fast(store, tmp_path):
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-o", shim := tmp_path / "clock.so", "-"]
+    subprocess.run(compiler, input=_FAST_CLOCK, text=True, check=True)
+    write = "l = Ledger(sys.argv[1], embedder=None); l.case('c', sys.argv[2]).propose('m', 'a'); l.history()"
+    python(write, store, SECRET, wrapper=["env", f"LD_PRELOAD={shim}"])
     open_ledger(store).erase(["c"])
     assert not stored_anywhere(store, SECRET)
 

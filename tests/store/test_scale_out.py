@@ -112,7 +112,7 @@ def cluster(monkeypatch):
     import ray
 
     # With usage stats and the dashboard both off, this process still asks cloud metadata addresses.
-    monkeypatch.setattr(ray._private.node.Node, "start_api_server", lambda *_, **__: None)
+    monkeypatch.setattr(ray._private.node.Node, "start_api_server", lambda *_, **__: None)  # noqa: SLF001
     for module in (sys.modules[__name__], sys.modules["helpers"]):
         ray.cloudpickle.register_pickle_by_value(module)
     context = ray.init(

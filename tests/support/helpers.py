@@ -20,7 +20,7 @@ import numpy as np
 import polars as pl
 
 from trackrecord import Ledger
-from trackrecord.memory.embedders import EmbeddingModel
+from trackrecord.memory import EmbeddingModel
 
 ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("TRACKRECORD_SHARED", ROOT.parent / "shared"))
@@ -167,11 +167,16 @@ def serving(*arguments, store):
 
 
 @contextmanager
-def endpoint(respond):
-    """A local server that gives each POSTed JSON body to `respond`, for a status and a reply."""
+def endpoint(respond, seen=None):
+    """A local server that gives each POSTed JSON body to `respond`, for a status and a reply.
+
+    Each request's path and headers are added to `seen`.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
+            if seen is not None:
+                seen.append((self.path, self.headers))
             status, reply = respond(
                 json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             )

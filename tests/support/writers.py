@@ -21,7 +21,7 @@ def write_until_killed(pipe, store, name, chore):
         open_ledger(copy).backup(store.parent / f"restored-{name}-{number}")
 
     chores = {
-        "compact": ledger._workspace.writer._tidy,
+        "compact": ledger.cases.writer.tidy,
         "refit": ledger.calibrate,
         "backfill": ledger.embeddings.update,
         "erase": erase,

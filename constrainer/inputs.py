@@ -1,0 +1,41 @@
+"""What the constrainer is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from trackrecord.calibration.calibration import Calibration
+from trackrecord.constrainer.parts import Limit, Review
+from trackrecord.constrainer.policy import Policy
+from trackrecord.record import Facts
+from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.signal import Signal
+
+RULES = 2
+"""The version of the rules by which new decisions are made."""
+
+
+@dataclass(frozen=True)
+class DecisionInputs:
+    """Everything that one decision depends on."""
+
+    case_id: str
+    signals: Sequence[Signal]
+    comparison: Comparison
+    version: int
+    at: datetime
+    subject: str | None = None
+    domain: str | None = None
+    policy: Policy = field(default_factory=Policy)
+    policy_number: int = 0
+    calibration: Calibration | None = None
+    limit: Limit | None = None
+    stale: Mapping[str, str] = field(default_factory=dict)
+    """By source, why the evidence of its last word no longer holds."""
+    last_accepted: Facts | None = None
+    review: Review | None = None
+    is_stray: bool = False
+    """Whether the signals fell outside their case's subjects, where no rival may have looked."""
+    supersedes: str | None = None
+    """The id of the last decision on this case and subject."""
+    rules: int = RULES

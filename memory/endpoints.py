@@ -1,0 +1,36 @@
+"""Calls OpenAI-compatible endpoints through OpenAI's own client, which retries and reads errors."""
+
+import json
+from typing import Any
+from urllib.parse import parse_qsl
+
+_RETRIES = 3
+
+
+def post(url: str, key: str | None, path: str, body: dict[str, Any], timeout: float) -> Any:
+    from openai import OpenAI
+
+    with OpenAI(**_settings(url), timeout=timeout) as client:
+        return json.loads(client.post(path, cast_to=bytes, body=body, options=_options(key)))
+
+
+async def post_async(url: str, key: str | None, path: str, body: dict[str, Any]) -> Any:
+    """The caller's own time-out applies."""
+    from openai import AsyncOpenAI
+
+    async with AsyncOpenAI(**_settings(url), timeout=None) as client:
+        return json.loads(await client.post(path, cast_to=bytes, body=body, options=_options(key)))
+
+
+def _settings(url: str) -> dict[str, Any]:
+    base, _, query = url.partition("?")  # Azure's addresses end in ?api-version=.
+    given = {"base_url": base, "default_query": dict(parse_qsl(query)), "max_retries": _RETRIES}
+    return given | {"api_key": "set for each request"}
+
+
+def _options(key: str | None) -> Any:
+    """The environment's OpenAI account must not reach an endpoint that may be someone else's."""
+    from openai import omit
+
+    account = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), omit)
+    return {"headers": account | {"Authorization": f"Bearer {key}" if key else omit}}

@@ -1,0 +1,43 @@
+"""The identity that keeps the vectors of two embedding models apart."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field
+
+from trackrecord.errors import Invalid
+from trackrecord.record import Name, Record, fingerprint
+from trackrecord.signals.signal import MAX_DIMENSIONS
+
+Vectors = NDArray[np.float32]
+
+
+class EmbeddingModel(Record):
+    """All that decides which vector a text gets. A change to any of it is another model."""
+
+    name: Name
+    dimensions: int = Field(ge=1, le=MAX_DIMENSIONS)
+    revision: str = ""
+    document_prefix: str = ""
+    query_prefix: str = ""
+    max_tokens: int = Field(256, ge=8)
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.model_dump_json())[:16]
+
+    @property
+    def is_brought(self) -> bool:
+        return self.name.startswith("vectors:")
+
+    def checked(self, vectors: ArrayLike, count: int) -> Vectors:
+        """As rows of unit length."""
+        try:
+            rows = np.asarray(vectors, np.float32).reshape(count, -1)
+        except (TypeError, ValueError):
+            raise Invalid(f"{self.name} needs {count} vectors of one size", "vector") from None
+        if rows.shape[1] != self.dimensions:
+            sizes = f"{rows.shape[1]} dimensions, but {self.name} has {self.dimensions}"
+            raise Invalid(f"the vector has {sizes}", "vector")
+        if not np.isfinite(rows).all():
+            raise Invalid(f"a vector for {self.name} holds NaN or infinity", "vector")
+        return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12))

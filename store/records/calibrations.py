@@ -1,0 +1,87 @@
+"""Calibrations: each one's fit, its held-out scores, its listing, and which is in force."""
+
+import base64
+import io
+from datetime import timedelta
+from functools import lru_cache
+
+import polars as pl
+
+from trackrecord.calibration.calibration import Calibration
+from trackrecord.errors import NotFound
+from trackrecord.record import Record, Time
+from trackrecord.store.catalog import Catalog, entry
+from trackrecord.store.log import Log
+from trackrecord.store.rows import Row
+from trackrecord.store.staging import Staging
+
+_ROLLBACK = "rollback"
+
+
+class Listing(Record):
+    number: int
+    version: int
+    fitted_at: Time
+    cases: int
+    half_life: timedelta | None = None
+    held_out_accuracy: float | None = None
+    note: str | None = None
+
+
+class Fits:
+    """Reads calibrations by number. They never change, so the last few are kept."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self.get = lru_cache(maxsize=16)(self._calibration)
+        self.held_out = lru_cache(maxsize=2)(self._held_out)
+
+    def active(self, catalog: Catalog) -> Calibration | None:
+        number = catalog.active_calibration
+        return None if number is None else self.get(number)
+
+    def _calibration(self, number: int) -> Calibration:
+        return Calibration.model_validate_json(self._body("calibration_fit", number))
+
+    def _held_out(self, number: int) -> pl.DataFrame:
+        """Each case's probability and grade, from a fit that did not see the case."""
+        return pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
+
+    def _body(self, kind: str, number: int) -> str:
+        rows = self._log.lookup(self._log.head().version, "key", [f"{kind}/{number}"])
+        if not (bodies := [row.body for row in rows if row.kind == kind and row.body]):
+            raise NotFound(f"there is no calibration {number}", "calibration")
+        return bodies[0]
+
+
+def listings(catalog: Catalog) -> list[Listing]:
+    return catalog.records("calibration", Listing)
+
+
+def add_calibration(
+    txn: Staging, calibration: Calibration, held_out: pl.DataFrame, listing: Listing
+) -> None:
+    held_out.write_parquet(packed := io.BytesIO())
+    bodies = {
+        "calibration_fit": calibration.model_dump_json(),
+        "calibration_scores": base64.b64encode(packed.getvalue()).decode(),
+    }
+    for kind, body in bodies.items():
+        txn.add(Row(kind, f"{kind}/{listing.number}", str(listing.number), body=body))
+    txn.add(entry("calibration", listing.number, listing))
+
+
+def activate(txn: Staging, number: int) -> None:
+    if txn.catalog.active_calibration != number:
+        txn.add(entry("calibration_in_force", number))
+
+
+def roll_back(txn: Staging) -> int:
+    """Undo the last activation that has not been undone, and give the number then in force."""
+    trail: list[int] = []
+    for row in txn.catalog.rows("calibration_in_force"):
+        trail = trail[:-1] if row.status == _ROLLBACK else [*trail, int(str(row.id))]
+    if len(trail) < 2:
+        raise NotFound("no calibration was in force before this one", "calibration")
+    txn.add(entry("calibration_in_force", trail[-2])._replace(status=_ROLLBACK))
+    return trail[-2]

@@ -1,0 +1,34 @@
+"""Callers' tokens. Only a token's hash is stored."""
+
+from functools import lru_cache
+from typing import Literal
+
+from trackrecord.record import Name, Record, Time
+from trackrecord.store.catalog import Catalog, entry
+from trackrecord.store.rows import Row
+
+Role = Literal["source", "measurer", "reviewer", "analyst", "admin"]
+ID_LENGTH = 12
+"""A token's id is the start of its hash."""
+
+
+class Identity(Record):
+    name: Name
+    role: Role
+
+
+class StoredToken(Identity):
+    sha256: str
+    created_at: Time
+    revoked_at: Time | None = None
+
+
+def token_row(token: StoredToken) -> Row:
+    """A later row replaces an earlier one of the same token."""
+    return entry("token", token.sha256[:ID_LENGTH], token)
+
+
+@lru_cache(maxsize=4)
+def stored_tokens(catalog: Catalog) -> dict[str, StoredToken]:
+    """By id."""
+    return {token.sha256[:ID_LENGTH]: token for token in catalog.records("token", StoredToken)}

@@ -1,0 +1,187 @@
+"""Where a rule has one form for a single record and another for a column, the two are equal."""
+
+from datetime import UTC, timedelta
+
+import polars as pl
+import pytest
+from helpers import START
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trackrecord import Signal
+from trackrecord.calibration.calibration import Calibration, SchemaFit
+from trackrecord.calibration.curves import Curve, Curves, VersionCurves
+from trackrecord.calibration.prediction import predict
+from trackrecord.calibration.votes import COLUMNS, votes
+from trackrecord.calibration.weights import (
+    CANDIDATE_TERMS,
+    JOINT,
+    NONE_TERMS,
+    SIGNAL_TERMS,
+    Weights,
+)
+from trackrecord.constrainer.constrainer import decide
+from trackrecord.constrainer.inputs import DecisionInputs
+from trackrecord.outcomes.outcome import Outcome
+from trackrecord.record import fingerprint, in_sample, to_json
+from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.fingerprints import content_ids, fingerprints, in_samples
+from trackrecord.signals.schema import PLAIN_SCHEMA
+from trackrecord.store import chain
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.history_rows import history_rows
+from trackrecord.store.records.outcomes import outcome_row
+from trackrecord.store.rows import CLAIMED, Row, as_frame
+
+PLAIN = Comparison(PLAIN_SCHEMA)
+NAMES = {"source": "pqrs", "domain": ["", "d1", "d2"], "label": "abc"}
+texts = st.text(max_size=8)
+names = st.text(min_size=1, max_size=8)
+claims = st.none() | st.floats(0, 1)
+chances = st.floats(0.01, 0.99)
+times = st.none() | st.datetimes(timezones=st.just(UTC))
+
+
+@st.composite
+def curves(draw):
+    knots = draw(st.lists(st.integers(0, 100), min_size=1, max_size=4, unique=True))
+    return Curve(
+        confidences=sorted(knot / 100 for knot in knots),
+        chances=sorted(draw(chances) for _ in knots),
+        base_rate=draw(chances),
+        unstated=draw(chances),
+    )
+
+
+def weights(up_to):
+    def of(term):
+        keys = st.tuples(*(st.sampled_from(NAMES[key]) for key in term.keys)).map(JOINT.join)
+        return st.dictionaries(keys, st.floats(-3, 3), max_size=5)
+
+    terms = {term.name: of(term) for term in (*SIGNAL_TERMS, *CANDIDATE_TERMS, *NONE_TERMS)}
+    return st.builds(Weights, up_to=st.just(up_to), terms=st.fixed_dictionaries(terms))
+
+
+versions = st.builds(
+    VersionCurves,
+    source_version=st.sampled_from([None, "1"]),
+    overall=curves(),
+    domains=st.dictionaries(st.just("d1"), curves()),
+)
+by_source = st.dictionaries(st.sampled_from("pqr"), st.tuples(versions, versions))
+fits = st.builds(
+    SchemaFit,
+    curves=st.builds(Curves, prior=curves(), sources=by_source),
+    weights=st.fixed_dictionaries({"answer": st.tuples(weights(1), weights(2), weights(None))}),
+    joint=st.tuples(st.floats(-1, 1), st.floats(0.5, 2)),
+    looseness=st.just(1),
+    cases=st.just(1),
+)
+answers = st.tuples(st.sampled_from("aAbc"), claims, st.sampled_from([None, "1", "2"]))
+panels = st.dictionaries(st.sampled_from(NAMES["source"]), answers, min_size=1)
+
+
+def stored(*rows):
+    """Each in a commit of its own, unless it names one."""
+    numbered = enumerate(rows, 1)
+    return [row._replace(seq=row.seq or n, pos=n, recorded_at=START) for n, row in numbered]
+
+
+def history(rows):
+    return history_rows(as_frame(rows), lambda _: PLAIN)
+
+
+def signal(case_id, source, answer="a", **columns):
+    facts = to_json({"answer": answer})
+    return Row(
+        "signal", case_id, source, source=source, schema_id="answer/1", facts=facts, **columns
+    )
+
+
+@given(
+    fits, st.lists(st.tuples(panels, st.sampled_from([None, "d1", "d2"])), min_size=1, max_size=4)
+)
+def test_the_sum_and_its_matrix_give_the_same_probabilities(fit, cases):
+    calibration = Calibration(number=1, version=1, fitted_at=START, schemas={"answer/1": fit})
+    rows, single = [], []
+    for case_id, (panel, domain) in zip("wxyz", cases, strict=False):
+        rows.append(Row("case", case_id, case_id, domain=domain))
+        rows += [
+            signal(case_id, s, a, confidence=c, source_version=v) for s, (a, c, v) in panel.items()
+        ]
+        heard = CaseFile(case_id, [row for row in stored(*rows) if row.key == case_id]).signals
+        inputs = DecisionInputs(
+            case_id, heard, PLAIN, 1, START, domain=domain, calibration=calibration
+        )
+        single.append(decide(inputs).probability)
+    bulk = predict(fit, votes(history(stored(*rows)).select(COLUMNS), PLAIN))["probability"]
+    assert bulk.to_list() == pytest.approx(single, abs=1e-7)
+
+
+@given(st.lists(st.none() | texts | st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=5))
+def test_fingerprints_are_the_same(parts):
+    assert pl.select(fingerprints(*map(pl.lit, parts))).item() == fingerprint(*parts)
+
+
+@given(names, st.floats(0, 1))
+def test_samples_are_the_same(case_id, share):
+    drawn = pl.DataFrame({"case_id": [case_id]}).select(in_samples("audit", share)).item()
+    assert drawn == in_sample("audit", case_id, share)
+
+
+@given(names, names, st.none() | names, st.none() | names, texts, claims, times)
+def test_a_signal_has_one_id_however_it_comes(case_id, source, subject, version, answer, claim, at):
+    fields = {"subject": subject, "source_version": version, "confidence": claim, "at": at}
+    single = Signal(id="x", case_id=case_id, source=source, facts={"answer": answer}, **fields)
+    bulk = as_frame([signal(case_id, source, answer, **fields)]).rename({"key": "case_id"})
+    assert bulk.select(content_ids()).item() == single.content_id(at)
+
+
+@given(
+    st.lists(
+        st.builds(
+            Row,
+            names,
+            names,
+            texts,
+            at=times,
+            confidence=claims,
+            text=st.none() | texts,
+            seq=st.just(0),
+            pos=st.just(0),
+            recorded_at=st.none(),
+        ),
+        min_size=1,
+        max_size=4,
+    )
+)
+def test_a_row_sealed_alone_checks_as_part_of_a_frame(rows):
+    *parts, _ = chain.seal([rows], 7, START, link := chain.Link("before"))
+    sealed, again = pl.from_arrow(parts[0]), chain.Link("before")
+    again.add(sealed.select(chain.lines()).item(), len(sealed))
+    assert sealed.select(chain.DIGEST).to_series().to_list() == sealed["digest"].to_list()
+    assert again.hash == link.hash
+
+
+days = st.none() | st.integers(-20, 3).map(lambda n: START + timedelta(n))
+
+
+@given(st.lists(st.tuples(st.integers(2, 3), days, st.sampled_from([None, CLAIMED])), min_size=1))
+def test_a_case_opens_at_one_time(signals):
+    signals = enumerate(sorted(signals, key=lambda each: each[0]))
+    dated = (
+        signal("c", f"m{n}", seq=seq, at=at, status=status) for n, (seq, at, status) in signals
+    )
+    rows = stored(Row("case", "c", "c"), *dated)
+    assert history(rows)["opened_at"][0] == CaseFile("c", rows).opened_at
+
+
+@given(st.lists(st.tuples(st.sampled_from(["a", "b", True, False]), days), min_size=1))
+def test_one_outcome_is_in_force(findings):
+    def outcome(n, finding, at):
+        said = {"success": finding} if isinstance(finding, bool) else {"truth": {"answer": finding}}
+        return outcome_row(Outcome(id=str(n), case_id="c", measurer=str(n), at=at, **said))
+
+    outcomes = (outcome(n, *finding) for n, finding in enumerate(findings))
+    rows = stored(Row("case", "c", "c"), signal("c", "m"), *outcomes)
+    assert history(rows)["measurer"][0] == CaseFile("c", rows).outcome(None).measurer
