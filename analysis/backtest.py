@@ -6,7 +6,10 @@ from datetime import timedelta
 
 import polars as pl
 
-from trackrecord.analysis.calibrations import check_half_life, training_votes
+from trackrecord.analysis.calibrations import check_half_life
+from trackrecord.analysis.grades import grades
+from trackrecord.analysis.scoring import graded_votes
+from trackrecord.calibration import scorecard
 from trackrecord.calibration.baselines import BEST, OURS, VOTE, compare
 from trackrecord.calibration.replay import EVERYONE, PLANS, replay, stretches
 from trackrecord.errors import Invalid, shown
@@ -22,6 +25,8 @@ class Backtest:
     costs: pl.DataFrame
     """Accuracy against calls and cost per case, for ways of asking fewer sources."""
     version: int
+    notes: tuple[str, ...] = ()
+    """Why the cases that were replayed may not stand for the rest."""
 
 
 def backtest(
@@ -40,18 +45,21 @@ def backtest(
         if unknown := sorted(costs.keys() - known):
             raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {shown(known)}", "costs")
     parts, first_unit = [], 0
-    for schema_id, votes in training_votes(store.history, selection.but(resolved_after=0), most):
+    for schema_id, votes in graded_votes(store, selection, most):
         facts, units = store.catalog().schema(schema_id).required, votes["unit"].n_unique()
         for done, part in enumerate(replay(votes, facts, half_life, costs), 1):
             parts.append(part.with_columns(pl.col("unit") + first_unit))
             progress("Replaying", done, len(stretches(units)))
         first_unit += votes["unit"][-1] + 1
     if not parts:
-        raise Invalid("there is nothing to replay: no case has both signals and a later outcome")
+        raise Invalid(
+            "there is nothing to replay: no matured case has signals and a later outcome that grades them all"
+        )
     found = {key[0]: own for key, own in pl.concat(parts, how="diagonal").group_by("method")}
     methods = compare({name: found[name] for name in (OURS, BEST, VOTE)})
     plans = {name: found[name] for name in (EVERYONE, *PLANS) if name in found}
+    notes = scorecard.caveats(grades(store, selection, scorecard.COLUMNS))
     if not plans:
-        return Backtest(methods, methods.clear().with_columns(calls=0.0, cost=0.0), version)
+        return Backtest(methods, methods.clear().with_columns(calls=0.0, cost=0.0), version, notes)
     spent = pl.concat(own.select(pl.mean("calls", "cost")) for own in plans.values())
-    return Backtest(methods, compare(plans).hstack(spent).sort("cost", "method"), version)
+    return Backtest(methods, compare(plans).hstack(spent).sort("cost", "method"), version, notes)

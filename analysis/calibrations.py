@@ -1,30 +1,24 @@
 """Fits, lists, compares and rolls back calibrations."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import polars as pl
 
+from trackrecord.analysis.scoring import all_votes, as_scores, unseen_scores
 from trackrecord.analysis.tracking import Tracker
-from trackrecord.calibration import baselines
+from trackrecord.calibration import baselines, fit_notes
 from trackrecord.calibration.calibration import Calibration, SchemaFit
 from trackrecord.calibration.prediction import predict
 from trackrecord.calibration.training import FOLDS, train
-from trackrecord.calibration.votes import COLUMNS, votes
 from trackrecord.errors import Invalid
 from trackrecord.progress import Progress
-from trackrecord.store.history import History
 from trackrecord.store.records import calibrations as stored
-from trackrecord.store.records.calibrations import Fits, Listing
+from trackrecord.store.records.calibrations import Listing
 from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 from trackrecord.store.transaction import Transaction
-
-MOST_SIGNALS = 1_000_000
-"""A fit reads the cases of at most this many of the latest resolved signals."""
-_SCORES = "case_id", "subject", "domain", "at", "resolved", "probability", "correct"
 
 
 class Calibrations:
@@ -69,7 +63,7 @@ class Calibrations:
     def compare(self, first: int, second: int) -> pl.DataFrame:
         """Score two calibrations on the same cases, none of which either was fitted to."""
         scores = {
-            f"calibration {n}": unseen_scores(self._store.history, self._store.fits, n)
+            f"calibration {n}": unseen_scores(self._store, n).filter("matured", "fully_graded")
             for n in (first, second)
         }
         units = pl.concat(s.select("case_id", "subject") for s in scores.values()).unique()
@@ -109,25 +103,34 @@ class Calibrations:
             raise Invalid("calibrate reads what is committed, so call it after the batch")
         version, now = store.log.head().version, datetime.now(UTC)
         fits: dict[str, SchemaFit] = {}
-        scores, margin = [], 0.0
-        for schema_id, own in training_votes(store.history, Selection(version=version)):
-            hidden = pl.col("case_id").is_in(withheld.implode()) & pl.col("resolved")
-            learn, test = own.filter(~hidden), own.filter(hidden)
-            if not learn["resolved"].any():
+        scores, notes, margin = [], [], 0.0
+        for schema_id, own in all_votes(store, Selection(version=version)):
+            hidden = pl.col("case_id").is_in(withheld.implode()) & pl.col("known")
+            learn, test = own.filter(~hidden), own.filter(hidden, "heard")
+            notes += fit_notes.left_out(own)
+            if not learn["known"].any():
                 continue
-            fits[schema_id], scored = self._train(schema_id, learn, half_life)
+            fitted, scored = self._train(schema_id, learn, half_life)
             if len(test) and rival:
-                tested = predict(fits[schema_id], test)
-                scored = pl.concat([scored, tested])
+                scored = pl.concat([scored, tested := predict(fitted, test)])
                 if schema_id in rival.schemas:
                     margin += float(
                         (predict(rival.schemas[schema_id], test)["loss"] - tested["loss"]).sum()
                     )
-            scores.append(scored.select(*_SCORES, schema_id=pl.lit(schema_id)))
+            fits[schema_id] = fitted.model_copy(update={"caveat": fit_notes.caveat(scored)})
+            scores.append(as_scores(scored, own, schema_id))
         if not fits:
-            raise Invalid(_NOTHING_TO_LEARN)
+            raise Invalid(
+                f"nothing can be learnt yet: {'; '.join(notes)}" if notes else _NOTHING_TO_LEARN
+            )
+        notes += [fitted.caveat for fitted in fits.values() if fitted.caveat]
         draft = Calibration(
-            number=0, version=version, fitted_at=now, half_life=half_life, schemas=fits
+            number=0,
+            version=version,
+            fitted_at=now,
+            half_life=half_life,
+            schemas=fits,
+            notes=tuple(notes),
         )
         # Alone, since a decision in the same commit would look for a fit that is not stored yet.
         calibration = store.writer.write(
@@ -160,44 +163,6 @@ def check_half_life(half_life: object) -> None:
         raise Invalid(f"half_life {half_life} is not a positive timedelta", "half_life")
 
 
-def training_votes(
-    history: History, selection: Selection, most: int = MOST_SIGNALS
-) -> Iterator[tuple[str, pl.DataFrame]]:
-    """By schema, the votes of the latest cases, leaving out signals made after their outcome."""
-    selection = selection.but(rows="training")
-    resolved = selection.but(resolved_after=selection.resolved_after or 0)
-    if len(positions := history.frame(resolved, ["position"])["position"]) > most:
-        start = positions.top_k(most).min()
-        selection, resolved = (s.but(from_position=start) for s in (selection, resolved))
-    comparisons = history.comparisons(selection.version)
-    parts = [history.frame(resolved, COLUMNS)]
-    if selection.resolved_after is None:
-        # Pending cases matter only to a bound, and only if they have a time to mature from.
-        dated = selection.but(
-            pending=True, since=selection.since or datetime.min.replace(tzinfo=UTC)
-        )
-        parts.append(history.frame(dated, COLUMNS))
-    for (schema_id,), rows in sorted(pl.concat(parts).group_by("schema_id"), key=lambda g: g[0]):
-        if len(own := votes(rows, comparisons(schema_id))):
-            yield schema_id, own
-
-
-def unseen_scores(
-    history: History, fits: Fits, number: int, version: int | None = None
-) -> pl.DataFrame:
-    """A calibration's held-out scores, and its predictions for the cases resolved since."""
-    calibration = fits.get(number)
-    held_out = fits.held_out(number).filter("resolved")
-    scores = [held_out]
-    for schema_id, own in training_votes(
-        history, Selection(resolved_after=calibration.version, version=version)
-    ):
-        if schema_id in calibration.schemas:
-            later = predict(calibration.schemas[schema_id], own)
-            scores.append(later.select(*_SCORES, schema_id=pl.lit(schema_id)))
-    return pl.concat(scores).unique(["case_id", "subject"], keep="first", maintain_order=True)
-
-
 def _record(
     txn: Transaction, draft: Calibration, scores: pl.DataFrame, margin: float | None
 ) -> Calibration:
@@ -206,9 +171,11 @@ def _record(
     wins = margin is None or margin >= 0
     verdict = "no worse" if wins else "worse, so not put in force"
     listing = Listing(
-        **calibration.model_dump(exclude={"schemas"}),
+        **calibration.model_dump(exclude={"schemas", "notes"}),
         cases=calibration.cases,
-        held_out_accuracy=scores.select(pl.mean("correct")).item(),
+        held_out_accuracy=scores.select(
+            pl.col("correct").filter("matured", "fully_graded").mean()
+        ).item(),
         note=None if margin is None else f"automatic refit: on unseen recent cases, {verdict}",
     )
     stored.add_calibration(txn, calibration, scores, listing)

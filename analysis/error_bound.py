@@ -1,103 +1,117 @@
-"""Turns a policy's error bound into the threshold that a decision must reach."""
+"""Turns a policy's error bound into the threshold that a decision must reach.
 
+It depends on stored records alone, so that a replay certifies the same thresholds. Decisions,
+reports and pages all ask `bound_for`.
+"""
+
+from collections.abc import Sequence
 from functools import lru_cache
 
 import polars as pl
 
-from trackrecord.calibration.bounds import Bound, certify, matured
-from trackrecord.calibration.intervals import rate
+from trackrecord.calibration.bounds import AUDIT, Bound
+from trackrecord.calibration.calibration import Calibration
+from trackrecord.calibration.certifying import Certifier
+from trackrecord.calibration.panels import Panel, panel_of
 from trackrecord.constrainer.parts import Limit
+from trackrecord.constrainer.policy import Policy
+from trackrecord.signals.fingerprints import in_samples
+from trackrecord.signals.signal import Signal
 from trackrecord.store.catalog import Catalog, Scope
 from trackrecord.store.records.calibrations import Fits
+from trackrecord.store.records.horizons import horizon_of
 
 _UNCALIBRATED = "no calibration covers these cases; record outcomes, then run calibrate"
 
 
 def limit_for(
-    fits: Fits, catalog: Catalog, policy_number: int, schema_id: str, domain: str | None
+    fits: Fits,
+    catalog: Catalog,
+    policy: Policy,
+    schema_id: str,
+    domain: str | None,
+    heard: Sequence[Signal],
 ) -> Limit | None:
-    policy = catalog.policies[policy_number]
     if policy.max_error is None:
         return None
-    _, bounds = _certified(fits, catalog, policy_number, policy.max_error, schema_id)
-    if bound := bounds.get(domain if policy.per_domain else None):
-        return Limit(max_error=policy.max_error, threshold=bound.threshold, reason=bound.reason)
-    reason = "no matured case is of this domain" if bounds else _UNCALIBRATED
-    return Limit(max_error=policy.max_error, reason=reason)
+    panel = panel_of((signal.source, signal.source_version) for signal in heard)
+    bound = bound_for(fits, catalog, policy.max_error, schema_id, domain, panel)
+    return Limit(
+        max_error=bound.max_error, threshold=bound.threshold, reason=bound.reason, note=bound.note
+    )
 
 
-def in_force(fits: Fits, catalog: Catalog, max_error: float | None) -> pl.DataFrame:
-    """What the certified thresholds accept of each domain's unseen cases, and how much is wrong.
-
-    An overall bound says nothing of any one domain, so this is where a bad one shows.
-    """
-    calibration = fits.active(catalog)
-    rows = [
-        row
-        for schema_id in (calibration.schemas if calibration else ())
-        for number in catalog.policies_in_force.values()
-        for row in _by_domain(fits, catalog, number, max_error, schema_id)
-    ]
-    return pl.concat(rows) if rows else pl.DataFrame()
+def bound_for(
+    fits: Fits, catalog: Catalog, max_error: float, schema_id: str, domain: str | None, panel: Panel
+) -> Bound:
+    """Under the policy in force for the schema and domain, with this `max_error` for its own."""
+    found = certifier_for(fits, catalog, max_error, schema_id, domain)
+    return (
+        Bound(max_error=max_error, cases=0, reason=found)
+        if isinstance(found, str)
+        else found.bound(panel)
+    )
 
 
-def _by_domain(
-    fits: Fits, catalog: Catalog, number: int, max_error: float | None, schema_id: str
-) -> list[pl.DataFrame]:
-    policy = catalog.policies[number]
-    policy = policy if max_error is None else policy.but(max_error=max_error)
-    cases, bounds = _certified(fits, catalog, number, policy.max_error, schema_id)
-    rows = []
-    for (domain,), own in sorted(cases.group_by("domain"), key=lambda group: group[0][0] or ""):
-        bound = bounds[domain if policy.per_domain else None]
-        least = None if bound.threshold is None else max(bound.threshold, policy.min_probability)
-        accepted = pl.col("probability") >= (2 if least is None else least)
-        rows.append(
-            own.select(
-                *rate(pl.col("error").filter(accepted), "error"),
-                schema_id=pl.lit(schema_id),
-                domain=pl.lit(domain, pl.String),
-                max_error=pl.lit(policy.max_error),
-                threshold=pl.lit(least, pl.Float64),
-                cases=pl.len(),
-                accepted=accepted.sum(),
-                reason=pl.lit(bound.reason, pl.String),
-            )
-        )
-    return rows
+def certifier_for(
+    fits: Fits, catalog: Catalog, max_error: float, schema_id: str, domain: str | None
+) -> Certifier | str:
+    """Or why there is none."""
+    calibration, scope = fits.active(catalog), catalog.scope_for(schema_id, domain)
+    if calibration is None or schema_id not in calibration.schemas:
+        return _UNCALIBRATED
+    policy = catalog.policies[catalog.policies_in_force[scope]]
+    if policy.floors != _floors_at_fit(fits, catalog, calibration, schema_id, domain):
+        return "the calibration was not tested under this policy's floors; run calibrate"
+    found = _certifiers(fits, catalog, scope, max_error, schema_id).get(
+        domain if policy.per_domain else None
+    )
+    return found or "no matured case is of this domain"
+
+
+def is_eligible(policy: Policy) -> pl.Expr:
+    """Whether the policy would accept a scored case, were its probability high enough."""
+    counts_sources = policy.min_sources is not None and policy.min_agreement in (None, 1)
+    has_backers = pl.col("backers") >= (policy.quorum if counts_sources else 0)
+    return has_backers & (~pl.col("contested") | (policy.on_conflict == "weigh"))
 
 
 @lru_cache(maxsize=4096)
-def _certified(
-    fits: Fits,
-    catalog: Catalog,
-    policy_number: int,
-    max_error: float | None,
-    schema_id: str,
-) -> tuple[pl.DataFrame, dict[str | None, Bound]]:
-    """Depends on stored records alone, so that a replay certifies the same thresholds."""
-    policy, calibration = catalog.policies[policy_number], fits.active(catalog)
-    if calibration is None or schema_id not in calibration.schemas or max_error is None:
-        return pl.DataFrame(schema={"domain": pl.String}), {}
-    if (scores := _governed(fits, catalog, schema_id).get(_scope(catalog, policy_number))) is None:
-        scores = fits.held_out(calibration.number).clear()
-    cases = matured(scores, calibration.fitted_at, policy.horizon, policy.audit_share)
+def _certifiers(
+    fits: Fits, catalog: Catalog, scope: Scope, max_error: float, schema_id: str
+) -> dict[str | None, Certifier]:
+    policy, number = (
+        catalog.policies[catalog.policies_in_force[scope]],
+        catalog.active_calibration or 0,
+    )
+    cases = _matured(fits, catalog, schema_id).get(scope, fits.scores(number).clear())
+    if policy.audit_share:
+        cases = cases.filter(in_samples(AUDIT, policy.audit_share))
+    cases = cases.filter(is_eligible(policy))
     groups: dict[str | None, pl.DataFrame] = {None: cases}
-    if policy.per_domain and len(cases):
+    if policy.per_domain:
         groups = {key[0]: group for key, group in cases.group_by("domain")}
-    risk = (1 - policy.confidence) / len(groups)
-    return cases, {key: certify(own, max_error, risk, key) for key, own in groups.items()}
+    risk = (1 - policy.confidence) / max(len(groups), 1)
+    return {key: Certifier(own, max_error, risk, key) for key, own in groups.items()}
 
 
 @lru_cache(maxsize=8)
-def _governed(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.DataFrame]:
-    """The active calibration's held-out scores, by the scope of the policy that governs them."""
-    scores = fits.held_out(catalog.active_calibration or 0).filter(schema_id=schema_id)
+def _matured(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.DataFrame]:
+    """The active calibration's matured scores, by the scope of the policy that governs them."""
+    calibration = fits.get(catalog.active_calibration or 0)
+    scores = fits.scores(calibration.number).filter("matured", schema_id=schema_id)
     parts: dict[Scope, list[pl.DataFrame]] = {}
     for (domain,), own in scores.group_by("domain", maintain_order=True):
-        parts.setdefault(_scope(catalog, catalog.policy_for(schema_id, domain)), []).append(own)
+        if horizon := horizon_of(catalog, schema_id, domain):  # It may have been given since.
+            own = own.filter((calibration.fitted_at - pl.col("at") >= horizon).fill_null(True))
+        parts.setdefault(catalog.scope_for(schema_id, domain), []).append(own)
     return {scope: pl.concat(own) for scope, own in parts.items()}
 
 
-def _scope(catalog: Catalog, number: int) -> Scope:
-    return catalog.policies[number].schema_id, catalog.policies[number].domain
+def _floors_at_fit(
+    fits: Fits, catalog: Catalog, calibration: Calibration, schema_id: str, domain: str | None
+) -> dict[str, float]:
+    if fits.is_of_format_1(calibration.number):
+        return {}
+    then = catalog.at(calibration.version)
+    return then.policies[then.policy_for(schema_id, domain)].floors

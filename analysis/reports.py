@@ -1,18 +1,17 @@
 """The numbers behind the dashboard, as frames. Each is computed once, when first asked for."""
 
-from datetime import timedelta
 from functools import cached_property
 
 import polars as pl
 
-from trackrecord.analysis import error_bound
+from trackrecord.analysis import automation
 from trackrecord.analysis.backtest import Backtest, backtest
-from trackrecord.analysis.calibrations import training_votes, unseen_scores
-from trackrecord.calibration import baselines, contributions, drift, series
-from trackrecord.calibration.bounds import Bound, certify, matured
-from trackrecord.calibration.intervals import rate
+from trackrecord.analysis.grades import grades
+from trackrecord.analysis.scoring import UNIT, graded_votes, no_scores, unseen_scores
+from trackrecord.calibration import baselines, contributions, drift, scorecard, selection, series
+from trackrecord.calibration.bounds import Bound
+from trackrecord.calibration.intervals import rate, widened
 from trackrecord.calibration.reliability import cross_calibrated, reliability
-from trackrecord.calibration.scorecard import graded, scorecard
 from trackrecord.constrainer.policy import Policy
 from trackrecord.progress import Progress
 from trackrecord.store.history import sources_by_arrival
@@ -23,16 +22,12 @@ from trackrecord.store.store import Store
 
 _MOST_FITTED = 200_000
 """Reports that fit something read the cases of at most this many of the latest signals."""
-_SIGNALS = (
-    *("position", "case_id", "subject", "schema_id", "domain", "source", "source_version"),
-    *("confidence", "opened_at", "facts", "correct", "outcome", "late", "resolved_in"),
-)
+_SIGNALS = *scorecard.COLUMNS, *UNIT, "facts", "resolved_in"
 _DECISIONS = (
-    *("case_id", "domain", "opened_at", "outcome"),
-    *("action", "reviewer", "blind", "decision_correct"),
+    *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
+    *("agreement", "from_review", "automated", "automated_correct"),
 )
 _BY_CASE_TIME = {"opened_at": "at"}
-_UNIT = ["case_id", "subject"]
 
 
 class Reports:
@@ -60,7 +55,12 @@ class Reports:
 
     @cached_property
     def scorecard(self) -> pl.DataFrame:
-        return scorecard(self._signals)
+        return scorecard.scorecard(self._signals)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What holds for every figure here: outcomes left out, and labels that are no fair sample."""
+        return scorecard.caveats(self._signals)
 
     @cached_property
     def methods(self) -> pl.DataFrame:
@@ -80,24 +80,43 @@ class Reports:
         }
         ours = (
             methods[baselines.VOTE]
-            .select("unit", *_UNIT)
-            .join(self._unseen, on=_UNIT, nulls_equal=True)
+            .select("unit", *UNIT)
+            .join(self._unseen.select(*UNIT, "probability", "correct"), on=UNIT, nulls_equal=True)
         )
         return baselines.compare({baselines.OURS: ours} | methods if len(ours) else methods)
 
     @cached_property
     def automation(self) -> pl.DataFrame:
-        """One row: how many cases are pending, decided and accepted, and the errors of the accepted."""
-        return self._units.select(
-            *rate(~pl.col("decision_correct").filter(_automated()), "error"),
+        """One row: how many cases are pending, decided and accepted, and the errors of the accepted.
+
+        A decision that a person corrected afterwards still counts, as it was made.
+        """
+        is_accepted = pl.col("automated") | (
+            (pl.col("action") == "accept") & pl.col("reviewer").is_null()
+        )
+        counts = self._units.select(
             cases=pl.len(),
             pending=pl.col("outcome").null_count(),
-            ungradable=(pl.col("outcome") != "truth").sum(),
+            ungradable=(
+                pl.col("outcome").is_not_null() & pl.col("graded").is_null() & ~pl.col("early")
+            ).sum(),
             decided=pl.col("action").count(),
-            accepted=((pl.col("action") == "accept") & pl.col("reviewer").is_null()).sum(),
+            accepted=is_accepted.sum(),
             waiting=((pl.col("action") == "escalate") & pl.col("outcome").is_null()).sum(),
-            graded=pl.col("decision_correct").filter(_automated()).count(),
         )
+        accepted, correct = self._accepted, pl.col("correct")
+        trait = selection.selected_overall(
+            accepted.with_columns(labelled=correct.is_not_null()), scorecard.TRAITS
+        )
+        errors = accepted.select(
+            *rate(~correct, "error"),
+            graded=correct.count(),
+            note=pl.lit(trait and selection.in_words(trait), pl.String),
+        )
+        ungraded = pl.lit(accepted["correct"].null_count())
+        return errors.with_columns(
+            widened("error", pl.col("graded"), ungraded, pl.lit(bool(trait)))
+        ).hstack(counts)
 
     @cached_property
     def max_error(self) -> float | None:
@@ -157,30 +176,32 @@ class Reports:
     def alerts(self, false_alarms: float = 0.01) -> pl.DataFrame:
         """Error rates that have risen. With nothing changed, a call alerts with at most this chance."""
         if false_alarms not in self._alerts:
-            accepted = self._units.filter(_automated()).select(
-                "case_id", "at", correct="decision_correct"
-            )
-            fair = self._timeline.filter(~pl.col("late"))
-            self._alerts[false_alarms] = drift.alerts(
-                fair, accepted.drop_nulls("correct"), false_alarms
-            )
+            fair = self._signals.filter("matured", ~pl.col("late")).with_columns(correct="graded")
+            self._alerts[false_alarms] = drift.alerts(fair, self._accepted, false_alarms)
         return self._alerts[false_alarms]
 
     @cached_property
     def error_coverage(self) -> pl.DataFrame:
-        """The error rate among the surest so many of the unseen cases."""
-        return series.error_coverage(self._unseen.drop_nulls("correct"))
+        """The error rate among the surest so many unseen cases. As for a bound, an overdue one is an error."""
+        return series.error_coverage(self._unseen.with_columns(pl.col("correct").fill_null(False)))
 
     def certify(self, max_error: float) -> Bound:
-        """What one overall bound would accept of the selected unseen cases. It decides nothing."""
-        policy = Policy.of(max_error=max_error)
-        cases = self._unseen.with_columns(at=pl.lit(None, self._unseen["at"].dtype))
-        now = self._store.writer.view().now
-        return certify(matured(cases, now, timedelta(0), 0), max_error, 1 - policy.confidence)
+        """What `decide` would accept of the selected unseen cases under this bound. It decides nothing."""
+        fitted = self.calibration.cases if self.calibration else 0
+        return automation.overall(
+            self.bounds(max_error), max_error, automation.advice(self._unseen, fitted)
+        )
 
     def bounds(self, max_error: float | None = None) -> pl.DataFrame:
         """By domain, the thresholds that `decide` would use and the errors under them."""
-        return error_bound.in_force(self._store.fits, self._catalog, max_error)
+        in_force = (self._catalog.policies[n] for n in self._catalog.policies_in_force.values())
+        if Policy.of(max_error=max_error).max_error is None and not any(
+            p.max_error for p in in_force
+        ):
+            return pl.DataFrame()
+        return automation.by_domain(
+            self._store, self._catalog, self._everyone, self._unseen, max_error
+        )
 
     @cached_property
     def backtest(self) -> Backtest:
@@ -199,7 +220,7 @@ class Reports:
             return rows.unique(["position", "subject"]).sort("row", descending=True).head(limit)
 
         columns = [
-            *_UNIT,
+            *UNIT,
             "action",
             "leading",
             "probability",
@@ -220,11 +241,11 @@ class Reports:
 
     @cached_property
     def _signals(self) -> pl.DataFrame:
-        return self._store.history.frame(self._selection, _SIGNALS).rename(_BY_CASE_TIME)
+        return grades(self._store, self._selection, _SIGNALS).rename(_BY_CASE_TIME)
 
     @cached_property
     def _graded(self) -> pl.DataFrame:
-        return self._signals.filter(graded().is_not_null())
+        return self._signals.drop_nulls("graded").with_columns(correct="graded")
 
     @cached_property
     def _latest(self) -> pl.DataFrame:
@@ -238,29 +259,37 @@ class Reports:
 
     @cached_property
     def _units(self) -> pl.DataFrame:
-        rows = self._store.history.frame(self._everyone, ["position", "subject", *_DECISIONS])
-        return series.in_order(rows.unique(["position", "subject"]).rename(_BY_CASE_TIME))
+        rows = grades(self._store, self._everyone, _DECISIONS).rename(_BY_CASE_TIME)
+        return rows.sort("position", "graded", "agreement").unique(
+            ["position", "subject"], keep="first", maintain_order=True
+        )
+
+    @cached_property
+    def _accepted(self) -> pl.DataFrame:
+        """The matured decisions that were accepted with no person's help, in the form of signals."""
+        return self._units.filter("automated", "matured").with_columns(
+            correct="automated_correct",
+            answer="leading",
+            confidence="probability",
+            source_version=None,
+        )
 
     @cached_property
     def _votes(self) -> list[tuple[tuple[str, ...], pl.DataFrame]]:
-        found = training_votes(
-            self._store.history, self._everyone.but(resolved_after=0), _MOST_FITTED
-        )
+        found = graded_votes(self._store, self._everyone, _MOST_FITTED)
         return [(self._catalog.schema(schema_id).required, votes) for schema_id, votes in found]
 
     @cached_property
     def _unseen(self) -> pl.DataFrame:
-        units = self._units.select(*_UNIT, "at").with_columns(resolved=True)
+        """The selected cases that have matured, but for undated ones with no outcome."""
         if self.calibration is None:
-            return units.clear().with_columns(probability=0.0, correct=True)
-        scores = unseen_scores(
-            self._store.history, self._store.fits, self.calibration.number, self._selection.version
+            return no_scores()
+        scores = unseen_scores(self._store, self.calibration.number, self._selection.version)
+        scores = scores.filter(pl.col("resolved") | pl.col("at").is_not_null())
+        return scores.join(
+            self._units.filter("matured"),
+            on=UNIT,
+            how="semi",
+            nulls_equal=True,
+            maintain_order="left",
         )
-        return units.join(
-            scores.select(*_UNIT, "probability", "correct"), on=_UNIT, nulls_equal=True
-        )
-
-
-def _automated() -> pl.Expr:
-    """Accepted with no person's help, before the outcome was stored."""
-    return (pl.col("action") == "accept") & pl.col("reviewer").is_null() & pl.col("blind")

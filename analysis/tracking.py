@@ -12,13 +12,15 @@ from typing import Any
 
 import polars as pl
 
+from trackrecord.analysis.grades import grades
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.reliability import reliability
-from trackrecord.calibration.scorecard import COLUMNS, graded, scorecard
+from trackrecord.calibration.scorecard import COLUMNS, scorecard
 from trackrecord.progress import Progress
 from trackrecord.record import fingerprint, to_json
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.history import sources_by_arrival
+from trackrecord.store.records.calibrations import listings
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
@@ -37,8 +39,8 @@ class Tracker:
     def calibration(self, calibration: Calibration) -> None:
         def fill(folder: Path) -> Mapping[str, Any]:
             _save_model(calibration, self._store.catalog(), folder)
-            held_out = self._store.fits.held_out(calibration.number)
-            accuracy = {"held_out_accuracy": held_out["correct"].mean()}
+            listing = listings(self._store.catalog())[calibration.number - 1]
+            accuracy = {"held_out_accuracy": listing.held_out_accuracy}
             return accuracy | self._plot_and_score_sources(folder)
 
         parameters: dict[str, Any] = {
@@ -63,7 +65,7 @@ class Tracker:
         self.run("backtest", parameters, fill)
 
     def _plot_and_score_sources(self, folder: Path) -> dict[str, Any]:
-        history = self._store.history.frame(Selection(), ["row", *COLUMNS])
+        history = grades(self._store, Selection(), ["row", *COLUMNS])
         _save_plot(history, folder / "reliability.png")
         return metrics_of(scorecard(history), "source")
 
@@ -175,7 +177,7 @@ def _save_plot(history: pl.DataFrame, path: Path) -> None:
     from trackrecord.charts.calibration import reliability_diagrams
     from trackrecord.charts.rendering import png
 
-    claims = history.select("source", "confidence", correct=graded()).drop_nulls()
+    claims = history.select("source", "confidence", correct="graded").drop_nulls()
     busiest = claims["source"].value_counts(sort=True)["source"].head(_MOST_PLOTTED)
     if len(claims):
         bins = reliability(claims.filter(pl.col("source").is_in(busiest.implode())), "confidence")

@@ -2,8 +2,9 @@
 
 from trackrecord.analysis.reports import Reports
 from trackrecord.calibration.calibration import Calibration
+from trackrecord.calibration.contrast import Contrast
 from trackrecord.graph.edge import Edge
 from trackrecord.ledger.access import Access
 from trackrecord.ledger.actions import Call
 
-__all__ = ["Access", "Calibration", "Call", "Edge", "Reports"]
+__all__ = ["Access", "Calibration", "Call", "Contrast", "Edge", "Reports"]

@@ -14,9 +14,9 @@ import polars as pl
 from common import DATA, halves, header, row
 
 from trackrecord import Ledger
+from trackrecord.analysis.scoring import MOST_SIGNALS, graded_votes
 from trackrecord.calibration import scores
 from trackrecord.calibration.replay import PLANS
-from trackrecord.calibration.votes import COLUMNS, votes
 from trackrecord.calibration.worth import NEIGHBOURS, worth
 from trackrecord.memory import embedders
 from trackrecord.signals.canonical import NumberForm, TextForm
@@ -39,11 +39,8 @@ def waves(ledger):
     ledger.import_tables(signals.join(learn, on="case_id"))
     fit = ledger.calibrate().schemas["answer/1"]
     ledger.import_tables(signals.join(scored, on="case_id"))
-    history = Store(Address(ledger.cases.writer.log.database.address)).history
-    ahead = votes(
-        history.frame(Selection(resolved_after=1), COLUMNS),
-        history.comparisons(None)("answer/1"),
-    )
+    store = Store(Address(ledger.cases.writer.log.database.address))
+    ((_, ahead),) = graded_votes(store, Selection(resolved_after=1), MOST_SIGNALS)
     header("Plan", "Calls a case", "Accuracy", "ECE")
     for name, plan in PLANS.items():
         units = plan.replay(fit, ahead)

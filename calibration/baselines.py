@@ -48,9 +48,11 @@ def compare(methods: Mapping[str, pl.DataFrame], paired_aurc: bool = False) -> p
 
 def _scored(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.DataFrame:
     backed = votes.group_by("unit", "fact").agg(some_right=pl.col("right").any())
-    allowed = pl.col("right").fill_null(~pl.col("some_right"))
-    candidates = candidates.join(backed, on=["unit", "fact"]).with_columns(allowed=allowed)
-    return per_unit(candidates, votes, facts)
+    right = pl.coalesce("right", pl.when("some_right").then(False))
+    candidates = candidates.join(backed, on=["unit", "fact"])
+    return per_unit(
+        candidates.with_columns(right=right, loss=0.0, backers=pl.lit(1, pl.UInt32)), votes, facts
+    )
 
 
 def _summary(own: pl.DataFrame, first: pl.DataFrame, paired_aurc: bool) -> pl.DataFrame:

@@ -5,14 +5,12 @@ first failure, which spends the allowed risk once (Angelopoulos et al., 2021).
 """
 
 import math
-from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 
 from trackrecord.calibration.scores import Array
 from trackrecord.record import Record
-from trackrecord.signals.fingerprints import in_samples
 
 AUDIT = "audit"
 _FIRST_COVERAGE = 0.15
@@ -35,25 +33,19 @@ class Bound(Record):
     errors: int = 0
     reason: str | None = None
     outcomes_needed: int | None = None
+    note: str | None = None
+    """What it assumes, or advises."""
 
 
-def matured(
-    scores: pl.DataFrame, now: datetime, horizon: timedelta, audit_share: float
-) -> pl.DataFrame:
-    """The cases that may certify, with `error` set and `unknown` marking those with no grade.
-
-    Wrong answers often resolve later than right ones, so a matured case without a grade counts
-    as an error. With an audit sample, only the cases in that sample count at all.
-    """
-    old_enough = (now - pl.col("at") >= horizon).fill_null(pl.col("resolved"))
-    sampled = in_samples(AUDIT, audit_share) if audit_share else pl.lit(True)
-    return scores.filter(old_enough & sampled).with_columns(
+def with_errors(cases: pl.DataFrame) -> pl.DataFrame:
+    """Wrong answers often resolve later than right ones, so a case that is `unknown` is an `error`."""
+    return cases.with_columns(
         error=~pl.col("correct").fill_null(False), unknown=pl.col("correct").is_null()
     )
 
 
 def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | None = None) -> Bound:
-    """From `matured` cases. `risk` is the allowed chance that the bound does not hold."""
+    """From cases `with_errors`. `risk` is the allowed chance that the bound does not hold."""
     cases = cases.sort("probability", descending=True)
     p = cases["probability"].to_numpy()
     errors = np.cumsum(cases["error"].to_numpy().astype(int))
@@ -72,9 +64,9 @@ def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | No
 
 def _sizes(p: Array, max_error: float, risk: float) -> list[int]:
     """How many cases each tested threshold accepts. Outcomes play no part in the choice."""
-    if len(p) < _least_cases(0, max_error, risk):
+    if len(p) < least_cases(0, max_error, risk):
         return []
-    first = max(_least_cases(_ERRORS_AFFORDED, max_error, risk), _FIRST_COVERAGE * len(p))
+    first = max(least_cases(_ERRORS_AFFORDED, max_error, risk), _FIRST_COVERAGE * len(p))
     sizes = np.arange(min(int(first), len(p)), len(p) + 1)
     room = np.cumsum(max_error - (1 - p))[sizes - 1] / np.sqrt(sizes * max_error * (1 - max_error))
     start = sizes[np.argmax(np.minimum(room, _AMPLE_ROOM))]
@@ -89,7 +81,7 @@ def _passes(errors: float, n: int, max_error: float, risk: float) -> bool:
     return bool(bdtr(math.floor(errors), n, max_error) <= risk)
 
 
-def _least_cases(errors: int, max_error: float, risk: float) -> int:
+def least_cases(errors: int, max_error: float, risk: float) -> int:
     from scipy.special import bdtrin
 
     return math.ceil(float(bdtrin(errors, risk, max_error)))
@@ -102,7 +94,7 @@ def _shortfall(surest: pl.DataFrame, bound: Bound, risk: float) -> tuple[str, in
     if unknown and _passes(errors - unknown, n, bound.max_error, risk):
         remedy = "record their outcomes, or set a longer horizon or an audit share"
         return f"{seen}, {unknown:,} of them for want of an outcome; {remedy}", unknown
-    least = _least_cases(0, bound.max_error, risk)
+    least = least_cases(0, bound.max_error, risk)
     if n < least:
         more = least - n
         start = f"{n:,} matured cases are too few to certify {bound.max_error * 100:g}%"

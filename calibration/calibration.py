@@ -26,6 +26,8 @@ class SchemaFit(Record):
     """Intercept and slope that correct the log-odds of several facts all being right."""
     looseness: float
     cases: int
+    caveat: str | None = None
+    """Why its probabilities may not hold for every case."""
 
     def weights_for(self, fact: str, sources: int) -> Weights:
         return next(w for w in self.weights[fact] if w.up_to is None or sources <= w.up_to)
@@ -53,6 +55,8 @@ class Calibration(Record):
     fitted_at: Time
     half_life: timedelta | None = None
     schemas: dict[str, SchemaFit]
+    notes: tuple[str, ...] = ()
+    """What the fit left out, and what it had to assume."""
 
     @property
     def cases(self) -> int:

@@ -19,7 +19,7 @@ def added_value(votes: pl.DataFrame, facts: Sequence[str]) -> pl.DataFrame:
     Fits on every other recent case and scores the rest. A case that only this source answered
     counts as wrong without it.
     """
-    votes = votes.filter("resolved")
+    votes = votes.filter("known")
     votes = votes.filter(pl.col("unit") >= votes["unit"].tail(_MOST_VOTES).first())
     learns = pl.col("unit").rank("dense") % 2 == 0
     learn, test = votes.filter(learns), votes.filter(~learns)

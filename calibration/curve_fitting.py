@@ -30,7 +30,7 @@ Latest = Mapping[str, VersionCurves]
 
 
 def fit_curves(signals: pl.DataFrame) -> Curves:
-    """From signals in order of arrival, each with its `weight` and its grade, `graded`."""
+    """From signals in order of arrival, each with its `weight` and its grade or expected grade, `graded`."""
     signals = signals.select(
         "source", "source_version", "domain", "confidence", "weight", "graded"
     ).drop_nulls("graded")

@@ -22,6 +22,8 @@ _MOST_LABELS = 100
 _MOST_KEYS = 2000
 """Of one term. Those with the fewest votes, which could hardly leave their prior, stay at it."""
 _SAFE_SCORE = 300
+_SEVERAL_RIGHT = 0.05
+"""Where more of the cases than this have several right candidates, as free text does, they are not rivals."""
 
 
 class Design:
@@ -36,6 +38,7 @@ class Design:
             pl.col("domain").fill_null(""), one=1.0, log_odds=(chance / (1 - chance)).log()
         )
         self.rows = _rows(votes)
+        self.exclusive = weights.exclusive if weights else _are_exclusive(self.rows)
         self.sources = votes["source"].n_unique()
         self.columns: list[tuple[Term, list[str]]] = []
         entries = list(self._entries(votes, weights))
@@ -44,6 +47,7 @@ class Design:
         self.matrix = csr_array((value, (row, column)), shape=shape)
         self._unit = self.rows["unit"].rle_id().to_numpy().astype(np.intp)
         self._starts = np.flatnonzero(np.diff(self._unit, prepend=-1))
+        self.ends = np.flatnonzero(np.diff(self._unit, append=-1))
 
     def fit(self, looseness: float = 1.0, start: Weights | None = None) -> Weights:
         """The most probable weights. `looseness` scales the priors of all but shared terms."""
@@ -51,7 +55,7 @@ class Design:
 
         centre, width = self._prior(looseness)
         origin = self._vector(start) if start else centre
-        loss = _Loss(self)
+        loss = _Loss(self) if self.exclusive else _SeparateLoss(self)
         # In units of each weight's curvature, L-BFGS needs several times fewer steps.
         step = 1 / np.sqrt(self.matrix.power(2).T @ (0.05 * loss.weight[self._unit]) + width**-2)
 
@@ -64,11 +68,28 @@ class Design:
         options = {"maxiter": 300, "ftol": 1e-6, "maxcor": 20}
         found = minimize(objective, 0 * origin, jac=True, method="L-BFGS-B", options=options)
         values = iter((origin + found.x * step).round(6).tolist())
-        return Weights(terms={t.name: {k: next(values) for k in keys} for t, keys in self.columns})
+        terms = {term.name: {key: next(values) for key in keys} for term, keys in self.columns}
+        return Weights(terms=terms, exclusive=self.exclusive)
 
     def chances(self, weights: Weights) -> pl.DataFrame:
-        """The rows, each with its `probability`. "None of these" has a null label."""
-        return self.rows.with_columns(probability=self.softmax(self._vector(weights)))
+        """The rows, each with its `probability` and its unit's `loss`. "None of these" has a null label."""
+        chance, theta = pl.col("probability"), self._vector(weights)
+        if self.exclusive:
+            return self.rows.with_columns(probability=self.softmax(theta)).with_columns(
+                loss=-chance.filter("allowed").sum().log().over("unit"),
+                # Once one candidate is known to be right, the others are known to be wrong.
+                right=pl.when("allowed").then("right").otherwise(False),
+            )
+        given = pl.when("right").then(chance).when(~pl.col("right")).then(1 - chance)
+        rows = self.rows.with_columns(probability=1 / (1 + np.exp(-self.margins(theta))))
+        return rows.with_columns(loss=-given.log().sum().over("unit"))
+
+    def margins(self, theta: Array) -> Array:
+        """Each row's score less that of its unit's "none of these"."""
+        scores = self.matrix @ theta
+        return np.asarray(
+            (scores - self.per_row(scores[self.ends])).clip(-_SAFE_SCORE, _SAFE_SCORE)
+        )
 
     def softmax(self, theta: Array) -> Array:
         sizes = np.exp(self.scores(theta)[0])
@@ -160,6 +181,31 @@ class _Loss:
         pull = sizes * design.per_row(self.weight / total)
         pull -= allowed * design.per_row(self.weight * trust / right)
         return float(value - self._even @ theta), self._transposed @ pull - self._even
+
+
+class _SeparateLoss:
+    """The negative log-likelihood of each graded candidate on its own, softened as in `_Loss`."""
+
+    def __init__(self, design: Design) -> None:
+        self._design = design
+        self._transposed = design.matrix.T.tocsr()
+        right, weight = design.rows["right"], design.rows["weight"].to_numpy()
+        self._counts = weight * right.is_not_null().to_numpy()
+        self.weight = weight[design.ends]
+        doubt = 1 / (self.weight.sum() + 1)
+        self._targets = right.fill_null(False).to_numpy() * (1 - doubt) + doubt / 2
+
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        margins = self._design.margins(theta)
+        value = self._counts @ (np.logaddexp(0, margins) - self._targets * margins)
+        pull = self._counts * (1 / (1 + np.exp(-margins)) - self._targets)
+        pull[self._design.ends] -= self._design.per_unit(pull)
+        return float(value), self._transposed @ pull
+
+
+def _are_exclusive(rows: pl.DataFrame) -> bool:
+    right = rows.group_by("unit").agg(pl.sum("right"))["right"]
+    return bool((right > 1).sum() <= _SEVERAL_RIGHT * len(right))
 
 
 def _rows(votes: pl.DataFrame) -> pl.DataFrame:

@@ -13,11 +13,28 @@ _RESAMPLES = 200
 
 def rate(outcome: pl.Expr, name: str) -> list[pl.Expr]:
     """Aggregates of a boolean column: `name`, and its Wilson interval `name_low`, `name_high`."""
-    n, mean = outcome.count().cast(pl.Float64), outcome.mean()
-    centre = (mean * n + Z**2 / 2) / (n + Z**2)
-    reach = Z * (n * mean * (1 - mean) + Z**2 / 4).sqrt() / (n + Z**2)
-    low, high = (centre - reach).clip(0, 1), (centre + reach).clip(0, 1)
-    return [mean.alias(name), low.alias(f"{name}_low"), high.alias(f"{name}_high")]
+    low, high = wilson(outcome.mean(), outcome.count())
+    return [outcome.mean().alias(name), low.alias(f"{name}_low"), high.alias(f"{name}_high")]
+
+
+def wilson(share: pl.Expr, count: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    n = count.cast(pl.Float64)
+    centre = (share * n + Z**2 / 2) / (n + Z**2)
+    reach = Z * (n * share * (1 - share) + Z**2 / 4).sqrt() / (n + Z**2)
+    return (centre - reach).clip(0, 1), (centre + reach).clip(0, 1)
+
+
+def widened(name: str, known: pl.Expr, unknown: pl.Expr, where: pl.Expr) -> list[pl.Expr]:
+    """The ends of a rate's interval, `where` they must hold however its `unknown` cases turn out."""
+    count, n = pl.col(name) * known, known + unknown
+    ends = {
+        "low": wilson(count / n, n)[0],
+        "high": wilson(((count + unknown) / n).clip(0, 1), n)[1],
+    }
+    return [
+        pl.when(where).then(end).otherwise(f"{name}_{side}").alias(f"{name}_{side}")
+        for side, end in ends.items()
+    ]
 
 
 def mean(values: pl.Expr, name: str) -> list[pl.Expr]:

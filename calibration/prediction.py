@@ -5,7 +5,17 @@ import polars as pl
 from trackrecord.calibration.calibration import DIGITS, SURE, SchemaFit
 from trackrecord.calibration.design import Design
 
-CASE_COLUMNS = "case_id", "subject", "domain", "at", "resolved", "resolved_at"
+CASE_COLUMNS = (
+    "case_id",
+    "subject",
+    "domain",
+    "at",
+    "resolved",
+    "resolved_at",
+    "matured",
+    "fully_graded",
+    "from_review",
+)
 
 
 def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
@@ -36,9 +46,7 @@ def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.Da
     """Pick each fact's most probable candidate, and multiply over the facts."""
     candidates = candidates.with_columns(
         rank=-pl.col("probability").round(DIGITS),
-        loss=-pl.col("probability").filter("allowed").sum().log().over("unit", "fact"),
-        # Once one candidate is known to be right, the others are known to be wrong.
-        right=pl.when(pl.col("allowed")).then("right").otherwise(False),
+        contested=pl.col("label").count().over("unit", "fact") > 1,
     )
     leading = (
         candidates.drop_nulls("label")
@@ -51,6 +59,9 @@ def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.Da
         correct=pl.col("right").all(ignore_nulls=False),
         complete=complete,
         loss=pl.col("loss").sum(),
+        leading=pl.col("label").str.join("\t"),
+        backers=pl.min("backers"),
+        contested=pl.any("contested"),
     )
     cases = votes.group_by("unit").agg(
         pl.col(CASE_COLUMNS).exclude("at").first(), pl.col("at").max(), calls=pl.n_unique("source")

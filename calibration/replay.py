@@ -57,9 +57,10 @@ def replay(
 
 
 def _known_before(votes: pl.DataFrame, ahead: pl.DataFrame) -> pl.DataFrame:
-    """An outcome with no time is known before the next case."""
+    """The cases that had matured by then. An outcome with no time is known before the next case."""
     begins = ahead.select(pl.col("at").max().over("unit").min()).item()
-    in_time = (pl.col("resolved_at") <= begins).fill_null(True) if begins else pl.lit(True)
+    due_at = pl.max_horizontal("resolved_at", pl.col("at") + pl.col("horizon"))
+    in_time = (due_at <= begins).fill_null(True) if begins else pl.lit(True)
     earlier = pl.col("unit") < ahead["unit"][0]
     same_case = pl.col("case_id") == ahead["case_id"][0]
     return votes.filter(earlier & ~same_case & pl.col("resolved") & in_time)

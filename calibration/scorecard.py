@@ -1,48 +1,91 @@
 """Each source's accuracy, and what its raw confidence is worth."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
-from trackrecord.calibration import scores
-from trackrecord.calibration.intervals import rate
+from trackrecord.calibration import maturity, scores, selection
+from trackrecord.calibration.intervals import rate, widened
 
-COLUMNS = "source", "confidence", "correct", "outcome", "late"
+COLUMNS = (
+    *("source", "source_version", "confidence", "outcome", "late"),
+    *("answer", "agreement", "reviewer", "from_review"),
+)
+"""What it reads of the table of grades, beside the grades and their maturity."""
+TRAITS = {
+    "the agreement of other sources": selection.band("agreement"),
+    "the confidence": selection.band("confidence"),
+    "the answer": pl.col("answer"),
+    "their domain": pl.col("domain"),
+    "the source's version": pl.col("source_version"),
+    "having been reviewed": pl.col("reviewer").is_not_null(),
+}
 _SCORES = "mean_confidence brier mcb dsc unc log_loss ece smooth_ece auroc aurc".split()  # noqa: SIM905
 
 
-def graded() -> pl.Expr:
-    """A signal's grade against the truth. Success alone grades only winners, so it is left out."""
-    return pl.when(pl.col("outcome") == "truth").then("correct")
-
-
-def scorecard(history: pl.DataFrame, bins: int = scores.ECE_BINS) -> pl.DataFrame:
+def scorecard(
+    grades: pl.DataFrame, bins: int = scores.ECE_BINS, by_version: bool = False
+) -> pl.DataFrame:
     """One row per source, the most accurate first. Undefined scores are null; `note` says why."""
-    counts = history.group_by("source").agg(
-        graded().count().alias("n"),
+    by, graded = ["source", *["source_version"] * by_version], pl.col("graded")
+    counts = grades.group_by(by).agg(
+        graded.count().alias("n"),
         pl.col("outcome").null_count().alias("pending"),
-        (pl.col("outcome").is_not_null() & graded().is_null()).sum().alias("ungradable"),
-        (pl.col("late") & graded().is_not_null()).sum().alias("late"),
-        *rate(graded(), "accuracy"),
+        (pl.col("outcome").is_not_null() & graded.is_null() & ~pl.col("early"))
+        .sum()
+        .alias("ungradable"),
+        (pl.col("late") & graded.is_not_null()).sum().alias("late"),
+        pl.sum("early"),
+        *rate(graded, "accuracy"),
+        unlabelled=(pl.col("matured") & graded.is_null()).sum(),
+        versions=pl.n_unique("source_version"),
+        horizon=pl.col("horizon").filter("early").max(),
     )
-    pairs = history.select("source", p="confidence", y=graded().cast(pl.Float64)).drop_nulls()
+    pairs = grades.drop_nulls(["confidence", "graded"]).select(
+        *by, p="confidence", y=graded.cast(pl.Float64)
+    )
     scored = pl.DataFrame(
-        [_scores(part, bins) for part in pairs.partition_by("source")],
-        {"source": pl.String, **dict.fromkeys(_SCORES, pl.Float64), "verdict": pl.String},
+        [_scores(part, by, bins) for part in pairs.partition_by(by)],
+        dict.fromkeys(by, pl.String) | dict.fromkeys(_SCORES, pl.Float64) | {"verdict": pl.String},
     )
-    return (
-        counts.join(scored, on="source", how="left")
-        .with_columns(note=_note())
-        .sort("accuracy", "source", descending=[True, False], nulls_last=True)
+    card = counts
+    for more in (scored, selected(grades, by)):
+        card = card.join(more, on=by, how="left", nulls_equal=True)
+    is_selected = pl.col("selected_by").is_not_null()
+    card = card.with_columns(
+        *widened("accuracy", pl.col("n"), pl.col("unlabelled"), is_selected),
+        verdict=pl.when(~is_selected).then("verdict"),
+        note=pl.Series(list(map(_note, card.iter_rows(named=True))), dtype=pl.String),
     )
+    card = card.drop("unlabelled", "versions", "horizon", "selected_by")
+    return card.sort("accuracy", *by, descending=[True, *[False] * len(by)], nulls_last=True)
 
 
-def _scores(pairs: pl.DataFrame, bins: int) -> dict[str, Any]:
+def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
+    """What holds for every figure that is made from these grades."""
+    found = []
+    if len(traits := selected(grades, ["source"])["selected_by"]):
+        found.append(
+            f"{selection.in_words(traits.mode().sort()[0])}, so these figures hold only for cases like them"
+        )
+    if len(early := grades.filter("early")):
+        found.append(maturity.left_out(early["position"].n_unique(), early["horizon"].max()))
+    return tuple(found)
+
+
+def selected(grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """The groups whose graded signals are unlike their other matured ones."""
+    rows = grades.filter("matured").with_columns(labelled=pl.col("graded").is_not_null())
+    return selection.selected_by(rows, TRAITS, by)
+
+
+def _scores(pairs: pl.DataFrame, by: Sequence[str], bins: int) -> dict[str, Any]:
     # A fixed order, so that sums come out the same however the rows were stored.
     pairs = pairs.sort("p", "y")
     p, y = pairs["p"].to_numpy(), pairs["y"].to_numpy()
     return {
-        "source": pairs["source"][0],
+        **{name: pairs[name][0] for name in by},
         "mean_confidence": float(p.mean()),
         "brier": scores.brier(p, y),
         **scores.decompose(p, y)._asdict(),
@@ -55,12 +98,29 @@ def _scores(pairs: pl.DataFrame, bins: int) -> dict[str, Any]:
     }
 
 
-def _note() -> pl.Expr:
-    return (
-        pl.when(pl.col("n") == 0)
-        .then(pl.lit("no signal has been graded against a truth"))
-        .when(pl.col("brier").is_null())
-        .then(pl.lit("no graded signal gave a confidence"))
-        .when(pl.col("auroc").is_null())
-        .then(pl.lit("AUROC needs both right and wrong answers"))
-    )
+def _note(row: dict[str, Any]) -> str | None:
+    notes = [_why_undefined(row)]
+    if row["selected_by"]:
+        unlabelled = (
+            f"the interval allows for any result on the {row['unlabelled']:,} without a grade"
+        )
+        notes.append(f"{selection.in_words(row['selected_by'])}, so {unlabelled}")
+    if row["early"]:
+        notes.append(maturity.left_out(row["early"], row["horizon"]))
+    if row["versions"] > 1:
+        notes.append(f"it pools {row['versions']} versions, which --by-version shows apart")
+    return "; ".join(filter(None, notes)) or None
+
+
+def _why_undefined(row: dict[str, Any]) -> str | None:
+    if row["n"] == 0 and row["ungradable"]:
+        return "no signal has been graded: a thumb grades a source only where it answered alone"
+    if row["n"] == 0:
+        return (
+            "no signal of a matured case has been graded"
+            if row["early"]
+            else "no signal has been graded against a truth"
+        )
+    if row["brier"] is None:
+        return "no graded signal gave a confidence"
+    return "AUROC needs both right and wrong answers" if row["auroc"] is None else None

@@ -10,12 +10,15 @@ _MOST_PERIODS, _LEAST_PER_PERIOD = 24, 100
 _COVERAGE_STEPS = 100
 
 
+def is_dated(rows: pl.DataFrame) -> bool:
+    """Whether most rows have a time. A few that lack one must not cost the others their order."""
+    return 2 * rows["at"].count() > len(rows)
+
+
 def in_order(rows: pl.DataFrame) -> pl.DataFrame:
-    """Sorted by `when`: the time where all rows have one, and otherwise the case's number."""
-    when = (
-        pl.col("position").rank("dense").cast(pl.Int64) if rows["at"].has_nulls() else pl.col("at")
-    )
-    return rows.with_columns(when=when).sort("when", "position")
+    """Sorted by `when`: the time, where most rows have one, and otherwise the case's number."""
+    when = pl.col("at") if is_dated(rows) else pl.col("position").rank("dense").cast(pl.Int64)
+    return rows.with_columns(when=when).drop_nulls("when").sort("when", "position")
 
 
 def trends(signals: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.design import Design
 from trackrecord.calibration.prediction import predict, predict_calibrated
+from trackrecord.calibration.series import is_dated
 from trackrecord.calibration.weights import Weights
 
 FOLDS = 5
@@ -24,6 +26,9 @@ _SMALL_PANEL = 0.6
 _THINNED_CASES = 10_000
 _NEWEST_CASES = 5
 
+Designs = dict[int | None, Design]
+"""Of one fact: by the most sources of each small panel, and last, under null, the usual one."""
+
 
 def train(
     votes: pl.DataFrame,
@@ -31,32 +36,36 @@ def train(
     half_life: timedelta | None = None,
     advance: Callable[[], None] = lambda: None,
 ) -> tuple[SchemaFit, pl.DataFrame]:
-    """The fit to all resolved votes, and every unit's prediction from a fit that never saw it.
+    """The fit to all known votes, and every unit's prediction from a fit that never saw it.
 
-    `advance` is called after each of the `FOLDS` + 1 rounds of fitting.
+    Units with no outcome are scored by the folds' fits too: were they scored apart, a threshold
+    could tell them from the rest. Only votes that are `heard` are scored, as a policy's floors
+    leave the others out. `advance` is called after each of the `FOLDS` + 1 rounds of fitting.
     """
-    known = weighed(votes.filter("resolved"), half_life)
+    votes = votes.with_columns(fold=_folds(votes))
+    known = weighed(votes.filter("known"), half_life)
     selecting = _SELECT_BETWEEN[0] <= known["unit"].n_unique() <= _SELECT_BETWEEN[1]
-    trials: dict[float, list[pl.DataFrame]] = {
+    trials: dict[float, list[tuple[SchemaFit, pl.DataFrame]]] = {
         looseness: [] for looseness in _LOOSENESSES[: None if selecting else 1]
     }
-    fitted = None
-    for learn, test in folds(known):
-        curves = curves_of(learn)
-        learn, test = (part.with_columns(curves.calibrated(part)) for part in (learn, test))
-        for looseness, scored in trials.items():
-            fitted = _fit_weights(learn, curves, facts, looseness, fitted, test)
-            scored.append(predict_calibrated(fitted, test))
+    fitted, losses = None, dict.fromkeys(trials, 0.0)
+    for (fold,), test in sorted(votes.filter("heard").group_by("fold"), key=itemgetter(0)):
+        if len(learn := known.filter(pl.col("fold") != fold)):
+            curves = curves_of(learn)
+            learn, test = (part.with_columns(curves.calibrated(part)) for part in (learn, test))
+            designs = _designs(learn, curves, facts, test)
+            for looseness, tried in trials.items():
+                fitted = _fit_weights(designs, curves, looseness, fitted, learn["unit"].n_unique())
+                tried.append((fitted, test))
+                if selecting and len(graded := test.filter("known")):
+                    losses[looseness] += float(predict_calibrated(fitted, graded)["loss"].sum())
         advance()
-    losses = {key: sum(float(s["loss"].sum()) for s in parts) for key, parts in trials.items()}
     looseness = min(losses, key=losses.__getitem__)
-    held_out = trials[looseness]
+    held_out = [predict_calibrated(*trial) for trial in trials[looseness]]
     fitted = fit(known, facts, looseness, start=fitted)
-    if len(pending := votes.filter(~pl.col("resolved"))):
-        held_out.append(predict(fitted, pending))
     scores = pl.concat(held_out or [predict(fitted, known).clear()]).sort("unit")
     if len(facts) > 1:
-        fitted = fitted.model_copy(update={"joint": _fit_joint(scores)})
+        fitted = fitted.model_copy(update={"joint": _fit_joint(scores.filter("matured"))})
         corrected = [fitted.all_right([p]) for p in scores["probability"]]
         scores = scores.with_columns(probability=pl.Series(corrected, dtype=pl.Float64))
     advance()
@@ -70,45 +79,86 @@ def fit(
     start: SchemaFit | None = None,
     panels_for: pl.DataFrame | None = None,
 ) -> SchemaFit:
-    """Fit resolved votes. With `panels_for`, small panels are fitted only if those votes have any."""
+    """Fit known votes. With `panels_for`, small panels are fitted only if those votes have any."""
     curves = curves_of(votes)
     votes = votes.with_columns(curves.calibrated(votes))
-    return _fit_weights(votes, curves, facts, looseness, start, panels_for)
+    designs = _designs(votes, curves, facts, panels_for)
+    return _fit_weights(designs, curves, looseness, start, votes["unit"].n_unique())
 
 
 def curves_of(votes: pl.DataFrame) -> Curves:
+    """A thumb among rivals grades only what was shown. Left at that, a source would be measured on
+    its wins, so its other answers get the grade that a first fit expects (a step of EM)."""
+    if votes["fully_graded"].all():
+        return _curves(votes)
+    told = votes.with_columns(graded=pl.coalesce("graded", "right").cast(pl.Float64))
+    first = _curves(told)
+    told = told.with_columns(first.calibrated(told))
+    expected = pl.concat(_expected(own) for own in told.partition_by("fact"))
+    told = told.join(expected, on=["unit", "fact", "label"], maintain_order="left")
+    whole = pl.col("expected").product().over("unit", "source")
+    return _curves(told.with_columns(graded=pl.coalesce("graded", whole)))
+
+
+def _curves(votes: pl.DataFrame) -> Curves:
     """A signal is graded as a whole, so it counts once however many facts it gives."""
     return fit_curves(votes.unique(["unit", "source"], keep="first", maintain_order=True))
 
 
+def _expected(votes: pl.DataFrame) -> pl.DataFrame:
+    """Each candidate's chance of being right, given what its outcome says."""
+    design = Design(votes)
+    chance = pl.col("probability")
+    if design.exclusive:
+        chance = chance * pl.col("allowed") / chance.filter("allowed").sum().over("unit")
+    rows = design.chances(design.fit(USUAL_LOOSENESS))
+    return rows.select("unit", "label", fact=pl.lit(votes["fact"][0]), expected=chance)
+
+
+def _designs(
+    votes: pl.DataFrame, curves: Curves, facts: Sequence[str], panels_for: pl.DataFrame | None
+) -> dict[str, Designs]:
+    designs: dict[str, Designs] = {fact: {} for fact in facts}
+    for (fact,), own in votes.group_by("fact"):
+        small = _small_panels(own, panels_for)
+        designs[fact] = {most: _thinned(own, curves, least, most) for least, most in small}
+        designs[fact][None] = Design(own)
+    return designs
+
+
 def _fit_weights(
-    votes: pl.DataFrame,
+    designs: dict[str, Designs],
     curves: Curves,
-    facts: Sequence[str],
     looseness: float,
     start: SchemaFit | None,
-    panels_for: pl.DataFrame | None,
+    cases: int,
 ) -> SchemaFit:
-    weights: dict[str, tuple[Weights, ...]] = {}
-    for fact in facts:
-        own = votes.filter(pl.col("fact") == fact)
-        if own.is_empty():
-            weights[fact] = (Weights(terms={}),)
-            continue
-        usual = Design(own).fit(looseness, start.weights[fact][-1] if start else None)
-        small = _small_panels(own, panels_for)
-        weights[fact] = (*(_fit_small(own, curves, *sizes, looseness) for sizes in small), usual)
-    cases = votes["unit"].n_unique()
+    def fitted(fact: str, up_to: int | None) -> Weights:
+        origin = start.weights[fact][-1] if start and up_to is None else None
+        return designs[fact][up_to].fit(looseness, origin).model_copy(update={"up_to": up_to})
+
+    unanswered = (Weights(terms={}),)
+    weights = {
+        fact: tuple(fitted(fact, up_to) for up_to in own) or unanswered
+        for fact, own in designs.items()
+    }
     return SchemaFit(curves=curves, weights=weights, looseness=looseness, cases=cases)
 
 
-def folds(votes: pl.DataFrame) -> list[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Split by case. Dated cases go in runs, since neighbours in time give each other away."""
-    case = pl.col("unit").min().over("case_id").rank("dense").cast(pl.Int64) - 1
-    fold = case % FOLDS if votes["at"].has_nulls() else case * FOLDS // (case.max() + 1)
-    numbers = votes.select(fold).to_series()
-    splits = ((votes.filter(numbers != k), votes.filter(numbers == k)) for k in range(FOLDS))
-    return [(learn, test) for learn, test in splits if len(learn) and len(test)]
+def _folds(votes: pl.DataFrame) -> pl.Series:
+    """Split by case. Dated cases go in runs, since neighbours in time give each other away.
+
+    Each fold has an equal share of the known cases, and undated ones are shuffled and dealt out.
+    """
+    cases = (
+        votes.group_by("case_id").agg(pl.min("unit"), pl.max("at"), pl.any("known")).sort("unit")
+    )
+    is_in_a_run = pl.col("at").is_not_null() & is_dated(cases.filter("known"))
+    in_turn = pl.int_range(pl.len()).shuffle(seed=0).over("known") % FOLDS
+    counted = (pl.col("known") & is_in_a_run).cast(pl.Int64)
+    in_runs = (counted.cum_sum() - 1).clip(0) * FOLDS // counted.sum().clip(1)
+    folds = cases.select("case_id", fold=pl.when(is_in_a_run).then(in_runs).otherwise(in_turn))
+    return votes.select("case_id").join(folds, on="case_id", maintain_order="left")["fold"]
 
 
 def weighed(votes: pl.DataFrame, half_life: timedelta | None) -> pl.DataFrame:
@@ -144,10 +194,8 @@ def _small_panels(votes: pl.DataFrame, needed_by: pl.DataFrame | None) -> list[t
     return [(least, most) for least, most in sizes if found.is_between(least, most).any()]
 
 
-def _fit_small(
-    votes: pl.DataFrame, curves: Curves, least: int, most: int, looseness: float
-) -> Weights:
-    """Fit to cases thinned to a small panel: two in three to the best sources, others at random.
+def _thinned(votes: pl.DataFrame, curves: Curves, least: int, most: int) -> Design:
+    """The cases thinned to a small panel: two in three to the best sources, others at random.
 
     Weights fitted to eight sources that share their errors would undersell two of them alone.
     """
@@ -158,7 +206,7 @@ def _fit_small(
     turn = pl.when(pl.col("unit") % 3 == 0).then(at_random).otherwise("turn")
     size = least + pl.col("unit") // 3 % (most - least + 1)
     thinned = votes.with_columns(draw=draw).filter(turn < size)
-    return Design(thinned).fit(looseness).model_copy(update={"up_to": most})
+    return Design(thinned)
 
 
 def _fit_joint(scores: pl.DataFrame) -> tuple[float, float]:

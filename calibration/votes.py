@@ -2,7 +2,8 @@
 
 A `unit` is what gets one decision: a case, or one subject of it. Units are numbered in replay
 order, and `at` is when their case opened. `right` says whether the candidate is right, and is null
-where no outcome tells.
+where no outcome tells. A unit is `known` if it has matured and an outcome tells something, and
+`fully_graded` if that outcome grades every source, as a thumb among rivals does not.
 """
 
 import json
@@ -12,7 +13,7 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.calibration.scorecard import graded
+from trackrecord.calibration.series import is_dated
 from trackrecord.signals.comparison import Claim, Comparison
 from trackrecord.signals.resolvers import label
 from trackrecord.signals.signal import PLAIN
@@ -22,11 +23,13 @@ logger = logging.getLogger("trackrecord")
 COLUMNS = (
     *("position", "case_id", "subject", "schema_id", "signal_schema_id", "domain", "source"),
     *("source_version", "facts", "confidence", "correct", "outcome", "outcome_facts"),
-    *("opened_at", "resolved_at"),
+    *("opened_at", "stated", "from_review"),
 )
+"""What it reads of the table of grades, beside the grades and their maturity."""
 _KEPT = (
     *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
-    *("resolved_at", "resolved", "graded", "weight", "fact", "label", "right"),
+    *("resolved_at", "resolved", "matured", "horizon", "from_review"),
+    *("graded", "weight", "fact", "label", "right"),
 )
 _GROUPED = {
     "unit": pl.UInt32,
@@ -40,21 +43,40 @@ _GROUPED = {
 def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
     """The votes of history rows of one schema, at most one row per unit and source."""
     rows = _numbered(history.rename({"opened_at": "at"})).with_columns(
-        graded=graded(), resolved=pl.col("outcome").is_not_null(), weight=pl.lit(1.0)
+        resolved=pl.col("outcome").is_not_null(),
+        resolved_at=pl.when(pl.col("resolved_at").is_not_null()).then("known_at"),
+        weight=pl.lit(1.0),
     )
     # Only typed facts and real numbers need resolvers to tell which values are one candidate.
     real = pl.col("facts").str.contains(r'^\{"answer":-?\d+[.e]')
     typed = (pl.col("schema_id") != PLAIN) | (pl.col("signal_schema_id") != PLAIN)
     compared = (typed | real).any().over("unit")
     parts = _by_label(rows.filter(~compared)), _by_resolver(rows.filter(compared), comparison)
-    return pl.concat(part.select(_KEPT) for part in parts).sort("unit", "fact", "source")
+    found = pl.concat(_with_grades(part).select(_KEPT) for part in parts)
+    return found.sort("unit", "fact", "source").with_columns(
+        known=pl.col("matured") & (pl.col("right").count().over("unit") > 0),
+        fully_graded=pl.col("graded").null_count().over("unit") == 0,
+    )
+
+
+def _with_grades(rows: pl.DataFrame) -> pl.DataFrame:
+    """A candidate is as right as its backers were graded to be. A grade comes before the truth."""
+    if not (rows["outcome"] != "truth").any() and rows["stated"].is_null().all():
+        return rows
+
+    def of_backers(grade: str) -> pl.Expr:
+        return pl.mean(grade).over("unit", "fact", "label") > 0.5
+
+    return rows.with_columns(
+        right=pl.coalesce(of_backers("stated"), "right", of_backers("correct"))
+    )
 
 
 def _numbered(history: pl.DataFrame) -> pl.DataFrame:
-    """By time where every case has one, and otherwise in the order stored."""
+    """By time where most cases have one, and otherwise in the order stored."""
     keys = "position", "subject"
     units = history.group_by(keys).agg(pl.col("at").max())
-    order = keys if units["at"].has_nulls() else ("at", *keys)
+    order = ("at", *keys) if is_dated(units) else keys
     units = units.sort(order).with_row_index("unit").drop("at")
     return history.join(units, on=keys, nulls_equal=True)
 
@@ -64,7 +86,7 @@ def _by_label(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
         fact=pl.lit("answer"),
         label=pl.col("facts").replace_strict(labels, return_dtype=pl.String),
-        right="correct",
+        right=pl.when(outcome="truth").then("correct"),
     )
 
 
@@ -95,13 +117,12 @@ def _unit_votes(
     }
     known = json.loads(outcome_facts or "{}")
     required = comparison.schema.required
-    if outcome == "failure" and len(required) > 1:
-        known = {}  # It does not say which fact was wrong.
     for fact in required:
         offered = {source: own[fact] for source, own in claims.items() if fact in own}
         for candidate in comparison.candidates(fact, offered):
             right = None
             if fact in known:
+                # A failure does not say which fact was wrong, so it counts against them all.
                 agrees = comparison.agree(fact, candidate.claim, Claim(known[fact]))
                 right = agrees if outcome == "truth" else (outcome == "success" if agrees else None)
             yield from ((unit, s, fact, candidate.label, right) for s in candidate.sources)

@@ -69,6 +69,8 @@ class Weights(Record):
     up_to: int | None = None
     """Fitted for cases where at most this many sources answer; null for a usual panel."""
     terms: dict[str, dict[str, float]]
+    exclusive: bool = True
+    """Whether one candidate at most is right. If not, each is set against "none of these" alone."""
 
     def standings(
         self,
@@ -90,7 +92,8 @@ class Weights(Record):
         scores.append(math.fsum(weight * whole[value] for value, weight in none.items()))
         sizes = [math.exp(score - max(scores)) for score in scores]
         total = math.fsum(sizes)
-        return [Standing(*part, size / total) for part, size in zip(parts, sizes, strict=False)]
+        shares = [size / (total if self.exclusive else size + sizes[-1]) for size in sizes[:-1]]
+        return [Standing(*part, share) for part, share in zip(parts, shares, strict=True)]
 
     def _parts(
         self, label: str, sources: Sequence[str], odds: Mapping[str, float], domain: str

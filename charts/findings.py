@@ -2,12 +2,15 @@
 
 import polars as pl
 
+from trackrecord.calibration.contrast import Contrast
 from trackrecord.calibration.drift import UNDATED
 
 
 def payoff(methods: pl.DataFrame) -> str:
     if methods.is_empty():
-        return "No case has an outcome yet, so there is nothing to compare."
+        return (
+            "No case has an outcome that grades every source yet, so there is nothing to compare."
+        )
     ours, *others = methods.to_dicts()
     if ours["method"] != "trackrecord":
         return "There is no calibration with unseen cases yet. Run trackrecord calibrate to combine the sources."
@@ -23,6 +26,8 @@ def payoff(methods: pl.DataFrame) -> str:
 
 def belief(scorecard: pl.DataFrame) -> str:
     scored = scorecard.drop_nulls("verdict")
+    if scored.is_empty() and scorecard["brier"].count():
+        return "The labelled cases are not representative, so it cannot be told whose confidence to believe."
     if scored.is_empty():
         return "No graded signal gave a confidence, so sources are weighed by their accuracy alone."
     off = scored.filter(pl.col("verdict") != "consistent")
@@ -33,6 +38,29 @@ def belief(scorecard: pl.DataFrame) -> str:
         f"{len(off)} of {len(scored)} sources cannot be taken at their word. The furthest off is "
         f"{worst['source']}: it claims {worst['mean_confidence']:.0%} and is right {worst['accuracy']:.0%} of the time."
     )
+
+
+def better(found: Contrast) -> str:
+    row = found.overall.row(0, named=True)
+    if row["difference"] is None:
+        return f"{found.a} and {found.b} cannot be compared until each has a graded answer on a matured case."
+    low, high = row["difference_low"], row["difference_high"]
+    scores = f"{found.a} is {row['accuracy_a']:.1%} right and {found.b} {row['accuracy_b']:.1%}, on {row['n']:,} cases"
+    if low is None:
+        return f"It cannot be told which is better: {scores}."
+    verdict = (
+        f"{found.a} is better"
+        if low > 0
+        else f"{found.b} is better"
+        if high < 0
+        else "Too close to call"
+    )
+    interval = f"95% interval {low * 100:+.1f} to {high * 100:+.1f}"
+    return f"{verdict}: {scores}. The difference is {row['difference'] * 100:+.1f} points ({interval})."
+
+
+def sentence(note: str) -> str:
+    return f"{note[0].upper()}{note[1:]}."
 
 
 def specialists(cells: pl.DataFrame) -> str:
@@ -80,13 +108,18 @@ def change(alerts: pl.DataFrame) -> str:
         else f"{len(alerts)} error rates have risen. The clearest"
     )
     rise = f"from {top['error_before']:.0%} to {top['error_since']:.0%}"
-    caveat = "" if top["since"] else f" {UNDATED}"
-    return f"{count}: {who}, {rise} over the last {top['n_since']:,} cases.{caveat}"
+    if not (top["since"] and top["earliest"] and top["latest"]):
+        return f"{count}: {who}, {rise} over the last {top['n_since']:,} cases. {UNDATED}"
+    form = "%Y-%m-%d" if (top["latest"] - top["earliest"]).days else "%Y-%m-%d %H:%M"
+    since, earliest, latest = (top[name].strftime(form) for name in ("since", "earliest", "latest"))
+    return f"{count}: {who}, {rise} since about {since} (between {earliest} and {latest})."
 
 
 def bound(max_error: float, cases: int, accepted: int, errors: int, reason: str | None) -> str:
-    if reason:
+    if reason and not accepted:
         return f"A bound of {max_error * 100:g}% cannot be certified: {reason}."
+    if not accepted:
+        return f"Under a bound of {max_error * 100:g}%, none of these {cases:,} unseen cases would be automated."
     return (
         f"Under a bound of {max_error * 100:g}%, {accepted / cases:.0%} of cases can be automated; "
         f"{errors / accepted:.1%} of those were wrong among {cases:,} unseen cases."

@@ -28,6 +28,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         ["Is combining paying off?", findings.payoff(methods)],
         ["Can the confidences be believed?", findings.belief(card), card.select(_SCORES)],
     ]
+    sections[0] += map(findings.sentence, reports.notes)
     if len(methods):
         sections[0].append(comparison.intervals(methods, "method", "accuracy", "accuracy"))
     if len(bins := reports.reliability):
@@ -56,7 +57,10 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
             [
                 "What can be automated?",
                 sentence,
-                comparison.error_against_coverage(curve, max_error, bound.accepted / bound.cases),
+                *([findings.sentence(bound.note)] if bound.note else []),
+                comparison.error_against_coverage(
+                    curve, max_error, bound.accepted / max(bound.cases, 1)
+                ),
             ]
         )
     return page("trackrecord report", sections)

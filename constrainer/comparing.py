@@ -7,7 +7,12 @@ from trackrecord.constrainer import rules_1
 from trackrecord.constrainer.decision import Decision
 from trackrecord.record import to_json
 
-_WORDING: Any = {"reason": True, "limit": {"reason"}, "attribution": {"__all__": {"excluded"}}}
+_WORDING: Any = {
+    "reason": True,
+    "caveat": True,
+    "limit": {"reason", "note"},
+    "attribution": {"__all__": {"excluded"}},
+}
 _GROUNDS = "calibration", "policy", "limit", "review", "attribution"
 
 

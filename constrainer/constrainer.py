@@ -25,7 +25,8 @@ def decide(inputs: DecisionInputs) -> Decision:
     excluded = {s.source: why for s in signals if (why := _exclusion(s, inputs))}
     heard = [signal for signal in signals if signal.source not in excluded]
     weighing = weigh(heard, inputs.comparison, fit, inputs.domain, policy.quorum)
-    ruling = rule(Lead(inputs, weighing))
+    limit = inputs.limit_for(heard)
+    ruling = rule(Lead(inputs, weighing, limit))
     basis = [inputs.case_id, inputs.subject, inputs.supersedes, *(signal.id for signal in signals)]
     return Decision(
         id=fingerprint(*basis, str(calibration), inputs.policy_number),
@@ -45,7 +46,8 @@ def decide(inputs: DecisionInputs) -> Decision:
         ask=ruling.ask,
         audit=in_sample(AUDIT, inputs.case_id, policy.audit_share),
         review=inputs.review,
-        limit=inputs.limit,
+        limit=limit,
+        caveat=fit.caveat if fit else None,
         last_accepted=ruling.last_accepted,
         calibration=calibration,
         policy=inputs.policy_number,

@@ -42,6 +42,8 @@ class Decision(Record):
     leading_facts: Facts | None = None
     probability: float | None = None
     """The calibrated chance that `leading` is right; null before any calibration."""
+    caveat: str | None = None
+    """Why that probability may not hold, where the calibration knows of a reason."""
     consensus: float
     agreement: tuple[Agreement, ...] = ()
     attribution: tuple[Attribution, ...] = ()
@@ -84,10 +86,12 @@ class Decision(Record):
         answer = "" if self.answer is None else f" {explanation.value(self.answer)}"
         headline = f"Case {self.case_id}{about}: {self.action}{answer}"
         is_overruled = self.review is not None and self.facts != self.leading_facts
+        notes = self.caveat, self.limit.note if self.limit else None
         paragraphs = [
             f"{headline}\n{explanation.sentence(self.reason)}",
             explanation.sources(self.attribution, is_overruled),
             *map(explanation.candidates, self.agreement),
             explanation.basis(self.consensus, self.calibration, self.policy, self.limit),
+            *map(explanation.sentence, filter(None, notes)),
         ]
         return "\n\n".join(filter(None, paragraphs))

@@ -1,6 +1,6 @@
 """What the constrainer is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -29,7 +29,8 @@ class DecisionInputs:
     policy: Policy = field(default_factory=Policy)
     policy_number: int = 0
     calibration: Calibration | None = None
-    limit: Limit | None = None
+    limit_for: Callable[[Sequence[Signal]], Limit | None] = lambda _: None
+    """What the policy's error bound asks of a decision that rests on these signals."""
     stale: Mapping[str, str] = field(default_factory=dict)
     """By source, why the evidence of its last word no longer holds."""
     last_accepted: Facts | None = None

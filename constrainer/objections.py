@@ -9,7 +9,7 @@ from trackrecord.calibration.calibration import DIGITS
 from trackrecord.constrainer.decision import ReasonCode
 from trackrecord.constrainer.explanation import percent
 from trackrecord.constrainer.inputs import DecisionInputs
-from trackrecord.constrainer.parts import Agreement
+from trackrecord.constrainer.parts import Agreement, Limit
 from trackrecord.constrainer.weighing import Weighing
 from trackrecord.record import Facts
 from trackrecord.signals.schema import violation
@@ -29,6 +29,7 @@ class Lead:
 
     inputs: DecisionInputs
     weighing: Weighing
+    limit: Limit | None
 
     @cached_property
     def facts(self) -> Facts:
@@ -46,7 +47,7 @@ class Lead:
 
     @property
     def least_probability(self) -> float:
-        certified = self.inputs.limit.threshold if self.inputs.limit else None
+        certified = self.limit.threshold if self.limit else None
         return max(self.inputs.policy.min_probability, certified or 0)
 
     @property
@@ -66,7 +67,7 @@ def no_signal(lead: Lead) -> Reason | None:
 
 
 def bound_not_certified(lead: Lead) -> Reason | None:
-    if (limit := lead.inputs.limit) is None or limit.threshold is not None:
+    if (limit := lead.limit) is None or limit.threshold is not None:
         return None
     text = f"a {limit.max_error * 100:g}% error bound is not certified: {limit.reason}"
     return Reason("bound_not_certified", text)

@@ -46,6 +46,8 @@ class Agreement(Record):
     candidates: tuple[Support, ...]
     agreed: bool
     """Whether the policy's number of distinct sources back the leading value."""
+    exclusive: bool = True
+    """False where several values can be right, so that their probabilities may sum past 1."""
 
 
 class Review(Record):
@@ -63,3 +65,5 @@ class Limit(Record):
     max_error: float
     threshold: float | None = None
     reason: str | None = None
+    note: str | None = None
+    """What the bound assumes."""

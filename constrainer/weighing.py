@@ -44,7 +44,11 @@ def weigh(
         candidates = comparison.candidates(fact, _claims_on(fact, claims))
         supports = _supports(fact, candidates, fit, chances, domain)
         agreed = bool(supports) and len(supports[0].sources) >= quorum
-        agreement.append(Agreement(fact=fact, candidates=supports, agreed=agreed))
+        answered = sum(len(support.sources) for support in supports)
+        exclusive = fit is None or fit.weights_for(fact, answered).exclusive
+        agreement.append(
+            Agreement(fact=fact, candidates=supports, agreed=agreed, exclusive=exclusive)
+        )
     leaders = {a.fact: a.candidates[0] for a in agreement if a.candidates}
     dissenters = frozenset(s for a in agreement for c in a.candidates[1:] for s in c.sources)
     backers = {source: own for source, own in claims.items() if source not in dissenters}

@@ -34,6 +34,7 @@ PAGES = {
     "Embeddings": (embeddings.draw, "Is the new embedding model safe?"),
     "Facts": (facts.draw, "What does the system hold true?"),
 }
+_SCORED = "Overview", "Calibration", "Specialisation", "Trends", "Automation"
 
 
 def _draw(name: str, store: str, may_write: bool) -> None:
@@ -41,6 +42,8 @@ def _draw(name: str, store: str, may_write: bool) -> None:
     st.header(question, anchor=False)
     try:
         context: Context = sidebar(store, may_write)
+        if name in _SCORED and context.sources:
+            widgets.notes(context.reports.notes)
         (draw if context.sources or name == "Facts" else empty.draw)(context)
     except TrackrecordError as error:
         widgets.problem(str(error))

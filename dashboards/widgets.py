@@ -1,12 +1,13 @@
 """Ways to put users' text on a page as text. Streamlit reads most strings as Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
 import polars as pl
 import streamlit as st
 
+from trackrecord.charts.findings import sentence
 from trackrecord.charts.rendering import drawable
 from trackrecord.tables.exporting import for_spreadsheets, in_seconds
 
@@ -16,6 +17,13 @@ _TALLEST = 14
 
 def finding(sentence: str) -> None:
     st.html(f'<p class="finding" style="font-size:1.12rem;margin:0">{escape(sentence)}</p>')
+
+
+def notes(said: Iterable[str | None]) -> None:
+    """What the library says that a figure leaves out or assumes."""
+    style = "border-left:4px solid #c98a00;padding:.2rem .8rem;margin:0"
+    for note in filter(None, said):
+        st.html(f'<p role="note" style="{style}">{escape(sentence(note))}</p>')
 
 
 def problem(message: str) -> None:

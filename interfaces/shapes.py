@@ -54,6 +54,16 @@ class NewReview(Record):
     answer: Any
     subject: Name | None = None
     note: Text | None = None
+    as_truth: bool = Field(False, strict=True)
+
+
+class NewGrade(Record):
+    case_id: Name
+    source: Name
+    correct: bool = Field(strict=True)
+    subject: Name | None = None
+    source_version: Name | None = None
+    at: Time | None = None
 
 
 class NewOutcome(Record):
@@ -137,8 +147,10 @@ class Score(BaseModel):
     """`n` counts graded answers. The scores are of raw confidence, and null where undefined."""
 
     source: str
+    source_version: str | None = None
     n: int
     pending: int
+    early: int = 0
     accuracy: float | None
     accuracy_low: float | None
     accuracy_high: float | None
@@ -151,3 +163,33 @@ class Score(BaseModel):
     unc: float | None
     verdict: str | None
     note: str | None
+
+
+class Difference(BaseModel):
+    """The accuracy of `a` less that of `b`, with its 95% interval."""
+
+    domain: str | None = None
+    n: int
+    accuracy_a: float | None
+    accuracy_b: float | None
+    difference: float | None
+    difference_low: float | None
+    difference_high: float | None
+
+
+class SplitCase(BaseModel):
+    case_id: str
+    subject: str | None
+    right: str
+    answer_a: str
+    answer_b: str
+    truth: str | None
+
+
+class Compared(BaseModel):
+    paired: bool
+    overall: Difference
+    domains: list[Difference]
+    cases: list[SplitCase]
+    """The first of those that one got right and the other wrong."""
+    notes: list[str]

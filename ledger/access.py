@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import polars as pl
 
+from trackrecord.calibration.contrast import Contrast
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Forbidden, NotFound, StoreError, shown
 from trackrecord.graph.edge import Edge, Reading
@@ -133,6 +134,10 @@ class Access:
     def resolve(self, case_id: str, truth: Any = None, **fields: Any) -> Outcome:
         return self._case(case_id).resolve(truth, measurer=self._name, **fields)
 
+    @_allowed("measurer", "reviewer")
+    def grade(self, case_id: str, source: str, **fields: Any) -> Outcome:
+        return self._case(case_id).grade(source, by=self._name, **fields)
+
     @_allowed("source", "reviewer", "analyst")
     def history(
         self,
@@ -177,9 +182,17 @@ class Access:
         return self._reads.loop(self._about(source)).worth(case_id, confidence)
 
     @_allowed("source", "reviewer", "analyst")
-    def scorecard(self, *, source: str | None = None, domain: str | None = None) -> pl.DataFrame:
+    def scorecard(
+        self, *, source: str | None = None, domain: str | None = None, by_version: bool = False
+    ) -> pl.DataFrame:
         about = self._about(source) if self._is_source else source
-        return self._reads.scorecard(asking.selection(source=about, domain=domain))
+        return self._reads.scorecard(
+            asking.selection(source=about, domain=domain), by_version=by_version
+        )
+
+    @_allowed("reviewer", "analyst")
+    def compare(self, a: str, b: str, **filters: Any) -> Contrast:
+        return self._reads.compare(asking.selection(**filters), a, b)
 
     @_allowed(*_STAFF)
     def events(self, after: int, versions: int) -> tuple[pl.DataFrame, int]:

@@ -7,7 +7,10 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import Field
 
+from trackrecord.analysis.comparing import compare
+from trackrecord.analysis.grades import grades
 from trackrecord.calibration import scorecard
+from trackrecord.calibration.contrast import Contrast
 from trackrecord.errors import Invalid
 from trackrecord.memory.briefing import Strategy
 from trackrecord.memory.loop import Loop
@@ -72,10 +75,17 @@ class Reads:
         parsed = parse(text, page.limit)
         return self._history.pick(chosen, list(PUBLIC), parsed.columns, parsed.choose)
 
-    def scorecard(self, chosen: Selection, bins: int = 15) -> pl.DataFrame:
+    def scorecard(
+        self, chosen: Selection, bins: int = 15, by_version: bool = False
+    ) -> pl.DataFrame:
         if bins < 1:
             raise Invalid(f"bins {bins} must be at least 1", "bins")
-        return scorecard.scorecard(self._history.frame(chosen, scorecard.COLUMNS), bins)
+        return scorecard.scorecard(
+            grades(self._store, chosen, scorecard.COLUMNS, by_version), bins, by_version
+        )
+
+    def compare(self, chosen: Selection, a: str, b: str) -> Contrast:
+        return compare(self._store, chosen, a, b)
 
     def loop(self, source: str, strategy: Strategy | str = "cautious") -> Loop:
         return Loop(self._store, self._recaller, source, strategy)

@@ -74,9 +74,18 @@ class Case:
         return [d.decision.model_copy(update={"stored": not d.is_new}) for d in drafts]
 
     def review(
-        self, reviewer: str, answer: Any, *, subject: str | None = None, note: str | None = None
+        self,
+        reviewer: str,
+        answer: Any,
+        *,
+        subject: str | None = None,
+        note: str | None = None,
+        as_truth: bool = False,
     ) -> Decision:
-        """Record a person's answer as an accepted decision. It stands until the next review."""
+        """Record a person's answer as an accepted decision. It stands until the next review.
+
+        With `as_truth` it is also the outcome, and is known to be of a case chosen for being hard.
+        """
 
         def plan(txn: Transaction) -> Decision:
             file = txn.case(self.id)
@@ -85,6 +94,10 @@ class Case:
             facts = txn.catalog.schema(file.schema_id).admit(answer)
             review = Review.of(reviewer=reviewer, facts=facts, note=note, at=txn.now)
             last = file.decision(named := file.subject(subject))
+            if as_truth:
+                resolving.resolve(
+                    txn, self.id, answer, subject=named, measurer=reviewer, from_review=True
+                )
             if last and last.review and last.review.model_copy(update={"at": txn.now}) == review:
                 return last
             return self._decider.decide(txn, self.id, named, review=review)
@@ -103,11 +116,28 @@ class Case:
     ) -> Outcome:
         """Record the truth, which grades every source, or only whether the decision succeeded.
 
-        A different outcome later is a correction. `at` is when it became known, by default now.
+        A different outcome later is a correction. `at` is when it became known, by default now, and
+        `success` is about the decision that was in force then.
         """
         fields = {"success": success, "metrics": metrics or {}, "measurer": measurer, "at": at}
         return self._cases.writer.write(
             lambda txn: resolving.resolve(txn, self.id, truth, subject=subject, **fields), [self.id]
+        )
+
+    def grade(
+        self,
+        source: str,
+        *,
+        correct: bool,
+        by: str = "manual",
+        subject: str | None = None,
+        source_version: str | None = None,
+        at: datetime | None = None,
+    ) -> Outcome:
+        """Record whether one source's answer was right, with no truth. It says nothing of the others."""
+        fields = {"correct": correct, "measurer": by, "subject": subject, "at": at}
+        return self._cases.writer.write(
+            lambda txn: resolving.grade(txn, self.id, source, source_version, **fields), [self.id]
         )
 
     @property

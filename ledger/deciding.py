@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, cast
 
+from trackrecord.analysis import rules_1
 from trackrecord.analysis.error_bound import limit_for
 from trackrecord.constrainer import constrainer
 from trackrecord.constrainer.comparing import differences, repeats
@@ -101,6 +102,9 @@ class Decider:
         inputs = self._inputs(then, file, stored.subject, stored.policy, stored.version, stored.at)
         if file.lost_its_decision(stored.subject):
             inputs = replace(inputs, supersedes=stored.supersedes)
+        if stored.rules == 1:
+            limit = rules_1.limit_for(self.fits, then, stored.policy, file.schema_id, inputs.domain)
+            inputs = replace(inputs, limit_for=lambda _: limit)
         inputs = replace(
             inputs,
             stale={part.source: part.excluded or "" for part in stored.attribution if part.stale},
@@ -128,7 +132,14 @@ class Decider:
             policy=catalog.policies[policy],
             policy_number=policy,
             calibration=self.fits.active(catalog),
-            limit=limit_for(self.fits, catalog, policy, file.schema_id, file.details.domain),
+            limit_for=partial(
+                limit_for,
+                self.fits,
+                catalog,
+                catalog.policies[policy],
+                file.schema_id,
+                file.details.domain,
+            ),
             is_stray=file.is_stray(subject),
             supersedes=file.decision_id(subject),
             version=version,

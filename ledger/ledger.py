@@ -11,10 +11,12 @@ from typing import Any
 import polars as pl
 
 from trackrecord.analysis.backtest import Backtest, backtest
-from trackrecord.analysis.calibrations import MOST_SIGNALS, Calibrations
+from trackrecord.analysis.calibrations import Calibrations
 from trackrecord.analysis.reports import Reports
+from trackrecord.analysis.scoring import MOST_SIGNALS
 from trackrecord.analysis.tracking import Tracker
 from trackrecord.calibration.calibration import Calibration
+from trackrecord.calibration.contrast import Contrast
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.policy import Policy, read_policies
 from trackrecord.errors import Invalid, shown
@@ -116,6 +118,7 @@ class Ledger:
         """Import files or frames, joined on `case_id`, in one commit. See docs/files.md for `options`."""
         return import_tables(
             self._store.writer,
+            self._store.comparer,
             self._progress,
             tables,
             ReadOptions.of(**options),
@@ -221,9 +224,15 @@ class Ledger:
         scope, stores = asking.selection(domain=domain, schema=schema), self.cases.evidence_stores
         return measure(self._store, stores, self._progress, measurer, seen, scope)
 
-    def scorecard(self, *, bins: int = 15, **filters: Any) -> pl.DataFrame:
+    def scorecard(
+        self, *, bins: int = 15, by_version: bool = False, **filters: Any
+    ) -> pl.DataFrame:
         """Each source's accuracy and the scores of its raw confidence. Filters as for `reports`."""
-        return self._reads.scorecard(asking.selection(**filters), bins)
+        return self._reads.scorecard(asking.selection(**filters), bins, by_version)
+
+    def compare(self, a: str, b: str, **filters: Any) -> Contrast:
+        """Two sources, or versions written `SOURCE@VERSION`, on the cases that both answered."""
+        return self._reads.compare(asking.selection(**filters), a, b)
 
     def backtest(
         self,

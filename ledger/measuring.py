@@ -22,6 +22,7 @@ from trackrecord.progress import Progress
 from trackrecord.record import Record
 from trackrecord.signals.evidence import Pointer, fault
 from trackrecord.store.casefile import CaseFile
+from trackrecord.store.records.horizons import Horizon, declare
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Comparer, Store
 from trackrecord.store.transaction import Transaction
@@ -66,7 +67,7 @@ def measure(
     for observation in sorted(observations, key=lambda o: (o.at is not None, o.at)):
         seen.setdefault(observation.case_id, []).append(observation)
     rows = store.history.frame(scope, ["case_id", "outcome"])
-    cases = sorted({*rows.filter(rows["outcome"].is_null())["case_id"], *seen})
+    cases = sorted({*rows.filter(rows["outcome"].fill_null("grade") == "grade")["case_id"], *seen})
 
     def measure_one(view: Transaction, file: CaseFile, subject: str | None) -> Measurement | None:
         own = [o for o in seen.get(file.id, ()) if o.subject in (None, subject)]
@@ -75,9 +76,15 @@ def measure(
         )
 
     counts: Counter[str] = Counter()
+    horizons = _horizons(measurer, scope)
     for _ in range(_ROUNDS):
         findings = list(_findings(store.writer, progress, cases, scope, measure_one))
-        plan = partial(_record, findings=findings, by=_Stamp(measurer.name, measurer.version))
+        plan = partial(
+            _record,
+            findings=findings,
+            by=_Stamp(measurer.name, measurer.version),
+            horizons=horizons,
+        )
         done, overtaken = store.writer.write(plan)
         counts += done
         if not (cases := sorted({finding.case_id for finding in overtaken})):
@@ -92,6 +99,13 @@ def _check(measurer: Measurer, observations: Sequence[Observation]) -> None:
     if known and isinstance(measurer, Truth | Threshold) and measurer.column not in known:
         problem = f"there is no column {shown(measurer.column)} among {shown(known, 400)}"
         raise Invalid(problem, "column")
+
+
+def _horizons(measurer: Measurer, scope: Selection) -> list[Horizon]:
+    if (wait := getattr(measurer, "horizon", None)) is None:
+        return []
+    terms = {"measurer": measurer.name, "schema_id": scope.schema_id, "wait": wait}
+    return [Horizon.of(**terms, domain=domain) for domain in scope.domains or [None]]
 
 
 def _is_within(file: CaseFile, scope: Selection) -> bool:
@@ -119,22 +133,37 @@ def _findings(
 
 
 def _record(
-    txn: Transaction, findings: Sequence[_Finding], by: _Stamp
+    txn: Transaction, findings: Sequence[_Finding], by: _Stamp, horizons: Sequence[Horizon]
 ) -> tuple[Counter[str], list[_Finding]]:
     """The counts, and the findings of the cases that have changed since they were measured."""
+    for horizon in horizons:
+        declare(txn, horizon)
     made = [finding for finding in findings if finding.measurement]
     txn.fetch(finding.case_id for finding in made)
     changed = {f.case_id for f in made if _basis(txn.case(f.case_id), f.subject) != f.basis}
-    counts = Counter(_record_one(txn, f, by) for f in findings if f.case_id not in changed)
+    counts = Counter(
+        _record_one(txn, f, by, waits=bool(horizons)) for f in findings if f.case_id not in changed
+    )
     return counts, [finding for finding in findings if finding.case_id in changed]
 
 
-def _record_one(txn: Transaction, finding: _Finding, by: _Stamp) -> str:
+def _record_one(txn: Transaction, finding: _Finding, by: _Stamp, waits: bool) -> str:
     case_id, subject, _, found = finding
     if found is None:
         return "pending"
     before = txn.size
-    if not _measured_before(txn.case(case_id), subject, by, found.at):
+    if not _measured_before(file := txn.case(case_id), subject, by, found.at):
+        last = file.outcome(subject)
+        if (
+            waits
+            and last
+            and last.measurer == by.measurer
+            and last.at
+            and found.at
+            and found.at < last.at
+        ):
+            # An event that is reported after its window closed became known now.
+            found = found.model_copy(update={"at": None})
         with _naming(case_id):
             resolve(txn, case_id, subject=subject, **dict(found), **by._asdict())
     return "recorded" if txn.size > before else "unchanged"
@@ -155,7 +184,9 @@ def _naming(case_id: str) -> Iterator[None]:
 
 def _measured_before(file: CaseFile, subject: str | None, by: _Stamp, at: datetime | None) -> bool:
     """A scheduled run must not undo a correction that someone made after the last one."""
-    outcomes = [outcome for outcome in file.outcomes if outcome.subject == subject]
+    outcomes = [
+        outcome for outcome in file.outcomes if outcome.subject == subject and not outcome.source
+    ]
     own = [o for o in outcomes if (o.measurer, o.measurer_version) == by]
     if not own or outcomes[-1] == own[-1]:
         return False

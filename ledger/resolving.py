@@ -1,12 +1,13 @@
-"""The plan that records an outcome."""
+"""The plans that record an outcome."""
 
+from datetime import datetime
 from typing import Any
 
-from trackrecord.errors import Invalid
+from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.resolvers import label
-from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.signal import PLAIN, Signal, recency
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.outcomes import outcome_row
@@ -14,49 +15,97 @@ from trackrecord.store.transaction import Transaction
 
 
 def resolve(txn: Transaction, case_id: str, truth: Any, **fields: Any) -> Outcome:
-    """Record an outcome, unless it only repeats one that the case has."""
+    """Record the truth, or a thumb on the decision that was in force at its time."""
     file = txn.case(case_id)
     subject = file.subject(fields.pop("subject"))
-    if any(signal.source == fields["measurer"] for signal in file.signals):
-        raise Invalid(f"{fields['measurer']} answered this case, so cannot grade it", "measurer")
-    decision, current = file.decision(subject), file.outcome(subject)
-    outcome = Outcome.of(
-        id="new",
-        case_id=case_id,
-        subject=subject,
-        truth=None if truth is None else txn.catalog.schema(file.schema_id).admit(truth, "truth"),
-        decided=(decision.facts or decision.leading_facts) if decision and truth is None else None,
-        **fields,
-    )
-    if repeated := _repeated(outcome, file):
+    facts = None if truth is None else txn.catalog.schema(file.schema_id).admit(truth, "truth")
+    outcome = Outcome.of(id="new", case_id=case_id, subject=subject, truth=facts, **fields)
+    if truth is None:
+        outcome = outcome.model_copy(update={"decided": file.shown(subject, outcome.at)})
+    return _record(txn, file, outcome)
+
+
+def grade(
+    txn: Transaction, case_id: str, source: str, source_version: str | None, **fields: Any
+) -> Outcome:
+    """Record a grade of the answer that a source had given by the grade's time."""
+    file = txn.case(case_id)
+    subject = file.subject(fields.pop("subject"))
+    if not isinstance(fields["correct"], bool):
+        raise Invalid(f"correct {shown(fields['correct'])} is neither True nor False", "correct")
+    outcome = Outcome.of(id="new", case_id=case_id, subject=subject, source=source, **fields)
+    signal = _graded_signal(file, outcome, source_version)
+    return _record(txn, file, outcome.model_copy(update={"signal_id": signal.id}))
+
+
+def _graded_signal(file: CaseFile, grade: Outcome, version: str | None) -> Signal:
+    own = [
+        signal
+        for signal in sorted(file.groups.get(grade.subject, ()), key=recency)
+        if signal.source == grade.source and version in (None, signal.source_version)
+    ]
+    if not own:
+        who = f"{shown(grade.source)}" + (f" version {shown(version)}" if version else "")
+        raise NotFound(
+            f"{who} has not answered case {shown(file.id)}; propose its answer first", "source"
+        )
+    given = [signal for signal in own if not (signal.at and grade.at and signal.at > grade.at)]
+    return given[-1] if given else own[0]
+
+
+def _record(txn: Transaction, file: CaseFile, outcome: Outcome) -> Outcome:
+    """Unless it only repeats one that the case has."""
+    if any(signal.source == outcome.measurer for signal in file.signals):
+        raise Invalid(f"{outcome.measurer} answered this case, so cannot grade it", "measurer")
+    known = file.outcomes_as_known(outcome.subject)
+    alike = [other for other in known if _topic(other) == _topic(outcome)]
+    if repeated := _repeated(outcome, alike, file):
         return repeated
-    replaces = current if current and (outcome.truth or not current.truth) else None
     stamp = {
-        "id": fingerprint(case_id, subject, _finding(outcome, file), len(file.outcomes)),
+        "id": fingerprint(file.id, outcome.subject, _finding(outcome, file), len(file.outcomes)),
         "at": outcome.at or txn.now,
-        "corrects": replaces.id if replaces else None,
+        "corrects": _corrected(outcome, known, alike, txn.now),
     }
     if not file.exists:
         txn.add(case_row(file.details))
     txn.add(outcome_row(outcome.model_copy(update=stamp)))
-    return txn.case(case_id).outcomes[-1]
+    return txn.case(file.id).outcomes[-1]
 
 
-def _repeated(outcome: Outcome, file: CaseFile) -> Outcome | None:
-    """The outcome in force if it says the same, or an earlier one that said so at the same time."""
-    alike = [
-        other
-        for other in file.outcomes
-        if other.subject == outcome.subject and (other.truth is None) == (outcome.truth is None)
-    ]
+def _corrected(
+    outcome: Outcome, known: list[Outcome], alike: list[Outcome], now: datetime
+) -> str | None:
+    """The id of the outcome that it replaces. A truth replaces a thumb, and none a later one."""
+    if not alike:
+        thumbs = [other.id for other in known if other.success is not None]
+        return thumbs[-1] if thumbs and outcome.truth else None
+    last = alike[-1]
+    return None if outcome.at and last.at and outcome.at < min(last.at, now) else last.id
+
+
+def _topic(outcome: Outcome) -> tuple[object, ...]:
+    """Outcomes correct each other only if they are about the same thing."""
+    return outcome.truth is None, outcome.source, outcome.signal_id
+
+
+def _repeated(outcome: Outcome, alike: list[Outcome], file: CaseFile) -> Outcome | None:
+    """The latest if it says the same, or an earlier one that said so at the same time."""
     rivals = alike[-1:] + [other for other in alike if outcome.at and other.at == outcome.at]
-    same = (other for other in rivals if _finding(other, file) == _finding(outcome, file))
+    # A measurer that runs again on one observation must not blame a later decision for it.
+    is_of_any_answer = outcome.measurer_version is not None
     # A repeat may bring metrics that the first lacked, or correct them.
     new_metrics = outcome.metrics if outcome.truth is None else {}
-    return next((other for other in same if new_metrics.items() <= other.metrics.items()), None)
+    for other in rivals:
+        is_same_answer = is_of_any_answer or other.decided in (None, outcome.decided)
+        says_the_same = _finding(other, file) == _finding(outcome, file)
+        if is_same_answer and says_the_same and new_metrics.items() <= other.metrics.items():
+            return other
+    return None
 
 
 def _finding(outcome: Outcome, file: CaseFile) -> str:
     if outcome.truth and file.schema_id == PLAIN:
         return label(outcome.truth["answer"])
-    return to_json(outcome.truth or outcome.success)
+    return to_json(
+        outcome.truth or (outcome.success if outcome.correct is None else outcome.correct)
+    )

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import polars as pl
 from numpy.typing import ArrayLike
 
-from trackrecord.calibration.scorecard import graded
 from trackrecord.errors import Conflict, Invalid, NotFound, shown
 from trackrecord.memory import agreement, embedders
 from trackrecord.memory.agreement import AgreementReport
@@ -276,10 +275,10 @@ class Embeddings:
             cases = cases.join(
                 vectors.rename({"vector": name}), on="case_id", maintain_order="left"
             )
-        history = self._store.history.frame(
-            Selection(case_ids=ids), ["case_id", "truth", "correct", "outcome"]
+        history = self._store.history.frame(Selection(case_ids=ids), ["case_id", "truth", "graded"])
+        outcomes = history.group_by("case_id").agg(
+            pl.col("truth").min(), error=1 - pl.mean("graded")
         )
-        outcomes = history.group_by("case_id").agg(pl.col("truth").min(), error=1 - graded().mean())
         cases = cases.join(outcomes, on="case_id", how="left", maintain_order="left")
         return agreement.compare(
             cases, cases["old"].to_numpy(), cases["new"].to_numpy(), (old.name, new.name), threshold

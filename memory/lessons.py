@@ -8,7 +8,7 @@ import polars as pl
 
 from trackrecord.record import Record
 
-COLUMNS = "domain", "text", "answer", "truth", "confidence", "correct", "outcome"
+COLUMNS = "domain", "text", "answer", "truth", "confidence", "graded"
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _CLUSTER_FROM, _MOST_CLUSTERED, _MOST_CLUSTERS, _CLUSTER_WORDS = 60, 3000, 12, 25
 _LONGEST_LABEL = 200
@@ -106,12 +106,12 @@ class Lessons(Record):
             rows.select(COLUMNS).with_columns(sign=sign)
             for rows, sign in ((added, 1), (withdrawn, -1))
         ]
-        rows = pl.concat(signed).filter(
-            pl.col("outcome") == "truth", pl.col("correct").is_not_null()
-        )
+        rows = pl.concat(signed).drop_nulls("graded")
         tallies = _merged(self._tallies(rows), self.tallies, ["kind", "name"])
-        wrong = rows.filter(~pl.col("correct")).select(
-            pl.col("answer", "truth").str.head(_LONGEST_LABEL), n="sign"
+        wrong = (
+            rows.filter(~pl.col("graded"))
+            .drop_nulls("truth")
+            .select(pl.col("answer", "truth").str.head(_LONGEST_LABEL), n="sign")
         )
         confusions = _merged(wrong, self.confusions, ["answer", "truth"]).sort(
             "n", descending=True, maintain_order=True
@@ -146,7 +146,7 @@ class Lessons(Record):
         }
         counts = {
             "n": sign,
-            "right": sign * pl.col("correct"),
+            "right": sign * pl.col("graded"),
             "stated": sign * claim.is_not_null(),
             "claimed": sign * claim.fill_null(0),
         }
@@ -157,7 +157,7 @@ class Lessons(Record):
 
 def learn(source: str, rows: pl.DataFrame, with_clusters: bool = True) -> Lessons:
     """From all of a source's rows, oldest first."""
-    graded = rows.filter(pl.col("outcome") == "truth")
+    graded = rows.drop_nulls("graded")
     texts = graded["text"].drop_nulls().tail(_MOST_CLUSTERED).to_list() if with_clusters else []
     return Lessons(source=source, clusters=_clusters(texts), clustered_at=len(graded)).updated(
         graded, graded.clear()

@@ -119,7 +119,10 @@ class Loop:
         return file
 
     def _learn(self, known: Lessons, version: int) -> Lessons:
-        history, own = self._store.history, Selection(sources=(self.source,), resolved_after=0)
+        history, own = (
+            self._store.history,
+            Selection(sources=(self.source,), resolved_after=0, rows="counted"),
+        )
         changed = history.frame(own.but(touched_after=known.cursor), ["case_id"])[
             "case_id"
         ].unique()
@@ -140,7 +143,7 @@ class Loop:
 
     def _rows_at(self, version: int, cases: list[str]) -> pl.DataFrame:
         rows = pl.concat(self._store.history.from_the_log(version, cases))
-        return rows.filter(source=self.source, superseded=False).select(lessons.COLUMNS)
+        return rows.filter(source=self.source, counted=True).select(lessons.COLUMNS)
 
     def _lessons_before(self, file: CaseFile) -> Lessons:
         rows = self._store.history.frame(_before(file).but(sources=(self.source,)), lessons.COLUMNS)
@@ -151,7 +154,7 @@ class Loop:
         rows = self._recaller.recall(Like(file.id, file.details.text), selection, _COLUMNS, cases)
         if rows.is_empty() and not file.details.text:  # Nothing to be similar by: take the latest.
             rows = self._store.history.page(selection, _COLUMNS, cases)
-        return rows.filter(outcome="truth")
+        return rows.drop_nulls("graded")
 
     def _examples(self, file: CaseFile, chosen: pl.DataFrame, count: int) -> tuple[Example, ...]:
         """Whatever rows a strategy gives, an example shows only this source's own answer."""
@@ -168,15 +171,17 @@ class Loop:
         calibration = self._store.fits.active(self._store.catalog())
         if calibration and not file.outcomes and file.schema_id in calibration.schemas:
             return calibration.schemas[file.schema_id].curves
-        columns = ["row", "source", "source_version", "domain", "confidence", "correct", "outcome"]
+        columns = ["row", "source", "source_version", "domain", "confidence", "graded"]
         rows = self._store.history.frame(_before(file).but(rows="training"), columns)
-        rows = rows.filter(outcome="truth").sort("row").with_columns(weight=1.0, graded="correct")
+        rows = rows.drop_nulls("graded").sort("row").with_columns(weight=1.0)
         return fit_curves(rows) if len(rows) else None
 
 
 def _before(file: CaseFile) -> Selection:
     """The resolved cases that could be known when this one was answered."""
-    past = Selection(resolved_after=0, except_case=file.id, schema_id=file.schema_id)
+    past = Selection(
+        resolved_after=0, except_case=file.id, schema_id=file.schema_id, rows="counted"
+    )
     if not file.outcomes:
         return past
     version, position = file.stored_at()

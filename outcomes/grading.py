@@ -36,13 +36,3 @@ def _matches(comparison: Comparison, facts: str, other: str, schema_id: str) -> 
     except Exception as error:
         logger.warning("an answer of %s is not graded: its resolver raised %r", schema_id, error)
         return None
-
-
-def grade(agrees: pl.Expr) -> pl.Expr:
-    """Right or wrong, given whether an answer agrees with its outcome's facts.
-
-    An outcome that only says whether the decision succeeded grades the answers that backed it,
-    and says nothing of the others.
-    """
-    by_truth = pl.col("outcome") == "truth"
-    return pl.when(by_truth).then(agrees).when(agrees).then(pl.col("outcome") == "success")

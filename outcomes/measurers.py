@@ -52,7 +52,10 @@ class Measurement(Record):
 
 
 class Measurer(Protocol):
-    """Deterministic: the same situation gives the same measurement. Null means still pending."""
+    """Deterministic: the same situation gives the same measurement. Null means still pending.
+
+    One that waits for its findings also has a `horizon`, the longest wait, which the store remembers.
+    """
 
     @property
     def name(self) -> str: ...
@@ -128,6 +131,10 @@ class EventWindow:
     def __post_init__(self) -> None:
         if (self.if_event is None) != (self.if_silent is None):
             raise Invalid("give both if_event and if_silent, or neither", "if_event")
+
+    @property
+    def horizon(self) -> timedelta:
+        return self.window
 
     def measure(self, situation: Situation) -> Measurement | None:
         if (opens := situation.opened_at) is None:

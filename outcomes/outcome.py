@@ -1,16 +1,15 @@
 """What was measured after the fact."""
 
-from collections.abc import Iterable
 from datetime import timedelta
 from typing import Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from trackrecord.record import Facts, Name, Record, Time
+from trackrecord.record import Facts, Name, Record, Time, to_json
 
 
 class Outcome(Record):
-    """The true facts of a case, or only whether its decision succeeded."""
+    """The true facts of a case, whether its decision succeeded, or a grade of one answer."""
 
     id: Name
     case_id: Name
@@ -19,6 +18,12 @@ class Outcome(Record):
     success: StrictBool | None = None
     decided: Facts | None = None
     """The answer that `success` is about. Null if the outcome came before any decision."""
+    correct: StrictBool | None = None
+    """A grade of the answer `signal_id`, which `source` gave."""
+    source: Name | None = None
+    signal_id: Name | None = None
+    from_review: bool = False
+    """Whether it is a reviewer's answer, and so of a case that was chosen for being hard."""
     metrics: dict[Name, float] = Field({}, max_length=100)
     measurer: Name = "manual"
     measurer_version: Name | None = None
@@ -28,13 +33,15 @@ class Outcome(Record):
     corrects: Name | None = None
 
     @model_validator(mode="after")
-    def _truth_or_success(self) -> Self:
-        if (self.truth is None) == (self.success is None):
+    def _one_finding(self) -> Self:
+        if [self.truth, self.success, self.correct].count(None) != 2:
             raise ValueError("give either the truth or success=True/False")
         return self
 
-
-def standing(outcomes: Iterable[Outcome]) -> Outcome | None:
-    """Of outcomes in the order stored, the one in force: the last truth, else the last of all."""
-    ranked = sorted(outcomes, key=lambda outcome: outcome.truth is not None)
-    return ranked[-1] if ranked else None
+    def describe(self) -> str:
+        """In a few words, for people."""
+        if self.correct is not None:
+            return f"{self.source} was {'right' if self.correct else 'wrong'}"
+        if self.truth is None:
+            return f"the decision {'succeeded' if self.success else 'failed'}"
+        return f"the truth is {to_json(self.truth['answer'] if self.truth.keys() == {'answer'} else self.truth)}"

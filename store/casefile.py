@@ -8,7 +8,8 @@ from typing import NamedTuple
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.grouping import by_subject
 from trackrecord.errors import Conflict, Invalid, shown
-from trackrecord.outcomes.outcome import Outcome, standing
+from trackrecord.outcomes.outcome import Outcome
+from trackrecord.record import Facts
 from trackrecord.signals.gate import Earlier
 from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal
 from trackrecord.store.catalog import Catalog
@@ -17,8 +18,8 @@ from trackrecord.store.records.decisions import decision_of
 from trackrecord.store.records.outcomes import outcome_of
 from trackrecord.store.records.rejections import rejection_of
 from trackrecord.store.records.signals import signal_of
-from trackrecord.store.rows import CASE_KINDS, Row
-from trackrecord.store.times import opening
+from trackrecord.store.rows import CASE_KINDS, RANKS, Row
+from trackrecord.store.times import in_stated_order, opening
 
 Groups = dict[str, list[Row]]
 
@@ -106,7 +107,22 @@ class CaseFile:
         return subject is None and len(self.subjects_in_use) > 1
 
     def outcome(self, subject: str | None) -> Outcome | None:
-        return standing(outcome for outcome in self.outcomes if outcome.subject == subject)
+        """The one in force: the last truth, or else the last thumb, or else the last grade."""
+        ranked = sorted(self._outcome_rows(subject), key=lambda row: RANKS[row.status or ""])
+        return outcome_of(ranked[-1], self.opened_at) if ranked else None
+
+    def outcomes_as_known(self, subject: str | None) -> list[Outcome]:
+        """In the order in which they were known, whatever the order in which they came."""
+        return [outcome_of(row, self.opened_at) for row in self._outcome_rows(subject)]
+
+    def shown(self, subject: str | None, at: datetime | None) -> Facts | None:
+        """The answer of the decision in force at a time, or now. Before any, that of the first."""
+        own = [decision for decision in self.decisions if decision.subject == subject]
+        if not own:
+            return None
+        made = [decision for decision in own if at is None or decision.at <= at]
+        decision = made[-1] if made else own[0]
+        return decision.facts or decision.leading_facts
 
     def decision_id(self, subject: str | None) -> str | None:
         """Of the one in force, without decoding it."""
@@ -153,6 +169,9 @@ class CaseFile:
 
     def _kept(self, kind: str) -> list[Row]:
         return [row for row in self._by_kind.get(kind, ()) if not row.is_erased]
+
+    def _outcome_rows(self, subject: str | None) -> list[Row]:
+        return in_stated_order([row for row in self._kept("outcome") if row.subject == subject])
 
     def _last_decision_row(self, subject: str | None) -> Row | None:
         rows = reversed(self._by_kind.get("decision", ()))

@@ -78,8 +78,12 @@ class Catalog:
         return self._policy_numbers.get(_spelling(policy))
 
     def policy_for(self, schema_id: str, domain: str | None) -> int:
+        return self.policies_in_force[self.scope_for(schema_id, domain)]
+
+    def scope_for(self, schema_id: str, domain: str | None) -> Scope:
+        """Of the most specific policy in force."""
         scopes = (schema_id, domain), (None, domain), (schema_id, None), (None, None)
-        return next(self.policies_in_force[s] for s in scopes if s in self.policies_in_force)
+        return next(scope for scope in scopes if scope in self.policies_in_force)
 
     @property
     def active_calibration(self) -> int | None:

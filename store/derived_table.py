@@ -129,14 +129,16 @@ class DerivedTable:
         with self.log.database.errors("read"):
             if (table := self.log.database.open(self.name)) is not None:
                 table.checkout(table.version)
-            if table is None or _watermark(table).version < 0:
+            if table is None or _watermark(table, self.schema).version < 0:
                 raise StoreError(f"{self.name} is being rebuilt")
         return table
 
     def _reached(self) -> int:
         """The version that the table has reached, which is -1 for a new or outdated one."""
         with self.log.database.errors("read"):
-            mark = _Watermark() if (table := self._table) is None else _watermark(table)
+            mark = (
+                _Watermark() if (table := self._table) is None else _watermark(table, self.schema)
+            )
         if mark.version > 0 and mark != self._in_the_log:
             head = self.log.head()
             found = head.hash if mark.version == head.version else self.log.hash_at(mark.version)
@@ -215,7 +217,9 @@ class DerivedTable:
         return in_memory(pa.concat_tables([self.schema.empty_table(), *parts]))
 
 
-def _watermark(table: Table) -> _Watermark:
+def _watermark(table: Table, schema: pa.Schema) -> _Watermark:
+    if table.schema.names != schema.names:  # Another release derived it.
+        return _Watermark()
     notes = table.schema.field(0).metadata or {}
     version, _, commit = notes.get(_WATERMARK.encode(), b"-1").decode().partition(":")
     return _Watermark(int(version), commit)

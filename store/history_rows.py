@@ -1,13 +1,17 @@
 """Derives history, one row per signal with its decision and outcome, from rows of the log."""
 
+from datetime import timedelta
+
 import polars as pl
 import pyarrow as pa
 
-from trackrecord.outcomes.grading import Comparisons, grade, matching
+from trackrecord.outcomes.grading import Comparisons
 from trackrecord.signals.signal import EPOCH, PLAIN
+from trackrecord.store import history_grades
 from trackrecord.store.database import PRIMARY_KEY
+from trackrecord.store.history_grades import UNIT
 from trackrecord.store.rows import TIME, Row, number
-from trackrecord.store.times import STRAY, believed_time
+from trackrecord.store.times import STRAY, believed_time, sorted_as_stated
 
 LOG_COLUMNS = [name for name in Row._fields if name != "body"]
 _TEXT, _FLAG, _REAL, _INT = pa.string(), pa.bool_(), pa.float64(), pa.int64()
@@ -47,7 +51,15 @@ _INTERNAL = {
     "outcome_facts": _TEXT,
     "superseded": _FLAG,
     "trains": _FLAG,
-    "blind": _FLAG,
+    "counted": _FLAG,
+    "counted_by_version": _FLAG,
+    "stated": _FLAG,
+    "graded": _FLAG,
+    "agreement": _REAL,
+    "automated": _FLAG,
+    "automated_correct": _FLAG,
+    "from_review": _FLAG,
+    "known_at": TIME,
     "resolved_in": _INT,
     "resolved_at_or_epoch": TIME,  # LanceDB's expressions cannot test for null.
     "touched_in": _INT,
@@ -55,7 +67,6 @@ _INTERNAL = {
     "long_text": _FLAG,
 }
 SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
-_UNIT = ["case_id", "subject"]
 _LONG_TEXT = 2000
 """A text of more bytes is not copied into each signal's row. Readers take it from the log."""
 
@@ -66,25 +77,27 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
     kept = rows.drop_nulls("id")
     cases, signals, outcomes = (kept.filter(kind=kind) for kind in ("case", "signal", "outcome"))
     decisions = rows.filter(kind="decision")
+    outcomes = sorted_as_stated(outcomes, UNIT)
+    findings = history_grades.findings(outcomes)
     history = (
         _signals(signals, decisions)
         .join(_cases(cases, rows), on="case_id")
         .join(_openings(rows.filter(kind="signal")), on="case_id", how="left")
-        .join(_decisions(decisions), on=_UNIT, how="left", nulls_equal=True)
-        .join(_outcomes(outcomes), on=_UNIT, how="left", nulls_equal=True)
+        .join(_decisions(decisions), on=UNIT, how="left", nulls_equal=True)
+        .join(_automated(decisions, findings), on=UNIT, how="left", nulls_equal=True)
+        .join(findings, on=UNIT, how="left", nulls_equal=True)
     )
-    history = history.with_columns(
-        # An outcome that came before any decision is about the first one made.
-        outcome_facts=pl.when(pl.col("outcome").is_not_null()).then(
-            pl.coalesce("outcome_facts", "first_leading")
-        ),
+    history = _with_agreement(_ranked(history_grades.with_stated_grades(history, outcomes)))
+    history = history_grades.graded(history, outcomes, comparisons).with_columns(
+        answer=display("facts", "signal_schema_id"),
+        leading=display("leading_facts"),
+        truth=display("true_facts"),
+        automated=pl.col("automated_facts").is_not_null(),
         resolved_in=pl.col("resolved_in").fill_null(0),
         resolved_at_or_epoch=pl.col("resolved_at").fill_null(EPOCH),
-        late=(pl.col("made_by") > pl.col("known_at")).fill_null(False),
-        blind=(pl.col("decision_row") < pl.col("outcome_row").fill_null(2**62)),
-        time_to_outcome=pl.col("resolved_at") - pl.col("opened_at"),
+        time_to_outcome=_time_to_outcome(),
     )
-    return _graded(_ranked(history), comparisons).select(SCHEMA.names).sort("row")
+    return history.select(SCHEMA.names).sort("row")
 
 
 def display(facts: str, schema: str = "schema_id") -> pl.Expr:
@@ -153,9 +166,8 @@ def _openings(signals: pl.DataFrame) -> pl.DataFrame:
 
 def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
     """Where the last decision was erased, none is in force."""
-    in_force = decisions.group_by(_UNIT).agg(
+    in_force = decisions.group_by(UNIT).agg(
         decision_id=pl.last("id"),
-        decision_row=pl.last("row"),
         action=pl.last("status"),
         probability=pl.last("confidence"),
         decided_at=pl.last("at"),
@@ -166,49 +178,61 @@ def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
     return in_force.drop_nulls("decision_id")
 
 
-def _outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:
-    """The outcome in force, as `outcome.standing` picks it, and when the first became known."""
-    return (
-        outcomes.sort(pl.col("status") == "truth", "row")
-        .group_by(_UNIT)
-        .agg(
-            outcome=pl.last("status"),
-            outcome_facts=pl.last("facts"),
-            measurer=pl.last("source"),
-            resolved_at=pl.last("at"),
-            resolved_in=pl.last("seq"),
-            outcome_row=pl.min("row"),
-            known_at=pl.coalesce("at", "recorded_at").min(),
-        )
+def _automated(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
+    """The answer that was accepted with no person's help, when the outcome became known.
+
+    Neither a review nor a decision that was made afterwards takes its place.
+    """
+    unaided = decisions.filter(pl.col("source").is_null()).join(
+        findings.select(*UNIT, "outcome_row", "known_at"), UNIT, "left", nulls_equal=True
     )
+    blind = unaided.filter((pl.col("row") < pl.col("outcome_row")).fill_null(True))
+    in_time = (pl.col("at") <= pl.col("known_at")).fill_null(True)
+    last = blind.sort(in_time, "row").unique(UNIT, keep="last")
+    return last.filter(status="accept").select(*UNIT, automated_facts="facts")
 
 
 def _ranked(history: pl.DataFrame) -> pl.DataFrame:
-    """A source's last word is graded. Its last word before the outcome trains."""
+    """A source's last word is in force, and its last word before the outcome trains.
+
+    It is scored on its last word too, unless that replaced an answer which had been judged: or
+    trying again after a thumb down would hide the error.
+    """
+    voice = "position", "subject", "source"
+    is_repeated = history.select(pl.struct(voice).is_duplicated()).to_series()
     undated_in = pl.when(pl.col("at").is_null()).then("version")
-    voice = pl.struct("position", "subject", "source")
-    repeated = history.select(voice.is_duplicated()).to_series()
-    changed = history.filter(repeated).sort("at", undated_in, "signal_id")
-    in_time = pl.struct("position", "subject", "source", "late").is_last_distinct()
+    repeated = history.filter(is_repeated).sort("at", undated_in, "signal_id")
+    is_retry = pl.col("late") & (pl.col("outcome") != "truth")
+    is_scored = ~is_retry | is_retry.all().over(*voice, "source_version")
+    repeated = repeated.with_columns(is_scored=is_scored.fill_null(True)).with_columns(
+        superseded=~pl.struct(voice).is_last_distinct(),
+        trains=pl.struct(*voice, "late").is_last_distinct() & ~pl.col("late"),
+        counted_by_version=pl.struct(*voice, "source_version", "is_scored").is_last_distinct()
+        & pl.col("is_scored"),
+    )
+    is_last_version = pl.col("source_version").eq_missing(
+        pl.col("source_version").last().over(voice)
+    )
     return pl.concat(
         [
-            history.filter(~repeated).with_columns(superseded=False, trains=~pl.col("late")),
-            changed.with_columns(
-                superseded=~voice.is_last_distinct(), trains=in_time & ~pl.col("late")
+            history.filter(~is_repeated).with_columns(
+                superseded=False, trains=~pl.col("late"), counted_by_version=True, counted=True
+            ),
+            repeated.with_columns(counted=pl.col("counted_by_version") & is_last_version).drop(
+                "is_scored"
             ),
         ]
     )
 
 
-def _graded(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
-    own = "signal_schema_id"
-    return history.with_columns(
-        correct=grade(pl.lit(matching(history, "facts", "outcome_facts", comparisons, own))),
-        agreed=matching(history, "facts", "leading_facts", comparisons, own),
-        decision_correct=grade(
-            pl.lit(matching(history, "leading_facts", "outcome_facts", comparisons))
-        ),
-        answer=display("facts", own),
-        leading=display("leading_facts"),
-        truth=pl.when(pl.col("outcome") == "truth").then(display("outcome_facts")),
-    )
+def _with_agreement(history: pl.DataFrame) -> pl.DataFrame:
+    """`agreement` is the share of the other sources that gave the very same answer, if any answered."""
+    in_force = (~pl.col("superseded")).cast(pl.Int32)
+    others = in_force.sum().over("position", "subject") - 1
+    alike = in_force.sum().over("position", "subject", "facts") - in_force
+    return history.with_columns(agreement=pl.when(others > 0).then((alike / others).clip(0, 1)))
+
+
+def _time_to_outcome() -> pl.Expr:
+    waited = pl.col("resolved_at") - pl.col("opened_at")
+    return pl.when("is_day").then(waited.clip(timedelta(0))).otherwise(waited)

@@ -11,6 +11,7 @@ from trackrecord.signals.signal import PLAIN
 from trackrecord.store.derived_table import key_spans
 from trackrecord.store.history_rows import display
 from trackrecord.store.log import Log
+from trackrecord.store.records.outcomes import GRADES, THUMBS, verdict
 from trackrecord.store.rows import Row
 
 Kind = Literal["signals", "decisions", "outcomes"]
@@ -31,7 +32,8 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
     )
     rows = (
         rows.filter(kind=kind[:-1])
-        .drop("text", "domain")
+        .rename({"domain": "graded_source"})
+        .drop("text")
         .join(details, on="key", maintain_order="left")
     )
     if kind == "decisions":
@@ -56,7 +58,9 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         "outcomes": {
             "schema_id": "case_schema",
             "truth": pl.when(pl.col("status") == "truth").then(facts),
-            "success": pl.when(pl.col("status") != "truth").then(pl.col("status") == "success"),
+            "success": verdict(THUMBS),
+            "source": "graded_source",
+            "correct": verdict(GRADES),
             "metrics": body("$.metrics"),
             "measurer": "source",
             "resolved_at": "at",

@@ -4,7 +4,7 @@ import json
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import cast
 
@@ -81,6 +81,11 @@ class Log:
             return ""
         commit = (col("seq") == version) & (col("kind") == COMMIT)
         return next(iter(self._stored(commit, ["status"])["status"]), None)
+
+    def time_at(self, version: int) -> datetime:
+        """When a commit was made."""
+        commit = (col("seq") == version) & (col("kind") == COMMIT)
+        return next(iter(self._stored(commit, ["recorded_at"])["recorded_at"]), datetime.now(UTC))
 
     def pin(self, version: int | None) -> int:
         """The version to read at: the one asked for, which must exist, or else the newest."""

@@ -18,6 +18,10 @@ LISTED = "erased_rows"
 """The kind and the key of the rows that list what an erasure takes."""
 CLAIMED = "claimed"
 """The status of a signal whose time is only its source's word."""
+DAY, REVIEW = "day", "review"
+"""The `schema_id` of an outcome whose time is only a date, and of one that a review gave."""
+RANKS = {"wrong": 0, "right": 0, "failure": 1, "success": 1, "truth": 2}
+"""By the status of an outcome. One is never replaced by another of a lower rank."""
 CONTENT = "id", "facts", "text", "body"
 """The columns that erasure nulls. `id` is among them because most ids are hashes of content."""
 

@@ -11,6 +11,12 @@ from trackrecord.record import Record, Time
 
 _LASTING = "sources", "others_than", "case_ids", "case_span", "except_case", "since", "until"
 """The filters on what no later record changes."""
+_ROWS = {
+    "current": ~col("superseded"),
+    "training": col("trains"),
+    "counted": col("counted"),
+    "counted_by_version": col("counted_by_version"),
+}
 
 
 class Selection(Record):
@@ -41,7 +47,8 @@ class Selection(Record):
     visible_to: str | None = None
     """A source, which may see others' signals only once their case is resolved."""
     rows: str = "current"
-    """`current`: each source's last word. `training`: its last before the outcome. Or `all`."""
+    """`current`: each source's last word. `training`: its last before the outcome. `counted` and
+    `counted_by_version`: the one that it, or each version of it, is scored on. Or `all`."""
 
     def but(self, **changes: object) -> "Selection":
         return self.model_copy(update=changes)
@@ -72,7 +79,7 @@ class Selection(Record):
             "except_case": lambda case_id: col("case_id") != case_id,
             "touched_after": lambda version: col("touched_in") > version,
             "visible_to": lambda name: (col("source") == name) | (col("resolved_in") > 0),
-            "rows": {"current": ~col("superseded"), "training": col("trains")}.get,
+            "rows": _ROWS.get,
         }
         chosen = (test(v) for name, test in tests.items() if (v := getattr(self, name)) is not None)
         clauses = [clause for clause in chosen if clause is not None]

@@ -5,16 +5,18 @@ the time of its case, which neither a source nor one mistyped date can move.
 """
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 
 import polars as pl
 
-from trackrecord.store.rows import CLAIMED, Row
+from trackrecord.store.rows import CLAIMED, Row, number
 
 AHEAD = timedelta(days=1)
 """A time may lie this far after it was stored, as local times without an offset do."""
 STRAY = timedelta(days=7)
 """Of signals stored together, one dated this long before the middle one is taken for a slip."""
+_NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 def believed_time() -> pl.Expr:
@@ -40,3 +42,25 @@ def _is_believed(row: Row) -> bool:
     return row.status != CLAIMED and bool(
         row.at and row.recorded_at and row.at <= row.recorded_at + AHEAD
     )
+
+
+def in_stated_order(outcomes: Sequence[Row]) -> list[Row]:
+    """The outcomes of one case and subject, given as stored, in the order in which they were known.
+
+    A stated time beats the order of arrival. An undated outcome follows all that came before it.
+    """
+    moments, latest = [], _NEVER
+    for row in outcomes:
+        moments.append(min(row.at, row.recorded_at or row.at) if row.at else latest)
+        latest = max(latest, moments[-1])
+    return [row for _, row in sorted(zip(moments, outcomes, strict=True), key=itemgetter(0))]
+
+
+def sorted_as_stated(outcomes: pl.DataFrame, unit: Sequence[str]) -> pl.DataFrame:
+    """The columnar twin of `in_stated_order`, for many cases."""
+    outcomes = outcomes.sort(number())
+    if outcomes["at"].is_null().all():
+        return outcomes
+    stated = pl.col("at").clip(upper_bound=pl.col("recorded_at"))
+    latest = stated.cum_max().forward_fill().over(unit)
+    return outcomes.sort(pl.coalesce(stated, latest), maintain_order=True)

@@ -9,11 +9,20 @@ from trackrecord.tables.reading import Layout
 
 def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFrame) -> list[str]:
     notes = []
+    outcomes = outcomes.filter(pl.col("success").is_null()).drop_nulls("facts")
     ignored = [column for how in layouts for column in how.ignored]
     if ignored and not any(how.sources for how in layouts):
         hint = "if they are sources, pass --wide answers or --wide probabilities"
         notes.append(f"no signals were read, and {', '.join(ignored[:8])} were ignored; {hint}")
-    voice = [name for name in ("case_id", "subject", "source", "at") if name in signals.columns]
+    if "success" in ignored:
+        notes.append(
+            "the column success was ignored; if it holds thumbs on the decision, pass --map success=success"
+        )
+    voice = [
+        name
+        for name in ("case_id", "subject", "source", "source_version", "at")
+        if name in signals.columns
+    ]
     if clashes := len(signals) - signals.select(voice).hash_rows().n_unique():
         notes.append(
             f"{clashes:,} signals differ from another by the same source on the same case, and no "

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -9,29 +10,24 @@ import polars as pl
 from trackrecord.errors import Invalid, NotFound
 from trackrecord.progress import Progress
 from trackrecord.record import Record, to_json
-from trackrecord.signals.fingerprints import content_ids
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.records.cases import case_rows
-from trackrecord.store.records.outcomes import truth_rows
+from trackrecord.store.records.outcomes import outcome_rows, stored_outcomes
 from trackrecord.store.records.rejections import record_problems
 from trackrecord.store.records.signals import signal_rows, stored_signals
+from trackrecord.store.store import Comparer
 from trackrecord.store.transaction import Transaction
 from trackrecord.store.writer import Writer
 from trackrecord.tables.import_notes import doubts
 from trackrecord.tables.imported_cases import merge_cases
-from trackrecord.tables.imported_signals import check_counts, check_subjects
-from trackrecord.tables.imported_truths import MEASURER, new_outcomes
+from trackrecord.tables.imported_feedback import drop_needless_stand_ins, new_grades, new_thumbs
+from trackrecord.tables.imported_outcomes import together
+from trackrecord.tables.imported_signals import check_counts, check_subjects, signals_of
+from trackrecord.tables.imported_truths import new_truths, stated_truths
 from trackrecord.tables.input_table import PROBLEM_COLUMNS, InputTable
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.reading import Layout, Table, read_tables
-
-_OPTIONAL = {
-    "subject": pl.String(),
-    "source_version": pl.String(),
-    "confidence": pl.Float64(),
-    "at": pl.Datetime("us", "UTC"),
-}
-_SLICE = 500_000
+from trackrecord.tables.shapes import UNRECORDED
 
 
 class Imported(Record):
@@ -58,6 +54,7 @@ class _Staged(NamedTuple):
 
 def import_tables(
     writer: Writer,
+    comparer: Comparer,
     progress: Progress,
     tables: Sequence[Table],
     options: ReadOptions,
@@ -72,7 +69,9 @@ def import_tables(
 
     def plan(txn: Transaction) -> _Staged:
         kept = len(txn.staged)
-        staged = _stage(txn, [(how, table.copy()) for how, table in read], skip_invalid, dry_run)
+        staged = _stage(
+            txn, comparer, [(how, table.copy()) for how, table in read], skip_invalid, dry_run
+        )
         if dry_run:
             txn.roll_back(kept)
         return staged
@@ -84,21 +83,28 @@ def import_tables(
 
 
 def _stage(
-    txn: Transaction, read: Sequence[tuple[Layout, InputTable]], skip_invalid: bool, dry_run: bool
+    txn: Transaction,
+    comparer: Comparer,
+    read: Sequence[tuple[Layout, InputTable]],
+    skip_invalid: bool,
+    dry_run: bool,
 ) -> _Staged:
     layouts, tables = zip(*read, strict=True)
     abstentions = sum(
-        t.rows["answer"].null_count() - len(t.problems) for t in tables if t.has("answer")
+        t.rows["answer"].null_count() - len(t.problems)
+        for t in tables
+        if t.has("answer") and not t.has(UNRECORDED)
     )
     cases = merge_cases(txn, tables)
     for table in tables:
         _to_facts(txn, table)
     stored = stored_signals(txn, cases.stored_ids)
+    drop_needless_stand_ins(tables, stored)
     check_subjects(tables, cases.subjects, stored)
     offered, signals = _fresh_signals(tables, stored)
     if check_counts(tables, stored, signals):
         offered, signals = _fresh_signals(tables, stored)
-    outcomes = new_outcomes(txn, tables, (stored, signals), cases.stored_ids)
+    outcomes = _new_outcomes(txn, comparer, tables, (stored, signals), cases.stored_ids)
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     if len(problems) and not skip_invalid:
         more = f" {len(problems) - 1:,} more cells are invalid." if len(problems) > 1 else ""
@@ -106,8 +112,7 @@ def _stage(
         raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
     txn.add_frame(case_rows(cases.changed))
     txn.add_frame(signal_rows(signals))
-    if len(outcomes):
-        txn.add_frame(truth_rows(outcomes, MEASURER))
+    txn.add_frame(outcome_rows(outcomes))
     record_problems(txn, problems)
     imported = Imported(
         cases=cases.new,
@@ -122,6 +127,18 @@ def _stage(
         dry_run=dry_run,
     )
     return _Staged(imported, signals, outcomes)
+
+
+def _new_outcomes(
+    txn: Transaction,
+    comparer: Comparer,
+    tables: Sequence[InputTable],
+    signals: Sequence[pl.DataFrame],
+    stored_ids: list[str],
+) -> pl.DataFrame:
+    stored, truths = stored_outcomes(txn, stored_ids), stated_truths(tables, signals)
+    grades = new_grades(tables, signals, truths, stored, partial(comparer, txn.catalog))
+    return together(new_truths(truths, stored), grades, new_thumbs(txn, tables, signals, stored))
 
 
 def _to_facts(txn: Transaction, table: InputTable) -> None:
@@ -156,24 +173,9 @@ def _admit(txn: Transaction, schema_id: str, cell: str, role: str) -> tuple[str 
 
 def _fresh_signals(tables: Sequence[InputTable], stored: pl.DataFrame) -> tuple[int, pl.DataFrame]:
     """How many signals the tables hold, and those of them that the store lacks."""
-    offered = pl.concat([_signals(table) for table in tables], how="diagonal")
+    offered = pl.concat([signals_of(table) for table in tables], how="diagonal")
     is_first = offered["id"].is_first_distinct()
     distinct = offered if is_first.all() else offered.filter(is_first)
     if stored.is_empty():
         return len(offered), distinct
     return len(offered), distinct.join(stored, ["source", "id"], "anti", maintain_order="left")
-
-
-def _signals(table: InputTable) -> pl.DataFrame:
-    if not table.has("answer"):
-        return pl.DataFrame(schema=dict.fromkeys(("id", "case_id", "source", "facts"), pl.String))
-    rows = table.rows.filter(pl.col("answer").is_not_null()).select(
-        *("case_id", "source", *filter(table.has, _OPTIONAL)),
-        facts="answer_facts",
-        schema_id=pl.col("schema_id").fill_null(PLAIN) if table.has("schema_id") else pl.lit(PLAIN),
-    )
-    absent = [table.column(name, kind) for name, kind in _OPTIONAL.items() if not table.has(name)]
-    # In slices, since the text that is hashed is several times the size of the rows.
-    ids = [part.with_columns(absent).select(id=content_ids()) for part in rows.iter_slices(_SLICE)]
-    ids.append(pl.DataFrame(schema={"id": pl.String}))
-    return rows.with_columns(pl.concat(ids, rechunk=False))

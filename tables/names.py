@@ -26,11 +26,13 @@ _USUAL = {
     "truth": "truth, ground_truth, true_label, correct_answer, gold, gold_label, gold_answer, "
     "true_answer, expected, expected_answer, target, actual, y_true, observed, obs, y",
     "correct": "correct, is_correct",
+    "graded_by": "graded_by, grader",
+    "success": "thumbs, thumb, thumbs_up",
     "resolved_at": "resolved_at, resolved, resolution_date, outcome_at",
 }
 _PAIRED = re.compile(
     r"(?:(?P<a>.+?)[ _.:-]+(?P<after>{0})|(?P<before>{0})[ _.:-]+(?P<b>.+))".format(
-        "answer|prediction|pred|label|confidence|conf"
+        "answer|prediction|pred|label|confidence|conf|correct"
     ),
     re.IGNORECASE,
 )
@@ -69,7 +71,9 @@ class Layout:
             return f"a probability for each of {len(self.classes)} classes"
         if "probability" in self.roles:
             return "the probability of an event"
-        return "a row per signal" if "answer" in self.roles else "a row per case"
+        if "answer" in self.roles:
+            return "a row per signal"
+        return "a row per grade" if "correct" in self.roles else "a row per case"
 
 
 def layout(columns: Sequence[str], options: ReadOptions, name: str) -> Layout:
@@ -84,14 +88,34 @@ def layout(columns: Sequence[str], options: ReadOptions, name: str) -> Layout:
     elif label := _find(rest, "label"):
         roles["answer" if "source" in roles or "truth" in roles else "truth"] = label
     if "answer" not in roles and not (found.classes or "probability" in roles or found.sources):
-        if stray := {"source", "confidence"} & roles.keys():
-            has = f"{name} has a {min(stray)} column but none for the answer"
-            raise Invalid(f"{has}; name it with --map answer=COLUMN", "answer")
-        roles.pop("at", None)
+        _settle_feedback_roles(roles, rest, options, name)
     used = {*roles.values(), *found.classes.values()}
     used |= {column for own in found.sources.values() for column in own.values()}
     found.ignored = [column for column in columns if column not in used]
     return found
+
+
+def _settle_feedback_roles(
+    roles: dict[str, str], rest: list[str], options: ReadOptions, name: str
+) -> None:
+    """Of a table with no answers. A grade that names no source is of the decision."""
+    if (
+        "success" not in roles
+        and options.columns.get("success") != ""
+        and (column := _find(rest, "success"))
+    ):
+        roles["success"] = column
+    of_a_source = {"source", "confidence"} & roles.keys()
+    if "correct" in roles and not (of_a_source or options.source or options.source_pattern):
+        roles.setdefault("success", roles.pop("correct"))
+    if "correct" in roles:
+        return
+    if of_a_source:
+        has = f"{name} has a {min(of_a_source)} column but none for the answer or its grade"
+        raise Invalid(f"{has}; name one with --map answer=COLUMN or --map correct=COLUMN", "answer")
+    moment = roles.pop("at", None)
+    if moment and "success" in roles:
+        roles.setdefault("resolved_at", moment)
 
 
 def roles_of(columns: Sequence[str], options: ReadOptions, name: str) -> dict[str, str]:
@@ -126,7 +150,7 @@ def _settle_signal_roles(found: Layout, rest: list[str], options: ReadOptions, n
     roles = found.roles
     if "truth" not in roles and (label := _find(rest, "label")):
         roles["truth"] = label
-    if "truth" in roles:
+    if found.sources:  # One grade cannot be of them all.
         roles.pop("correct", None)
     if "answer" not in roles:
         return
@@ -157,9 +181,12 @@ def _sources(
     sources: dict[str, dict[str, str]] = {}
     for column in rest:
         if found := _PAIRED.fullmatch(column):
-            is_confidence = (found["after"] or found["before"]).lower().startswith("conf")
+            word = (found["after"] or found["before"]).lower()
+            role = {"conf": "confidence", "confidence": "confidence", "correct": "correct"}.get(
+                word, "answer"
+            )
             own = sources.setdefault(found["a"] or found["b"], {})
-            own["confidence" if is_confidence else "answer"] = column
+            own[role] = column
     for source, own in sources.items():
         if source in rest:
             own.setdefault("answer", source)

@@ -23,6 +23,8 @@ Role = Literal[
     "schema_id",
     "truth",
     "correct",
+    "graded_by",
+    "success",
     "resolved_at",
 ]
 

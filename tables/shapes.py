@@ -1,5 +1,6 @@
 """Brings a table of any shape to one row per signal or case, with its cells read and checked."""
 
+from datetime import time
 from pathlib import PurePath
 
 import polars as pl
@@ -12,9 +13,17 @@ from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.names import Layout
 from trackrecord.tables.options import ReadOptions
 
-NONE_OF_THESE = "(none of these)"
 YES_NO = {"1": "yes", "1.0": "yes", "true": "yes", "yes": "yes"}
 YES_NO |= {"0": "no", "0.0": "no", "false": "no", "no": "no"}
+UNRECORDED = "__unrecorded__"
+"""A column of a table that has grades and no answers. Its answers only stand in for the real ones."""
+_VERDICTS = {said: word == "yes" for said, word in YES_NO.items()}
+_VERDICTS |= dict.fromkeys(
+    ("correct", "right", "pass", "up", "thumbs up", "thumbs_up", "👍", "+1", "y"), True
+)
+_VERDICTS |= dict.fromkeys(
+    ("incorrect", "wrong", "fail", "down", "thumbs down", "thumbs_down", "👎", "-1", "n"), False
+)
 _SIGNAL = "answer", "probability"
 _NOT_TEXT = "confidence", "probability", "at", "resolved_at"
 _LONGEST = {"text": MAX_TEXT, "answer": MAX_JSON // 2, "truth": MAX_JSON // 2}
@@ -31,6 +40,8 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
     table.rows = table.rows.filter(
         pl.any_horizontal(False, *(pl.col(c).is_not_null() for c in content))
     )
+    if table.has("correct") and not (layout.classes or table.has("probability")):
+        _stand_in_for_answers(table, options)
     _check_names(table, options)
     _read_times(table, options)
     if layout.classes:
@@ -40,8 +51,8 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
             _read_share(table, role, options)
     if table.has("probability"):
         _event(table)
-    if table.has("correct"):
-        _truth_from_grades(table)
+    for role in filter(table.has, ("correct", "success")):
+        _read_verdicts(table, role)
     _note_doubts(table)
     return table
 
@@ -97,13 +108,16 @@ def _read_times(table: InputTable, options: ReadOptions) -> None:
     read = cells.times([table.rows[role] for role in roles], options, table.name)
     for role, moments in zip(roles, read, strict=True):
         costs = (
-            ["truth"]
+            ["truth", "correct", "success"]
             if role == "resolved_at"
             else [c for c in table.rows.columns if c in _SIGNAL or c[0] == "#"]
         )
         unread = pl.col(role).is_not_null() & pl.lit(moments).is_null()
         table.reject(unread, role, "is not a time; write it as 2026-01-31 09:30", costs)
         table.set(**{role: moments})
+    if table.has("resolved_at"):
+        local = pl.col("resolved_at").dt.convert_time_zone(options.timezone.key)
+        table.set(is_day=local.dt.time() == time())
 
 
 def _read_share(table: InputTable, role: str, options: ReadOptions) -> None:
@@ -172,16 +186,29 @@ def _most_probable(table: InputTable, classes: list[str], options: ReadOptions) 
     )
 
 
-def _truth_from_grades(table: InputTable) -> None:
-    """With grades and no truth, a right answer is the truth. `importing` settles the other cases."""
-    table.set(correct=cells.filled(table.rows["correct"]))
-    grade = pl.col("correct").str.to_lowercase().replace_strict(YES_NO, default=None)
-    unread = pl.col("correct").is_not_null() & grade.is_null()
-    table.reject(unread, "correct", "is neither true nor false", ["correct"])
-    answered = pl.col("answer").is_not_null() & (grade == "no")
-    table.set(
-        truth=pl.when(grade == "yes").then("answer").when(answered).then(pl.lit(NONE_OF_THESE))
+def _stand_in_for_answers(table: InputTable, options: ReadOptions) -> None:
+    """For graded rows that have none. No two are alike, so they never read as agreement."""
+    if not table.has("source"):
+        table.set(source=pl.lit(_source_of(table.name, options)))
+    has_signal = pl.lit(cells.filled(table.rows["correct"]).is_not_null())
+    if not table.has("answer"):
+        has_signal |= table.column("confidence").is_not_null()
+        table.set(**{UNRECORDED: pl.lit(True)})
+    stand_in = pl.format("(not recorded: {} on {})", pl.col("source").fill_null(""), "case_id")
+    table.set(answer=pl.coalesce(table.column("answer"), pl.when(has_signal).then(stand_in)))
+
+
+def _read_verdicts(table: InputTable, role: str) -> None:
+    table.set(**{role: cells.filled(table.rows[role])})
+    said = (
+        pl.col(role)
+        .str.to_lowercase()
+        .replace_strict(_VERDICTS, default=None, return_dtype=pl.Boolean)
     )
+    table.reject(
+        pl.col(role).is_not_null() & said.is_null(), role, "is neither true nor false", [role]
+    )
+    table.set(**{role: said})
 
 
 def _note_doubts(table: InputTable) -> None:

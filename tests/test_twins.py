@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from trackrecord import Signal
 from trackrecord.calibration.calibration import Calibration, SchemaFit
 from trackrecord.calibration.curves import Curve, Curves, VersionCurves
+from trackrecord.calibration.maturity import with_maturity
+from trackrecord.calibration.panels import members, panel_of
 from trackrecord.calibration.prediction import predict
-from trackrecord.calibration.votes import COLUMNS, votes
+from trackrecord.calibration.votes import votes
 from trackrecord.calibration.weights import (
     CANDIDATE_TERMS,
     JOINT,
@@ -59,7 +61,9 @@ def weights(up_to):
         return st.dictionaries(keys, st.floats(-3, 3), max_size=5)
 
     terms = {term.name: of(term) for term in (*SIGNAL_TERMS, *CANDIDATE_TERMS, *NONE_TERMS)}
-    return st.builds(Weights, up_to=st.just(up_to), terms=st.fixed_dictionaries(terms))
+    return st.builds(
+        Weights, up_to=st.just(up_to), exclusive=st.booleans(), terms=st.fixed_dictionaries(terms)
+    )
 
 
 versions = st.builds(
@@ -114,7 +118,12 @@ def test_the_sum_and_its_matrix_give_the_same_probabilities(fit, cases):
             case_id, heard, PLAIN, 1, START, domain=domain, calibration=calibration
         )
         single.append(decide(inputs).probability)
-    bulk = predict(fit, votes(history(stored(*rows)).select(COLUMNS), PLAIN))["probability"]
+    bulk = predict(
+        fit,
+        votes(
+            with_maturity(history(stored(*rows)), lambda *_: timedelta(0), START).drop("at"), PLAIN
+        ),
+    )["probability"]
     assert bulk.to_list() == pytest.approx(single, abs=1e-7)
 
 
@@ -176,12 +185,22 @@ def test_a_case_opens_at_one_time(signals):
     assert history(rows)["opened_at"][0] == CaseFile("c", rows).opened_at
 
 
-@given(st.lists(st.tuples(st.sampled_from(["a", "b", True, False]), days), min_size=1))
+@given(st.lists(st.tuples(st.sampled_from(["a", "b", True, False, None]), days), min_size=1))
 def test_one_outcome_is_in_force(findings):
     def outcome(n, finding, at):
         said = {"success": finding} if isinstance(finding, bool) else {"truth": {"answer": finding}}
+        if finding is None:
+            said = {"correct": True, "source": "m", "signal_id": "m"}
         return outcome_row(Outcome(id=str(n), case_id="c", measurer=str(n), at=at, **said))
 
     outcomes = (outcome(n, *finding) for n, finding in enumerate(findings))
     rows = stored(Row("case", "c", "c"), signal("c", "m"), *outcomes)
     assert history(rows)["measurer"][0] == CaseFile("c", rows).outcome(None).measurer
+
+
+@given(st.lists(st.tuples(names, st.none() | names), min_size=1, max_size=4))
+def test_a_panel_is_spelt_one_way(voices):
+    rows = pl.DataFrame(
+        voices, dict.fromkeys(("source", "source_version"), pl.String), orient="row"
+    )
+    assert tuple(rows.select(members().sort()).to_series()) == panel_of(voices)

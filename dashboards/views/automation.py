@@ -24,10 +24,13 @@ def draw(context: Context) -> None:
         widgets.finding(
             findings.bound(max_error, bound.cases, bound.accepted, bound.errors, bound.reason)
         )
-    widgets.chart(comparison.error_against_coverage(curve, max_error, bound.accepted / bound.cases))
+        widgets.notes([bound.note])
+    widgets.chart(
+        comparison.error_against_coverage(curve, max_error, bound.accepted / max(bound.cases, 1))
+    )
     st.caption(
-        "The dashed line is the bound, and the upright one what can be certified under it "
-        "at 90% confidence, from resolved cases."
+        "The dashed line is the bound, and the upright one what decide would accept under it. "
+        "A case whose outcome is overdue counts as an error."
     )
     if len(domains := reports.bounds(max_error)):
         with st.expander("By domain, under the policies in force"):
@@ -45,6 +48,8 @@ def draw(context: Context) -> None:
                     "reason",
                 ],
             )
+    if reports.methods.is_empty():
+        return
     st.subheader("Accuracy against cost", anchor=False)
     with st.spinner("Replaying history"):
         costs = reports.backtest.costs

@@ -121,11 +121,11 @@ def _aftermath(case: Case, row: dict[str, object]) -> None:
             True: " The leading answer was right.",
             False: " The leading answer was wrong.",
         }.get(row["decision_correct"], "")  # type: ignore[call-overload]
-        widgets.finding(
-            f"The truth was {row['truth']}.{grade}"
-            if row["truth"]
-            else f"The decision was a {row['outcome']}."
-        )
+        said = [o.describe() for o in case.outcomes if o.subject == row["subject"] and not o.truth]
+        if row["outcome"] == "truth":
+            widgets.finding(f"The truth was {row['truth']}.{grade}")
+        else:
+            widgets.finding(f"Feedback: {'; '.join(said)}.{grade}")
     for difference in (differences := case.verify()):
         widgets.problem(difference)
     if not differences:

@@ -50,9 +50,12 @@ def _figures(context: Context) -> None:
     errors.caption(
         f"{spread if counts['graded'] else 'No accepted case has an outcome.'} {against}"
     )
+    if counts["note"]:
+        errors.caption(
+            "Those with an outcome are not representative, so the range allows for any result on the rest."
+        )
     pending.metric("Pending outcomes", f"{counts['pending']:,}")
     pending.caption(
         f"of {counts['cases']:,} cases"
-        + f"; {counts['ungradable']:,} more say only whether they succeeded"
-        * bool(counts["ungradable"])
+        + f"; {counts['ungradable']:,} more grade only some sources" * bool(counts["ungradable"])
     )

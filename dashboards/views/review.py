@@ -54,6 +54,7 @@ def _form(case: Case, decision: Decision) -> None:
         )
         reviewer = right.text_input("Your name", st.session_state.get("reviewer", ""))
         note = st.text_input("Note")
+        as_truth = st.checkbox("This is also the truth, to grade the sources by")
         if not st.form_submit_button("Record review", type="primary"):
             return
     if not reviewer.strip():
@@ -62,7 +63,9 @@ def _form(case: Case, decision: Decision) -> None:
     answer = (
         _typed(other.strip(), decision.schema_id) if other.strip() else options.get(chosen or "")
     )
-    case.review(reviewer.strip(), answer, subject=decision.subject, note=note or None)
+    case.review(
+        reviewer.strip(), answer, subject=decision.subject, note=note or None, as_truth=as_truth
+    )
     st.session_state.update(
         reviewer=reviewer, reviewed=f"Recorded {to_json(answer)} for {case.id}."
     )

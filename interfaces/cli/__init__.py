@@ -16,6 +16,7 @@ from trackrecord.interfaces.cli import (
     definitions,
     demo,
     embeddings,
+    feedback,
     files,
     graph,
     loop,
@@ -31,7 +32,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, servers, files, loop, analysis, records, upkeep):
+for module in (demo, servers, files, loop, feedback, analysis, records, upkeep):
     app.add_typer(module.app)
 for name, group in {
     "calibrations": loop.calibrations,

@@ -7,7 +7,7 @@ import typer
 
 from trackrecord.interfaces.cli import options as o
 from trackrecord.interfaces.cli.loop import METHOD_COLUMNS
-from trackrecord.interfaces.cli.output import emit, say, show, tell
+from trackrecord.interfaces.cli.output import emit, noted, say, show, tell
 
 if TYPE_CHECKING:
     import polars as pl
@@ -24,29 +24,88 @@ def scorecard(
     until: o.Until = None,
     version: o.Version = None,
     bins: Annotated[int, typer.Option(help="For the binned ECE.")] = 15,
+    by_version: Annotated[
+        bool, typer.Option("--by-version", help="A row for each version of a source.")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Each source's accuracy, and what its raw confidence is worth."""
     with o.opened(store) as ledger:
         card = ledger.scorecard(
-            domain=domain, schema=schema, since=since, until=until, version=version, bins=bins
+            domain=domain,
+            schema=schema,
+            since=since,
+            until=until,
+            version=version,
+            bins=bins,
+            by_version=by_version,
         )
     emit(card) if as_json else show_scorecard(card)
 
 
 def show_scorecard(card: "pl.DataFrame") -> None:
-    counts = [name for name in ("pending", "ungradable", "late") if card[name].sum()]
+    counts = [name for name in ("pending", "ungradable", "early", "late") if card[name].sum()]
     named = card.with_columns(
         card["mean_confidence"].alias("confidence"), card["smooth_ece"].alias("smECE")
     )
     show(
         named,
         False,
-        ["source", "n", *counts, "accuracy", "confidence", "brier", "smECE", "verdict"],
+        [
+            "source",
+            "source_version",
+            "n",
+            *counts,
+            "accuracy",
+            "confidence",
+            "brier",
+            "smECE",
+            "verdict",
+        ],
         "The store has no signals, or none that the filters allow.",
     )
-    for source, note in card.drop_nulls("note").select("source", "note").iter_rows():
-        say(f"{source}: {note}.")
+    for (note,), rows in card.drop_nulls("note").group_by("note", maintain_order=True):
+        named_rows = (
+            " ".join(filter(None, (r["source"], r.get("source_version")))) for r in rows.to_dicts()
+        )
+        say(f"{', '.join(named_rows)}: {note}.")
+
+
+@app.command()
+def compare(
+    a: Annotated[str, typer.Argument(help="A source, or a version as SOURCE@VERSION.")],
+    b: str,
+    store: o.Store = o.DEFAULT_STORE,
+    domain: o.Domain = None,
+    schema: o.Schema = None,
+    since: o.Since = None,
+    until: o.Until = None,
+    version: o.Version = None,
+    as_json: o.Json = False,
+) -> None:
+    """Is A better than B? Paired on the cases that both answered."""
+    from trackrecord.charts.findings import better
+
+    with o.opened(store) as ledger:
+        found = ledger.compare(
+            a, b, domain=domain, schema=schema, since=since, until=until, version=version
+        )
+    if as_json:
+        emit(vars(found) | {"overall": found.overall.row(0, named=True)})
+        return
+    say("\n".join([better(found), *map(noted, found.notes)]))
+    if len(found.domains) > 1:
+        say()
+        show(
+            found.domains,
+            False,
+            ["domain", "n", "accuracy_a", "accuracy_b", "difference", "only_a", "only_b"],
+        )
+    if len(found.cases):
+        say(
+            f"\nOne is right and the other wrong on {len(found.cases):,} cases; --json lists them all."
+        )
+        show(found.cases.head(10), False, ["case_id", "right", "answer_a", "answer_b", "truth"])
 
 
 @app.command()
@@ -72,10 +131,19 @@ def backtest(
             domain=domain, schema=schema, version=version, half_life=half_life, costs=costs
         )
     if as_json:
-        emit({"version": result.version, "methods": result.methods, "costs": result.costs})
+        emit(
+            {
+                "version": result.version,
+                "methods": result.methods,
+                "costs": result.costs,
+                "notes": result.notes,
+            }
+        )
         return
     show(result.methods, False, METHOD_COLUMNS)
     say("In brackets, 95% intervals. The lead is trackrecord's, in points, paired case by case.")
+    for note in result.notes:
+        say(noted(note))
     if len(result.costs):
         say("\nAsking fewer sources, on the later cases:")
         show(result.costs, False, ["method", "calls", *["cost"] * bool(costs), "accuracy", "ece"])
@@ -94,7 +162,7 @@ def drift(
     from trackrecord.calibration.drift import UNDATED
 
     with o.opened(store) as ledger:
-        alerts = ledger.reports(since=since).alerts(false_alarms)
+        alerts = (reports := ledger.reports(since=since)).alerts(false_alarms)
     columns = (
         "kind",
         "source",
@@ -102,10 +170,12 @@ def drift(
         "error_before",
         "error_since",
         "n_since",
-        "since",
-        "since_case",
+        *(("since_case", "earliest_case", "latest_case") if alerts["since"].has_nulls() else ()),
+        *(("since", "earliest", "latest") if alerts["since"].count() else ()),
     )
     show(alerts, as_json, columns, "No error rate has risen by more than chance would explain.")
+    for note in reports.notes:
+        say(noted(note), err=True)
     if len(alerts):
         caveat = f" {UNDATED}" if alerts["since"].has_nulls() else ""
         say(f"drift: {len(alerts)} error rates have risen.{caveat}", err=True)
@@ -125,12 +195,14 @@ def sources(
         lost, pairs = reports.added_value, reports.shared_mistakes
     pairs = pairs.filter(pairs["source"] < pairs["other"]).sort("share", descending=True)
     if as_json:
-        emit({"added_value": lost, "shared_mistakes": pairs})
+        emit({"added_value": lost, "shared_mistakes": pairs, "notes": reports.notes})
         return
     say("Points of accuracy lost without each source:")
     show(lost, False, ["source", "n", "accuracy_lost"], "Too few cases have outcomes.")
     say("\nWhen either is wrong, how often both give the same wrong answer:")
     show(pairs.head(10), False)
+    for note in reports.notes:
+        say(noted(note))
 
 
 @app.command()

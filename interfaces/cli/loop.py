@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trackrecord.interfaces.cli import options as o
-from trackrecord.interfaces.cli.output import emit, say, show, tell
+from trackrecord.interfaces.cli.output import emit, noted, say, show, tell
 
 if TYPE_CHECKING:
     import polars as pl
@@ -50,7 +50,8 @@ def calibrate(
         if accuracy is None
         else f" Its leading answer is right on {accuracy:.1%} of cases held out from the fit."
     )
-    tell(row, as_json, f"Calibration {fitted.number}, from {fitted.cases:,} cases, {state}.{score}")
+    summary = f"Calibration {fitted.number}, from {fitted.cases:,} cases, {state}.{score}"
+    tell(row | {"notes": fitted.notes}, as_json, "\n".join([summary, *map(noted, fitted.notes)]))
 
 
 @app.command()
@@ -80,10 +81,6 @@ def decide(
         action: (decided["action"] == action).sum() for action in ("accept", "degrade", "escalate")
     }
     reasons = _reasons(bounds) if len(bounds) else []
-    if max_error is not None and bounds.is_empty():
-        reasons = [
-            "no calibration has matured cases that it did not see; record outcomes, then run calibrate"
-        ]
     if as_json:
         emit(
             {
@@ -117,6 +114,8 @@ def _reasons(bounds: "pl.DataFrame") -> list[str]:
 def _show_bounds(bounds: "pl.DataFrame", reasons: list[str]) -> None:
     for reason in reasons:
         say(f"The error bound cannot be certified: {reason}.")
+    for note in bounds["note"].drop_nulls().unique(maintain_order=True) if len(bounds) else ():
+        say(noted(note))
     if len(bounds) and bounds["accepted"].sum():
         say("\nOn past cases that the calibration did not see:")
         show(bounds, False, ["domain", "threshold", "cases", "accepted", "error"])
@@ -124,24 +123,6 @@ def _show_bounds(bounds: "pl.DataFrame", reasons: list[str]) -> None:
             say(
                 f"The domain {domain} is over the bound. To hold each domain to it, set per_domain in a policy."
             )
-
-
-@app.command()
-def review(
-    case_id: str,
-    answer: Annotated[str, typer.Argument(help="A plain answer, or facts as a JSON object.")],
-    reviewer: Annotated[str, typer.Option(help="Who decides.")],
-    store: o.Store = o.DEFAULT_STORE,
-    subject: str | None = None,
-    note: str | None = None,
-    as_json: o.Json = False,
-) -> None:
-    """Record a person's answer to an escalated case."""
-    with o.opened(store) as ledger:
-        decision = ledger.case(case_id).review(
-            reviewer, o.answer(answer), subject=subject, note=note
-        )
-    tell(decision, as_json, decision.explain())
 
 
 @calibrations.command("list")

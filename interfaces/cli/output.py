@@ -19,6 +19,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MOST_ROWS, _WIDEST_CELL = 200, 70
 _PERCENT = {
     "accuracy",
+    "accuracy_a",
+    "accuracy_b",
     "mean_confidence",
     "confidence",
     "probability",
@@ -34,6 +36,10 @@ _PERCENT = {
 
 def say(text: str = "", err: bool = False) -> None:
     print(_inert(text), file=sys.stderr if err else sys.stdout, flush=True)
+
+
+def noted(note: str) -> str:
+    return f"Note: {note}."
 
 
 def emit(value: Any) -> None:
@@ -117,7 +123,7 @@ def _cell(name: str, row: Mapping[str, Any]) -> str:
     points = [end * 100 for end in ends if end is not None]
     if value is None or (name == "lead" and not any([value, *points])):
         return "-"
-    if name in ("lead", "accuracy_lost"):
+    if name in ("lead", "accuracy_lost", "difference"):
         return f"{value * 100:+.1f}" + (" ({:+.1f} to {:+.1f})".format(*points) if points else "")
     if name in _PERCENT:
         return f"{value:.1%}" + (" ({:.1f}–{:.1f})".format(*points) if points else "")

@@ -29,10 +29,7 @@ def explain(
     parts = [decision.explain() for decision in decisions]
     if not stored:
         parts.insert(0, "No decision is on record. This is what would be decided now.")
-    parts += [
-        f"Outcome, by {each.measurer}: {each.truth or {'success': each.success}}"
-        for each in outcomes
-    ]
+    parts += [f"Outcome, by {each.measurer}: {each.describe()}." for each in outcomes]
     records = [
         dict(d) | {"answer": d.answer, "leading": d.leading, "explanation": d.explain()}
         for d in decisions

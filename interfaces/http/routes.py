@@ -132,6 +132,12 @@ def resolve(access: Caller, new: shapes.NewOutcome) -> Outcome:
     return access.resolve(**dict(new))
 
 
+@router.post("/grades")
+def grade(access: Caller, new: shapes.NewGrade) -> Outcome:
+    """Record whether one source's answer was right."""
+    return access.grade(**dict(new))
+
+
 @router.get("/history")
 def history(
     access: Caller,
@@ -181,11 +187,26 @@ def scorecard(
     access: Caller,
     source: str | None = None,
     domain: str | None = None,
+    by_version: bool = False,
     limit: Limit = MAX_PAGE,
     offset: Offset = 0,
 ) -> Page[shapes.Score]:
     """A source gets only its own row."""
-    return _page(access.scorecard(source=source, domain=domain).to_dicts()[offset:], limit, offset)
+    card = access.scorecard(source=source, domain=domain, by_version=by_version)
+    return _page(card.to_dicts()[offset:], limit, offset)
+
+
+@router.get("/comparison")
+def compare(
+    access: Caller, a: Id, b: Id, domain: str | None = None, limit: Limit = 100
+) -> shapes.Compared:
+    """Two sources, or versions written SOURCE@VERSION, on the cases that both answered."""
+    found = access.compare(a, b, domain=domain)
+    tables = {"domains": found.domains.to_dicts(), "cases": found.cases.head(limit).to_dicts()}
+    overall = found.overall.row(0, named=True)
+    return shapes.Compared.model_validate(
+        {"paired": found.paired, "overall": overall, "notes": found.notes} | tables
+    )
 
 
 @router.get("/graph/facts")

@@ -197,14 +197,17 @@ class Consensus:
             await self._listen(inquiry)
 
     def _plan(self, request: Request) -> Iterator[Sequence[str]]:
-        """The most accurate in the domain first. Before a calibration, everyone at once."""
+        """The most accurate in the domain first. Before a calibration, everyone at once.
+
+        So too under an error bound, which is not certified for sources that stop when they are sure.
+        """
         case, catalog = request.case, self._catalog
         policy = catalog.policies[
             catalog.policy_for(schema_id := case.schema_id or PLAIN, case.domain)
         ]
         names = [name for name in self._sources if name != policy.tiebreaker]
         calibration = self._cases.decider.fits.active(catalog)
-        if calibration is None or schema_id not in calibration.schemas:
+        if calibration is None or schema_id not in calibration.schemas or policy.max_error:
             return iter([names])
         known = [
             name
@@ -298,6 +301,8 @@ def _is_sure(draft: Decision, sure_at: float) -> bool:
 
 def _is_settled(draft: Decision, outstanding: int) -> bool:
     """Uncalibrated, a case ends early once those still to answer could not overturn its majority."""
+    if draft.limit:
+        return False
     if draft.probability is not None or draft.action != "accept":
         return _is_sure(draft, _EARLY_AT)
     backing = [[len(c.sources) for c in fact.candidates] for fact in draft.agreement]

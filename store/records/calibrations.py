@@ -7,7 +7,8 @@ from functools import lru_cache
 
 import polars as pl
 
-from trackrecord.calibration.calibration import Calibration
+from trackrecord.calibration.calibration import Calibration, SchemaFit
+from trackrecord.calibration.panels import member
 from trackrecord.errors import NotFound
 from trackrecord.record import Record, Time
 from trackrecord.store.catalog import Catalog, entry
@@ -35,6 +36,7 @@ class Fits:
         self._log = log
         self.get = lru_cache(maxsize=16)(self._calibration)
         self.held_out = lru_cache(maxsize=2)(self._held_out)
+        self.scores = lru_cache(maxsize=2)(self._scores)
 
     def active(self, catalog: Catalog) -> Calibration | None:
         number = catalog.active_calibration
@@ -47,11 +49,37 @@ class Fits:
         """Each case's probability and grade, from a fit that did not see the case."""
         return pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
 
+    def is_of_format_1(self, number: int) -> bool:
+        return "panel" not in self.held_out(number).columns
+
+    def _scores(self, number: int) -> pl.DataFrame:
+        """The held-out scores, with today's columns. Format 1 did not record who answered, so each
+        case is taken to have had every source; where versions differed, none can be vouched for."""
+        scores = self.held_out(number)
+        if not self.is_of_format_1(number):
+            return scores
+        panels = {name: _whole_panel(fit) for name, fit in self.get(number).schemas.items()}
+        panel = pl.col("schema_id").replace_strict(panels, return_dtype=pl.List(pl.String))
+        return scores.with_columns(
+            panel=panel,
+            backers=panel.list.len(),
+            leading=pl.lit(0, pl.UInt32),
+            **dict.fromkeys(("matured", "fully_graded"), True),
+            **dict.fromkeys(("contested", "from_review"), False),
+        )
+
     def _body(self, kind: str, number: int) -> str:
         rows = self._log.lookup(self._log.head().version, "key", [f"{kind}/{number}"])
         if not (bodies := [row.body for row in rows if row.kind == kind and row.body]):
             raise NotFound(f"there is no calibration {number}", "calibration")
         return bodies[0]
+
+
+def _whole_panel(fit: SchemaFit) -> list[str]:
+    sources = fit.curves.sources.items()
+    return sorted(
+        member(name, own[0].source_version) for name, own in sources if len(own) == 1
+    ) or [member("", None)]
 
 
 def listings(catalog: Catalog) -> list[Listing]:

@@ -1,15 +1,19 @@
-"""Outcomes."""
+"""Outcomes: truths, thumbs on a decision, and grades of one answer."""
 
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import polars as pl
 
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import to_json
 from trackrecord.store.log import Keys
-from trackrecord.store.rows import Row, number
+from trackrecord.store.rows import DAY, REVIEW, Row, number
 from trackrecord.store.staging import Staging
+from trackrecord.store.times import sorted_as_stated
+
+THUMBS = {"success": True, "failure": False}
+GRADES = {"right": True, "wrong": False}
 
 
 def outcome_row(outcome: Outcome) -> Row:
@@ -22,46 +26,91 @@ def outcome_row(outcome: Outcome) -> Row:
         subject=outcome.subject,
         source=outcome.measurer,
         source_version=outcome.measurer_version,
-        status={None: "truth", True: "success", False: "failure"}[outcome.success],
+        schema_id=REVIEW if outcome.from_review else None,
+        domain=outcome.source,
+        status=_status(outcome),
         at=outcome.at,
         facts=None if facts is None else to_json(facts),
+        text=outcome.signal_id,
         body=to_json(rest) if rest else None,
     )
 
 
 def outcome_of(row: Row, opened_at: datetime | None) -> Outcome:
-    facts, is_truth = json.loads(row.facts or "null"), row.status == "truth"
+    waited = row.at - opened_at if row.at and opened_at else None
     return Outcome.model_validate(
         {
             "id": row.id,
             "case_id": row.key,
             "subject": row.subject,
-            "truth" if is_truth else "decided": facts,
-            "success": None if is_truth else row.status == "success",
+            "truth" if row.status == "truth" else "decided": json.loads(row.facts or "null"),
+            "success": THUMBS.get(row.status or ""),
+            "correct": GRADES.get(row.status or ""),
+            "source": row.domain,
+            "signal_id": row.text,
+            "from_review": row.schema_id == REVIEW,
             "measurer": row.source,
             "measurer_version": row.source_version,
             "at": row.at,
-            "time_to_outcome": row.at - opened_at if row.at and opened_at else None,
+            "time_to_outcome": max(waited, timedelta(0))
+            if waited and row.schema_id == DAY
+            else waited,
         }
         | json.loads(row.body or "{}")
     )
 
 
-def stored_truths(txn: Staging, case_ids: Keys) -> pl.DataFrame:
-    """The `case_id`, `subject`, `facts` and `at` of these cases' truths, in the order stored."""
-    columns = ["seq", "pos", "key", "subject", "facts", "at"]
-    rows = txn.frame(["outcome"], columns, key=case_ids, status=["truth"]).drop_nulls("facts")
-    return rows.sort(number()).drop("seq", "pos").rename({"key": "case_id"})
+def stored_outcomes(txn: Staging, case_ids: Keys) -> pl.DataFrame:
+    """These cases' outcomes, in the order in which they were known.
 
-
-def truth_rows(truths: pl.DataFrame, measurer: str) -> pl.DataFrame:
-    """From the columns of `stored_truths`, and each one's `id`."""
-    return truths.with_columns(
-        kind=pl.lit("outcome"), key="case_id", source=pl.lit(measurer), status=pl.lit("truth")
+    Each has a `case_id`, `subject` and `at`, and then a truth's `facts`, a thumb's `success`, or
+    a grade's `correct`, `source` and `signal_id`.
+    """
+    columns = "seq", "pos", "recorded_at", "key", "id", "subject", "status", "facts", "at"
+    rows = txn.frame(["outcome"], [*columns, "domain", "text"], key=case_ids).drop_nulls("id")
+    return sorted_as_stated(rows, ["key", "subject"]).select(
+        *("subject", "at"),
+        case_id="key",
+        facts=pl.when(status="truth").then("facts"),
+        success=verdict(THUMBS),
+        correct=verdict(GRADES),
+        source="domain",
+        signal_id="text",
     )
+
+
+def outcome_rows(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """From the columns of `stored_outcomes`, and each one's `id`, `measurer` and `is_day`."""
+
+    def status(column: str, names: dict[str, bool]) -> pl.Expr:
+        return pl.col(column).replace_strict(
+            {said: name for name, said in names.items()}, default=None
+        )
+
+    return outcomes.select(
+        *("id", "subject", "facts", "at"),
+        kind=pl.lit("outcome"),
+        key="case_id",
+        source="measurer",
+        schema_id=pl.when("is_day").then(pl.lit(DAY)),
+        domain="source",
+        status=pl.coalesce(status("correct", GRADES), status("success", THUMBS), pl.lit("truth")),
+        text="signal_id",
+    )
+
+
+def verdict(statuses: dict[str, bool]) -> pl.Expr:
+    """What an outcome's row says, if it is of the kind that has these statuses."""
+    return pl.col("status").replace_strict(statuses, default=None, return_dtype=pl.Boolean)
 
 
 def resolved_since(txn: Staging, version: int) -> pl.Series:
     """The cases that have had an outcome since, in that order."""
     rows = txn.frame(["outcome"], ["seq", "pos", "key"], after=version)
     return rows.sort(number())["key"].unique(maintain_order=True)
+
+
+def _status(outcome: Outcome) -> str:
+    if outcome.correct is not None:
+        return "right" if outcome.correct else "wrong"
+    return {None: "truth", True: "success", False: "failure"}[outcome.success]

@@ -7,7 +7,7 @@ import polars as pl
 from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.signal import Signal
 from trackrecord.store.log import Keys
-from trackrecord.store.rows import CLAIMED, Row
+from trackrecord.store.rows import CLAIMED, Row, number
 from trackrecord.store.staging import Staging
 
 
@@ -47,9 +47,10 @@ def signal_of(row: Row) -> Signal:
 
 
 def stored_signals(txn: Staging, case_ids: Keys) -> pl.DataFrame:
-    """The `case_id`, `subject`, `source`, `id` and `facts` of these cases' signals."""
-    rows = txn.frame(["signal"], ["key", "subject", "source", "id", "facts"], key=case_ids)
-    return rows.rename({"key": "case_id"})
+    """The `case_id`, `subject`, `source`, `source_version`, `id`, `facts` and `at` of these cases' signals."""
+    columns = "seq", "pos", "key", "subject", "source", "source_version", "id", "facts", "at"
+    rows = txn.frame(["signal"], columns, key=case_ids).sort(number())
+    return rows.drop("seq", "pos").rename({"key": "case_id"})
 
 
 def signal_rows(signals: pl.DataFrame) -> pl.DataFrame:

@@ -168,7 +168,11 @@ def test_drift_is_found_where_it_is_and_seldom_where_it_is_not(ledger):
 
     random = np.random.default_rng(0)
     steady = pl.DataFrame({"source": ["a", "b"] * 200}).with_columns(
-        domain=None, at=None, case_id=None
+        domain=None,
+        at=pl.lit(None, pl.Datetime("us", "UTC")),
+        case_id=pl.lit("c"),
+        position=pl.int_range(400),
+        correct=True,
     )
     runs = [
         alerts(steady.with_columns(correct=random.random(400) < 0.8), steady.clear(), 0.1)

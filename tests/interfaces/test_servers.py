@@ -24,6 +24,8 @@ ROUTES = {
     "POST /decisions": ("reviewer", {"case_id": "c1"}),
     "POST /reviews": ("reviewer", {"case_id": "c2", "answer": "a"}),
     "POST /outcomes": ("measurer", {"case_id": "c3", "truth": "a"}),
+    "POST /grades": ("measurer reviewer", {"case_id": "c4", "source": "m1", "correct": True}),
+    "GET /comparison": ("reviewer analyst", {"a": "m0", "b": "m1"}),
     "GET /history": ("source reviewer analyst", {}),
     "GET /briefing": ("source analyst", {"case_id": "c9"}),
     "GET /scorecard": ("source reviewer analyst", {}),
@@ -305,3 +307,19 @@ def test_mcp_over_http_takes_its_source_from_the_token(world):
     with serving("mcp", store=world.store) as url:
         assert httpx.post(f"{url}/mcp", json={}).status_code == 401
         asyncio.run(main(f"{url}/mcp"))
+
+
+def test_grades_and_reviews_as_truth_come_under_the_caller_s_name(world):
+    case = world.ledger.case("judged")
+    for source in ("p", "q"):
+        case.propose(source, source, source_version="1")
+    world.reviewer.post("/grades", json={"case_id": "judged", "source": "p", "correct": False})
+    world.reviewer.post("/reviews", json={"case_id": "judged", "answer": "q", "as_truth": True})
+    assert [(o.measurer, o.correct, o.from_review) for o in case.outcomes] == [
+        ("reviewer", False, False),
+        ("reviewer", None, True),
+    ]
+    compared = world.analyst.get("/comparison", params={"a": "q@1", "b": "p"}).json()
+    assert (compared["overall"]["difference"], compared["cases"][0]["right"]) == (1, "q@1")
+    scores = world.analyst.get("/scorecard", params={"source": "q", "by_version": True}).json()
+    assert scores["items"][0]["source_version"] == "1"

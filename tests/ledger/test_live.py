@@ -15,6 +15,7 @@ from trackrecord.ledger.live import (
     ClassifierProposer,
     Consensus,
     OpenAIProposer,
+    Proposal,
     Source,
     Waves,
 )
@@ -276,3 +277,12 @@ def test_an_endpoint_is_sent_only_the_key_that_was_given_for_it(ledger, monkeypa
     ((path, headers),) = seen
     assert path == "/v1/chat/completions?api-version=1"
     assert (headers["Authorization"], "private" in str(headers)) == (key and "Bearer given", False)
+
+
+def test_under_an_error_bound_every_source_is_asked(ledger):
+    ledger.import_tables(simulated(300, (0.9,) * 6))
+    ledger.calibrate()
+    ledger.set_policy(Policy(max_error=0.1))
+    sources = [Source(f"m{n}", lambda _: Proposal(answer="a", confidence=0.95)) for n in range(6)]
+    decision = decide(ledger, sources)
+    assert (decision.action, len(decision.attribution)) == ("accept", 6)

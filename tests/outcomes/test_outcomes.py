@@ -56,12 +56,12 @@ def test_an_early_outcome_is_joined_but_later_signals_never_train(store):
     assert "peeker" not in ledger.calibrate().schemas["answer/1"].curves.sources
 
 
-def test_success_alone_grades_the_backers_and_trains_only_the_weights(ledger):
+def test_success_alone_grades_the_backers_and_counts_against_them(ledger):
     for number in range(12):
         decided(ledger, f"c{number}").resolve(success=False)
     assert grades(ledger, case_id="c0") == {"a": False, "b": False, "c": None}
     assert ledger.scorecard().select("n", "ungradable").unique().row(0) == (0, 12)
-    assert ledger.calibrate().schemas["answer/1"].curves.sources == {}
+    assert ledger.calibrate().schemas["answer/1"].curves.ranking(None)[0] == "c"
     assert decided(ledger, "new").decide().leading == "y"
 
 

@@ -1,0 +1,119 @@
+"""What `decide` would accept under an error bound, shown on cases that the calibration did not see."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from trackrecord.analysis.error_bound import bound_for, certifier_for, is_eligible
+from trackrecord.calibration.bounds import Bound, with_errors
+from trackrecord.calibration.intervals import rate
+from trackrecord.calibration.panels import Panel, members
+from trackrecord.store.catalog import Catalog
+from trackrecord.store.records.calibrations import Fits
+from trackrecord.store.selection import Selection
+from trackrecord.store.store import Store
+
+_RECENT_SIGNALS, _RECENT_CASES = 20_000, 50
+_STALE_AT = 0.25
+"""A calibration is worth making again once outcomes have grown by this share."""
+
+
+def by_domain(
+    store: Store,
+    catalog: Catalog,
+    selection: Selection,
+    unseen: pl.DataFrame,
+    max_error: float | None,
+) -> pl.DataFrame:
+    """A row for each schema and domain, for the sources and versions that answer there now.
+
+    An overall bound says nothing of any one domain, so this is where a bad one shows.
+    """
+    rows = []
+    for (schema_id, domain), panel in _panels_in_use(store, selection, unseen):
+        policy = catalog.policies[catalog.policy_for(schema_id, domain)]
+        if (limit := policy.max_error if max_error is None else max_error) is not None:
+            own = unseen.filter(pl.col("domain").eq_missing(domain), schema_id=schema_id)
+            rows.append(_row(store.fits, catalog, limit, schema_id, domain, panel, own))
+    return pl.concat(rows) if rows else pl.DataFrame()
+
+
+def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Bound:
+    """The rows of `by_domain` as one. Its threshold is that of the domain with the most cases."""
+    if domains.is_empty():
+        return Bound(max_error=max_error, cases=0, reason="no case matches the filters")
+    counts = domains.select(pl.sum("cases", "accepted", "errors")).row(0, named=True)
+    ranked = domains.sort(pl.col("accepted") > 0, "cases", maintain_order=True)
+    main = ranked.select("threshold", "reason", "outcomes_needed", "note").row(-1, named=True)
+    note = "; ".join(filter(None, (main["note"], advice))) or None
+    return Bound(max_error=max_error, **counts, **main | {"note": note})
+
+
+def advice(unseen: pl.DataFrame, cases_fitted: int) -> str | None:
+    if (since := unseen["since"].sum()) <= _STALE_AT * cases_fitted:
+        return None
+    return f"{since:,} outcomes came after the calibration, which saw {cases_fitted:,}; run calibrate to use them"
+
+
+def _panels_in_use(
+    store: Store, selection: Selection, unseen: pl.DataFrame
+) -> Iterator[tuple[tuple[Any, ...], Panel]]:
+    """For each schema and domain, the commonest panel of its latest cases."""
+    scope = ["schema_id", "domain"]
+    signals = store.history.page(
+        selection,
+        [*scope, "position", "subject", "opened_at", "source", "source_version"],
+        _RECENT_SIGNALS,
+    )
+    recent = signals.group_by(*scope, "position", "subject").agg(
+        pl.max("opened_at"), panel=members().sort()
+    )
+    if len(signals) == _RECENT_SIGNALS:  # The page may end within a case.
+        recent = recent.filter(pl.col("position") > pl.col("position").min())
+    recent = recent.sort(*["opened_at"] * (not recent["opened_at"].has_nulls()), "position")
+    older = unseen.join(recent, on=scope, how="anti", nulls_equal=True, maintain_order="left")
+    cases = pl.concat(part.select(*scope, "panel") for part in (older, recent))
+    latest = cases.group_by(scope).tail(_RECENT_CASES).with_row_index()
+    counts = latest.group_by(*scope, "panel").agg(pl.len(), pl.max("index"))
+    commonest = counts.sort("len", "index").unique(scope, keep="last").sort(scope)
+    for schema_id, domain, panel in commonest.select(*scope, "panel").iter_rows():
+        yield (schema_id, domain), tuple(panel)
+
+
+def _row(
+    fits: Fits,
+    catalog: Catalog,
+    max_error: float,
+    schema_id: str,
+    domain: str | None,
+    panel: Panel,
+    cases: pl.DataFrame,
+) -> pl.DataFrame:
+    policy = catalog.policies[catalog.policy_for(schema_id, domain)]
+    bound = bound_for(fits, catalog, max_error, schema_id, domain, panel)
+    certifier = certifier_for(fits, catalog, max_error, schema_id, domain)
+    panels = cases.select("panel").unique()
+    thresholds: list[float | None] = [None] * len(panels)
+    if not (isinstance(certifier, str) or certifier.panels.untested(panel)):
+        replaced = pl.Series(list(certifier.panels.replaced_by(panel)), dtype=pl.String).implode()
+        panels = panels.filter(pl.col("panel").list.set_intersection(replaced).list.len() == 0)
+        thresholds = [certifier.bound(tuple(each)).threshold for each in panels["panel"]]
+    cases = with_errors(
+        cases.join(panels.with_columns(least=pl.Series(thresholds, dtype=pl.Float64)), on="panel")
+    )
+    least = pl.col("least").clip(policy.min_probability)
+    accepted = ((pl.col("probability") >= least) & is_eligible(policy)).fill_null(False)
+    return cases.select(
+        *rate(pl.col("error").filter(accepted), "error"),
+        schema_id=pl.lit(schema_id),
+        domain=pl.lit(domain, pl.String),
+        max_error=pl.lit(max_error),
+        threshold=pl.lit(bound.threshold, pl.Float64).clip(policy.min_probability),
+        cases=pl.len(),
+        accepted=accepted.sum(),
+        errors=pl.col("error").filter(accepted).sum(),
+        reason=pl.lit(bound.reason, pl.String),
+        outcomes_needed=pl.lit(bound.outcomes_needed, pl.Int64),
+        note=pl.lit(bound.note, pl.String),
+    )

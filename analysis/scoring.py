@@ -1,0 +1,113 @@
+"""Reads history as votes, and scores cases by a calibration that did not see them."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from trackrecord.analysis.grades import read_grades
+from trackrecord.calibration.panels import members
+from trackrecord.calibration.prediction import predict
+from trackrecord.calibration.votes import COLUMNS, votes
+from trackrecord.store.catalog import Catalog
+from trackrecord.store.selection import Selection
+from trackrecord.store.store import Store
+
+MOST_SIGNALS = 1_000_000
+"""A fit reads the cases of at most this many of the latest resolved signals, and as many pending."""
+UNIT = ["case_id", "subject"]
+_SCORES: dict[str, Any] = {
+    **dict.fromkeys((*UNIT, "domain"), pl.String),
+    "at": pl.Datetime("us", "UTC"),
+    **dict.fromkeys(
+        ("resolved", "matured", "fully_graded", "from_review", "correct", "contested"), pl.Boolean
+    ),
+    "probability": pl.Float64,
+    "backers": pl.UInt32,
+    "panel": pl.List(pl.String),
+}
+_EVER = datetime.min.replace(tzinfo=UTC)
+
+
+def all_votes(
+    store: Store, selection: Selection, most: int = MOST_SIGNALS, undated_pending: bool = True
+) -> Iterator[tuple[str, pl.DataFrame]]:
+    """By schema, the votes of the latest cases, leaving out signals made after their outcome."""
+    selection = selection.but(rows="training")
+    resolved = _latest(store, selection.but(resolved_after=selection.resolved_after or 0), most)
+    pending = selection.but(pending=True, resolved_after=None, from_position=resolved.from_position)
+    if not undated_pending:  # Dated ones show how far outcomes have come in.
+        pending = pending.but(since=selection.since or _EVER)
+    rows = read_grades(store, [resolved, _latest(store, pending, most)], COLUMNS)
+    comparisons, catalog = (
+        store.history.comparisons(selection.version),
+        store.catalog(selection.version),
+    )
+    for (schema_id,), own in sorted(rows.group_by("schema_id"), key=lambda group: group[0]):
+        if len(found := votes(own, comparisons(schema_id))):
+            yield schema_id, _with_floors(found, catalog, schema_id)
+
+
+def graded_votes(
+    store: Store, selection: Selection, most: int
+) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Those of the matured cases on which every source has a grade, so that methods can be compared."""
+    for schema_id, found in all_votes(store, selection, most, undated_pending=False):
+        if len(graded := found.filter("known", "fully_graded")):
+            yield schema_id, graded.with_columns(unit=pl.col("unit").rle_id())
+
+
+def as_scores(predicted: pl.DataFrame, votes: pl.DataFrame, schema_id: str) -> pl.DataFrame:
+    """What is kept of each case. Its leading answer is only a number, since erasure cannot reach it."""
+    panels = votes.filter("heard").group_by("unit").agg(panel=members().unique().sort())
+    scores = predicted.join(panels, on="unit", maintain_order="left")
+    return scores.select(
+        *_SCORES, leading=pl.col("leading").rank("dense"), schema_id=pl.lit(schema_id)
+    )
+
+
+def unseen_scores(store: Store, number: int, version: int | None = None) -> pl.DataFrame:
+    """A calibration's held-out scores, and its predictions for the cases resolved `since`."""
+    calibration, held_out = (
+        store.fits.get(number),
+        store.fits.scores(number).with_columns(since=False),
+    )
+    later, selection = [], Selection(resolved_after=calibration.version, version=version)
+    for schema_id, own in all_votes(store, selection, undated_pending=False):
+        if schema_id in calibration.schemas and len(own := own.filter("resolved", "heard")):
+            predicted = predict(calibration.schemas[schema_id], own)
+            later.append(as_scores(predicted, own, schema_id).with_columns(since=True))
+    parts = held_out.filter("resolved"), *later, held_out.filter(~pl.col("resolved"))
+    return pl.concat(parts, how="diagonal").unique(UNIT, keep="first", maintain_order=True)
+
+
+def no_scores() -> pl.DataFrame:
+    return pl.DataFrame(schema=_SCORES | {"schema_id": pl.String, "since": pl.Boolean})
+
+
+def _latest(store: Store, selection: Selection, most: int) -> Selection:
+    positions = store.history.frame(selection, ["position"])["position"]
+    return (
+        selection.but(from_position=positions.top_k(most).min())
+        if len(positions) > most
+        else selection
+    )
+
+
+def _with_floors(votes: pl.DataFrame, catalog: Catalog, schema_id: str) -> pl.DataFrame:
+    """Add whether each vote is `heard`, under the floors of the policy in force."""
+    floors = [
+        (domain, source, floor)
+        for domain in votes["domain"].unique()
+        for source, floor in catalog.policies[catalog.policy_for(schema_id, domain)].floors.items()
+    ]
+    if not floors:
+        return votes.with_columns(heard=True)
+    table = pl.DataFrame(
+        floors, {"domain": pl.String, "source": pl.String, "floor": pl.Float64}, orient="row"
+    )
+    votes = votes.join(table, ["domain", "source"], "left", nulls_equal=True, maintain_order="left")
+    return votes.with_columns(heard=(pl.col("confidence") >= pl.col("floor")).fill_null(True)).drop(
+        "floor"
+    )

@@ -1,0 +1,77 @@
+"""Certifies an error bound for each panel, from a calibration's held-out scores."""
+
+from functools import lru_cache
+
+import polars as pl
+
+from trackrecord.calibration import panels, selection
+from trackrecord.calibration.bounds import Bound, certify, least_cases, with_errors
+from trackrecord.calibration.panels import Kind, Panel, Panels
+
+TRAITS = {
+    "the agreement of the sources": pl.col("contested"),
+    "the decision's probability": selection.band("probability"),
+    "the leading answer": pl.col("leading"),
+    "their domain": pl.col("domain"),
+}
+
+
+class Certifier:
+    """For the matured cases that one bound governs. `risk` is the allowed chance that it fails."""
+
+    def __init__(
+        self, cases: pl.DataFrame, max_error: float, risk: float, domain: str | None
+    ) -> None:
+        self._cases, self._risk = with_errors(cases).with_columns(labelled="resolved"), risk
+        self._nothing = Bound(domain=domain, max_error=max_error, cases=0)
+        self.panels = Panels(cases["panel"], cases["resolved"].to_numpy())
+        self.bound = lru_cache(maxsize=4096)(self._of_panel)
+        self._of_kind = lru_cache(maxsize=4096)(self._certify)
+
+    def _of_panel(self, panel: Panel) -> Bound:
+        if not panel:
+            return self._nothing.model_copy(update={"reason": "no source answered"})
+        if untested := self.panels.untested(panel):
+            return self._lacking(
+                f"no matured outcome is of {', '.join(map(panels.in_words, untested[:3]))}"
+            )
+        if (kind := self.panels.kind(panel)) is None:
+            return self._lacking(
+                f"no matured outcome is of a case with a panel like these {len(panel)} sources"
+            )
+        return self._of_kind(kind)
+
+    def _lacking(self, cause: str) -> Bound:
+        needed = least_cases(0, self._nothing.max_error, self._risk)
+        reason = (
+            f"{cause}; at least {needed:,} such outcomes are needed, and then a new calibration"
+        )
+        return self._nothing.model_copy(update={"reason": reason, "outcomes_needed": needed})
+
+    def _certify(self, kind: Kind) -> Bound:
+        cases = self._cases.filter(self.panels.cases(kind))
+        is_whole = len(cases) == len(self._cases)
+        cases, note = _without_undated_pending(cases)
+        bound = certify(cases, self._nothing.max_error, self._risk, self._nothing.domain)
+        reason = bound.reason
+        if reason and not is_whole:
+            reason = f"among the cases {_described(kind)}, {reason}"
+        return bound.model_copy(update={"reason": reason, "note": note})
+
+
+def _without_undated_pending(cases: pl.DataFrame) -> tuple[pl.DataFrame, str | None]:
+    """With no time, a case that is merely new cannot be told from one whose outcome is overdue."""
+    is_undecidable = pl.col("at").is_null() & ~pl.col("resolved")
+    if not (count := cases.select(is_undecidable.sum()).item()):
+        return cases, None
+    pending = f"{count:,} pending cases have no time"
+    if trait := selection.selected_overall(cases, TRAITS):
+        return cases, f"{pending}, and count as errors: {selection.in_words(trait)}"
+    assumption = "which assumes that they are no more often wrong than the cases with an outcome"
+    return cases.filter(~is_undecidable), f"{pending}, and are left out of the bound, {assumption}"
+
+
+def _described(kind: Kind) -> str:
+    if kind.rarest:
+        return f"that {panels.in_words(kind.rarest)} answered"
+    return "of these versions" if kind.replaced else "with a panel like this one"

@@ -1,0 +1,122 @@
+"""Which past cases can speak for a decision, going by who answered.
+
+A panel is the sources that a decision rests on, each at its version. A bound is certified for it on
+the past cases that had a panel like it, so that a new source, a new version or a thinner panel has
+to earn its own.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Panel = tuple[str, ...]
+"""Its members, in order."""
+Mask = NDArray[np.bool_]
+
+_USUAL = 0.8
+"""A member is usual if it answered this share of the cases, and so is a panel of this share of the median size."""
+_SIZES = 1, 2, 3, 4, 6, 10, 20, 50, 100
+
+
+def member(source: str, version: str | None) -> str:
+    return f"{len(source)}:{source}{version or ''}"
+
+
+def members() -> pl.Expr:
+    """The columnar twin of `member`."""
+    source = pl.col("source")
+    return pl.format(
+        "{}:{}{}", source.str.len_chars(), source, pl.col("source_version").fill_null("")
+    )
+
+
+def panel_of(voices: Iterable[tuple[str, str | None]]) -> Panel:
+    return tuple(sorted(member(*voice) for voice in voices))
+
+
+def parts(member: str) -> tuple[str, str]:
+    length, _, rest = member.partition(":")
+    return rest[: int(length)], rest[int(length) :]
+
+
+def in_words(member: str) -> str:
+    source, version = parts(member)
+    return f"{source} version {version}" if version else source
+
+
+class Kind(NamedTuple):
+    """What makes panels alike."""
+
+    replaced: frozenset[str]
+    """The other versions of the panel's sources."""
+    rarest: str | None
+    """The member that answered the fewest cases, unless all are usual."""
+    sizes: tuple[int, int]
+
+
+class Panels:
+    """The panels of past cases, given as lists, and which of those cases have a label."""
+
+    def __init__(self, panels: pl.Series, labelled: Mask) -> None:
+        seats = panels.to_frame("member").with_row_index("case").explode("member")
+        cases = seats.group_by("member").agg("case")
+        self._cases = {
+            name: own.to_numpy() for name, own in zip(cases["member"], cases["case"], strict=True)
+        }
+        self._sizes, self._labelled = panels.list.len().to_numpy(), labelled
+        self._tested = {name for name, own in self._cases.items() if labelled[own].any()}
+        self._versions: dict[str, set[str]] = {}
+        for name in self._cases:
+            self._versions.setdefault(parts(name)[0], set()).add(name)
+        self._shares: dict[frozenset[str], dict[str, float]] = {}
+
+    def untested(self, panel: Panel) -> list[str]:
+        return [name for name in panel if name not in self._tested]
+
+    def replaced_by(self, panel: Panel) -> frozenset[str]:
+        return frozenset().union(*(self._versions.get(parts(name)[0], ()) for name in panel)) - set(
+            panel
+        )
+
+    def kind(self, panel: Panel) -> Kind | None:
+        """Null if no such case had so few sources, or none so many. Every member must be tested."""
+        shares = self._shares_without(replaced := self.replaced_by(panel))
+        share, rarest = min((shares[name], name) for name in panel)
+        kind = Kind(replaced, rarest if share < _USUAL else None, (1, len(self._cases)))
+        sizes = self._sizes[self.cases(kind) & self._labelled]
+        if not (len(sizes) and sizes.min() <= len(panel) <= sizes.max()):
+            return None
+        usual = int(np.ceil(_USUAL * np.median(sizes)))
+        if len(panel) >= usual:
+            return kind._replace(sizes=(usual, len(self._cases)))
+        least = 1 + max([0, *(size for size in _SIZES if size < len(panel))])
+        return kind._replace(
+            sizes=(least, min([usual - 1, *(size for size in _SIZES if size >= len(panel))]))
+        )
+
+    def cases(self, kind: Kind) -> Mask:
+        if kind.rarest:
+            found = self._with([kind.rarest])
+        else:
+            shares = self._shares_without(kind.replaced)
+            found = ~self._with(name for name, share in shares.items() if share < _USUAL)
+        least, most = kind.sizes
+        return found & ~self._with(kind.replaced) & (self._sizes >= least) & (self._sizes <= most)
+
+    def _with(self, names: Iterable[str]) -> Mask:
+        found = np.zeros(len(self._sizes), bool)
+        for name in names:
+            found[self._cases[name]] = True
+        return found
+
+    def _shares_without(self, replaced: frozenset[str]) -> dict[str, float]:
+        if replaced not in self._shares:
+            counted = self._labelled & ~self._with(replaced)
+            total = max(int(counted.sum()), 1)
+            self._shares[replaced] = {
+                name: counted[own].sum() / total for name, own in self._cases.items()
+            }
+        return self._shares[replaced]

@@ -1,0 +1,141 @@
+"""What the outcomes of a case say of each answer in it. Outcomes come in the order known.
+
+A grade that someone stated comes first, then the truth, then a thumb on that very answer.
+"""
+
+from datetime import timedelta
+
+import polars as pl
+
+from trackrecord.outcomes.grading import Comparisons, matching
+from trackrecord.store.records.outcomes import GRADES, THUMBS, verdict
+from trackrecord.store.rows import DAY, RANKS, REVIEW
+
+UNIT = ["case_id", "subject"]
+_SIGNAL = ["case_id", "source", "signal_id"]
+_OWN_SCHEMA = "signal_schema_id"
+
+
+def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """For each case and subject: the outcome in force, as `CaseFile.outcome` picks it, and the first."""
+    is_grade = pl.col("status").is_in(list(GRADES))
+    ranked = outcomes.sort(
+        pl.col("status").replace_strict(RANKS, return_dtype=pl.Int8), maintain_order=True
+    )
+    return (
+        ranked.with_columns(
+            status=pl.when(is_grade).then(pl.lit("grade")).otherwise("status"),
+            known_at=_known_at(),
+            told_at=pl.when(~is_grade).then(_known_at()),
+        )
+        .group_by(UNIT)
+        .agg(
+            pl.min("known_at", "told_at"),
+            outcome=pl.last("status"),
+            outcome_facts=pl.last("facts"),
+            measurer=pl.last("source"),
+            resolved_at=pl.last("at"),
+            resolved_in=pl.max("seq"),
+            outcome_row=pl.min("row"),
+            from_review=pl.last("schema_id") == REVIEW,
+            is_day=pl.last("schema_id") == DAY,
+        )
+    )
+
+
+def with_stated_grades(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Add `stated`, and `late`: made after a truth, a thumb, or a grade of that same model."""
+    stated = (
+        outcomes.filter(pl.col("status").is_in(list(GRADES)))
+        .select(
+            "case_id", source="domain", signal_id="text", stated=verdict(GRADES), at=_known_at()
+        )
+        .group_by(_SIGNAL)
+        .agg(pl.last("stated"), graded_at=pl.min("at"))
+    )
+    history = history.join(stated, on=_SIGNAL, how="left")
+    known = pl.col("told_at")
+    if len(stated):
+        own = pl.min("graded_at").over("position", "subject", "source", "source_version")
+        known = pl.min_horizontal(known, own)
+    return history.with_columns(late=(pl.col("made_by") > known).fill_null(False))
+
+
+def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
+    """Add whether each signal, the leading answer and the automated one were right.
+
+    `correct` is all that is known of a signal. `graded` leaves out thumbs where there were rivals,
+    as those reach only the sources that won.
+    """
+    history = history.with_columns(true_facts=pl.when(outcome="truth").then("outcome_facts"))
+    thumbs = _thumbs(history, outcomes)
+    grades = history.drop_nulls("stated").sort("row").select(*UNIT, about="facts", says="stated")
+
+    def by_truth(facts: str, schema: str = "schema_id") -> pl.Expr:
+        return pl.lit(matching(history, facts, "true_facts", comparisons, schema))
+
+    def by(verdicts: pl.DataFrame, facts: str, schema: str = "schema_id") -> pl.Expr:
+        return _said_of(history, verdicts, facts, schema, comparisons)
+
+    def of_decision(facts: str) -> pl.Expr:
+        return pl.coalesce(by(grades, facts), by_truth(facts), by(thumbs, facts))
+
+    fair, thumb = (
+        pl.coalesce("stated", by_truth("facts", _OWN_SCHEMA)),
+        by(thumbs, "facts", _OWN_SCHEMA),
+    )
+    history = history.with_columns(
+        correct=pl.coalesce(fair, thumb),
+        graded=pl.coalesce(fair, pl.when(pl.col("agreement").is_null()).then(thumb)),
+        agreed=matching(history, "facts", "leading_facts", comparisons, _OWN_SCHEMA),
+        decision_correct=of_decision("leading_facts"),
+        automated_correct=of_decision("automated_facts"),
+        outcome_facts=pl.when(pl.col("outcome").is_in(["truth", *THUMBS])).then(
+            pl.coalesce("outcome_facts", "first_leading")
+        ),
+    )
+    return _with_sole_right_answers(history, grades)
+
+
+def _known_at() -> pl.Expr:
+    """An outcome that gives only its date was known by the end of that day."""
+    slack = pl.when(schema_id=DAY).then(timedelta(days=1, microseconds=-1)).otherwise(timedelta(0))
+    return pl.coalesce(pl.col("at") + slack, "recorded_at")
+
+
+def _thumbs(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
+    """One that came before any decision is about the first made, or about a lone source's answer."""
+    thumbs = outcomes.select(*UNIT, "facts", says=verdict(THUMBS)).drop_nulls("says")
+    lone = pl.when(pl.col("agreement").is_null() & pl.col("counted")).then("facts")
+    judged = history.join(thumbs, on=UNIT, how="semi", nulls_equal=True)
+    shown = (
+        judged.select(*UNIT, shown=pl.coalesce("first_leading", lone))
+        .drop_nulls("shown")
+        .unique(UNIT)
+    )
+    thumbs = thumbs.join(shown, on=UNIT, how="left", nulls_equal=True, maintain_order="left")
+    return thumbs.select(*UNIT, about=pl.coalesce("facts", "shown"), says="says")
+
+
+def _said_of(
+    history: pl.DataFrame, verdicts: pl.DataFrame, facts: str, schema: str, comparisons: Comparisons
+) -> pl.Expr:
+    """For each row, the last of the verdicts on its case that is `about` its answer in `facts`."""
+    if verdicts.is_empty() or history[facts].is_null().all():
+        return pl.lit(None, pl.Boolean)
+    answers = history.select(*UNIT, "schema_id", own=schema, answer=facts)
+    pairs = verdicts.join(
+        answers.drop_nulls("answer").unique(), UNIT, nulls_equal=True, maintain_order="left"
+    )
+    pairs = pairs.filter(matching(pairs, "answer", "about", comparisons, "own"))
+    last = pairs.unique(answers.columns, keep="last")
+    return pl.lit(
+        answers.join(last, answers.columns, "left", nulls_equal=True, maintain_order="left")["says"]
+    )
+
+
+def _with_sole_right_answers(history: pl.DataFrame, grades: pl.DataFrame) -> pl.DataFrame:
+    """With no truth, the one answer that was graded right is shown as it. It grades nothing."""
+    right = grades.filter("says").unique([*UNIT, "about"]).unique(UNIT, keep="none")
+    history = history.join(right.drop("says"), on=UNIT, how="left", nulls_equal=True)
+    return history.with_columns(pl.coalesce("true_facts", "about"))

@@ -1,0 +1,155 @@
+"""Finds the grades and the thumbs that tables add to a store."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from trackrecord.outcomes.grading import Comparisons, matching
+from trackrecord.record import to_json
+from trackrecord.signals.fingerprints import fingerprints
+from trackrecord.signals.signal import PLAIN
+from trackrecord.store.records.decisions import decided_among
+from trackrecord.store.transaction import Transaction
+from trackrecord.tables.files import LINE
+from trackrecord.tables.imported_outcomes import (
+    TIME,
+    agreed,
+    not_yet_stored,
+    origin,
+    with_sole_subjects,
+)
+from trackrecord.tables.imported_signals import signals_of
+from trackrecord.tables.input_table import InputTable
+from trackrecord.tables.shapes import UNRECORDED
+
+_UNIT = ["case_id", "subject"]
+_SIGNAL = ["case_id", "source", "signal_id"]
+
+
+def drop_needless_stand_ins(tables: Sequence[InputTable], stored: pl.DataFrame) -> None:
+    """A grade with no answer beside it is of the answer that its source gave, if there is one."""
+    lacking = [table for table in tables if table.has(UNRECORDED)]
+    given = [stored, *(signals_of(t) for t in tables if lacking and not t.has(UNRECORDED))]
+    for table in lacking:
+        is_known = _last_words(table, given)["signal_id"].is_not_null()
+        table.set(**{name: pl.when(~is_known).then(name) for name in ("answer", "answer_facts")})
+        if count := table.rows["answer"].count():
+            table.notes.append(
+                f"{table.name}: {count:,} rows are of answers that the store does not have; they count "
+                "toward accuracy and calibration, with a stand-in for the answer"
+            )
+
+
+def new_grades(
+    tables: Sequence[InputTable],
+    signals: Sequence[pl.DataFrame],
+    truths: pl.DataFrame,
+    stored: pl.DataFrame,
+    comparisons: Comparisons,
+) -> pl.DataFrame:
+    """`truths` are those of the tables. A grade that the truth implies anyway is not stored."""
+    stated = [_grades(t, number, signals) for number, t in enumerate(tables) if t.has("correct")]
+    if not stated or (grades := pl.concat(stated)).is_empty():
+        return pl.DataFrame()
+    grades = agreed(
+        grades, _SIGNAL, "correct", tables, "correct", "is one of several grades of one answer"
+    )
+    grades = _with_implied(grades, [stored.drop_nulls("facts"), truths], comparisons)
+    for (number,), own in grades.filter(pl.col("implied") != pl.col("correct")).group_by("table"):
+        tables[number].notes.append(
+            f"{tables[number].name}: {len(own):,} grades differ from a comparison with the truth, as in "
+            f"row {own[LINE][0]}; the file's grades stand. To go by the truth, pass --map correct="
+        )
+    stored = stored.drop_nulls("correct")
+    was_graded = grades.join(stored, on=_SIGNAL, how="semi")["signal_id"].implode()
+    needed = grades.filter(
+        pl.col("correct").ne_missing(pl.col("implied")) | pl.col("signal_id").is_in(was_graded)
+    )
+    return _with_ids(
+        not_yet_stored(needed, stored, _SIGNAL, "correct").drop("facts"), _SIGNAL, "correct"
+    )
+
+
+def new_thumbs(
+    txn: Transaction,
+    tables: Sequence[InputTable],
+    signals: Sequence[pl.DataFrame],
+    stored: pl.DataFrame,
+) -> pl.DataFrame:
+    stated = [
+        table.rows.select(*origin(table, number), "success").drop_nulls("success")
+        for number, table in enumerate(tables)
+        if table.has("success")
+    ]
+    if not stated or (thumbs := pl.concat(stated)).is_empty():
+        return pl.DataFrame()
+    thumbs = _with_shown(txn, with_sole_subjects(thumbs, signals))
+    thumbs = agreed(
+        thumbs, [*_UNIT, "facts"], "success", tables, "success", "is one of several thumbs given"
+    )
+    return _with_ids(
+        not_yet_stored(thumbs, stored.drop_nulls("success"), _UNIT, "success"), _UNIT, "success"
+    )
+
+
+def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    if table.has("graded_by"):
+        answerers = pl.concat(
+            part.select("case_id", graded_by="source") for part in signals
+        ).unique()
+        own = table.rows.join(answerers, on=answerers.columns, how="semi")[LINE].implode()
+        is_own = pl.col(LINE).is_in(own) & pl.col("correct").is_not_null()
+        table.reject(is_own, "graded_by", "answered this case, so cannot grade it", ["correct"])
+    if table.has(UNRECORDED):
+        rows = table.rows.hstack(_last_words(table, signals)).drop_nulls(["correct", "signal_id"])
+    else:
+        named = signals_of(table).select(signal_id="id", facts="facts")
+        rows = table.rows.drop_nulls("answer").hstack(named).drop_nulls("correct")
+    return rows.select(
+        *origin(table, number),
+        *("source", "signal_id", "facts", "correct"),
+        schema_id=table.column("schema_id").fill_null(PLAIN),
+        measurer=table.column("graded_by"),
+    )
+
+
+def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """For each row, the `signal_id` and `facts` of its source's last answer, or nulls."""
+    voice = ["case_id", "source", *filter(table.has, ("subject", "source_version"))]
+    empty = pl.DataFrame(schema={"subject": pl.String, "source_version": pl.String, "at": TIME})
+    given = pl.concat([empty, *signals], how="diagonal").drop_nulls("id")
+    last = given.sort("at", maintain_order=True).unique(voice, keep="last")
+    found = table.rows.select(voice).join(
+        last, voice, "left", nulls_equal=True, maintain_order="left"
+    )
+    return found.select(signal_id="id", facts="facts")
+
+
+def _with_implied(
+    grades: pl.DataFrame, truths: Sequence[pl.DataFrame], comparisons: Comparisons
+) -> pl.DataFrame:
+    if not (known := [part.select(*_UNIT, truth="facts") for part in truths if len(part)]):
+        return grades.with_columns(implied=pl.lit(None, pl.Boolean))
+    last = pl.concat(known).unique(_UNIT, keep="last")
+    grades = grades.join(last, on=_UNIT, how="left", nulls_equal=True, maintain_order="left")
+    return grades.with_columns(implied=matching(grades, "facts", "truth", comparisons))
+
+
+def _with_shown(txn: Transaction, thumbs: pl.DataFrame) -> pl.DataFrame:
+    """Add the `facts` that each thumb is about, where its case has been decided."""
+    txn.fetch(decided := set(decided_among(txn, thumbs["case_id"].unique())))
+    # A thumb that gives only its date may be about a decision of that day.
+    by = pl.when("is_day").then(pl.col("at") + pl.duration(days=1)).otherwise("at")
+    shown = (
+        txn.case(case_id).shown(subject, at) if case_id in decided else None
+        for case_id, subject, at in thumbs.select(*_UNIT, by).iter_rows()
+    )
+    return thumbs.with_columns(
+        facts=pl.Series([facts and to_json(facts) for facts in shown], dtype=pl.String)
+    )
+
+
+def _with_ids(outcomes: pl.DataFrame, topic: list[str], finding: str) -> pl.DataFrame:
+    return outcomes.with_columns(
+        id=fingerprints(*map(pl.col, [*topic, finding]), pl.col("at").dt.epoch("us"))
+    )
