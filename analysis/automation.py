@@ -42,7 +42,11 @@ def by_domain(
 def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Bound:
     """The rows of `by_domain` as one. Its threshold is that of the domain with the most cases."""
     if domains.is_empty():
-        return Bound(max_error=max_error, cases=0, reason="no case matches the filters")
+        return Bound(
+            max_error=max_error,
+            cases=0,
+            reason="there is no case with signals, or none that the filters allow",
+        )
     counts = domains.select(pl.sum("cases", "accepted", "errors")).row(0, named=True)
     ranked = domains.sort(pl.col("accepted") > 0, "cases", maintain_order=True)
     main = ranked.select("threshold", "reason", "outcomes_needed", "note").row(-1, named=True)

@@ -7,6 +7,7 @@ source's true accuracy. A bound is held against fresh cases, decided with fitted
     uv run python benchmarks/feedback.py [RUNS] [SET...]
 """
 
+import gc
 import logging
 import sys
 from datetime import UTC, datetime, timedelta
@@ -189,12 +190,15 @@ def simulate(world, way, runs):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # As the command does.
     logging.disable(logging.WARNING)
     runs = int(sys.argv[1]) if sys.argv[1:] else 100
     for name in sys.argv[2:] or SETS:
         world = World(name)
         for way in WAYS:
-            found = simulate(world, way, runs)
+            found = simulate(
+                world, way, runs // 2 if way in WAYS[:2] else runs
+            )  # Thumbs share theirs.
             if way is WAYS[0]:
                 header(
                     f"`{name}`, bound {world.max_error:.1%}", *(name.capitalize() for name in found)

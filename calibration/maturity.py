@@ -25,8 +25,8 @@ _NEARLY_ALL = 0.995
 def with_maturity(rows: pl.DataFrame, horizons: Horizons, now: datetime) -> pl.DataFrame:
     """Add each row's `horizon`, and whether its case has `matured`. An undated case has.
 
-    The store cannot know of outcomes that nobody has brought in yet. So maturity also ends at the
-    first pending case whose horizon had not passed when the latest outcome became known.
+    A pending case is awaited if its horizon had not passed when the latest outcome became known.
+    The cases before the first that is awaited have matured: all their news is in, good or bad.
     """
     opened, horizon = pl.col("opened_at"), pl.col("horizon")
     rows = rows.with_columns(horizon=_declared(rows, horizons))
@@ -38,9 +38,8 @@ def with_maturity(rows: pl.DataFrame, horizons: Horizons, now: datetime) -> pl.D
     heard_until = pl.col("known_at").max().clip(upper_bound=now)
     is_awaited = is_pending & (heard_until - opened < horizon).fill_null(True)
     first_awaited = opened.filter(is_awaited).min().over("horizon")
-    is_due = (now - opened >= horizon) & (opened < first_awaited).fill_null(True)
     needs_no_wait = ~is_pending & (horizon == _NO_WAIT)
-    return rows.with_columns(matured=opened.is_null() | needs_no_wait | is_due)
+    return rows.with_columns(matured=needs_no_wait | (opened < first_awaited).fill_null(True))
 
 
 def left_out(count: int, horizon: Any) -> str:

@@ -44,7 +44,7 @@ def parts(member: str) -> tuple[str, str]:
 
 def in_words(member: str) -> str:
     source, version = parts(member)
-    return f"{source} version {version}" if version else source
+    return f"{source}@{version}" if version else source
 
 
 class Kind(NamedTuple):

@@ -23,23 +23,37 @@ def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
 
     `loss` is minus the log of the probability given to what turned out true.
     """
-    return predict_calibrated(fit, votes.with_columns(fit.curves.calibrated(votes)))
+    return Layout(fit, votes.with_columns(fit.curves.calibrated(votes))).predict(fit)
 
 
-def predict_calibrated(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
-    """As `predict`, for votes that have been through the fit's curves."""
-    votes = votes.with_columns(panel=pl.len().over("unit", "fact").cast(pl.Int64))
-    chances = []
-    for fact, panels in fit.weights.items():
-        rest = votes.filter(pl.col("fact") == fact)
-        for weights in panels:
-            fits = pl.col("panel") <= (weights.up_to or pl.col("panel"))
-            own, rest = rest.filter(fits), rest.filter(~fits)
-            if len(own):
-                chances.append(
-                    Design(own, weights).chances(weights).with_columns(fact=pl.lit(fact))
-                )
-    return per_unit(pl.concat(chances), votes, len(fit.weights)).with_columns(_joint(*fit.joint))
+class Layout:
+    """Votes that have been through a fit's curves, laid out once for all fits with that fit's terms."""
+
+    def __init__(self, fit: SchemaFit, votes: pl.DataFrame) -> None:
+        self._votes = votes.with_columns(panel=pl.len().over("unit", "fact").cast(pl.Int64))
+        self._designs: dict[tuple[str, int], Design] = {}
+        for fact, panels in fit.weights.items():
+            rest = self._votes.filter(pl.col("fact") == fact)
+            for place, weights in enumerate(panels):
+                fits = pl.col("panel") <= (weights.up_to or pl.col("panel"))
+                own, rest = rest.filter(fits), rest.filter(~fits)
+                if len(own):
+                    self._designs[fact, place] = Design(own, weights)
+
+    def predict(self, fit: SchemaFit) -> pl.DataFrame:
+        units = per_unit(self._chances(fit), self._votes, len(fit.weights))
+        return units.with_columns(_joint(*fit.joint))
+
+    def loss(self, fit: SchemaFit) -> float:
+        """Summed over the known units."""
+        known = self._chances(fit).join(self._votes.filter("known"), on="unit", how="semi")
+        return float(known.unique(["unit", "fact"], maintain_order=True)["loss"].sum())
+
+    def _chances(self, fit: SchemaFit) -> pl.DataFrame:
+        return pl.concat(
+            design.chances(fit.weights[fact][place]).with_columns(fact=pl.lit(fact))
+            for (fact, place), design in self._designs.items()
+        )
 
 
 def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.DataFrame:

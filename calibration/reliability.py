@@ -29,11 +29,9 @@ def cross_calibrated(signals: pl.DataFrame) -> pl.DataFrame:
     """Add `calibrated` to graded signals, each from curves that were fitted without its case."""
     parts = [signals.clear().with_columns(calibrated=pl.lit(None, pl.Float64))]
     for own in signals.sort("position").partition_by("schema_id"):
-        own = own.with_columns(weight=1.0, graded="correct")
+        own = own.with_columns(weight=1.0)
         fold = own["position"].rank("dense") % _FOLDS
         for learn, test in ((own.filter(fold != k), own.filter(fold == k)) for k in range(_FOLDS)):
             if len(learn) and len(test):
-                parts.append(
-                    test.with_columns(fit_curves(learn).calibrated(test)).drop("weight", "graded")
-                )
+                parts.append(test.with_columns(fit_curves(learn).calibrated(test)).drop("weight"))
     return pl.concat(parts)

@@ -21,6 +21,8 @@ TRAITS = {
     "the source's version": pl.col("source_version"),
     "having been reviewed": pl.col("reviewer").is_not_null(),
 }
+_ONLY_ERRORS = 10
+"""So many grades that are all wrong, where most signals have none, are taken for reports of errors."""
 _SCORES = "mean_confidence brier mcb dsc unc log_loss ece smooth_ece auroc aurc".split()  # noqa: SIM905
 
 
@@ -77,7 +79,13 @@ def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
 def selected(grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """The groups whose graded signals are unlike their other matured ones."""
     rows = grades.filter("matured").with_columns(labelled=pl.col("graded").is_not_null())
-    return selection.selected_by(rows, TRAITS, by)
+    graded = pl.col("graded")
+    only_errors = (graded.sum() == 0) & graded.count().is_between(_ONLY_ERRORS, pl.len() / 2)
+    reported = rows.group_by(by).agg(
+        selected_by=pl.when(only_errors).then(pl.lit("all being wrong"))
+    )
+    found = pl.concat([selection.selected_by(rows, TRAITS, by), reported.drop_nulls("selected_by")])
+    return found.unique(by, keep="first")
 
 
 def _scores(pairs: pl.DataFrame, by: Sequence[str], bins: int) -> dict[str, Any]:
@@ -114,7 +122,7 @@ def _note(row: dict[str, Any]) -> str | None:
 
 def _why_undefined(row: dict[str, Any]) -> str | None:
     if row["n"] == 0 and row["ungradable"]:
-        return "no signal has been graded: a thumb grades a source only where it answered alone"
+        return "no outcome grades it: a grade is of one answer, and a thumb counts only for a lone source"
     if row["n"] == 0:
         return (
             "no signal of a matured case has been graded"

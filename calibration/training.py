@@ -11,7 +11,7 @@ from trackrecord.calibration.calibration import SURE, SchemaFit
 from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.design import Design
-from trackrecord.calibration.prediction import predict, predict_calibrated
+from trackrecord.calibration.prediction import Layout, predict
 from trackrecord.calibration.series import is_dated
 from trackrecord.calibration.weights import Weights
 
@@ -45,23 +45,22 @@ def train(
     votes = votes.with_columns(fold=_folds(votes))
     known = weighed(votes.filter("known"), half_life)
     selecting = _SELECT_BETWEEN[0] <= known["unit"].n_unique() <= _SELECT_BETWEEN[1]
-    trials: dict[float, list[tuple[SchemaFit, pl.DataFrame]]] = {
-        looseness: [] for looseness in _LOOSENESSES[: None if selecting else 1]
-    }
-    fitted, losses = None, dict.fromkeys(trials, 0.0)
+    loosenesses = _LOOSENESSES[: None if selecting else 1]
+    trials: list[tuple[Layout, dict[float, SchemaFit]]] = []
+    fitted = None
     for (fold,), test in sorted(votes.filter("heard").group_by("fold"), key=itemgetter(0)):
         if len(learn := known.filter(pl.col("fold") != fold)):
-            curves = curves_of(learn)
+            curves, fits = curves_of(learn), {}
             learn, test = (part.with_columns(curves.calibrated(part)) for part in (learn, test))
-            designs = _designs(learn, curves, facts, test)
-            for looseness, tried in trials.items():
-                fitted = _fit_weights(designs, curves, looseness, fitted, learn["unit"].n_unique())
-                tried.append((fitted, test))
-                if selecting and len(graded := test.filter("known")):
-                    losses[looseness] += float(predict_calibrated(fitted, graded)["loss"].sum())
+            designs, cases = _designs(learn, curves, facts, test), learn["unit"].n_unique()
+            for looseness in loosenesses:
+                fits[looseness] = fitted = _fit_weights(designs, curves, looseness, fitted, cases)
+            trials.append((Layout(fits[USUAL_LOOSENESS], test), fits))
         advance()
-    looseness = min(losses, key=losses.__getitem__)
-    held_out = [predict_calibrated(*trial) for trial in trials[looseness]]
+    looseness = USUAL_LOOSENESS
+    if selecting:
+        looseness = min(loosenesses, key=lambda k: sum(test.loss(fits[k]) for test, fits in trials))
+    held_out = [test.predict(fits[looseness]) for test, fits in trials]
     fitted = fit(known, facts, looseness, start=fitted)
     scores = pl.concat(held_out or [predict(fitted, known).clear()]).sort("unit")
     if len(facts) > 1:

@@ -45,7 +45,8 @@ def better(found: Contrast) -> str:
     if row["difference"] is None:
         return f"{found.a} and {found.b} cannot be compared until each has a graded answer on a matured case."
     low, high = row["difference_low"], row["difference_high"]
-    scores = f"{found.a} is {row['accuracy_a']:.1%} right and {found.b} {row['accuracy_b']:.1%}, on {row['n']:,} cases"
+    scores = f"{found.a} is {row['accuracy_a']:.1%} right and {found.b} {row['accuracy_b']:.1%}"
+    scores += f", on {row['n']:,} graded cases"
     if low is None:
         return f"It cannot be told which is better: {scores}."
     verdict = (
@@ -56,7 +57,8 @@ def better(found: Contrast) -> str:
         else "Too close to call"
     )
     interval = f"95% interval {low * 100:+.1f} to {high * 100:+.1f}"
-    return f"{verdict}: {scores}. The difference is {row['difference'] * 100:+.1f} points ({interval})."
+    over = "Over all cases, graded or not, the" if found.paired and found.notes else "The"
+    return f"{verdict}: {scores}. {over} difference is {row['difference'] * 100:+.1f} points ({interval})."
 
 
 def sentence(note: str) -> str:

@@ -7,7 +7,7 @@ from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.resolvers import label
-from trackrecord.signals.signal import PLAIN, Signal, recency
+from trackrecord.signals.signal import PLAIN, Signal, in_force_at
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.outcomes import outcome_row
@@ -41,7 +41,7 @@ def grade(
 def _graded_signal(file: CaseFile, grade: Outcome, version: str | None) -> Signal:
     own = [
         signal
-        for signal in sorted(file.groups.get(grade.subject, ()), key=recency)
+        for signal in file.groups.get(grade.subject, ())
         if signal.source == grade.source and version in (None, signal.source_version)
     ]
     if not own:
@@ -49,8 +49,7 @@ def _graded_signal(file: CaseFile, grade: Outcome, version: str | None) -> Signa
         raise NotFound(
             f"{who} has not answered case {shown(file.id)}; propose its answer first", "source"
         )
-    given = [signal for signal in own if not (signal.at and grade.at and signal.at > grade.at)]
-    return given[-1] if given else own[0]
+    return in_force_at(own, grade.at)
 
 
 def _record(txn: Transaction, file: CaseFile, outcome: Outcome) -> Outcome:

@@ -115,3 +115,10 @@ def latest_per_source(signals: Iterable[Signal]) -> list[Signal]:
     """Each source's last word, in the order of the sources' names."""
     latest = {signal.source: signal for signal in sorted(signals, key=recency)}
     return [latest[source] for source in sorted(latest)]
+
+
+def in_force_at(own: Iterable[Signal], at: datetime | None) -> Signal:
+    """Of one source's signals, its last word by a time, or now. Before any, its first."""
+    ordered = sorted(own, key=recency)
+    given = [signal for signal in ordered if not (signal.at and at and signal.at > at)]
+    return given[-1] if given else ordered[0]

@@ -11,7 +11,7 @@ from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Facts
 from trackrecord.signals.gate import Earlier
-from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal
+from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal, in_force_at
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.cases import details_of
 from trackrecord.store.records.decisions import decision_of
@@ -116,10 +116,15 @@ class CaseFile:
         return [outcome_of(row, self.opened_at) for row in self._outcome_rows(subject)]
 
     def shown(self, subject: str | None, at: datetime | None) -> Facts | None:
-        """The answer of the decision in force at a time, or now. Before any, that of the first."""
+        """The answer of the decision in force at a time, or now. Before any, that of the first.
+
+        With no decision, it is the answer of a lone source.
+        """
         own = [decision for decision in self.decisions if decision.subject == subject]
         if not own:
-            return None
+            signals = [s for s in self.groups.get(subject, ()) if s.schema_id == self.schema_id]
+            is_lone = len({signal.source for signal in signals}) == 1
+            return in_force_at(signals, at).facts if is_lone else None
         made = [decision for decision in own if at is None or decision.at <= at]
         decision = made[-1] if made else own[0]
         return decision.facts or decision.leading_facts

@@ -202,14 +202,25 @@ def _ranked(history: pl.DataFrame) -> pl.DataFrame:
     is_repeated = history.select(pl.struct(voice).is_duplicated()).to_series()
     undated_in = pl.when(pl.col("at").is_null()).then("version")
     repeated = history.filter(is_repeated).sort("at", undated_in, "signal_id")
-    is_retry = pl.col("late") & (pl.col("outcome") != "truth")
-    is_scored = ~is_retry | is_retry.all().over(*voice, "source_version")
-    repeated = repeated.with_columns(is_scored=is_scored.fill_null(True)).with_columns(
-        superseded=~pl.struct(voice).is_last_distinct(),
-        trains=pl.struct(*voice, "late").is_last_distinct() & ~pl.col("late"),
-        counted_by_version=pl.struct(*voice, "source_version", "is_scored").is_last_distinct()
-        & pl.col("is_scored"),
+    model, is_graded = (*voice, "source_version"), pl.col("stated").is_not_null()
+    follows_a_grade = (is_graded.cum_sum() > is_graded).over(model)
+    is_regraded = is_graded & pl.col("at").is_null()  # A new run of the same file.
+    is_retry = (pl.col("late") | (follows_a_grade & ~is_regraded)) & pl.col("outcome").ne_missing(
+        "truth"
     )
+    repeated = repeated.with_columns(is_retry=is_retry).with_columns(
+        is_scored=~pl.col("is_retry") | pl.col("is_retry").all().over(model),
+        is_in_time=~pl.col("is_retry") & ~pl.col("late"),
+    )
+
+    def last(flag: str, among: tuple[str, ...]) -> pl.Expr:
+        return pl.struct(*among, flag).is_last_distinct() & pl.col(flag)
+
+    repeated = repeated.with_columns(
+        superseded=~pl.struct(voice).is_last_distinct(),
+        trains=last("is_in_time", voice),
+        counted_by_version=last("is_scored", model),
+    ).drop("is_retry", "is_scored", "is_in_time")
     is_last_version = pl.col("source_version").eq_missing(
         pl.col("source_version").last().over(voice)
     )
@@ -218,9 +229,7 @@ def _ranked(history: pl.DataFrame) -> pl.DataFrame:
             history.filter(~is_repeated).with_columns(
                 superseded=False, trains=~pl.col("late"), counted_by_version=True, counted=True
             ),
-            repeated.with_columns(counted=pl.col("counted_by_version") & is_last_version).drop(
-                "is_scored"
-            ),
+            repeated.with_columns(counted=pl.col("counted_by_version") & is_last_version),
         ]
     )
 

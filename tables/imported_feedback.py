@@ -20,24 +20,27 @@ from trackrecord.tables.imported_outcomes import (
 )
 from trackrecord.tables.imported_signals import signals_of
 from trackrecord.tables.input_table import InputTable
-from trackrecord.tables.shapes import UNRECORDED
+from trackrecord.tables.shapes import STAND_IN, UNRECORDED
 
 _UNIT = ["case_id", "subject"]
 _SIGNAL = ["case_id", "source", "signal_id"]
 
 
-def drop_needless_stand_ins(tables: Sequence[InputTable], stored: pl.DataFrame) -> None:
-    """A grade with no answer beside it is of the answer that its source gave, if there is one."""
+def without_needless_stand_ins(
+    tables: Sequence[InputTable], stored: pl.DataFrame
+) -> list[InputTable]:
+    """The tables that have no answers. A grade there is of its source's answer, if there is one."""
     lacking = [table for table in tables if table.has(UNRECORDED)]
     given = [stored, *(signals_of(t) for t in tables if lacking and not t.has(UNRECORDED))]
     for table in lacking:
         is_known = _last_words(table, given)["signal_id"].is_not_null()
-        table.set(**{name: pl.when(~is_known).then(name) for name in ("answer", "answer_facts")})
+        table.set(answer=pl.when(~is_known).then("answer"))
         if count := table.rows["answer"].count():
             table.notes.append(
                 f"{table.name}: {count:,} rows are of answers that the store does not have; they count "
                 "toward accuracy and calibration, with a stand-in for the answer"
             )
+    return lacking
 
 
 def new_grades(
@@ -101,7 +104,15 @@ def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> 
         is_own = pl.col(LINE).is_in(own) & pl.col("correct").is_not_null()
         table.reject(is_own, "graded_by", "answered this case, so cannot grade it", ["correct"])
     if table.has(UNRECORDED):
-        rows = table.rows.hstack(_last_words(table, signals)).drop_nulls(["correct", "signal_id"])
+        table.rows = table.rows.hstack(_last_words(table, signals))
+        remedy = "add the answer, source_version or resolved_at, or pass --map subject=COLUMN"
+        fault = pl.format(
+            f"could be of several answers of {{}} on case {{}}; {remedy}", "source", "case_id"
+        )
+        table.reject(
+            pl.col("is_ambiguous") & pl.col("correct").is_not_null(), "correct", fault, ["correct"]
+        )
+        rows = table.rows.drop_nulls(["correct", "signal_id"])
     else:
         named = signals_of(table).select(signal_id="id", facts="facts")
         rows = table.rows.drop_nulls("answer").hstack(named).drop_nulls("correct")
@@ -114,15 +125,37 @@ def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> 
 
 
 def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """For each row, the `signal_id` and `facts` of its source's last answer, or nulls."""
+    """For each row, the `signal_id` and `facts` of the answer that it grades, or nulls.
+
+    It `is_ambiguous` where the source has several, and no time tells which it had given by then.
+    """
     voice = ["case_id", "source", *filter(table.has, ("subject", "source_version"))]
     empty = pl.DataFrame(schema={"subject": pl.String, "source_version": pl.String, "at": TIME})
     given = pl.concat([empty, *signals], how="diagonal").drop_nulls("id")
-    last = given.sort("at", maintain_order=True).unique(voice, keep="last")
-    found = table.rows.select(voice).join(
-        last, voice, "left", nulls_equal=True, maintain_order="left"
+    rows = table.rows.select(
+        *voice, by=_known_by(table.column("resolved_at", TIME), table.column("is_day", pl.Boolean))
+    ).with_row_index()
+    pairs = rows.join(
+        given.select(*voice, "id", "facts", "at", about="subject"), voice, nulls_equal=True
     )
-    return found.select(signal_id="id", facts="facts")
+    is_real = ~pl.col("facts").str.starts_with(f'{{"answer":"{STAND_IN}')
+    pairs = pairs.filter(is_real | ~is_real.any().over("index"))
+    is_timed = (pl.col("at").is_not_null() & pl.col("by").is_not_null()).all() & (
+        pl.n_unique("about") == 1
+    )
+    found = (
+        pairs.sort(pl.col("at") <= pl.col("by"), "at")
+        .group_by("index")
+        .agg(
+            signal_id=pl.last("id"), facts=pl.last("facts"), is_ambiguous=(pl.len() > 1) & ~is_timed
+        )
+    )
+    return rows.select("index").join(found, "index", "left", maintain_order="left").drop("index")
+
+
+def _known_by(at: pl.Expr, is_day: pl.Expr) -> pl.Expr:
+    """Feedback that gives only its date may be about anything of that day."""
+    return pl.when(is_day).then(at + pl.duration(days=1, microseconds=-1)).otherwise(at)
 
 
 def _with_implied(
@@ -138,8 +171,7 @@ def _with_implied(
 def _with_shown(txn: Transaction, thumbs: pl.DataFrame) -> pl.DataFrame:
     """Add the `facts` that each thumb is about, where its case has been decided."""
     txn.fetch(decided := set(decided_among(txn, thumbs["case_id"].unique())))
-    # A thumb that gives only its date may be about a decision of that day.
-    by = pl.when("is_day").then(pl.col("at") + pl.duration(days=1)).otherwise("at")
+    by = _known_by(pl.col("at"), pl.col("is_day"))
     shown = (
         txn.case(case_id).shown(subject, at) if case_id in decided else None
         for case_id, subject, at in thumbs.select(*_UNIT, by).iter_rows()

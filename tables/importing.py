@@ -20,7 +20,7 @@ from trackrecord.store.transaction import Transaction
 from trackrecord.store.writer import Writer
 from trackrecord.tables.import_notes import doubts
 from trackrecord.tables.imported_cases import merge_cases
-from trackrecord.tables.imported_feedback import drop_needless_stand_ins, new_grades, new_thumbs
+from trackrecord.tables.imported_feedback import new_grades, new_thumbs, without_needless_stand_ins
 from trackrecord.tables.imported_outcomes import together
 from trackrecord.tables.imported_signals import check_counts, check_subjects, signals_of
 from trackrecord.tables.imported_truths import new_truths, stated_truths
@@ -97,9 +97,11 @@ def _stage(
     )
     cases = merge_cases(txn, tables)
     for table in tables:
-        _to_facts(txn, table)
+        if not table.has(UNRECORDED):
+            _to_facts(txn, table)
     stored = stored_signals(txn, cases.stored_ids)
-    drop_needless_stand_ins(tables, stored)
+    for table in without_needless_stand_ins(tables, stored):
+        _to_facts(txn, table)
     check_subjects(tables, cases.subjects, stored)
     offered, signals = _fresh_signals(tables, stored)
     if check_counts(tables, stored, signals):

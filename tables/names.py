@@ -190,7 +190,11 @@ def _sources(
     for source, own in sources.items():
         if source in rest:
             own.setdefault("answer", source)
-    return {source: own for source, own in sources.items() if "answer" in own}
+    answering = {source: own for source, own in sources.items() if "answer" in own}
+    graded = {source: own for source, own in sources.items() if "correct" in own}
+    return answering or (
+        graded if len(graded) > 1 and not {"source", "correct"} & roles.keys() else {}
+    )
 
 
 def _classes(rest: list[str]) -> dict[str, str]:

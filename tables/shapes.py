@@ -15,14 +15,43 @@ from trackrecord.tables.options import ReadOptions
 
 YES_NO = {"1": "yes", "1.0": "yes", "true": "yes", "yes": "yes"}
 YES_NO |= {"0": "no", "0.0": "no", "false": "no", "no": "no"}
+STAND_IN = "(not recorded: "
 UNRECORDED = "__unrecorded__"
 """A column of a table that has grades and no answers. Its answers only stand in for the real ones."""
 _VERDICTS = {said: word == "yes" for said, word in YES_NO.items()}
 _VERDICTS |= dict.fromkeys(
-    ("correct", "right", "pass", "up", "thumbs up", "thumbs_up", "👍", "+1", "y"), True
+    (
+        "correct",
+        "right",
+        "t",
+        "✓",
+        "pass",
+        "passed",
+        "up",
+        "thumbs up",
+        "thumbs_up",
+        "👍",
+        "+1",
+        "y",
+    ),
+    True,
 )
 _VERDICTS |= dict.fromkeys(
-    ("incorrect", "wrong", "fail", "down", "thumbs down", "thumbs_down", "👎", "-1", "n"), False
+    (
+        "incorrect",
+        "wrong",
+        "f",
+        "✗",
+        "fail",
+        "failed",
+        "down",
+        "thumbs down",
+        "thumbs_down",
+        "👎",
+        "-1",
+        "n",
+    ),
+    False,
 )
 _SIGNAL = "answer", "probability"
 _NOT_TEXT = "confidence", "probability", "at", "resolved_at"
@@ -194,7 +223,7 @@ def _stand_in_for_answers(table: InputTable, options: ReadOptions) -> None:
     if not table.has("answer"):
         has_signal |= table.column("confidence").is_not_null()
         table.set(**{UNRECORDED: pl.lit(True)})
-    stand_in = pl.format("(not recorded: {} on {})", pl.col("source").fill_null(""), "case_id")
+    stand_in = pl.format(STAND_IN + "{} on {})", pl.col("source").fill_null(""), "case_id")
     table.set(answer=pl.coalesce(table.column("answer"), pl.when(has_signal).then(stand_in)))
 
 
@@ -206,7 +235,10 @@ def _read_verdicts(table: InputTable, role: str) -> None:
         .replace_strict(_VERDICTS, default=None, return_dtype=pl.Boolean)
     )
     table.reject(
-        pl.col(role).is_not_null() & said.is_null(), role, "is neither true nor false", [role]
+        pl.col(role).is_not_null() & said.is_null(),
+        role,
+        "is neither true nor false; write 1 or 0",
+        [role],
     )
     table.set(**{role: said})
 

@@ -25,7 +25,7 @@ from trackrecord.tables.options import ReadOptions
 
 RECORD = Path(__file__).with_name("surface.txt")
 PACKAGES = "", ".charts", ".ledger.live", ".memory", ".outcomes", ".signals", ".types"
-HANDLES = "Access", "Case", "Reports"
+HANDLES = "Access", "Case", "Contrast", "Reports"
 """Only a ledger makes these."""
 # Reached through attributes, callbacks and keywords, which annotations do not show.
 REACHED = Calibrations, Embeddings, Graph, ReadOptions, Tokens, selection
@@ -36,6 +36,7 @@ INTERNAL = {
     *("Lessons.updated", "Lessons.tally", "Lessons.cluster_of", "Lessons.clustered_at"),
     *("Waves.replay", "Waves.split", "Tally.is_weak", "Policy.quorum", "Tokens.identify"),
     "Policy.but",
+    "Outcome.describe",
 }
 
 

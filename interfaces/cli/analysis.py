@@ -173,7 +173,12 @@ def drift(
         *(("since_case", "earliest_case", "latest_case") if alerts["since"].has_nulls() else ()),
         *(("since", "earliest", "latest") if alerts["since"].count() else ()),
     )
-    show(alerts, as_json, columns, "No error rate has risen by more than chance would explain.")
+    show(
+        alerts,
+        as_json,
+        columns,
+        "No error rate has risen by more than chance would explain, in any stream of 40 grades or more.",
+    )
     for note in reports.notes:
         say(noted(note), err=True)
     if len(alerts):

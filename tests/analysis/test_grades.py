@@ -84,7 +84,8 @@ def test_an_event_that_is_reported_after_its_window_closed_corrects_the_silence(
 
 def test_a_fit_says_so_when_every_outcome_is_early(ledger):
     ledger.set_policy(Policy(horizon=MONTH))
-    ledger.case("c").propose("m", "x")
+    for case_id in ("awaited", "c"):
+        ledger.case(case_id).propose("m", "x")
     ledger.case("c").resolve("y")
     with pytest.raises(Invalid, match="within the horizon of 30 days"):
         ledger.calibrate()

@@ -176,7 +176,7 @@ def test_a_new_version_has_to_earn_the_bound_with_its_own_outcomes(ledger):
     ledger.import_tables(worse)
     refused = versioned(ledger, "2")
     assert refused.reason_code == "bound_not_certified"
-    assert "m version 2; at least 15 such outcomes" in refused.reason
+    assert "m@2; at least 15 such outcomes" in refused.reason
     assert ledger.reports().certify(0.15).accepted == 0
 
     ledger.calibrate()  # Pooled with the first version's, its errors would pass.

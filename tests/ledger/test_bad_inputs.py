@@ -87,6 +87,7 @@ def test_a_stopped_writer_stops_writes_with_an_error_and_no_reads(ledger, store)
                 write.result(60)
         finally:
             holder.kill()
+            holder.join()
     assert ledger.case("c").propose("m", "a").version == 2
 
 

@@ -91,13 +91,19 @@ def test_a_source_that_answers_after_a_rival_was_graded_still_trains(ledger):
     assert ledger.history()["late"].to_list() == [False, False]
 
 
-def test_trying_again_after_a_thumb_down_hides_no_error(ledger):
+@pytest.mark.parametrize("is_decided", [True, False])
+def test_trying_again_after_a_thumb_down_hides_no_error(ledger, is_decided):
     case = ledger.case("c")
     for answer, success in (("first try", False), ("second try", True)):
         case.propose("llm", answer)
-        case.decide()
+        if is_decided:
+            case.decide()
         case.resolve(success=success)
     assert ledger.scorecard().select("n", "accuracy").row(0) == (1, 0)
+    ledger.import_tables(
+        table("id,model,answer,at,correct | f,llm,x,2025-01-01,0 | f,llm,y,2025-01-02,1")
+    )
+    assert ledger.scorecard().select("n", "accuracy").row(0) == (2, 0)
 
 
 def test_thumbs_on_a_lone_source_train_its_curve_as_grades_do(store):
@@ -288,3 +294,42 @@ def test_free_text_imports_with_its_people_s_accuracies_and_is_calibrated(ledger
     assert len(decided) > 2300
     assert scores.ece(decided["probability"].to_numpy(), decided["correct"].to_numpy()) < 0.04
     assert "Several of these can be right" in ledger.case(decided["case_id"][0]).decide().explain()
+
+
+def test_a_grade_that_could_be_of_several_answers_is_refused_unless_its_time_tells(ledger):
+    for day, version in enumerate("12"):
+        ledger.case("c").propose(
+            "m", f"x{version}", source_version=version, at=START + timedelta(2 * day)
+        )
+    for subject in "pq":
+        ledger.case("two", subject=["p", "q"]).propose("m", "x", subject=subject)
+    for case_id in ("c", "two"):
+        with pytest.raises(Invalid, match="could be of several answers"):
+            ledger.import_tables(table(f"id,model,correct | {case_id},m,1"))
+    ledger.import_tables(table("id,model,correct,resolved_at | c,m,1,2025-01-02"))
+    assert ledger.scorecard(by_version=True).filter(n=1)["source_version"].item() == "1"
+
+
+def test_grades_that_came_before_their_answers_still_count(ledger):
+    marks = table("id,model,correct | 1,m,1 | 2,m,0")
+    for rows in (marks, table("id,model,answer | 1,m,x | 2,m,y"), marks):
+        ledger.import_tables(rows)
+        assert ledger.scorecard().select("n", "accuracy").row(0) == (2, 0.5)
+
+
+def test_a_wide_file_of_grades_is_of_the_stored_answers_whatever_their_schema(ledger):
+    ledger.add_schema("bot/1", {"properties": {"bot": {"type": "boolean"}}})
+    for source in "ab":
+        ledger.case("c", schema="bot/1").propose(source, {"bot": source == "a"})
+    ledger.import_tables(table("id,a_correct,b_correct | c,passed,failed"))
+    assert grades(ledger) == {"a": True, "b": False}
+
+
+def test_reports_of_errors_alone_are_not_taken_for_an_accuracy(ledger):
+    ledger.import_tables(
+        lone_answers(200).select(
+            "case_id", "source", "answer", correct=pl.when(~pl.col("right")).then(False)
+        )
+    )
+    score = ledger.scorecard().row(0, named=True)
+    assert ("not representative" in score["note"], score["accuracy_high"] > 0.6) == (True, True)
