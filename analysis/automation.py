@@ -1,19 +1,22 @@
 """What `decide` would accept under an error bound, shown on cases that the calibration did not see."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 import polars as pl
 
 from trackrecord.analysis.error_bound import bound_for, certifier_for, is_eligible
-from trackrecord.calibration.bounds import Bound, with_errors
-from trackrecord.calibration.intervals import rate
+from trackrecord.calibration.bounds import Bound
+from trackrecord.calibration.certifying import testable
+from trackrecord.calibration.intervals import wilson
 from trackrecord.calibration.panels import Panel, members
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
+USUAL_BOUND = 0.05
 _RECENT_SIGNALS, _RECENT_CASES = 20_000, 50
 _STALE_AT = 0.25
 """A calibration is worth making again once outcomes have grown by this share."""
@@ -30,13 +33,19 @@ def by_domain(
 
     An overall bound says nothing of any one domain, so this is where a bad one shows.
     """
-    rows = []
+    rows, under = [], cache(partial(counted, unseen))
     for (schema_id, domain), panel in _panels_in_use(store, selection, unseen):
         policy = catalog.policies[catalog.policy_for(schema_id, domain)]
         if (limit := policy.max_error if max_error is None else max_error) is not None:
-            own = unseen.filter(pl.col("domain").eq_missing(domain), schema_id=schema_id)
+            own = under(limit).filter(pl.col("domain").eq_missing(domain), schema_id=schema_id)
             rows.append(_row(store.fits, catalog, limit, schema_id, domain, panel, own))
     return pl.concat(rows) if rows else pl.DataFrame()
+
+
+def counted(unseen: pl.DataFrame, max_error: float) -> pl.DataFrame:
+    """As for the bound, but for undated cases with no outcome, which may be merely new."""
+    is_due = pl.col("resolved") | pl.col("at").is_not_null() | (pl.col("sample_weight") > 0)
+    return testable(unseen, max_error)[0].filter(is_due)
 
 
 def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Bound:
@@ -103,20 +112,26 @@ def _row(
         replaced = pl.Series(list(certifier.panels.replaced_by(panel)), dtype=pl.String).implode()
         panels = panels.filter(pl.col("panel").list.set_intersection(replaced).list.len() == 0)
         thresholds = [certifier.bound(tuple(each)).threshold for each in panels["panel"]]
-    cases = with_errors(
-        cases.join(panels.with_columns(least=pl.Series(thresholds, dtype=pl.Float64)), on="panel")
+    cases = cases.join(
+        panels.with_columns(least=pl.Series(thresholds, dtype=pl.Float64)), on="panel"
     )
     least = pl.col("least").clip(policy.min_probability)
     accepted = ((pl.col("probability") >= least) & is_eligible(policy)).fill_null(False)
+    weight = pl.col("weight").filter(accepted)
+    errors = (pl.col("weight") * pl.col("error")).filter(accepted).sum()
+    error = (errors / weight.sum()).fill_nan(None)
+    low, high = wilson(error, weight.sum() ** 2 / (weight**2).sum())
     return cases.select(
-        *rate(pl.col("error").filter(accepted), "error"),
+        error=error,
+        error_low=low,
+        error_high=high,
         schema_id=pl.lit(schema_id),
         domain=pl.lit(domain, pl.String),
         max_error=pl.lit(max_error),
         threshold=pl.lit(bound.threshold, pl.Float64).clip(policy.min_probability),
-        cases=pl.len(),
-        accepted=accepted.sum(),
-        errors=pl.col("error").filter(accepted).sum(),
+        cases=pl.sum("weight").round().cast(pl.UInt32),
+        accepted=weight.sum().round().cast(pl.UInt32),
+        errors=errors.round().cast(pl.UInt32),
         reason=pl.lit(bound.reason, pl.String),
         outcomes_needed=pl.lit(bound.outcomes_needed, pl.Int64),
         note=pl.lit(bound.note, pl.String),

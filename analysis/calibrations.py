@@ -5,12 +5,14 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.analysis.scoring import all_votes, as_scores, unseen_scores
+from trackrecord.analysis.scoring import all_votes, as_scores, no_scores, unseen_scores
 from trackrecord.analysis.tracking import Tracker
+from trackrecord.analysis.watching import record_breaches
 from trackrecord.calibration import baselines, fit_notes
-from trackrecord.calibration.calibration import Calibration, SchemaFit
+from trackrecord.calibration.calibration import Calibration, SchemaFit, UnverifiedFit
 from trackrecord.calibration.prediction import predict
 from trackrecord.calibration.training import FOLDS, train
+from trackrecord.calibration.unlabelled import unverified_fit
 from trackrecord.errors import Invalid
 from trackrecord.progress import Progress
 from trackrecord.store.records import calibrations as stored
@@ -19,6 +21,8 @@ from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 from trackrecord.store.transaction import Transaction
+
+_COMPARABLE = pl.col("matured") & pl.col("fully_graded") & ~pl.col("surplus")
 
 
 class Calibrations:
@@ -63,7 +67,7 @@ class Calibrations:
     def compare(self, first: int, second: int) -> pl.DataFrame:
         """Score two calibrations on the same cases, none of which either was fitted to."""
         scores = {
-            f"calibration {n}": unseen_scores(self._store, n).filter("matured", "fully_graded")
+            f"calibration {n}": unseen_scores(self._store, n).filter(_COMPARABLE)
             for n in (first, second)
         }
         units = pl.concat(s.select("case_id", "subject") for s in scores.values()).unique()
@@ -85,7 +89,7 @@ class Calibrations:
             fresh = resolved_since(view, listings[-1].version if listings else 0)
             if not held or len(fresh) < every:
                 return None
-            if (active := self.active) is None:
+            if (active := self.active) is None or not active.schemas:
                 return self.fit(half_life)
             withheld = fresh.tail(max(1, len(fresh) // 2))
             return self._fit(half_life or active.half_life, withheld, active)
@@ -101,14 +105,19 @@ class Calibrations:
         check_half_life(half_life)
         if store.writer.in_batch:
             raise Invalid("calibrate reads what is committed, so call it after the batch")
+        record_breaches(store)
         version, now = store.log.head().version, datetime.now(UTC)
         fits: dict[str, SchemaFit] = {}
-        scores, notes, margin = [], [], 0.0
+        unverified: dict[str, UnverifiedFit] = {}
+        scores, notes, margin = [no_scores()], [], 0.0
         for schema_id, own in all_votes(store, Selection(version=version)):
             hidden = pl.col("case_id").is_in(withheld.implode()) & pl.col("known")
             learn, test = own.filter(~hidden), own.filter(hidden, "heard")
             notes += fit_notes.left_out(own)
             if not learn["known"].any():
+                if agreed := unverified_fit(learn):
+                    unverified[schema_id] = agreed
+                    notes += fit_notes.unverified(schema_id, agreed)
                 continue
             fitted, scored = self._train(schema_id, learn, half_life)
             if len(test) and rival:
@@ -119,7 +128,7 @@ class Calibrations:
                     )
             fits[schema_id] = fitted.model_copy(update={"caveat": fit_notes.caveat(scored)})
             scores.append(as_scores(scored, own, schema_id))
-        if not fits:
+        if not (fits or unverified):
             raise Invalid(
                 f"nothing can be learnt yet: {'; '.join(notes)}" if notes else _NOTHING_TO_LEARN
             )
@@ -130,6 +139,7 @@ class Calibrations:
             fitted_at=now,
             half_life=half_life,
             schemas=fits,
+            unverified=unverified,
             notes=tuple(notes),
         )
         # Alone, since a decision in the same commit would look for a fit that is not stored yet.
@@ -153,7 +163,8 @@ class Calibrations:
 
 
 _NOTHING_TO_LEARN = (
-    "no case has both signals and a later outcome; resolve a case, or import a truth column. "
+    "no case has both signals and a later outcome, and none has two sources to compare; "
+    "resolve a case, or import a truth column. "
     "A signal made after its outcome was known does not count, so give old signals their times"
 )
 
@@ -171,11 +182,9 @@ def _record(
     wins = margin is None or margin >= 0
     verdict = "no worse" if wins else "worse, so not put in force"
     listing = Listing(
-        **calibration.model_dump(exclude={"schemas", "notes"}),
+        **calibration.model_dump(exclude={"schemas", "unverified", "notes"}),
         cases=calibration.cases,
-        held_out_accuracy=scores.select(
-            pl.col("correct").filter("matured", "fully_graded").mean()
-        ).item(),
+        held_out_accuracy=scores.select(pl.col("correct").filter(_COMPARABLE).mean()).item(),
         note=None if margin is None else f"automatic refit: on unseen recent cases, {verdict}",
     )
     stored.add_calibration(txn, calibration, scores, listing)

@@ -18,6 +18,7 @@ from trackrecord.constrainer.policy import Policy
 from trackrecord.signals.fingerprints import in_samples
 from trackrecord.signals.signal import Signal
 from trackrecord.store.catalog import Catalog, Scope
+from trackrecord.store.records.breaches import breach_in_force, last_breach
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.horizons import horizon_of
 
@@ -36,9 +37,7 @@ def limit_for(
         return None
     panel = panel_of((signal.source, signal.source_version) for signal in heard)
     bound = bound_for(fits, catalog, policy.max_error, schema_id, domain, panel)
-    return Limit(
-        max_error=bound.max_error, threshold=bound.threshold, reason=bound.reason, note=bound.note
-    )
+    return Limit(**bound.model_dump(include=set(Limit.model_fields)))
 
 
 def bound_for(
@@ -46,11 +45,12 @@ def bound_for(
 ) -> Bound:
     """Under the policy in force for the schema and domain, with this `max_error` for its own."""
     found = certifier_for(fits, catalog, max_error, schema_id, domain)
-    return (
-        Bound(max_error=max_error, cases=0, reason=found)
-        if isinstance(found, str)
-        else found.bound(panel)
-    )
+    breach = breach_in_force(catalog, schema_id, domain)
+    if isinstance(found, str):
+        is_stop = breach is not None and found == breach.in_words()
+        return Bound(max_error=max_error, cases=0, reason=found, stopped=is_stop)
+    bound = found.bound(panel)
+    return bound.model_copy(update={"note": breach.in_words()}) if breach else bound
 
 
 def certifier_for(
@@ -61,11 +61,15 @@ def certifier_for(
     if calibration is None or schema_id not in calibration.schemas:
         return _UNCALIBRATED
     policy = catalog.policies[catalog.policies_in_force[scope]]
+    if policy.on_breach == "stop" and (breach := breach_in_force(catalog, schema_id, domain)):
+        return breach.in_words()
     if policy.floors != _floors_at_fit(fits, catalog, calibration, schema_id, domain):
         return "the calibration was not tested under this policy's floors; run calibrate"
     found = _certifiers(fits, catalog, scope, max_error, schema_id).get(
         domain if policy.per_domain else None
     )
+    if found and domain in found.unsampled:
+        return "the bound rests on labels that were asked for in other domains; ask for some in this one"
     return found or "no matured case is of this domain"
 
 
@@ -84,26 +88,33 @@ def _certifiers(
         catalog.policies[catalog.policies_in_force[scope]],
         catalog.active_calibration or 0,
     )
-    cases = _matured(fits, catalog, schema_id).get(scope, fits.scores(number).clear())
+    cases = _scores(fits, catalog, schema_id).get(scope, fits.scores(number).clear())
     if policy.audit_share:
-        cases = cases.filter(in_samples(AUDIT, policy.audit_share))
+        cases = cases.with_columns(pl.col("matured") & in_samples(AUDIT, policy.audit_share))
     cases = cases.filter(is_eligible(policy))
     groups: dict[str | None, pl.DataFrame] = {None: cases}
     if policy.per_domain:
+        cases = cases.filter((pl.col("matured") | pl.col("asked")).any().over("domain"))
         groups = {key[0]: group for key, group in cases.group_by("domain")}
     risk = (1 - policy.confidence) / max(len(groups), 1)
     return {key: Certifier(own, max_error, risk, key) for key, own in groups.items()}
 
 
 @lru_cache(maxsize=8)
-def _matured(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.DataFrame]:
-    """The active calibration's matured scores, by the scope of the policy that governs them."""
+def _scores(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.DataFrame]:
+    """The active calibration's scores, by the scope of the policy that governs them.
+
+    Cases from before a breach would certify the broken bound again, so they are left out.
+    """
     calibration = fits.get(catalog.active_calibration or 0)
-    scores = fits.scores(calibration.number).filter("matured", schema_id=schema_id)
+    scores = fits.scores(calibration.number).filter(schema_id=schema_id)
     parts: dict[Scope, list[pl.DataFrame]] = {}
     for (domain,), own in scores.group_by("domain", maintain_order=True):
         if horizon := horizon_of(catalog, schema_id, domain):  # It may have been given since.
-            own = own.filter((calibration.fitted_at - pl.col("at") >= horizon).fill_null(True))
+            is_old = (calibration.fitted_at - pl.col("at") >= horizon).fill_null(True)
+            own = own.with_columns(pl.col("matured") & is_old)
+        if breach := last_breach(catalog.at(calibration.version), schema_id, domain):
+            own = own.filter(pl.col("position") >= breach.from_position)
         parts.setdefault(catalog.scope_for(schema_id, domain), []).append(own)
     return {scope: pl.concat(own) for scope, own in parts.items()}
 

@@ -5,8 +5,10 @@ from functools import partial
 
 import polars as pl
 
+from trackrecord.analysis.samples import UNIT, with_sample
 from trackrecord.calibration import maturity
 from trackrecord.store.records.horizons import horizon_of
+from trackrecord.store.records.labels import draws
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
@@ -20,16 +22,25 @@ def grades(
 
 
 def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]) -> pl.DataFrame:
-    """`graded` is null unless the case has `matured`, and `early` marks a grade that must wait.
+    """`grade` is what is known. `graded` is that, where it can be averaged with no weights.
 
-    The present is the time of the commit that is read, so that a pinned read never changes.
+    So `graded` is null unless the case has `matured`, and `early` marks a grade that must wait. It
+    is null for a `surplus` label too, which was asked for because its case is unsure. The present is
+    the time of the commit that is read, so that a pinned read never changes.
     """
-    columns = list(dict.fromkeys([*columns, *maturity.COLUMNS, "graded"]))
-    rows = pl.concat(store.history.frame(part, columns) for part in parts)
     version = store.pin(parts[0].version)
-    horizons = partial(horizon_of, store.catalog(version))
-    rows = maturity.with_maturity(rows, horizons, store.log.time_at(version))
+    catalog = store.catalog(version)
+    keys = UNIT if draws(catalog) else []
+    columns = list(dict.fromkeys([*columns, *maturity.COLUMNS, *keys, "graded", "from_review"]))
+    rows = pl.concat(store.history.frame(part, columns) for part in parts)
+    rows = maturity.with_maturity(rows, partial(horizon_of, catalog), store.log.time_at(version))
+    # A label that was asked for comes whichever way it goes, and not for its case being hard.
+    rows = with_sample(store, version, rows).with_columns(
+        pl.col("from_review") & ~pl.col("asked"),
+        matured=pl.col("matured") | (pl.col("asked") & pl.col("known_at").is_not_null()),
+        grade="graded",
+    )
     return rows.with_columns(
-        early=~pl.col("matured") & pl.col("graded").is_not_null(),
-        graded=pl.when("matured").then("graded"),
+        early=~pl.col("matured") & pl.col("grade").is_not_null(),
+        graded=pl.when(pl.col("matured") & ~pl.col("surplus")).then("grade"),
     )

@@ -6,9 +6,20 @@ import polars as pl
 
 from trackrecord.analysis import automation
 from trackrecord.analysis.backtest import Backtest, backtest
+from trackrecord.analysis.estimating import estimate
 from trackrecord.analysis.grades import grades
-from trackrecord.analysis.scoring import UNIT, graded_votes, no_scores, unseen_scores
-from trackrecord.calibration import baselines, contributions, drift, scorecard, selection, series
+from trackrecord.analysis.samples import UNIT
+from trackrecord.analysis.scoring import graded_votes, no_scores, population, unseen_scores
+from trackrecord.analysis.watching import breach_alerts
+from trackrecord.calibration import (
+    baselines,
+    contributions,
+    drift,
+    scorecard,
+    selection,
+    series,
+    unlabelled,
+)
 from trackrecord.calibration.bounds import Bound
 from trackrecord.calibration.intervals import rate, widened
 from trackrecord.calibration.reliability import cross_calibrated, reliability
@@ -27,6 +38,7 @@ _DECISIONS = (
     *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
     *("agreement", "from_review", "automated", "automated_correct"),
 )
+_AS_OF_NOW = "matured", "sample_weight", "asked", "surplus"
 _BY_CASE_TIME = {"opened_at": "at"}
 
 
@@ -97,9 +109,7 @@ class Reports:
         counts = self._units.select(
             cases=pl.len(),
             pending=pl.col("outcome").null_count(),
-            ungradable=(
-                pl.col("outcome").is_not_null() & pl.col("graded").is_null() & ~pl.col("early")
-            ).sum(),
+            ungradable=(pl.col("outcome").is_not_null() & pl.col("grade").is_null()).sum(),
             decided=pl.col("action").count(),
             accepted=is_accepted.sum(),
             waiting=((pl.col("action") == "escalate") & pl.col("outcome").is_null()).sum(),
@@ -150,6 +160,21 @@ class Reports:
         return cells.drop("schema_id").sort("source", "domain")
 
     @cached_property
+    def estimates(self) -> pl.DataFrame:
+        """As `Ledger.estimate`."""
+        return estimate(self._store, self._selection)
+
+    @cached_property
+    def agreement(self) -> pl.DataFrame:
+        """For each pair of sources, how often they give the same answer. It needs no outcome."""
+        return unlabelled.pair_agreement(self._population)
+
+    @cached_property
+    def unverified_ranking(self) -> pl.DataFrame:
+        """The sources by the weight that their agreement earns. It is no measure of accuracy."""
+        return unlabelled.ranking(self._population)
+
+    @cached_property
     def shared_mistakes(self) -> pl.DataFrame:
         return contributions.shared_mistakes(self._latest)
 
@@ -174,16 +199,22 @@ class Reports:
         return series.events(self._timeline, self.alerts(), [(r.number, r.version) for r in refits])
 
     def alerts(self, false_alarms: float = 0.01) -> pl.DataFrame:
-        """Error rates that have risen. With nothing changed, a call alerts with at most this chance."""
+        """Error rates that have risen. With nothing changed, a call alerts with at most this chance.
+
+        Rows of the kind `bound` come first. They are error bounds that were broken, at their own risk.
+        """
         if false_alarms not in self._alerts:
             fair = self._signals.filter("matured", ~pl.col("late")).with_columns(correct="graded")
-            self._alerts[false_alarms] = drift.alerts(fair, self._accepted, false_alarms)
+            risen = drift.alerts(fair, self._accepted, false_alarms)
+            self._alerts[false_alarms] = pl.concat(
+                [risen.clear(), self._breaches, risen], how="diagonal"
+            )
         return self._alerts[false_alarms]
 
     @cached_property
     def error_coverage(self) -> pl.DataFrame:
         """The error rate among the surest so many unseen cases. As for a bound, an overdue one is an error."""
-        return series.error_coverage(self._unseen.with_columns(pl.col("correct").fill_null(False)))
+        return series.error_coverage(automation.counted(self._unseen, automation.USUAL_BOUND))
 
     def certify(self, max_error: float) -> Bound:
         """What `decide` would accept of the selected unseen cases under this bound. It decides nothing."""
@@ -236,6 +267,16 @@ class Reports:
         return self._store.history.pick(selection, columns, by, choose)
 
     @cached_property
+    def _breaches(self) -> pl.DataFrame:
+        return breach_alerts(self._store, self._selection)
+
+    @cached_property
+    def _population(self) -> pl.DataFrame:
+        """The votes of the schema that has the most, with outcomes or not."""
+        found = population(self._store, self._everyone, _MOST_FITTED)[0].values()
+        return max(found, key=len, default=pl.DataFrame(schema=unlabelled.VOTES))
+
+    @cached_property
     def _alerts(self) -> dict[float, pl.DataFrame]:
         return {}
 
@@ -260,7 +301,7 @@ class Reports:
     @cached_property
     def _units(self) -> pl.DataFrame:
         rows = grades(self._store, self._everyone, _DECISIONS).rename(_BY_CASE_TIME)
-        return rows.sort("position", "graded", "agreement").unique(
+        return rows.sort("position", "grade", "agreement").unique(
             ["position", "subject"], keep="first", maintain_order=True
         )
 
@@ -268,7 +309,7 @@ class Reports:
     def _accepted(self) -> pl.DataFrame:
         """The matured decisions that were accepted with no person's help, in the form of signals."""
         return self._units.filter("automated", "matured").with_columns(
-            correct="automated_correct",
+            correct=pl.when(~pl.col("surplus")).then("automated_correct"),
             answer="leading",
             confidence="probability",
             source_version=None,
@@ -281,15 +322,10 @@ class Reports:
 
     @cached_property
     def _unseen(self) -> pl.DataFrame:
-        """The selected cases that have matured, but for undated ones with no outcome."""
+        """The selected cases that have matured or are in the sample."""
         if self.calibration is None:
-            return no_scores()
+            return no_scores().with_columns(since=False)
         scores = unseen_scores(self._store, self.calibration.number, self._selection.version)
-        scores = scores.filter(pl.col("resolved") | pl.col("at").is_not_null())
-        return scores.join(
-            self._units.filter("matured"),
-            on=UNIT,
-            how="semi",
-            nulls_equal=True,
-            maintain_order="left",
-        )
+        now = self._units.filter(pl.col("matured") | (pl.col("sample_weight") > 0))
+        now = now.select(*UNIT, *_AS_OF_NOW)
+        return scores.drop(_AS_OF_NOW).join(now, UNIT, nulls_equal=True, maintain_order="left")

@@ -1,12 +1,13 @@
 """Reads history as votes, and scores cases by a calibration that did not see them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
 
 from trackrecord.analysis.grades import read_grades
+from trackrecord.analysis.samples import UNIT
 from trackrecord.calibration.panels import members
 from trackrecord.calibration.prediction import predict
 from trackrecord.calibration.votes import COLUMNS, votes
@@ -16,14 +17,15 @@ from trackrecord.store.store import Store
 
 MOST_SIGNALS = 1_000_000
 """A fit reads the cases of at most this many of the latest resolved signals, and as many pending."""
-UNIT = ["case_id", "subject"]
 _SCORES: dict[str, Any] = {
     **dict.fromkeys((*UNIT, "domain"), pl.String),
     "at": pl.Datetime("us", "UTC"),
     **dict.fromkeys(
         ("resolved", "matured", "fully_graded", "from_review", "correct", "contested"), pl.Boolean
     ),
-    "probability": pl.Float64,
+    **dict.fromkeys(("asked", "surplus"), pl.Boolean),
+    **dict.fromkeys(("probability", "sample_weight"), pl.Float64),
+    "position": pl.Int64,
     "backers": pl.UInt32,
     "panel": pl.List(pl.String),
 }
@@ -39,11 +41,20 @@ def all_votes(
     pending = selection.but(pending=True, resolved_after=None, from_position=resolved.from_position)
     if not undated_pending:  # Dated ones show how far outcomes have come in.
         pending = pending.but(since=selection.since or _EVER)
-    rows = read_grades(store, [resolved, _latest(store, pending, most)], COLUMNS)
-    comparisons, catalog = (
-        store.history.comparisons(selection.version),
-        store.catalog(selection.version),
-    )
+    return _votes_of(store, [resolved, _latest(store, pending, most)])
+
+
+def population(
+    store: Store, selection: Selection, most: int = 2 * MOST_SIGNALS
+) -> tuple[dict[str, pl.DataFrame], int]:
+    """By schema, the votes that sources are scored on in the latest cases; and where those begin."""
+    latest = _latest(store, selection.but(rows="counted"), most)
+    return dict(_votes_of(store, [latest])), latest.from_position or 0
+
+
+def _votes_of(store: Store, parts: Sequence[Selection]) -> Iterator[tuple[str, pl.DataFrame]]:
+    rows, version = read_grades(store, parts, COLUMNS), parts[0].version
+    comparisons, catalog = store.history.comparisons(version), store.catalog(version)
     for (schema_id,), own in sorted(rows.group_by("schema_id"), key=lambda group: group[0]):
         if len(found := votes(own, comparisons(schema_id))):
             yield schema_id, _with_floors(found, catalog, schema_id)
@@ -54,7 +65,7 @@ def graded_votes(
 ) -> Iterator[tuple[str, pl.DataFrame]]:
     """Those of the matured cases on which every source has a grade, so that methods can be compared."""
     for schema_id, found in all_votes(store, selection, most, undated_pending=False):
-        if len(graded := found.filter("known", "fully_graded")):
+        if len(graded := found.filter("known", "fully_graded", ~pl.col("surplus"))):
             yield schema_id, graded.with_columns(unit=pl.col("unit").rle_id())
 
 
@@ -83,7 +94,7 @@ def unseen_scores(store: Store, number: int, version: int | None = None) -> pl.D
 
 
 def no_scores() -> pl.DataFrame:
-    return pl.DataFrame(schema=_SCORES | {"schema_id": pl.String, "since": pl.Boolean})
+    return pl.DataFrame(schema=_SCORES | {"leading": pl.UInt32, "schema_id": pl.String})
 
 
 def _latest(store: Store, selection: Selection, most: int) -> Selection:

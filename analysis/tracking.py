@@ -165,7 +165,10 @@ def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> Non
     from mlflow.pyfunc import add_to_model
 
     (data := folder / "model" / "data").mkdir(parents=True)
-    documents = {name: catalog.schema(name).document for name in calibration.schemas}
+    documents = {
+        name: catalog.schema(name).document
+        for name in (*calibration.schemas, *calibration.unverified)
+    }
     (data / "calibration.json").write_text(calibration.model_dump_json(), "utf-8")
     (data / "schemas.json").write_text(to_json(documents), "utf-8")
     model = Model()

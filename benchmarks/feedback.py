@@ -156,6 +156,7 @@ def run(world, way, seed):
     return {
         "intervals": [_holds(world, score) for score in card.iter_rows(named=True)],
         "bound": None if errors is None else errors <= world.max_error,
+        "errors": errors,
         "automated": len(accepted) / FRESH,
         "quiet": alerts.is_empty(),
     }
@@ -174,6 +175,7 @@ def simulate(world, way, runs):
         {
             "intervals": pl.List(pl.Boolean),
             "bound": pl.Boolean,
+            "errors": pl.Float64,
             "automated": pl.Float64,
             "quiet": pl.Boolean,
         },
@@ -184,6 +186,7 @@ def simulate(world, way, runs):
         "intervals declined": intervals.null_count() / len(intervals),
         "bound holds": results["bound"].mean(),
         "bound declined": results["bound"].null_count() / runs,
+        "errors among the automated": results["errors"].mean(),
         "automated, where not declined": results.drop_nulls("bound")["automated"].mean(),
         "no drift alert": results["quiet"].mean(),
     }
@@ -203,5 +206,5 @@ if __name__ == "__main__":
                 header(
                     f"`{name}`, bound {world.max_error:.1%}", *(name.capitalize() for name in found)
                 )
-            shares = ("-" if share is None else f"{share:.0%}" for share in found.values())
+            shares = ("-" if share is None else f"{share:.1%}" for share in found.values())
             row(way.__name__.replace("_", " ").capitalize(), *shares)

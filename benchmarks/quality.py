@@ -14,6 +14,7 @@ from alternatives import ALTERNATIVES
 from common import command, halves, header, row, withheld
 
 from trackrecord.calibration.baselines import compare
+from trackrecord.calibration.bounds import with_errors
 from trackrecord.calibration.series import error_coverage
 
 SETS = "mmlu-pro", "mmlu-atlas", "sentiment-apis", "solar-flares"
@@ -80,6 +81,7 @@ def run(name, folder):
 
 def automatable(units, max_error):
     """The largest share that any threshold accepts with no more errors than that."""
+    units = with_errors(units).with_columns(weight=1.0)
     curve = error_coverage(units).filter(pl.col("error") <= max_error)
     return curve["coverage"].max() or 0
 

@@ -35,6 +35,8 @@ class Bound(Record):
     outcomes_needed: int | None = None
     note: str | None = None
     """What it assumes, or advises."""
+    stopped: bool = False
+    """Whether there is no threshold because outcomes showed the bound broken."""
 
 
 def with_errors(cases: pl.DataFrame) -> pl.DataFrame:
@@ -45,40 +47,61 @@ def with_errors(cases: pl.DataFrame) -> pl.DataFrame:
 
 
 def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | None = None) -> Bound:
-    """From cases `with_errors`. `risk` is the allowed chance that the bound does not hold."""
+    """From cases `with_errors`, with a `weight` if they are an uneven sample.
+
+    `risk` is the allowed chance that the bound does not hold.
+    """
     cases = cases.sort("probability", descending=True)
-    p = cases["probability"].to_numpy()
-    errors = np.cumsum(cases["error"].to_numpy().astype(int))
+    p, totals = cases["probability"].to_numpy(), _running_totals(cases)
+    errors, worth = totals["errors"].to_numpy(), totals["worth"].to_numpy()
     bound = Bound(domain=domain, max_error=max_error, cases=len(cases))
-    sizes = _sizes(p, max_error, risk)
+    sizes = _sizes(p, totals, max_error, risk)
     for n in sizes:
-        if not _passes(errors[n - 1], n, max_error, risk):
+        if not _passes(errors[n - 1], worth[n - 1], max_error, risk):
             break
-        found = {"threshold": float(p[n - 1]), "accepted": n, "errors": int(errors[n - 1])}
+        found = {"threshold": float(p[n - 1]), "accepted": n, "errors": round(errors[n - 1])}
         bound = bound.model_copy(update=found)
     if bound.threshold is not None:
         return bound
-    reason, needed = _shortfall(cases.head(sizes[0] if sizes else len(cases)), bound, risk)
+    reason, needed = _shortfall(totals.head(sizes[0] if sizes else len(cases)), bound, risk)
     return bound.model_copy(update={"reason": reason, "outcomes_needed": needed})
 
 
-def _sizes(p: Array, max_error: float, risk: float) -> list[int]:
+def _running_totals(cases: pl.DataFrame) -> pl.DataFrame:
+    """How many even cases the first so many are `worth`, and how many of those are `errors`,
+    `unknown`, or `expected` to be errors. This is Korn and Graubard's (1998) use of Kish's size."""
+    weight = pl.col("weight") if "weight" in cases.columns else pl.repeat(1.0, pl.len())
+    scale = weight.cum_sum() / (weight**2).cum_sum()
+    counted = {
+        "worth": pl.lit(1),
+        "errors": pl.col("error"),
+        "unknown": pl.col("unknown"),
+        "expected": 1 - pl.col("probability"),
+    }
+    return cases.select(**{name: (weight * one).cum_sum() * scale for name, one in counted.items()})
+
+
+def _sizes(p: Array, totals: pl.DataFrame, max_error: float, risk: float) -> list[int]:
     """How many cases each tested threshold accepts. Outcomes play no part in the choice."""
-    if len(p) < least_cases(0, max_error, risk):
+    worth, expected = totals["worth"].to_numpy(), totals["expected"].to_numpy()
+    if not len(p) or worth.max() < least_cases(0, max_error, risk):
         return []
-    first = max(least_cases(_ERRORS_AFFORDED, max_error, risk), _FIRST_COVERAGE * len(p))
+    enough = least_cases(_ERRORS_AFFORDED, max_error, risk)
+    holding_enough = 1 + int(np.searchsorted(np.maximum.accumulate(worth), enough))
+    first = max(holding_enough, _FIRST_COVERAGE * len(p))
     sizes = np.arange(min(int(first), len(p)), len(p) + 1)
-    room = np.cumsum(max_error - (1 - p))[sizes - 1] / np.sqrt(sizes * max_error * (1 - max_error))
-    start = sizes[np.argmax(np.minimum(room, _AMPLE_ROOM))]
+    room = (max_error * worth - expected) / np.sqrt(worth * max_error * (1 - max_error))
+    start = sizes[np.argmax(np.minimum(room[sizes - 1], _AMPLE_ROOM))]
     wanted = np.linspace(start, len(p), _STEPS).astype(int)
     # A threshold takes all the cases that tie with it.
     return list(map(int, np.unique(np.searchsorted(-p, -p[wanted - 1], side="right"))))
 
 
-def _passes(errors: float, n: int, max_error: float, risk: float) -> bool:
-    from scipy.special import bdtr
+def _passes(errors: float, n: float, max_error: float, risk: float) -> bool:
+    """The binomial test, in the form that takes fractions of cases."""
+    from scipy.special import betainc
 
-    return bool(bdtr(math.floor(errors), n, max_error) <= risk)
+    return bool(errors < n and betainc(n - errors, errors + 1, 1 - max_error) <= risk)
 
 
 def least_cases(errors: int, max_error: float, risk: float) -> int:
@@ -89,7 +112,9 @@ def least_cases(errors: int, max_error: float, risk: float) -> int:
 
 def _shortfall(surest: pl.DataFrame, bound: Bound, risk: float) -> tuple[str, int | None]:
     """Why the first test failed, and about how many more outcomes would pass it."""
-    n, errors, unknown = len(surest), int(surest["error"].sum()), int(surest["unknown"].sum())
+    n, errors, unknown = (
+        round(surest[name][-1]) if len(surest) else 0 for name in ("worth", "errors", "unknown")
+    )
     seen = f"{errors:,} of the {n:,} surest matured cases count as errors"
     if unknown and _passes(errors - unknown, n, bound.max_error, risk):
         remedy = "record their outcomes, or set a longer horizon or an audit share"
@@ -100,7 +125,7 @@ def _shortfall(surest: pl.DataFrame, bound: Bound, risk: float) -> tuple[str, in
         start = f"{n:,} matured cases are too few to certify {bound.max_error * 100:g}%"
         return f"{start}; at least {more:,} more outcomes are needed, more if any are wrong", more
     for growth in np.geomspace(1.05, 1000, 150):
-        if _passes(errors * growth, int(n * growth), bound.max_error, risk):
+        if _passes(int(errors * growth), int(n * growth), bound.max_error, risk):
             more = math.ceil(bound.cases * (growth - 1))
             return f"{seen}; at that rate about {more:,} more outcomes are needed", more
     pending = f", {unknown:,} of them for want of an outcome" if unknown else ""

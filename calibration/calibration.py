@@ -48,6 +48,15 @@ class SchemaFit(Record):
         return round(1 / (1 + math.exp(-intercept - slope * log_odds(product))), DIGITS)
 
 
+class UnverifiedFit(Record):
+    """Weights from the sources' agreement, for a schema with no outcome to learn from."""
+
+    weights: dict[str, float]
+    """The most trusted source first. 1 is average, and is what an unknown source gets."""
+    near_copies: tuple[tuple[str, str], ...] = ()
+    cases: int
+
+
 class Calibration(Record):
     number: int
     version: int
@@ -55,6 +64,7 @@ class Calibration(Record):
     fitted_at: Time
     half_life: timedelta | None = None
     schemas: dict[str, SchemaFit]
+    unverified: dict[str, UnverifiedFit] = {}
     notes: tuple[str, ...] = ()
     """What the fit left out, and what it had to assume."""
 

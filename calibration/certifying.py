@@ -14,15 +14,18 @@ TRAITS = {
     "the leading answer": pl.col("leading"),
     "their domain": pl.col("domain"),
 }
+_IS_SAMPLED = pl.col("sample_weight").fill_null(0) > 0
 
 
 class Certifier:
-    """For the matured cases that one bound governs. `risk` is the allowed chance that it fails."""
+    """For the cases that one bound governs. `risk` is the allowed chance that it fails."""
 
     def __init__(
         self, cases: pl.DataFrame, max_error: float, risk: float, domain: str | None
     ) -> None:
-        self._cases, self._risk = with_errors(cases).with_columns(labelled="resolved"), risk
+        self.unsampled = _unsampled_domains(cases, max_error)
+        cases = cases.filter(pl.col("matured") | _IS_SAMPLED)
+        self._cases, self._risk = cases, risk
         self._nothing = Bound(domain=domain, max_error=max_error, cases=0)
         self.panels = Panels(cases["panel"], cases["resolved"].to_numpy())
         self.bound = lru_cache(maxsize=4096)(self._of_panel)
@@ -51,12 +54,41 @@ class Certifier:
     def _certify(self, kind: Kind) -> Bound:
         cases = self._cases.filter(self.panels.cases(kind))
         is_whole = len(cases) == len(self._cases)
-        cases, note = _without_undated_pending(cases)
+        cases, note = testable(cases, self._nothing.max_error)
         bound = certify(cases, self._nothing.max_error, self._risk, self._nothing.domain)
         reason = bound.reason
         if reason and not is_whole:
             reason = f"among the cases {_described(kind)}, {reason}"
         return bound.model_copy(update={"reason": reason, "note": note})
+
+
+def testable(cases: pl.DataFrame, max_error: float) -> tuple[pl.DataFrame, str | None]:
+    """The cases on which a bound is tested, `with_errors` and a `weight`, and what that assumes.
+
+    They are the sample that was asked for, if it has most of the labels, or if the matured cases
+    lack too many. No grade plays a part in the choice.
+    """
+    cases = with_errors(cases).with_columns(labelled="resolved")
+    usual, note = _without_undated_pending(cases.filter("matured", ~pl.col("surplus")))
+    sample = cases.filter(_IS_SAMPLED)
+    asked, unasked = sample.filter("asked", "resolved"), usual.filter(~pl.col("asked"), "resolved")
+    lacks_many = usual["unknown"].sum() > max_error / 2 * len(usual)
+    if asked.is_empty() or not (len(asked) > len(unasked) or lacks_many):
+        return usual.with_columns(weight=1.0), note
+    note = (
+        f"the bound rests on {len(asked):,} labels that were asked for, each weighed by its chance"
+    )
+    if unknown := sample["unknown"].sum():
+        note += f"; {unknown:,} that were skipped count as errors"
+    return sample.with_columns(weight=pl.col("sample_weight") / pl.mean("sample_weight")), note
+
+
+def _unsampled_domains(cases: pl.DataFrame, max_error: float) -> set[str | None]:
+    """Where the bound rests on a sample, the domains that no draw reached."""
+    if not cases.select((_IS_SAMPLED & pl.col("asked")).any()).item():
+        return set()
+    tested = set(testable(cases, max_error)[0].filter("resolved")["domain"])
+    return set(cases["domain"]) - set(cases.drop_nulls("sample_weight")["domain"]) - tested
 
 
 def _without_undated_pending(cases: pl.DataFrame) -> tuple[pl.DataFrame, str | None]:

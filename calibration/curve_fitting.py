@@ -21,6 +21,8 @@ _PARENT_WORTH = 25.0
 """How many outcomes a parent curve counts for at each knot."""
 _SOURCE_SHIFT, _DOMAIN_SHIFT = 1.0, 0.4
 """Prior widths, in log-odds, of a curve's overall departure from its parent."""
+_SPECIALIST = 3.0
+"""The log of the Bayes factor from which a source's record is taken to differ by domain."""
 _MOST_KNOTS, _OUTCOMES_PER_KNOT = 30, 20
 _EDGE = 0.001
 _NEWTON_STEPS = 60
@@ -79,13 +81,13 @@ def _fit_generation(signals: pl.DataFrame, latest: Latest, prior: Curve) -> Late
 def _fit_domains(
     signals: pl.DataFrame, overall: Mapping[str, Curve], latest: Latest
 ) -> dict[str, dict[str, Curve]]:
-    """By source and domain. A source that has seen one domain alone needs no curve for it."""
+    """By source and domain. Only a source whose record differs by domain has curves for them."""
     curves = {source: dict(latest[source].domains) if latest else {} for source in overall}
-    has_inherited = pl.col("source").is_in([source for source, own in curves.items() if own])
+    specialists = [*_specialists(signals, overall), *(name for name, own in curves.items() if own)]
     cells = (
         signals.group_by("source", "domain")
         .len()
-        .filter((pl.len().over("source") > 1) | has_inherited)
+        .filter(pl.col("source").is_in(specialists))
         .drop_nulls("domain")
         .sort("len", "source", "domain", descending=[True, False, False])
         .head(MOST_DOMAIN_CURVES)
@@ -96,6 +98,30 @@ def _fit_domains(
     for (source, domain), curve in zip(cells.iter_rows(), fitted, strict=True):
         curves[source][domain] = curve
     return curves
+
+
+def _specialists(signals: pl.DataFrame, overall: Mapping[str, Curve]) -> pl.Series:
+    """By Laplace's approximation to the evidence for a shift in each domain, against none.
+
+    Curves for domains that differ only by chance would look informative to the weights, which
+    are fitted to the same outcomes.
+    """
+    numbers = {source: number for number, source in enumerate(overall)}
+    curve = signals["source"].replace_strict(numbers, return_dtype=pl.Int64).to_numpy()
+    chance = pl.lit(CurveSet(list(overall.values())).at(curve, signals["confidence"].to_numpy()))
+    weight, surprise = pl.col("weight"), pl.col("graded") - pl.col("chance")
+    cells = (
+        signals.with_columns(chance=chance)
+        .group_by("source", "domain")
+        .agg(
+            slope=(weight * surprise).sum(),
+            bend=(weight * pl.col("chance") * (1 - pl.col("chance"))).sum(),
+        )
+    )
+    gain = pl.col("slope") ** 2 / (pl.col("bend") + _DOMAIN_SHIFT**-2) / 2
+    cost = (1 + pl.col("bend") * _DOMAIN_SHIFT**2).log() / 2
+    evidence = cells.group_by("source").agg(log_factor=(gain - cost).sum())
+    return evidence.filter(pl.col("log_factor") >= _SPECIALIST)["source"]
 
 
 def _fit(

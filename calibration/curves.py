@@ -48,6 +48,11 @@ class Curves(Record):
     sources: dict[str, tuple[VersionCurves, ...]]
     """Each source's versions, oldest first."""
 
+    @property
+    def has_specialists(self) -> bool:
+        """Whether any source's record differs by domain."""
+        return any(versions[-1].domains for versions in self.sources.values())
+
     def of_source(self, source: str, version: str | None, domain: str | None) -> Curve:
         """An unknown version takes the latest one's curve, and an unknown source the prior."""
         if not (versions := self.sources.get(source)):

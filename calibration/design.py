@@ -22,6 +22,8 @@ _MOST_LABELS = 100
 _MOST_KEYS = 2000
 """Of one term. Those with the fewest votes, which could hardly leave their prior, stay at it."""
 _SAFE_SCORE = 300
+_TRUST_IN_AGREEMENT = 2.0
+"""A source's prior offset moves by this much for each unit that its `standing` is above average."""
 _SEVERAL_RIGHT = 0.05
 """Where more of the cases than this have several right candidates, as free text does, they are not rivals."""
 
@@ -29,8 +31,13 @@ _SEVERAL_RIGHT = 0.05
 class Design:
     """The votes on one fact. Each unit has a row per candidate, then one for "none of these"."""
 
-    def __init__(self, votes: pl.DataFrame, weights: Weights | None = None) -> None:
-        """Lay out every weight that the votes can support, or only those of `weights`."""
+    def __init__(
+        self, votes: pl.DataFrame, weights: Weights | None = None, specialists: bool = True
+    ) -> None:
+        """Lay out every weight that the votes can support, or only those of `weights`.
+
+        Where no source is known to be one of the `specialists`, none gets weights by domain.
+        """
         from scipy.sparse import csr_array
 
         chance = pl.col("calibrated")
@@ -39,7 +46,7 @@ class Design:
         )
         self.rows = _rows(votes)
         self.exclusive = weights.exclusive if weights else _are_exclusive(self.rows)
-        self.sources = votes["source"].n_unique()
+        self._votes, self._specialists = votes, specialists
         self.columns: list[tuple[Term, list[str]]] = []
         entries = list(self._entries(votes, weights))
         row, column, value = (np.concatenate(part) for part in zip(*entries, strict=True))
@@ -120,6 +127,8 @@ class Design:
         labels = None if weights else _recurring(votes)
         for terms, frame in families:
             for term in terms:
+                if not self._specialists and {"source", "domain"} <= set(term.keys):
+                    continue
                 usable = frame
                 if labels is not None and "label" in term.keys:
                     usable = frame.filter(pl.col("label").is_in(labels))
@@ -144,14 +153,22 @@ class Design:
         return np.array([known.get(t.name, {}).get(k, 0.0) for t, ks in self.columns for k in ks])
 
     def _prior(self, looseness: float) -> tuple[Array, Array]:
-        counts = [len(keys) for _, keys in self.columns]
-        panel = np.sqrt(self.sources)
-        centres = [term.centre / panel for term, _ in self.columns]
-        widths = [
-            term.width * (looseness if term.keys else 1) / (panel if term.per_panel else 1)
-            for term, _ in self.columns
-        ]
-        return np.repeat(centres, counts), np.repeat(widths, counts)
+        """Centred on a vote weighted by agreement, so that a few outcomes cannot do worse than one."""
+        panel = np.sqrt(len(self._votes) / len(self.ends))
+        centres, widths = [], []
+        for term, keys in self.columns:
+            scale = 1 / panel if term.per_panel else 1
+            centres.append(self._centres(term, keys) * scale)
+            widths.append(np.full(len(keys), term.width * scale * (looseness if term.keys else 1)))
+        return np.concatenate(centres), np.concatenate(widths)
+
+    def _centres(self, term: Term, keys: list[str]) -> Array:
+        if term.name == "source_offset" and "standing" in self._votes.columns:
+            standing = dict(self._votes.select("source", "standing").unique().iter_rows())
+            return np.array([_TRUST_IN_AGREEMENT * (standing[key] - 1) for key in keys])
+        if term.name == "offset":  # Among many answers, a source that is mostly wrong still helps.
+            return np.full(1, term.centre + max(0, -self._votes["log_odds"].to_numpy().mean()))
+        return np.full(len(keys), term.centre)
 
 
 class _Loss:

@@ -3,7 +3,11 @@
 import polars as pl
 
 from trackrecord.calibration import maturity, selection
+from trackrecord.calibration.calibration import UnverifiedFit
 from trackrecord.calibration.certifying import TRAITS
+from trackrecord.signals.signal import PLAIN
+
+_MOST_LISTED = 10
 
 
 def left_out(votes: pl.DataFrame) -> list[str]:
@@ -22,7 +26,17 @@ def left_out(votes: pl.DataFrame) -> list[str]:
 
 
 def caveat(scores: pl.DataFrame) -> str | None:
-    cases = scores.filter("matured").with_columns(labelled="resolved")
+    cases = scores.filter("matured").with_columns(labelled=pl.col("resolved") & ~pl.col("surplus"))
     if (trait := selection.selected_overall(cases, TRAITS)) is None:
         return None
     return f"{selection.in_words(trait)}, so the probabilities hold only for cases like the labelled ones"
+
+
+def unverified(schema_id: str, fit: UnverifiedFit) -> list[str]:
+    of = "" if schema_id == PLAIN else f" of {schema_id}"
+    basis = f"no outcome{of} can be learnt from, so the weights come from agreement on {fit.cases:,} cases"
+    remedy = (
+        "no accuracy, probability or bound can be stated until some are labelled; see `labels ask`"
+    )
+    copies = [f"{a} and {b} are near copies, and share their weight" for a, b in fit.near_copies]
+    return [f"{basis} and are unverified: {remedy}", *copies[:_MOST_LISTED]]

@@ -1,6 +1,7 @@
 """95% intervals for rates and for differences between methods."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from trackrecord.calibration.scores import Array
 
 Z = 1.959964
 _RESAMPLES = 200
+Number = TypeVar("Number", float, pl.Expr)
 
 
 def rate(outcome: pl.Expr, name: str) -> list[pl.Expr]:
@@ -18,10 +20,19 @@ def rate(outcome: pl.Expr, name: str) -> list[pl.Expr]:
 
 
 def wilson(share: pl.Expr, count: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-    n = count.cast(pl.Float64)
+    low, high = _wilson(share, count.cast(pl.Float64))
+    return low.clip(0, 1), high.clip(0, 1)
+
+
+def wilson_ends(share: float, count: float) -> tuple[float, float]:
+    low, high = _wilson(share, count)
+    return max(low, 0), min(high, 1)
+
+
+def _wilson(share: Number, n: Number) -> tuple[Number, Number]:
     centre = (share * n + Z**2 / 2) / (n + Z**2)
-    reach = Z * (n * share * (1 - share) + Z**2 / 4).sqrt() / (n + Z**2)
-    return (centre - reach).clip(0, 1), (centre + reach).clip(0, 1)
+    reach = Z * (n * share * (1 - share) + Z**2 / 4) ** 0.5 / (n + Z**2)
+    return centre - reach, centre + reach
 
 
 def widened(name: str, known: pl.Expr, unknown: pl.Expr, where: pl.Expr) -> list[pl.Expr]:

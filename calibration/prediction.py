@@ -15,6 +15,7 @@ CASE_COLUMNS = (
     "matured",
     "fully_graded",
     "from_review",
+    *("position", "sample_weight", "asked", "surplus"),
 )
 
 
@@ -41,15 +42,15 @@ class Layout:
                     self._designs[fact, place] = Design(own, weights)
 
     def predict(self, fit: SchemaFit) -> pl.DataFrame:
-        units = per_unit(self._chances(fit), self._votes, len(fit.weights))
+        units = per_unit(self.chances(fit), self._votes, len(fit.weights))
         return units.with_columns(_joint(*fit.joint))
 
     def loss(self, fit: SchemaFit) -> float:
         """Summed over the known units."""
-        known = self._chances(fit).join(self._votes.filter("known"), on="unit", how="semi")
+        known = self.chances(fit).join(self._votes.filter("known"), on="unit", how="semi")
         return float(known.unique(["unit", "fact"], maintain_order=True)["loss"].sum())
 
-    def _chances(self, fit: SchemaFit) -> pl.DataFrame:
+    def chances(self, fit: SchemaFit) -> pl.DataFrame:
         return pl.concat(
             design.chances(fit.weights[fact][place]).with_columns(fact=pl.lit(fact))
             for (fact, place), design in self._designs.items()

@@ -1,11 +1,11 @@
 """Each source's accuracy, and what its raw confidence is worth."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
-from trackrecord.calibration import maturity, scores, selection
+from trackrecord.calibration import estimating, maturity, scores, selection
 from trackrecord.calibration.intervals import rate, widened
 
 COLUMNS = (
@@ -34,13 +34,13 @@ def scorecard(
     counts = grades.group_by(by).agg(
         graded.count().alias("n"),
         pl.col("outcome").null_count().alias("pending"),
-        (pl.col("outcome").is_not_null() & graded.is_null() & ~pl.col("early"))
-        .sum()
-        .alias("ungradable"),
+        (pl.col("outcome").is_not_null() & pl.col("grade").is_null()).sum().alias("ungradable"),
         (pl.col("late") & graded.is_not_null()).sum().alias("late"),
         pl.sum("early"),
         *rate(graded, "accuracy"),
         unlabelled=(pl.col("matured") & graded.is_null()).sum(),
+        surplus=(pl.col("surplus") & pl.col("grade").is_not_null()).sum(),
+        asked=(pl.col("asked") & pl.col("grade").is_not_null()).sum(),
         versions=pl.n_unique("source_version"),
         horizon=pl.col("horizon").filter("early").max(),
     )
@@ -58,9 +58,12 @@ def scorecard(
     card = card.with_columns(
         *widened("accuracy", pl.col("n"), pl.col("unlabelled"), is_selected),
         verdict=pl.when(~is_selected).then("verdict"),
-        note=pl.Series(list(map(_note, card.iter_rows(named=True))), dtype=pl.String),
     )
-    card = card.drop("unlabelled", "versions", "horizon", "selected_by")
+    card = _by_chance(card, grades, by)
+    card = card.with_columns(
+        note=pl.Series(list(map(_note, card.iter_rows(named=True))), dtype=pl.String)
+    )
+    card = card.drop("unlabelled", "versions", "horizon", "selected_by", "surplus", "asked", "even")
     return card.sort("accuracy", *by, descending=[True, *[False] * len(by)], nulls_last=True)
 
 
@@ -71,9 +74,17 @@ def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
         found.append(
             f"{selection.in_words(traits.mode().sort()[0])}, so these figures hold only for cases like them"
         )
+    if count := grades.filter("surplus")["position"].n_unique():
+        found.append(
+            f"{count:,} labels were asked for because their cases are unsure, and would bias these "
+            "figures; they count only in estimates, the scorecard's accuracy, fits and the bound"
+        )
+    return (*found, *waiting(grades))
+
+
+def waiting(grades: pl.DataFrame) -> Iterator[str]:
     if len(early := grades.filter("early")):
-        found.append(maturity.left_out(early["position"].n_unique(), early["horizon"].max()))
-    return tuple(found)
+        yield maturity.left_out(early["position"].n_unique(), early["horizon"].max())
 
 
 def selected(grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
@@ -86,6 +97,32 @@ def selected(grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     )
     found = pl.concat([selection.selected_by(rows, TRAITS, by), reported.drop_nulls("selected_by")])
     return found.unique(by, keep="first")
+
+
+def _by_chance(card: pl.DataFrame, grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """Where most labels were asked for, or the others are selected, the accuracy is that of the sample.
+
+    `even` then keeps the count on which the other scores rest.
+    """
+    asked = pl.col("asked")
+    is_sampled = (asked > 0) & ((2 * asked > pl.col("n")) | pl.col("selected_by").is_not_null())
+    sample = grades.filter(pl.col("sample_weight") > 0)
+    rows = []
+    for own in sample.join(card.filter(is_sampled), by, "semi", nulls_equal=True).partition_by(by):
+        if count := own["grade"].count():
+            found = estimating.plain(
+                own["grade"].cast(pl.Float64).to_numpy(), own["sample_weight"].to_numpy()
+            )
+            rows.append((*own.select(by).row(0), count, *found[:3]))
+    figures = {"n": card["n"].dtype} | dict.fromkeys(
+        ("accuracy", "accuracy_low", "accuracy_high"), pl.Float64
+    )
+    weighted = pl.DataFrame(rows, dict.fromkeys(by, pl.String) | figures, orient="row")
+    card = card.join(weighted, by, "left", nulls_equal=True, suffix="_weighted")
+    return card.with_columns(
+        *(pl.coalesce(f"{name}_weighted", name).alias(name) for name in figures),
+        even=pl.when(pl.col("n_weighted").is_not_null()).then("n"),
+    ).drop(f"{name}_weighted" for name in figures)
 
 
 def _scores(pairs: pl.DataFrame, by: Sequence[str], bins: int) -> dict[str, Any]:
@@ -108,7 +145,12 @@ def _scores(pairs: pl.DataFrame, by: Sequence[str], bins: int) -> dict[str, Any]
 
 def _note(row: dict[str, Any]) -> str | None:
     notes = [_why_undefined(row)]
-    if row["selected_by"]:
+    if row["even"] is not None and (row["surplus"] or row["selected_by"]):
+        cause = selection.in_words(row["selected_by"] or "being drawn more often when unsure")
+        notes.append(
+            f"{cause}, so the accuracy weighs each by its chance, and the other scores rest on {row['even']:,}"
+        )
+    elif row["selected_by"]:
         unlabelled = (
             f"the interval allows for any result on the {row['unlabelled']:,} without a grade"
         )

@@ -78,15 +78,18 @@ def events(
 
 
 def error_coverage(scores: pl.DataFrame) -> pl.DataFrame:
-    """From units with `probability` and `correct`."""
+    """From units with `probability`, `error`, and a `weight` whose mean is 1."""
     from scipy.stats import beta
 
-    ties = scores.group_by("probability").agg(accepted=pl.len(), errors=(~pl.col("correct")).sum())
+    ties = scores.group_by("probability").agg(
+        accepted=pl.sum("weight"), errors=(pl.col("weight") * pl.col("error")).sum()
+    )
     curve = ties.sort("probability", descending=True).with_columns(
         pl.col("accepted", "errors").cum_sum()
     )
-    curve = curve.with_columns(coverage=pl.col("accepted") / max(len(scores), 1))
+    curve = curve.with_columns(coverage=pl.col("accepted") / pl.max("accepted"))
     curve = curve.filter((pl.col("coverage") * _COVERAGE_STEPS).ceil().is_last_distinct())
     wrong, n = curve["errors"].to_numpy(), curve["accepted"].to_numpy()
     low, high = (beta.ppf(end, wrong + 0.5, n - wrong + 0.5) for end in (0.025, 0.975))
-    return curve.with_columns(error=wrong / n, error_low=low * (wrong > 0), error_high=high)
+    counts = pl.col("accepted", "errors").round().cast(pl.UInt32)
+    return curve.with_columns(counts, error=wrong / n, error_low=low * (wrong > 0), error_high=high)

@@ -13,6 +13,7 @@ from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.design import Design
 from trackrecord.calibration.prediction import Layout, predict
 from trackrecord.calibration.series import is_dated
+from trackrecord.calibration.unlabelled import with_standing
 from trackrecord.calibration.weights import Weights
 
 FOLDS = 5
@@ -25,6 +26,10 @@ _SMALL_PANEL = 0.6
 """A panel is small, and has weights of its own, up to this share of the usual size."""
 _THINNED_CASES = 10_000
 _NEWEST_CASES = 5
+_QUICK_CASES = 3000
+_CHANCES = pl.Schema(
+    {"unit": pl.UInt32, "fact": pl.String, "label": pl.String, "probability": pl.Float64}
+)
 
 Designs = dict[int | None, Design]
 """Of one fact: by the most sources of each small panel, and last, under null, the usual one."""
@@ -42,7 +47,7 @@ def train(
     could tell them from the rest. Only votes that are `heard` are scored, as a policy's floors
     leave the others out. `advance` is called after each of the `FOLDS` + 1 rounds of fitting.
     """
-    votes = votes.with_columns(fold=_folds(votes))
+    votes = with_standing(votes).with_columns(fold=_folds(votes))
     known = weighed(votes.filter("known"), half_life)
     selecting = _SELECT_BETWEEN[0] <= known["unit"].n_unique() <= _SELECT_BETWEEN[1]
     loosenesses = _LOOSENESSES[: None if selecting else 1]
@@ -71,6 +76,27 @@ def train(
     return fitted, scores
 
 
+def held_out_chances(votes: pl.DataFrame, facts: Sequence[str]) -> pl.DataFrame:
+    """The `probability` of each `unit`, `fact` and `label`, from a quick fit that never saw the unit.
+
+    "None of these" has a null label. A fold that leaves nothing to learn from has no rows.
+    """
+    votes = with_standing(votes).with_columns(fold=_folds(votes))
+    known = votes.filter("known")
+    known = known.filter(pl.col("unit").is_in(_at_most(known["unit"], _QUICK_CASES).implode()))
+    parts, fitted = [pl.DataFrame(schema=_CHANCES)], None
+    for (fold,), test in sorted(votes.group_by("fold"), key=itemgetter(0)):
+        if len(learn := known.filter(pl.col("fold") != fold)):
+            fitted = fit(learn, facts, start=fitted, panels_for=test.clear())
+            test = test.with_columns(fitted.curves.calibrated(test))
+            parts.append(Layout(fitted, test).chances(fitted).select(*_CHANCES))
+    return pl.concat(parts)
+
+
+def _at_most(units: pl.Series, most: int) -> pl.Series:
+    return units.unique().sort().shuffle(seed=0).head(most)
+
+
 def fit(
     votes: pl.DataFrame,
     facts: Sequence[str],
@@ -80,6 +106,7 @@ def fit(
 ) -> SchemaFit:
     """Fit known votes. With `panels_for`, small panels are fitted only if those votes have any."""
     curves = curves_of(votes)
+    votes = votes if "standing" in votes.columns else with_standing(votes)
     votes = votes.with_columns(curves.calibrated(votes))
     designs = _designs(votes, curves, facts, panels_for)
     return _fit_weights(designs, curves, looseness, start, votes["unit"].n_unique())
@@ -121,7 +148,7 @@ def _designs(
     for (fact,), own in votes.group_by("fact"):
         small = _small_panels(own, panels_for)
         designs[fact] = {most: _thinned(own, curves, least, most) for least, most in small}
-        designs[fact][None] = Design(own)
+        designs[fact][None] = Design(own, specialists=curves.has_specialists)
     return designs
 
 
@@ -170,7 +197,8 @@ def weighed(votes: pl.DataFrame, half_life: timedelta | None) -> pl.DataFrame:
     times = votes.unique("case_id")["at"].drop_nulls()
     recent = times.top_k(max(_NEWEST_CASES, len(times) // 100)).min()
     age = (pl.lit(recent, times.dtype) - pl.col("at")).dt.total_seconds().clip(0)
-    return votes.with_columns(weight=(0.5 ** (age / half_life.total_seconds())).fill_null(1.0))
+    decay = (0.5 ** (age / half_life.total_seconds())).fill_null(1.0)
+    return votes.with_columns(pl.col("weight") * decay)
 
 
 def asked_order(votes: pl.DataFrame, curves: Curves) -> pl.DataFrame:
@@ -205,7 +233,7 @@ def _thinned(votes: pl.DataFrame, curves: Curves, least: int, most: int) -> Desi
     turn = pl.when(pl.col("unit") % 3 == 0).then(at_random).otherwise("turn")
     size = least + pl.col("unit") // 3 % (most - least + 1)
     thinned = votes.with_columns(draw=draw).filter(turn < size)
-    return Design(thinned)
+    return Design(thinned, specialists=curves.has_specialists)
 
 
 def _fit_joint(scores: pl.DataFrame) -> tuple[float, float]:

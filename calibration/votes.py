@@ -29,6 +29,7 @@ COLUMNS = (
 _KEPT = (
     *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
     *("resolved_at", "resolved", "matured", "horizon", "from_review"),
+    *("position", "sample_weight", "asked", "surplus", "grade"),
     *("graded", "weight", "fact", "label", "right"),
 )
 _GROUPED = {
@@ -45,7 +46,8 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
     rows = _numbered(history.rename({"opened_at": "at"})).with_columns(
         resolved=pl.col("outcome").is_not_null(),
         resolved_at=pl.when(pl.col("resolved_at").is_not_null()).then("known_at"),
-        weight=pl.lit(1.0),
+        graded=pl.when("matured").then("grade"),
+        weight=1 / pl.col("tilt"),
     )
     # Only typed facts and real numbers need resolvers to tell which values are one candidate.
     real = pl.col("facts").str.contains(r'^\{"answer":-?\d+[.e]')

@@ -26,14 +26,14 @@ class Term(NamedTuple):
     width: float
     """The prior's standard deviation."""
     centre: float = 0.0
-    """The prior's mean, before it is divided by the square root of the number of sources."""
+    """The prior's mean."""
     per_panel: bool = False
-    """Whether the width is divided likewise."""
+    """Whether the mean and the width are divided by the square root of the sources on a case."""
 
 
 SIGNAL_TERMS = (
-    Term("offset", (), "one", 3, centre=1),
-    Term("slope", (), "log_odds", 3, centre=1),
+    Term("offset", (), "one", 1, centre=1, per_panel=True),
+    Term("slope", (), "log_odds", 1, centre=1, per_panel=True),
     Term("source_offset", ("source",), "one", 1, per_panel=True),
     Term("source_slope", ("source",), "log_odds", 1, per_panel=True),
     Term("domain_offset", ("source", "domain"), "one", 0.2),

@@ -86,6 +86,33 @@ def overlap(pairs: pl.DataFrame) -> str:
     )
 
 
+def alike(pairs: pl.DataFrame) -> str:
+    pairs = pairs.filter(pl.col("source") < pl.col("other"))
+    copies = pairs.filter("near_copy").select(pl.format("{} and {}", "source", "other")).to_series()
+    if len(copies):
+        more = f", and {len(copies) - 5} more pairs" * (len(copies) > 5)
+        return f"Near copies, which add little to each other: {'; '.join(copies.head(5))}{more}."
+    top = pairs.sort(pl.col("agreement") * pl.col("n") / (pl.col("n") + 10), "source").row(
+        -1, named=True
+    )
+    return (
+        f"No source is a near copy of another. {top['source']} and {top['other']} agree most, "
+        f"on {top['agreement']:.0%} of {top['n']:,} answers."
+    )
+
+
+def estimated(estimates: pl.DataFrame) -> str:
+    sources = estimates.filter(of="source").drop_nulls("estimate")
+    if sources.is_empty():
+        return "The labels do not allow an estimate."
+    best = sources.row(0, named=True)
+    return (
+        f"Over {best['cases']:,} cases, {best['name']} has the highest estimate: {best['estimate']:.1%} right "
+        f"(95% interval {best['low']:.1%} to {best['high']:.1%}). Its {best['labels']:,} labels are worth "
+        f"{best['worth']:,} plain ones."
+    )
+
+
 def value(lost: pl.DataFrame) -> str:
     needed = lost.filter(pl.col("accuracy_lost_low") > 0)
     if needed.is_empty():
@@ -101,6 +128,12 @@ def change(alerts: pl.DataFrame) -> str:
     if alerts.is_empty():
         return "No error rate has risen by more than chance would explain."
     top = alerts.row(0, named=True)
+    if top["kind"] == "bound":
+        where = f" in {top['domain']}" if top["domain"] else ""
+        return (
+            f"The {top['max_error'] * 100:g}% error bound is broken{where}: {top['error_since']:.0%} of a run of "
+            f"{top['n_since']:,} labelled automated decisions were wrong. Label recent cases, then calibrate again."
+        )
     who = (top["source"] or "accepted decisions") + (
         f" in {top['domain']}" if top["domain"] else ""
     )

@@ -2,9 +2,20 @@
 
 from typing import Any
 
+import polars as pl
+
 from trackrecord.charts import calibration, comparison, findings
 from trackrecord.charts.pages import page
 
+_TITLE = "trackrecord report"
+_NO_OUTCOMES = (
+    "No case has an outcome yet, so no accuracy, probability or error bound can be stated. "
+    "Run trackrecord labels ask 200 --out labels.csv, fill the file in, and import it."
+)
+_UNVERIFIED = (
+    "Sources rank by how often the others side with them, and a weight of 1 is average. "
+    "Models that share a mistake vouch for each other, so the best source can rank low."
+)
 _SCORES = (
     "source",
     "n",
@@ -24,6 +35,8 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
     """From what `Ledger.reports` gives."""
     methods, card = reports.methods, reports.scorecard
     sources = reports.choices["source"]
+    if not card.select(pl.sum_horizontal("n", "ungradable", "early").sum()).item():
+        return page(_TITLE, _without_outcomes(reports))
     sections: list[list[Any]] = [
         ["Is combining paying off?", findings.payoff(methods)],
         ["Can the confidences be believed?", findings.belief(card), card.select(_SCORES)],
@@ -33,6 +46,8 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         sections[0].append(comparison.intervals(methods, "method", "accuracy", "accuracy"))
     if len(bins := reports.reliability):
         sections[1].insert(2, calibration.reliability_diagrams(bins, sources))
+    if card["pending"].sum() and (estimates := reports.estimates)["labels"].sum():
+        sections.append(_estimates(estimates))
     if len(cells := reports.specialisation):
         sections.append(
             [
@@ -63,4 +78,25 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
                 ),
             ]
         )
-    return page("trackrecord report", sections)
+    return page(_TITLE, sections)
+
+
+def _without_outcomes(reports: Any) -> list[list[Any]]:
+    sections: list[list[Any]] = [["How good are the sources?", _NO_OUTCOMES]]
+    if len(pairs := reports.agreement):
+        chart = comparison.heatmap(pairs, "other", "agreement", "same answer")
+        sections.append(["Who agrees with whom?", findings.alike(pairs), chart])
+        sections.append(["An unverified ranking", _UNVERIFIED, reports.unverified_ranking])
+    return sections
+
+
+def _estimates(estimates: pl.DataFrame) -> list[Any]:
+    notes = map(findings.sentence, estimates["note"].drop_nulls().unique())
+    legend = "Plain is from the labels alone. More labels would narrow an interval to 5 points."
+    return [
+        "What is true of all cases?",
+        findings.estimated(estimates),
+        *notes,
+        estimates.drop("note"),
+        legend,
+    ]

@@ -16,15 +16,18 @@ from trackrecord.record import fingerprint, in_sample
 from trackrecord.signals.schema import Schema
 from trackrecord.signals.signal import Signal, latest_per_source
 
+_UNVERIFIED = "the weights come from the sources' agreement alone, and no outcome has verified them"
+
 
 def decide(inputs: DecisionInputs) -> Decision:
     schema, policy = inputs.comparison.schema, inputs.policy
     fit = inputs.calibration.schemas.get(schema.id) if inputs.calibration else None
-    calibration = inputs.calibration.number if inputs.calibration and fit else None
+    unverified = inputs.calibration.unverified.get(schema.id) if inputs.calibration else None
+    calibration = inputs.calibration.number if inputs.calibration and (fit or unverified) else None
     signals = latest_per_source(inputs.signals)
     excluded = {s.source: why for s in signals if (why := _exclusion(s, inputs))}
     heard = [signal for signal in signals if signal.source not in excluded]
-    weighing = weigh(heard, inputs.comparison, fit, inputs.domain, policy.quorum)
+    weighing = weigh(heard, inputs.comparison, fit, inputs.domain, policy.quorum, unverified)
     limit = inputs.limit_for(heard)
     ruling = rule(Lead(inputs, weighing, limit))
     basis = [inputs.case_id, inputs.subject, inputs.supersedes, *(signal.id for signal in signals)]
@@ -47,7 +50,7 @@ def decide(inputs: DecisionInputs) -> Decision:
         audit=in_sample(AUDIT, inputs.case_id, policy.audit_share),
         review=inputs.review,
         limit=limit,
-        caveat=fit.caveat if fit else None,
+        caveat=fit.caveat if fit else unverified and _UNVERIFIED,
         last_accepted=ruling.last_accepted,
         calibration=calibration,
         policy=inputs.policy_number,

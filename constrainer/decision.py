@@ -17,6 +17,7 @@ ReasonCode = Literal[
     "conflict",
     "no_signal",
     "bound_not_certified",
+    "bound_broken",
     "too_few_agree",
     "improbable",
     "breaks_constraint",
@@ -41,7 +42,7 @@ class Decision(Record):
     facts: Facts | None = None
     leading_facts: Facts | None = None
     probability: float | None = None
-    """The calibrated chance that `leading` is right; null before any calibration."""
+    """The calibrated chance that `leading` is right; null until a calibration has outcomes."""
     caveat: str | None = None
     """Why that probability may not hold, where the calibration knows of a reason."""
     consensus: float

@@ -23,7 +23,7 @@ def candidates(agreement: Agreement) -> str:
     header = agreement.fact, "sources", "their sum", "lean", "probability"
     rows = [header, *map(_candidate_row, agreement.candidates)]
     if agreement.candidates[0].probability is None:
-        return _table([row[:2] for row in rows])
+        return _table([row[: 3 if agreement.candidates[0].contributions else 2] for row in rows])
     if not agreement.exclusive:
         return f"{_table(rows)}\n  Several of these can be right."
     rest = max(0, 1 - sum(candidate.probability or 0 for candidate in agreement.candidates))

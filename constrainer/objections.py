@@ -69,6 +69,8 @@ def no_signal(lead: Lead) -> Reason | None:
 def bound_not_certified(lead: Lead) -> Reason | None:
     if (limit := lead.limit) is None or limit.threshold is not None:
         return None
+    if limit.stopped:
+        return Reason("bound_broken", f"automation has stopped: {limit.reason}")
     text = f"a {limit.max_error * 100:g}% error bound is not certified: {limit.reason}"
     return Reason("bound_not_certified", text)
 
@@ -80,7 +82,8 @@ def too_few_agree(lead: Lead) -> Reason | None:
     needed = 1 if policy.min_agreement is None else policy.min_agreement
     if share and round(share, DIGITS) >= needed:
         return None
-    majority = ", and more than half," if lead.weighing.probability is None else ""
+    half = "more than half of the weight" if lead.weighing.contributions else "more than half"
+    majority = f", and {half}," if lead.weighing.probability is None else ""
     rule = f"at least {policy.quorum}{majority} must agree"
     return Reason("too_few_agree", f"{_count(lacking[0])}; {rule}")
 
@@ -128,7 +131,7 @@ OBJECTIONS: tuple[Objection, ...] = (
 
 
 def _has_majority(fact: Agreement) -> bool:
-    return 2 * len(fact.candidates[0].sources) > _answered(fact)
+    return 2 * fact.candidates[0].votes > sum(candidate.votes for candidate in fact.candidates)
 
 
 def _answered(fact: Agreement) -> int:

@@ -1,5 +1,6 @@
 """The parts of a decision's record."""
 
+import math
 from typing import Any
 
 from trackrecord.record import Facts, Name, Record, Text, Time
@@ -17,7 +18,7 @@ class Attribution(Record):
     confidence: float | None = None
     calibrated: float | None = None
     contribution: float | None = None
-    """What it added to the scores of the values that it proposed, in log-odds."""
+    """What it added to the scores of the values that it proposed: log-odds, or unverified votes."""
     agreed: bool = False
     excluded: str | None = None
     """Why it was left out, if it was."""
@@ -37,6 +38,11 @@ class Support(Record):
     lean: float | None = None
     """What history says of this value, whoever proposes it."""
     probability: float | None = None
+
+    @property
+    def votes(self) -> float:
+        """Where it has no probability: its sources, each at its weight if it has one."""
+        return round(math.fsum(self.contributions), 6) if self.contributions else len(self.sources)
 
 
 class Agreement(Record):
@@ -67,3 +73,5 @@ class Limit(Record):
     reason: str | None = None
     note: str | None = None
     """What the bound assumes."""
+    stopped: bool = False
+    """Whether there is no threshold because outcomes showed the bound broken."""

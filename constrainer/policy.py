@@ -47,6 +47,8 @@ class Policy(Record):
     horizon: Annotated[timedelta, Field(ge=timedelta(0))] = timedelta(0)
     """How long outcomes take. Younger cases play no part in certifying `max_error`."""
     audit_share: Probability = 0.0
+    on_breach: Literal["warn", "stop"] = "warn"
+    """Once outcomes show `max_error` broken: whether to automate until the next calibration."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

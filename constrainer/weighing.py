@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from trackrecord.calibration.calibration import DIGITS, SchemaFit
+from trackrecord.calibration.calibration import DIGITS, SchemaFit, UnverifiedFit
 from trackrecord.constrainer.parts import Agreement, Support
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Candidate, Claim, Comparison
@@ -31,6 +31,7 @@ def weigh(
     fit: SchemaFit | None,
     domain: str | None,
     quorum: int,
+    unverified: UnverifiedFit | None = None,
 ) -> Weighing:
     """`signals` holds at most one signal of each source."""
     claims = {s.source: comparison.claims(s.facts, s.schema_id) for s in signals}
@@ -42,7 +43,10 @@ def weigh(
     agreement = []
     for fact in comparison.schema.required:
         candidates = comparison.candidates(fact, _claims_on(fact, claims))
-        supports = _supports(fact, candidates, fit, chances, domain)
+        if unverified:
+            supports = _by_weight(candidates, unverified.weights)
+        else:
+            supports = _supports(fact, candidates, fit, chances, domain)
         agreed = bool(supports) and len(supports[0].sources) >= quorum
         answered = sum(len(support.sources) for support in supports)
         exclusive = fit is None or fit.weights_for(fact, answered).exclusive
@@ -63,6 +67,20 @@ def weigh(
 
 def _claims_on(fact: str, claims: Mapping[str, Mapping[str, Claim]]) -> dict[str, Claim]:
     return {source: own[fact] for source, own in claims.items() if fact in own}
+
+
+def _by_weight(
+    candidates: Sequence[Candidate], weights: Mapping[str, float]
+) -> tuple[Support, ...]:
+    supports = (
+        Support(
+            value=candidate.claim.value,
+            sources=candidate.sources,
+            contributions=tuple(weights.get(source, 1.0) for source in candidate.sources),
+        )
+        for candidate in sorted(candidates, key=lambda c: c.label)
+    )
+    return tuple(sorted(supports, key=lambda support: -support.votes))
 
 
 def _supports(

@@ -165,6 +165,24 @@ class Score(BaseModel):
     note: str | None
 
 
+class Estimate(BaseModel):
+    """Intervals are 95%. `plain` is from the labels alone, and `worth` is in such labels."""
+
+    of: Literal["source", "answer"]
+    name: str
+    estimate: float | None
+    low: float | None
+    high: float | None
+    labels: int
+    cases: int
+    plain: float | None
+    plain_low: float | None
+    plain_high: float | None
+    worth: int | None
+    more_labels: int | None
+    note: str | None
+
+
 class Difference(BaseModel):
     """The accuracy of `a` less that of `b`, with its 95% interval."""
 

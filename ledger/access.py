@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import polars as pl
 
+from trackrecord.analysis.estimating import WIDTH
 from trackrecord.calibration.contrast import Contrast
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Forbidden, NotFound, StoreError, shown
@@ -189,6 +190,10 @@ class Access:
         return self._reads.scorecard(
             asking.selection(source=about, domain=domain), by_version=by_version
         )
+
+    @_allowed("reviewer", "analyst")
+    def estimate(self, *, width: float = WIDTH, **filters: Any) -> pl.DataFrame:
+        return self._reads.estimate(asking.selection(**filters), width)
 
     @_allowed("reviewer", "analyst")
     def compare(self, a: str, b: str, **filters: Any) -> Contrast:

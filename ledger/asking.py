@@ -8,6 +8,7 @@ import polars as pl
 from pydantic import Field
 
 from trackrecord.analysis.comparing import compare
+from trackrecord.analysis.estimating import estimate
 from trackrecord.analysis.grades import grades
 from trackrecord.calibration import scorecard
 from trackrecord.calibration.contrast import Contrast
@@ -83,6 +84,9 @@ class Reads:
         return scorecard.scorecard(
             grades(self._store, chosen, scorecard.COLUMNS, by_version), bins, by_version
         )
+
+    def estimate(self, chosen: Selection, width: float) -> pl.DataFrame:
+        return estimate(self._store, chosen, width)
 
     def compare(self, chosen: Selection, a: str, b: str) -> Contrast:
         return compare(self._store, chosen, a, b)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from trackrecord.analysis.watching import record_breaches
 from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.ledger.cluster import spread
 from trackrecord.ledger.deciding import Decider, add_bounded_policies
@@ -16,6 +17,7 @@ from trackrecord.record import to_json
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.history import History
 from trackrecord.store.log import Head
+from trackrecord.store.records.breaches import standing
 from trackrecord.store.records.cases import changed_since
 from trackrecord.store.records.decisions import EncodedDecisions
 from trackrecord.store.records.evidence import any_revoked_since
@@ -50,7 +52,11 @@ def decide_pending(
 ) -> pl.DataFrame:
     if max_error is not None:
         store.writer.write(partial(add_bounded_policies, max_error=max_error))
+    if not store.writer.in_batch:
+        record_breaches(store)
     head = store.log.head()
+    for breach in standing(head.catalog):
+        logger.warning("%s", breach.in_words())
     parts = _pending(store.history)
     job = partial(
         _draft_at, head=head, evidence_stores=decider.evidence_stores, max_error=max_error

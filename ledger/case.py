@@ -60,6 +60,7 @@ class Case:
             named = txn.case(self.id).subject(subject)
             return self._decider.decide(txn, self.id, named, max_error)
 
+        self._cases.watch.look()
         return self._decided(plan)
 
     def decide_all(self, *, max_error: float | None = None) -> list[Decision]:

@@ -10,6 +10,7 @@ from trackrecord.ledger import proposing
 from trackrecord.ledger.actions import Actions
 from trackrecord.ledger.deciding import Decider
 from trackrecord.ledger.evidence import EvidenceStores
+from trackrecord.ledger.watch import Watch
 from trackrecord.signals.signal import CaseDetails, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.store import Store
@@ -20,6 +21,7 @@ class Cases:
         self.writer, self.evidence_stores = store.writer, evidence_stores
         self.decider = Decider(store.fits, store.comparer, evidence_stores)
         self.actions = Actions(store.writer, store.locks, store.comparer)
+        self.watch = Watch(store)
 
     def open(
         self,
@@ -59,5 +61,6 @@ class Cases:
         self, case_id: str, max_error: float | None = None, acting: bool = True
     ) -> list[Decision]:
         """Without `acting`, the caller has the actions follow."""
+        self.watch.look()
         plan = partial(self.decider.decide_all, case_id=case_id, max_error=max_error)
         return self.writer.write(plan, [case_id], self.actions.follow if acting else None)

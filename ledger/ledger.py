@@ -12,6 +12,7 @@ import polars as pl
 
 from trackrecord.analysis.backtest import Backtest, backtest
 from trackrecord.analysis.calibrations import Calibrations
+from trackrecord.analysis.estimating import WIDTH
 from trackrecord.analysis.reports import Reports
 from trackrecord.analysis.scoring import MOST_SIGNALS
 from trackrecord.analysis.tracking import Tracker
@@ -28,6 +29,7 @@ from trackrecord.ledger.case import Case
 from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.cluster import spread
 from trackrecord.ledger.graph.graph import Graph
+from trackrecord.ledger.labels import Labels
 from trackrecord.ledger.measuring import Measured, measure
 from trackrecord.ledger.tokens import Tokens
 from trackrecord.ledger.verifying import Verification, verify
@@ -82,6 +84,7 @@ class Ledger:
         self.calibrations = Calibrations(opened, self._tracker, self._progress)
         self.embeddings = Embeddings(opened, recaller, self._tracker.run, Background)
         self.graph = Graph(opened, self.cases.evidence_stores, self._actions)
+        self.labels = Labels(opened, partial(self.import_tables, skip_invalid=True, dry_run=True))
         self.tokens = Tokens(opened.writer)
         if refit_every is not None:
             refit = Background("refit", partial(self.calibrations.refit, refit_every))
@@ -229,6 +232,13 @@ class Ledger:
     ) -> pl.DataFrame:
         """Each source's accuracy and the scores of its raw confidence. Filters as for `reports`."""
         return self._reads.scorecard(asking.selection(**filters), bins, by_version)
+
+    def estimate(self, *, width: float = WIDTH, **filters: Any) -> pl.DataFrame:
+        """Each source's accuracy and each answer's true share over all cases, from labels on some.
+
+        `more_labels` is about how many more would narrow its 95% interval to `width`.
+        """
+        return self._reads.estimate(asking.selection(**filters), width)
 
     def compare(self, a: str, b: str, **filters: Any) -> Contrast:
         """Two sources, or versions written `SOURCE@VERSION`, on the cases that both answered."""

@@ -16,7 +16,7 @@ from trackrecord.store.rows import CLAIMED, Row, as_rows, number
 from trackrecord.store.times import believed_time
 from trackrecord.store.transaction import Transaction
 
-OF_A_CASE = "case", "signal", "decision", "outcome", "rejection", "acted", "vector"
+OF_A_CASE = "case", "signal", "decision", "outcome", "rejection", "acted", "vector", "asked"
 _COLUMNS = "seq", "pos", "kind", "key", "subject", "source", "domain", "status", "id"
 _CITING = pl.Struct({"evidence": pl.List(pl.Struct({"store": pl.String, "id": pl.String}))})
 _VOICES = pl.Struct({"supporters": pl.List(_CITING), "deniers": pl.List(_CITING)})

@@ -36,6 +36,8 @@ def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
             measurer=pl.last("source"),
             resolved_at=pl.last("at"),
             resolved_in=pl.max("seq"),
+            outcome_in=pl.min("seq"),
+            truth_in=pl.col("seq").filter(status="truth").min(),
             outcome_row=pl.min("row"),
             from_review=pl.last("schema_id") == REVIEW,
             is_day=pl.last("schema_id") == DAY,

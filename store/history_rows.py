@@ -61,6 +61,8 @@ _INTERNAL = {
     "from_review": _FLAG,
     "known_at": TIME,
     "resolved_in": _INT,
+    "answered_in": _INT,
+    "labelled_in": _INT,
     "resolved_at_or_epoch": TIME,  # LanceDB's expressions cannot test for null.
     "touched_in": _INT,
     "opened_at": TIME,
@@ -96,6 +98,8 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
         resolved_in=pl.col("resolved_in").fill_null(0),
         resolved_at_or_epoch=pl.col("resolved_at").fill_null(EPOCH),
         time_to_outcome=_time_to_outcome(),
+        answered_in=pl.min("version").over("position", "subject"),
+        labelled_in=_labelled_in(),
     )
     return history.select(SCHEMA.names).sort("row")
 
@@ -240,6 +244,14 @@ def _with_agreement(history: pl.DataFrame) -> pl.DataFrame:
     others = in_force.sum().over("position", "subject") - 1
     alike = in_force.sum().over("position", "subject", "facts") - in_force
     return history.with_columns(agreement=pl.when(others > 0).then((alike / others).clip(0, 1)))
+
+
+def _labelled_in() -> pl.Expr:
+    """The version since which a unit needs no label: it has a truth, or every answer has a grade."""
+    is_graded = (
+        (pl.col("graded").is_not_null() | ~pl.col("counted")).all().over("position", "subject")
+    )
+    return pl.coalesce("truth_in", pl.when(is_graded).then("outcome_in"))
 
 
 def _time_to_outcome() -> pl.Expr:

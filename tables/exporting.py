@@ -37,14 +37,15 @@ def check_destination(path: Path) -> None:
         raise Invalid(f"cannot write {path}: {path.parent} is not a folder", "out")
 
 
-def write_table(rows: pl.LazyFrame, path: Path) -> None:
+def write_table(rows: pl.LazyFrame, path: Path, for_excel: bool = False) -> None:
+    """Excel reads a CSV file as UTF-8 only if it starts with a byte order mark."""
     check_destination(path)
     try:
         match path.suffix.lower():
             case ".parquet":
                 rows.sink_parquet(path)
             case ".csv":
-                for_spreadsheets(in_seconds(rows)).sink_csv(path)
+                for_spreadsheets(in_seconds(rows)).sink_csv(path, include_bom=for_excel)
             case ".jsonl":
                 in_seconds(rows).sink_ndjson(path)
     except (OSError, pl.exceptions.PolarsError) as error:

@@ -1,16 +1,18 @@
 """What may be a misreading of imported tables, though it breaks no rule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from trackrecord.errors import shown
+from trackrecord.tables.names import ASKED_AS
 from trackrecord.tables.reading import Layout
 
 
 def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFrame) -> list[str]:
     notes = []
     outcomes = outcomes.filter(pl.col("success").is_null()).drop_nulls("facts")
-    ignored = [column for how in layouts for column in how.ignored]
+    ignored = [column for how in layouts if ASKED_AS not in how.columns for column in how.ignored]
     if ignored and not any(how.sources for how in layouts):
         hint = "if they are sources, pass --wide answers or --wide probabilities"
         notes.append(f"no signals were read, and {', '.join(ignored[:8])} were ignored; {hint}")
@@ -36,6 +38,19 @@ def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFr
         if twins := _lookalikes(names):
             notes.append(f"the {what} {twins[0]} and {twins[1]} look alike, but count as two")
     return notes
+
+
+def unanswered(
+    outcomes: pl.DataFrame, stored: pl.DataFrame, signals: pl.DataFrame
+) -> Iterator[str]:
+    """In a file of outcomes for cases that the store has, one for an unknown case may be a slip."""
+    strays = outcomes.join(stored, "case_id", "anti", maintain_order="left")["case_id"]
+    if len(strays) and len(stored) and signals.is_empty():
+        named = shown(strays.unique(maintain_order=True).head(3).to_list())
+        yield (
+            f"{len(strays):,} outcomes are for unknown cases, which no source has answered, such as {named}; "
+            "they are kept, and grade nothing until one does. Check whether their ids were changed"
+        )
 
 
 def _labels(*records: pl.DataFrame) -> pl.Series:

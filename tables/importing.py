@@ -18,13 +18,15 @@ from trackrecord.store.records.signals import signal_rows, stored_signals
 from trackrecord.store.store import Comparer
 from trackrecord.store.transaction import Transaction
 from trackrecord.store.writer import Writer
-from trackrecord.tables.import_notes import doubts
+from trackrecord.tables.import_notes import doubts, unanswered
 from trackrecord.tables.imported_cases import merge_cases
 from trackrecord.tables.imported_feedback import new_grades, new_thumbs, without_needless_stand_ins
 from trackrecord.tables.imported_outcomes import together
 from trackrecord.tables.imported_signals import check_counts, check_subjects, signals_of
 from trackrecord.tables.imported_truths import new_truths, stated_truths
 from trackrecord.tables.input_table import PROBLEM_COLUMNS, InputTable
+from trackrecord.tables.label_files import check_labels
+from trackrecord.tables.names import ASKED_AS
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.reading import Layout, Table, read_tables
 from trackrecord.tables.shapes import UNRECORDED
@@ -95,6 +97,9 @@ def _stage(
         for t in tables
         if t.has("answer") and not t.has(UNRECORDED)
     )
+    for table in tables:
+        if table.has(ASKED_AS):
+            check_labels(txn, table)
     cases = merge_cases(txn, tables)
     for table in tables:
         if not table.has(UNRECORDED):
@@ -108,7 +113,8 @@ def _stage(
         offered, signals = _fresh_signals(tables, stored)
     outcomes = _new_outcomes(txn, comparer, tables, (stored, signals), cases.stored_ids)
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
-    if len(problems) and not skip_invalid:
+    # People's labels are dear, so a file of them loses only its bad rows.
+    if not skip_invalid and any(len(t.problems) and not t.has(ASKED_AS) for t in tables):
         more = f" {len(problems) - 1:,} more cells are invalid." if len(problems) > 1 else ""
         outcome = "Nothing was imported; --skip-invalid imports the rest."
         raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
@@ -124,7 +130,10 @@ def _stage(
         abstentions=max(abstentions, 0),
         rejected=len(problems),
         reasons=tuple(problems["reason"].head(5)),
-        notes=tuple(note for table in tables for note in table.notes),
+        notes=(
+            *(note for table in tables for note in table.notes),
+            *unanswered(outcomes, stored, signals),
+        ),
         tables=layouts,
         dry_run=dry_run,
     )

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from trackrecord.errors import Invalid, shown
 from trackrecord.tables.options import ReadOptions
 
+ASKED_AS = "asked_as"
+"""The column that marks a file of labels."""
 _USUAL = {
     "case_id": "case_id, case, item_id, question_id, example_id, sample_id, doc_id, task_id, "
     "input_id, qid, id, uid, item, task, index",
@@ -65,6 +67,8 @@ class Layout:
 
     @property
     def shape(self) -> str:
+        if ASKED_AS in self.roles:
+            return "labels that were asked for"
         if self.sources:
             return f"wide, with columns for {len(self.sources)} sources"
         if self.classes:
@@ -78,6 +82,8 @@ class Layout:
 
 def layout(columns: Sequence[str], options: ReadOptions, name: str) -> Layout:
     roles = roles_of(columns, options, name)
+    if asked_as := _find(columns, plain(ASKED_AS)):
+        return _of_labels(columns, roles | {ASKED_AS: asked_as}, name)
     rest = [column for column in columns if column not in roles.values()]
     found = Layout(roles)
     if not {"answer", "probability"} & roles.keys():
@@ -93,6 +99,18 @@ def layout(columns: Sequence[str], options: ReadOptions, name: str) -> Layout:
     used |= {column for own in found.sources.values() for column in own.values()}
     found.ignored = [column for column in columns if column not in used]
     return found
+
+
+def _of_labels(columns: Sequence[str], roles: dict[str, str], name: str) -> Layout:
+    """Its texts and answers are there for the labeller, and a spreadsheet may have changed them."""
+    if "truth" not in roles:
+        raise Invalid(
+            f"{name} has no column truth; name the labels with --map truth=COLUMN", "truth"
+        )
+    kept = {
+        role: roles[role] for role in (ASKED_AS, "case_id", "truth", "resolved_at") if role in roles
+    }
+    return Layout(kept, ignored=[column for column in columns if column not in kept.values()])
 
 
 def _settle_feedback_roles(

@@ -19,6 +19,7 @@ from trackrecord.interfaces.http.app import create_app
 from trackrecord.interfaces.mcp import create_server
 from trackrecord.ledger.asking import selection
 from trackrecord.ledger.graph.graph import Graph
+from trackrecord.ledger.labels import Labels
 from trackrecord.ledger.tokens import Tokens
 from trackrecord.memory.embeddings import Embeddings
 from trackrecord.tables.options import ReadOptions
@@ -28,9 +29,15 @@ PACKAGES = "", ".charts", ".ledger.live", ".memory", ".outcomes", ".signals", ".
 HANDLES = "Access", "Case", "Contrast", "Reports"
 """Only a ledger makes these."""
 # Reached through attributes, callbacks and keywords, which annotations do not show.
-REACHED = Calibrations, Embeddings, Graph, ReadOptions, Tokens, selection
+REACHED = Calibrations, Embeddings, Graph, Labels, ReadOptions, Tokens, selection
 INTERNAL = {
-    *("Calibration.schemas", "Calibrations.fit", "Situation.comparison", "Subscription.offer"),
+    *(
+        "Calibration.schemas",
+        "Support.votes",
+        "Calibrations.fit",
+        "Situation.comparison",
+        "Subscription.offer",
+    ),
     *("Signal.attachments", "Signal.content_id", "Extent.holds", "Edge.but", "Edge.made"),
     *("EmbeddingModel.checked", "EmbeddingModel.key", "EmbeddingModel.is_brought", "Grant.allows"),
     *("Lessons.updated", "Lessons.tally", "Lessons.cluster_of", "Lessons.clustered_at"),

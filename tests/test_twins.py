@@ -14,6 +14,7 @@ from trackrecord.calibration.curves import Curve, Curves, VersionCurves
 from trackrecord.calibration.maturity import with_maturity
 from trackrecord.calibration.panels import members, panel_of
 from trackrecord.calibration.prediction import predict
+from trackrecord.calibration.sampling import OUTSIDE
 from trackrecord.calibration.votes import votes
 from trackrecord.calibration.weights import (
     CANDIDATE_TERMS,
@@ -118,12 +119,9 @@ def test_the_sum_and_its_matrix_give_the_same_probabilities(fit, cases):
             case_id, heard, PLAIN, 1, START, domain=domain, calibration=calibration
         )
         single.append(decide(inputs).probability)
-    bulk = predict(
-        fit,
-        votes(
-            with_maturity(history(stored(*rows)), lambda *_: timedelta(0), START).drop("at"), PLAIN
-        ),
-    )["probability"]
+    grades = with_maturity(history(stored(*rows)), lambda *_: timedelta(0), START)
+    grades = grades.drop("at").with_columns(grade="graded", **OUTSIDE)
+    bulk = predict(fit, votes(grades, PLAIN))["probability"]
     assert bulk.to_list() == pytest.approx(single, abs=1e-7)
 
 

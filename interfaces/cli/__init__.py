@@ -19,6 +19,7 @@ from trackrecord.interfaces.cli import (
     feedback,
     files,
     graph,
+    labels,
     loop,
     records,
     servers,
@@ -32,9 +33,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, servers, files, loop, feedback, analysis, records, upkeep):
+for module in (demo, servers, files, loop, feedback, analysis, labels, records, upkeep):
     app.add_typer(module.app)
 for name, group in {
+    "labels": labels.queue,
     "calibrations": loop.calibrations,
     "policy": definitions.policy,
     "schema": definitions.schema,

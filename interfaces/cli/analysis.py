@@ -158,19 +158,22 @@ def drift(
     since: o.Since = None,
     as_json: o.Json = False,
 ) -> None:
-    """Alert on error rates that have risen. Exits with 1 if any has."""
+    """Alert on error rates that have risen, and on a broken error bound. Exits with 1 if so."""
     from trackrecord.calibration.drift import UNDATED
+    from trackrecord.charts.findings import change
 
     with o.opened(store) as ledger:
         alerts = (reports := ledger.reports(since=since)).alerts(false_alarms)
+    risen = alerts.filter(alerts["kind"] != "bound")
     columns = (
         "kind",
         "source",
         "domain",
+        *["max_error"] * bool(alerts["max_error"].count()),
         "error_before",
         "error_since",
         "n_since",
-        *(("since_case", "earliest_case", "latest_case") if alerts["since"].has_nulls() else ()),
+        *(("since_case", "earliest_case", "latest_case") if risen["since"].has_nulls() else ()),
         *(("since", "earliest", "latest") if alerts["since"].count() else ()),
     )
     show(
@@ -181,9 +184,12 @@ def drift(
     )
     for note in reports.notes:
         say(noted(note), err=True)
+    if len(risen) < len(alerts):
+        say(f"drift: {change(alerts)}", err=True)
+    if len(risen):
+        caveat = f" {UNDATED}" if risen["since"].has_nulls() else ""
+        say(f"drift: {len(risen)} error rates have risen.{caveat}", err=True)
     if len(alerts):
-        caveat = f" {UNDATED}" if alerts["since"].has_nulls() else ""
-        say(f"drift: {len(alerts)} error rates have risen.{caveat}", err=True)
         raise typer.Exit(1)
 
 
@@ -198,14 +204,25 @@ def sources(
     with o.opened(store) as ledger:
         reports = ledger.reports(domain=domain, schema=schema)
         lost, pairs = reports.added_value, reports.shared_mistakes
+        alike = reports.agreement
     pairs = pairs.filter(pairs["source"] < pairs["other"]).sort("share", descending=True)
+    alike = alike.filter(alike["source"] < alike["other"]).sort("agreement", descending=True)
     if as_json:
-        emit({"added_value": lost, "shared_mistakes": pairs, "notes": reports.notes})
+        emit(
+            {
+                "added_value": lost,
+                "shared_mistakes": pairs,
+                "agreement": alike,
+                "notes": reports.notes,
+            }
+        )
         return
     say("Points of accuracy lost without each source:")
     show(lost, False, ["source", "n", "accuracy_lost"], "Too few cases have outcomes.")
     say("\nWhen either is wrong, how often both give the same wrong answer:")
     show(pairs.head(10), False)
+    say("\nHow often both give the same answer, right or wrong:")
+    show(alike.head(10), False)
     for note in reports.notes:
         say(noted(note))
 

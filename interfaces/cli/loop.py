@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 calibrations = typer.Typer(help="List, compare and roll back calibrations.")
 
+_MOST_RANKED = 50
 METHOD_COLUMNS = "method", "n", "accuracy", "lead", "aurc", "ece"
 
 
@@ -50,8 +51,13 @@ def calibrate(
         if accuracy is None
         else f" Its leading answer is right on {accuracy:.1%} of cases held out from the fit."
     )
-    summary = f"Calibration {fitted.number}, from {fitted.cases:,} cases, {state}.{score}"
-    tell(row | {"notes": fitted.notes}, as_json, "\n".join([summary, *map(noted, fitted.notes)]))
+    basis = f"{fitted.cases:,} cases" if fitted.schemas else "agreement alone"
+    lines = [f"Calibration {fitted.number}, from {basis}, {state}.{score}"]
+    for agreed in fitted.unverified.values():
+        weights = [f"{source} {weight:.2f}" for source, weight in agreed.weights.items()]
+        lines.append(f"Unverified ranking, with weights: {', '.join(weights[:_MOST_RANKED])}.")
+    details = {"notes": fitted.notes, "unverified": fitted.unverified}
+    tell(row | details, as_json, "\n".join([*lines, *map(noted, fitted.notes)]))
 
 
 @app.command()

@@ -31,6 +31,9 @@ _PERCENT = {
     "threshold",
     "held_out_accuracy",
     "share",
+    "estimate",
+    "plain",
+    "agreement",
 }
 
 
@@ -121,6 +124,8 @@ def progress() -> Iterator[Any]:
 def _cell(name: str, row: Mapping[str, Any]) -> str:
     value, ends = row[name], [row.get(f"{name}_{end}") for end in ("low", "high")]
     points = [end * 100 for end in ends if end is not None]
+    if value is None and name in _PERCENT and points:
+        return "({:.1f}–{:.1f})".format(*points)
     if value is None or (name == "lead" and not any([value, *points])):
         return "-"
     if name in ("lead", "accuracy_lost", "difference"):

@@ -9,6 +9,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Body, Depends, Query, Request
 from pydantic import BaseModel
 
+from trackrecord.analysis.estimating import WIDTH
 from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.graph.edge import Edge, Reading
 from trackrecord.interfaces import shapes
@@ -194,6 +195,21 @@ def scorecard(
     """A source gets only its own row."""
     card = access.scorecard(source=source, domain=domain, by_version=by_version)
     return _page(card.to_dicts()[offset:], limit, offset)
+
+
+@router.get("/estimate")
+def estimate(
+    access: Caller,
+    domain: str | None = None,
+    schema_id: Annotated[str | None, Query(alias="schema")] = None,
+    width: Annotated[float, Query(gt=0, lt=1)] = WIDTH,
+    version: Version = None,
+    limit: Limit = MAX_PAGE,
+    offset: Offset = 0,
+) -> Page[shapes.Estimate]:
+    """Each source's accuracy and each answer's true share over all cases, from labels on some."""
+    found = access.estimate(width=width, domain=domain, schema=schema_id, version=version)
+    return _page(found.to_dicts()[offset:], limit, offset)
 
 
 @router.get("/comparison")

@@ -65,7 +65,9 @@ class Fits:
             backers=panel.list.len(),
             leading=pl.lit(0, pl.UInt32),
             **dict.fromkeys(("matured", "fully_graded"), True),
-            **dict.fromkeys(("contested", "from_review"), False),
+            **dict.fromkeys(("contested", "from_review", "asked", "surplus"), False),
+            sample_weight=pl.lit(None, pl.Float64),
+            position=pl.lit(0, pl.Int64),
         )
 
     def _body(self, kind: str, number: int) -> str:

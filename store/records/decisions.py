@@ -15,6 +15,7 @@ from trackrecord.store.staging import Staging
 
 def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
     """`text` lists the signals that their embeddings placed under this decision's subject."""
+    is_bounded = decision.limit and decision.action == "accept" and not decision.review
     placed = [f"{s.source}\t{s.id}" for s in signals if s.subject != decision.subject]
     return Row(
         "decision",
@@ -22,6 +23,7 @@ def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
         decision.id,
         subject=decision.subject,
         source=decision.review.reviewer if decision.review else None,
+        source_version=str(decision.policy) if is_bounded else None,
         schema_id=decision.schema_id,
         status=decision.action,
         at=decision.at,
@@ -71,3 +73,13 @@ def decisions_of(log: Log, version: int, case_ids: Keys) -> list[Decision]:
 
 def decided_among(txn: Staging, case_ids: Keys) -> pl.Series:
     return txn.frame(["decision"], ["key"], key=case_ids)["key"].unique()
+
+
+def accepted_under_bounds(log: Log, version: int, policies: Sequence[int]) -> pl.DataFrame:
+    """In order, each `case_id` and `subject` that one of these policies accepted, with the `policy`
+    and the version that it was `decided_in`."""
+    columns, numbers = ["seq", "pos", "key", "subject", "source_version"], list(map(str, policies))
+    rows = log.frame(version, ["decision"], columns, source_version=numbers).sort("seq", "pos")
+    return rows.select(
+        "subject", case_id="key", policy=pl.col("source_version").cast(pl.Int64), decided_in="seq"
+    )

@@ -8,7 +8,7 @@ from helpers import START, open_ledger, simulated, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trackrecord import Invalid, NotFound
+from trackrecord import NotFound
 from trackrecord.calibration import scores
 from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.curves import CurveSet
@@ -57,8 +57,6 @@ def test_one_outcome_is_enough_and_does_not_make_it_certain(ledger):
     for case in map(ledger.case, "ab"):
         case.propose("llm", "x", 0.99)
         case.propose("rules", "x")
-    with pytest.raises(Invalid, match="no case has both"):
-        ledger.calibrate()
     ledger.case("a").resolve("x")
     ledger.calibrate()
     assert 0.5 < ledger.case("b").decide().probability < 0.9

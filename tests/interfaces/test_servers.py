@@ -26,6 +26,7 @@ ROUTES = {
     "POST /outcomes": ("measurer", {"case_id": "c3", "truth": "a"}),
     "POST /grades": ("measurer reviewer", {"case_id": "c4", "source": "m1", "correct": True}),
     "GET /comparison": ("reviewer analyst", {"a": "m0", "b": "m1"}),
+    "GET /estimate": ("reviewer analyst", {}),
     "GET /history": ("source reviewer analyst", {}),
     "GET /briefing": ("source analyst", {"case_id": "c9"}),
     "GET /scorecard": ("source reviewer analyst", {}),

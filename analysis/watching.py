@@ -1,0 +1,134 @@
+"""Holds the decisions that were accepted under each error bound against their outcomes."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import polars as pl
+
+from trackrecord.analysis.samples import UNIT
+from trackrecord.calibration import sampling, watch
+from trackrecord.calibration.bounds import AUDIT
+from trackrecord.constrainer.policy import Policy
+from trackrecord.signals.fingerprints import in_samples
+from trackrecord.store.catalog import Catalog
+from trackrecord.store.records.breaches import (
+    Breach,
+    add_breach,
+    answered_at,
+    breaches,
+    is_in_force,
+    last_breach,
+    standing,
+)
+from trackrecord.store.records.decisions import accepted_under_bounds
+from trackrecord.store.records.labels import asked_for, draws
+from trackrecord.store.selection import Selection
+from trackrecord.store.store import Store
+
+_COLUMNS = *UNIT, "position", "schema_id", "domain", "labelled_in", "automated_correct"
+_ALERT = pl.Schema(
+    dict.fromkeys(("kind", "domain"), pl.String)
+    | dict.fromkeys(("error_since", "p_value", "max_error"), pl.Float64)
+    | {"n_since": pl.Int64}
+)
+_STREAMS = 2
+"""The outcomes that came by themselves and the labels that were asked for share the risk."""
+
+
+def breach_alerts(store: Store, selection: Selection) -> pl.DataFrame:
+    """Those that no calibration has answered, recorded or not, in the columns of drift's alerts."""
+    catalog = store.catalog(version := store.pin(selection.version))
+    rows = [
+        {
+            "kind": "bound",
+            "domain": breach.domains[0] if len(breach.domains) == 1 else None,
+            "error_since": breach.errors / breach.labels,
+            "n_since": breach.labels,
+            "p_value": breach.p_value,
+            "max_error": breach.max_error,
+        }
+        for breach in (*standing(catalog), *_new_breaches(store, catalog, version))
+        if selection.schema_id in (None, breach.schema_id)
+        and (selection.domains is None or {*selection.domains} & {*breach.domains})
+    ]
+    return pl.DataFrame(rows, _ALERT)
+
+
+def record_breaches(store: Store) -> None:
+    """Look now, and record what is new, so that decisions can rest on it and still replay."""
+    version = store.pin()
+    for breach in _new_breaches(store, store.catalog(version), version):
+        store.writer.write(partial(add_breach, breach=breach))
+
+
+def _new_breaches(store: Store, catalog: Catalog, version: int) -> Iterator[Breach]:
+    bounded = [number for number, policy in enumerate(catalog.policies) if policy.max_error]
+    if (accepted := accepted_under_bounds(store.log, version, bounded)).is_empty():
+        return
+    units = store.history.frame(Selection(version=version, decided=True), _COLUMNS).unique(UNIT)
+    accepted = accepted.join(units, on=UNIT, nulls_equal=True, maintain_order="left")
+    accepted = _since_the_last_breach(catalog, accepted).unique(
+        ["policy", *UNIT], keep="first", maintain_order=True
+    )
+    asked = asked_for(store.log, version)
+    accepted = accepted.join(asked, on=UNIT, how="left", nulls_equal=True, maintain_order="left")
+    drawn_at = max((draw.version for draw in draws(catalog)), default=0)
+    for (number, schema_id), own in accepted.group_by("policy", "schema_id", maintain_order=True):
+        policy = catalog.policies[number]
+        groups = own.partition_by("domain") if policy.per_domain else [own]
+        for group in groups:
+            risk = watch.RISK / len(groups) / _STREAMS
+            p_value, run = min(_tests(group, policy, drawn_at, risk), key=lambda test: test[0])
+            if p_value <= risk:
+                yield Breach(
+                    policy=number,
+                    schema_id=schema_id,
+                    domains=group["domain"].unique().sort().to_list(),
+                    max_error=policy.max_error,
+                    labels=run["automated_correct"].count(),
+                    errors=(~run["automated_correct"]).sum(),
+                    from_position=run["position"].min(),
+                    version=version,
+                    p_value=p_value * watch.RISK / risk,
+                )
+
+
+def _since_the_last_breach(catalog: Catalog, accepted: pl.DataFrame) -> pl.DataFrame:
+    """While a breach stands there is nothing more to find. After it, the watch starts afresh."""
+    if not breaches(catalog):
+        return accepted
+
+    def watched_from(schema_id: str, domain: str | None) -> int | None:
+        if (breach := last_breach(catalog, schema_id, domain)) is None:
+            return 0
+        return None if is_in_force(catalog, breach) else answered_at(catalog, breach)
+
+    scopes = accepted.select("schema_id", "domain").unique()
+    starts = pl.Series("start", [watched_from(*scope) for scope in scopes.rows()], pl.Int64)
+    accepted = accepted.join(
+        scopes.with_columns(starts), scopes.columns, nulls_equal=True, maintain_order="left"
+    )
+    return accepted.filter(pl.col("decided_in") > pl.col("start"))
+
+
+def _tests(
+    accepted: pl.DataFrame, policy: Policy, drawn_at: int, risk: float
+) -> Iterator[tuple[float, pl.DataFrame]]:
+    """Each stream's p-value, and its run of decisions that speaks most against the bound."""
+    max_error = policy.max_error or 1
+    accepted = accepted.with_columns(error=~pl.col("automated_correct").fill_null(True))
+    own = accepted.filter(in_samples(AUDIT, policy.audit_share)) if policy.audit_share else accepted
+    found = watch.evidence(own["error"].to_numpy(), max_error, risk=risk)
+    yield found.p_value, own[found.run]
+    asked = accepted.drop_nulls("draw").sort("draw", "turn")
+    stakes = (sampling.FLOOR / asked["tilt"].to_numpy()).clip(0, 1)
+    allowed = _allowed_among_the_rest(accepted, max_error, drawn_at)
+    found = watch.evidence(asked["error"].to_numpy(), allowed, stakes, risk)
+    yield found.p_value, asked[found.run]
+
+
+def _allowed_among_the_rest(accepted: pl.DataFrame, max_error: float, drawn_at: int) -> float:
+    """A draw passes over cases that have a label. If those were right, the rest may err more often."""
+    known = accepted.filter(pl.col("draw").is_null(), pl.col("labelled_in") <= drawn_at)
+    spare_errors = max_error * len(accepted) - int(known["error"].sum())
+    return max(max_error, spare_errors / max(len(accepted) - len(known), 1))
