@@ -185,7 +185,9 @@ def watch(runs, _):
             )
         for before in (200, 2000):
             errors = np.repeat([0.04, 0.15], [before, 600])
-            stops = [labels_until_stopped(place, errors, random, before + 20) for _ in range(runs)]
+            stops = [
+                labels_until_stopped(place, errors, random, before + 20) for _ in range(runs // 4)
+            ]
             waits = [stop - before if stop else np.inf for stop in stops]
             row(
                 f"4% for {before:,} labels, then 15%",
