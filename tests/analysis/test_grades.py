@@ -203,6 +203,6 @@ def test_labelling_only_the_hard_cases_from_some_day_on_is_no_drift(ledger):
 def test_stated_numbers_hold_under_simulated_feedback(shared, way):
     found = feedback.simulate(world := feedback.World("sentiment-apis"), way, runs=2)
     assert found["intervals declined"] == 1 or found["intervals hold"] >= 0.75
-    assert (found["errors among the automated"] or 0) <= 1.5 * world.max_error  # Few cases.
+    assert (found["errors among the automated"] or 0) <= 1.2 * world.max_error
     assert found["no drift alert"] == 1
     assert (found["bound declined"] == 1) == (way is feedback.labels_only_on_disagreements)
