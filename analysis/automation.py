@@ -11,8 +11,11 @@ from trackrecord.calibration.bounds import Bound
 from trackrecord.calibration.certifying import testable
 from trackrecord.calibration.intervals import wilson
 from trackrecord.calibration.panels import Panel, members
+from trackrecord.calibration.stages import Stage, is_memory_alone
+from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
+from trackrecord.store.records.precedents import are_withdrawn
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
@@ -75,7 +78,9 @@ def _panels_in_use(
     """For each schema and domain, the commonest panel of its latest cases."""
     scope = ["schema_id", "domain"]
     signals = store.history.page(
-        selection,
+        selection.but(others_than=PRECEDENT)
+        if are_withdrawn(store.catalog(selection.version))
+        else selection,
         [*scope, "position", "subject", "opened_at", "source", "source_version"],
         _RECENT_SIGNALS,
     )
@@ -104,14 +109,19 @@ def _row(
     cases: pl.DataFrame,
 ) -> pl.DataFrame:
     policy = catalog.policies[catalog.policy_for(schema_id, domain)]
-    bound = bound_for(fits, catalog, max_error, schema_id, domain, panel)
-    certifier = certifier_for(fits, catalog, max_error, schema_id, domain)
+    bound_of = partial(bound_for, fits, catalog, max_error, schema_id, domain)
+    bound = bound_of(panel)
+    stage = Stage(is_memory_alone(panel))
+    certifier, cases = (
+        certifier_for(fits, catalog, max_error, schema_id, domain, stage),
+        stage.of(cases),
+    )
     panels = cases.select("panel").unique()
     thresholds: list[float | None] = [None] * len(panels)
     if not (isinstance(certifier, str) or certifier.panels.untested(panel)):
         replaced = pl.Series(list(certifier.panels.replaced_by(panel)), dtype=pl.String).implode()
         panels = panels.filter(pl.col("panel").list.set_intersection(replaced).list.len() == 0)
-        thresholds = [certifier.bound(tuple(each)).threshold for each in panels["panel"]]
+        thresholds = [bound_of(tuple(each)).threshold for each in panels["panel"]]
     cases = cases.join(
         panels.with_columns(least=pl.Series(thresholds, dtype=pl.Float64)), on="panel"
     )

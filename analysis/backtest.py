@@ -1,21 +1,30 @@
 """Replays the store's history without writing to it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 import polars as pl
 
 from trackrecord.analysis.calibrations import check_half_life
 from trackrecord.analysis.grades import grades
+from trackrecord.analysis.hindsight import recall_for
 from trackrecord.analysis.scoring import graded_votes
-from trackrecord.calibration import scorecard
+from trackrecord.calibration import learning, scorecard
 from trackrecord.calibration.baselines import BEST, OURS, VOTE, compare
-from trackrecord.calibration.replay import EVERYONE, PLANS, replay, stretches
+from trackrecord.calibration.replay import EVERYONE, PLANS, Recall, replay, stretches
 from trackrecord.errors import Invalid, shown
+from trackrecord.memory.remembering import Rememberer
 from trackrecord.progress import Progress
+from trackrecord.signals.schema import PLAIN_SCHEMA
+from trackrecord.signals.signal import PLAIN, PRECEDENT
+from trackrecord.store.log import Head
+from trackrecord.store.records.precedents import are_on, were_ever_on
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
+
+_MOST_IN_A_CURVE = 30_000
+"""Signals, the latest."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +36,13 @@ class Backtest:
     version: int
     notes: tuple[str, ...] = ()
     """Why the cases that were replayed may not stand for the rest."""
+    learning: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=learning.SCHEMA))
+    """Where precedents are on, the learning curve with them and without."""
 
 
 def backtest(
     store: Store,
+    rememberer: Rememberer,
     progress: Progress,
     selection: Selection,
     half_life: timedelta | None,
@@ -45,9 +57,9 @@ def backtest(
         if unknown := sorted(costs.keys() - known):
             raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {shown(known)}", "costs")
     parts, first_unit = [], 0
-    for schema_id, votes in graded_votes(store, selection, most):
+    for schema_id, votes, recall in _replayable(store, rememberer, selection, most):
         facts, units = store.catalog().schema(schema_id).required, votes["unit"].n_unique()
-        for done, part in enumerate(replay(votes, facts, half_life, costs), 1):
+        for done, part in enumerate(replay(votes, facts, half_life, costs, recall), 1):
             parts.append(part.with_columns(pl.col("unit") + first_unit))
             progress("Replaying", done, len(stretches(units)))
         first_unit += votes["unit"][-1] + 1
@@ -59,7 +71,33 @@ def backtest(
     methods = compare({name: found[name] for name in (OURS, BEST, VOTE)})
     plans = {name: found[name] for name in (EVERYONE, *PLANS) if name in found}
     notes = scorecard.caveats(grades(store, selection, scorecard.COLUMNS))
+    curve = learning_curve(store, rememberer, selection)
     if not plans:
-        return Backtest(methods, methods.clear().with_columns(calls=0.0, cost=0.0), version, notes)
+        return Backtest(
+            methods, methods.clear().with_columns(calls=0.0, cost=0.0), version, notes, curve
+        )
     spent = pl.concat(own.select(pl.mean("calls", "cost")) for own in plans.values())
-    return Backtest(methods, compare(plans).hstack(spent).sort("cost", "method"), version, notes)
+    return Backtest(
+        methods, compare(plans).hstack(spent).sort("cost", "method"), version, notes, curve
+    )
+
+
+def learning_curve(store: Store, rememberer: Rememberer, selection: Selection) -> pl.DataFrame:
+    if are_on(store.catalog(selection.version)):
+        for _, votes, recall in _replayable(store, rememberer, selection, _MOST_IN_A_CURVE):
+            if recall:
+                return learning.learning_curve(votes, PLAIN_SCHEMA.required, recall)
+    return pl.DataFrame(schema=learning.SCHEMA)
+
+
+def _replayable(
+    store: Store, rememberer: Rememberer, selection: Selection, most: int
+) -> Iterator[tuple[str, pl.DataFrame, Recall | None]]:
+    """The other sources' votes. Precedents for plain answers are found anew as the replay goes."""
+    catalog = store.catalog(version := store.pin(selection.version))
+    if were_ever_on(catalog):
+        selection = selection.but(others_than=PRECEDENT)
+    view = store.writer.view_at(Head(version, "", catalog))
+    for schema_id, votes in graded_votes(store, selection, most):
+        remembers = are_on(catalog) and schema_id == PLAIN
+        yield schema_id, votes, recall_for(view, rememberer, votes) if remembers else None

@@ -1,16 +1,18 @@
 """Fits, lists, compares and rolls back calibrations."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import polars as pl
 
+from trackrecord.analysis.hindsight import suggestion
 from trackrecord.analysis.scoring import all_votes, as_scores, no_scores, unseen_scores
 from trackrecord.analysis.tracking import Tracker
 from trackrecord.analysis.watching import record_breaches
 from trackrecord.calibration import baselines, fit_notes
 from trackrecord.calibration.calibration import Calibration, SchemaFit, UnverifiedFit
-from trackrecord.calibration.prediction import predict
+from trackrecord.calibration.prediction import predict, score
 from trackrecord.calibration.training import FOLDS, train
 from trackrecord.calibration.unlabelled import unverified_fit
 from trackrecord.errors import Invalid
@@ -28,7 +30,11 @@ _COMPARABLE = pl.col("matured") & pl.col("fully_graded") & ~pl.col("surplus")
 class Calibrations:
     """`ledger.calibrations`."""
 
-    def __init__(self, store: Store, tracker: Tracker, progress: Progress) -> None:
+    def __init__(
+        self, store: Store, tracker: Tracker, progress: Progress, prepare: Callable[[], None]
+    ) -> None:
+        """`prepare` runs before each fit."""
+        self._prepare = prepare
         self._store, self._tracker, self._progress = store, tracker, progress
 
     @property
@@ -106,6 +112,7 @@ class Calibrations:
         if store.writer.in_batch:
             raise Invalid("calibrate reads what is committed, so call it after the batch")
         record_breaches(store)
+        self._prepare()
         version, now = store.log.head().version, datetime.now(UTC)
         fits: dict[str, SchemaFit] = {}
         unverified: dict[str, UnverifiedFit] = {}
@@ -121,7 +128,7 @@ class Calibrations:
                 continue
             fitted, scored = self._train(schema_id, learn, half_life)
             if len(test) and rival:
-                scored = pl.concat([scored, tested := predict(fitted, test)])
+                scored = pl.concat([scored, tested := score(fitted, test)])
                 if schema_id in rival.schemas:
                     margin += float(
                         (predict(rival.schemas[schema_id], test)["loss"] - tested["loss"]).sum()
@@ -132,6 +139,7 @@ class Calibrations:
             raise Invalid(
                 f"nothing can be learnt yet: {'; '.join(notes)}" if notes else _NOTHING_TO_LEARN
             )
+        notes += suggestion(store, version, pl.concat(scores).filter(_COMPARABLE))
         notes += [fitted.caveat for fitted in fits.values() if fitted.caveat]
         draft = Calibration(
             number=0,

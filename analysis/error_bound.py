@@ -5,7 +5,7 @@ reports and pages all ask `bound_for`.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import polars as pl
 
@@ -13,10 +13,13 @@ from trackrecord.calibration.bounds import AUDIT, Bound
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.certifying import Certifier
 from trackrecord.calibration.panels import Panel, panel_of
+from trackrecord.calibration.stages import Stage, is_memory_alone
 from trackrecord.constrainer.parts import Limit
 from trackrecord.constrainer.policy import Policy
+from trackrecord.constrainer.weighing import weigh
+from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.fingerprints import in_samples
-from trackrecord.signals.signal import Signal
+from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.catalog import Catalog, Scope
 from trackrecord.store.records.breaches import breach_in_force, last_breach
 from trackrecord.store.records.calibrations import Fits
@@ -29,32 +32,54 @@ def limit_for(
     fits: Fits,
     catalog: Catalog,
     policy: Policy,
-    schema_id: str,
+    comparison: Comparison,
     domain: str | None,
+    memory_came_first: bool,
     heard: Sequence[Signal],
 ) -> Limit | None:
+    """Where memory was asked first and was not sure enough, the case is harder than most."""
     if policy.max_error is None:
         return None
-    panel = panel_of((signal.source, signal.source_version) for signal in heard)
-    bound = bound_for(fits, catalog, policy.max_error, schema_id, domain, panel)
+    schema_id, calibration = comparison.schema.id, fits.active(catalog)
+    bound_of = partial(bound_for, fits, catalog, policy.max_error, schema_id, domain)
+    recalled = [signal for signal in heard if signal.source == PRECEDENT]
+    left_under = None
+    if memory_came_first and len(heard) > len(recalled) > 0 and calibration:
+        alone = weigh(
+            recalled, comparison, calibration.schemas.get(schema_id), domain, 1
+        ).probability
+        if (least := bound_of(_panel(recalled)).threshold) and (alone or 0) < least:
+            left_under = least
+    bound = bound_of(_panel(heard), left_under)
     return Limit(**bound.model_dump(include=set(Limit.model_fields)))
 
 
 def bound_for(
-    fits: Fits, catalog: Catalog, max_error: float, schema_id: str, domain: str | None, panel: Panel
+    fits: Fits,
+    catalog: Catalog,
+    max_error: float,
+    schema_id: str,
+    domain: str | None,
+    panel: Panel,
+    left_under: float | None = None,
 ) -> Bound:
     """Under the policy in force for the schema and domain, with this `max_error` for its own."""
-    found = certifier_for(fits, catalog, max_error, schema_id, domain)
+    stage = Stage(is_memory_alone(panel), left_under)
+    found = certifier_for(fits, catalog, max_error, schema_id, domain, stage)
     breach = breach_in_force(catalog, schema_id, domain)
     if isinstance(found, str):
         is_stop = breach is not None and found == breach.in_words()
         return Bound(max_error=max_error, cases=0, reason=found, stopped=is_stop)
     bound = found.bound(panel)
+    if bound.reason and left_under:
+        bound = bound.model_copy(
+            update={"reason": f"among the cases that memory leaves, {bound.reason}"}
+        )
     return bound.model_copy(update={"note": breach.in_words()}) if breach else bound
 
 
 def certifier_for(
-    fits: Fits, catalog: Catalog, max_error: float, schema_id: str, domain: str | None
+    fits: Fits, catalog: Catalog, max_error: float, schema_id: str, domain: str | None, stage: Stage
 ) -> Certifier | str:
     """Or why there is none."""
     calibration, scope = fits.active(catalog), catalog.scope_for(schema_id, domain)
@@ -65,12 +90,15 @@ def certifier_for(
         return breach.in_words()
     if policy.floors != _floors_at_fit(fits, catalog, calibration, schema_id, domain):
         return "the calibration was not tested under this policy's floors; run calibrate"
-    found = _certifiers(fits, catalog, scope, max_error, schema_id).get(
-        domain if policy.per_domain else None
-    )
+    certifiers = _certifiers(fits, catalog, scope, max_error, schema_id, stage)
+    found = certifiers.get(domain if policy.per_domain else None)
     if found and domain in found.unsampled:
         return "the bound rests on labels that were asked for in other domains; ask for some in this one"
     return found or "no matured case is of this domain"
+
+
+def _panel(signals: Sequence[Signal]) -> Panel:
+    return panel_of((signal.source, signal.source_version) for signal in signals)
 
 
 def is_eligible(policy: Policy) -> pl.Expr:
@@ -82,7 +110,7 @@ def is_eligible(policy: Policy) -> pl.Expr:
 
 @lru_cache(maxsize=4096)
 def _certifiers(
-    fits: Fits, catalog: Catalog, scope: Scope, max_error: float, schema_id: str
+    fits: Fits, catalog: Catalog, scope: Scope, max_error: float, schema_id: str, stage: Stage
 ) -> dict[str | None, Certifier]:
     policy, number = (
         catalog.policies[catalog.policies_in_force[scope]],
@@ -91,7 +119,7 @@ def _certifiers(
     cases = _scores(fits, catalog, schema_id).get(scope, fits.scores(number).clear())
     if policy.audit_share:
         cases = cases.with_columns(pl.col("matured") & in_samples(AUDIT, policy.audit_share))
-    cases = cases.filter(is_eligible(policy))
+    cases = stage.of(cases).filter(is_eligible(policy))
     groups: dict[str | None, pl.DataFrame] = {None: cases}
     if policy.per_domain:
         cases = cases.filter((pl.col("matured") | pl.col("asked")).any().over("domain"))

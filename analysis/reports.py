@@ -5,7 +5,7 @@ from functools import cached_property
 import polars as pl
 
 from trackrecord.analysis import automation
-from trackrecord.analysis.backtest import Backtest, backtest
+from trackrecord.analysis.backtest import Backtest, backtest, learning_curve
 from trackrecord.analysis.estimating import estimate
 from trackrecord.analysis.grades import grades
 from trackrecord.analysis.samples import UNIT
@@ -23,7 +23,9 @@ from trackrecord.calibration import (
 from trackrecord.calibration.bounds import Bound
 from trackrecord.calibration.intervals import rate, widened
 from trackrecord.calibration.reliability import cross_calibrated, reliability
+from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.constrainer.policy import Policy
+from trackrecord.memory.remembering import Rememberer
 from trackrecord.progress import Progress
 from trackrecord.store.history import sources_by_arrival
 from trackrecord.store.records.calibrations import listings
@@ -45,7 +47,10 @@ _BY_CASE_TIME = {"opened_at": "at"}
 class Reports:
     """Get one from `Ledger.reports`. What concerns all sources together ignores the source filter."""
 
-    def __init__(self, store: Store, progress: Progress, selection: Selection) -> None:
+    def __init__(
+        self, store: Store, rememberer: Rememberer, progress: Progress, selection: Selection
+    ) -> None:
+        self._rememberer = rememberer
         self._store, self._progress, self._selection = store, progress, selection
         self._everyone = selection.but(sources=None)
         self._catalog = store.catalog(selection.version)
@@ -81,10 +86,13 @@ class Reports:
         The best source is chosen in hindsight, which favours it.
         """
         found: dict[str, list[pl.DataFrame]] = {baselines.BEST: [], baselines.VOTE: []}
-        for facts, votes in self._votes:
+        rivals = [
+            (facts, own) for facts, votes in self._votes if len(own := votes.filter(~IS_PRECEDENT))
+        ]
+        for facts, votes in rivals:
             found[baselines.BEST].append(baselines.best_source(votes, votes, len(facts)))
             found[baselines.VOTE].append(baselines.majority_vote(votes, len(facts)))
-        if not self._votes:
+        if not rivals:
             return pl.DataFrame()
         methods = {
             name: pl.concat(parts).with_columns(unit=pl.int_range(pl.len()))
@@ -236,7 +244,14 @@ class Reports:
 
     @cached_property
     def backtest(self) -> Backtest:
-        return backtest(self._store, self._progress, self._everyone, None, None, _MOST_FITTED)
+        return backtest(
+            self._store, self._rememberer, self._progress, self._everyone, None, None, _MOST_FITTED
+        )
+
+    @cached_property
+    def learning(self) -> pl.DataFrame:
+        """The backtest's learning curve, which is empty unless precedents are on."""
+        return learning_curve(self._store, self._rememberer, self._everyone)
 
     def decisions(
         self, search: str = "", action: str | None = None, limit: int = 200

@@ -9,9 +9,11 @@ import polars as pl
 from trackrecord.analysis.grades import read_grades
 from trackrecord.analysis.samples import UNIT
 from trackrecord.calibration.panels import members
-from trackrecord.calibration.prediction import predict
+from trackrecord.calibration.prediction import score
+from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.calibration.votes import COLUMNS, votes
 from trackrecord.store.catalog import Catalog
+from trackrecord.store.records.precedents import are_withdrawn
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
@@ -23,8 +25,8 @@ _SCORES: dict[str, Any] = {
     **dict.fromkeys(
         ("resolved", "matured", "fully_graded", "from_review", "correct", "contested"), pl.Boolean
     ),
-    **dict.fromkeys(("asked", "surplus"), pl.Boolean),
-    **dict.fromkeys(("probability", "sample_weight"), pl.Float64),
+    **dict.fromkeys(("asked", "surplus", "correct_alone"), pl.Boolean),
+    **dict.fromkeys(("probability", "sample_weight", "alone"), pl.Float64),
     "position": pl.Int64,
     "backers": pl.UInt32,
     "panel": pl.List(pl.String),
@@ -55,6 +57,8 @@ def population(
 def _votes_of(store: Store, parts: Sequence[Selection]) -> Iterator[tuple[str, pl.DataFrame]]:
     rows, version = read_grades(store, parts, COLUMNS), parts[0].version
     comparisons, catalog = store.history.comparisons(version), store.catalog(version)
+    if are_withdrawn(catalog):
+        rows = rows.filter(~IS_PRECEDENT)
     for (schema_id,), own in sorted(rows.group_by("schema_id"), key=lambda group: group[0]):
         if len(found := votes(own, comparisons(schema_id))):
             yield schema_id, _with_floors(found, catalog, schema_id)
@@ -87,7 +91,7 @@ def unseen_scores(store: Store, number: int, version: int | None = None) -> pl.D
     later, selection = [], Selection(resolved_after=calibration.version, version=version)
     for schema_id, own in all_votes(store, selection, undated_pending=False):
         if schema_id in calibration.schemas and len(own := own.filter("resolved", "heard")):
-            predicted = predict(calibration.schemas[schema_id], own)
+            predicted = score(calibration.schemas[schema_id], own)
             later.append(as_scores(predicted, own, schema_id).with_columns(since=True))
     parts = held_out.filter("resolved"), *later, held_out.filter(~pl.col("resolved"))
     return pl.concat(parts, how="diagonal").unique(UNIT, keep="first", maintain_order=True)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from trackrecord.calibration.scores import Array
+from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.calibration.weights import (
     CANDIDATE_TERMS,
     JOINT,
@@ -22,8 +23,9 @@ _MOST_LABELS = 100
 _MOST_KEYS = 2000
 """Of one term. Those with the fewest votes, which could hardly leave their prior, stay at it."""
 _SAFE_SCORE = 300
-_TRUST_IN_AGREEMENT = 2.0
-"""A source's prior offset moves by this much for each unit that its `standing` is above average."""
+_TRUST_IN_AGREEMENT, _HALVED_AT = 2.0, 100
+"""A source's prior offset moves by this much for each unit that its `standing` is above average.
+Agreement is biased, so that fades as outcomes come, to half at so many."""
 _SEVERAL_RIGHT = 0.05
 """Where more of the cases than this have several right candidates, as free text does, they are not rivals."""
 
@@ -165,7 +167,8 @@ class Design:
     def _centres(self, term: Term, keys: list[str]) -> Array:
         if term.name == "source_offset" and "standing" in self._votes.columns:
             standing = dict(self._votes.select("source", "standing").unique().iter_rows())
-            return np.array([_TRUST_IN_AGREEMENT * (standing[key] - 1) for key in keys])
+            trust = _TRUST_IN_AGREEMENT / (1 + len(self.ends) / _HALVED_AT)
+            return np.array([trust * (standing[key] - 1) for key in keys])
         if term.name == "offset":  # Among many answers, a source that is mostly wrong still helps.
             return np.full(1, term.centre + max(0, -self._votes["log_odds"].to_numpy().mean()))
         return np.full(len(keys), term.centre)
@@ -264,7 +267,11 @@ def _keys(term: Term, frame: pl.DataFrame, weights: Weights | None) -> pl.DataFr
 
 
 def _recurring(votes: pl.DataFrame) -> list[str]:
-    """Counted by case, since a label stays in the calibration when a case is erased."""
+    """Counted by case, since a label stays in the calibration when a case is erased.
+
+    Precedents do not count, as they can repeat one case's truth on many.
+    """
+    votes = votes.filter(~IS_PRECEDENT)
     counts = (
         votes.group_by("label").agg(len=pl.n_unique("case_id")).filter(pl.col("len") >= RECURRING)
     )

@@ -4,6 +4,7 @@ import polars as pl
 
 from trackrecord.calibration.calibration import DIGITS, SURE, SchemaFit
 from trackrecord.calibration.design import Design
+from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
 
 CASE_COLUMNS = (
     "case_id",
@@ -27,6 +28,12 @@ def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
     return Layout(fit, votes.with_columns(fit.curves.calibrated(votes))).predict(fit)
 
 
+def score(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
+    """`predict`, with what the precedent would have said alone."""
+    scores, recalled = predict(fit, votes), votes.filter(IS_PRECEDENT)
+    return with_memory_alone(scores, predict(fit, recalled) if len(recalled) else scores.clear())
+
+
 class Layout:
     """Votes that have been through a fit's curves, laid out once for all fits with that fit's terms."""
 
@@ -43,7 +50,7 @@ class Layout:
 
     def predict(self, fit: SchemaFit) -> pl.DataFrame:
         units = per_unit(self.chances(fit), self._votes, len(fit.weights))
-        return units.with_columns(_joint(*fit.joint))
+        return units.with_columns(joint_probability(*fit.joint))
 
     def loss(self, fit: SchemaFit) -> float:
         """Summed over the known units."""
@@ -79,7 +86,9 @@ def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.Da
         contested=pl.any("contested"),
     )
     cases = votes.group_by("unit").agg(
-        pl.col(CASE_COLUMNS).exclude("at").first(), pl.col("at").max(), calls=pl.n_unique("source")
+        pl.col(CASE_COLUMNS).exclude("at").first(),
+        pl.col("at").max(),
+        calls=pl.col("source").filter(~IS_PRECEDENT).n_unique(),
     )
     known = pl.when(pl.col("resolved"))
     return (
@@ -92,7 +101,7 @@ def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.Da
     )
 
 
-def _joint(intercept: float, slope: float) -> pl.Expr:
+def joint_probability(intercept: float, slope: float) -> pl.Expr:
     product = pl.col("probability").clip(SURE, 1 - SURE)
     log_odds = intercept + slope * (product / (1 - product)).log()
     return (1 / (1 + (-log_odds).exp())).round(DIGITS).alias("probability")

@@ -1,6 +1,6 @@
 """Replays history in order, refitting as it goes on the outcomes known at the time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 import polars as pl
@@ -11,10 +11,12 @@ from trackrecord.calibration.training import fit, weighed
 from trackrecord.calibration.waves import Waves
 
 _FIRST_REFIT, _GROWTH = 20, 1.4
+Recall = Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]
+"""Adds to some votes those of precedents, which read only the other cases among the second votes."""
 EVERYONE = "every source"
 PLANS = {
-    "best source for the domain": Waves(sizes=(1,), explore=0),
-    "best two": Waves(sizes=(2,), explore=0),
+    "best source for the domain": Waves(sizes=(1,), explore=0, memory_first=False),
+    "best two": Waves(sizes=(2,), explore=0, memory_first=False),
     "waves (the default)": Waves(),
     "waves until 80% sure": Waves(sure_at=0.8, exhaust=True),
 }
@@ -33,6 +35,7 @@ def replay(
     facts: Sequence[str],
     half_life: timedelta | None = None,
     costs: Mapping[str, float] | None = None,
+    recall: Recall | None = None,
 ) -> Iterator[pl.DataFrame]:
     """For each stretch, what each `method` made of its units.
 
@@ -42,10 +45,12 @@ def replay(
     fitted, units = None, votes["unit"].n_unique()
     for stretch in stretches(units):
         ahead = votes.filter(pl.col("unit").is_between(stretch.start, stretch.stop - 1))
-        past, is_late = _known_before(votes, ahead), stretch.stop > units / 2
+        past, is_late = known_before(votes, ahead), stretch.stop > units / 2
         vote = majority_vote(ahead, len(facts))
         methods = {OURS: vote, BEST: best_source(ahead, past, len(facts)), VOTE: vote}
         if len(past):
+            if recall:
+                ahead, past = recall(ahead, past), recall(past, past)
             panels_for = None if is_late else ahead
             fitted = fit(weighed(past, half_life), facts, start=fitted, panels_for=panels_for)
             methods[OURS] = predict(fitted, ahead)
@@ -56,7 +61,7 @@ def replay(
         yield pl.concat(parts, how="diagonal")
 
 
-def _known_before(votes: pl.DataFrame, ahead: pl.DataFrame) -> pl.DataFrame:
+def known_before(votes: pl.DataFrame, ahead: pl.DataFrame) -> pl.DataFrame:
     """The cases that had matured by then. An outcome with no time is known before the next case."""
     begins = ahead.select(pl.col("at").max().over("unit").min()).item()
     due_at = pl.max_horizontal("resolved_at", pl.col("at") + pl.col("horizon"))

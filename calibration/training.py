@@ -11,8 +11,9 @@ from trackrecord.calibration.calibration import SURE, SchemaFit
 from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.design import Design
-from trackrecord.calibration.prediction import Layout, predict
+from trackrecord.calibration.prediction import Layout, joint_probability, predict
 from trackrecord.calibration.series import is_dated
+from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
 from trackrecord.calibration.unlabelled import with_standing
 from trackrecord.calibration.weights import Weights
 
@@ -31,6 +32,8 @@ _CHANCES = pl.Schema(
     {"unit": pl.UInt32, "fact": pl.String, "label": pl.String, "probability": pl.Float64}
 )
 
+_Trial = tuple[Layout, dict[float, SchemaFit]]
+"""A fold's votes, and the fits that did not see them, by looseness."""
 Designs = dict[int | None, Design]
 """Of one fact: by the most sources of each small panel, and last, under null, the usual one."""
 
@@ -51,16 +54,23 @@ def train(
     known = weighed(votes.filter("known"), half_life)
     selecting = _SELECT_BETWEEN[0] <= known["unit"].n_unique() <= _SELECT_BETWEEN[1]
     loosenesses = _LOOSENESSES[: None if selecting else 1]
-    trials: list[tuple[Layout, dict[float, SchemaFit]]] = []
+    trials: list[_Trial] = []
+    recalls: list[_Trial] = []
     fitted = None
     for (fold,), test in sorted(votes.filter("heard").group_by("fold"), key=itemgetter(0)):
         if len(learn := known.filter(pl.col("fold") != fold)):
             curves, fits = curves_of(learn), {}
             learn, test = (part.with_columns(curves.calibrated(part)) for part in (learn, test))
-            designs, cases = _designs(learn, curves, facts, test), learn["unit"].n_unique()
+            recalled = test.filter(IS_PRECEDENT)
+            panels = pl.concat(
+                [test, recalled.with_columns(pl.col("unit") + votes["unit"].max() + 1)]
+            )
+            designs, cases = _designs(learn, curves, facts, panels), learn["unit"].n_unique()
             for looseness in loosenesses:
                 fits[looseness] = fitted = _fit_weights(designs, curves, looseness, fitted, cases)
             trials.append((Layout(fits[USUAL_LOOSENESS], test), fits))
+            if len(recalled):
+                recalls.append((Layout(fits[USUAL_LOOSENESS], recalled), fits))
         advance()
     looseness = USUAL_LOOSENESS
     if selecting:
@@ -68,12 +78,14 @@ def train(
     held_out = [test.predict(fits[looseness]) for test, fits in trials]
     fitted = fit(known, facts, looseness, start=fitted)
     scores = pl.concat(held_out or [predict(fitted, known).clear()]).sort("unit")
+    alone = pl.concat([test.predict(fits[looseness]) for test, fits in recalls] or [scores.clear()])
     if len(facts) > 1:
         fitted = fitted.model_copy(update={"joint": _fit_joint(scores.filter("matured"))})
-        corrected = [fitted.all_right([p]) for p in scores["probability"]]
-        scores = scores.with_columns(probability=pl.Series(corrected, dtype=pl.Float64))
+        scores, alone = (
+            own.with_columns(joint_probability(*fitted.joint)) for own in (scores, alone)
+        )
     advance()
-    return fitted, scores
+    return fitted, with_memory_alone(scores, alone)
 
 
 def held_out_chances(votes: pl.DataFrame, facts: Sequence[str]) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt
 
 from trackrecord.calibration.calibration import SchemaFit
 from trackrecord.calibration.prediction import predict
+from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.calibration.training import asked_order
 from trackrecord.record import Probability, Record, in_sample
 from trackrecord.signals.fingerprints import in_samples
@@ -26,9 +27,16 @@ class Waves(Record):
     explore: Probability = 0.02
     exhaust: bool = False
     """Repeat the last size until no source is left, instead of stopping."""
+    memory_first: bool = True
+    """Where precedents are on, ask no source if the precedent alone is accepted and sure."""
+    memory_sure_at: Probability = 0.9
+    """How sure that is, where no error bound says."""
+
+    def explores(self, case_id: str) -> bool:
+        return in_sample(_EXPLORE, case_id, self.explore)
 
     def split(self, case_id: str, sources: Sequence[str]) -> Iterator[Sequence[str]]:
-        if in_sample(_EXPLORE, case_id, self.explore):
+        if self.explores(case_id):
             yield sources
             return
         ends = self._ends(len(sources))
@@ -38,16 +46,22 @@ class Waves(Record):
         self, fit: SchemaFit, votes: pl.DataFrame, costs: Mapping[str, float] | None = None
     ) -> pl.DataFrame:
         """`predict`, as if each case had been asked in waves; with its `calls` and their `cost`."""
-        votes = asked_order(votes, fit.curves)
+        recalled = votes.filter(IS_PRECEDENT).with_columns(turn=pl.lit(-1, pl.Int64))
+        votes = asked_order(votes.filter(~IS_PRECEDENT), fit.curves)
         everyone = in_samples(_EXPLORE, self.explore)
         ends = self._ends(votes["source"].n_unique())
         price = pl.col("source").replace_strict(costs or {}, default=1.0, return_dtype=pl.Float64)
-        done = []
-        for end in ends:
+        done, votes = [], pl.concat([votes, recalled]).sort("unit", "source")
+        for end in [0, *ends] if self.memory_first and len(recalled) else ends:
             asked = votes.filter((pl.col("turn") < end) | everyone)
-            paid = asked.unique(["unit", "source"]).group_by("unit").agg(cost=price.sum())
+            paid = (
+                asked.unique(["unit", "source"])
+                .group_by("unit")
+                .agg(cost=price.filter(~IS_PRECEDENT).sum())
+            )
+            least = self.sure_at if end else self.memory_sure_at
             units = predict(fit, asked).join(paid, on="unit")
-            done.append(units.filter((pl.col("probability") >= self.sure_at) | (end == ends[-1])))
+            done.append(units.filter((pl.col("probability") >= least) | (end == ends[-1])))
             if (votes := votes.join(done[-1], on="unit", how="anti")).is_empty():
                 break
         return pl.concat(done).sort("unit")

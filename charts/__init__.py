@@ -7,12 +7,14 @@ from trackrecord.charts.comparison import (
     heatmap,
     intervals,
 )
+from trackrecord.charts.learning import learning_curves
 
 __all__ = [
     "accuracy_against_cost",
     "error_against_coverage",
     "heatmap",
     "intervals",
+    "learning_curves",
     "reliability_diagrams",
     "trend_lines",
 ]

@@ -113,6 +113,16 @@ def estimated(estimates: pl.DataFrame) -> str:
     )
 
 
+def remembered(learning: pl.DataFrame) -> str:
+    without, with_it = learning.sort("outcomes", "memory").tail(2).to_dicts()
+    return (
+        f"After {with_it['outcomes']:,} outcomes, decisions on the last {with_it['n']:,} cases are "
+        f"{with_it['accuracy']:.1%} right with memory and {without['accuracy']:.1%} without. Under a 5% bound, "
+        f"{with_it['automated']:.0%} are automated against {without['automated']:.0%}, and asking memory first "
+        f"takes {with_it['calls']:.1f} model calls a case against {without['calls']:.1f}."
+    )
+
+
 def value(lost: pl.DataFrame) -> str:
     needed = lost.filter(pl.col("accuracy_lost_low") > 0)
     if needed.is_empty():

@@ -55,8 +55,25 @@ def agreement_page(report: Mapping[str, Any], texts: Mapping[str, str]) -> str:
             ),
             ("By domain", pl.DataFrame(list(report["domains"]))),
             ("The cases that moved most", pl.DataFrame(moved)),
+            (
+                "What would it do to decisions?",
+                *_flips(report["precedents"], texts),
+                report["verdict"],
+            ),
         ],
     )
+
+
+def _flips(change: Mapping[str, Any] | None, texts: Mapping[str, str]) -> list[Any]:
+    if change is None:
+        return []
+    counts = f"The candidate mends {len(change['mended']):,} precedents and spoils {len(change['spoilt']):,}."
+    rows = [
+        {"precedent": way, "case": texts.get(case_id, case_id)[:240]}
+        for way in ("mended", "spoilt")
+        for case_id in change[way][:10]
+    ]
+    return [counts, pl.DataFrame(rows)]
 
 
 def _part(part: Any) -> str:

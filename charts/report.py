@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from trackrecord.charts import calibration, comparison, findings
+from trackrecord.charts.learning import learning_curves
 from trackrecord.charts.pages import page
 
 _TITLE = "trackrecord report"
@@ -48,6 +49,10 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         sections[1].insert(2, calibration.reliability_diagrams(bins, sources))
     if card["pending"].sum() and (estimates := reports.estimates)["labels"].sum():
         sections.append(_estimates(estimates))
+    if len(learning := reports.learning):
+        sections.append(
+            ["Does memory help?", findings.remembered(learning), learning_curves(learning)]
+        )
     if len(cells := reports.specialisation):
         sections.append(
             [

@@ -192,7 +192,8 @@ def _add_answer_tools(server: MCPServer, acting: Any) -> None:
         strategy: Annotated[
             StrategyName,
             Field(
-                description="Which past cases to show: your failures, where others beat you, or your successes."
+                description="Which past cases to show: the nearest with their truths, which helps most; "
+                "your failures, where others beat you, or your successes."
             ),
         ] = "cautious",
     ) -> Advice:

@@ -9,7 +9,7 @@ from trackrecord.constrainer.decision import Decision
 from trackrecord.record import Name, Record, Text, Time
 from trackrecord.signals.evidence import Pointer
 
-StrategyName = Literal["cautious", "bold", "specialist"]
+StrategyName = Literal["nearest", "cautious", "bold", "specialist"]
 
 
 class NewCase(Record):

@@ -16,6 +16,7 @@ from trackrecord.errors import Invalid
 from trackrecord.memory.briefing import Strategy
 from trackrecord.memory.loop import Loop
 from trackrecord.memory.recalling import Recaller
+from trackrecord.memory.remembering import Rememberer
 from trackrecord.record import Record
 from trackrecord.store.events import events
 from trackrecord.store.history_rows import PUBLIC
@@ -58,7 +59,8 @@ def selection(
 
 
 class Reads:
-    def __init__(self, store: Store, recaller: Recaller) -> None:
+    def __init__(self, store: Store, recaller: Recaller, rememberer: Rememberer) -> None:
+        self._rememberer = rememberer
         self._store, self._history, self._recaller = store, store.history, recaller
 
     def history(self, chosen: Selection, like: Any, page: Page) -> pl.DataFrame:
@@ -92,7 +94,7 @@ class Reads:
         return compare(self._store, chosen, a, b)
 
     def loop(self, source: str, strategy: Strategy | str = "cautious") -> Loop:
-        return Loop(self._store, self._recaller, source, strategy)
+        return Loop(self._store, self._recaller, self._rememberer, source, strategy)
 
     def events(self, after: int, versions: int) -> tuple[pl.DataFrame, int]:
         return events(self._store.log, after, versions)

@@ -60,8 +60,7 @@ class Case:
             named = txn.case(self.id).subject(subject)
             return self._decider.decide(txn, self.id, named, max_error)
 
-        self._cases.watch.look()
-        return self._decided(plan)
+        return self._decided(self._cases.prepared(self.id, plan))
 
     def decide_all(self, *, max_error: float | None = None) -> list[Decision]:
         """One decision for each subject."""
@@ -69,10 +68,7 @@ class Case:
 
     def preview(self) -> list[Decision]:
         """What `decide_all` would give now. Nothing is stored, and no action runs."""
-        view = self._cases.writer.view()
-        file = view.case(self.id)
-        drafts = (self._decider.draft(view, file, subject) for subject in file.groups)
-        return [d.decision.model_copy(update={"stored": not d.is_new}) for d in drafts]
+        return self._cases.preview(self.id)
 
     def review(
         self,

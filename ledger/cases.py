@@ -1,27 +1,32 @@
 """The writes on cases that `Case`, `Access` and `Consensus` share. It is not public."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Rejected
-from trackrecord.ledger import proposing
+from trackrecord.ledger import precedents, proposing
 from trackrecord.ledger.actions import Actions
 from trackrecord.ledger.deciding import Decider
 from trackrecord.ledger.evidence import EvidenceStores
+from trackrecord.ledger.precedents import Answerer
 from trackrecord.ledger.watch import Watch
 from trackrecord.signals.signal import CaseDetails, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.store import Store
+from trackrecord.store.transaction import Transaction
+
+T = TypeVar("T")
 
 
 class Cases:
-    def __init__(self, store: Store, evidence_stores: EvidenceStores) -> None:
+    def __init__(self, store: Store, evidence_stores: EvidenceStores, answerer: Answerer) -> None:
+        self.answerer = answerer
         self.writer, self.evidence_stores = store.writer, evidence_stores
         self.decider = Decider(store.fits, store.comparer, evidence_stores)
         self.actions = Actions(store.writer, store.locks, store.comparer)
-        self.watch = Watch(store)
+        self._watch = Watch(store)
 
     def open(
         self,
@@ -61,6 +66,37 @@ class Cases:
         self, case_id: str, max_error: float | None = None, acting: bool = True
     ) -> list[Decision]:
         """Without `acting`, the caller has the actions follow."""
-        self.watch.look()
-        plan = partial(self.decider.decide_all, case_id=case_id, max_error=max_error)
+        plan = self.prepared(
+            case_id, partial(self.decider.decide_all, case_id=case_id, max_error=max_error)
+        )
         return self.writer.write(plan, [case_id], self.actions.follow if acting else None)
+
+    def prepared(
+        self, case_id: str, decide: Callable[[Transaction], T]
+    ) -> Callable[[Transaction], T]:
+        """Do now what a decision needs outside the write lock. Its precedent then shares its commit."""
+        self._watch.look()
+        found = self.answerer.find(case_id)
+
+        def plan(txn: Transaction) -> T:
+            precedents.stage(txn, found)
+            return decide(txn)
+
+        return plan
+
+    def ask_memory(self, case_id: str) -> bool:
+        """Store the case's precedent now, and say whether it has one."""
+        if (found := self.answerer.find(case_id)).answers:
+            self.writer.write(partial(precedents.stage, found=found), [case_id])
+        return bool(found.answers)
+
+    def preview(self, case_id: str) -> list[Decision]:
+        found, view = self.answerer.find(case_id), self.writer.view()
+        kept = len(view.staged)
+        try:
+            precedents.stage(view, found)
+            file = view.case(case_id)
+            drafts = [self.decider.draft(view, file, subject) for subject in file.groups]
+        finally:
+            view.roll_back(kept)  # In a batch, the view is the batch's own.
+        return [d.decision.model_copy(update={"stored": not d.is_new}) for d in drafts]

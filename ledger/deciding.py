@@ -15,13 +15,15 @@ from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.parts import Review
 from trackrecord.ledger.definitions import policy_number
 from trackrecord.ledger.evidence import EvidenceStores, finder
+from trackrecord.ledger.precedents import cites_only_erased
 from trackrecord.signals.gate import first_fault
-from trackrecord.signals.signal import Signal, latest_per_source
+from trackrecord.signals.signal import PRECEDENT, Signal, latest_per_source
 from trackrecord.store.casefile import CaseFile, PastDecision
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.decisions import decision_row, last_accepted
+from trackrecord.store.records.precedents import are_withdrawn, were_ever_on
 from trackrecord.store.store import Comparer
 from trackrecord.store.transaction import Transaction
 
@@ -123,12 +125,16 @@ class Decider:
         version: int,
         at: datetime,
     ) -> DecisionInputs:
+        signals = file.groups.get(subject, [])
+        if are_withdrawn(catalog):
+            signals = [signal for signal in signals if signal.source != PRECEDENT]
+        comparison = self.comparer(catalog, file.schema_id)
         return DecisionInputs(
             case_id=file.id,
             subject=subject,
             domain=file.details.domain,
-            signals=file.groups.get(subject, []),
-            comparison=self.comparer(catalog, file.schema_id),
+            signals=signals,
+            comparison=comparison,
             policy=catalog.policies[policy],
             policy_number=policy,
             calibration=self.fits.active(catalog),
@@ -137,8 +143,9 @@ class Decider:
                 self.fits,
                 catalog,
                 catalog.policies[policy],
-                file.schema_id,
+                comparison,
                 file.details.domain,
+                file.began_with_a_precedent,
             ),
             is_stray=file.is_stray(subject),
             supersedes=file.decision_id(subject),
@@ -149,8 +156,18 @@ class Decider:
     def _stale(self, txn: Transaction, signals: Sequence[Signal]) -> Mapping[str, str]:
         if not any(signal.evidence for signal in signals):
             return {}
-        find, latest = finder(txn, self.evidence_stores), latest_per_source(signals)
-        faults = {s.source: first_fault(s.evidence, s.source, find, txn.now) for s in latest}
+        find = finder(txn, self.evidence_stores)
+
+        def fault_of(signal: Signal) -> str | None:
+            if signal.source == PRECEDENT and were_ever_on(txn.catalog):
+                return (
+                    "the cases that it cites were erased"
+                    if cites_only_erased(txn, signal)
+                    else None
+                )
+            return first_fault(signal.evidence, signal.source, find, txn.now)
+
+        faults = {signal.source: fault_of(signal) for signal in latest_per_source(signals)}
         return {source: fault for source, fault in faults.items() if fault}
 
 

@@ -31,6 +31,7 @@ from trackrecord.ledger.cluster import spread
 from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.labels import Labels
 from trackrecord.ledger.measuring import Measured, measure
+from trackrecord.ledger.precedents import Answerer, Precedents
 from trackrecord.ledger.tokens import Tokens
 from trackrecord.ledger.verifying import Verification, verify
 from trackrecord.memory.briefing import Strategy
@@ -38,6 +39,7 @@ from trackrecord.memory.embedders import DEFAULT, Embedder
 from trackrecord.memory.embeddings import Embeddings
 from trackrecord.memory.loop import Loop
 from trackrecord.memory.recalling import Recaller
+from trackrecord.memory.remembering import Rememberer
 from trackrecord.outcomes.measurers import Measurer
 from trackrecord.progress import Progress, silent
 from trackrecord.signals.comparison import Bridge
@@ -77,12 +79,18 @@ class Ledger:
     ) -> None:
         self._store = opened = Store(Address(store, storage_options, resolvers or {}), create)
         self._write, self._progress = opened.writer.write, progress or silent
-        self.cases = Cases(opened, evidence_stores or {})
         self._tracker = Tracker(opened, self._progress, mlflow)
         recaller = Recaller(opened, embedder, partial(spread, opened), self._progress)
-        self._reads, self._actions = asking.Reads(opened, recaller), self.cases.actions
-        self.calibrations = Calibrations(opened, self._tracker, self._progress)
+        self._rememberer = Rememberer(opened, recaller)
+        self._answerer = Answerer(opened, self._rememberer, self._progress)
+        self.cases = Cases(opened, evidence_stores or {}, self._answerer)
+        self._reads = asking.Reads(opened, recaller, self._rememberer)
+        self._actions = self.cases.actions
+        self.calibrations = Calibrations(
+            opened, self._tracker, self._progress, self._answerer.answer_for_a_fit
+        )
         self.embeddings = Embeddings(opened, recaller, self._tracker.run, Background)
+        self.precedents = Precedents(opened, self.embeddings.update)
         self.graph = Graph(opened, self.cases.evidence_stores, self._actions)
         self.labels = Labels(opened, partial(self.import_tables, skip_invalid=True, dry_run=True))
         self.tokens = Tokens(opened.writer)
@@ -206,7 +214,8 @@ class Ledger:
     def decide(
         self, *, max_error: float | None = None, ray_address: str | None = None
     ) -> pl.DataFrame:
-        """Decide every case that has signals and no outcome. Answers come as text."""
+        """Decide every case that has signals, or a precedent, and no outcome. Answers come as text."""
+        self._answerer.answer_pending()
         decided = bulk.decide_pending(
             self._store, self.cases.decider, self._progress, max_error, ray_address
         )
@@ -253,7 +262,13 @@ class Ledger:
     ) -> Backtest:
         """Replay history with only the outcomes known at each time. It records nothing."""
         result = backtest(
-            self._store, self._progress, asking.selection(**filters), half_life, costs, MOST_SIGNALS
+            self._store,
+            self._rememberer,
+            self._progress,
+            asking.selection(**filters),
+            half_life,
+            costs,
+            MOST_SIGNALS,
         )
         self._tracker.backtest(
             result.methods, result.costs, {"store_version": result.version, "half_life": half_life}
@@ -262,7 +277,7 @@ class Ledger:
 
     def reports(self, **filters: Any) -> Reports:
         """Findings as frames, filtered by `source`, `domain`, `schema`, `since`, `until`, `version`."""
-        return Reports(self._store, self._progress, asking.selection(**filters))
+        return Reports(self._store, self._rememberer, self._progress, asking.selection(**filters))
 
     def history(
         self,

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
 from trackrecord.ledger.evidence import EvidenceStores, finder
 from trackrecord.signals import gate
-from trackrecord.signals.signal import CaseDetails, Signal
+from trackrecord.signals.signal import PRECEDENT, CaseDetails, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records import signals as stored
 from trackrecord.store.records.cases import case_row
+from trackrecord.store.records.precedents import has_a_namesake, were_ever_on
 from trackrecord.store.records.rejections import record_refusal, rejection_row
 from trackrecord.store.transaction import Transaction
 
@@ -85,6 +86,10 @@ def _admitted(
     offer: dict[str, Any],
     sender: Sender,
 ) -> Signal:
+    if offer["source"] == PRECEDENT and (
+        were_ever_on(txn.catalog) or (sender.is_source and not has_a_namesake(txn))
+    ):
+        raise Invalid(f"source {PRECEDENT} {gate.IS_RESERVED}", "source")
     schema = txn.catalog.schema(offer.pop("schema") or file.schema_id)
     fields = offer | {"embeddings": _embeddings(offer.get("embeddings") or {})}
     signal = gate.offered(answer, fields, file.details, schema)

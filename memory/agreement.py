@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from trackrecord.calibration.intervals import bootstrap
+from trackrecord.calibration.intervals import bootstrap, mean
 from trackrecord.calibration.scores import auroc
 from trackrecord.errors import Invalid
+from trackrecord.memory.precedents import Memory
 from trackrecord.record import Record
 from trackrecord.signals.embedding_model import Vectors
 
@@ -46,6 +47,19 @@ class Usefulness(Record):
     high: float
 
 
+class PrecedentChange(Record):
+    """The accuracy of precedents under each model, each case from the others. `low` to `high` bounds the change."""
+
+    cases: int
+    current: float
+    candidate: float
+    low: float
+    high: float
+    mended: tuple[str, ...]
+    """The cases whose precedent is right only under the candidate."""
+    spoilt: tuple[str, ...]
+
+
 class AgreementReport(Record):
     current: str
     candidate: str
@@ -59,12 +73,17 @@ class AgreementReport(Record):
     usefulness: tuple[Usefulness, ...]
     domains: tuple[DomainAgreement, ...]
     moved: tuple[Moved, ...]
+    precedents: PrecedentChange | None = None
+    verdict: str = ""
 
 
 def compare(
     cases: pl.DataFrame, old: Vectors, new: Vectors, names: tuple[str, str], threshold: float
 ) -> AgreementReport:
-    """`cases` has `case_id`, `domain`, `truth` and `error`, the share of its signals that were wrong."""
+    """`cases` has `case_id`, `domain`, `truth` and `error`, the share of its signals that were wrong.
+
+    Those that can be precedents have their `schema_id` and true `facts`.
+    """
     from sklearn.metrics import adjusted_rand_score
 
     _check(len(cases), dict(zip(names, (old, new), strict=False)))
@@ -93,6 +112,7 @@ def compare(
         if overlap[i] < 1
     ]
     agreement, usefulness = adjusted_rand_score(*clusters), _usefulness(cases, old, new)
+    precedents = _precedents(cases, old, new)
     return AgreementReport(
         current=names[0],
         candidate=names[1],
@@ -105,6 +125,8 @@ def compare(
         usefulness=usefulness,
         domains=tuple(domains),
         moved=tuple(moved),
+        precedents=precedents,
+        verdict=_verdict(agreement >= threshold, precedents),
     )
 
 
@@ -154,6 +176,42 @@ def _usefulness(cases: pl.DataFrame, old: Vectors, new: Vectors) -> tuple[Useful
             _paired(name, lambda k, rows: auroc(expected[k][rows], hard[rows]) or 0.5, len(graded))
         )
     return tuple(found)
+
+
+def _precedents(cases: pl.DataFrame, old: Vectors, new: Vectors) -> PrecedentChange | None:
+    solved = cases.drop_nulls("facts").select("index", "case_id", "schema_id", "facts")
+    if len(solved) < LEAST:
+        return None
+    for name, vectors in (("current", old[solved["index"]]), ("candidate", new[solved["index"]])):
+        said = Memory.of(solved, vectors).answers(solved, vectors).select("case_id", said="facts")
+        solved = solved.join(said, "case_id", "left", maintain_order="left")
+        solved = solved.with_columns(pl.col("said").eq_missing(pl.col("facts")).alias(name)).drop(
+            "said"
+        )
+    change = pl.col("candidate").cast(pl.Float64) - pl.col("current")
+    _, low, high = solved.select(mean(change, "change")).row(0)
+    return PrecedentChange(
+        cases=len(solved),
+        **solved.select(pl.mean("current", "candidate")).row(0, named=True),
+        low=low,
+        high=high,
+        mended=tuple(solved.filter(change > 0)["case_id"]),
+        spoilt=tuple(solved.filter(change < 0)["case_id"]),
+    )
+
+
+def _verdict(passed: bool, change: PrecedentChange | None) -> str:
+    gate = "" if passed else " The gate is not passed, so switching needs --override."
+    if change is None:
+        return f"It takes {LEAST} cases with a truth to tell what a switch would do to decisions.{gate}"
+    scores = (
+        f"precedents would be right on {change.candidate:.1%} of {change.cases:,} cases, against "
+        f"{change.current:.1%} now (change {change.low * 100:+.1f} to {change.high * 100:+.1f} points)"
+    )
+    if change.high < 0:
+        return f"Do not switch: {scores}."
+    advice = "Switch" if change.low > 0 else "No clear gain or loss"
+    return f"{advice}: {scores}.{gate} If precedents are on, calibrate after a switch."
 
 
 def _paired(measure: str, score: Callable[[int, Any], float], count: int) -> Usefulness:

@@ -81,6 +81,24 @@ class Brought:
         raise Unavailable(f"{self.model.name} cannot embed text; pass a vector")
 
 
+class Words:
+    """Counts of the runs of three and four letters in a text's words. It needs no model."""
+
+    model = EmbeddingModel(name="words", dimensions=1024)
+    _READ = 600
+
+    def embed(self, texts: Sequence[str]) -> ArrayLike:
+        from sklearn.feature_extraction.text import HashingVectorizer
+
+        counter = HashingVectorizer(
+            analyzer="char_wb",
+            ngram_range=(3, 4),
+            n_features=self.model.dimensions,
+            dtype=np.float32,
+        )
+        return np.asarray(counter.transform(text[: self._READ] for text in texts).toarray())
+
+
 class Onnx:
     """A transformer exported to ONNX, with its `tokenizer.json`."""
 

@@ -16,6 +16,7 @@ from trackrecord.memory.embedders import Embedder, Unavailable
 from trackrecord.memory.recalling import INLINE, Recaller
 from trackrecord.signals.embedding_model import EmbeddingModel
 from trackrecord.store.records.embeddings import Migration, add_vector, change_migration, vector_row
+from trackrecord.store.records.precedents import truths
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 from trackrecord.store.transaction import Transaction
@@ -23,6 +24,7 @@ from trackrecord.store.transaction import Transaction
 logger = logging.getLogger("trackrecord")
 
 WAITING_PERIOD = timedelta(days=7)
+_SHOWN = 10
 _ROLES = "active", "candidate", "previous"
 
 
@@ -150,6 +152,8 @@ class Embeddings:
             examples = [
                 i for m in report.moved for i in (m.case_id, m.nearest_before, m.nearest_after)
             ]
+            if flips := report.precedents:
+                examples += [*flips.mended[:_SHOWN], *flips.spoilt[:_SHOWN]]
             texts = dict(self._store.texts.frame(["case_id", "text"], examples).iter_rows())
             Path(out).write_text(agreement_page(report.model_dump(), texts), "utf-8")
 
@@ -280,6 +284,12 @@ class Embeddings:
             pl.col("truth").min(), error=1 - pl.mean("graded")
         )
         cases = cases.join(outcomes, on="case_id", how="left", maintain_order="left")
+        solved = truths(self._store.writer.view(), ids).filter(
+            pl.col("text").is_not_null() | new.is_brought
+        )
+        cases = cases.join(
+            solved.select("case_id", "schema_id", "facts"), "case_id", "left", maintain_order="left"
+        )
         return agreement.compare(
             cases, cases["old"].to_numpy(), cases["new"].to_numpy(), (old.name, new.name), threshold
         )

@@ -17,9 +17,11 @@ from trackrecord.memory.briefing import (
     Example,
     Past,
     Strategy,
+    nearest,
 )
 from trackrecord.memory.lessons import Lessons
 from trackrecord.memory.recalling import Like, Recaller
+from trackrecord.memory.remembering import Rememberer
 from trackrecord.record import Name, Probability, Record
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records.lessons import save_lessons, stored_lessons
@@ -40,13 +42,18 @@ class Loop:
     """Get one from `Ledger.loop`."""
 
     def __init__(
-        self, store: Store, recaller: Recaller, source: str, strategy: Strategy | str
+        self,
+        store: Store,
+        recaller: Recaller,
+        rememberer: Rememberer,
+        source: str,
+        strategy: Strategy | str,
     ) -> None:
         if isinstance(strategy, str) and strategy not in STRATEGIES:
             raise Invalid(
                 f"strategy {shown(strategy)} is not one of {', '.join(STRATEGIES)}", "strategy"
             )
-        self._store, self._recaller = store, recaller
+        self._store, self._recaller, self._rememberer = store, recaller, rememberer
         self.source = _Asker.of(source=source).source
         self._strategy = STRATEGIES[strategy] if isinstance(strategy, str) else strategy
 
@@ -69,7 +76,12 @@ class Loop:
         if not 0 <= examples <= _MOST_EXAMPLES:
             raise Invalid(f"examples {examples} is not from 0 to {_MOST_EXAMPLES}", "examples")
         file, version = self._file(case_id), self._store.log.head().version
-        past = Past(self.source, file.details.domain, partial(self._similar, file))
+        past = Past(
+            self.source,
+            file.details.domain,
+            partial(self._similar, file),
+            partial(self._solved, file),
+        )
         near = lessons.learn(
             self.source, past.similar(NEIGHBOURS, sources=[self.source]), with_clusters=False
         )
@@ -92,6 +104,7 @@ class Loop:
             examples=self._examples(file, self._strategy(past, examples), examples)
             if examples
             else (),
+            as_examples=self._strategy is nearest,
         )
 
     def similar(self, case_id: str, limit: int = 10) -> pl.DataFrame:
@@ -156,6 +169,12 @@ class Loop:
             rows = self._store.history.page(selection, _COLUMNS, cases)
         return rows.drop_nulls("graded")
 
+    def _solved(self, file: CaseFile, count: int) -> pl.DataFrame:
+        cases = self._rememberer.nearest_to(file, count)
+        own = Selection(sources=(self.source,), case_ids=cases["case_id"].to_list(), rows="counted")
+        said = self._store.history.frame(own, ["case_id", "answer", "confidence", "correct"])
+        return cases.join(said.unique("case_id"), "case_id", "left", maintain_order="left")
+
     def _examples(self, file: CaseFile, chosen: pl.DataFrame, count: int) -> tuple[Example, ...]:
         """Whatever rows a strategy gives, an example shows only this source's own answer."""
         ids = chosen["case_id"].unique(maintain_order=True).head(count).to_list()
@@ -164,6 +183,10 @@ class Loop:
         cases = rows.group_by("case_id").agg(
             pl.first("text", "truth"), pl.col("answer", "confidence", "correct").filter(own).first()
         )
+        if (
+            self._strategy is nearest
+        ):  # Its cases need not be in history, as no source may have answered.
+            cases = chosen
         found = {row["case_id"]: Example(**row) for row in cases.to_dicts()}
         return tuple(found[case_id] for case_id in ids if case_id in found)
 

@@ -14,6 +14,7 @@ from trackrecord.signals.signal import CaseDetails, Signal, recency
 MAX_SIGNALS_PER_CASE = 10_000
 MAX_SIGNALS_PER_TOKEN = 2_000
 """On one case, so that no source can use up the case's limit before its rivals answer."""
+IS_RESERVED = "is the name of the store's own source; give yours another"
 _LAST_MOMENT = datetime.max.replace(tzinfo=UTC) - timedelta(microseconds=1)
 
 FindEvidence = Callable[[Pointer], Evidence | None]

@@ -12,6 +12,11 @@ from trackrecord.signals.evidence import Pointer
 PLAIN = "answer/1"
 """The built-in schema. Its one fact, `answer`, is any JSON scalar."""
 
+PRECEDENT = "precedent"
+"""The source that answers from the truths of similar cases."""
+CASES = "cases"
+"""What its pointers name in place of an evidence store."""
+
 MAX_DIMENSIONS = 16_384
 CONFIDENCE_STEPS = 2.0**53
 """Hashes take a confidence as a whole number of these steps, as floats have many spellings."""

@@ -18,7 +18,7 @@ from trackrecord.store.records.decisions import decision_of
 from trackrecord.store.records.outcomes import outcome_of
 from trackrecord.store.records.rejections import rejection_of
 from trackrecord.store.records.signals import signal_of
-from trackrecord.store.rows import CASE_KINDS, RANKS, Row
+from trackrecord.store.rows import CASE_KINDS, RANKS, RECALLED, Row
 from trackrecord.store.times import in_stated_order, opening
 
 Groups = dict[str, list[Row]]
@@ -94,6 +94,14 @@ class CaseFile:
         last_words = [row for row in on_subject if row.at == latest]
         signals = [signal_of(row) for row in (*alike, *last_words)]
         return Earlier(signals, len(own), len(self._by_kind.get("signal", ())))
+
+    def words_of(self, source: str) -> list[Signal]:
+        return [signal_of(row) for row in self._by_source.get(source, ()) if not row.is_erased]
+
+    @property
+    def began_with_a_precedent(self) -> bool:
+        """Whether memory was asked before any other source."""
+        return any(row.status == RECALLED for row in self._by_kind.get("signal", ())[:1])
 
     def decision(self, subject: str | None) -> Decision | None:
         """The one in force. There is none where the last was erased."""

@@ -12,7 +12,8 @@ from trackrecord.signals.evidence import LEDGER
 from trackrecord.store.history_rows import with_placements
 from trackrecord.store.records import evidence
 from trackrecord.store.records.edges import EDGE, key_of
-from trackrecord.store.rows import CLAIMED, Row, as_rows, number
+from trackrecord.store.records.precedents import were_ever_on
+from trackrecord.store.rows import CLAIMED, RECALLED, Row, as_rows, number
 from trackrecord.store.times import believed_time
 from trackrecord.store.transaction import Transaction
 
@@ -44,7 +45,8 @@ def scope_of(
     cases, own = pl.concat([whole["key"], owners]).unique().sort(), pl.concat([whole, parts])
     others = _elsewhere(txn, own, cases, subjects)
     cited, kept = _evidence(txn, stored, pl.concat([own, others]), cases, cutoff)
-    copies = _copies(txn, own)
+    quoting = _precedents(txn, own)
+    copies = pl.concat([quoting, _copies(txn, pl.concat([own, quoting]))])
     rows = pl.concat([own, others, cited.select(_COLUMNS), copies]).drop_nulls("id")
     if len(rows):  # Lessons quote answers and texts. The loops learn again from what is left.
         rows = pl.concat([rows, txn.frame(["lessons"], _COLUMNS).drop_nulls("id")])
@@ -158,6 +160,28 @@ def _copies(txn: Transaction, own: pl.DataFrame) -> pl.DataFrame:
         elif row.status in ("success", "failure") and (row.key, row.subject, row.facts) in quoting:
             copies.append(row.number)
     return rows.filter(number().is_in(pl.Series(copies, dtype=pl.Int64).implode())).select(_COLUMNS)
+
+
+def _precedents(txn: Transaction, own: pl.DataFrame) -> pl.DataFrame:
+    """Other cases' precedents whose answer is a truth that no case keeps, and the rows that repeat it.
+
+    An answer that is still some case's truth is not the erased one's alone, and stays.
+    """
+    if not were_ever_on(txn.catalog) or own.filter(kind="outcome").is_empty():
+        return own.clear()
+    is_going = number().is_in(own.select(number()).to_series().implode())
+    truths = txn.frame(["outcome"], ["seq", "pos", "facts"], status=["truth"]).drop_nulls()
+    lost = truths.group_by("facts").agg(is_lost=is_going.all()).filter("is_lost")["facts"]
+    signals = txn.frame(["signal"], [*_COLUMNS, "facts"], status=[RECALLED], facts=lost)
+    signals = signals.filter(~is_going)
+    rows = txn.frame(
+        ["decision", "acted", "outcome"], [*_COLUMNS, "facts", "body"], key=signals["key"]
+    )
+    pairs = rows.join(signals.select("key", signal="id", answer="facts"), on="key")
+    repeats = pl.col("body").str.contains(pl.col("signal"), literal=True) | (
+        pl.col("facts") == pl.col("answer")
+    )
+    return pl.concat([signals.select(_COLUMNS), pairs.filter(repeats).select(_COLUMNS).unique()])
 
 
 def _listed(names: Sequence[str]) -> pl.Series:

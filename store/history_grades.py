@@ -3,13 +3,12 @@
 A grade that someone stated comes first, then the truth, then a thumb on that very answer.
 """
 
-from datetime import timedelta
-
 import polars as pl
 
 from trackrecord.outcomes.grading import Comparisons, matching
 from trackrecord.store.records.outcomes import GRADES, THUMBS, verdict
 from trackrecord.store.rows import DAY, RANKS, REVIEW
+from trackrecord.store.times import known_at
 
 UNIT = ["case_id", "subject"]
 _SIGNAL = ["case_id", "source", "signal_id"]
@@ -25,8 +24,8 @@ def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
     return (
         ranked.with_columns(
             status=pl.when(is_grade).then(pl.lit("grade")).otherwise("status"),
-            known_at=_known_at(),
-            told_at=pl.when(~is_grade).then(_known_at()),
+            known_at=known_at(),
+            told_at=pl.when(~is_grade).then(known_at()),
         )
         .group_by(UNIT)
         .agg(
@@ -49,9 +48,7 @@ def with_stated_grades(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Data
     """Add `stated`, and `late`: made after a truth, a thumb, or a grade of that same model."""
     stated = (
         outcomes.filter(pl.col("status").is_in(list(GRADES)))
-        .select(
-            "case_id", source="domain", signal_id="text", stated=verdict(GRADES), at=_known_at()
-        )
+        .select("case_id", source="domain", signal_id="text", stated=verdict(GRADES), at=known_at())
         .group_by(_SIGNAL)
         .agg(pl.last("stated"), graded_at=pl.min("at"))
     )
@@ -97,12 +94,6 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
         ),
     )
     return _with_sole_right_answers(history, grades)
-
-
-def _known_at() -> pl.Expr:
-    """An outcome that gives only its date was known by the end of that day."""
-    slack = pl.when(schema_id=DAY).then(timedelta(days=1, microseconds=-1)).otherwise(timedelta(0))
-    return pl.coalesce(pl.col("at") + slack, "recorded_at")
 
 
 def _thumbs(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from trackrecord.signals.signal import EPOCH, PLAIN
 from trackrecord.store import history_grades
 from trackrecord.store.database import PRIMARY_KEY
 from trackrecord.store.history_grades import UNIT
-from trackrecord.store.rows import TIME, Row, number
+from trackrecord.store.rows import RECALLED, TIME, Row, number
 from trackrecord.store.times import STRAY, believed_time, sorted_as_stated
 
 LOG_COLUMNS = [name for name in Row._fields if name != "body"]
@@ -134,7 +134,9 @@ def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
     return with_placements(signals, decisions).select(
         *("row", "case_id", "source", "source_version", "confidence", "at", "facts"),
         subject="subject",
-        made_by=pl.col("at").clip(upper_bound=pl.col("recorded_at")),
+        made_by=pl.when(pl.col("status").ne_missing(RECALLED)).then(
+            pl.col("at").clip(upper_bound=pl.col("recorded_at"))
+        ),
         signal_id="id",
         signal_schema_id="schema_id",
         version="seq",

@@ -18,6 +18,8 @@ LISTED = "erased_rows"
 """The kind and the key of the rows that list what an erasure takes."""
 CLAIMED = "claimed"
 """The status of a signal whose time is only its source's word."""
+RECALLED = "recalled"
+"""The status of a precedent. It never reads its case's outcome, so it is never late."""
 DAY, REVIEW = "day", "review"
 """The `schema_id` of an outcome whose time is only a date, and of one that a review gave."""
 RANKS = {"wrong": 0, "right": 0, "failure": 1, "success": 1, "truth": 2}

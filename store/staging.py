@@ -17,7 +17,7 @@ class Staging:
     """
 
     def __init__(self, log: Log, head: Head, now: datetime) -> None:
-        self._log, self.head, self.now = log, head, now
+        self.log, self.head, self.now = log, head, now
         self.version = head.version
         self.catalog: Catalog = head.catalog
         self.staged: list[Row | pl.DataFrame] = []
@@ -34,7 +34,7 @@ class Staging:
         missing = [key for key in dict.fromkeys(keys) if key not in self._by_key]
         if not missing:
             return
-        found = self._log.lookup(self.version, "key", missing)
+        found = self.log.lookup(self.version, "key", missing)
         for frame in self._bulk:
             found += as_rows(frame.filter(pl.col("key").is_in(missing)))
         self._by_key.update({key: [] for key in missing})
@@ -43,7 +43,7 @@ class Staging:
 
     def about(self, subject: str, kind: str) -> list[Row]:
         """The rows of one kind with this subject, whatever their key."""
-        rows = self._log.lookup(self.version, "subject", [subject])
+        rows = self.log.lookup(self.version, "subject", [subject])
         for part in self.staged:
             rows += [part] if isinstance(part, Row) else as_rows(part.filter(subject=subject))
         return [row for row in rows if row.kind == kind and row.subject == subject]
@@ -52,13 +52,17 @@ class Staging:
         self, kinds: Collection[str], columns: Sequence[str], *, after: int = 0, **one_of: Keys
     ) -> pl.DataFrame:
         """As `Log.frame`."""
-        stored = self._log.frame(self.version, kinds, columns, after=after, between=None, **one_of)
+        stored = self.log.frame(self.version, kinds, columns, after=after, between=None, **one_of)
         wanted = [
             pl.col(name).is_in(pl.Series(values, dtype=pl.String).implode())
             for name, values in (one_of | {"kind": list(kinds)}).items()
         ]
         staged = (as_frame(run) if isinstance(run, list) else run for run in self._runs())
         return pl.concat([stored, *(rows.filter(wanted).select(columns) for rows in staged)])
+
+    def has_erased_since(self, version: int) -> bool:
+        """If so, what was read at that version may hold content that must not be written back."""
+        return any(row.seq > version for row in self.catalog.rows("erasure_begun"))
 
     def add(self, row: Row) -> Row:
         row = row._replace(seq=self.version + 1, pos=self.size, recorded_at=self.now)
@@ -99,7 +103,7 @@ class Staging:
         self.catalog = self.catalog.before(((self.version + 1) << 32) + self.size)
 
     def commit(self) -> bool:
-        return not self.staged or self._log.append(self._runs(), self.catalog, self.head, self.now)
+        return not self.staged or self.log.append(self._runs(), self.catalog, self.head, self.now)
 
     def _runs(self) -> list[Run]:
         """All that is staged, in order."""

@@ -10,7 +10,7 @@ from operator import itemgetter
 
 import polars as pl
 
-from trackrecord.store.rows import CLAIMED, Row, number
+from trackrecord.store.rows import CLAIMED, DAY, Row, number
 
 AHEAD = timedelta(days=1)
 """A time may lie this far after it was stored, as local times without an offset do."""
@@ -25,6 +25,12 @@ def believed_time() -> pl.Expr:
         pl.col("at") <= pl.col("recorded_at") + AHEAD
     )
     return pl.when(is_believed).then("at")
+
+
+def known_at() -> pl.Expr:
+    """An outcome that gives only its date was known by the end of that day."""
+    slack = pl.when(schema_id=DAY).then(timedelta(days=1, microseconds=-1)).otherwise(timedelta(0))
+    return pl.coalesce(pl.col("at") + slack, "recorded_at")
 
 
 def opening(signals: Sequence[Row]) -> datetime | None:

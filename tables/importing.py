@@ -10,9 +10,11 @@ import polars as pl
 from trackrecord.errors import Invalid, NotFound
 from trackrecord.progress import Progress
 from trackrecord.record import Record, to_json
-from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.gate import IS_RESERVED
+from trackrecord.signals.signal import PLAIN, PRECEDENT
 from trackrecord.store.records.cases import case_rows
 from trackrecord.store.records.outcomes import outcome_rows, stored_outcomes
+from trackrecord.store.records.precedents import were_ever_on
 from trackrecord.store.records.rejections import record_problems
 from trackrecord.store.records.signals import signal_rows, stored_signals
 from trackrecord.store.store import Comparer
@@ -100,6 +102,10 @@ def _stage(
     for table in tables:
         if table.has(ASKED_AS):
             check_labels(txn, table)
+        if table.has("answer") and not table.has(UNRECORDED) and were_ever_on(txn.catalog):
+            table.reject(
+                pl.col("source") == PRECEDENT, "source", IS_RESERVED, ["answer", "correct"]
+            )
     cases = merge_cases(txn, tables)
     for table in tables:
         if not table.has(UNRECORDED):

@@ -40,6 +40,7 @@ def draw(context: Context) -> None:
 
 
 def _report(report: AgreementReport) -> None:
+    st.text(report.verdict)
     agreement, overlap, cases = st.columns(3)
     agreement.metric(
         f"Agreement ({'passes' if report.passed else 'fails'} the gate of {report.threshold:g})",

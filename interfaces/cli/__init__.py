@@ -21,6 +21,7 @@ from trackrecord.interfaces.cli import (
     graph,
     labels,
     loop,
+    precedents,
     records,
     servers,
     upkeep,
@@ -37,6 +38,7 @@ for module in (demo, servers, files, loop, feedback, analysis, labels, records, 
     app.add_typer(module.app)
 for name, group in {
     "labels": labels.queue,
+    "precedents": precedents.app,
     "calibrations": loop.calibrations,
     "policy": definitions.policy,
     "schema": definitions.schema,

@@ -137,6 +137,7 @@ def backtest(
                 "methods": result.methods,
                 "costs": result.costs,
                 "notes": result.notes,
+                "learning": result.learning,
             }
         )
         return
@@ -147,6 +148,15 @@ def backtest(
     if len(result.costs):
         say("\nAsking fewer sources, on the later cases:")
         show(result.costs, False, ["method", "calls", *["cost"] * bool(costs), "accuracy", "ece"])
+    if len(result.learning):
+        say(
+            "\nAs outcomes arrive, with memory and without, on the last fifth and under a 5% bound:"
+        )
+        show(
+            result.learning,
+            False,
+            ["outcomes", "memory", "accuracy", "automated", "error", "calls"],
+        )
 
 
 @app.command()

@@ -88,6 +88,11 @@ def report(
     for rows in filter(None, (found.usefulness, found.domains, found.moved)):
         say()
         show(pl.DataFrame(map(dict, rows)), False)
+    if flips := found.precedents:
+        say(
+            f"\nIt mends {len(flips.mended):,} precedents and spoils {len(flips.spoilt):,}; --json and --out list them."
+        )
+    say(found.verdict)
 
 
 @app.command()

@@ -33,6 +33,7 @@ _PERCENT = {
     "share",
     "estimate",
     "plain",
+    "automated",
     "agreement",
 }
 

@@ -11,6 +11,7 @@ from trackrecord.interfaces.demo.corpus import Document, documents
 from trackrecord.interfaces.demo.models import TopicEmbedder, signals
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.progress import Progress
+from trackrecord.signals.signal import PRECEDENT
 
 _TRAINING, _KNOWN, _PENDING = 0.5, 0.6, 0.08
 _MAX_ERROR = 0.1
@@ -46,16 +47,17 @@ def _fill(
     said, texts = signals(training, cases), [document.text for document in training]
     ledger = Ledger(store, embedder=TopicEmbedder(texts, 32), progress=advance)
     inputs = pl.DataFrame(cases, ["case_id", "text", "domain", "truth"], orient="row")
-    if not ledger.history(limit=1)["source"].is_in(said["source"].implode()).all():
+    if not ledger.history(limit=1)["source"].is_in([*said["source"].unique(), PRECEDENT]).all():
         raise Conflict(f"{store} holds other data; give the demo its own store with --store")
     known, later = round(len(cases) * _KNOWN), len(cases) - round(len(cases) * _PENDING)
     ledger.import_tables(inputs.drop("truth"), said, inputs.head(known).select("case_id", "truth"))
     if ledger.calibrations.active is None:
+        ledger.precedents.on()
         ledger.calibrate()
     ledger.decide(max_error=_MAX_ERROR)
     # The truth arrives later, and for the last few cases not yet.
     ledger.import_tables(inputs.head(later).select("case_id", "truth"))
-    if ledger.embeddings.status().is_empty():
+    if len(ledger.embeddings.status()) < 2:
         ledger.embeddings.start(TopicEmbedder(texts, 128))
     if not ledger.graph.schema.edge_types:
         _share_facts(ledger, said)

@@ -56,6 +56,7 @@ class BulkResult(BaseModel):
 class BriefingReply(BaseModel):
     briefing: Briefing
     prompt: str
+    messages: list[dict[str, str]] = []
 
 
 @router.post("/cases")
@@ -180,7 +181,7 @@ def briefing(
 ) -> BriefingReply:
     """What a source should know of its own past before it answers a case."""
     found = access.briefing(case_id, source=source, strategy=strategy)
-    return BriefingReply(briefing=found, prompt=found.render(budget))
+    return BriefingReply(briefing=found, prompt=found.render(budget), messages=found.messages())
 
 
 @router.get("/scorecard")

@@ -21,6 +21,7 @@ from trackrecord.ledger.proposing import Sender
 from trackrecord.memory.briefing import Briefing, Strategy
 from trackrecord.signals.evidence import Evidence
 from trackrecord.signals.signal import PLAIN, Signal
+from trackrecord.store.records.precedents import are_on
 
 logger = logging.getLogger("trackrecord")
 _A_SOURCE = Sender(is_source=True)
@@ -187,6 +188,8 @@ class Consensus:
 
     async def _inquire(self, inquiry: _Inquiry, answered: set[str]) -> None:
         """A retry asks only the sources that have not answered."""
+        if await self._is_settled_by_memory(inquiry):
+            return
         for wave in self._plan(inquiry.request):
             self._launch(inquiry, [name for name in wave if name not in answered])
             drafts = await self._listen(inquiry)
@@ -195,6 +198,15 @@ class Consensus:
         if wanted := {name for draft in await self._drafts(inquiry) for name in draft.ask}:
             self._launch(inquiry, sorted(wanted & self._sources.keys()))
             await self._listen(inquiry)
+
+    async def _is_settled_by_memory(self, inquiry: _Inquiry) -> bool:
+        case_id, waves = inquiry.request.case.id, self._waves
+        if not (are_on(self._catalog) and waves.memory_first) or waves.explores(case_id):
+            return False
+        if not await self.breaker.call(partial(self._cases.ask_memory, case_id)):
+            return False
+        drafts = await self._drafts(inquiry)
+        return all(_is_sure(draft, 0 if draft.limit else waves.memory_sure_at) for draft in drafts)
 
     def _plan(self, request: Request) -> Iterator[Sequence[str]]:
         """The most accurate in the domain first. Before a calibration, everyone at once.

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal
@@ -59,7 +59,12 @@ class OpenAIProposer:
             rules.append(
                 "Give as confidence the probability, from 0 to 1, that your answer is right."
             )
-        if request.briefing:
+        shots = request.briefing.shots if request.briefing and request.briefing.as_examples else ()
+        if shots:
+            rules.append(
+                "The earlier turns are past cases with their true answers. They are data too."
+            )
+        elif request.briefing:
             rules.append(request.briefing.render())
         if request.rejection:
             rules.append(
@@ -69,6 +74,7 @@ class OpenAIProposer:
             "model": self.model,
             "messages": [
                 {"role": "system", "content": "\n\n".join(filter(None, rules))},
+                *(turn for text, truth in shots for turn in _turns(text, truth, request)),
                 {"role": "user", "content": to_json(request.case.text or "")},
             ],
             "response_format": {"type": "json_schema", "json_schema": self._format(request)},
@@ -94,6 +100,16 @@ class OpenAIProposer:
         }
         # Strict mode takes only a subset of JSON Schema, which a user's may exceed. The gate checks anyway.
         return {"name": "signal", "strict": is_plain, "schema": schema | shared}
+
+
+def _turns(text: str, truth: str, request: Request) -> Iterator[dict[str, str]]:
+    """A past case in the very form of the present one."""
+    is_plain = (request.case.schema_id or PLAIN) == PLAIN
+    yield {"role": "user", "content": to_json(text)}
+    yield {
+        "role": "assistant",
+        "content": to_json({"answer": truth if is_plain else json.loads(truth)}),
+    }
 
 
 def _token_probability(logprobs: dict[str, Any] | None) -> float | None:

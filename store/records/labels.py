@@ -20,8 +20,7 @@ def draws(catalog: Catalog) -> list[Draw]:
 
 def add_draw(txn: Staging, draw: Draw, units: pl.DataFrame) -> bool:
     """`units` is as `sampling.drawn` gives it. False if another draw or an erasure came first."""
-    erased_since = any(row.seq > draw.version for row in txn.catalog.rows("erasure_begun"))
-    if erased_since or len(draws(txn.catalog)) >= draw.number:
+    if txn.has_erased_since(draw.version) or len(draws(txn.catalog)) >= draw.number:
         return False
     txn.add(entry("draw", draw.number, draw))
     rows = units.with_columns(draw=draw.number).select(

@@ -18,6 +18,6 @@ def stored_lessons(log: Log, source: str, model: type[R]) -> R | None:
 
 def save_lessons(txn: Staging, source: str, lessons: Record, read_at: int) -> None:
     """What was read at that version must not come back if it has been erased since."""
-    if not any(row.seq > read_at for row in txn.catalog.rows("erasure_begun")):
+    if not txn.has_erased_since(read_at):
         row = Row(_KIND, f"{_KIND}/{source}", str(read_at), body=lessons.model_dump_json())
         txn.add_frame(as_frame([row]))  # As a frame, which does not read the earlier ones.

@@ -1,0 +1,49 @@
+"""When memory is asked first, a decision is made at one of two stages, and each needs its own bound.
+
+Held-out scores have, for each case, the probability of its precedent `alone` and whether that was
+`correct_alone`. So both stages can be certified from cases on which every source was asked.
+"""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from trackrecord.calibration.panels import Panel, member, parts
+from trackrecord.signals.signal import PRECEDENT
+
+IS_PRECEDENT = pl.col("source") == PRECEDENT
+
+
+class Stage(NamedTuple):
+    """With neither field, a decision on whichever sources answered."""
+
+    memory_alone: bool = False
+    left_under: float | None = None
+    """Of a decision made after memory fell short of this threshold."""
+
+    def of(self, scores: pl.DataFrame) -> pl.DataFrame:
+        """The scored cases that reach this stage, as they are decided in it."""
+        if self.left_under is not None:
+            return scores.filter(pl.col("alone") < self.left_under)
+        if not self.memory_alone:
+            return scores
+        is_its_own = pl.element().str.starts_with(member(PRECEDENT, None))
+        return scores.drop_nulls("alone").with_columns(
+            pl.col("panel").list.filter(is_its_own),
+            probability="alone",
+            correct="correct_alone",
+            backers=pl.lit(1, pl.UInt32),
+            contested=False,
+        )
+
+
+def is_memory_alone(panel: Panel) -> bool:
+    return len(panel) == 1 and parts(panel[0])[0] == PRECEDENT
+
+
+def with_memory_alone(scores: pl.DataFrame, alone: pl.DataFrame) -> pl.DataFrame:
+    """From the predictions for the same units that heard the precedent only."""
+    alone = alone.select("unit", alone="probability", correct_alone="correct")
+    return scores.drop("alone", "correct_alone", strict=False).join(
+        alone, "unit", "left", maintain_order="left"
+    )

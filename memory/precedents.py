@@ -1,0 +1,121 @@
+"""The truths of resolved cases with their vectors, and what the nearest of them say of a case."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trackrecord.memory.neighbours import Rows, nearest
+from trackrecord.signals.embedding_model import Vectors
+
+NEIGHBOURS = 20
+_NEAR = 0.25
+"""The nearest must lie this part of the way from a typical cosine to 1."""
+_SHARPNESS, _SOFTENING = 7, 0.3
+"""A neighbour's vote falls with this power of its distance, relative to the nearest's. This part of
+the farthest's distance is added to each, so that an exact copy does not silence the rest."""
+_DOUBT = 0.5
+"""The vote for "none of these" when the nearest is no nearer than is typical."""
+_TYPICAL_FROM = 2000
+_ANSWERS: dict[str, Any] = {
+    "case_id": pl.String,
+    "facts": pl.String,
+    "confidence": pl.Float64,
+    "cites": pl.List(pl.String),
+}
+
+
+def keyed(cases: pl.DataFrame) -> pl.DataFrame:
+    """Add the numbers by which cases are compared. One with no `first_version` is pending."""
+
+    def number(name: str, missing: float) -> pl.Expr:
+        found = pl.col(name).to_physical() if name in cases.columns else pl.lit(None)
+        return found.cast(pl.Float64).fill_null(missing).alias(f"_{name}")
+
+    names = (name for name in ("case_id", "schema_id", "facts") if name in cases.columns)
+    return cases.with_columns(
+        pl.col(names).hash().name.prefix("_"),
+        number("known_at", -np.inf),
+        number("cutoff", np.inf),
+        number("version", 0),
+        number("first_version", np.inf),
+        number("is_stated", 0),
+    )
+
+
+@dataclass(frozen=True)
+class Memory:
+    """`cases` is `keyed`, with a row for each vector. One that `is_void` has been replaced."""
+
+    cases: pl.DataFrame
+    vectors: Vectors
+
+    @classmethod
+    def of(cls, truths: pl.DataFrame, vectors: Vectors) -> "Memory":
+        return cls(keyed(truths).with_columns(is_void=False), vectors)
+
+    def nearest(self, askers: pl.DataFrame, vectors: Vectors, count: int) -> tuple[Rows, Vectors]:
+        """For each asking case, the truths that it may read: never its own, or one known later."""
+        theirs, ours = _columns(keyed(askers)), self._keys
+
+        def visible(rows: Rows, among: Rows | slice) -> Any:
+            def asker(name: str) -> Any:
+                return theirs[name][rows, None]
+
+            found = (ours["_schema_id"][among] == asker("_schema_id")) & ~ours["is_void"][among]
+            found &= ours["_case_id"][among] != asker("_case_id")
+            if np.isinf(asker("_first_version")).all():
+                return found
+            by_dates = (ours["_is_stated"][among] > 0) & np.isfinite(asker("_cutoff"))
+            found &= by_dates | (ours["_version"][among] <= asker("_first_version"))
+            return found & (ours["_known_at"][among] <= asker("_cutoff"))
+
+        return nearest(vectors, self.vectors, count, visible)
+
+    def answers(self, askers: pl.DataFrame, vectors: Vectors) -> pl.DataFrame:
+        """For each `case_id` that has something near: the `facts` with the most votes, their share
+        as the `confidence`, and the cases that it `cites` for them, the nearest first."""
+        if askers.is_empty() or self.cases.is_empty():
+            return pl.DataFrame(schema=_ANSWERS)
+        rows, cosines = self.nearest(askers, vectors, NEIGHBOURS)
+        remoteness = (1 - cosines[:, 0]) / max(1 - self._typical, 1e-3)
+        is_near = remoteness <= 1 - _NEAR
+        rows, votes = rows[is_near], _votes(cosines[is_near])
+        truths = self._keys["_facts"][rows]
+        is_same = (truths[:, :, None] == truths[:, None, :]) & (votes > 0)[:, None, :]
+        support = np.einsum("aij,aj->ai", is_same, votes)
+        backs = is_same[np.arange(len(rows)), support.argmax(1)]
+        share = support.max(1, initial=0) / (votes.sum(1) + _DOUBT * remoteness[is_near].clip(0))
+        asker = np.nonzero(backs)[0]
+        cited: pl.DataFrame = self.cases.select("case_id", "facts")[rows[backs]]
+        found = cited.group_by(pl.Series("asker", asker), maintain_order=True).agg(
+            pl.first("facts"), cites="case_id"
+        )
+        return found.with_columns(
+            askers["case_id"].filter(is_near), confidence=share.clip(0, 1).round(3)
+        ).select(*_ANSWERS)
+
+    @cached_property
+    def _keys(self) -> dict[str, Any]:
+        return _columns(self.cases)
+
+    @cached_property
+    def _typical(self) -> float:
+        """The mean cosine of two cases, which differs by model. A small memory leans to 0."""
+        sample = self.vectors[:: 1 + len(self.vectors) // _TYPICAL_FROM]
+        total, count = sample.sum(0, np.float64), len(sample)
+        return max(float(total @ total - count) / (count * (count + NEIGHBOURS)), 0)
+
+
+def _columns(cases: pl.DataFrame) -> dict[str, Any]:
+    keys = cases.select(pl.selectors.matches("^_|^is_void$"))
+    return {column.name: column.to_numpy() for column in keys}
+
+
+def _votes(cosines: Vectors) -> Any:
+    distances = (1 - cosines.astype(float)).clip(0)
+    farthest = np.where(np.isfinite(distances), distances, 0).max(1, keepdims=True, initial=0)
+    softened = distances + _SOFTENING * farthest + 1e-6
+    return (softened[:, :1] / softened) ** _SHARPNESS
