@@ -48,7 +48,7 @@ def by_domain(
 def counted(unseen: pl.DataFrame, max_error: float) -> pl.DataFrame:
     """As for the bound, but for undated cases with no outcome, which may be merely new."""
     is_due = pl.col("resolved") | pl.col("at").is_not_null() | (pl.col("sample_weight") > 0)
-    return testable(unseen, max_error)[0].filter(is_due)
+    return testable(unseen, max_error)[0].filter(is_due, pl.col("weight") > 0)
 
 
 def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Bound:
@@ -61,7 +61,9 @@ def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Boun
         )
     counts = domains.select(pl.sum("cases", "accepted", "errors")).row(0, named=True)
     ranked = domains.sort(pl.col("accepted") > 0, "cases", maintain_order=True)
-    main = ranked.select("threshold", "reason", "outcomes_needed", "note").row(-1, named=True)
+    main = ranked.select("threshold", "reason", "outcomes_needed", "note", "stopped").row(
+        -1, named=True
+    )
     note = "; ".join(filter(None, (main["note"], advice))) or None
     return Bound(max_error=max_error, **counts, **main | {"note": note})
 
@@ -145,4 +147,5 @@ def _row(
         reason=pl.lit(bound.reason, pl.String),
         outcomes_needed=pl.lit(bound.outcomes_needed, pl.Int64),
         note=pl.lit(bound.note, pl.String),
+        stopped=pl.lit(bound.stopped),
     )

@@ -19,7 +19,7 @@ from trackrecord.store.store import Store
 WIDTH = 0.05
 _ENOUGH_ASKED = 30
 """From so many, the labels that were asked for are used even where more came by themselves."""
-_ASK = "draw a sample with `labels ask`"
+_ASK = "label a sample from `labels ask`"
 _IS_LABELLED = pl.col("grade").is_not_null()
 
 
@@ -34,7 +34,8 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
     )
     if rows.is_empty() and (chosen.domains or chosen.schema_id):
         raise NotFound(
-            f"no case with signals is of {shown(chosen.domains or chosen.schema_id)}", "domain"
+            f"no case with signals is of {shown(', '.join(chosen.domains or [chosen.schema_id or '']))}",
+            "domain",
         )
     units, notes, is_selected = _sample(rows)
     sources: list[pl.DataFrame] = []
@@ -109,7 +110,8 @@ def _missing(store: Store, version: int) -> Iterator[str]:
     if skipped or waiting:
         yield f"{skipped + waiting:,} of the {asked:,} labels that were asked for have not come"
     if skipped:
-        yield f"the intervals allow for any result on the {skipped:,} of them that were skipped"
+        allowed = f"the intervals allow for any result on the {skipped:,} of them that were skipped"
+        yield f"{allowed}, until those are labelled; `labels pending` lists them"
 
 
 def _answers(

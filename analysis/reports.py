@@ -40,7 +40,7 @@ _DECISIONS = (
     *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
     *("agreement", "from_review", "automated", "automated_correct"),
 )
-_AS_OF_NOW = "matured", "sample_weight", "asked", "surplus"
+_AS_OF_NOW = "matured", "sample_weight", "sparsity", "asked", "surplus"
 _BY_CASE_TIME = {"opened_at": "at"}
 
 

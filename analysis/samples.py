@@ -41,7 +41,7 @@ def progress(store: Store, version: int) -> pl.DataFrame:
             asked=pl.len(),
             labelled=is_labelled.sum(),
             skipped=(pl.col("reached") & ~is_labelled).sum(),
-            waiting=(~pl.col("reached")).sum(),
+            waiting=(~pl.col("reached") & ~is_labelled).sum(),
         )
     )
     return counts.cast(pl.Int64).sort("draw")

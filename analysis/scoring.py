@@ -26,7 +26,7 @@ _SCORES: dict[str, Any] = {
         ("resolved", "matured", "fully_graded", "from_review", "correct", "contested"), pl.Boolean
     ),
     **dict.fromkeys(("asked", "surplus", "correct_alone"), pl.Boolean),
-    **dict.fromkeys(("probability", "sample_weight", "alone"), pl.Float64),
+    **dict.fromkeys(("probability", "sample_weight", "sparsity", "alone"), pl.Float64),
     "position": pl.Int64,
     "backers": pl.UInt32,
     "panel": pl.List(pl.String),

@@ -47,14 +47,16 @@ def with_errors(cases: pl.DataFrame) -> pl.DataFrame:
 
 
 def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | None = None) -> Bound:
-    """From cases `with_errors`, with a `weight` if they are an uneven sample.
+    """From cases `with_errors`, with a `weight` and a `sparsity` if they are an uneven sample.
 
     `risk` is the allowed chance that the bound does not hold.
     """
+    if "weight" not in cases.columns:
+        cases = cases.with_columns(weight=1.0, sparsity=1.0)
     cases = cases.sort("probability", descending=True)
     p, totals = cases["probability"].to_numpy(), _running_totals(cases)
     errors, worth = totals["errors"].to_numpy(), totals["worth"].to_numpy()
-    bound = Bound(domain=domain, max_error=max_error, cases=len(cases))
+    bound = Bound(domain=domain, max_error=max_error, cases=np.count_nonzero(cases["weight"]))
     sizes = _sizes(p, totals, max_error, risk)
     for n in sizes:
         if not _passes(errors[n - 1], worth[n - 1], max_error, risk):
@@ -69,9 +71,17 @@ def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | No
 
 def _running_totals(cases: pl.DataFrame) -> pl.DataFrame:
     """How many even cases the first so many are `worth`, and how many of those are `errors`,
-    `unknown`, or `expected` to be errors. This is Korn and Graubard's (1998) use of Kish's size."""
-    weight = pl.col("weight") if "weight" in cases.columns else pl.repeat(1.0, pl.len())
-    scale = weight.cum_sum() / (weight**2).cum_sum()
+    `unknown`, or `expected` to be errors. This is Korn and Graubard's (1998) use of Kish's size.
+
+    The size is also held to what the design promises, since a thinly sampled kind of case may be
+    among them with no label of its own.
+    """
+    weight, count = pl.col("weight"), pl.int_range(1, pl.len() + 1).cast(pl.Float64)
+    by_design = count**2 / pl.col("sparsity").cum_sum()
+    scale = pl.min_horizontal(
+        weight.cum_sum() / (weight**2).cum_sum(), by_design / weight.cum_sum()
+    )
+    scale = pl.when(weight.cum_sum() > 0).then(scale).otherwise(0)
     counted = {
         "worth": pl.lit(1),
         "errors": pl.col("error"),
@@ -90,7 +100,7 @@ def _sizes(p: Array, totals: pl.DataFrame, max_error: float, risk: float) -> lis
     holding_enough = 1 + int(np.searchsorted(np.maximum.accumulate(worth), enough))
     first = max(holding_enough, _FIRST_COVERAGE * len(p))
     sizes = np.arange(min(int(first), len(p)), len(p) + 1)
-    room = (max_error * worth - expected) / np.sqrt(worth * max_error * (1 - max_error))
+    room = (max_error * worth - expected) / np.sqrt(worth.clip(1) * max_error * (1 - max_error))
     start = sizes[np.argmax(np.minimum(room[sizes - 1], _AMPLE_ROOM))]
     wanted = np.linspace(start, len(p), _STEPS).astype(int)
     # A threshold takes all the cases that tie with it.

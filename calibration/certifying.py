@@ -15,6 +15,7 @@ TRAITS = {
     "their domain": pl.col("domain"),
 }
 _IS_SAMPLED = pl.col("sample_weight").fill_null(0) > 0
+_HAD_A_CHANCE = pl.col("sample_weight").is_not_null()
 
 
 class Certifier:
@@ -24,7 +25,7 @@ class Certifier:
         self, cases: pl.DataFrame, max_error: float, risk: float, domain: str | None
     ) -> None:
         self.unsampled = _unsampled_domains(cases, max_error)
-        cases = cases.filter(pl.col("matured") | _IS_SAMPLED)
+        cases = cases.filter(pl.col("matured") | _HAD_A_CHANCE)
         self._cases, self._risk = cases, risk
         self._nothing = Bound(domain=domain, max_error=max_error, cases=0)
         self.panels = Panels(cases["panel"], cases["resolved"].to_numpy())
@@ -66,7 +67,8 @@ def testable(cases: pl.DataFrame, max_error: float) -> tuple[pl.DataFrame, str |
     """The cases on which a bound is tested, `with_errors` and a `weight`, and what that assumes.
 
     They are the sample that was asked for, if it has most of the labels, or if the matured cases
-    lack too many. No grade plays a part in the choice.
+    lack too many. No grade plays a part in the choice. The cases that a sample stands for have
+    a weight of 0.
     """
     cases = with_errors(cases).with_columns(labelled="resolved")
     usual, note = _without_undated_pending(cases.filter("matured", ~pl.col("surplus")))
@@ -74,20 +76,21 @@ def testable(cases: pl.DataFrame, max_error: float) -> tuple[pl.DataFrame, str |
     asked, unasked = sample.filter("asked", "resolved"), usual.filter(~pl.col("asked"), "resolved")
     lacks_many = usual["unknown"].sum() > max_error / 2 * len(usual)
     if asked.is_empty() or not (len(asked) > len(unasked) or lacks_many):
-        return usual.with_columns(weight=1.0), note
+        return usual.with_columns(weight=1.0, sparsity=1.0), note
     note = (
         f"the bound rests on {len(asked):,} labels that were asked for, each weighed by its chance"
     )
     if unknown := sample["unknown"].sum():
         note += f"; {unknown:,} that were skipped count as errors"
-    return sample.with_columns(weight=pl.col("sample_weight") / pl.mean("sample_weight")), note
+    weight = pl.col("sample_weight") / pl.col("sample_weight").filter(_IS_SAMPLED).mean()
+    return cases.filter(_HAD_A_CHANCE).with_columns(weight=weight), note
 
 
 def _unsampled_domains(cases: pl.DataFrame, max_error: float) -> set[str | None]:
     """Where the bound rests on a sample, the domains that no draw reached."""
     if not cases.select((_IS_SAMPLED & pl.col("asked")).any()).item():
         return set()
-    tested = set(testable(cases, max_error)[0].filter("resolved")["domain"])
+    tested = set(testable(cases, max_error)[0].filter("resolved", pl.col("weight") > 0)["domain"])
     return set(cases["domain"]) - set(cases.drop_nulls("sample_weight")["domain"]) - tested
 
 

@@ -9,6 +9,8 @@ import polars as pl
 from trackrecord.calibration import estimating
 
 MOST_ANSWERS = 100
+_MOST_UNKNOWN = 0.25
+"""Where more of the sample was skipped, the rest gives bounds and no estimate."""
 _LEAST_CASES = 2
 """An answer that fewer cases have, as most free text does, gets no share."""
 SCHEMA: dict[str, Any] = {
@@ -88,6 +90,10 @@ def _row(cases: pl.DataFrame, width: float) -> dict[str, Any]:
         estimating.powered(values, predictions, weights),
         estimating.plain(values, weights),
     )
+    if weights @ np.isnan(values) > _MOST_UNKNOWN * weights.sum():
+        return basis | dict(
+            low=found.low, high=found.high, plain_low=alone.low, plain_high=alone.high
+        )
     even = estimating.plain(np.full(labels, found.estimate), np.ones(labels))
     return basis | {
         **dict(zip(("estimate", "low", "high"), found, strict=False)),

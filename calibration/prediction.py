@@ -16,7 +16,7 @@ CASE_COLUMNS = (
     "matured",
     "fully_graded",
     "from_review",
-    *("position", "sample_weight", "asked", "surplus"),
+    *("position", "sample_weight", "sparsity", "asked", "surplus"),
 )
 
 

@@ -22,10 +22,12 @@ _MOST_TILT = 3.0
 _DOUBT = 0.3
 """The chance of an error that a source's very lowest confidence is guessed to mean."""
 _UNIT = ["case_id", "subject"]
+_MOST_STRAYS = 0.15
 _NEARLY_ALL = 10
 """The draws no longer matter once the labels that they ignore outnumber the unlabelled cases so."""
 OUTSIDE = {
     "sample_weight": pl.lit(None, pl.Float64),
+    "sparsity": pl.lit(None, pl.Float64),
     "asked": pl.lit(False),
     "surplus": pl.lit(False),
     "tilt": pl.lit(1.0),
@@ -84,19 +86,34 @@ def with_progress(units: pl.DataFrame, asked: pl.DataFrame) -> pl.DataFrame:
 
     A draw is in random order, so stopping part of the way biases nothing. Skipping may.
     """
-    last_labelled = pl.col("turn").filter(pl.col("labelled_in").is_not_null()).max().over("draw")
+    last = _last_reached(asked.join(units, on=_UNIT, nulls_equal=True, maintain_order="left"))
+    asked = asked.join(last, on="draw", how="left")
     units = units.join(asked, on=_UNIT, how="left", nulls_equal=True, maintain_order="left")
-    return units.with_columns(reached=(pl.col("turn") <= last_labelled).fill_null(False))
+    return units.with_columns(reached=(pl.col("turn") <= pl.col("last")).fill_null(False))
+
+
+def _last_reached(asked: pl.DataFrame) -> pl.DataFrame:
+    """The `last` turn of each draw that has a label, but for a few that came by themselves far ahead."""
+    is_labelled, turn = pl.col("labelled_in").is_not_null(), pl.col("turn")
+    end_of_the_run = turn.get((2 * is_labelled.cast(pl.Int64) - 1).cum_sum().arg_max())
+    are_strays = (is_labelled & (turn > end_of_the_run)).sum() <= _MOST_STRAYS * is_labelled.sum()
+    last = (
+        pl.when(are_strays & is_labelled.any())
+        .then(end_of_the_run)
+        .otherwise(turn.filter(is_labelled).max())
+    )
+    return asked.group_by("draw").agg(last=last)
 
 
 def sample(units: pl.DataFrame, draws: Sequence[Draw]) -> pl.DataFrame | None:
     """For units `with_progress`: whether each was `asked` for, its `tilt`, `surplus` and `sample_weight`.
 
     The weight is how many units it stands for: 0 if it is not in the sample, and null if it had
-    no chance to be. One that was skipped has a weight but no label. With nearly all labelled,
-    there is no sample.
+    no chance to be. One that was skipped has a weight but no label. `sparsity` is how many
+    units a label stands for among those of its kind. With nearly all labelled, there is no sample.
     """
-    units = units.with_columns(sample_weight=pl.Series(_weights(units, draws)).fill_nan(None))
+    weights, sparsity = (pl.Series(each).fill_nan(None) for each in _weights(units, draws))
+    units = units.with_columns(sample_weight=weights, sparsity=sparsity)
     is_labelled = pl.col("labelled_in").is_not_null()
     ignored = is_labelled & (pl.col("sample_weight").fill_null(0) == 0)
     if units.select(ignored.sum() >= _NEARLY_ALL * (~is_labelled).sum()).item():
@@ -104,20 +121,21 @@ def sample(units: pl.DataFrame, draws: Sequence[Draw]) -> pl.DataFrame | None:
     return units.select(
         *_UNIT,
         "sample_weight",
+        "sparsity",
         asked=pl.col("draw").is_not_null(),
         surplus=pl.col("surplus").fill_null(False) & is_labelled,
         tilt=pl.col("tilt").fill_null(1.0),
     )
 
 
-def _weights(units: pl.DataFrame, draws: Sequence[Draw]) -> Array:
+def _weights(units: pl.DataFrame, draws: Sequence[Draw]) -> tuple[Array, Array]:
     """A draw counts in proportion to how far it raised a unit's level, and to how much of it is done."""
     draw, chance, labelled_in = (
         units[name].to_numpy() for name in ("draw", "chance", "labelled_in")
     )
     reached, is_unasked = units["reached"].to_numpy(), units["draw"].is_null().to_numpy()
     done = dict(units.group_by("draw").agg(pl.mean("reached")).iter_rows())
-    stands_for, total, of_its_draw = (np.zeros(len(units)) for _ in range(3))
+    stands_for, total, of_its_draw, at_risk = (np.zeros(len(units)) for _ in range(4))
     for each, rise in zip(draws, _rises(units, draws), strict=True):
         share, is_drawn = done.get(each.number, 1.0), reached & (draw == each.number)
         stands_for[is_drawn] += rise[is_drawn] / chance[is_drawn]
@@ -125,7 +143,9 @@ def _weights(units: pl.DataFrame, draws: Sequence[Draw]) -> Array:
         stands_for += share * rise * (was_known + of_its_draw)
         of_its_draw[is_drawn] = 1 / (share or 1)
         total += share * rise
-    return np.asarray(stands_for / np.where(total > 0, total, np.nan))
+        at_risk += share * rise * ~was_known
+    total[total == 0] = np.nan
+    return stands_for / total, np.maximum(at_risk / total**2, 1)
 
 
 def _rises(units: pl.DataFrame, draws: Sequence[Draw]) -> Iterator[Array]:

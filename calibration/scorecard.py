@@ -21,6 +21,7 @@ TRAITS = {
     "the source's version": pl.col("source_version"),
     "having been reviewed": pl.col("reviewer").is_not_null(),
 }
+_IS_UNREACHED = pl.col("matured") & pl.col("sample_weight").is_null()
 _ONLY_ERRORS = 10
 """So many grades that are all wrong, where most signals have none, are taken for reports of errors."""
 _SCORES = "mean_confidence brier mcb dsc unc log_loss ece smooth_ece auroc aurc".split()  # noqa: SIM905
@@ -41,6 +42,7 @@ def scorecard(
         unlabelled=(pl.col("matured") & graded.is_null()).sum(),
         surplus=(pl.col("surplus") & pl.col("grade").is_not_null()).sum(),
         asked=(pl.col("asked") & pl.col("grade").is_not_null()).sum(),
+        unreached=_IS_UNREACHED.sum(),
         versions=pl.n_unique("source_version"),
         horizon=pl.col("horizon").filter("early").max(),
     )
@@ -63,7 +65,9 @@ def scorecard(
     card = card.with_columns(
         note=pl.Series(list(map(_note, card.iter_rows(named=True))), dtype=pl.String)
     )
-    card = card.drop("unlabelled", "versions", "horizon", "selected_by", "surplus", "asked", "even")
+    card = card.drop(
+        "unlabelled", "versions", "horizon", "selected_by", "surplus", "asked", "even", "unreached"
+    )
     return card.sort("accuracy", *by, descending=[True, *[False] * len(by)], nulls_last=True)
 
 
@@ -106,14 +110,9 @@ def _by_chance(card: pl.DataFrame, grades: pl.DataFrame, by: Sequence[str]) -> p
     """
     asked = pl.col("asked")
     is_sampled = (asked > 0) & ((2 * asked > pl.col("n")) | pl.col("selected_by").is_not_null())
-    sample = grades.filter(pl.col("sample_weight") > 0)
-    rows = []
-    for own in sample.join(card.filter(is_sampled), by, "semi", nulls_equal=True).partition_by(by):
-        if count := own["grade"].count():
-            found = estimating.plain(
-                own["grade"].cast(pl.Float64).to_numpy(), own["sample_weight"].to_numpy()
-            )
-            rows.append((*own.select(by).row(0), count, *found[:3]))
+    sampled = card.filter(is_sampled).select(*by, "selected_by")
+    groups = grades.join(sampled, by, nulls_equal=True).partition_by(by)
+    rows = [(*own.select(by).row(0), *found) for own in groups if (found := _weighted(own))]
     figures = {"n": card["n"].dtype} | dict.fromkeys(
         ("accuracy", "accuracy_low", "accuracy_high"), pl.Float64
     )
@@ -123,6 +122,21 @@ def _by_chance(card: pl.DataFrame, grades: pl.DataFrame, by: Sequence[str]) -> p
         *(pl.coalesce(f"{name}_weighted", name).alias(name) for name in figures),
         even=pl.when(pl.col("n_weighted").is_not_null()).then("n"),
     ).drop(f"{name}_weighted" for name in figures)
+
+
+def _weighted(grades: pl.DataFrame) -> tuple[int, float, float, float] | None:
+    """One source's count, accuracy and interval. Where its labels are visibly selected, the
+    interval allows for any result on the cases that no draw reached."""
+    sample = grades.filter(pl.col("sample_weight") > 0)
+    if not (count := sample["grade"].count()):
+        return None
+    found = estimating.plain(
+        sample["grade"].cast(pl.Float64).to_numpy(), sample["sample_weight"].to_numpy()
+    )
+    unreached = grades.filter(_IS_UNREACHED, pl.col("selected_by").is_not_null())
+    reached = grades["sample_weight"].count()
+    share = reached / (reached + len(unreached))
+    return count, found.estimate, found.low * share, found.high * share + 1 - share
 
 
 def _scores(pairs: pl.DataFrame, by: Sequence[str], bins: int) -> dict[str, Any]:
@@ -155,6 +169,11 @@ def _note(row: dict[str, Any]) -> str | None:
             f"the interval allows for any result on the {row['unlabelled']:,} without a grade"
         )
         notes.append(f"{selection.in_words(row['selected_by'])}, so {unlabelled}")
+    if row["even"] is not None and row["unreached"]:
+        allowed = ", but the interval allows for any result on them" * bool(row["selected_by"])
+        notes.append(
+            f"{row['unreached']:,} cases had no chance of a label and are left out{allowed}"
+        )
     if row["early"]:
         notes.append(maturity.left_out(row["early"], row["horizon"]))
     if row["versions"] > 1:

@@ -29,7 +29,7 @@ COLUMNS = (
 _KEPT = (
     *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
     *("resolved_at", "resolved", "matured", "horizon", "from_review"),
-    *("position", "sample_weight", "asked", "surplus", "grade"),
+    *("position", "sample_weight", "sparsity", "asked", "surplus", "grade"),
     *("graded", "weight", "fact", "label", "right"),
 )
 _GROUPED = {

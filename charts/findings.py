@@ -71,7 +71,8 @@ def specialists(cells: pl.DataFrame) -> str:
     best = cells.sort("accuracy_low", "source").group_by("domain").last()
     leader, wins = best["source"].value_counts().sort("count", "source").row(-1)
     if len(best) == 1:
-        return f"{leader} has the strongest record. Give cases a domain to see who specialises."
+        needed = "Label cases of other domains" if best["domain"][0] else "Give cases a domain"
+        return f"{leader} has the strongest record. {needed} to see who specialises."
     rest = "" if wins == len(best) else f"; {best['source'].n_unique() - 1} more lead elsewhere"
     return f"{leader} has the strongest record in {wins} of {len(best)} domains{rest}."
 

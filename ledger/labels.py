@@ -1,7 +1,6 @@
 """The label queue."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +17,8 @@ from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 from trackrecord.tables.exporting import check_destination
 from trackrecord.tables.importing import Imported
-from trackrecord.tables.label_files import asked_as, write_labels
+from trackrecord.tables.label_files import SHOWN, asked_as, write_labels
+from trackrecord.tables.names import ASKED_AS
 
 MOST_ASKED = 100_000
 
@@ -102,9 +102,19 @@ class Labels:
         if out is None:
             return
         check_destination(path := Path(out))
-        unsaved = 0
-        with suppress(Invalid):
-            unsaved = self._try_import(path).outcomes
-        if unsaved:
-            remedy = "import it first, or name another file"
-            raise Conflict(f"{path} holds {unsaved:,} labels that the store lacks; {remedy}", "out")
+        if path.is_file() and path.stat().st_size and (held := self._work_in(path)):
+            raise Conflict(f"{path} {held}; import it first, or name another file", "out")
+        try:
+            path.touch()
+        except OSError as error:
+            raise Invalid(f"cannot write {path}: {error}", "out") from None
+
+    def _work_in(self, path: Path) -> str | None:
+        try:
+            found = self._try_import(path)
+        except Invalid:
+            return "exists, and cannot be read as it is"
+        if found.outcomes:
+            return f"holds {found.outcomes:,} labels that the store lacks"
+        is_ours = ASKED_AS in found.tables[0].columns and set(found.tables[0].ignored) <= SHOWN
+        return None if is_ours and not found.rejected else "holds something that the store lacks"

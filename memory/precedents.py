@@ -16,6 +16,7 @@ _NEAR = 0.25
 _SHARPNESS, _SOFTENING = 7, 0.3
 """A neighbour's vote falls with this power of its distance, relative to the nearest's. This part of
 the farthest's distance is added to each, so that an exact copy does not silence the rest."""
+_LEAST_VOTE = 0.001
 _DOUBT = 0.5
 """The vote for "none of these" when the nearest is no nearer than is typical."""
 _TYPICAL_FROM = 2000
@@ -118,4 +119,5 @@ def _votes(cosines: Vectors) -> Any:
     distances = (1 - cosines.astype(float)).clip(0)
     farthest = np.where(np.isfinite(distances), distances, 0).max(1, keepdims=True, initial=0)
     softened = distances + _SOFTENING * farthest + 1e-6
-    return (softened[:, :1] / softened) ** _SHARPNESS
+    votes = (softened[:, :1] / softened) ** _SHARPNESS
+    return votes * (votes >= _LEAST_VOTE)

@@ -249,10 +249,12 @@ def _with_agreement(history: pl.DataFrame) -> pl.DataFrame:
 
 
 def _labelled_in() -> pl.Expr:
-    """The version since which a unit needs no label: it has a truth, or every answer has a grade."""
-    is_graded = (
-        (pl.col("graded").is_not_null() | ~pl.col("counted")).all().over("position", "subject")
-    )
+    """The version since which a unit needs no label: it has a truth, or every answer has a grade.
+
+    A source that answers after the last grade does not undo that.
+    """
+    is_due = pl.col("counted") & (pl.col("version") <= pl.col("resolved_in"))
+    is_graded = (pl.col("graded").is_not_null() | ~is_due).all().over("position", "subject")
     return pl.coalesce("truth_in", pl.when(is_graded).then("outcome_in"))
 
 

@@ -41,11 +41,11 @@ def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFr
 
 
 def unanswered(
-    outcomes: pl.DataFrame, stored: pl.DataFrame, signals: pl.DataFrame
+    outcomes: pl.DataFrame, stored: pl.DataFrame, signals: pl.DataFrame, awaits_labels: bool
 ) -> Iterator[str]:
     """In a file of outcomes for cases that the store has, one for an unknown case may be a slip."""
     strays = outcomes.join(stored, "case_id", "anti", maintain_order="left")["case_id"]
-    if len(strays) and len(stored) and signals.is_empty():
+    if len(strays) and (len(stored) or awaits_labels) and signals.is_empty():
         named = shown(strays.unique(maintain_order=True).head(3).to_list())
         yield (
             f"{len(strays):,} outcomes are for unknown cases, which no source has answered, such as {named}; "

@@ -13,6 +13,7 @@ from trackrecord.record import Record, to_json
 from trackrecord.signals.gate import IS_RESERVED
 from trackrecord.signals.signal import PLAIN, PRECEDENT
 from trackrecord.store.records.cases import case_rows
+from trackrecord.store.records.labels import draws
 from trackrecord.store.records.outcomes import outcome_rows, stored_outcomes
 from trackrecord.store.records.precedents import were_ever_on
 from trackrecord.store.records.rejections import record_problems
@@ -138,7 +139,7 @@ def _stage(
         reasons=tuple(problems["reason"].head(5)),
         notes=(
             *(note for table in tables for note in table.notes),
-            *unanswered(outcomes, stored, signals),
+            *unanswered(outcomes, stored, signals, bool(draws(txn.catalog))),
         ),
         tables=layouts,
         dry_run=dry_run,

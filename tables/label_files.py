@@ -10,11 +10,17 @@ import polars as pl
 from trackrecord.store.records.labels import asked_in
 from trackrecord.store.records.signals import stored_signals
 from trackrecord.store.transaction import Transaction
+from trackrecord.tables.cells import NO_VALUE
 from trackrecord.tables.exporting import write_table
 from trackrecord.tables.files import LINE
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.names import ASKED_AS
 
+SHOWN = {"subject", "domain", "text", "answers"}
+"""The columns that are there for the labeller, and are not read back."""
+_NO_LABEL = *NO_VALUE, "?", "??", "skip", "unsure", "unknown", "not sure", "can't tell"
+"""These skip a case, unless a source gives them as an answer."""
+_FEW_ANSWERS = 12
 _LONGEST_CELL = 32_000
 """Excel spills a longer one into the rows below."""
 
@@ -39,11 +45,17 @@ def write_labels(cases: pl.DataFrame, path: Path) -> None:
 def check_labels(txn: Transaction, table: InputTable) -> None:
     """Hold each row against the case that was asked for under its name. A bad row costs only itself."""
     asked = asked_in(txn).select(asked_as(), asked_for="case_id", asked_about="subject")
-    filled = pl.col("truth").is_not_null()
+    signals = stored_signals(txn, asked["asked_for"].unique())
+    answers = signals["facts"].unique().str.json_path_match("$.answer").drop_nulls().unique()
+    skips = sorted(set(_NO_LABEL) - set(answers.str.to_lowercase()))
+    filled = ~pl.col("truth").str.to_lowercase().is_in(skips).fill_null(True)
     if blank := len(table.rows.filter(~filled)):
         table.notes.append(
-            f"{table.name}: {blank:,} rows have no label yet; fill them in and import it again"
+            f"{table.name}: the column truth has no label in {blank:,} of its rows; fill them in and import it again"
         )
+    sole = dict(asked.unique("asked_for", keep="none").select("asked_for", ASKED_AS).rows())
+    by_id = pl.col("case_id").replace_strict(sole, default=None, return_dtype=pl.String)
+    table.set(**{ASKED_AS: pl.coalesce(ASKED_AS, by_id)})
     table.rows = table.rows.filter(filled).join(asked, ASKED_AS, "left", maintain_order="left")
     _restore_ids(table)
     unknown = "is of no case that was asked for; it may have been erased, or be of another store"
@@ -53,7 +65,7 @@ def check_labels(txn: Transaction, table: InputTable) -> None:
     )
     table.reject(pl.col("case_id") != pl.col("asked_for"), "case_id", changed)
     table.rows = table.rows.with_columns(subject="asked_about").drop("asked_for", "asked_about")
-    _respell(table, stored_signals(txn, table.rows["case_id"].unique()))
+    _respell(table, answers)
     if len(again := table.rows.filter(~pl.struct(ASKED_AS, "truth").is_first_distinct())):
         table.notes.append(
             f"{table.name}: {_rows(again)} a duplicate of an earlier label, which counts once"
@@ -87,9 +99,8 @@ def _is_respelt(found: str, asked: str) -> bool:
     return False
 
 
-def _respell(table: InputTable, signals: pl.DataFrame) -> None:
+def _respell(table: InputTable, answers: pl.Series) -> None:
     """People type Refund for refund. Left so, the label would mark every source wrong."""
-    answers = signals["facts"].unique().str.json_path_match("$.answer").drop_nulls().unique()
     folded = answers.str.to_lowercase()
     spellings = dict(
         zip(*(part.filter(folded.is_unique()) for part in (folded, answers)), strict=True)
@@ -103,7 +114,7 @@ def _respell(table: InputTable, signals: pl.DataFrame) -> None:
         )
     table.set(truth=known)
     strange = table.rows.filter(~truth.is_in(answers.implode()))
-    if len(strange) and len(answers) < len(table.rows) / 4:
+    if len(strange) and 0 < len(answers) <= max(_FEW_ANSWERS, len(table.rows) / 4):
         examples = ", ".join(strange["truth"].unique(maintain_order=True).head(3).str.head(40))
         table.notes.append(
             f"{table.name}: {_rows(strange)} a label that no source gave, such as {examples}; "

@@ -20,6 +20,7 @@ from trackrecord.interfaces.mcp import create_server
 from trackrecord.ledger.asking import selection
 from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.labels import Labels
+from trackrecord.ledger.precedents import Precedents
 from trackrecord.ledger.tokens import Tokens
 from trackrecord.memory.embeddings import Embeddings
 from trackrecord.tables.options import ReadOptions
@@ -29,7 +30,7 @@ PACKAGES = "", ".charts", ".ledger.live", ".memory", ".outcomes", ".signals", ".
 HANDLES = "Access", "Case", "Contrast", "Reports"
 """Only a ledger makes these."""
 # Reached through attributes, callbacks and keywords, which annotations do not show.
-REACHED = Calibrations, Embeddings, Graph, Labels, ReadOptions, Tokens, selection
+REACHED = Calibrations, Embeddings, Graph, Labels, Precedents, ReadOptions, Tokens, selection
 INTERNAL = {
     *(
         "Calibration.schemas",
@@ -41,7 +42,14 @@ INTERNAL = {
     *("Signal.attachments", "Signal.content_id", "Extent.holds", "Edge.but", "Edge.made"),
     *("EmbeddingModel.checked", "EmbeddingModel.key", "EmbeddingModel.is_brought", "Grant.allows"),
     *("Lessons.updated", "Lessons.tally", "Lessons.cluster_of", "Lessons.clustered_at"),
-    *("Waves.replay", "Waves.split", "Tally.is_weak", "Policy.quorum", "Tokens.identify"),
+    *(
+        "Waves.explores",
+        "Waves.replay",
+        "Waves.split",
+        "Tally.is_weak",
+        "Policy.quorum",
+        "Tokens.identify",
+    ),
     "Policy.but",
     "Outcome.describe",
 }

@@ -203,13 +203,16 @@ def estimate(
     access: Caller,
     domain: str | None = None,
     schema_id: Annotated[str | None, Query(alias="schema")] = None,
+    since: Time | None = None,
+    until: Time | None = None,
     width: Annotated[float, Query(gt=0, lt=1)] = WIDTH,
     version: Version = None,
     limit: Limit = MAX_PAGE,
     offset: Offset = 0,
 ) -> Page[shapes.Estimate]:
     """Each source's accuracy and each answer's true share over all cases, from labels on some."""
-    found = access.estimate(width=width, domain=domain, schema=schema_id, version=version)
+    span = {"since": since, "until": until, "version": version}
+    found = access.estimate(width=width, domain=domain, schema=schema_id, **span)
     return _page(found.to_dicts()[offset:], limit, offset)
 
 

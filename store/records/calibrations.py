@@ -66,7 +66,7 @@ class Fits:
             leading=pl.lit(0, pl.UInt32),
             **dict.fromkeys(("matured", "fully_graded"), True),
             **dict.fromkeys(("contested", "from_review", "asked", "surplus"), False),
-            **dict.fromkeys(("sample_weight", "alone"), pl.lit(None, pl.Float64)),
+            **dict.fromkeys(("sample_weight", "sparsity", "alone"), pl.lit(None, pl.Float64)),
             correct_alone=pl.lit(None, pl.Boolean),
             position=pl.lit(0, pl.Int64),
         )

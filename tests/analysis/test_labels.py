@@ -222,7 +222,7 @@ def test_a_file_of_labels_survives_a_spreadsheet_and_its_slips(store, tmp_path):
     filled = {line["case_id"]: line | {"truth": "spam", "text": "cut"} for line in lines}
     filled["007"] |= {"case_id": "7", "truth": "ham"}
     filled["12345678901234567890"]["case_id"] = "1.23457E+19"
-    filled["a"]["case_id"], filled["d"]["truth"], filled["e"]["truth"] = "b", "Spam", ""
+    filled["a"]["case_id"], filled["d"]["truth"], filled["e"]["truth"] = "b", "Spam", "?"
     more = [filled["b"], filled["c"] | {"truth": "ham"}, {"case_id": "nobody", "truth": "ham"}]
     pl.DataFrame([*filled.values(), *more]).write_csv(path)
     with pytest.raises(Conflict, match="holds 6 labels"):
@@ -234,7 +234,7 @@ def test_a_file_of_labels_survives_a_spreadsheet_and_its_slips(store, tmp_path):
         "nobody",
         "several truths",
         "duplicate",
-        "1 rows have no",
+        "no label in 1 of",
     ):
         assert message in said
     truths = dict(ledger.history().select("case_id", "truth").rows())
@@ -273,3 +273,51 @@ def test_labels_that_were_asked_for_do_not_wait_for_the_horizon(ledger):
     ledger.import_tables(simulated(200, dated=True).drop("truth", "resolved_at"))
     label(ledger, ledger.labels.ask(40, seed=0))
     assert ledger.calibrate().cases == 40
+
+
+def test_a_thinly_labelled_domain_is_not_covered_by_the_labels_of_another(ledger):
+    good, bad = simulated(800, (0.95, 0.9, 0.9)), simulated(800, (0.5, 0.5, 0.5), 1, 800)
+    rows = pl.concat([good.with_columns(domain=pl.lit("a")), bad.with_columns(domain=pl.lit("b"))])
+    truths = rows.select("case_id", "truth").unique()
+    ledger.import_tables(rows.drop("truth"))
+    ledger.import_tables(truths.join(ledger.labels.ask(250, domain="a", seed=0), "case_id", "semi"))
+    card = ledger.scorecard().filter(source="m0").row(0, named=True)
+    assert card["accuracy_low"] < accuracies(rows)["m0"]
+    assert "800 cases had no chance" in card["note"]
+
+    asked = ledger.labels.ask(1, domain="b", seed=8)
+    split = bad.filter(pl.n_unique("answer").over("case_id") == 3)
+    assert asked["case_id"][0] in split["case_id"]  # So its one label lies under every threshold.
+    ledger.import_tables(truths.join(asked, "case_id", "semi"))
+    ledger.calibrate()
+    assert "accept" not in ledger.decide(max_error=0.1)["action"]
+
+
+def test_a_stray_outcome_or_a_later_source_does_not_undo_a_graded_sample(unlabelled):
+    asked = unlabelled.labels.ask(300, seed=0)
+    graded = ROWS.join(pl.concat([asked.head(100), asked.tail(1)]), "case_id", "semi")
+    unlabelled.import_tables(
+        graded.select("case_id", "source", correct=pl.col("answer") == pl.col("truth"))
+    )
+    unlabelled.import_tables(TRUTHS.select("case_id", answer="truth"), source="new")
+    assert unlabelled.labels.status().row(0) == (1, 300, 101, 0, 199)
+    found = unlabelled.estimate()
+    assert dict(found.select("name", "labels").rows()) == dict.fromkeys(accuracies(ROWS), 100) | {
+        "new": 0
+    }
+    assert_holds(found.drop_nulls("low"), ROWS)
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        "asked_as,case_id,truth\nask_1_1,é,a\n".encode("cp1252"),
+        b"case_id,answer\n1,a\n",
+        b"asked_as,case_id,truth,label\nask_1_1,c1,,a\n",
+    ],
+)
+def test_a_file_that_may_hold_work_is_not_written_over(ledger, tmp_path, held):
+    (path := tmp_path / "labels.csv").write_bytes(held)
+    with pytest.raises(Conflict, match="name another file"):
+        ledger.labels.pending(out=path)
+    assert path.read_bytes() == held
