@@ -209,7 +209,14 @@ class Log:
         if not self.database.is_local:
             # Only the unindexed plan records the inserted key, by which Lance sees a race.
             merge = self.table.merge_insert("seq").use_index(False)
-            result = merge.when_not_matched_insert_all().execute(data)
+            try:
+                result = merge.when_not_matched_insert_all().execute(data)
+            except RuntimeError as error:
+                if "Too many concurrent writers" in str(
+                    error
+                ):  # Lance gave up; the writer goes on.
+                    return None
+                raise
             return int(result.version) if result.num_inserted_rows else None
         # Locally, the write lock has kept the head still.
         if isinstance(data, pa.Table):

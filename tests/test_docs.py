@@ -32,7 +32,7 @@ def test_the_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch):
         elif language == "python":
             with redirect_stdout(StringIO()) as printed:
                 exec(compile(code, page.name, "exec"), names)
-            assert printed.getvalue().splitlines() == re.findall(r"# => (.*)", code)
+            assert printed.getvalue().splitlines() == re.findall(r"# => ?(.*)", code)
         else:
             for command, *arguments in map(shlex.split, code.splitlines()):
                 done = CliRunner().invoke(app, arguments, catch_exceptions=False)

@@ -9,6 +9,7 @@ from trackrecord.dashboards import widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.ledger.case import Case
 from trackrecord.record import to_json
+from trackrecord.signals.signal import CASES
 
 _MOST_REJECTIONS = 500
 
@@ -86,6 +87,7 @@ def dossier(context: Context, case: Case, decision: Decision) -> None:
             "conflicts",
         )
     _evidence(case, decision)
+    _precedents(context, case, decision)
 
 
 def _evidence(case: Case, decision: Decision) -> None:
@@ -95,6 +97,7 @@ def _evidence(case: Case, decision: Decision) -> None:
         for signal in case.signals
         if signal.id in used
         for pointer in signal.evidence
+        if pointer.store != CASES
     ]
     if cited:
         st.subheader("Evidence", anchor=False)
@@ -110,6 +113,17 @@ def _evidence(case: Case, decision: Decision) -> None:
             widgets.quotation(
                 found.text, (int(at["start"]), int(at["end"])) if pointer.kind == "span" else None
             )
+
+
+def _precedents(context: Context, case: Case, decision: Decision) -> None:
+    used = {part.signal_id for part in decision.attribution}
+    own = (signal for signal in case.signals if signal.id in used)
+    if cited := [p.id for signal in own for p in signal.evidence if p.store == CASES]:
+        st.subheader("Precedents", anchor=False)
+        st.text(f"The precedent is the truth of {len(cited)} similar cases. The nearest:")
+        for case_id in cited[:3]:
+            text = context.ledger.case(case_id).details.text
+            widgets.quotation(f"{case_id}: {text[:300]}" if text else case_id)
 
 
 def _aftermath(case: Case, row: dict[str, object]) -> None:

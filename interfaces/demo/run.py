@@ -57,6 +57,7 @@ def _fill(
     ledger.decide(max_error=_MAX_ERROR)
     # The truth arrives later, and for the last few cases not yet.
     ledger.import_tables(inputs.head(later).select("case_id", "truth"))
+    ledger.decide(max_error=_MAX_ERROR)  # The cases that still wait now have more precedents.
     if len(ledger.embeddings.status()) < 2:
         ledger.embeddings.start(TopicEmbedder(texts, 128))
     if not ledger.graph.schema.edge_types:

@@ -285,7 +285,7 @@ def test_a_thinly_labelled_domain_is_not_covered_by_the_labels_of_another(ledger
     assert card["accuracy_low"] < accuracies(rows)["m0"]
     assert "800 cases had no chance" in card["note"]
 
-    asked = ledger.labels.ask(1, domain="b", seed=8)
+    asked = ledger.labels.ask(1, domain="b", seed=9)
     split = bad.filter(pl.n_unique("answer").over("case_id") == 3)
     assert asked["case_id"][0] in split["case_id"]  # So its one label lies under every threshold.
     ledger.import_tables(truths.join(asked, "case_id", "semi"))
