@@ -68,6 +68,6 @@ def suggestion(store: Store, version: int, scores: pl.DataFrame) -> Iterator[str
     gain, low, _ = both.select(mean(pl.when(overrules).then(change).otherwise(0), "gain")).row(0)
     if low > _WORTHWHILE:
         yield (
-            f"the truths of similar cases would have added about {gain * 100:.0f} points of accuracy "
+            f"the truths of similar cases would have added {gain * 100:.0f} points of accuracy or more "
             f"on {len(both):,} of these, by their words alone; run `trackrecord precedents on`, and calibrate again"
         )

@@ -40,6 +40,13 @@ def belief(scorecard: pl.DataFrame) -> str:
     )
 
 
+def of_sources(scorecard: pl.DataFrame, most: int = 8) -> list[str]:
+    """The scorecard's notes on labels that are no fair sample, each with whom it is about."""
+    rows = scorecard.filter(pl.col("note").str.contains("representative|no chance"))
+    notes = rows.group_by("note", maintain_order=True).agg(pl.col("source").str.join(", "))
+    return [f"for {sources}, {note}" for note, sources in notes.head(most).rows()]
+
+
 def better(found: Contrast) -> str:
     row = found.overall.row(0, named=True)
     if row["difference"] is None:
@@ -93,9 +100,7 @@ def alike(pairs: pl.DataFrame) -> str:
     if len(copies):
         more = f", and {len(copies) - 5} more pairs" * (len(copies) > 5)
         return f"Near copies, which add little to each other: {'; '.join(copies.head(5))}{more}."
-    top = pairs.sort(pl.col("agreement") * pl.col("n") / (pl.col("n") + 10), "source").row(
-        -1, named=True
-    )
+    top = pairs.sort(pl.col("n") >= 50, "agreement", "source").row(-1, named=True)
     return (
         f"No source is a near copy of another. {top['source']} and {top['other']} agree most, "
         f"on {top['agreement']:.0%} of {top['n']:,} answers."

@@ -43,6 +43,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         ["Can the confidences be believed?", findings.belief(card), card.select(_SCORES)],
     ]
     sections[0] += map(findings.sentence, reports.notes)
+    sections[1] += map(findings.sentence, findings.of_sources(card))
     if len(methods):
         sections[0].append(comparison.intervals(methods, "method", "accuracy", "accuracy"))
     if len(bins := reports.reliability):

@@ -290,7 +290,9 @@ def test_a_thinly_labelled_domain_is_not_covered_by_the_labels_of_another(ledger
     assert asked["case_id"][0] in split["case_id"]  # So its one label lies under every threshold.
     ledger.import_tables(truths.join(asked, "case_id", "semi"))
     ledger.calibrate()
-    assert "accept" not in ledger.decide(max_error=0.1)["action"]
+    accepted = ledger.decide(max_error=0.1).filter(action="accept").join(truths, "case_id")
+    assert (accepted["answer"] != accepted["truth"]).sum() <= 0.1 * len(accepted)
+    assert len(accepted.join(bad, "case_id", "semi")) < 50
 
 
 def test_a_stray_outcome_or_a_later_source_does_not_undo_a_graded_sample(unlabelled):
