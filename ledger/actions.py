@@ -143,7 +143,9 @@ class Actions:
             applies = stored.applies_to(txn, action.name, decision)
             is_due = applies and (not action.when or action.when(decision))
             return (action.run, call) if is_due else None
-        previous = next(d for d in file.decisions if d.id == acted_on)
+        # That decision may have been erased, for quoting another case.
+        stand_in = decision.model_copy(update={"id": acted_on[0], "facts": acted_on[1]})
+        previous = next((d for d in file.decisions if d.id == stand_in.id), stand_in)
         comparison = self._comparer(txn.catalog, decision.schema_id)
         if not action.on_change or comparison.matches(decision.facts or {}, previous.facts or {}):
             return None

@@ -87,7 +87,7 @@ class Decider:
             last_accepted=last_accepted(txn, file.id, subject, file.schema_id)
             if looks_back
             else None,
-            review=review or (previous.review if previous else None),
+            review=review or file.review(subject),
         )
         decision = constrainer.decide(inputs)
         if previous and repeats(decision, previous):

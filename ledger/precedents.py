@@ -23,6 +23,7 @@ from trackrecord.store.store import Store
 from trackrecord.store.transaction import Transaction
 
 _ASKED_AT_ONCE, _STORED_AT_ONCE = 100_000, 5000
+_REPEAT = "+repeat"
 _SAME_CONFIDENCE = 0.05
 """An earlier precedent with the same answer stands within this, so that decisions do not churn."""
 
@@ -149,7 +150,9 @@ def _signal(
         max(file.words_of(PRECEDENT), key=recency, default=None),
         json.loads(answer["facts"]),
     )
-    if last and (last.facts, last.source_version) == (facts, found.source_version):
+    # Repeats are far easier than new inputs. As a version of their own, they earn their own bound.
+    version = found.source_version + _REPEAT * answer["is_repeat"]
+    if last and (last.facts, last.source_version) == (facts, version):
         is_as_sure = abs((last.confidence or 0) - answer["confidence"]) < _SAME_CONFIDENCE
         if is_as_sure and not any(p.id in stored.erased_ids(txn) for p in last.evidence):
             return None
@@ -158,7 +161,7 @@ def _signal(
         case_id=file.id,
         subject=subject,
         source=PRECEDENT,
-        source_version=found.source_version,
+        source_version=version,
         schema_id=file.schema_id,
         facts=facts,
         confidence=answer["confidence"],

@@ -19,12 +19,15 @@ the farthest's distance is added to each, so that an exact copy does not silence
 _LEAST_VOTE = 0.001
 _DOUBT = 0.5
 """The vote for "none of these" when the nearest is no nearer than is typical."""
+_COPY = 0.995
+"""From this cosine, two cases are the same input."""
 _TYPICAL_FROM = 2000
 _ANSWERS: dict[str, Any] = {
     "case_id": pl.String,
     "facts": pl.String,
     "confidence": pl.Float64,
     "cites": pl.List(pl.String),
+    "is_repeat": pl.Boolean,
 }
 
 
@@ -73,7 +76,23 @@ class Memory:
             found &= by_dates | (ours["_version"][among] <= asker("_first_version"))
             return found & (ours["_known_at"][among] <= asker("_cutoff"))
 
-        return nearest(vectors, self.vectors, count, visible)
+        return self._without_later_copies(theirs, *nearest(vectors, self.vectors, count, visible))
+
+    def _without_later_copies(
+        self, askers: dict[str, Any], rows: Rows, cosines: Vectors
+    ) -> tuple[Rows, Vectors]:
+        """Of copies that were resolved together, one came first and had none to read."""
+        is_copy = cosines >= _COPY
+        if not is_copy.any():
+            return rows, cosines
+        is_later = np.zeros_like(is_copy)
+        for name in ("_case_id", "_version", "_known_at"):  # The last that differs decides.
+            theirs, own = self._keys[name][rows], askers[name][:, None]
+            is_later = np.where(theirs == own, is_later, theirs > own)
+        is_resolved = np.isin(askers["_case_id"], self._keys["_case_id"])[:, None]
+        cosines = np.where(is_copy & is_later & is_resolved, -np.inf, cosines)
+        order = np.argsort(-cosines, kind="stable")
+        return np.take_along_axis(rows, order, 1), np.take_along_axis(cosines, order, 1)
 
     def answers(self, askers: pl.DataFrame, vectors: Vectors) -> pl.DataFrame:
         """For each `case_id` that has something near: the `facts` with the most votes, their share
@@ -95,7 +114,9 @@ class Memory:
             pl.first("facts"), cites="case_id"
         )
         return found.with_columns(
-            askers["case_id"].filter(is_near), confidence=share.clip(0, 1).round(3)
+            askers["case_id"].filter(is_near),
+            confidence=share.clip(0, 1).round(3),
+            is_repeat=cosines[is_near, 0] >= _COPY,
         ).select(*_ANSWERS)
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.grouping import by_subject
+from trackrecord.constrainer.parts import Review
 from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Facts
@@ -107,6 +108,13 @@ class CaseFile:
         """The one in force. There is none where the last was erased."""
         row = self._last_decision_row(subject)
         return decision_of(row) if row and row.body else None
+
+    def review(self, subject: str | None) -> Review | None:
+        """The person's answer that stands, even where the decision that held it was erased."""
+        if decision := self.decision(subject):
+            return decision.review
+        kept = [row for row in self._kept("review") if row.subject == subject]
+        return Review.model_validate_json(kept[-1].body or "") if kept else None
 
     def is_stray(self, subject: str | None) -> bool:
         """Whether signals under this subject stand apart from those that the case has."""

@@ -163,7 +163,8 @@ class DerivedTable:
         if anew:
             self._rewrite(table, head.version)
         else:
-            self._delete_erased(table, head.version, touched.filter(kind="erased")["key"].unique())
+            erased = touched.filter(pl.col("kind").is_in(["erased", "redacted"]))["key"].unique()
+            self._delete_erased(table, head.version, erased)
             self._update(table, head.version, changed)
         notes = {_WATERMARK: f"{head.version}:{head.hash}"}
         table.update_field_metadata({"path": self.schema.names[0], "metadata": notes})

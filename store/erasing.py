@@ -47,6 +47,8 @@ def erase(
 ) -> Erasure:
     confirmed = sorted(set(case_ids) & set(erased_unasked(store.log)))
 
+    redacted: list[str] = []
+
     def plan(txn: Transaction) -> Erasure:
         scope = scope_of(txn, case_ids, subjects, older_than)
         again = pl.DataFrame({"key": confirmed}, {"key": pl.String})
@@ -55,10 +57,17 @@ def erase(
             return Erasure.of(at=txn.now, reason=reason)
         txn.add_frame(marks.with_columns(kind=pl.lit("erased"), id=pl.lit("")))
         txn.add_frame(scope.redacted.with_columns(kind=pl.lit("redacted"), id=pl.lit("")))
+        txn.add_frame(as_frame(scope.reviews))
+        redacted[:] = sorted(scope.redacted["key"])
         counts = {"cases": marks["key"].n_unique(), "evidence_kept": scope.evidence_kept}
         return begin_erasure(txn, scope.numbers, reason=reason, **counts)
 
     erasure = run_erasure(store, plan)
+    if redacted:
+        logger.warning(
+            "the cases %s stay open, and lose the records that quoted what was erased",
+            shown(redacted, 400),
+        )
     known = store.writer.view().frame([*OF_A_CASE, "erased"], ["key"], key=case_ids)["key"]
     if unknown := sorted(set(case_ids) - set(known)):
         logger.warning("there is nothing to erase of the cases %s", shown(unknown, 400))

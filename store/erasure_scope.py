@@ -11,13 +11,24 @@ from trackrecord.record import to_json
 from trackrecord.signals.evidence import LEDGER
 from trackrecord.store.history_rows import with_placements
 from trackrecord.store.records import evidence
+from trackrecord.store.records.decisions import kept_reviews
 from trackrecord.store.records.edges import EDGE, key_of
 from trackrecord.store.records.precedents import were_ever_on
 from trackrecord.store.rows import CLAIMED, RECALLED, Row, as_rows, number
 from trackrecord.store.times import believed_time
 from trackrecord.store.transaction import Transaction
 
-OF_A_CASE = "case", "signal", "decision", "outcome", "rejection", "acted", "vector", "asked"
+OF_A_CASE = (
+    "case",
+    "signal",
+    "decision",
+    "outcome",
+    "rejection",
+    "acted",
+    "vector",
+    "asked",
+    "review",
+)
 _COLUMNS = "seq", "pos", "kind", "key", "subject", "source", "domain", "status", "id"
 _CITING = pl.Struct({"evidence": pl.List(pl.Struct({"store": pl.String, "id": pl.String}))})
 _VOICES = pl.Struct({"supporters": pl.List(_CITING), "deniers": pl.List(_CITING)})
@@ -31,6 +42,8 @@ class Scope:
     redacted: pl.DataFrame
     """The `key` of each case that stays open, and loses only its copies of erased content."""
     evidence_kept: int
+    reviews: list[Row]
+    """Rows to add, so that those cases keep their reviews."""
 
 
 def scope_of(
@@ -45,13 +58,15 @@ def scope_of(
     cases, own = pl.concat([whole["key"], owners]).unique().sort(), pl.concat([whole, parts])
     others = _elsewhere(txn, own, cases, subjects)
     cited, kept = _evidence(txn, stored, pl.concat([own, others]), cases, cutoff)
-    quoting = _precedents(txn, own)
+    quoting, reviews = _precedents(txn, own)
     copies = pl.concat([quoting, _copies(txn, pl.concat([own, quoting]))])
     rows = pl.concat([own, others, cited.select(_COLUMNS), copies]).drop_nulls("id")
     if len(rows):  # Lessons quote answers and texts. The loops learn again from what is left.
         rows = pl.concat([rows, txn.frame(["lessons"], _COLUMNS).drop_nulls("id")])
     marks = pl.concat([cases.to_frame(), parts.select("key", "subject").unique()], how="diagonal")
-    return Scope(rows.select(number()).to_series().unique(), marks, copies[["key"]].unique(), kept)
+    return Scope(
+        rows.select(number()).to_series().unique(), marks, copies[["key"]].unique(), kept, reviews
+    )
 
 
 def _aged(txn: Transaction, stored_evidence: pl.DataFrame, cutoff: datetime) -> list[str]:
@@ -162,26 +177,26 @@ def _copies(txn: Transaction, own: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(number().is_in(pl.Series(copies, dtype=pl.Int64).implode())).select(_COLUMNS)
 
 
-def _precedents(txn: Transaction, own: pl.DataFrame) -> pl.DataFrame:
+def _precedents(txn: Transaction, own: pl.DataFrame) -> tuple[pl.DataFrame, list[Row]]:
     """Other cases' precedents whose answer is a truth that no case keeps, and the rows that repeat it.
 
     An answer that is still some case's truth is not the erased one's alone, and stays.
     """
     if not were_ever_on(txn.catalog) or own.filter(kind="outcome").is_empty():
-        return own.clear()
+        return own.clear(), []
     is_going = number().is_in(own.select(number()).to_series().implode())
     truths = txn.frame(["outcome"], ["seq", "pos", "facts"], status=["truth"]).drop_nulls()
     lost = truths.group_by("facts").agg(is_lost=is_going.all()).filter("is_lost")["facts"]
     signals = txn.frame(["signal"], [*_COLUMNS, "facts"], status=[RECALLED], facts=lost)
     signals = signals.filter(~is_going)
-    rows = txn.frame(
-        ["decision", "acted", "outcome"], [*_COLUMNS, "facts", "body"], key=signals["key"]
-    )
+    rows = txn.frame(["decision", "acted", "outcome"], Row._fields, key=signals["key"])
     pairs = rows.join(signals.select("key", signal="id", answer="facts"), on="key")
     repeats = pl.col("body").str.contains(pl.col("signal"), literal=True) | (
         pl.col("facts") == pl.col("answer")
     )
-    return pl.concat([signals.select(_COLUMNS), pairs.filter(repeats).select(_COLUMNS).unique()])
+    quoting = pairs.filter(repeats).select(Row._fields).unique()
+    reviews = kept_reviews(as_rows(quoting.filter(kind="decision")))
+    return pl.concat([signals.select(_COLUMNS), quoting.select(_COLUMNS)]), reviews
 
 
 def _listed(names: Sequence[str]) -> pl.Series:

@@ -6,7 +6,7 @@ import polars as pl
 
 from trackrecord.signals.fingerprints import content_ids
 from trackrecord.signals.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
-from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.signal import PLAIN, PRECEDENT
 from trackrecord.tables.input_table import InputTable
 
 _UNIT = ["case_id", "subject"]
@@ -33,6 +33,18 @@ def signals_of(table: InputTable) -> pl.DataFrame:
     ids = [part.with_columns(absent).select(id=content_ids()) for part in rows.iter_slices(_SLICE)]
     ids.append(pl.DataFrame(schema={"id": pl.String}))
     return rows.with_columns(pl.concat(ids, rechunk=False))
+
+
+def skip_precedents(table: InputTable) -> None:
+    """An export has them, marked by their versions. The store that imports it finds its own."""
+    has_the_mark = table.column("source_version").str.contains(r"#[0-9a-f]{6}(\+repeat)?$")
+    is_precedent = ((pl.col("source") == PRECEDENT) & has_the_mark).fill_null(False)
+    if count := len(table.rows.filter(is_precedent)):
+        table.notes.append(
+            f"{table.name}: {count:,} precedents were skipped; `precedents on` finds them anew"
+        )
+        said = (name for name in ("answer", "correct") if table.has(name))
+        table.rows = table.rows.with_columns(pl.when(~is_precedent).then(name) for name in said)
 
 
 def check_subjects(

@@ -25,7 +25,12 @@ from trackrecord.tables.import_notes import doubts, unanswered
 from trackrecord.tables.imported_cases import merge_cases
 from trackrecord.tables.imported_feedback import new_grades, new_thumbs, without_needless_stand_ins
 from trackrecord.tables.imported_outcomes import together
-from trackrecord.tables.imported_signals import check_counts, check_subjects, signals_of
+from trackrecord.tables.imported_signals import (
+    check_counts,
+    check_subjects,
+    signals_of,
+    skip_precedents,
+)
 from trackrecord.tables.imported_truths import new_truths, stated_truths
 from trackrecord.tables.input_table import PROBLEM_COLUMNS, InputTable
 from trackrecord.tables.label_files import check_labels
@@ -103,6 +108,8 @@ def _stage(
     for table in tables:
         if table.has(ASKED_AS):
             check_labels(txn, table)
+        if table.has("answer"):
+            skip_precedents(table)
         if table.has("answer") and not table.has(UNRECORDED) and were_ever_on(txn.catalog):
             table.reject(
                 pl.col("source") == PRECEDENT, "source", IS_RESERVED, ["answer", "correct"]

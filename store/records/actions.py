@@ -1,9 +1,10 @@
 """When each action was first registered, and the decisions that it has acted on."""
 
+import json
 from collections.abc import Sequence
 
 from trackrecord.constrainer.decision import Decision
-from trackrecord.record import to_json
+from trackrecord.record import Facts, to_json
 from trackrecord.store.catalog import Catalog, entry
 from trackrecord.store.rows import Row
 from trackrecord.store.staging import Staging
@@ -19,10 +20,11 @@ def acted_row(name: str, decision: Decision) -> Row:
     return Row("acted", *unit, source=name, facts=to_json(decision.facts))
 
 
-def last_acted_on(txn: Staging, name: str, decision: Decision) -> str | None:
-    """The id of the last decision on this case and subject that the action ran for."""
+def last_acted_on(txn: Staging, name: str, decision: Decision) -> tuple[str, Facts] | None:
+    """The id and facts of the last decision on this case and subject that the action ran for."""
     rows = (row for row in reversed(txn.rows(decision.case_id, "acted")) if not row.is_erased)
-    return next((r.id for r in rows if (r.source, r.subject) == (name, decision.subject)), None)
+    own = (row for row in rows if (row.source, row.subject) == (name, decision.subject))
+    return next(((str(row.id), json.loads(row.facts or "")) for row in own), None)
 
 
 def applies_to(txn: Staging, name: str, decision: Decision) -> bool:

@@ -38,6 +38,15 @@ def decision_of(row: Row) -> Decision:
     return Decision.model_validate_json(row.body or "")
 
 
+def kept_reviews(decisions: Iterable[Row]) -> list[Row]:
+    """Rows that keep the people's answers of decisions which are about to be erased."""
+    return [
+        Row("review", row.key, row.id, row.subject, review.reviewer, body=review.model_dump_json())
+        for row in decisions
+        if (review := decision_of(row).review)
+    ]
+
+
 class EncodedDecisions(NamedTuple):
     """Many decisions, encoded before the write lock is taken, or on another machine."""
 

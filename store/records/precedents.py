@@ -111,7 +111,9 @@ def progress_of_cases(txn: Staging, source_version: str) -> pl.DataFrame:
     rows = txn.frame(
         ["case", "signal", "outcome"], ["key", "kind", "status", "source_version", "seq", "pos"]
     )
-    is_recalled = (pl.col("status") == RECALLED) & (pl.col("source_version") == source_version)
+    is_recalled = (pl.col("status") == RECALLED) & pl.col("source_version").str.starts_with(
+        source_version
+    )
     return (
         rows.sort("seq", "pos")
         .group_by(case_id="key", maintain_order=True)
