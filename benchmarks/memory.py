@@ -1,6 +1,7 @@
 """What memory adds to decisions, against two rivals that use the same vectors, and what it costs.
 
-Each method learns from the first half of a set and is scored on the second, with the defaults.
+Each method learns from the first half of a set and is scored on the second, with the defaults,
+and on at most 4,000 cases of each.
 
     uv run python benchmarks/memory.py [quality|speed] [SET...]
 """
@@ -27,7 +28,7 @@ from trackrecord.calibration.intervals import mean
 from trackrecord.ledger.live import Consensus, Source
 from trackrecord.memory import embedders
 
-MAX_ERROR, LIVE, DIMENSIONS = 0.05, 1000, 384
+MAX_ERROR, MOST_CASES, LIVE, DIMENSIONS = 0.05, 4000, 1000, 384
 BROUGHT = f"vectors:minilm/{DIMENSIONS}"
 
 
@@ -124,6 +125,7 @@ def rival(model, learn, scored, vectors):
 def quality(sets):
     for name in sets or ("banking77", "mmlu-pro"):
         signals, learn, scored = halves(name)
+        learn, scored = learn.head(MOST_CASES), scored.head(MOST_CASES)
         cases = pl.concat([learn, scored])
         vectors = dict(zip(cases["case_id"], vectors_of(cases), strict=True))
         found = {

@@ -11,7 +11,7 @@ import polars as pl
 
 from trackrecord.errors import Conflict
 from trackrecord.memory.embedders import Unavailable
-from trackrecord.memory.remembering import Rememberer, asker_of
+from trackrecord.memory.remembering import Rememberer
 from trackrecord.progress import Progress
 from trackrecord.record import fingerprint
 from trackrecord.signals.embedding_model import EmbeddingModel
@@ -82,8 +82,10 @@ class Answerer:
         file = view.case(case_id)
         if file.outcomes and file.words_of(PRECEDENT):
             return NOTHING
-        askers = asker_of(view, file)
-        return self._find(self._rememberer.model, askers, patient=False)._replace(is_live=True)
+        model = self._rememberer.model
+        memory, version = self._rememberer.memory(model)
+        answers = memory.answers(*self._rememberer.asker(model, view, file))
+        return Found(answers.to_dicts(), version_of(model), version, is_live=True)
 
     def answer_pending(self) -> None:
         """Also those that no other source has answered, which memory may settle alone."""
@@ -101,7 +103,7 @@ class Answerer:
         for part in cases.iter_slices(_ASKED_AT_ONCE):
             pending = stored.to_recall_by(view, part.filter(~pl.col("resolved"))["case_id"])
             resolved = stored.truths(view, part.filter("resolved")["case_id"])
-            found = self._find(model, pl.concat([resolved, pending], how="diagonal"), patient=True)
+            found = self._find(model, pl.concat([resolved, pending], how="diagonal"))
             for start in range(0, len(found.answers), _STORED_AT_ONCE):
                 some = found._replace(answers=found.answers[start : start + _STORED_AT_ONCE])
                 if not self._store.writer.write(partial(stage, found=some)):
@@ -110,11 +112,11 @@ class Answerer:
                 self._progress("Finding precedents", done + start, len(cases))
             done += len(part)
 
-    def _find(self, model: EmbeddingModel, askers: pl.DataFrame, patient: bool) -> Found:
-        memory, version = self._rememberer.memory(model, patient)
+    def _find(self, model: EmbeddingModel, askers: pl.DataFrame) -> Found:
+        memory, version = self._rememberer.memory(model, patient=True)
         if memory.cases.is_empty():
             return NOTHING
-        answers = memory.answers(*self._rememberer.embedded(model, askers, patient))
+        answers = memory.answers(*self._rememberer.embedded(model, askers, patient=True))
         return Found(answers.to_dicts(), version_of(model), version)
 
 

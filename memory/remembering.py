@@ -16,6 +16,7 @@ from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.history_rows import display
 from trackrecord.store.records import precedents as stored
+from trackrecord.store.records.embeddings import brought_for
 from trackrecord.store.staging import Staging
 from trackrecord.store.store import Store
 
@@ -51,7 +52,7 @@ class Rememberer:
         """The `case_id`, `text` and `truth` of the nearest cases that this one may read."""
         model, view, ids = self._model_at_hand(), self._store.writer.view(), []
         memory, _ = self.memory(model)
-        asker, vector = self.embedded(model, asker_of(view, file))
+        asker, vector = self.asker(model, view, file)
         if len(asker) and len(memory.cases):
             rows, cosines = memory.nearest(asker, vector, count)
             ids = memory.cases["case_id"].gather(rows[np.isfinite(cosines)]).to_list()
@@ -70,6 +71,19 @@ class Rememberer:
                 "examples are found by their words; run `trackrecord embeddings update`"
             )
         return Words.model
+
+    def asker(
+        self, model: EmbeddingModel, view: Staging, file: CaseFile
+    ) -> tuple[pl.DataFrame, Vectors]:
+        """`embedded`, for one case. There is no row if it has an outcome that is no truth."""
+        details = {"case_id": file.id, "text": file.details.text, "schema_id": file.schema_id}
+        case = pl.DataFrame([details], dict.fromkeys(details, pl.String))
+        if file.outcomes:
+            case = stored.truths(view, [file.id])
+        if not model.is_brought:
+            return self.embedded(model, case)
+        vector = brought_for(view, model, file.id)[: len(case)]
+        return case.head(len(vector)), vector
 
     def embedded(
         self, model: EmbeddingModel, cases: pl.DataFrame, patient: bool = False
@@ -137,14 +151,6 @@ class Rememberer:
         )
         yield found["place"], found["vector"].to_numpy()
         return cases.join(found, "case_id", "anti")
-
-
-def asker_of(view: Staging, file: CaseFile) -> pl.DataFrame:
-    """The case as one row for `Memory`; or none, if it has an outcome that is no truth."""
-    if file.outcomes:
-        return stored.truths(view, [file.id])
-    details = {"case_id": file.id, "text": file.details.text, "schema_id": file.schema_id}
-    return pl.DataFrame([details], dict.fromkeys(details, pl.String))
 
 
 class _Held:

@@ -101,12 +101,12 @@ def _is_respelt(found: str, asked: str) -> bool:
 
 def _respell(table: InputTable, answers: pl.Series) -> None:
     """People type Refund for refund. Left so, the label would mark every source wrong."""
-    folded = answers.str.to_lowercase()
+    folded = pl.select(_folded(pl.lit(answers))).to_series()
     spellings = dict(
         zip(*(part.filter(folded.is_unique()) for part in (folded, answers)), strict=True)
     )
     truth = pl.col("truth")
-    known = truth.str.to_lowercase().replace_strict(spellings, default=truth)
+    known = _folded(truth).replace_strict(spellings, default=truth)
     if len(respelt := table.rows.filter(known != truth)):
         example = f"{respelt['truth'][0]} as {respelt.select(known).item(0, 0)}"
         table.notes.append(
@@ -120,6 +120,10 @@ def _respell(table: InputTable, answers: pl.Series) -> None:
             f"{table.name}: {_rows(strange)} a label that no source gave, such as {examples}; "
             "if that is a slip, correct it and import the file again"
         )
+
+
+def _folded(text: pl.Expr) -> pl.Expr:
+    return text.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
 
 
 def _rows(rows: pl.DataFrame) -> str:

@@ -1,7 +1,7 @@
 """Which embedding models are in use, and the vectors that callers bring."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -59,8 +59,19 @@ def brought_since(log: Log, model: EmbeddingModel, version: int) -> pl.DataFrame
 
 def brought(log: Log, model: EmbeddingModel, case_ids: Keys) -> tuple[pl.DataFrame, Vectors]:
     cases = _latest(log, model, ["body"], key=case_ids)
-    packed = b"".join(cases["body"].str.decode("base64"))
-    return cases.drop("body"), np.frombuffer(packed, "<f4").reshape(-1, model.dimensions)
+    return cases.drop("body"), _unpacked(cases["body"].str.decode("base64"), model)
+
+
+def brought_for(txn: Staging, model: EmbeddingModel, case_id: str) -> Vectors:
+    """No row or one, from what has been read of the case already."""
+    bodies = [
+        row.body for row in txn.rows(case_id, "vector") if row.source == model.key and row.body
+    ]
+    return _unpacked(map(base64.b64decode, bodies[-1:]), model)
+
+
+def _unpacked(bodies: Iterable[bytes], model: EmbeddingModel) -> Vectors:
+    return np.frombuffer(b"".join(bodies), "<f4").reshape(-1, model.dimensions)
 
 
 def _latest(log: Log, model: EmbeddingModel, more: list[str], **where: Any) -> pl.DataFrame:

@@ -222,7 +222,7 @@ def test_a_file_of_labels_survives_a_spreadsheet_and_its_slips(store, tmp_path):
     filled = {line["case_id"]: line | {"truth": "spam", "text": "cut"} for line in lines}
     filled["007"] |= {"case_id": "7", "truth": "ham"}
     filled["12345678901234567890"]["case_id"] = "1.23457E+19"
-    filled["a"]["case_id"], filled["d"]["truth"], filled["e"]["truth"] = "b", "Spam", "?"
+    filled["a"]["case_id"], filled["d"]["truth"], filled["e"]["truth"] = "b", "Spam.", "?"
     more = [filled["b"], filled["c"] | {"truth": "ham"}, {"case_id": "nobody", "truth": "ham"}]
     pl.DataFrame([*filled.values(), *more]).write_csv(path)
     with pytest.raises(Conflict, match="holds 6 labels"):
