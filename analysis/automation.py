@@ -6,12 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.analysis.error_bound import bound_for, certifier_for, is_eligible
-from trackrecord.calibration.bounds import Bound
-from trackrecord.calibration.certifying import testable
+from trackrecord.analysis.as_decided import as_decided
+from trackrecord.analysis.error_bound import bound_for, certifier_for
+from trackrecord.calibration.bounds import Bound, with_errors
+from trackrecord.calibration.certifying import Certifier, testable
 from trackrecord.calibration.intervals import wilson
 from trackrecord.calibration.panels import Panel, members
 from trackrecord.calibration.stages import Stage, is_memory_alone
+from trackrecord.constrainer.policy import Policy
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
@@ -20,6 +22,7 @@ from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
 USUAL_BOUND = 0.05
+_IS_DUE = pl.col("resolved") | pl.col("at").is_not_null() | (pl.col("sample_weight") > 0)
 _RECENT_SIGNALS, _RECENT_CASES = 20_000, 50
 _STALE_AT = 0.25
 """A calibration is worth making again once outcomes have grown by this share."""
@@ -47,8 +50,7 @@ def by_domain(
 
 def counted(unseen: pl.DataFrame, max_error: float) -> pl.DataFrame:
     """As for the bound, but for undated cases with no outcome, which may be merely new."""
-    is_due = pl.col("resolved") | pl.col("at").is_not_null() | (pl.col("sample_weight") > 0)
-    return testable(unseen, max_error)[0].filter(is_due, pl.col("weight") > 0)
+    return testable(unseen, max_error)[0].filter(_IS_DUE, pl.col("weight") > 0)
 
 
 def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Bound:
@@ -65,6 +67,7 @@ def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Boun
         -1, named=True
     )
     note = "; ".join(filter(None, (main["note"], advice))) or None
+    counts["unit"] = "fields" if (domains["unit"] == "fields").all() else "cases"
     return Bound(max_error=max_error, **counts, **main | {"note": note})
 
 
@@ -110,7 +113,7 @@ def _row(
     panel: Panel,
     cases: pl.DataFrame,
 ) -> pl.DataFrame:
-    policy = catalog.policies[catalog.policy_for(schema_id, domain)]
+    policy = catalog.policy(schema_id, domain)
     bound_of = partial(bound_for, fits, catalog, max_error, schema_id, domain)
     bound = bound_of(panel)
     stage = Stage(is_memory_alone(panel))
@@ -118,6 +121,7 @@ def _row(
         certifier_for(fits, catalog, max_error, schema_id, domain, stage),
         stage.of(cases),
     )
+    cases = _as_decided(fits, catalog, policy, schema_id, cases, certifier, panel)
     panels = cases.select("panel").unique()
     thresholds: list[float | None] = [None] * len(panels)
     if not (isinstance(certifier, str) or certifier.panels.untested(panel)):
@@ -127,8 +131,8 @@ def _row(
     cases = cases.join(
         panels.with_columns(least=pl.Series(thresholds, dtype=pl.Float64)), on="panel"
     )
-    least = pl.col("least").clip(policy.min_probability)
-    accepted = ((pl.col("probability") >= least) & is_eligible(policy)).fill_null(False)
+    least = pl.col("least").clip(policy.least_probability)
+    accepted = ((pl.col("probability") >= least) & pl.col("eligible")).fill_null(False)
     weight = pl.col("weight").filter(accepted)
     errors = (pl.col("weight") * pl.col("error")).filter(accepted).sum()
     error = (errors / weight.sum()).fill_nan(None)
@@ -140,7 +144,7 @@ def _row(
         schema_id=pl.lit(schema_id),
         domain=pl.lit(domain, pl.String),
         max_error=pl.lit(max_error),
-        threshold=pl.lit(bound.threshold, pl.Float64).clip(policy.min_probability),
+        threshold=pl.lit(bound.threshold, pl.Float64).clip(policy.least_probability),
         cases=pl.sum("weight").round().cast(pl.UInt32),
         accepted=weight.sum().round().cast(pl.UInt32),
         errors=errors.round().cast(pl.UInt32),
@@ -148,4 +152,23 @@ def _row(
         outcomes_needed=pl.lit(bound.outcomes_needed, pl.Int64),
         note=pl.lit(bound.note, pl.String),
         stopped=pl.lit(bound.stopped),
+        unit=pl.lit("fields" if policy.goes_by_field(catalog.schema(schema_id)) else "cases"),
     )
+
+
+def _as_decided(
+    fits: Fits,
+    catalog: Catalog,
+    policy: Policy,
+    schema_id: str,
+    cases: pl.DataFrame,
+    certifier: Certifier | str,
+    panel: Panel,
+) -> pl.DataFrame:
+    """Bounds on classes are those of the usual panel. An undated field with no truth is left out."""
+    if isinstance(certifier, str):
+        return cases.with_columns(eligible=False)
+    fit = fits.get(catalog.active_calibration or 0).schemas[schema_id]
+    cases = with_errors(as_decided(policy, fit, cases)).filter(_IS_DUE)
+    allowed = (miss.allows() for miss in certifier.misses(panel))
+    return cases.with_columns(eligible=pl.all_horizontal("eligible", *allowed))

@@ -167,7 +167,10 @@ class Calibrations:
             self._progress("Calibrating", next(rounds), FOLDS + 1)
 
         advance()
-        return train(own, self._store.catalog().schema(schema_id).required, half_life, advance)
+        catalog = self._store.catalog()
+        policies = (catalog.policies[n] for n in catalog.policies_in_force.values())
+        named = {name for p in policies if p.schema_id in (None, schema_id) for name in p.classes}
+        return train(own, catalog.schema(schema_id).required, half_life, advance, named)
 
 
 _NOTHING_TO_LEARN = (

@@ -9,16 +9,18 @@ from functools import lru_cache, partial
 
 import polars as pl
 
+from trackrecord.analysis.as_decided import as_decided, obstacle
 from trackrecord.calibration.bounds import AUDIT, Bound
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.certifying import Certifier
 from trackrecord.calibration.panels import Panel, panel_of
 from trackrecord.calibration.stages import Stage, is_memory_alone
-from trackrecord.constrainer.parts import Limit
+from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.weighing import weigh
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.fingerprints import in_samples
+from trackrecord.signals.schema import Schema
 from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.catalog import Catalog, Scope
 from trackrecord.store.records.breaches import breach_in_force, last_breach
@@ -54,6 +56,33 @@ def limit_for(
     return Limit(**bound.model_dump(include=set(Limit.model_fields)))
 
 
+def misses_for(
+    fits: Fits,
+    catalog: Catalog,
+    policy: Policy,
+    schema: Schema,
+    domain: str | None,
+    heard: Sequence[Signal],
+) -> list[MissLimit]:
+    if not (max_miss := policy.for_schema(schema).max_miss):
+        return []
+    panel, limits = (
+        _panel(heard),
+        [MissLimit(label=name, max_miss=max_miss[name]) for name in sorted(max_miss)],
+    )
+    found = certifier_for(
+        fits, catalog, min(max_miss.values()), schema.id, domain, Stage(is_memory_alone(panel))
+    )
+    if isinstance(found, str):
+        return [limit.model_copy(update={"reason": found}) for limit in limits]
+    return [
+        limit.model_copy(
+            update={"threshold": bound.threshold, "reason": bound.reason, "note": bound.note}
+        )
+        for limit, bound in zip(limits, found.misses(panel), strict=True)
+    ]
+
+
 def bound_for(
     fits: Fits,
     catalog: Catalog,
@@ -85,7 +114,15 @@ def certifier_for(
     calibration, scope = fits.active(catalog), catalog.scope_for(schema_id, domain)
     if calibration is None or schema_id not in calibration.schemas:
         return _UNCALIBRATED
-    policy = catalog.policies[catalog.policies_in_force[scope]]
+    policy = catalog.policy(schema_id, domain)
+    if cause := obstacle(
+        policy, calibration.schemas[schema_id], fits.is_of_format_1(calibration.number)
+    ):
+        return cause
+    if stage.memory_alone and (
+        policy.is_priced or policy.max_miss or policy.goes_by_field(catalog.schema(schema_id))
+    ):
+        return "memory alone is not tested under costs, by class or by field"
     if policy.on_breach == "stop" and (breach := breach_in_force(catalog, schema_id, domain)):
         return breach.in_words()
     if policy.floors != _floors_at_fit(fits, catalog, calibration, schema_id, domain):
@@ -101,31 +138,27 @@ def _panel(signals: Sequence[Signal]) -> Panel:
     return panel_of((signal.source, signal.source_version) for signal in signals)
 
 
-def is_eligible(policy: Policy) -> pl.Expr:
-    """Whether the policy would accept a scored case, were its probability high enough."""
-    counts_sources = policy.min_sources is not None and policy.min_agreement in (None, 1)
-    has_backers = pl.col("backers") >= (policy.quorum if counts_sources else 0)
-    return has_backers & (~pl.col("contested") | (policy.on_conflict == "weigh"))
-
-
 @lru_cache(maxsize=4096)
 def _certifiers(
     fits: Fits, catalog: Catalog, scope: Scope, max_error: float, schema_id: str, stage: Stage
 ) -> dict[str | None, Certifier]:
-    policy, number = (
-        catalog.policies[catalog.policies_in_force[scope]],
-        catalog.active_calibration or 0,
+    policy = catalog.policies[catalog.policies_in_force[scope]].for_schema(
+        catalog.schema(schema_id)
     )
+    fit = fits.get(number := catalog.active_calibration or 0).schemas[schema_id]
     cases = _scores(fits, catalog, schema_id).get(scope, fits.scores(number).clear())
     if policy.audit_share:
         cases = cases.with_columns(pl.col("matured") & in_samples(AUDIT, policy.audit_share))
-    cases = stage.of(cases).filter(is_eligible(policy))
+    cases = as_decided(policy, fit, stage.of(cases)).filter("eligible")
     groups: dict[str | None, pl.DataFrame] = {None: cases}
     if policy.per_domain:
         cases = cases.filter((pl.col("matured") | pl.col("asked")).any().over("domain"))
         groups = {key[0]: group for key, group in cases.group_by("domain")}
     risk = (1 - policy.confidence) / max(len(groups), 1)
-    return {key: Certifier(own, max_error, risk, key) for key, own in groups.items()}
+    max_miss = {
+        fit.classes.scored.index(name): policy.max_miss[name] for name in sorted(policy.max_miss)
+    }
+    return {key: Certifier(own, max_error, risk, key, max_miss) for key, own in groups.items()}
 
 
 @lru_cache(maxsize=8)

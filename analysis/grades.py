@@ -32,7 +32,7 @@ def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]
     catalog = store.catalog(version)
     keys = UNIT if draws(catalog) else []
     columns = list(dict.fromkeys([*columns, *maturity.COLUMNS, *keys, "graded", "from_review"]))
-    rows = pl.concat(store.history.frame(part, columns) for part in parts)
+    rows = pl.concat(_read(store, part, columns) for part in parts)
     rows = maturity.with_maturity(rows, partial(horizon_of, catalog), store.log.time_at(version))
     # A label that was asked for comes whichever way it goes, and not for its case being hard.
     rows = with_sample(store, version, rows).with_columns(
@@ -44,3 +44,12 @@ def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]
         early=~pl.col("matured") & pl.col("grade").is_not_null(),
         graded=pl.when(pl.col("matured") & ~pl.col("surplus")).then("grade"),
     )
+
+
+def _read(store: Store, selection: Selection, columns: Sequence[str]) -> pl.DataFrame:
+    """A row that speaks for several draws has their agreement as its confidence."""
+    if "confidence" not in columns:
+        return store.history.frame(selection, columns)
+    pooled = "trained_confidence" if selection.rows == "training" else "drawn_confidence"
+    rows = store.history.frame(selection, [*columns, pooled])
+    return rows.with_columns(confidence=pl.coalesce(pooled, "confidence")).drop(pooled)

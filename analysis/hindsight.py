@@ -44,7 +44,10 @@ def recall_for(view: Staging, rememberer: Rememberer, votes: pl.DataFrame) -> Re
         )
         units = asking.unique("unit").drop(said.columns[1:])
         recalled = units.join(said, "case_id").with_columns(
-            source=pl.lit(PRECEDENT), source_version=pl.lit(None, pl.String), heard=True
+            source=pl.lit(PRECEDENT),
+            source_version=pl.lit(None, pl.String),
+            heard=True,
+            listed=pl.lit(None, asking.schema["listed"]),
         )
         return pl.concat([asking, recalled.select(asking.columns)]).sort("unit", "source")
 

@@ -12,6 +12,7 @@ from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.errors import Invalid
 from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.distribution import distribution
 from trackrecord.signals.schema import PLAIN_SCHEMA, Schema
 from trackrecord.signals.signal import PLAIN, Signal
 
@@ -23,7 +24,8 @@ class CalibrationModel:
     def predict(self, signals: Any, params: Any = None) -> Any:
         """From rows of `case_id, source, answer`, a row per case of `leading` and `probability`.
 
-        `confidence`, `domain`, `source_version` and `schema_id` are read where they are given.
+        `confidence`, `domain`, `source_version`, `schema_id`, `sample` and JSON `probabilities`
+        are read where they are given.
         """
         rows = pl.from_pandas(signals)
         if missing := {"case_id", "source", "answer"} - set(rows.columns):
@@ -36,6 +38,10 @@ class CalibrationModel:
         signals = [
             Signal.of(
                 **{name: row.get(name) for name in ("source", "source_version", "confidence")},
+                sample=None if row.get("sample") is None else int(row["sample"]),
+                probabilities=distribution(json.loads(listed)).chances
+                if (listed := row.get("probabilities"))
+                else None,
                 id=f"{number:09}",
                 case_id=case_id,
                 schema_id=schema.id,

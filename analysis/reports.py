@@ -4,7 +4,8 @@ from functools import cached_property
 
 import polars as pl
 
-from trackrecord.analysis import automation
+from trackrecord.analysis import automation, breakdowns, spending
+from trackrecord.analysis.as_decided import obstacle
 from trackrecord.analysis.backtest import Backtest, backtest, learning_curve
 from trackrecord.analysis.estimating import estimate
 from trackrecord.analysis.grades import grades
@@ -73,6 +74,53 @@ class Reports:
     @cached_property
     def scorecard(self) -> pl.DataFrame:
         return scorecard.scorecard(self._signals)
+
+    @cached_property
+    def classes(self) -> pl.DataFrame:
+        """As `Ledger.scorecard(by_class=True)`."""
+        return breakdowns.by_class(self._store, self._selection, by_version=False)
+
+    @cached_property
+    def fields(self) -> pl.DataFrame:
+        """As `Ledger.scorecard(by_field=True)`. It is empty unless a schema has several."""
+        several = [
+            name for name in self.choices["schema"] if len(self._catalog.schema(name).required) > 1
+        ]
+        selection = self._selection if several else self._selection.but(case_ids=())
+        return breakdowns.by_field(self._store, selection, by_version=False).filter(
+            pl.col("schema_id").is_in(several)
+        )
+
+    @cached_property
+    def costs(self) -> pl.DataFrame:
+        """For each `policy` in force that has costs, the mean cost of an unseen case, beside simpler rules."""
+        found = [pl.DataFrame(schema=spending.SCHEMA).with_columns(policy=0).clear()]
+        priced = [
+            n
+            for n in self._catalog.policies_in_force.values()
+            if self._catalog.policies[n].is_priced
+        ]
+        if not (priced and self.calibration):
+            return found[0]
+        for schema_id, votes in self._votes_by_schema.items():
+            numbers = {d: self._catalog.policy_for(schema_id, d) for d in votes["domain"].unique()}
+            for number in sorted(set(priced) & set(numbers.values())):
+                policy, fit = (
+                    self._catalog.policies[number],
+                    self.calibration.schemas.get(schema_id),
+                )
+                if fit and len(fit.weights) == 1 and not obstacle(policy, fit, False):
+                    own = votes.filter(
+                        pl.col("domain").is_in(
+                            [d for d in numbers if numbers[d] == number], nulls_equal=True
+                        )
+                    )
+                    found.append(
+                        spending.costs_of_methods(policy, fit, self._unseen, own).with_columns(
+                            policy=number
+                        )
+                    )
+        return pl.concat(found)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -332,8 +380,12 @@ class Reports:
 
     @cached_property
     def _votes(self) -> list[tuple[tuple[str, ...], pl.DataFrame]]:
-        found = graded_votes(self._store, self._everyone, _MOST_FITTED)
+        found = self._votes_by_schema.items()
         return [(self._catalog.schema(schema_id).required, votes) for schema_id, votes in found]
+
+    @cached_property
+    def _votes_by_schema(self) -> dict[str, pl.DataFrame]:
+        return dict(graded_votes(self._store, self._everyone, _MOST_FITTED))
 
     @cached_property
     def _unseen(self) -> pl.DataFrame:

@@ -8,8 +8,9 @@ import polars as pl
 
 from trackrecord.analysis.grades import read_grades
 from trackrecord.analysis.samples import UNIT
+from trackrecord.calibration import class_scores
 from trackrecord.calibration.panels import members
-from trackrecord.calibration.prediction import score
+from trackrecord.calibration.prediction import FIELD, score
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.calibration.votes import COLUMNS, votes
 from trackrecord.store.catalog import Catalog
@@ -19,6 +20,8 @@ from trackrecord.store.store import Store
 
 MOST_SIGNALS = 1_000_000
 """A fit reads the cases of at most this many of the latest resolved signals, and as many pending."""
+_LABELS_PER_SIGNAL = 3
+"""So many listed labels take the room of one more signal."""
 _SCORES: dict[str, Any] = {
     **dict.fromkeys((*UNIT, "domain"), pl.String),
     "at": pl.Datetime("us", "UTC"),
@@ -30,6 +33,8 @@ _SCORES: dict[str, Any] = {
     "position": pl.Int64,
     "backers": pl.UInt32,
     "panel": pl.List(pl.String),
+    "fields": pl.List(FIELD),
+    **class_scores.COLUMNS,
 }
 _EVER = datetime.min.replace(tzinfo=UTC)
 
@@ -102,12 +107,12 @@ def no_scores() -> pl.DataFrame:
 
 
 def _latest(store: Store, selection: Selection, most: int) -> Selection:
-    positions = store.history.frame(selection, ["position"])["position"]
-    return (
-        selection.but(from_position=positions.top_k(most).min())
-        if len(positions) > most
-        else selection
-    )
+    rows = store.history.frame(selection, ["position", "labels_listed"])
+    size = 1 + pl.col("labels_listed") / _LABELS_PER_SIGNAL
+    if rows.select(size.sum()).item() <= most:
+        return selection
+    kept = rows.sort("position", descending=True).filter(size.cum_sum() - size < most)
+    return selection.but(from_position=kept["position"].min())
 
 
 def _with_floors(votes: pl.DataFrame, catalog: Catalog, schema_id: str) -> pl.DataFrame:

@@ -26,6 +26,7 @@ from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
 _COLUMNS = *UNIT, "position", "schema_id", "domain", "labelled_in", "automated_correct"
+_FIELDS = "fields_accepted", "fields_graded", "fields_wrong"
 _ALERT = pl.Schema(
     dict.fromkeys(("kind", "domain"), pl.String)
     | dict.fromkeys(("error_since", "p_value", "max_error"), pl.Float64)
@@ -65,7 +66,9 @@ def _new_breaches(store: Store, catalog: Catalog, version: int) -> Iterator[Brea
     bounded = [number for number, policy in enumerate(catalog.policies) if policy.max_error]
     if (accepted := accepted_under_bounds(store.log, version, bounded)).is_empty():
         return
-    units = store.history.frame(Selection(version=version, decided=True), _COLUMNS).unique(UNIT)
+    units = store.history.frame(
+        Selection(version=version, decided=True), [*_COLUMNS, *_FIELDS]
+    ).unique(UNIT)
     accepted = accepted.join(units, on=UNIT, nulls_equal=True, maintain_order="left")
     accepted = _since_the_last_breach(catalog, accepted).unique(
         ["policy", *UNIT], keep="first", maintain_order=True
@@ -74,7 +77,10 @@ def _new_breaches(store: Store, catalog: Catalog, version: int) -> Iterator[Brea
     accepted = accepted.join(asked, on=UNIT, how="left", nulls_equal=True, maintain_order="left")
     drawn_at = max((draw.version for draw in draws(catalog)), default=0)
     for (number, schema_id), own in accepted.group_by("policy", "schema_id", maintain_order=True):
-        policy = catalog.policies[number]
+        policy, own = (
+            catalog.policies[number],
+            _with_errors(own, len(catalog.schema(schema_id).required)),
+        )
         groups = own.partition_by("domain") if policy.per_domain else [own]
         for group in groups:
             risk = watch.RISK / len(groups) / _STREAMS
@@ -85,12 +91,22 @@ def _new_breaches(store: Store, catalog: Catalog, version: int) -> Iterator[Brea
                     schema_id=schema_id,
                     domains=group["domain"].unique().sort().to_list(),
                     max_error=policy.max_error,
-                    labels=run["automated_correct"].count(),
-                    errors=(~run["automated_correct"]).sum(),
+                    labels=run["labels"].sum(),
+                    errors=run["errors"].sum(),
                     from_position=run["position"].min(),
                     version=version,
                     p_value=p_value * watch.RISK / risk,
                 )
+
+
+def _with_errors(accepted: pl.DataFrame, fields: int) -> pl.DataFrame:
+    """By field, a case's `error` is the wrong share of its accepted fields, and its `stake` their share of all."""
+    correct, count = pl.col("automated_correct"), pl.col("fields_accepted")
+    return accepted.with_columns(
+        labels=pl.coalesce("fields_graded", correct.is_not_null().cast(pl.Int64)),
+        errors=pl.coalesce("fields_wrong", (~correct).cast(pl.Int64), 0),
+        stake=(count / fields).fill_null(1),
+    ).with_columns(error=pl.col("errors") / count.fill_null(1))
 
 
 def _since_the_last_breach(catalog: Catalog, accepted: pl.DataFrame) -> pl.DataFrame:
@@ -116,12 +132,11 @@ def _tests(
 ) -> Iterator[tuple[float, pl.DataFrame]]:
     """Each stream's p-value, and its run of decisions that speaks most against the bound."""
     max_error = policy.max_error or 1
-    accepted = accepted.with_columns(error=~pl.col("automated_correct").fill_null(True))
     own = accepted.filter(in_samples(AUDIT, policy.audit_share)) if policy.audit_share else accepted
-    found = watch.evidence(own["error"].to_numpy(), max_error, risk=risk)
+    found = watch.evidence(own["error"].to_numpy(), max_error, own["stake"].to_numpy(), risk)
     yield found.p_value, own[found.run]
     asked = accepted.drop_nulls("draw").sort("draw", "turn")
-    stakes = (sampling.FLOOR / asked["tilt"].to_numpy()).clip(0, 1)
+    stakes = (sampling.FLOOR / asked["tilt"].to_numpy()).clip(0, 1) * asked["stake"].to_numpy()
     allowed = _allowed_among_the_rest(accepted, max_error, drawn_at)
     found = watch.evidence(asked["error"].to_numpy(), allowed, stakes, risk)
     yield found.p_value, asked[found.run]
@@ -130,5 +145,6 @@ def _tests(
 def _allowed_among_the_rest(accepted: pl.DataFrame, max_error: float, drawn_at: int) -> float:
     """A draw passes over cases that have a label. If those were right, the rest may err more often."""
     known = accepted.filter(pl.col("draw").is_null(), pl.col("labelled_in") <= drawn_at)
-    spare_errors = max_error * len(accepted) - int(known["error"].sum())
-    return max(max_error, spare_errors / max(len(accepted) - len(known), 1))
+    everything, passed_over = (float(own["stake"].sum()) for own in (accepted, known))
+    spare_errors = max_error * everything - float((known["error"] * known["stake"]).sum())
+    return max(max_error, spare_errors / max(everything - passed_over, 1))

@@ -5,6 +5,7 @@ first failure, which spends the allowed risk once (Angelopoulos et al., 2021).
 """
 
 import math
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,8 @@ _AMPLE_ROOM = 4.0
 """It takes more cases until the errors that their probabilities predict lie this many standard
 deviations under the bound, or as far as they get. One unlucky first test would end the sequence."""
 _STEPS = 100
+_IMAGINED_FAILURES = 2
+"""So many cases are imagined in which every field is wrong, so that a few lucky ones prove little."""
 
 
 class Bound(Record):
@@ -37,6 +40,8 @@ class Bound(Record):
     """What it assumes, or advises."""
     stopped: bool = False
     """Whether there is no threshold because outcomes showed the bound broken."""
+    unit: Literal["cases", "fields"] = "cases"
+    """What `cases`, `accepted` and `errors` count."""
 
 
 def with_errors(cases: pl.DataFrame) -> pl.DataFrame:
@@ -49,17 +54,22 @@ def with_errors(cases: pl.DataFrame) -> pl.DataFrame:
 def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | None = None) -> Bound:
     """From cases `with_errors`, with a `weight` and a `sparsity` if they are an uneven sample.
 
+    Where the rows are fields, `field_of` tells their cases apart.
     `risk` is the allowed chance that the bound does not hold.
     """
     if "weight" not in cases.columns:
         cases = cases.with_columns(weight=1.0, sparsity=1.0)
-    cases = cases.sort("probability", descending=True)
-    p, totals = cases["probability"].to_numpy(), _running_totals(cases)
+    cases = cases.sort("probability", descending=True, maintain_order=True)
+    p, totals = cases["probability"].to_numpy(), running_totals(cases)
+    planned = totals
+    if "field_of" in cases.columns and cases["field_of"].count():
+        at_worst, as_seen = _design_effects(cases)
+        planned, totals = (totals.select(pl.all() / effect) for effect in (at_worst, as_seen))
     errors, worth = totals["errors"].to_numpy(), totals["worth"].to_numpy()
     bound = Bound(domain=domain, max_error=max_error, cases=np.count_nonzero(cases["weight"]))
-    sizes = _sizes(p, totals, max_error, risk)
+    sizes = _sizes(p, planned, max_error, risk)
     for n in sizes:
-        if not _passes(errors[n - 1], worth[n - 1], max_error, risk):
+        if not passes(errors[n - 1], worth[n - 1], max_error, risk):
             break
         found = {"threshold": float(p[n - 1]), "accepted": n, "errors": round(errors[n - 1])}
         bound = bound.model_copy(update=found)
@@ -69,7 +79,7 @@ def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | No
     return bound.model_copy(update={"reason": reason, "outcomes_needed": needed})
 
 
-def _running_totals(cases: pl.DataFrame) -> pl.DataFrame:
+def running_totals(cases: pl.DataFrame) -> pl.DataFrame:
     """How many even cases the first so many are `worth`, and how many of those are `errors`,
     `unknown`, or `expected` to be errors. This is Korn and Graubard's (1998) use of Kish's size.
 
@@ -91,6 +101,27 @@ def _running_totals(cases: pl.DataFrame) -> pl.DataFrame:
     return cases.select(**{name: (weight * one).cum_sum() * scale for name, one in counted.items()})
 
 
+def _design_effects(fields: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+    """By how much the first so many fields are worth less than as many cases (Kish, 1965): if the
+    fields of a case all failed together, and going by how often they were seen to."""
+    counts = (pl.col("weight") > 0).cast(pl.Float64)
+    wrong = counts * pl.col("error")
+    siblings, wrong_siblings = ((own.cum_sum() - own).over("field_of") for own in (counts, wrong))
+    sums = fields.select(
+        n=counts,
+        errors=wrong,
+        pairs=2 * counts * siblings,
+        pairs_from_wrong=wrong * siblings + counts * wrong_siblings,
+        wrong_pairs=2 * wrong * wrong_siblings,
+    ).select(pl.all().cum_sum())
+    size, rate = 1 + pl.col("pairs") / pl.col("n"), pl.col("errors") / pl.col("n")
+    imagined = _IMAGINED_FAILURES * size * (size - 1)
+    together = (pl.col("wrong_pairs") + imagined) / (pl.col("pairs_from_wrong") + imagined)
+    correlation = ((together - rate) / (1 - rate)).fill_nan(1).clip(0, 1)
+    effects = sums.select(at_worst=size, as_seen=1 + (size - 1) * correlation).fill_nan(1)
+    return effects["at_worst"], effects["as_seen"]
+
+
 def _sizes(p: Array, totals: pl.DataFrame, max_error: float, risk: float) -> list[int]:
     """How many cases each tested threshold accepts. Outcomes play no part in the choice."""
     worth, expected = totals["worth"].to_numpy(), totals["expected"].to_numpy()
@@ -107,7 +138,7 @@ def _sizes(p: Array, totals: pl.DataFrame, max_error: float, risk: float) -> lis
     return list(map(int, np.unique(np.searchsorted(-p, -p[wanted - 1], side="right"))))
 
 
-def _passes(errors: float, n: float, max_error: float, risk: float) -> bool:
+def passes(errors: float, n: float, max_error: float, risk: float) -> bool:
     """The binomial test, in the form that takes fractions of cases."""
     from scipy.special import betainc
 
@@ -126,7 +157,7 @@ def _shortfall(surest: pl.DataFrame, bound: Bound, risk: float) -> tuple[str, in
         round(surest[name][-1]) if len(surest) else 0 for name in ("worth", "errors", "unknown")
     )
     seen = f"{errors:,} of the {n:,} surest matured cases count as errors"
-    if unknown and _passes(errors - unknown, n, bound.max_error, risk):
+    if unknown and passes(errors - unknown, n, bound.max_error, risk):
         remedy = "record their outcomes, or set a longer horizon or an audit share"
         return f"{seen}, {unknown:,} of them for want of an outcome; {remedy}", unknown
     least = least_cases(0, bound.max_error, risk)
@@ -135,7 +166,7 @@ def _shortfall(surest: pl.DataFrame, bound: Bound, risk: float) -> tuple[str, in
         start = f"{n:,} matured cases are too few to certify {bound.max_error * 100:g}%"
         return f"{start}; at least {more:,} more outcomes are needed, more if any are wrong", more
     for growth in np.geomspace(1.05, 1000, 150):
-        if _passes(int(errors * growth), int(n * growth), bound.max_error, risk):
+        if passes(int(errors * growth), int(n * growth), bound.max_error, risk):
             more = math.ceil(bound.cases * (growth - 1))
             return f"{seen}; at that rate about {more:,} more outcomes are needed", more
     pending = f", {unknown:,} of them for want of an outcome" if unknown else ""

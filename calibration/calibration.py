@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from statistics import fmean
 
+from trackrecord.calibration.classes import Classes
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.weights import Weights, log_odds
 from trackrecord.record import Record, Time
@@ -26,6 +27,10 @@ class SchemaFit(Record):
     """Intercept and slope that correct the log-odds of several facts all being right."""
     looseness: float
     cases: int
+    classes: Classes = Classes()
+    """Of a schema with one required fact."""
+    always_listing: tuple[str, ...] = ()
+    """The sources that gave probabilities with every answer."""
     caveat: str | None = None
     """Why its probabilities may not hold for every case."""
 

@@ -1,11 +1,13 @@
 """Certifies an error bound for each panel, from a calibration's held-out scores."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 import polars as pl
 
 from trackrecord.calibration import panels, selection
 from trackrecord.calibration.bounds import Bound, certify, least_cases, with_errors
+from trackrecord.calibration.misses import MissBound, certify_misses
 from trackrecord.calibration.panels import Kind, Panel, Panels
 
 TRAITS = {
@@ -19,31 +21,59 @@ _HAD_A_CHANCE = pl.col("sample_weight").is_not_null()
 
 
 class Certifier:
-    """For the cases that one bound governs. `risk` is the allowed chance that it fails."""
+    """For the cases that one bound governs. `risk` is the allowed chance that it fails.
+
+    `max_miss` holds the bounds on classes, by their places. The error bound is tested on what they allow.
+    """
 
     def __init__(
-        self, cases: pl.DataFrame, max_error: float, risk: float, domain: str | None
+        self,
+        cases: pl.DataFrame,
+        max_error: float,
+        risk: float,
+        domain: str | None,
+        max_miss: Mapping[int, float],
     ) -> None:
         self.unsampled = _unsampled_domains(cases, max_error)
         cases = cases.filter(pl.col("matured") | _HAD_A_CHANCE)
-        self._cases, self._risk = cases, risk
+        self._cases, self._risk, self._max_miss = cases, risk, max_miss
         self._nothing = Bound(domain=domain, max_error=max_error, cases=0)
         self.panels = Panels(cases["panel"], cases["resolved"].to_numpy())
         self.bound = lru_cache(maxsize=4096)(self._of_panel)
         self._of_kind = lru_cache(maxsize=4096)(self._certify)
+        self._misses_of_kind = lru_cache(maxsize=4096)(self._certify_misses)
+
+    def misses(self, panel: Panel) -> list[MissBound]:
+        if isinstance(kind := self._kind(panel), Bound):
+            return [MissBound(place, reason=kind.reason) for place in self._max_miss]
+        return self._misses_of_kind(kind)
 
     def _of_panel(self, panel: Panel) -> Bound:
+        return kind if isinstance(kind := self._kind(panel), Bound) else self._of_kind(kind)
+
+    def _kind(self, panel: Panel) -> Kind | Bound:
+        """Or a bound that says why no past case can speak for it."""
         if not panel:
             return self._nothing.model_copy(update={"reason": "no source answered"})
         if untested := self.panels.untested(panel):
             return self._lacking(
                 f"no matured outcome is of {', '.join(map(panels.in_words, untested[:3]))}"
             )
-        if (kind := self.panels.kind(panel)) is None:
-            return self._lacking(
-                f"no matured outcome is of a case with a panel like these {len(panel)} sources"
-            )
-        return self._of_kind(kind)
+        return self.panels.kind(panel) or self._lacking(
+            f"no matured outcome is of a case with a panel like these {len(panel)} sources"
+        )
+
+    def _certify_misses(self, kind: Kind) -> list[MissBound]:
+        if not self._max_miss:
+            return []
+        cases, _ = testable(
+            self._cases.filter(self.panels.cases(kind)), min(self._max_miss.values())
+        )
+        selected = bool(selection.selected_overall(cases.filter(pl.col("weight") > 0), TRAITS))
+        return [
+            certify_misses(cases, place, most, self._risk, selected)
+            for place, most in self._max_miss.items()
+        ]
 
     def _lacking(self, cause: str) -> Bound:
         needed = least_cases(0, self._nothing.max_error, self._risk)
@@ -55,6 +85,7 @@ class Certifier:
     def _certify(self, kind: Kind) -> Bound:
         cases = self._cases.filter(self.panels.cases(kind))
         is_whole = len(cases) == len(self._cases)
+        cases = cases.filter(True, *(miss.allows() for miss in self._misses_of_kind(kind)))
         cases, note = testable(cases, self._nothing.max_error)
         bound = certify(cases, self._nothing.max_error, self._risk, self._nothing.domain)
         reason = bound.reason

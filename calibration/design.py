@@ -6,20 +6,24 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trackrecord.calibration.candidates import candidate_rows, has_lists, mentions
 from trackrecord.calibration.scores import Array
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.calibration.weights import (
     CANDIDATE_TERMS,
     JOINT,
+    LIST_TERMS,
+    NONE_LISTED,
     NONE_TERMS,
     SIGNAL_TERMS,
+    UNBACKED,
     Term,
     Weights,
 )
 
 RECURRING = 10
 """An answer gets weights of its own once it is proposed on this many cases."""
-_MOST_LABELS = 100
+MOST_LABELS = 100
 _MOST_KEYS = 2000
 """Of one term. Those with the fewest votes, which could hardly leave their prior, stay at it."""
 _SAFE_SCORE = 300
@@ -46,7 +50,9 @@ class Design:
         votes = votes.with_columns(
             pl.col("domain").fill_null(""), one=1.0, log_odds=(chance / (1 - chance)).log()
         )
-        self.rows = _rows(votes)
+        reads_lists = has_lists(votes) and (weights is None or weights.reads_lists)
+        self._listed = mentions(votes) if reads_lists else None
+        self.rows = candidate_rows(votes, self._listed)
         self.exclusive = weights.exclusive if weights else _are_exclusive(self.rows)
         self._votes, self._specialists = votes, specialists
         self.columns: list[tuple[Term, list[str]]] = []
@@ -119,21 +125,24 @@ class Design:
         return np.asarray(values[self._unit])
 
     def _entries(self, votes: pl.DataFrame, weights: Weights | None) -> Iterator[tuple[Any, ...]]:
-        backers = votes.join(self.rows.select("unit", "label", "row"), on=["unit", "label"])
-        proposed = self.rows.drop_nulls("label")
-        families = [
-            (SIGNAL_TERMS, backers),
+        places = self.rows.select("unit", "label", "row")
+        proposed, none = self.rows.drop_nulls("label"), self.rows.filter(pl.col("label").is_null())
+        families: list[tuple[tuple[Term, ...], pl.DataFrame]] = [
+            (SIGNAL_TERMS, votes.join(places, on=["unit", "label"])),
             (CANDIDATE_TERMS, proposed),
-            (NONE_TERMS, self.rows.filter(pl.col("label").is_null())),
+            (NONE_TERMS, none),
         ]
-        labels = None if weights else _recurring(votes)
+        if self._listed is not None:
+            listed = self._listed.join(places, on=["unit", "label"])
+            families += [(LIST_TERMS, listed), ((UNBACKED,), proposed), ((NONE_LISTED,), none)]
+        labels = None if weights else _recurring(votes, self._listed)
         for terms, frame in families:
             for term in terms:
                 if not self._specialists and {"source", "domain"} <= set(term.keys):
                     continue
                 usable = frame
-                if labels is not None and "label" in term.keys:
-                    usable = frame.filter(pl.col("label").is_in(labels))
+                if labels is not None and (naming := {"label", "said"} & set(term.keys)):
+                    usable = frame.filter(pl.col(name).is_in(labels) for name in naming)
                 yield self._add_columns(term, usable, weights)
 
     def _add_columns(
@@ -228,51 +237,33 @@ def _are_exclusive(rows: pl.DataFrame) -> bool:
     return bool((right > 1).sum() <= _SEVERAL_RIGHT * len(right))
 
 
-def _rows(votes: pl.DataFrame) -> pl.DataFrame:
-    proposed = votes.group_by("unit", "label").agg(
-        pl.col("domain", "weight", "right").first(),
-        backers=pl.len(),
-        total_log_odds=pl.col("log_odds").sum(),
-    )
-    backers = pl.col("backers")
-    none = proposed.group_by("unit").agg(
-        pl.col("domain", "weight").first(),
-        top_share=backers.max() / backers.sum(),
-        mean_log_odds=pl.col("total_log_odds").sum() / backers.sum(),
-        contested=(pl.len() > 1).cast(pl.Float64),
-    )
-    some_right = pl.col("right").any().over("unit")
-    return (
-        pl.concat([proposed, none], how="diagonal")
-        .sort("unit", "label", nulls_last=True)
-        .with_row_index("row")
-        .with_columns(
-            one=1.0,
-            allowed=pl.when(some_right)
-            .then(pl.col("right").fill_null(False))
-            .otherwise(pl.col("right").is_null()),
-        )
-    )
-
-
 def _keys(term: Term, frame: pl.DataFrame, weights: Weights | None) -> pl.DataFrame:
     """The combinations of a term's keys that get a column, each also joined as its `key`."""
-    counts = frame.group_by(term.keys).len()
+    # Every listed label is listed about as often, so there the times that it was right come first.
+    hits = pl.sum("right") if term in LIST_TERMS else pl.lit(0)
+    counts = frame.group_by(term.keys).agg(pl.len(), hits=hits)
     counts = counts.with_columns(key=pl.concat_str(term.keys, separator=JOINT))
     if weights:
         counts = counts.filter(pl.col("key").is_in(list(weights.terms.get(term.name, ()))))
     else:
-        counts = counts.top_k(_MOST_KEYS, by=["len", "key"])
-    return counts.drop("len").sort(term.keys)
+        counts = counts.top_k(_MOST_KEYS, by=["hits", "len", "key"])
+    return counts.drop("len", "hits").sort(term.keys)
 
 
-def _recurring(votes: pl.DataFrame) -> list[str]:
+def _recurring(votes: pl.DataFrame, listed: pl.DataFrame | None) -> list[str]:
     """Counted by case, since a label stays in the calibration when a case is erased.
 
-    Precedents do not count, as they can repeat one case's truth on many.
+    Precedents do not count, as they can repeat one case's truth on many. A label that is only
+    listed counts where it was the truth.
     """
-    votes = votes.filter(~IS_PRECEDENT)
+    cases, votes = (
+        votes.select("unit", "case_id"),
+        votes.filter(~IS_PRECEDENT).select("label", "case_id"),
+    )
+    if listed is not None:
+        true = listed.filter("right").join(cases.unique(), "unit")
+        votes = pl.concat([votes, true.select("label", "case_id")])
     counts = (
         votes.group_by("label").agg(len=pl.n_unique("case_id")).filter(pl.col("len") >= RECURRING)
     )
-    return counts.sort("len", "label", descending=True)["label"].head(_MOST_LABELS).to_list()
+    return counts.sort("len", "label", descending=True)["label"].head(MOST_LABELS).to_list()

@@ -3,6 +3,7 @@
 import polars as pl
 
 from trackrecord.calibration.calibration import DIGITS, SURE, SchemaFit
+from trackrecord.calibration.class_scores import with_classes
 from trackrecord.calibration.design import Design
 from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
 
@@ -18,6 +19,10 @@ CASE_COLUMNS = (
     "from_review",
     *("position", "sample_weight", "sparsity", "asked", "surplus"),
 )
+FIELD = pl.Struct(
+    {"probability": pl.Float64, "right": pl.Boolean, "backers": pl.UInt32, "contested": pl.Boolean}
+)
+"""What is kept of each answered field's leading value, where a schema has several."""
 
 
 def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
@@ -49,7 +54,9 @@ class Layout:
                     self._designs[fact, place] = Design(own, weights)
 
     def predict(self, fit: SchemaFit) -> pl.DataFrame:
-        units = per_unit(self.chances(fit), self._votes, len(fit.weights))
+        candidates = self.chances(fit)
+        units = per_unit(candidates, self._votes, len(fit.weights))
+        units = with_classes(units, candidates, self._votes, fit.classes)
         return units.with_columns(joint_probability(*fit.joint))
 
     def loss(self, fit: SchemaFit) -> float:
@@ -68,12 +75,12 @@ def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.Da
     """Pick each fact's most probable candidate, and multiply over the facts."""
     candidates = candidates.with_columns(
         rank=-pl.col("probability").round(DIGITS),
-        contested=pl.col("label").count().over("unit", "fact") > 1,
+        contested=(pl.col("backers") > 0).sum().over("unit", "fact") > 1,
     )
     leading = (
         candidates.drop_nulls("label")
         .sort("unit", "fact", "rank", "label")
-        .unique(["unit", "fact"], keep="first")
+        .unique(["unit", "fact"], keep="first", maintain_order=True)
     )
     complete = pl.len() == facts
     units = leading.group_by("unit").agg(
@@ -84,6 +91,9 @@ def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.Da
         leading=pl.col("label").str.join("\t"),
         backers=pl.min("backers"),
         contested=pl.any("contested"),
+        fields=pl.struct(*FIELD.to_schema()).cast(FIELD)
+        if facts > 1
+        else pl.lit(None, pl.List(FIELD)),
     )
     cases = votes.group_by("unit").agg(
         pl.col(CASE_COLUMNS).exclude("at").first(),

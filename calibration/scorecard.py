@@ -10,7 +10,7 @@ from trackrecord.calibration.intervals import rate, widened
 
 COLUMNS = (
     *("source", "source_version", "confidence", "outcome", "late"),
-    *("answer", "agreement", "reviewer", "from_review"),
+    *("answer", "agreement", "reviewer", "from_review", "draws", "draws_right"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 TRAITS = {
@@ -38,7 +38,12 @@ def scorecard(
         (pl.col("outcome").is_not_null() & pl.col("grade").is_null()).sum().alias("ungradable"),
         (pl.col("late") & graded.is_not_null()).sum().alias("late"),
         pl.sum("early"),
-        *rate(graded, "accuracy"),
+        *rate(
+            pl.when(graded.is_not_null()).then(pl.coalesce("draws_right", graded.cast(pl.Float64))),
+            "accuracy",
+        ),
+        draws=pl.col("draws").filter(graded.is_not_null(), pl.col("draws") > 1).sum(),
+        commonest=graded.mean(),
         unlabelled=(pl.col("matured") & graded.is_null()).sum(),
         surplus=(pl.col("surplus") & pl.col("grade").is_not_null()).sum(),
         asked=(pl.col("asked") & pl.col("grade").is_not_null()).sum(),
@@ -66,7 +71,16 @@ def scorecard(
         note=pl.Series(list(map(_note, card.iter_rows(named=True))), dtype=pl.String)
     )
     card = card.drop(
-        "unlabelled", "versions", "horizon", "selected_by", "surplus", "asked", "even", "unreached"
+        "unlabelled",
+        "versions",
+        "horizon",
+        "selected_by",
+        "surplus",
+        "asked",
+        "even",
+        "unreached",
+        "draws",
+        "commonest",
     )
     return card.sort("accuracy", *by, descending=[True, *[False] * len(by)], nulls_last=True)
 
@@ -176,6 +190,11 @@ def _note(row: dict[str, Any]) -> str | None:
         )
     if row["early"]:
         notes.append(maturity.left_out(row["early"], row["horizon"]))
+    if row["draws"] and row["even"] is None:
+        notes.append(
+            f"the accuracy is the mean of its {row['draws']:,} draws, case by case; the other scores are of its "
+            f"commonest answer, which is right on {row['commonest']:.1%}, with the draws' agreement as its confidence"
+        )
     if row["versions"] > 1:
         notes.append(f"it pools {row['versions']} versions, which --by-version shows apart")
     return "; ".join(filter(None, notes)) or None

@@ -1,6 +1,6 @@
 """Fits curves and weights to votes, and scores each case by a fit that did not see it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 from operator import itemgetter
 
@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from trackrecord.calibration.calibration import SURE, SchemaFit
+from trackrecord.calibration.class_scores import count_classes
 from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.design import Design
@@ -43,12 +44,14 @@ def train(
     facts: Sequence[str],
     half_life: timedelta | None = None,
     advance: Callable[[], None] = lambda: None,
+    named: Collection[str] = (),
 ) -> tuple[SchemaFit, pl.DataFrame]:
     """The fit to all known votes, and every unit's prediction from a fit that never saw it.
 
     Units with no outcome are scored by the folds' fits too: were they scored apart, a threshold
     could tell them from the rest. Only votes that are `heard` are scored, as a policy's floors
     leave the others out. `advance` is called after each of the `FOLDS` + 1 rounds of fitting.
+    `named` are the classes that policies name.
     """
     votes = with_standing(votes).with_columns(fold=_folds(votes))
     known = weighed(votes.filter("known"), half_life)
@@ -75,8 +78,13 @@ def train(
     looseness = USUAL_LOOSENESS
     if selecting:
         looseness = min(loosenesses, key=lambda k: sum(test.loss(fits[k]) for test, fits in trials))
-    held_out = [test.predict(fits[looseness]) for test, fits in trials]
-    fitted = fit(known, facts, looseness, start=fitted)
+    classes = {"classes": count_classes(known, named)} if len(facts) == 1 else {}
+    held_out = [test.predict(fits[looseness].model_copy(update=classes)) for test, fits in trials]
+    fitted = fit(known, facts, looseness, start=fitted).model_copy(update=classes)
+    listing = (
+        known.group_by("source").agg(always=pl.col("listed").is_not_null().all()).filter("always")
+    )
+    fitted = fitted.model_copy(update={"always_listing": tuple(listing["source"].sort())})
     scores = pl.concat(held_out or [predict(fitted, known).clear()]).sort("unit")
     alone = pl.concat([test.predict(fits[looseness]) for test, fits in recalls] or [scores.clear()])
     if len(facts) > 1:

@@ -2,8 +2,9 @@
 
 A `unit` is what gets one decision: a case, or one subject of it. Units are numbered in replay
 order, and `at` is when their case opened. `right` says whether the candidate is right, and is null
-where no outcome tells. A unit is `known` if it has matured and an outcome tells something, and
-`fully_graded` if that outcome grades every source, as a thumb among rivals does not.
+where no outcome tells; `told` is the label that a truth or a thumb names. A unit is `known`
+if it has matured and an outcome tells something, and `fully_graded` if that outcome grades every
+source, as a thumb among rivals does not.
 """
 
 import json
@@ -23,14 +24,14 @@ logger = logging.getLogger("trackrecord")
 COLUMNS = (
     *("position", "case_id", "subject", "schema_id", "signal_schema_id", "domain", "source"),
     *("source_version", "facts", "confidence", "correct", "outcome", "outcome_facts"),
-    *("opened_at", "stated", "from_review"),
+    *("opened_at", "stated", "from_review", "listed"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 _KEPT = (
     *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
     *("resolved_at", "resolved", "matured", "horizon", "from_review"),
     *("position", "sample_weight", "sparsity", "asked", "surplus", "grade"),
-    *("graded", "weight", "fact", "label", "right"),
+    *("graded", "weight", "fact", "label", "right", "listed", "outcome", "told"),
 )
 _GROUPED = {
     "unit": pl.UInt32,
@@ -38,6 +39,7 @@ _GROUPED = {
     "fact": pl.String,
     "label": pl.String,
     "right": pl.Boolean,
+    "told": pl.String,
 }
 
 
@@ -84,10 +86,15 @@ def _numbered(history: pl.DataFrame) -> pl.DataFrame:
 
 
 def _by_label(rows: pl.DataFrame) -> pl.DataFrame:
-    labels = {facts: label(json.loads(facts)["answer"]) for facts in rows["facts"].unique()}
+    def labelled(column: str) -> pl.Expr:
+        distinct = rows[column].drop_nulls().unique()
+        labels = {facts: label(json.loads(facts)["answer"]) for facts in distinct}
+        return pl.col(column).replace_strict(labels, default=None, return_dtype=pl.String)
+
     return rows.with_columns(
         fact=pl.lit("answer"),
-        label=pl.col("facts").replace_strict(labels, return_dtype=pl.String),
+        label=labelled("facts"),
+        told=labelled("outcome_facts"),
         right=pl.when(outcome="truth").then("correct"),
     )
 
@@ -122,9 +129,9 @@ def _unit_votes(
     for fact in required:
         offered = {source: own[fact] for source, own in claims.items() if fact in own}
         for candidate in comparison.candidates(fact, offered):
-            right = None
+            right, told = None, label(known[fact]) if fact in known else None
             if fact in known:
                 # A failure does not say which fact was wrong, so it counts against them all.
                 agrees = comparison.agree(fact, candidate.claim, Claim(known[fact]))
                 right = agrees if outcome == "truth" else (outcome == "success" if agrees else None)
-            yield from ((unit, s, fact, candidate.label, right) for s in candidate.sources)
+            yield from ((unit, s, fact, candidate.label, right, told) for s in candidate.sources)

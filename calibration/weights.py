@@ -1,6 +1,7 @@
 """The joint weights of one fact, and the sum by which they score a case's candidates.
 
-A candidate's score is what its backers contribute, plus a lean toward its label. "None of these"
+A candidate's score is what its backers contribute, what the sources' listed probabilities add, and
+a lean toward its label. "None of these"
 has a score too, and a softmax of all the scores gives the probabilities. `design.py` lays out the
 same sum as a matrix, for fitting and for whole histories.
 """
@@ -52,13 +53,39 @@ NONE_TERMS = (
     Term("none_contested", (), "contested", 3),
     Term("none_in_domain", ("domain",), "one", 0.3),
 )
-_FAMILIES = {"signal": SIGNAL_TERMS, "candidate": CANDIDATE_TERMS, "none": NONE_TERMS}
+LIST_TERMS = (
+    Term("chance", (), "chance", 1),
+    Term("magnitude", (), "magnitude", 1, centre=0.5, per_panel=True),
+    Term("source_chance", ("source",), "chance", 1),
+    Term("source_magnitude", ("source",), "magnitude", 1, per_panel=True),
+    Term("label_chance", ("source", "label"), "chance", 1),
+    Term("confusion", ("source", "said", "label"), "top_chance", 2),
+)
+"""For each label that a source lists. `confusion` is what its saying one label tells of another."""
+UNBACKED = Term("unbacked", (), "unbacked", 3, centre=-1)
+NONE_LISTED = Term("none_listed", (), "listing", 3, centre=-1)
+_FAMILIES = {
+    "signal": SIGNAL_TERMS,
+    "list": LIST_TERMS,
+    "candidate": (*CANDIDATE_TERMS, UNBACKED),
+    "none": (*NONE_TERMS, NONE_LISTED),
+}
+SLIGHT, MAGNITUDE_SCALE = 1e-4, 4
+"""A probability's `magnitude` is its log, shifted so that 0, or not being listed, adds nothing."""
+
+
+class Listing(NamedTuple):
+    """A source's answer, and its probabilities."""
+
+    said: str
+    chances: Mapping[str, float]
 
 
 class Standing(NamedTuple):
-    """A candidate's score is the sum of `contributions` and `lean`."""
+    """A candidate's score is the sum of `contributions`, `listed` and `lean`."""
 
     contributions: dict[str, float]
+    listed: dict[str, float]
     lean: float
     probability: float
 
@@ -72,43 +99,81 @@ class Weights(Record):
     exclusive: bool = True
     """Whether one candidate at most is right. If not, each is set against "none of these" alone."""
 
+    @property
+    def reads_lists(self) -> bool:
+        """Whether any signal that it was fitted to had probabilities."""
+        return LIST_TERMS[0].name in self.terms
+
     def standings(
         self,
         candidates: Sequence[tuple[str, Sequence[str]]],
         chances: Mapping[str, float],
         domain: str | None,
+        lists: Mapping[str, Listing] | None = None,
     ) -> list[Standing]:
         """Score candidates, each a label and its sources in order, given each source's chance."""
         odds = {s: log_odds(chances[s]) for _, sources in candidates for s in sources}
-        parts = [self._parts(label, sources, odds, domain or "") for label, sources in candidates]
-        scores = [math.fsum(contributions.values()) + lean for contributions, lean in parts]
+        listed = self._listed(lists or {})
+        parts = [
+            (
+                self._backing(label, sources, odds, domain or ""),
+                listed[label],
+                self._lean(label, sources, domain or ""),
+            )
+            for label, sources in candidates
+        ]
+        scores = [
+            math.fsum([*backing.values(), *own.values()]) + lean for backing, own, lean in parts
+        ]
         whole = {
             "one": 1.0,
             "top_share": max(len(sources) for _, sources in candidates) / len(odds),
             "mean_log_odds": math.fsum(odds.values()) / len(odds),
-            "contested": float(len(candidates) > 1),
+            "contested": float(sum(bool(sources) for _, sources in candidates) > 1),
+            "listing": len(lists or ()) / len(odds),
         }
         none = self._totals("none", "", domain or "", "")
         scores.append(math.fsum(weight * whole[value] for value, weight in none.items()))
-        sizes = [math.exp(score - max(scores)) for score in scores]
+        top = max(scores)
+        sizes = [math.exp(score - top) for score in scores]
         total = math.fsum(sizes)
         shares = [size / (total if self.exclusive else size + sizes[-1]) for size in sizes[:-1]]
         return [Standing(*part, share) for part, share in zip(parts, shares, strict=True)]
 
-    def _parts(
+    def _backing(
         self, label: str, sources: Sequence[str], odds: Mapping[str, float], domain: str
-    ) -> tuple[dict[str, float], float]:
+    ) -> dict[str, float]:
         lines = {source: self._totals("signal", source, domain, label) for source in sources}
-        contributions = {s: line["one"] + line["log_odds"] * odds[s] for s, line in lines.items()}
-        return contributions, self._totals("candidate", "", domain, label)["one"]
+        return {s: line["one"] + line["log_odds"] * odds[s] for s, line in lines.items()}
+
+    def _lean(self, label: str, sources: Sequence[str], domain: str) -> float:
+        line = self._totals("candidate", "", domain, label)
+        return line["one"] if sources else line["one"] + line["unbacked"]
+
+    def _listed(self, lists: Mapping[str, Listing]) -> dict[str, dict[str, float]]:
+        """By label and source."""
+        parts: dict[str, dict[str, float]] = defaultdict(dict)
+        for source, (said, chances) in lists.items():
+            top = max(chances.values())
+            for label, chance in chances.items():
+                line = self._totals("list", source, "", label, said)
+                magnitude = math.log1p(chance / SLIGHT) / MAGNITUDE_SCALE
+                parts[label][source] = (
+                    line["chance"] * chance
+                    + line["magnitude"] * magnitude
+                    + line["top_chance"] * top
+                )
+        return parts
 
     @cached_property
-    def _totals(self) -> Callable[[str, str, str, str], dict[str, float]]:
+    def _totals(self) -> Callable[..., dict[str, float]]:
         """For a family of terms, the sum of the weights that multiply each value."""
 
         @lru_cache(maxsize=50_000)
-        def totals(family: str, source: str, domain: str, label: str) -> dict[str, float]:
-            names = {"source": source, "domain": domain, "label": label}
+        def totals(
+            family: str, source: str, domain: str, label: str, said: str = ""
+        ) -> dict[str, float]:
+            names = {"source": source, "domain": domain, "label": label, "said": said}
             sums: dict[str, float] = defaultdict(float)
             for term in _FAMILIES[family]:
                 key = JOINT.join(names[part] for part in term.keys)

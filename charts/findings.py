@@ -166,14 +166,31 @@ def change(alerts: pl.DataFrame) -> str:
     return f"{count}: {who}, {rise} since about {since} (between {earliest} and {latest})."
 
 
-def bound(max_error: float, cases: int, accepted: int, errors: int, reason: str | None) -> str:
+def cheapest(costs: pl.DataFrame) -> str:
+    """From the rows of one policy, trackrecord's first."""
+    ours, rival = costs.row(0, named=True), costs.slice(1).sort("cost").row(0, named=True)
+    escalating = f", escalating {ours['escalated']:.0%}" if ours["escalated"] else ""
+    return (
+        f"Under policy {ours['policy']}, a case costs {ours['cost']:.3g} on average over {ours['n']:,} unseen "
+        f"ones{escalating}. The cheapest simple rule in hindsight, {rival['method']}, costs {rival['cost']:.3g}."
+    )
+
+
+def bound(
+    max_error: float,
+    cases: int,
+    accepted: int,
+    errors: int,
+    reason: str | None,
+    unit: str = "cases",
+) -> str:
     if reason and not accepted:
         return f"A bound of {max_error * 100:g}% cannot be certified: {reason}."
     if not accepted:
-        return f"Under a bound of {max_error * 100:g}%, none of these {cases:,} unseen cases would be automated."
+        return f"Under a bound of {max_error * 100:g}%, none of these {cases:,} unseen {unit} would be automated."
     return (
-        f"Under a bound of {max_error * 100:g}%, {accepted / cases:.0%} of cases can be automated; "
-        f"{errors / accepted:.1%} of those were wrong among {cases:,} unseen cases."
+        f"Under a bound of {max_error * 100:g}%, {accepted / cases:.0%} of {unit} can be automated; "
+        f"{errors / accepted:.1%} of those were wrong among {cases:,} unseen {unit}."
     )
 
 

@@ -48,6 +48,17 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         sections[0].append(comparison.intervals(methods, "method", "accuracy", "accuracy"))
     if len(bins := reports.reliability):
         sections[1].insert(2, calibration.reliability_diagrams(bins, sources))
+    for costs in reports.costs.partition_by("policy"):
+        sections.append(
+            [
+                "What do the errors cost?",
+                findings.cheapest(costs),
+                costs.drop("policy"),
+                reports.classes.drop("note"),
+            ]
+        )
+    if len(fields := reports.fields):
+        sections.append(["Which fields are right?", fields.drop("note")])
     if card["pending"].sum() and (estimates := reports.estimates)["labels"].sum():
         sections.append(_estimates(estimates))
     if len(learning := reports.learning):
@@ -72,7 +83,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
     if len(curve := reports.error_coverage):
         bound = reports.certify(max_error)
         sentence = findings.bound(
-            max_error, bound.cases, bound.accepted, bound.errors, bound.reason
+            max_error, bound.cases, bound.accepted, bound.errors, bound.reason, bound.unit
         )
         sections.append(
             [

@@ -11,9 +11,10 @@ _WORDING: Any = {
     "reason": True,
     "caveat": True,
     "limit": {"reason", "note"},
+    "misses": {"__all__": {"reason", "note"}},
     "attribution": {"__all__": {"excluded"}},
 }
-_GROUNDS = "calibration", "policy", "limit", "review", "attribution"
+_GROUNDS = "calibration", "policy", "limit", "misses", "review", "attribution"
 
 
 def repeats(decision: Decision, previous: Decision) -> bool:

@@ -1,10 +1,12 @@
 """The constrainer: the same inputs always give the same decision."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from trackrecord.calibration.bounds import AUDIT
-from trackrecord.calibration.calibration import DIGITS
+from trackrecord.calibration.calibration import DIGITS, SchemaFit
+from trackrecord.constrainer import pricing
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.objections import Lead
@@ -13,23 +15,34 @@ from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.ruling import default_facts, rule
 from trackrecord.constrainer.weighing import Weighing, weigh
 from trackrecord.record import fingerprint, in_sample
+from trackrecord.signals.draws import last_words
 from trackrecord.signals.schema import Schema
-from trackrecord.signals.signal import Signal, latest_per_source
+from trackrecord.signals.signal import Signal
 
 _UNVERIFIED = "the weights come from the sources' agreement alone, and no outcome has verified them"
 
 
 def decide(inputs: DecisionInputs) -> Decision:
-    schema, policy = inputs.comparison.schema, inputs.policy
+    schema = inputs.comparison.schema
+    if (policy := inputs.policy.for_schema(schema)) is not inputs.policy:
+        inputs = replace(inputs, policy=policy)
     fit = inputs.calibration.schemas.get(schema.id) if inputs.calibration else None
     unverified = inputs.calibration.unverified.get(schema.id) if inputs.calibration else None
     calibration = inputs.calibration.number if inputs.calibration and (fit or unverified) else None
-    signals = latest_per_source(inputs.signals)
+    voices = last_words(inputs.signals, inputs.comparison)
+    signals = [signal for signal, _ in voices]
     excluded = {s.source: why for s in signals if (why := _exclusion(s, inputs))}
     heard = [signal for signal in signals if signal.source not in excluded]
     weighing = weigh(heard, inputs.comparison, fit, inputs.domain, policy.quorum, unverified)
     limit = inputs.limit_for(heard)
-    ruling = rule(Lead(inputs, weighing, limit))
+    misses = pricing.with_chances(inputs.misses_for(heard), weighing, fit, policy)
+    caveats = (
+        fit.caveat if fit else _UNVERIFIED if unverified else None,
+        pricing.caveat(weighing, fit, policy),
+        _unlisted(heard, fit),
+    )
+    weighing = pricing.priced(weighing, fit, policy)
+    ruling = rule(Lead(inputs, weighing, limit, misses))
     basis = [inputs.case_id, inputs.subject, inputs.supersedes, *(signal.id for signal in signals)]
     return Decision(
         id=fingerprint(*basis, str(calibration), inputs.policy_number),
@@ -41,16 +54,19 @@ def decide(inputs: DecisionInputs) -> Decision:
         reason_code=ruling.reason.code,
         facts=ruling.facts,
         leading_facts=weighing.leading or None,
+        accepted_fields=ruling.accepted_fields,
         probability=weighing.probability,
         consensus=weighing.consensus,
         agreement=weighing.agreement,
-        attribution=tuple(_attribute(signal, excluded, weighing, inputs) for signal in signals),
+        prices=weighing.prices,
+        attribution=tuple(_attribute(*voice, excluded, weighing, inputs) for voice in voices),
         escalated_to=ruling.escalated_to,
         ask=ruling.ask,
         audit=in_sample(AUDIT, inputs.case_id, policy.audit_share),
         review=inputs.review,
         limit=limit,
-        caveat=fit.caveat if fit else unverified and _UNVERIFIED,
+        misses=misses,
+        caveat="; ".join(filter(None, caveats)) or None,
         last_accepted=ruling.last_accepted,
         calibration=calibration,
         policy=inputs.policy_number,
@@ -79,6 +95,15 @@ def unstored(case_id: str, schema: Schema, policy: Policy, cause: str, at: datet
     )
 
 
+def _unlisted(heard: Sequence[Signal], fit: SchemaFit | None) -> str | None:
+    lacking = [
+        s.source for s in heard if fit and s.source in fit.always_listing and not s.probabilities
+    ]
+    return (
+        f"{lacking[0]} gave no probabilities, as it always had when calibrated" if lacking else None
+    )
+
+
 def _exclusion(signal: Signal, inputs: DecisionInputs) -> str | None:
     floor = inputs.policy.floors.get(signal.source, 0)
     if signal.source in inputs.stale:
@@ -94,7 +119,11 @@ def _exclusion(signal: Signal, inputs: DecisionInputs) -> str | None:
 
 
 def _attribute(
-    signal: Signal, excluded: Mapping[str, str], weighing: Weighing, inputs: DecisionInputs
+    signal: Signal,
+    draws: int,
+    excluded: Mapping[str, str],
+    weighing: Weighing,
+    inputs: DecisionInputs,
 ) -> Attribution:
     chance = weighing.chances.get(signal.source)
     return Attribution(
@@ -104,6 +133,7 @@ def _attribute(
         schema_id=signal.schema_id,
         facts=signal.facts,
         confidence=signal.confidence,
+        draws=draws,
         calibrated=None if chance is None else round(chance, DIGITS),
         contribution=weighing.contributions.get(signal.source),
         agreed=signal.source not in excluded and signal.source not in weighing.dissenters,

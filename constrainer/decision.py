@@ -3,8 +3,9 @@
 from typing import Any, Literal
 
 from trackrecord.constrainer import explanation
-from trackrecord.constrainer.parts import Agreement, Attribution, Limit, Review
+from trackrecord.constrainer.parts import Agreement, Attribution, Limit, MissLimit, Price, Review
 from trackrecord.record import Facts, Record, Time
+from trackrecord.signals.resolvers import label
 from trackrecord.signals.signal import bare
 
 Action = Literal["accept", "degrade", "escalate"]
@@ -13,6 +14,7 @@ ReasonCode = Literal[
     "reviewed",
     "agreed",
     "probable",
+    "cheapest",
     "stale_evidence",
     "conflict",
     "no_signal",
@@ -20,6 +22,8 @@ ReasonCode = Literal[
     "bound_broken",
     "too_few_agree",
     "improbable",
+    "too_costly",
+    "may_be_missed",
     "breaks_constraint",
     "breaks_schema",
     "stray_subject",
@@ -41,12 +45,16 @@ class Decision(Record):
     """For programs. Null in a decision of rules 1."""
     facts: Facts | None = None
     leading_facts: Facts | None = None
+    accepted_fields: Facts | None = None
+    """Where the policy goes by field, those that were accepted."""
     probability: float | None = None
     """The calibrated chance that `leading` is right; null until a calibration has outcomes."""
     caveat: str | None = None
     """Why that probability may not hold, where the calibration knows of a reason."""
     consensus: float
     agreement: tuple[Agreement, ...] = ()
+    prices: tuple[Price, ...] = ()
+    """Where the policy has costs, the cheapest few answers."""
     attribution: tuple[Attribution, ...] = ()
     escalated_to: Escalation | None = None
     ask: tuple[str, ...] = ()
@@ -55,6 +63,7 @@ class Decision(Record):
     """Whether the case is in the audit sample, and so should be checked whatever the action."""
     review: Review | None = None
     limit: Limit | None = None
+    misses: tuple[MissLimit, ...] = ()
     last_accepted: Facts | None = None
     calibration: int | None = None
     policy: int = 0
@@ -74,12 +83,33 @@ class Decision(Record):
 
     @property
     def leading(self) -> Any:
-        """The best-supported answer, whatever the action."""
+        """The best-supported answer, or under costs the cheapest, whatever the action."""
         return bare(self.leading_facts, self.schema_id)
 
     @property
     def conflicts(self) -> tuple[Agreement, ...]:
-        return tuple(fact for fact in self.agreement if len(fact.candidates) > 1)
+        return tuple(fact for fact in self.agreement if fact.is_conflict)
+
+    @property
+    def accepted(self) -> Facts:
+        """The fields that may be acted on, which under `per_field` can be some and not all."""
+        return dict((self.facts if self.action == "accept" else self.accepted_fields) or {})
+
+    @property
+    def unsettled(self) -> tuple[str, ...]:
+        """The required fields that were not accepted."""
+        return tuple(fact.fact for fact in self.agreement if fact.fact not in self.accepted)
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """For an answer of one fact, each label's calibrated chance. The rest is that of any other."""
+        candidates = self.agreement[0].candidates if len(self.agreement) == 1 else ()
+        return {label(c.value): c.probability for c in candidates if c.probability is not None}
+
+    @property
+    def expected_cost(self) -> float | None:
+        """Of the leading answer."""
+        return self.prices[0].expected_cost if self.prices else None
 
     def explain(self) -> str:
         """The decision in words, for people. Never feed it to a model."""
@@ -87,11 +117,13 @@ class Decision(Record):
         answer = "" if self.answer is None else f" {explanation.value(self.answer)}"
         headline = f"Case {self.case_id}{about}: {self.action}{answer}"
         is_overruled = self.review is not None and self.facts != self.leading_facts
-        notes = self.caveat, self.limit.note if self.limit else None
+        notes = self.caveat, self.limit.note if self.limit else None, *(m.note for m in self.misses)
         paragraphs = [
             f"{headline}\n{explanation.sentence(self.reason)}",
             explanation.sources(self.attribution, is_overruled),
             *map(explanation.candidates, self.agreement),
+            explanation.prices(self.prices),
+            *map(explanation.miss, self.misses),
             explanation.basis(self.consensus, self.calibration, self.policy, self.limit),
             *map(explanation.sentence, filter(None, notes)),
         ]

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from trackrecord.constrainer.parts import Agreement, Attribution, Limit, Support
+from trackrecord.constrainer.parts import Agreement, Attribution, Limit, MissLimit, Price, Support
 from trackrecord.record import to_json
 
 _WIDEST_VALUE = 60
+_MOST_UNBACKED = 10
 Cells = tuple[str, ...]
 
 
@@ -21,13 +22,40 @@ def candidates(agreement: Agreement) -> str:
     if not agreement.candidates:
         return f"{agreement.fact}: no source gave it"
     header = agreement.fact, "sources", "their sum", "lean", "probability"
-    rows = [header, *map(_candidate_row, agreement.candidates)]
+    shown = [c for n, c in enumerate(agreement.candidates) if c.sources or n < _MOST_UNBACKED]
+    rows = [header, *map(_candidate_row, shown)]
     if agreement.candidates[0].probability is None:
         return _table([row[: 3 if agreement.candidates[0].contributions else 2] for row in rows])
-    if not agreement.exclusive:
-        return f"{_table(rows)}\n  Several of these can be right."
-    rest = max(0, 1 - sum(candidate.probability or 0 for candidate in agreement.candidates))
-    return _table([*rows, ("none of these", "", "", "", percent(rest))])
+    if agreement.exclusive:
+        rest = max(0, 1 - sum(candidate.probability or 0 for candidate in shown))
+        rows.append(("none of these", "", "", "", percent(rest)))
+    if any(candidate.listed for candidate in shown):
+        listed = ["probabilities add", *(f"{sum(c.listed.values()):+.2f}" for c in shown), ""]
+        rows = [(*row[:3], cell, *row[3:]) for row, cell in zip(rows, listed, strict=False)]
+    return (
+        _table(rows) if agreement.exclusive else f"{_table(rows)}\n  Several of these can be right."
+    )
+
+
+def prices(priced: Sequence[Price]) -> str:
+    rows = [
+        (value(p.value), percent(p.probability), f"{p.expected_cost:.3g}", _terms(p))
+        for p in priced
+    ]
+    return (
+        _table([("answer", "probability", "expected cost", "chance × cost, by truth"), *rows])
+        if rows
+        else ""
+    )
+
+
+def miss(limit: MissLimit) -> str:
+    if limit.threshold is None:
+        return ""
+    return (
+        f"To miss at most {limit.max_miss * 100:g}% of {value(limit.label)}, another answer is accepted "
+        f"only while its chance, here {small_percent(limit.chance)}, is under {small_percent(limit.threshold)}."
+    )
 
 
 def basis(consensus: float, calibration: int | None, policy: int, limit: Limit | None) -> str:
@@ -45,6 +73,10 @@ def percent(share: float | None) -> str:
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
+def small_percent(share: float | None) -> str:
+    return "-" if share is None else f"{share * 100:.3g}%"
+
+
 def value(answer: Any) -> str:
     text = to_json(answer)
     return text if len(text) <= _WIDEST_VALUE else f"{text[: _WIDEST_VALUE - 1]}…"
@@ -57,7 +89,8 @@ def sentence(text: str) -> str:
 def _source_row(part: Attribution, is_overruled: bool) -> Cells:
     adds = "-" if part.contribution is None else f"{part.contribution:+.2f}"
     chances = percent(part.confidence), percent(part.calibrated)
-    return part.source, value(part.answer), *chances, adds, _stance(part, is_overruled)
+    source = part.source if part.draws == 1 else f"{part.source} ({part.draws} draws)"
+    return source, value(part.answer), *chances, adds, _stance(part, is_overruled)
 
 
 def _stance(part: Attribution, is_overruled: bool) -> str:
@@ -72,6 +105,13 @@ def _candidate_row(candidate: Support) -> Cells:
     sums = f"{sum(candidate.contributions):+.2f}", f"{candidate.lean or 0:+.2f}"
     backers = str(len(candidate.sources))
     return value(candidate.value), backers, *sums, percent(candidate.probability)
+
+
+def _terms(price: Price) -> str:
+    largest = sorted(price.parts.items(), key=lambda part: -part[1])[:_MOST_UNBACKED]
+    return " + ".join(
+        f"{part:.3g} for {truth or 'any other'}" for truth, part in largest if round(part, 6)
+    )
 
 
 def _table(rows: Sequence[Cells]) -> str:

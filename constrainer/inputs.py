@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from trackrecord.calibration.calibration import Calibration
-from trackrecord.constrainer.parts import Limit, Review
+from trackrecord.constrainer.parts import Limit, MissLimit, Review
 from trackrecord.constrainer.policy import Policy
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Comparison
@@ -31,6 +31,8 @@ class DecisionInputs:
     calibration: Calibration | None = None
     limit_for: Callable[[Sequence[Signal]], Limit | None] = lambda _: None
     """What the policy's error bound asks of a decision that rests on these signals."""
+    misses_for: Callable[[Sequence[Signal]], Sequence[MissLimit]] = lambda _: ()
+    """And what its bounds on classes ask."""
     stale: Mapping[str, str] = field(default_factory=dict)
     """By source, why the evidence of its last word no longer holds."""
     last_accepted: Facts | None = None

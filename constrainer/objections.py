@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from trackrecord.calibration.calibration import DIGITS
 from trackrecord.constrainer.decision import ReasonCode
-from trackrecord.constrainer.explanation import percent
+from trackrecord.constrainer.explanation import percent, small_percent, value
 from trackrecord.constrainer.inputs import DecisionInputs
-from trackrecord.constrainer.parts import Agreement, Limit
+from trackrecord.constrainer.parts import Agreement, Limit, MissLimit
 from trackrecord.constrainer.weighing import Weighing
 from trackrecord.record import Facts
+from trackrecord.signals.resolvers import label
 from trackrecord.signals.schema import violation
 
 
@@ -30,6 +31,7 @@ class Lead:
     inputs: DecisionInputs
     weighing: Weighing
     limit: Limit | None
+    misses: tuple[MissLimit, ...] = ()
 
     @cached_property
     def facts(self) -> Facts:
@@ -48,13 +50,17 @@ class Lead:
     @property
     def least_probability(self) -> float:
         certified = self.limit.threshold if self.limit else None
-        return max(self.inputs.policy.min_probability, certified or 0)
+        return max(self.inputs.policy.least_probability, certified or 0)
 
     @property
     def grounds(self) -> Reason:
         """Why it is accepted, where nothing objects."""
         if (probability := self.weighing.probability) is None:
             return Reason("agreed", "; ".join(map(_count, self.weighing.agreement)))
+        if prices := self.weighing.prices:
+            return Reason(
+                "cheapest", f"its expected cost, {prices[0].expected_cost:.3g}, is the least"
+            )
         least = percent(self.least_probability)
         return Reason("probable", f"its probability, {percent(probability)}, reaches {least}")
 
@@ -97,6 +103,32 @@ def improbable(lead: Lead) -> Reason | None:
     )
 
 
+def too_costly(lead: Lead) -> Reason | None:
+    prices, most = lead.weighing.prices, lead.inputs.policy.escalation_cost
+    if not prices or most is None or prices[0].expected_cost <= most:
+        return None
+    cost = prices[0].expected_cost
+    return Reason(
+        "too_costly", f"its expected cost, {cost:.3g}, is above that of escalating, {most:g}"
+    )
+
+
+def may_be_missed(lead: Lead) -> Reason | None:
+    """Giving a class as the answer can never miss it."""
+    for limit in lead.misses:
+        if limit.label == label(lead.weighing.agreement[0].candidates[0].value):
+            continue
+        bound = f"missing at most {limit.max_miss * 100:g}% of {value(limit.label)}"
+        if limit.threshold is None or limit.chance is None:
+            return Reason("bound_not_certified", f"{bound} is not certified: {limit.reason}")
+        if limit.chance >= limit.threshold:
+            chance, most = small_percent(limit.chance), small_percent(limit.threshold)
+            return Reason(
+                "may_be_missed", f"{bound} needs its chance, {chance}, to be under {most}"
+            )
+    return None
+
+
 def breaks_constraint(lead: Lead) -> Reason | None:
     constraints = lead.inputs.policy.constraints
     if not (constraints and (broken := violation(constraints, lead.facts))):
@@ -119,15 +151,15 @@ def stray_subject(lead: Lead) -> Reason | None:
     return Reason("stray_subject", f"{_count(alone[0])}; {rule}")
 
 
-OBJECTIONS: tuple[Objection, ...] = (
+TO_ITS_SUPPORT: tuple[Objection, ...] = (
     no_signal,
     bound_not_certified,
     too_few_agree,
     improbable,
-    breaks_constraint,
-    breaks_schema,
-    stray_subject,
+    too_costly,
+    may_be_missed,
 )
+OBJECTIONS = *TO_ITS_SUPPORT, breaks_constraint, breaks_schema, stray_subject
 
 
 def _has_majority(fact: Agreement) -> bool:

@@ -16,6 +16,8 @@ class Attribution(Record):
     schema_id: str
     facts: Facts
     confidence: float | None = None
+    draws: int = 1
+    """Of several, `facts` is the commonest answer and `confidence` the share that gave it."""
     calibrated: float | None = None
     contribution: float | None = None
     """What it added to the scores of the values that it proposed: log-odds, or unverified votes."""
@@ -30,11 +32,13 @@ class Attribution(Record):
 
 
 class Support(Record):
-    """One proposed value. Its score is the sum of `contributions` and `lean`."""
+    """One value, and the `sources` that gave it. Its score is the sum of `contributions`, `listed` and `lean`."""
 
     value: Any
     sources: tuple[str, ...]
     contributions: tuple[float, ...] = ()
+    listed: dict[str, float] = {}
+    """By source, what its probabilities add."""
     lean: float | None = None
     """What history says of this value, whoever proposes it."""
     probability: float | None = None
@@ -46,7 +50,7 @@ class Support(Record):
 
 
 class Agreement(Record):
-    """Every value proposed for one fact, the leading one first. More than one is a conflict."""
+    """Every value proposed or listed for one fact, the leading one first."""
 
     fact: str
     candidates: tuple[Support, ...]
@@ -54,6 +58,20 @@ class Agreement(Record):
     """Whether the policy's number of distinct sources back the leading value."""
     exclusive: bool = True
     """False where several values can be right, so that their probabilities may sum past 1."""
+
+    @property
+    def is_conflict(self) -> bool:
+        return sum(bool(candidate.sources) for candidate in self.candidates) > 1
+
+
+class Price(Record):
+    """What giving one answer is expected to cost."""
+
+    value: Any
+    probability: float
+    expected_cost: float
+    parts: dict[str, float]
+    """Its terms: by truth, the chance times the cost. An empty name stands for any other error."""
 
 
 class Review(Record):
@@ -63,6 +81,8 @@ class Review(Record):
     facts: Facts
     note: Text | None = None
     at: Time
+    is_partial: bool = False
+    """Whether it was given by field, and lacks some. It then counts only where the policy goes by field."""
 
 
 class Limit(Record):
@@ -75,3 +95,14 @@ class Limit(Record):
     """What the bound assumes."""
     stopped: bool = False
     """Whether there is no threshold because outcomes showed the bound broken."""
+
+
+class MissLimit(Record):
+    """What a bound on one class asked: that its `chance` be under the `threshold`, if there is one."""
+
+    label: str
+    max_miss: float
+    threshold: float | None = None
+    chance: float | None = None
+    reason: str | None = None
+    note: str | None = None

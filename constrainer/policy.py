@@ -6,14 +6,20 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
+from trackrecord.calibration.classes import named_in
 from trackrecord.errors import Invalid
 from trackrecord.record import Name, Probability, Record, as_json, read_document, to_json
-from trackrecord.signals.schema import check_document
+from trackrecord.signals.canonical import Answers
+from trackrecord.signals.resolvers import label
+from trackrecord.signals.schema import Schema, check_document
 
 Share = Annotated[float, Field(gt=0, lt=1)]
+Label = Annotated[Name, BeforeValidator(label)]
 DEFAULT_QUORUM = 2
+_EVEN_ODDS = 0.5
+_MOST_CLASSES = 1000
 
 
 class Policy(Record):
@@ -27,13 +33,23 @@ class Policy(Record):
     """Distinct sources that must agree on a fact. Unset: 2, and not enforced once calibrated."""
     min_agreement: Probability | None = None
     """The share of required facts that must have that agreement. Unset: all of them."""
-    min_probability: Probability = 0.5
+    min_probability: Probability = _EVEN_ODDS
+    """Under `costs` it counts only if it is changed, as the cheapest answer may be unlikely."""
     floors: dict[Name, Probability] = {}
     """A signal whose raw confidence is under its source's floor is left out."""
     constraints: dict[str, Any] | None = None
     """A JSON Schema that the merged facts must satisfy."""
     on_conflict: Literal["weigh", "degrade", "escalate"] = "weigh"
     on_stale: Literal["exclude", "reanalyse"] = "exclude"
+
+    answers: Answers | None = None
+    """How plain answers and truths are read as they come in."""
+    per_field: bool = False
+    """Accept the sure fields of an answer that has several, and fall back on the rest."""
+    costs: dict[Label, dict[Label, NonNegativeFloat]] = {}
+    """By the answer given, and then the truth. An error that is not listed costs 1."""
+    escalation_cost: NonNegativeFloat | None = None
+    """Fall back where the cheapest answer is expected to cost more than this."""
 
     fallback: Literal["escalate", "default", "last_accepted", "insufficient_data"] = "escalate"
     default: Any = None
@@ -42,6 +58,8 @@ class Policy(Record):
     """A source to escalate to before people."""
 
     max_error: Share | None = None
+    max_miss: dict[Label, Share] = {}
+    """For a class, the most of its cases that may be accepted with another answer."""
     confidence: Share = 0.9
     per_domain: bool = False
     horizon: Annotated[timedelta, Field(ge=timedelta(0))] = timedelta(0)
@@ -54,6 +72,8 @@ class Policy(Record):
     def _consistent(self) -> Self:
         if self.fallback == "default" and self.default is None:
             raise ValueError("the fallback 'default' needs a default answer")
+        if len(self.classes) > _MOST_CLASSES:
+            raise ValueError(f"costs and max_miss may name at most {_MOST_CLASSES:,} classes")
         if self.constraints is not None:
             _check_constraints(to_json(as_json(self.constraints, "constraints")))
         return self
@@ -61,6 +81,28 @@ class Policy(Record):
     @property
     def quorum(self) -> int:
         return self.min_sources or DEFAULT_QUORUM
+
+    @property
+    def classes(self) -> set[str]:
+        """Those that it names."""
+        return {*named_in(self.costs), *self.max_miss}
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.costs) or self.escalation_cost is not None
+
+    @property
+    def least_probability(self) -> float:
+        return 0 if self.is_priced and self.min_probability == _EVEN_ODDS else self.min_probability
+
+    def goes_by_field(self, schema: Schema) -> bool:
+        return self.per_field and len(schema.required) > 1
+
+    def for_schema(self, schema: Schema) -> "Policy":
+        """Classes are the values of one fact, so a schema with several has neither costs nor misses."""
+        if len(schema.required) == 1 or not (self.is_priced or self.max_miss):
+            return self
+        return self.model_copy(update={"costs": {}, "escalation_cost": None, "max_miss": {}})
 
     def but(self, **changes: Any) -> "Policy":
         return Policy.of(**self.model_dump() | changes)
@@ -77,7 +119,18 @@ def read_policies(path: str | Path) -> list[Policy]:
     entries = document if isinstance(document, list) else [document]
     if not all(isinstance(entry, dict) for entry in entries):
         raise Invalid(f"{path} must hold a policy's fields, such as min_sources: 3, or a list")
+    if any(map(_has_a_flag_as_a_key, entries)):
+        remedy = 'put quotes around such a label, as in "yes"'
+        raise Invalid(
+            f"{path}: YAML reads yes, no, on and off as true and false; {remedy}", "costs"
+        )
     try:
         return [Policy.of(**{str(k): v for k, v in entry.items()}) for entry in entries]
     except Invalid as error:
         raise Invalid(f"{path}: {error}", error.field) from None
+
+
+def _has_a_flag_as_a_key(node: Any) -> bool:
+    return isinstance(node, dict) and any(
+        isinstance(key, bool) or _has_a_flag_as_a_key(child) for key, child in node.items()
+    )

@@ -1,15 +1,24 @@
 """What is done with the leading answer: accept it, fall back, or escalate."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from trackrecord.constrainer import rules_1
 from trackrecord.constrainer.decision import Action, Escalation
 from trackrecord.constrainer.inputs import DecisionInputs
-from trackrecord.constrainer.objections import OBJECTIONS, Lead, Reason
+from trackrecord.constrainer.objections import (
+    OBJECTIONS,
+    TO_ITS_SUPPORT,
+    Lead,
+    Objection,
+    Reason,
+    stray_subject,
+)
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Invalid
 from trackrecord.record import Facts
-from trackrecord.signals.schema import Schema
+from trackrecord.signals.schema import Schema, violation, without_required
 
 
 class Ruling(NamedTuple):
@@ -19,23 +28,78 @@ class Ruling(NamedTuple):
     escalated_to: Escalation | None = None
     ask: tuple[str, ...] = ()
     last_accepted: Facts | None = None
+    accepted_fields: Facts | None = None
 
 
 def rule(lead: Lead) -> Ruling:
-    inputs, policy = lead.inputs, lead.inputs.policy
-    if review := inputs.review:
+    inputs = lead.inputs
+    review, schema = inputs.review, inputs.comparison.schema
+    if inputs.policy.goes_by_field(schema):
+        return _by_field(lead)
+    if review and not review.is_partial:
         return Ruling("accept", Reason("reviewed", f"reviewed by {review.reviewer}"), review.facts)
+    objections = rules_1.OBJECTIONS if inputs.rules == 1 else OBJECTIONS
+    return _refused(lead, objections) or Ruling("accept", lead.grounds, lead.facts)
+
+
+def _refused(lead: Lead, objections: Sequence[Objection]) -> Ruling | None:
+    inputs, policy = lead.inputs, lead.inputs.policy
     if (stale := tuple(sorted(inputs.stale))) and policy.on_stale == "reanalyse":
         reason = Reason("stale_evidence", f"the evidence of {', '.join(stale)} no longer holds")
         return Ruling("escalate", reason, escalated_to="reanalysis", ask=stale)
-    disputed = [fact.fact for fact in lead.weighing.agreement if len(fact.candidates) > 1]
+    disputed = [fact.fact for fact in lead.weighing.agreement if fact.is_conflict]
     if disputed and policy.on_conflict != "weigh":
         reason = Reason("conflict", f"the sources conflict on {', '.join(disputed)}")
         return _refusal(reason, inputs, escalates=policy.on_conflict == "escalate")
-    for objection in rules_1.OBJECTIONS if inputs.rules == 1 else OBJECTIONS:
+    for objection in objections:
         if raised := objection(lead):
             return _refusal(raised, inputs, escalates=policy.fallback == "escalate")
-    return Ruling("accept", lead.grounds, lead.facts)
+    return None
+
+
+def _by_field(lead: Lead) -> Ruling:
+    """Each field is ruled on as if it were the whole answer. A person's value needs no ruling."""
+    inputs, review = lead.inputs, lead.inputs.review
+    reviewed = review.facts if review else {}
+    alone = {
+        fact.fact: replace(lead, weighing=lead.weighing.of(fact))
+        for fact in lead.weighing.agreement
+    }
+    rulings = {
+        name: _refused(own, (*TO_ITS_SUPPORT, stray_subject))
+        for name, own in alone.items()
+        if name not in reviewed
+    }
+    sure = {name: lead.weighing.leading[name] for name, refusal in rulings.items() if not refusal}
+    if sure and (breach := _breach(sure | reviewed, inputs, is_whole=len(sure) == len(rulings))):
+        refusal = _refusal(breach, inputs, escalates=inputs.policy.fallback == "escalate")
+        return refusal._replace(accepted_fields=reviewed)
+    if unsure := {name: refusal for name, refusal in rulings.items() if refusal}:
+        first, refusal = next(iter(unsure.items()))
+        text = f"{len(alone) - len(unsure)} of {len(alone)} fields are accepted; for {first}, {refusal.reason.text}"
+        facts = refusal.facts and refusal.facts | sure | reviewed
+        return refusal._replace(
+            reason=Reason(refusal.reason.code, text), facts=facts, accepted_fields=sure | reviewed
+        )
+    if review:
+        reason = Reason("reviewed", f"reviewed by {review.reviewer}")
+        return Ruling("accept", reason, sure | reviewed, accepted_fields=sure | reviewed)
+    weakest = min(alone, key=lambda name: alone[name].weighing.probability or 0)
+    code, grounds = alone[weakest].grounds
+    reason = Reason(code, f"all {len(alone)} fields are accepted; for {weakest}, {grounds}")
+    return Ruling("accept", reason, lead.weighing.leading, accepted_fields=sure)
+
+
+def _breach(facts: Facts, inputs: DecisionInputs, is_whole: bool) -> Reason | None:
+    """How fields that were each sure cannot stand together."""
+    schema, constraints = inputs.comparison.schema, inputs.policy.constraints or {}
+    if broken := constraints and violation(
+        constraints if is_whole else without_required(constraints), facts
+    ):
+        return Reason("breaks_constraint", f"the sure fields break a constraint: {broken[1]}")
+    if breach := schema.breach(facts):
+        return Reason("breaks_schema", f"the sure fields break the schema {schema.id}: {breach}")
+    return None
 
 
 def default_facts(policy: Policy, schema: Schema) -> Facts | None:

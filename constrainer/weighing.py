@@ -1,12 +1,15 @@
 """Weighs signals fact by fact: by count before a calibration exists, and by its weights after."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trackrecord.calibration.calibration import DIGITS, SchemaFit, UnverifiedFit
-from trackrecord.constrainer.parts import Agreement, Support
+from trackrecord.calibration.weights import Listing
+from trackrecord.constrainer.parts import Agreement, Price, Support
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Candidate, Claim, Comparison
+from trackrecord.signals.distribution import weighed
+from trackrecord.signals.resolvers import label, value_named
 from trackrecord.signals.signal import Signal
 
 
@@ -19,6 +22,13 @@ class Weighing:
     """Each source's calibrated confidence."""
     contributions: Mapping[str, float]
     dissenters: frozenset[str]
+    prices: tuple[Price, ...] = ()
+
+    def of(self, fact: Agreement) -> "Weighing":
+        """As if the schema had only this fact."""
+        leading = {fact.fact: fact.candidates[0].value} if fact.candidates else {}
+        probability = fact.candidates[0].probability if fact.candidates else None
+        return replace(self, agreement=(fact,), leading=leading, probability=probability)
 
     @property
     def consensus(self) -> float:
@@ -40,13 +50,18 @@ def weigh(
         for s in signals
         if fit
     }
+    lists = {
+        s.source: Listing(label(s.answer), weighed(s.probabilities))
+        for s in signals
+        if s.probabilities and s.schema_id == comparison.schema.id
+    }
     agreement = []
     for fact in comparison.schema.required:
         candidates = comparison.candidates(fact, _claims_on(fact, claims))
         if unverified:
             supports = _by_weight(candidates, unverified.weights)
         else:
-            supports = _supports(fact, candidates, fit, chances, domain)
+            supports = _supports(fact, candidates, fit, chances, domain, lists)
         agreed = bool(supports) and len(supports[0].sources) >= quorum
         answered = sum(len(support.sources) for support in supports)
         exclusive = fit is None or fit.weights_for(fact, answered).exclusive
@@ -89,25 +104,36 @@ def _supports(
     fit: SchemaFit | None,
     chances: Mapping[str, float],
     domain: str | None,
+    lists: Mapping[str, Listing],
 ) -> tuple[Support, ...]:
     """The leading candidate first. Ties go to the first label, whatever the order of arrival."""
     if fit is None or not candidates:
         ranked = sorted(candidates, key=lambda c: (-len(c.sources), c.label))
         return tuple(Support(value=c.claim.value, sources=c.sources) for c in ranked)
-    candidates = sorted(candidates, key=lambda c: c.label)
     weights = fit.weights_for(fact, sum(len(c.sources) for c in candidates))
-    standings = weights.standings([(c.label, c.sources) for c in candidates], chances, domain)
+    lists = lists if weights.reads_lists else {}
+    candidates = sorted([*candidates, *_only_listed(candidates, lists)], key=lambda c: c.label)
+    labelled = [(c.label, c.sources) for c in candidates]
+    standings = weights.standings(labelled, chances, domain, lists)
     supports = (
         Support(
             value=candidate.claim.value,
             sources=candidate.sources,
             contributions=tuple(round(part, DIGITS) for part in standing.contributions.values()),
+            listed={source: round(part, DIGITS) for source, part in standing.listed.items()},
             lean=round(standing.lean, DIGITS),
             probability=round(standing.probability, DIGITS),
         )
         for candidate, standing in zip(candidates, standings, strict=True)
     )
     return tuple(sorted(supports, key=lambda support: -(support.probability or 0)))
+
+
+def _only_listed(proposed: Sequence[Candidate], lists: Mapping[str, Listing]) -> list[Candidate]:
+    labels = {name for own in lists.values() for name in own.chances} - {c.label for c in proposed}
+    return [
+        Candidate(name, Claim(value_named(name, proposed[0].claim.value)), ()) for name in labels
+    ]
 
 
 def _undisputed(backers: Mapping[str, Mapping[str, Claim]], comparison: Comparison) -> Facts:
@@ -121,5 +147,6 @@ def _totals(agreement: Sequence[Agreement]) -> dict[str, float]:
     totals: dict[str, float] = {}
     for support in (support for fact in agreement for support in fact.candidates):
         for source, part in zip(support.sources, support.contributions, strict=False):
+            part += support.listed.get(source, 0)
             totals[source] = round(totals.get(source, 0) + part, DIGITS)
     return totals

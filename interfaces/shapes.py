@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from trackrecord.constrainer.decision import Decision
 from trackrecord.record import Name, Record, Text, Time
 from trackrecord.signals.evidence import Pointer
+from trackrecord.signals.signal import MAX_SAMPLE
 
 StrategyName = Literal["nearest", "cautious", "bold", "specialist"]
 
@@ -30,7 +31,12 @@ class NewEvidence(Record):
 
 class NewSignal(Record):
     case_id: Name
-    answer: Any
+    answer: Any = None
+    probabilities: Any = Field(
+        None,
+        json_schema_extra={"type": ["object", "null"], "additionalProperties": {"type": "number"}},
+    )
+    sample: int | None = Field(None, ge=0, le=MAX_SAMPLE, strict=True)
     confidence: Any = Field(
         None, json_schema_extra={"type": ["number", "null"], "minimum": 0, "maximum": 1}
     )
@@ -103,13 +109,13 @@ class Decided(BaseModel):
     answer: Any
     leading: Any
     probability: float | None
+    accepted: dict[str, Any]
+    probabilities: dict[str, float]
     record: Decision
 
     @classmethod
     def of(cls, decision: Decision) -> "Decided":
-        glance = {
-            name: getattr(decision, name) for name in ("action", "answer", "leading", "probability")
-        }
+        glance = {name: getattr(decision, name) for name in cls.model_fields if name != "record"}
         return cls(**glance, record=decision)
 
 
@@ -140,6 +146,7 @@ class HistoryRow(PastAnswer):
     outcome: str | None
     resolved_at: datetime | None
     version: int
+    sample: int | None = None
     found_by: str | None = None
 
 
@@ -162,6 +169,34 @@ class Score(BaseModel):
     dsc: float | None
     unc: float | None
     verdict: str | None
+    note: str | None
+
+
+class ClassScore(BaseModel):
+    """`n` cases were of the class, and it was `given` as the answer on so many. Intervals are 95%."""
+
+    source: str
+    label: str
+    n: int
+    given: int
+    precision: float | None
+    precision_low: float | None
+    precision_high: float | None
+    recall: float | None
+    recall_low: float | None
+    recall_high: float | None
+    note: str | None
+
+
+class FieldScore(BaseModel):
+    source: str
+    schema_id: str
+    field: str
+    n: int
+    abstained: int
+    accuracy: float | None
+    accuracy_low: float | None
+    accuracy_high: float | None
     note: str | None
 
 

@@ -108,7 +108,7 @@ class Access:
 
     @_allowed("source")
     def propose(
-        self, case_id: str, answer: Any, confidence: float | None = None, **fields: Any
+        self, case_id: str, answer: Any = None, confidence: float | None = None, **fields: Any
     ) -> Signal:
         """As `Case.propose`, but never after the outcome, which a source can read."""
         offer = {"confidence": confidence, **fields, "source": self._name}
@@ -184,11 +184,20 @@ class Access:
 
     @_allowed("source", "reviewer", "analyst")
     def scorecard(
-        self, *, source: str | None = None, domain: str | None = None, by_version: bool = False
+        self,
+        *,
+        source: str | None = None,
+        domain: str | None = None,
+        by_version: bool = False,
+        by_class: bool = False,
+        by_field: bool = False,
     ) -> pl.DataFrame:
         about = self._about(source) if self._is_source else source
         return self._reads.scorecard(
-            asking.selection(source=about, domain=domain), by_version=by_version
+            asking.selection(source=about, domain=domain),
+            by_version=by_version,
+            by_class=by_class,
+            by_field=by_field,
         )
 
     @_allowed("reviewer", "analyst")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import Field
 
+from trackrecord.analysis import breakdowns
 from trackrecord.analysis.comparing import compare
 from trackrecord.analysis.estimating import estimate
 from trackrecord.analysis.grades import grades
@@ -79,8 +80,19 @@ class Reads:
         return self._history.pick(chosen, list(PUBLIC), parsed.columns, parsed.choose)
 
     def scorecard(
-        self, chosen: Selection, bins: int = 15, by_version: bool = False
+        self,
+        chosen: Selection,
+        bins: int = 15,
+        by_version: bool = False,
+        by_class: bool = False,
+        by_field: bool = False,
     ) -> pl.DataFrame:
+        if by_class and by_field:
+            raise Invalid("a scorecard goes by class or by field, not both", "by_class")
+        if by_class or by_field:
+            return (breakdowns.by_class if by_class else breakdowns.by_field)(
+                self._store, chosen, by_version
+            )
         if bins < 1:
             raise Invalid(f"bins {bins} must be at least 1", "bins")
         return scorecard.scorecard(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from trackrecord.analysis.watching import record_breaches
+from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.ledger.cluster import spread
 from trackrecord.ledger.deciding import Decider, add_bounded_policies
@@ -31,7 +32,10 @@ _SIGNALS_AT_ONCE = 10_000
 _SUMMARY = {
     **dict.fromkeys(("case_id", "subject", "action", "answer", "leading"), pl.String),
     "probability": pl.Float64,
+    **dict.fromkeys(("reason", "reason_code", "accepted", "probabilities"), pl.String),
+    "expected_cost": pl.Float64,
 }
+_WHERE_USED = "subject", "accepted", "probabilities", "expected_cost"
 
 
 class Drafts(NamedTuple):
@@ -74,7 +78,7 @@ def decide_pending(
             f"{unbounded:,}",
         )
     summary = pl.concat(summaries)
-    return summary.drop("subject") if summary["subject"].is_null().all() else summary
+    return summary.drop(name for name in _WHERE_USED if summary[name].is_null().all())
 
 
 def _pending(history: History) -> list[list[str]]:
@@ -99,7 +103,7 @@ def _draft(
     decider: Decider, txn: Transaction, cases: Sequence[str], max_error: float | None
 ) -> Drafts:
     txn.fetch(cases)
-    summary: list[tuple[object, ...]] = []
+    summary: list[dict[str, object]] = []
     new, unbounded = [], 0
     for file, subject in _units(txn, cases):
         try:
@@ -108,15 +112,18 @@ def _draft(
             raise
         except Exception as error:
             logger.warning("case %s was left undecided: %r", shown(file.id), error)
-            summary.append((file.id, subject, None, None, None, None))
+            summary.append(
+                {
+                    "case_id": file.id,
+                    "subject": subject,
+                    "reason": f"it was left undecided: {error!r}",
+                }
+            )
             continue
-        answers = _text(decision.answer), _text(decision.leading)
-        summary.append((file.id, subject, decision.action, *answers, decision.probability))
+        summary.append(_summary(decision))
         new += [(decision, signals)] if is_new else []
         unbounded += bool((last := file.decision(subject)) and last.limit and not decision.limit)
-    return Drafts(
-        pl.DataFrame(summary, _SUMMARY, orient="row"), EncodedDecisions.of(new), unbounded
-    )
+    return Drafts(pl.DataFrame(summary, _SUMMARY), EncodedDecisions.of(new), unbounded)
 
 
 def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, str | None]]:
@@ -146,6 +153,25 @@ def _record(
     again.new.stage(txn)
     kept = drafts.summary.filter(~pl.col("case_id").is_in(overtaken.implode()))
     return pl.concat([kept, again.summary])
+
+
+def _summary(decision: Decision) -> dict[str, object]:
+    has_lists = any(support.listed for fact in decision.agreement for support in fact.candidates)
+    as_they_are = (
+        "case_id",
+        "subject",
+        "action",
+        "probability",
+        "reason",
+        "reason_code",
+        "expected_cost",
+    )
+    return {name: getattr(decision, name) for name in as_they_are} | {
+        "answer": _text(decision.answer),
+        "leading": _text(decision.leading),
+        "accepted": _text(decision.accepted_fields),
+        "probabilities": to_json(decision.probabilities) if has_lists else None,
+    }
 
 
 def _text(answer: object) -> str | None:

@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 
 from trackrecord.constrainer.decision import Decision
-from trackrecord.constrainer.parts import Review
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.ledger import proposing, resolving
 from trackrecord.ledger.cases import Cases
@@ -31,9 +30,11 @@ class Case:
     def propose(
         self,
         source: str,
-        answer: Any,
+        answer: Any = None,
         confidence: float | None = None,
         *,
+        probabilities: Mapping[Any, float] | None = None,
+        sample: int | None = None,
         evidence: Sequence[Pointer] = (),
         subject: str | None = None,
         schema: str | None = None,
@@ -45,13 +46,14 @@ class Case:
         """Store a source's answer durably, or record why not and raise `Rejected`.
 
         `confidence` is the source's probability that this answer is right. Repeating a call
-        changes nothing; a different answer replaces the source's earlier one.
+        changes nothing; a different answer replaces the source's earlier one. `probabilities`, by
+        label, give the answer and the confidence where those are left out. `sample` numbers one
+        of several draws, which together count as one source.
         """
         offer = {"id": id, "source_version": source_version, "subject": subject, "schema": schema}
         claim = {"confidence": confidence, "evidence": evidence, "embeddings": embeddings, "at": at}
-        return self._cases.propose(
-            self.id, answer, offer | claim | {"source": source}, proposing.Sender()
-        )
+        drawn = {"probabilities": probabilities, "sample": sample, "source": source}
+        return self._cases.propose(self.id, answer, offer | claim | drawn, proposing.Sender())
 
     def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
         """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat."""
@@ -82,15 +84,15 @@ class Case:
         """Record a person's answer as an accepted decision. It stands until the next review.
 
         With `as_truth` it is also the outcome, and is known to be of a case chosen for being hard.
+        Where the policy goes by field, it may give only some fields, and adds to the last review.
         """
 
         def plan(txn: Transaction) -> Decision:
             file = txn.case(self.id)
             if not file.exists:
                 raise NotFound(f"there is no case {shown(self.id)} to review", "case_id")
-            facts = txn.catalog.schema(file.schema_id).admit(answer)
-            review = Review.of(reviewer=reviewer, facts=facts, note=note, at=txn.now)
             last = file.decision(named := file.subject(subject))
+            review = resolving.review(txn, file, named, answer, reviewer=reviewer, note=note)
             if as_truth:
                 resolving.resolve(
                     txn, self.id, answer, subject=named, measurer=reviewer, from_review=True
@@ -134,7 +136,10 @@ class Case:
         """Record whether one source's answer was right, with no truth. It says nothing of the others."""
         fields = {"correct": correct, "measurer": by, "subject": subject, "at": at}
         return self._cases.writer.write(
-            lambda txn: resolving.grade(txn, self.id, source, source_version, **fields), [self.id]
+            lambda txn: resolving.grade(
+                txn, self._decider.comparer, self.id, source, source_version, **fields
+            ),
+            [self.id],
         )
 
     @property

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple, cast
 
 from trackrecord.analysis import rules_1
-from trackrecord.analysis.error_bound import limit_for
+from trackrecord.analysis.error_bound import limit_for, misses_for
 from trackrecord.constrainer import constrainer
 from trackrecord.constrainer.comparing import differences, repeats
 from trackrecord.constrainer.decision import Decision
@@ -16,8 +16,9 @@ from trackrecord.constrainer.parts import Review
 from trackrecord.ledger.definitions import policy_number
 from trackrecord.ledger.evidence import EvidenceStores, finder
 from trackrecord.ledger.precedents import cites_only_erased
+from trackrecord.signals.draws import last_words
 from trackrecord.signals.gate import first_fault
-from trackrecord.signals.signal import PRECEDENT, Signal, latest_per_source
+from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.casefile import CaseFile, PastDecision
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
@@ -83,7 +84,7 @@ class Decider:
         looks_back = inputs.policy.fallback == "last_accepted"
         inputs = replace(
             inputs,
-            stale=self._stale(txn, inputs.signals),
+            stale=self._stale(txn, inputs),
             last_accepted=last_accepted(txn, file.id, subject, file.schema_id)
             if looks_back
             else None,
@@ -147,14 +148,22 @@ class Decider:
                 file.details.domain,
                 file.began_with_a_precedent,
             ),
+            misses_for=partial(
+                misses_for,
+                self.fits,
+                catalog,
+                catalog.policies[policy],
+                comparison.schema,
+                file.details.domain,
+            ),
             is_stray=file.is_stray(subject),
             supersedes=file.decision_id(subject),
             version=version,
             at=at,
         )
 
-    def _stale(self, txn: Transaction, signals: Sequence[Signal]) -> Mapping[str, str]:
-        if not any(signal.evidence for signal in signals):
+    def _stale(self, txn: Transaction, inputs: DecisionInputs) -> Mapping[str, str]:
+        if not any(signal.evidence for signal in inputs.signals):
             return {}
         find = finder(txn, self.evidence_stores)
 
@@ -167,7 +176,10 @@ class Decider:
                 )
             return first_fault(signal.evidence, signal.source, find, txn.now)
 
-        faults = {signal.source: fault_of(signal) for signal in latest_per_source(signals)}
+        faults = {
+            signal.source: fault_of(signal)
+            for signal, _ in last_words(inputs.signals, inputs.comparison)
+        }
         return {source: fault for source, fault in faults.items() if fault}
 
 

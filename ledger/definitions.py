@@ -67,6 +67,11 @@ def policy_number(txn: Transaction, policy: Policy) -> int:
 def set_policy(txn: Transaction, policy: Policy) -> int:
     if policy.schema_id:
         schema = txn.catalog.schema(policy.schema_id)
+        if policy.for_schema(schema) != policy:
+            fault = (
+                f"costs and max_miss are about the classes of one fact, and {schema.id} has several"
+            )
+            raise Invalid(f"{fault}; bound its fields with per_field and max_error", "costs")
         if policy.default is not None:
             schema.admit(policy.default, "default")
     number = policy_number(txn, policy)

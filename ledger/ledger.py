@@ -237,10 +237,21 @@ class Ledger:
         return measure(self._store, stores, self._progress, measurer, seen, scope)
 
     def scorecard(
-        self, *, bins: int = 15, by_version: bool = False, **filters: Any
+        self,
+        *,
+        bins: int = 15,
+        by_version: bool = False,
+        by_class: bool = False,
+        by_field: bool = False,
+        **filters: Any,
     ) -> pl.DataFrame:
-        """Each source's accuracy and the scores of its raw confidence. Filters as for `reports`."""
-        return self._reads.scorecard(asking.selection(**filters), bins, by_version)
+        """Each source's accuracy and the scores of its raw confidence. Filters as for `reports`.
+
+        `by_class` gives each class's precision and recall instead, and `by_field` each field's accuracy.
+        """
+        return self._reads.scorecard(
+            asking.selection(**filters), bins, by_version, by_class, by_field
+        )
 
     def estimate(self, *, width: float = WIDTH, **filters: Any) -> pl.DataFrame:
         """Each source's accuracy and each answer's true share over all cases, from labels on some.

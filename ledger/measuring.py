@@ -217,6 +217,8 @@ def _situation(
         opened_at=file.opened_at,
         citations=[pointer for pointer, _ in cited],
         is_valid=is_valid,
-        comparison=comparer(txn.catalog, file.schema_id),
+        comparison=comparer(txn.catalog, file.schema_id).admitting(
+            txn.catalog.gate(file.schema_id, file.details.domain)
+        ),
         now=txn.now,
     )

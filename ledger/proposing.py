@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
 from trackrecord.ledger.evidence import EvidenceStores, finder
 from trackrecord.signals import gate
-from trackrecord.signals.signal import PRECEDENT, CaseDetails, Signal
+from trackrecord.signals.signal import EXTRAS, PRECEDENT, CaseDetails, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records import signals as stored
 from trackrecord.store.records.cases import case_row
@@ -65,6 +65,7 @@ def propose(
     except (Invalid, NotFound) as error:
         refusal = Rejected(str(error), error.field)
         offered = {"answer": answer, "confidence": offer["confidence"]}
+        offered |= {name: offer[name] for name in EXTRAS if offer.get(name) is not None}
         subject, cited = offer["subject"] or file.details.sole_subject, offer.get("evidence")
         record_refusal(
             txn, rejection_row(case_id, offer["source"], refusal, offered, subject, cited)
@@ -90,7 +91,7 @@ def _admitted(
         were_ever_on(txn.catalog) or (sender.is_source and not has_a_namesake(txn))
     ):
         raise Invalid(f"source {PRECEDENT} {gate.IS_RESERVED}", "source")
-    schema = txn.catalog.schema(offer.pop("schema") or file.schema_id)
+    schema = txn.catalog.gate(offer.pop("schema") or file.schema_id, file.details.domain)
     fields = offer | {"embeddings": _embeddings(offer.get("embeddings") or {})}
     signal = gate.offered(answer, fields, file.details, schema)
     declared, in_use = file.details.subjects, file.subjects_in_use

@@ -3,14 +3,18 @@
 from datetime import datetime
 from typing import Any
 
+from trackrecord.constrainer.parts import Review
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.outcomes.outcome import Outcome
-from trackrecord.record import fingerprint, to_json
+from trackrecord.record import Facts, fingerprint, to_json
+from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.draws import last_words
 from trackrecord.signals.resolvers import label
-from trackrecord.signals.signal import PLAIN, Signal, in_force_at
+from trackrecord.signals.signal import PLAIN, Signal, in_force_at, recency
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.outcomes import outcome_row
+from trackrecord.store.store import Comparer
 from trackrecord.store.transaction import Transaction
 
 
@@ -18,7 +22,7 @@ def resolve(txn: Transaction, case_id: str, truth: Any, **fields: Any) -> Outcom
     """Record the truth, or a thumb on the decision that was in force at its time."""
     file = txn.case(case_id)
     subject = file.subject(fields.pop("subject"))
-    facts = None if truth is None else txn.catalog.schema(file.schema_id).admit(truth, "truth")
+    facts = None if truth is None else _truth(txn, file, subject, truth)
     outcome = Outcome.of(id="new", case_id=case_id, subject=subject, truth=facts, **fields)
     if truth is None:
         outcome = outcome.model_copy(update={"decided": file.shown(subject, outcome.at)})
@@ -26,7 +30,12 @@ def resolve(txn: Transaction, case_id: str, truth: Any, **fields: Any) -> Outcom
 
 
 def grade(
-    txn: Transaction, case_id: str, source: str, source_version: str | None, **fields: Any
+    txn: Transaction,
+    comparer: Comparer,
+    case_id: str,
+    source: str,
+    source_version: str | None,
+    **fields: Any,
 ) -> Outcome:
     """Record a grade of the answer that a source had given by the grade's time."""
     file = txn.case(case_id)
@@ -34,11 +43,31 @@ def grade(
     if not isinstance(fields["correct"], bool):
         raise Invalid(f"correct {shown(fields['correct'])} is neither True nor False", "correct")
     outcome = Outcome.of(id="new", case_id=case_id, subject=subject, source=source, **fields)
-    signal = _graded_signal(file, outcome, source_version)
+    signal = _graded_signal(file, outcome, source_version, comparer(txn.catalog, file.schema_id))
     return _record(txn, file, outcome.model_copy(update={"signal_id": signal.id}))
 
 
-def _graded_signal(file: CaseFile, grade: Outcome, version: str | None) -> Signal:
+def review(
+    txn: Transaction, file: CaseFile, subject: str | None, answer: Any, **fields: Any
+) -> Review:
+    schema = txn.catalog.gate(file.schema_id, file.details.domain)
+    facts = schema.admit(answer)
+    if schema.by_field:
+        facts = (last.facts if (last := file.review(subject)) else {}) | facts
+        fields["is_partial"] = not facts.keys() >= set(schema.required)
+    return Review.of(facts=facts, at=txn.now, **fields)
+
+
+def _truth(txn: Transaction, file: CaseFile, subject: str | None, truth: Any) -> Facts:
+    """By field, it adds to the truth in force."""
+    schema, held = txn.catalog.gate(file.schema_id, file.details.domain), file.outcome(subject)
+    return ((schema.by_field and held and held.truth) or {}) | schema.admit(truth, "truth")
+
+
+def _graded_signal(
+    file: CaseFile, grade: Outcome, version: str | None, comparison: Comparison
+) -> Signal:
+    """Of several draws, their commonest."""
     own = [
         signal
         for signal in file.groups.get(grade.subject, ())
@@ -49,7 +78,8 @@ def _graded_signal(file: CaseFile, grade: Outcome, version: str | None) -> Signa
         raise NotFound(
             f"{who} has not answered case {shown(file.id)}; propose its answer first", "source"
         )
-    return in_force_at(own, grade.at)
+    last = recency(in_force_at(own, grade.at))
+    return last_words((signal for signal in own if recency(signal) <= last), comparison)[0][0]
 
 
 def _record(txn: Transaction, file: CaseFile, outcome: Outcome) -> Outcome:

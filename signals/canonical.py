@@ -5,7 +5,8 @@ Each form raises `ValueError` where a value has no single reading.
 
 import re
 import unicodedata
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -14,6 +15,7 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
 from trackrecord.record import Record
+from trackrecord.signals.numbers import amount, written_number
 
 _DIGITS = r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)?(?:\.\d+)?"
 _NUMBER = re.compile(rf"({_DIGITS})(?:(?:[eE]|\s*[×x*]\s*10\^)([+-]?\d{{1,3}}))?")
@@ -25,23 +27,36 @@ _ANGLE = r"([+-]?[\d.]+)\s*°?\s*(?:([\d.]+)\s*['′]\s*)?(?:([\d.]+)\s*[\"″]\
 _POSITION = re.compile(rf"{_ANGLE}([NS])?\s*[,\s]\s*{_ANGLE}([EW])?", re.IGNORECASE)
 _LONGEST_MEASURE = 80
 _DATETIME = TypeAdapter(datetime)
+_DATES = "%Y-%m-%d", "%Y/%m/%d", "%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y"
 
 
 class TimeForm(Record):
-    """ISO 8601 or Unix time, to UTC. A time without an offset needs `timezone`."""
+    """ISO 8601 or Unix time, to UTC. A time without an offset needs `timezone`.
+
+    A plain date is its midnight, there or in UTC. With `dates`, every value becomes a plain date.
+    """
 
     form: Literal["time"]
     timezone: ZoneInfo | None = None
+    dates: bool = False
 
     def apply(self, value: Any) -> str:
+        day = _date(value)
+        moment = datetime.combine(day, time(), self.timezone or UTC) if day else self._moment(value)
+        if self.dates:
+            return moment.astimezone(self.timezone or moment.tzinfo).date().isoformat()
+        return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+    def _moment(self, value: Any) -> datetime:
         try:
             moment = _DATETIME.validate_python(value)
         except ValidationError:
-            raise ValueError("is not a time; write it as 2026-01-31T09:30:00Z") from None
+            raise ValueError(
+                "is not a time; write it as 2026-01-31 or 2026-01-31T09:30:00Z"
+            ) from None
         if moment.tzinfo is None and self.timezone is None:
             raise ValueError("has no UTC offset; add one, or declare a timezone in the schema")
-        moment = moment if moment.tzinfo else moment.replace(tzinfo=self.timezone)
-        return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+        return moment if moment.tzinfo else moment.replace(tzinfo=self.timezone)
 
 
 class ColourForm(Record):
@@ -73,6 +88,19 @@ class NumberForm(Record):
         if rest:
             raise ValueError(f"has {rest!r} after the number; declare it under strip to allow it")
         return number if self.decimals is None else round(number, self.decimals)
+
+
+class MoneyForm(Record):
+    """`$1,234.50` or `1.234,50 €`, to a number. With `currency`, a sum in another one is refused."""
+
+    form: Literal["money"]
+    currency: str | None = Field(None, pattern="^[A-Z]{3}$")
+    decimals: int = Field(2, ge=0, le=8)
+
+    def apply(self, value: Any) -> float:
+        if type(value) in (int, float):
+            return round(float(value), self.decimals)
+        return round(float(amount(_measure(value), self.currency, self.decimals)), self.decimals)
 
 
 class QuantityForm(Record):
@@ -134,9 +162,31 @@ class TextForm(Record):
 
 
 Form = Annotated[
-    TimeForm | ColourForm | NumberForm | QuantityForm | CoordinatesForm | TextForm,
+    TimeForm | ColourForm | NumberForm | MoneyForm | QuantityForm | CoordinatesForm | TextForm,
     Field(discriminator="form"),
 ]
+
+Answers = Literal["number", "text"]
+"""The ways in which plain answers can be read before they are compared."""
+_FOLDED = TextForm(form="text")
+
+
+def read_as(answers: Answers | None, value: Any) -> Any:
+    """A plain answer in that reading. One that has none stays as it is."""
+    if answers is None or not isinstance(value, str | float):
+        return value
+    if answers == "text":
+        return _FOLDED.apply(value) if isinstance(value, str) else value
+    return written_number(str(value)) or value
+
+
+def _date(value: Any) -> date | None:
+    """Only spellings in which the day cannot be taken for the month."""
+    text = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|[,.]", "", str(value).strip()[:_LONGEST_MEASURE])
+    for spelling in _DATES:
+        with suppress(ValueError):
+            return datetime.strptime(text, spelling).date()  # noqa: DTZ007
+    return None
 
 
 def _measure(value: Any) -> str:

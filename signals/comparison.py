@@ -1,6 +1,7 @@
 """Compares the facts of signals on a case, also where a signal follows another schema."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import Any, NamedTuple
 
 from trackrecord.errors import Invalid
@@ -62,6 +63,12 @@ class Comparison:
                 facts = self._bridged.setdefault(bridge.schemas[1 - own], {})
                 facts[bridge.keys[own]] = bridge.keys[1 - own], self._named(bridge.compare)
 
+    def admitting(self, schema: Schema) -> "Comparison":
+        """With the same schema as a policy has it admit answers."""
+        twin = copy(self)
+        twin.schema = schema
+        return twin
+
     def claims(self, facts: Facts, schema_id: str | None = None) -> dict[str, Claim]:
         """What facts of the given schema say about this schema's facts."""
         if schema_id in (None, self.schema.id):
@@ -71,16 +78,19 @@ class Comparison:
 
     def agree(self, fact: str, a: Claim, b: Claim) -> bool:
         if a.bridge is None and b.bridge is None:
-            return self._resolvers[fact].agree(a.value, b.value)
-        return all(rule.agree(a.value, b.value) for rule in (a.bridge, b.bridge) if rule)
+            return _agree(self._resolvers[fact], a.value, b.value)
+        return all(_agree(rule, a.value, b.value) for rule in (a.bridge, b.bridge) if rule)
+
+    def by_fact(self, facts: Facts, other: Facts, schema_id: str | None = None) -> dict[str, bool]:
+        """For each required fact that both give, whether `facts` agree with `other` on it."""
+        claims = self.claims(facts, schema_id)
+        shared = (fact for fact in self.schema.required if fact in claims and fact in other)
+        return {fact: self.agree(fact, claims[fact], Claim(other[fact])) for fact in shared}
 
     def matches(self, facts: Facts, other: Facts, schema_id: str | None = None) -> bool | None:
         """Whether `facts` agree with `other` on the required facts that both give; null if none."""
-        claims = self.claims(facts, schema_id)
-        shared = [fact for fact in self.schema.required if fact in claims and fact in other]
-        if not shared:
-            return None
-        return all(self.agree(fact, claims[fact], Claim(other[fact])) for fact in shared)
+        verdicts = self.by_fact(facts, other, schema_id)
+        return all(verdicts.values()) if verdicts else None
 
     def candidates(self, fact: str, claims: Mapping[str, Claim]) -> list[Candidate]:
         """Group the sources' values, the best-supported first.
@@ -122,6 +132,13 @@ class Comparison:
                 "Ledger(resolvers=...), or to commands through TRACKRECORD_SETUP"
             )
         return _UsersResolver(rule.name, self._custom[rule.name])
+
+
+def _agree(rule: Resolver, a: Any, b: Any) -> bool:
+    """Null is a value, which agrees with itself alone unless a user's resolver says otherwise."""
+    if (a is None or b is None) and not isinstance(rule, _UsersResolver):
+        return a is b
+    return rule.agree(a, b)
 
 
 class _UsersResolver(NamedTuple):

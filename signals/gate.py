@@ -7,14 +7,16 @@ from typing import Any
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.record import fingerprint
+from trackrecord.signals.distribution import distribution
 from trackrecord.signals.evidence import Evidence, Pointer, fault
 from trackrecord.signals.schema import Schema
-from trackrecord.signals.signal import CaseDetails, Signal, recency
+from trackrecord.signals.signal import PLAIN, CaseDetails, Signal, recency
 
 MAX_SIGNALS_PER_CASE = 10_000
 MAX_SIGNALS_PER_TOKEN = 2_000
 """On one case, so that no source can use up the case's limit before its rivals answer."""
 IS_RESERVED = "is the name of the store's own source; give yours another"
+ARE_FOR_PLAIN_ANSWERS = "are for plain answers, and this case has a schema; give a confidence"
 _LAST_MOMENT = datetime.max.replace(tzinfo=UTC) - timedelta(microseconds=1)
 
 FindEvidence = Callable[[Pointer], Evidence | None]
@@ -25,7 +27,7 @@ class Earlier:
     """What the gate may know of a case's signals. It sees no rival's, so it can give none away."""
 
     own: Sequence[Signal]
-    """The source's last word on the subject, and those of its signals with the same id or time."""
+    """The source's last word on the subject, and its signals with the same id, time or sample."""
     own_count: int
     count: int
 
@@ -34,7 +36,19 @@ def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, schema: Schem
     """A valid signal with canonical facts. `offer` holds the caller's other fields of it."""
     subject = case.sole_subject if offer["subject"] is None else offer["subject"]
     fields = offer | {"id": offer["id"] or "unnamed", "subject": subject}
-    return Signal.of(case_id=case.id, schema_id=schema.id, facts=schema.admit(answer), **fields)
+    if hasattr(sample := fields.get("sample"), "__index__") and not isinstance(sample, bool):
+        fields["sample"] = int(sample)  # type: ignore[arg-type]
+    if fields.get("probabilities") is None:
+        fields["facts"] = schema.admit(answer)
+    elif schema.id == PLAIN:
+        listed = distribution(fields["probabilities"], schema.answers)
+        facts = schema.admit(listed.likeliest if answer is None else answer)
+        fields |= {"facts": facts, "probabilities": listed.chances}
+        if fields.get("confidence") is None:
+            fields["confidence"] = listed.of(facts["answer"])
+    else:
+        raise Invalid(f"probabilities {ARE_FOR_PLAIN_ANSWERS}", "probabilities")
+    return Signal.of(case_id=case.id, schema_id=schema.id, **fields)
 
 
 def subject_fault(
@@ -95,6 +109,16 @@ def _last_word(signal: Signal, earlier: Sequence[Signal]) -> Signal | None:
     return max(own, key=recency, default=None)
 
 
+def _of_its_draw(signal: Signal, earlier: Sequence[Signal]) -> list[Signal]:
+    """A draw may repeat the last of its number, while the source's other draws came in between."""
+    last = _last_word(signal, earlier)
+    if signal.sample is None or last is None or last.sample is None:
+        return list(earlier)
+    if last.source_version != signal.source_version:
+        return [last]
+    return [other for other in earlier if other.sample == signal.sample]
+
+
 def _repeated(signal: Signal, given_id: str | None, earlier: Sequence[Signal]) -> Signal | None:
     """An offer without a time repeats only the source's last word: A, B, A ends on A."""
     if given_id is not None:
@@ -102,7 +126,7 @@ def _repeated(signal: Signal, given_id: str | None, earlier: Sequence[Signal]) -
     elif signal.at:
         rivals = [s for s in earlier if s.at == signal.at and s.source == signal.source]
     else:
-        rivals = list(filter(None, [_last_word(signal, earlier)]))
+        rivals = list(filter(None, [_last_word(signal, _of_its_draw(signal, earlier))]))
     for rival in rivals:
         if rival.content_id(None) == signal.content_id(None) and signal.at in (None, rival.at):
             return rival

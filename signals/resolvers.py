@@ -1,7 +1,9 @@
 """Resolvers say whether two canonical values of one fact agree."""
 
+import json
 import math
 import re
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Protocol
@@ -38,6 +40,18 @@ class Number(Record):
         if not (_is_number(a) and _is_number(b)):
             return Exact().agree(a, b)
         return math.isclose(a, b, rel_tol=self.relative, abs_tol=self.absolute)
+
+
+class Money(Record):
+    """Equal to the minor unit."""
+
+    rule: Literal["money"] = "money"
+    decimals: int = Field(2, ge=0, le=8)
+
+    def agree(self, a: Any, b: Any) -> bool:
+        if not (_is_number(a) and _is_number(b)):
+            return Exact().agree(a, b)
+        return bool(round(a, self.decimals) == round(b, self.decimals))
 
 
 class Moment(Record):
@@ -89,7 +103,8 @@ class Custom(Record):
 
 
 Rule = Annotated[
-    Exact | Number | Moment | Distance | Overlap | Colour | Custom, Field(discriminator="rule")
+    Exact | Number | Money | Moment | Distance | Overlap | Colour | Custom,
+    Field(discriminator="rule"),
 ]
 REAL = Number(relative=RELATIVE_TOLERANCE)
 
@@ -117,6 +132,15 @@ def label(value: Any) -> str:
     named `3`, `3`, `30000` and `true`. Other text, such as `"007"`, is its own name.
     """
     return _respelt(value if isinstance(value, str) else to_json(value))
+
+
+def value_named(name: str, like: Any) -> Any:
+    """The value that has this label, as a number or a boolean if `like` is one."""
+    if not isinstance(like, str):
+        with suppress(ValueError):
+            if isinstance(value := json.loads(name), int | float) and math.isfinite(value):
+                return value
+    return name
 
 
 @lru_cache(maxsize=4096)

@@ -8,9 +8,9 @@ from typing import Any
 from trackrecord.errors import Invalid, shown
 from trackrecord.outside import outside_the_lock
 from trackrecord.record import Facts, Record, as_json, to_json
-from trackrecord.signals.canonical import Form
+from trackrecord.signals.canonical import Answers, Form, MoneyForm, TimeForm, read_as
 from trackrecord.signals.patterns import TooSlow, in_linear_time
-from trackrecord.signals.resolvers import Colour, Rule
+from trackrecord.signals.resolvers import Colour, Money, Rule
 from trackrecord.signals.signal import PLAIN
 
 MAX_FACTS = 100
@@ -31,14 +31,20 @@ class FactSpec(Record):
             raise Invalid(f'the {rule.rule} rule needs "x-canonical": "{form}" on {fact}', fact)
         if rule.rule == "set" and self.type != "array":
             raise Invalid(f'the set rule needs "type": "array" on {fact}', fact)
-        if rule.rule in _FORM_NEEDED and self.type is not None and "null" in self.type:
-            raise Invalid(f"{fact} cannot be null under the {rule.rule} rule; omit it", fact)
 
 
 class Schema:
     """Turns what a source offers into valid, canonical facts."""
 
-    def __init__(self, schema_id: str, document: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        schema_id: str,
+        document: dict[str, Any],
+        answers: Answers | None = None,
+        by_field: bool = False,
+    ) -> None:
+        """`answers` is how plain ones are read. Where a policy goes `by_field`, any fact may be absent."""
+        self.answers, self.by_field = answers, by_field
         properties = document.get("properties")
         if not isinstance(properties, dict) or not 0 < len(properties) <= MAX_FACTS:
             raise Invalid(f"schema {schema_id} needs 1 to {MAX_FACTS} facts under properties")
@@ -54,16 +60,15 @@ class Schema:
         """The canonical facts, or `Invalid` naming the fact at fault."""
         offered = as_json(offered, field)
         if self.id == PLAIN:
-            return {"answer": _scalar(offered, field)}
-        question = "admit", self.id, to_json(offered), field
+            return {"answer": read_as(self.answers, _scalar(offered, field))}
+        question = "admit", self.id, to_json(offered), field, self.by_field
         return dict(outside_the_lock(question, lambda: self._typed(offered, field)))
 
     def breach(self, merged: Facts) -> str | None:
         """How facts that were each admitted break the schema together. Absent ones may stay so."""
         if self.id == PLAIN:
             return None
-        required = [fact for fact in self.document.get("required", ()) if fact in merged]
-        problem = violation(self.document | {"required": required}, merged)
+        problem = violation(without_required(self.document), merged)
         return problem and problem[1]
 
     def _typed(self, offered: Any, field: str) -> Facts:
@@ -71,13 +76,14 @@ class Schema:
             wanted = ", ".join(self.required)
             raise Invalid(f"{field} {shown(offered)}: {self.id} takes a mapping of {wanted}", field)
         facts = as_json({k: self._canonical(k, value) for k, value in offered.items()}, field)
-        if problem := violation(self.document, facts):
+        document = without_required(self.document) if self.by_field else self.document
+        if problem := violation(document, facts):
             raise Invalid(f"{self.id}: {problem[1]}", problem[0] or field)
         return dict(facts)
 
     def _canonical(self, fact: str, value: Any) -> Any:
         form = self.facts[fact].canonical if fact in self.facts else None
-        if form is None or (value is None and form.form not in _FORM_NEEDED.values()):
+        if form is None or value is None:
             return value
         try:
             if self.facts[fact].type == "array" and isinstance(value, list):
@@ -107,6 +113,10 @@ def check_document(document: Any, name: str) -> None:
         except Unresolvable:
             remedy = "remote references are never fetched, so put it under $defs"
             raise Invalid(f"{name} refers to {shown(reference)}; {remedy}") from None
+
+
+def without_required(document: dict[str, Any]) -> dict[str, Any]:
+    return document | {"required": []}
 
 
 def violation(document: dict[str, Any], facts: Facts) -> tuple[str, str] | None:
@@ -156,8 +166,14 @@ def _fact_spec(fact: str, declared: Any) -> FactSpec:
         )
     except Invalid as error:
         raise Invalid(f"{fact}: {error}", fact) from None
+    if isinstance(spec.canonical, TimeForm) and declared.get("format") == "date":
+        spec = spec.model_copy(
+            update={"canonical": spec.canonical.model_copy(update={"dates": True})}
+        )
     if spec.compare:
         spec.check_comparable(spec.compare, fact)
+    elif isinstance(spec.canonical, MoneyForm):
+        return spec.model_copy(update={"compare": Money(decimals=spec.canonical.decimals)})
     elif spec.canonical and spec.canonical.form == "colour" and spec.type != "array":
         return spec.model_copy(update={"compare": Colour()})
     return spec

@@ -18,8 +18,12 @@ CASES = "cases"
 """What its pointers name in place of an evidence store."""
 
 MAX_DIMENSIONS = 16_384
+MAX_SAMPLE = 2**31 - 1
 CONFIDENCE_STEPS = 2.0**53
 """Hashes take a confidence as a whole number of these steps, as floats have many spellings."""
+
+EXTRAS = "probabilities", "sample"
+"""In the order of their names."""
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNDATED = datetime.min.replace(tzinfo=UTC)
@@ -58,6 +62,10 @@ class Signal(Record):
     facts: Facts
     evidence: tuple[Pointer, ...] = Field((), max_length=100)
     confidence: Probability | None = None
+    probabilities: dict[str, float] | None = None
+    """For each label that the source listed."""
+    sample: int | None = Field(None, ge=0, le=MAX_SAMPLE, strict=True)
+    """Its number, where it is one of several draws."""
     embeddings: tuple[Embedding, ...] = Field((), max_length=8)
     at: Time | None = None
     version: int = 0
@@ -73,6 +81,11 @@ class Signal(Record):
             return None
         return to_json(self.model_dump(mode="json", include={"evidence", "embeddings"}))
 
+    def extras(self) -> str | None:
+        """What else the source stated, as JSON, or null where there is nothing."""
+        stated = {name: value for name in EXTRAS if (value := getattr(self, name)) is not None}
+        return to_json(stated) if stated else None
+
     def content_id(self, at: datetime | None) -> str:
         """A fingerprint of all that the source claimed, were it claimed at the time `at`."""
         return fingerprint(
@@ -85,6 +98,7 @@ class Signal(Record):
             in_steps(self.confidence),
             in_microseconds(at),
             self.attachments(),
+            *filter(None, [self.extras()]),
         )
 
 
@@ -114,12 +128,6 @@ def in_microseconds(moment: datetime | None) -> int | None:
 def recency(signal: Signal) -> tuple[datetime, int, str]:
     """Orders signals by time and then id. For undated ones the store version stands for time."""
     return (signal.at, 0, signal.id) if signal.at else (_UNDATED, signal.version, signal.id)
-
-
-def latest_per_source(signals: Iterable[Signal]) -> list[Signal]:
-    """Each source's last word, in the order of the sources' names."""
-    latest = {signal.source: signal for signal in sorted(signals, key=recency)}
-    return [latest[source] for source in sorted(latest)]
 
 
 def in_force_at(own: Iterable[Signal], at: datetime | None) -> Signal:

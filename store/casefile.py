@@ -93,7 +93,8 @@ class CaseFile:
         on_subject = [row for row in kept if row.subject == signal.subject]
         latest = max((row.at for row in on_subject if row.at), default=None)
         last_words = [row for row in on_subject if row.at == latest]
-        signals = [signal_of(row) for row in (*alike, *last_words)]
+        draws = [row for row in on_subject if row.domain == str(signal.sample)]
+        signals = [signal_of(row) for row in (*alike, *last_words, *draws)]
         return Earlier(signals, len(own), len(self._by_kind.get("signal", ())))
 
     def words_of(self, source: str) -> list[Signal]:
@@ -134,12 +135,12 @@ class CaseFile:
     def shown(self, subject: str | None, at: datetime | None) -> Facts | None:
         """The answer of the decision in force at a time, or now. Before any, that of the first.
 
-        With no decision, it is the answer of a lone source.
+        With no decision, it is the answer of a lone source. History settles that of several draws.
         """
         own = [decision for decision in self.decisions if decision.subject == subject]
         if not own:
             signals = [s for s in self.groups.get(subject, ()) if s.schema_id == self.schema_id]
-            is_lone = len({signal.source for signal in signals}) == 1
+            is_lone = len({(signal.source, signal.sample) for signal in signals}) == 1
             return in_force_at(signals, at).facts if is_lone else None
         made = [decision for decision in own if at is None or decision.at <= at]
         decision = made[-1] if made else own[0]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import NotFound, shown
 from trackrecord.record import Record, to_json
+from trackrecord.signals.canonical import Answers
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.schema import PLAIN_SCHEMA, Schema
 from trackrecord.signals.signal import PLAIN
@@ -74,6 +75,17 @@ class Catalog:
             )
         return self.schemas[schema_id]
 
+    def gate(self, schema_id: str, domain: str | None) -> Schema:
+        """The schema as it admits answers and truths under the policy in force."""
+        schema, policy = self.schema(schema_id), self.policy(schema_id, domain)
+        if policy.answers is None and not policy.per_field:
+            return schema
+        return _variant(schema, policy.answers, policy.goes_by_field(schema))
+
+    def policy(self, schema_id: str, domain: str | None) -> Policy:
+        """The one in force, as it applies to this schema."""
+        return self.policies[self.policy_for(schema_id, domain)].for_schema(self.schema(schema_id))
+
     def policy_number(self, policy: Policy) -> int | None:
         return self._policy_numbers.get(_spelling(policy))
 
@@ -113,6 +125,11 @@ class Catalog:
 @lru_cache(maxsize=1024)
 def _schema(schema_id: str, body: str) -> Schema:
     return Schema(schema_id, json.loads(body))
+
+
+@lru_cache(maxsize=1024)
+def _variant(schema: Schema, answers: Answers | None, by_field: bool) -> Schema:
+    return Schema(schema.id, schema.document, answers, by_field)
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ A grade that someone stated comes first, then the truth, then a thumb on that ve
 
 import polars as pl
 
-from trackrecord.outcomes.grading import Comparisons, matching
+from trackrecord.outcomes.grading import Comparisons, by_fact, matching
 from trackrecord.store.records.outcomes import GRADES, THUMBS, verdict
 from trackrecord.store.rows import DAY, RANKS, REVIEW
 from trackrecord.store.times import known_at
@@ -93,7 +93,27 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
             pl.coalesce("outcome_facts", "first_leading")
         ),
     )
-    return _with_sole_right_answers(history, grades)
+    return _with_sole_right_answers(_with_field_counts(history, comparisons), grades)
+
+
+def _with_field_counts(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
+    """Of the fields that were accepted one by one, how many the truth grades, and how many as wrong."""
+    names, counts = pl.col("automated_fields").struct["names"], ("accepted", "graded", "wrong")
+    if history.select(names.is_null().all()).item():
+        return history.with_columns(pl.lit(None, pl.Int64).alias(f"fields_{n}") for n in counts)
+    accepted = history.select("schema_id", "true_facts", pl.col("automated_fields").struct.unnest())
+    verdicts = accepted.with_columns(
+        pl.col("names").str.json_decode(pl.List(pl.String)),
+        verdicts=by_fact(accepted, "facts", "true_facts", comparisons),
+    )
+    graded, wrong = (
+        pl.col("verdicts")
+        .list.eval(pl.element().struct["fact"].filter(which))
+        .list.set_intersection("names")
+        for which in (pl.element().is_not_null(), ~pl.element().struct["right"])
+    )
+    lists = verdicts.select(accepted="names", graded=graded, wrong=wrong)
+    return history.hstack(lists.select(pl.all().list.len().cast(pl.Int64).name.prefix("fields_")))
 
 
 def _thumbs(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:

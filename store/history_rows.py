@@ -1,15 +1,18 @@
 """Derives history, one row per signal with its decision and outcome, from rows of the log."""
 
+import json
 from datetime import timedelta
 
 import polars as pl
 import pyarrow as pa
 
 from trackrecord.outcomes.grading import Comparisons
+from trackrecord.signals.distribution import weighed
 from trackrecord.signals.signal import EPOCH, PLAIN
-from trackrecord.store import history_grades
+from trackrecord.store import history_draws, history_grades
 from trackrecord.store.database import PRIMARY_KEY
 from trackrecord.store.history_grades import UNIT
+from trackrecord.store.records.signals import sample
 from trackrecord.store.rows import RECALLED, TIME, Row, number
 from trackrecord.store.times import STRAY, believed_time, sorted_as_stated
 
@@ -43,12 +46,14 @@ PUBLIC = {
     "time_to_outcome": pa.duration("us"),
     "late": _FLAG,
     "version": _INT,
+    "sample": _INT,
 }
 _INTERNAL = {
     "position": _INT,
     "signal_schema_id": _TEXT,
     "facts": _TEXT,
     "outcome_facts": _TEXT,
+    "leading_facts": _TEXT,
     "superseded": _FLAG,
     "trains": _FLAG,
     "counted": _FLAG,
@@ -67,6 +72,15 @@ _INTERNAL = {
     "touched_in": _INT,
     "opened_at": TIME,
     "long_text": _FLAG,
+    "listed": pa.large_list(pa.struct({"label": _TEXT, "chance": _REAL})),
+    "labels_listed": _INT,
+    "draws": _INT,
+    "draws_right": _REAL,
+    "drawn_confidence": _REAL,
+    "trained_confidence": _REAL,
+    "fields_accepted": _INT,
+    "fields_graded": _INT,
+    "fields_wrong": _INT,
 }
 SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
 _LONG_TEXT = 2000
@@ -89,7 +103,8 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
         .join(_automated(decisions, findings), on=UNIT, how="left", nulls_equal=True)
         .join(findings, on=UNIT, how="left", nulls_equal=True)
     )
-    history = _with_agreement(_ranked(history_grades.with_stated_grades(history, outcomes)))
+    history = _ranked(history_grades.with_stated_grades(history, outcomes))
+    history = _with_agreement(history_draws.with_one_voice(history, comparisons))
     history = history_grades.graded(history, outcomes, comparisons).with_columns(
         answer=display("facts", "signal_schema_id"),
         leading=display("leading_facts"),
@@ -100,6 +115,8 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
         time_to_outcome=_time_to_outcome(),
         answered_in=pl.min("version").over("position", "subject"),
         labelled_in=_labelled_in(),
+        labels_listed=pl.col("listed").list.len().fill_null(0),
+        draws_right=history_draws.share_right() if history["draws"].count() else None,
     )
     return history.select(SCHEMA.names).sort("row")
 
@@ -131,7 +148,8 @@ def with_placements(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFr
 
 
 def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
-    return with_placements(signals, decisions).select(
+    signals = with_placements(signals, decisions)
+    return signals.select(
         *("row", "case_id", "source", "source_version", "confidence", "at", "facts"),
         subject="subject",
         made_by=pl.when(pl.col("status").ne_missing(RECALLED)).then(
@@ -140,7 +158,31 @@ def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
         signal_id="id",
         signal_schema_id="schema_id",
         version="seq",
+        sample=sample(),
+        draw=pl.format("{} {}", "domain", pl.col("source_version").fill_null("")),
+        listed=_listed(signals["text"]),
     )
+
+
+def _listed(extras: pl.Series) -> pl.Series:
+    """The labels that are weighed, with their probabilities."""
+    has_any = extras.str.contains('"probabilities":', literal=True).fill_null(False)
+    lists = [weighed(json.loads(text)["probabilities"]) for text in extras.filter(has_any)]
+    entries = pl.DataFrame(
+        {
+            "at": has_any.arg_true(),
+            "label": list(map(list, lists)),
+            "chance": [[*own.values()] for own in lists],
+        },
+        {"at": pl.UInt32, "label": pl.List(pl.String), "chance": pl.List(pl.Float64)},
+    )
+    found = (
+        entries.explode("label", "chance").group_by("at").agg(listed=pl.struct("label", "chance"))
+    )
+    if found.is_empty():
+        return found["listed"].clear(len(extras))
+    places = pl.select(at=pl.int_range(len(extras), dtype=pl.UInt32))
+    return places.join(found, "at", "left", maintain_order="left")["listed"]
 
 
 def _cases(cases: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
@@ -195,16 +237,20 @@ def _automated(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
     blind = unaided.filter((pl.col("row") < pl.col("outcome_row")).fill_null(True))
     in_time = (pl.col("at") <= pl.col("known_at")).fill_null(True)
     last = blind.sort(in_time, "row").unique(UNIT, keep="last")
-    return last.filter(status="accept").select(*UNIT, automated_facts="facts")
+    return last.filter((pl.col("status") == "accept") | pl.col("domain").is_not_null()).select(
+        *UNIT,
+        automated_facts=pl.when(status="accept").then("facts"),
+        automated_fields=pl.struct(names="domain", facts="facts"),
+    )
 
 
 def _ranked(history: pl.DataFrame) -> pl.DataFrame:
     """A source's last word is in force, and its last word before the outcome trains.
 
     It is scored on its last word too, unless that replaced an answer which had been judged: or
-    trying again after a thumb down would hide the error.
+    trying again after a thumb down would hide the error. Each draw is ranked on its own.
     """
-    voice = "position", "subject", "source"
+    voice = "position", "subject", "source", "draw"
     is_repeated = history.select(pl.struct(voice).is_duplicated()).to_series()
     undated_in = pl.when(pl.col("at").is_null()).then("version")
     repeated = history.filter(is_repeated).sort("at", undated_in, "signal_id")
@@ -242,7 +288,7 @@ def _ranked(history: pl.DataFrame) -> pl.DataFrame:
 
 def _with_agreement(history: pl.DataFrame) -> pl.DataFrame:
     """`agreement` is the share of the other sources that gave the very same answer, if any answered."""
-    in_force = (~pl.col("superseded")).cast(pl.Int32)
+    in_force = pl.col("speaks").cast(pl.Int32)
     others = in_force.sum().over("position", "subject") - 1
     alike = in_force.sum().over("position", "subject", "facts") - in_force
     return history.with_columns(agreement=pl.when(others > 0).then((alike / others).clip(0, 1)))

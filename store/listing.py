@@ -33,7 +33,7 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
     rows = (
         rows.filter(kind=kind[:-1])
         .rename({"domain": "graded_source"})
-        .drop("text")
+        .rename({"text": "extras"})
         .join(details, on="key", maintain_order="left")
     )
     if kind == "decisions":
@@ -45,6 +45,8 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
             "answer": display("facts"),
             **{name: name for name in ("confidence", "at", "domain", "text")},
             "attachments": "body",
+            "probabilities": pl.col("extras").str.json_path_match("$.probabilities"),
+            "sample": pl.col("graded_source").cast(pl.Int64, strict=False),
         },
         "decisions": {
             "action": "status",

@@ -14,6 +14,7 @@ from trackrecord.tables.options import ReadOptions
 NO_VALUE = ["na", "n/a", "#n/a", "null", "none", "nat", "-", "–", "—"]
 """What stands for an empty cell among numbers and times. Among answers these may be labels."""
 
+OVER_BY_ROUNDING = 0.001
 _TIME = pl.Datetime("us", "UTC")
 _ISO = "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f%#z"
 _TWO_WAYS = re.compile(r"(?:^|\s)(\d{1,2})([/.-]) ?(\d{1,2})\2 ?(?:\d{4}|\d{2})(?!\d)")
@@ -55,6 +56,11 @@ def shares(column: pl.Series, scale: float) -> pl.Series:
     scaled = value if scale == 1 else (value / scale).round(12)
     share = pl.when(cell.str.ends_with("%")).then((value / 100).round(12)).otherwise(scaled)
     return column.to_frame().select(share).to_series()
+
+
+def is_share(shares: pl.Series) -> pl.Series:
+    """From 0 to 1, or above 1 by no more than rounding."""
+    return shares.is_between(0, 1 + OVER_BY_ROUNDING).fill_null(False)
 
 
 def times(columns: Sequence[pl.Series], options: ReadOptions, file: str) -> list[pl.Series]:

@@ -3,7 +3,6 @@
 import csv
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,32 +12,12 @@ import polars as pl
 from trackrecord.errors import Invalid, shown
 from trackrecord.tables.names import is_known
 from trackrecord.tables.options import ReadOptions
-
-LINE = "__line__"
-"""The number that a spreadsheet or editor shows for the row."""
-SPILL = "__spill__"
-"""What a row has beyond the header's last cell."""
+from trackrecord.tables.sheet import LINE, SPILL, Sheet, of_frame
 
 JSON_SUFFIXES = ".json", ".jsonl", ".ndjson"
 MAX_COLUMNS = 2000
 _HEADER_WITHIN = 30
 _SEPARATORS = ",;\t|"
-
-
-@dataclass(frozen=True)
-class Sheet:
-    name: str
-    rows: pl.DataFrame
-    description: str
-
-    @property
-    def columns(self) -> list[str]:
-        return [column for column in self.rows.columns if column not in (LINE, SPILL)]
-
-
-def of_frame(frame: Any, name: str, description: str = "a frame") -> Sheet:
-    rows = frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame)
-    return Sheet(name, rows.with_row_index(LINE, 1), description)
 
 
 def open_file(path: Path, options: ReadOptions) -> Sheet:

@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from trackrecord.errors import Invalid, shown
-from trackrecord.tables.files import Sheet, json_records, of_frame
+from trackrecord.tables.files import json_records
 from trackrecord.tables.options import ReadOptions
+from trackrecord.tables.sheet import Sheet, of_frame
 
 _NAME = re.compile(r"samples_(.+?)(?:_\d{4}-\d\d-\d\dT[\d.-]+)?\.jsonl")
 _QUESTIONS = "question", "query", "ctx", "goal", "sentence", "problem", "prompt", "text"

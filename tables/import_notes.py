@@ -8,6 +8,12 @@ from trackrecord.errors import shown
 from trackrecord.tables.names import ASKED_AS
 from trackrecord.tables.reading import Layout
 
+_FORECAST = (
+    "this looks like a forecast of a continuous quantity, which trackrecord does not support: each number "
+    "is a label, right only if it equals the truth. Put the values into classes, such as above or below a limit"
+)
+_TRIED = 20_000
+
 
 def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFrame) -> list[str]:
     notes = []
@@ -22,7 +28,7 @@ def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFr
         )
     voice = [
         name
-        for name in ("case_id", "subject", "source", "source_version", "at")
+        for name in ("case_id", "subject", "source", "source_version", "at", "sample")
         if name in signals.columns
     ]
     if clashes := len(signals) - signals.select(voice).hash_rows().n_unique():
@@ -30,9 +36,11 @@ def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFr
             f"{clashes:,} signals differ from another by the same source on the same case, and no "
             "time tells which is later; only one counts. Check the case_id and source columns"
         )
-    if len(signals) and len(outcomes) >= 20:
+    if len(signals) and len(outcomes) >= 10:
         answers, truths = (rows["facts"].unique() for rows in (signals, outcomes))
-        if not answers.is_in(truths.implode()).any():
+        if _is_a_forecast(signals, outcomes):
+            notes.append(_FORECAST)
+        elif len(outcomes) >= 20 and not answers.is_in(truths.implode()).any():
             notes.append("no answer is spelt like any truth; check that both use the same labels")
     for what, names in (("sources", signals["source"]), ("answers", _labels(signals, outcomes))):
         if twins := _lookalikes(names):
@@ -51,6 +59,28 @@ def unanswered(
             f"{len(strays):,} outcomes are for unknown cases, which no source has answered, such as {named}; "
             "they are kept, and grade nothing until one does. Check whether their ids were changed"
         )
+
+
+def _is_a_forecast(signals: pl.DataFrame, truths: pl.DataFrame) -> bool:
+    """Numbers of many values, which follow the truth and seldom equal it."""
+    number = (
+        pl.col("facts")
+        .str.extract(r'^\{"answer":"(.{1,40})"\}$')
+        .str.replace(",", ".")
+        .cast(pl.Float64, strict=False)
+    )
+    given = signals.head(_TRIED).select("case_id", answer=number)
+    pairs = given.join(truths.select("case_id", truth=number), "case_id")
+    numeric, answer = pairs.drop_nulls(), pl.col("answer")
+    if len(numeric) < max(0.9 * len(pairs), 10):
+        return False
+    is_varied = answer.n_unique() >= min(len(numeric) / 3, 30)
+    is_real = ((answer % 1 != 0).mean() > 0.5) | (
+        pl.corr("answer", "truth", method="spearman").fill_nan(0) > 0.5
+    )
+    return bool(
+        numeric.select(is_varied & is_real & ((answer == pl.col("truth")).mean() < 0.2)).item()
+    )
 
 
 def _labels(*records: pl.DataFrame) -> pl.Series:

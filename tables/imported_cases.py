@@ -8,6 +8,7 @@ import polars as pl
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.records.cases import answered_cases, erased_cases, stored_cases
 from trackrecord.store.transaction import Transaction
+from trackrecord.tables.imported_facts import reads_by_domain
 from trackrecord.tables.input_table import InputTable
 
 _DETAILS = "text", "domain", "schema_id"
@@ -39,7 +40,7 @@ def merge_cases(txn: Transaction, tables: Sequence[InputTable]) -> MergedCases:
         for detail in filter(table.has, _DETAILS):
             known = _merge(table, known, detail)
     for table in tables:
-        _inherit(table, known)
+        _inherit(table, known, ("schema_id", "subject", *["domain"] * reads_by_domain(txn.catalog)))
     left = pl.concat(table.rows["case_id"].unique() for table in tables)
     known = known.filter(pl.col("case_id").is_in(left.implode()))
     changed = known.join(
@@ -105,8 +106,8 @@ def _merge(table: InputTable, known: pl.DataFrame, detail: str) -> pl.DataFrame:
     return known
 
 
-def _inherit(table: InputTable, known: pl.DataFrame) -> None:
-    for detail in ("schema_id", "subject"):
+def _inherit(table: InputTable, known: pl.DataFrame, details: Sequence[str]) -> None:
+    for detail in details:
         if len(held := known.select("case_id", held=detail).drop_nulls()):
             rows = table.rows.join(held, on="case_id", how="left", maintain_order="left")
             table.rows = rows.with_columns(pl.coalesce(table.column(detail), "held")).drop("held")

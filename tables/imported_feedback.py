@@ -10,7 +10,6 @@ from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.records.decisions import decided_among
 from trackrecord.store.transaction import Transaction
-from trackrecord.tables.files import LINE
 from trackrecord.tables.imported_outcomes import (
     TIME,
     agreed,
@@ -21,6 +20,7 @@ from trackrecord.tables.imported_outcomes import (
 from trackrecord.tables.imported_signals import signals_of
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.shapes import STAND_IN, UNRECORDED
+from trackrecord.tables.sheet import LINE
 
 _UNIT = ["case_id", "subject"]
 _SIGNAL = ["case_id", "source", "signal_id"]
@@ -129,8 +129,10 @@ def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFr
 
     It `is_ambiguous` where the source has several, and no time tells which it had given by then.
     """
-    voice = ["case_id", "source", *filter(table.has, ("subject", "source_version"))]
-    empty = pl.DataFrame(schema={"subject": pl.String, "source_version": pl.String, "at": TIME})
+    voice = ["case_id", "source", *filter(table.has, ("subject", "source_version", "sample"))]
+    empty = pl.DataFrame(
+        schema={"subject": pl.String, "source_version": pl.String, "at": TIME, "sample": pl.Int64}
+    )
     given = pl.concat([empty, *signals], how="diagonal").drop_nulls("id")
     rows = table.rows.select(
         *voice, by=_known_by(table.column("resolved_at", TIME), table.column("is_day", pl.Boolean))

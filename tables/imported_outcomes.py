@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from trackrecord.tables.files import LINE
 from trackrecord.tables.input_table import InputTable
+from trackrecord.tables.sheet import LINE
 
 TIME = pl.Datetime("us", "UTC")
 COLUMNS: dict[str, pl.DataType | type[pl.DataType]] = {

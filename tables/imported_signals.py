@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from trackrecord.signals.fingerprints import content_ids
+from trackrecord.signals.fingerprints import content_ids, extras
 from trackrecord.signals.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
-from trackrecord.signals.signal import PLAIN, PRECEDENT
+from trackrecord.signals.signal import EXTRAS, PLAIN, PRECEDENT
 from trackrecord.tables.input_table import InputTable
 
 _UNIT = ["case_id", "subject"]
@@ -23,14 +23,19 @@ def signals_of(table: InputTable) -> pl.DataFrame:
     """One for each row that has an answer, with its `id`."""
     if not table.has("answer"):
         return pl.DataFrame(schema=dict.fromkeys(("id", "case_id", "source", "facts"), pl.String))
+    stated = list(filter(table.has, EXTRAS))
     rows = table.rows.filter(pl.col("answer").is_not_null()).select(
-        *("case_id", "source", *filter(table.has, _OPTIONAL)),
+        *("case_id", "source", *filter(table.has, [*_OPTIONAL, "sample"])),
+        *([extras(stated).alias("extras")] if stated else []),
         facts="answer_facts",
         schema_id=pl.col("schema_id").fill_null(PLAIN) if table.has("schema_id") else pl.lit(PLAIN),
     )
     absent = [table.column(name, kind) for name, kind in _OPTIONAL.items() if not table.has(name)]
     # In slices, since the text that is hashed is several times the size of the rows.
-    ids = [part.with_columns(absent).select(id=content_ids()) for part in rows.iter_slices(_SLICE)]
+    ids = [
+        part.with_columns(absent).select(id=content_ids(bool(stated)))
+        for part in rows.iter_slices(_SLICE)
+    ]
     ids.append(pl.DataFrame(schema={"id": pl.String}))
     return rows.with_columns(pl.concat(ids, rechunk=False))
 

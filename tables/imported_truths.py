@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from trackrecord.record import to_json
+from trackrecord.record import Facts, to_json
 from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.signals.resolvers import label
+from trackrecord.tables.imported_facts import BY_FIELD
 from trackrecord.tables.imported_outcomes import agreed, not_yet_stored, origin, with_sole_subjects
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.shapes import YES_NO
@@ -16,12 +17,14 @@ _UNIT = ["case_id", "subject"]
 _YES_OR_NO = [to_json({"answer": word}) for word in ("yes", "no")]
 
 
-def stated_truths(tables: Sequence[InputTable], signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+def stated_truths(
+    tables: Sequence[InputTable], signals: Sequence[pl.DataFrame], stored: pl.DataFrame
+) -> pl.DataFrame:
     """The one truth that the tables give for each case and subject."""
     stated = [_stated(table, number) for number, table in enumerate(tables) if table.has("truth")]
     if not stated or (truths := pl.concat(stated)).is_empty():
         return pl.DataFrame()
-    truths = _labelled(_fitted(truths, signals))
+    truths = _labelled(_merged(_fitted(truths, signals), stored))
     return agreed(truths, _UNIT, "label", tables, "truth", "is one of several truths given")
 
 
@@ -36,7 +39,7 @@ def new_truths(truths: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
 
 def _stated(table: InputTable, number: int) -> pl.DataFrame:
     rows = table.rows.filter(pl.col("truth").is_not_null())
-    stated = rows.select(*origin(table, number), facts="truth_facts")
+    stated = rows.select(*origin(table, number), BY_FIELD, facts="truth_facts")
     return stated.unique([*_UNIT, "facts", "at"], keep="first", maintain_order=True)
 
 
@@ -56,6 +59,29 @@ def _fitted(truths: pl.DataFrame, signals: Sequence[pl.DataFrame]) -> pl.DataFra
     as_word = pl.col("facts").str.to_lowercase().replace_strict(words, default=pl.col("facts"))
     is_event = pl.col("case_id").is_in(events["case_id"].implode())
     return truths.with_columns(facts=pl.when(is_event).then(as_word).otherwise("facts"))
+
+
+def _merged(truths: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """By field, each truth takes the fields that it lacks from the others of its case, and from the stored one.
+
+    A dated one that was stored before is passed over, or an old file would undo a later correction.
+    """
+    if not truths[BY_FIELD].any():
+        return truths
+    own, stored = truths.filter(BY_FIELD), stored.drop_nulls("facts")
+    known: dict[tuple[str, str | None], Facts] = {}
+    for case_id, subject, facts in pl.concat(
+        part.select(*_UNIT, "facts") for part in (stored, own.sort("at"))
+    ).iter_rows():
+        known[case_id, subject] = known.get((case_id, subject), {}) | json.loads(facts)
+    merged = [
+        to_json(known[case_id, subject] | json.loads(facts))
+        for case_id, subject, facts in own.select(*_UNIT, "facts").iter_rows()
+    ]
+    own = own.with_columns(facts=pl.Series(merged)).join(
+        stored.drop_nulls("at"), [*_UNIT, "at"], "anti", nulls_equal=True
+    )
+    return pl.concat([truths.filter(~pl.col(BY_FIELD)), own])
 
 
 def _labelled(rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,17 +1,16 @@
 """Commits whole tables at once. Every step works on columns, never on one row at a time."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import polars as pl
 
-from trackrecord.errors import Invalid, NotFound
+from trackrecord.errors import Invalid
 from trackrecord.progress import Progress
-from trackrecord.record import Record, to_json
+from trackrecord.record import Record
 from trackrecord.signals.gate import IS_RESERVED
-from trackrecord.signals.signal import PLAIN, PRECEDENT
+from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.records.cases import case_rows
 from trackrecord.store.records.labels import draws
 from trackrecord.store.records.outcomes import outcome_rows, stored_outcomes
@@ -23,6 +22,7 @@ from trackrecord.store.transaction import Transaction
 from trackrecord.store.writer import Writer
 from trackrecord.tables.import_notes import doubts, unanswered
 from trackrecord.tables.imported_cases import merge_cases
+from trackrecord.tables.imported_facts import to_facts
 from trackrecord.tables.imported_feedback import new_grades, new_thumbs, without_needless_stand_ins
 from trackrecord.tables.imported_outcomes import together
 from trackrecord.tables.imported_signals import (
@@ -48,6 +48,8 @@ class Imported(Record):
     outcomes: int
     repeated_signals: int
     abstentions: int
+    unread: int = 0
+    """The answers and truths that were to be read as numbers, and hold none."""
     rejected: int
     reasons: tuple[str, ...]
     """The first few. `Ledger.rejections` has them all."""
@@ -80,7 +82,12 @@ def import_tables(
     def plan(txn: Transaction) -> _Staged:
         kept = len(txn.staged)
         staged = _stage(
-            txn, comparer, [(how, table.copy()) for how, table in read], skip_invalid, dry_run
+            txn,
+            comparer,
+            [(how, table.copy()) for how, table in read],
+            options,
+            skip_invalid,
+            dry_run,
         )
         if dry_run:
             txn.roll_back(kept)
@@ -96,6 +103,7 @@ def _stage(
     txn: Transaction,
     comparer: Comparer,
     read: Sequence[tuple[Layout, InputTable]],
+    options: ReadOptions,
     skip_invalid: bool,
     dry_run: bool,
 ) -> _Staged:
@@ -117,10 +125,10 @@ def _stage(
     cases = merge_cases(txn, tables)
     for table in tables:
         if not table.has(UNRECORDED):
-            _to_facts(txn, table)
+            to_facts(txn.catalog, table, options.answers)
     stored = stored_signals(txn, cases.stored_ids)
     for table in without_needless_stand_ins(tables, stored):
-        _to_facts(txn, table)
+        to_facts(txn.catalog, table, options.answers)
     check_subjects(tables, cases.subjects, stored)
     offered, signals = _fresh_signals(tables, stored)
     if check_counts(tables, stored, signals):
@@ -142,6 +150,7 @@ def _stage(
         outcomes=len(outcomes),
         repeated_signals=offered - len(signals),
         abstentions=max(abstentions, 0),
+        unread=sum(table.unread for table in tables),
         rejected=len(problems),
         reasons=tuple(problems["reason"].head(5)),
         notes=(
@@ -161,39 +170,10 @@ def _new_outcomes(
     signals: Sequence[pl.DataFrame],
     stored_ids: list[str],
 ) -> pl.DataFrame:
-    stored, truths = stored_outcomes(txn, stored_ids), stated_truths(tables, signals)
+    stored = stored_outcomes(txn, stored_ids)
+    truths = stated_truths(tables, signals, stored)
     grades = new_grades(tables, signals, truths, stored, partial(comparer, txn.catalog))
     return together(new_truths(truths, stored), grades, new_thumbs(txn, tables, signals, stored))
-
-
-def _to_facts(txn: Transaction, table: InputTable) -> None:
-    """Add `answer_facts` and `truth_facts`. Under a schema a cell is JSON, and passes its checks."""
-    for role in filter(table.has, ("answer", "truth")):
-        plain = pl.struct(answer=role).struct.json_encode()
-        table.set(**{f"{role}_facts": pl.when(pl.col(role).is_not_null()).then(plain)})
-        typed = table.rows.filter(table.column("schema_id") != PLAIN, pl.col(role).is_not_null())
-        if typed.is_empty():
-            continue
-        distinct = typed.select("schema_id", role).unique()
-        checked = [_admit(txn, schema_id, cell, role) for schema_id, cell in distinct.iter_rows()]
-        verdicts = pl.DataFrame(checked, {"facts": pl.String, "fault": pl.String}, orient="row")
-        on = ["schema_id", role]
-        table.rows = table.rows.join(distinct.hstack(verdicts), on, "left", maintain_order="left")
-        table.set(**{f"{role}_facts": pl.coalesce("facts", f"{role}_facts")})
-        table.reject(pl.col("fault").is_not_null(), role, pl.col("fault"), [role])
-        table.rows = table.rows.drop("facts", "fault")
-
-
-def _admit(txn: Transaction, schema_id: str, cell: str, role: str) -> tuple[str | None, str | None]:
-    try:
-        schema = txn.catalog.schema(schema_id)
-        if schema.needs_evidence and role == "answer":
-            return None, f"cites no evidence, which {schema_id} requires; use propose"
-        return to_json(schema.admit(json.loads(cell), role)), None
-    except (Invalid, NotFound) as error:
-        return None, f"is refused: {error}"
-    except (ValueError, RecursionError):
-        return None, f"is not JSON, as a case of the schema {schema_id} needs"
 
 
 def _fresh_signals(tables: Sequence[InputTable], stored: pl.DataFrame) -> tuple[int, pl.DataFrame]:

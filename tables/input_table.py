@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from trackrecord.tables.files import LINE
+from trackrecord.tables.sheet import LINE
 
 PROBLEM_COLUMNS = dict.fromkeys(
     ("file", "case_id", "source", "field", "reason", "offered"), pl.String
@@ -15,6 +15,8 @@ class InputTable:
     def __init__(self, name: str, rows: pl.DataFrame) -> None:
         self.name, self.rows = name, rows
         self.notes: list[str] = []
+        self.unread = 0
+        """The cells that were to be read as numbers, and hold none."""
         self._problems: list[pl.DataFrame] = []
 
     def has(self, column: str) -> bool:

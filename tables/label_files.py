@@ -12,9 +12,9 @@ from trackrecord.store.records.signals import stored_signals
 from trackrecord.store.transaction import Transaction
 from trackrecord.tables.cells import NO_VALUE
 from trackrecord.tables.exporting import write_table
-from trackrecord.tables.files import LINE
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.names import ASKED_AS
+from trackrecord.tables.sheet import LINE
 
 SHOWN = {"subject", "domain", "text", "answers"}
 """The columns that are there for the labeller, and are not read back."""

@@ -5,11 +5,17 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import polars as pl
+
 from trackrecord.errors import Invalid, shown
+from trackrecord.tables import cells
+from trackrecord.tables.class_columns import class_columns
 from trackrecord.tables.options import ReadOptions
 
 ASKED_AS = "asked_as"
 """The column that marks a file of labels."""
+_SAYING = {"answer", "probability", "probabilities"}
+"""The roles that make a row a signal."""
 _USUAL = {
     "case_id": "case_id, case, item_id, question_id, example_id, sample_id, doc_id, task_id, "
     "input_id, qid, id, uid, item, task, index",
@@ -20,6 +26,8 @@ _USUAL = {
     "extracted_answer, model_answer, y_pred, response, output",
     "confidence": "confidence, conf, confidence_score, certainty",
     "probability": "probability, prob, proba, p, y_prob, y_score",
+    "probabilities": "probabilities, probs, class_probabilities, distribution",
+    "sample": "epoch, sample, draw, repeat, sample_index, sample_idx, sample_number",
     "at": "at, timestamp, time, datetime, date, created_at, predicted_at, answered_at",
     "text": "text, question, input, prompt, query, sentence",
     "domain": "domain, category, topic",
@@ -38,7 +46,7 @@ _PAIRED = re.compile(
     ),
     re.IGNORECASE,
 )
-_CLASS = re.compile(r"(?:p|prob|proba|probability)(?:[ _.:]+(.+)|\((.+)\))", re.IGNORECASE)
+_MOST_DRAWS = 1000
 
 
 def plain(name: str) -> str:
@@ -75,25 +83,34 @@ class Layout:
             return f"a probability for each of {len(self.classes)} classes"
         if "probability" in self.roles:
             return "the probability of an event"
-        if "answer" in self.roles:
+        if _SAYING & self.roles.keys():
             return "a row per signal"
         return "a row per grade" if "correct" in self.roles else "a row per case"
 
 
-def layout(columns: Sequence[str], options: ReadOptions, name: str) -> Layout:
+def layout(rows: pl.DataFrame, columns: Sequence[str], options: ReadOptions, name: str) -> Layout:
     roles = roles_of(columns, options, name)
+    for role, fits in (("sample", _holds_draws), ("probabilities", _holds_objects)):
+        if role in roles and role not in options.columns and not fits(rows, roles):
+            del roles[role]
     if asked_as := _find(columns, plain(ASKED_AS)):
         return _of_labels(columns, roles | {ASKED_AS: asked_as}, name)
     rest = [column for column in columns if column not in roles.values()]
     found = Layout(roles)
-    if not {"answer", "probability"} & roles.keys():
+    if not _SAYING & roles.keys():
         found.sources = _sources(rest, options, roles)
-        found.classes = {} if found.sources else _classes(rest)
-    if found.sources or found.classes or "answer" in roles or "probability" in roles:
+    if not (
+        found.sources
+        or {"probability", "probabilities"} & roles.keys()
+        or options.columns.get("probabilities") == ""
+    ):
+        labelled = [c for c in (roles.get("answer"), roles.get("truth"), _find(rest, "label")) if c]
+        found.classes = class_columns(rows, rest, labelled, "answer" in roles)
+    if found.sources or found.classes or _SAYING & roles.keys():
         _settle_signal_roles(found, rest, options, name)
     elif label := _find(rest, "label"):
         roles["answer" if "source" in roles or "truth" in roles else "truth"] = label
-    if "answer" not in roles and not (found.classes or "probability" in roles or found.sources):
+    if not (_SAYING & roles.keys() or found.classes or found.sources):
         _settle_feedback_roles(roles, rest, options, name)
     used = {*roles.values(), *found.classes.values()}
     used |= {column for own in found.sources.values() for column in own.values()}
@@ -215,9 +232,25 @@ def _sources(
     )
 
 
-def _classes(rest: list[str]) -> dict[str, str]:
-    classes = {m[1] or m[2]: column for column in rest if (m := _CLASS.fullmatch(column))}
-    return classes if len(classes) > 1 else {}
+def _holds_draws(rows: pl.DataFrame, roles: dict[str, str]) -> bool:
+    """Small whole numbers, which are not just another name for the case."""
+    numbers = cells.text(rows[roles["sample"]]).drop_nulls()
+    distinct, cases = numbers.n_unique(), rows[roles["case_id"]].n_unique()
+    names_the_case = (
+        2 < distinct == cases == rows.select(roles["case_id"], roles["sample"]).n_unique()
+    )
+    return (
+        0 < distinct <= _MOST_DRAWS
+        and numbers.str.contains(r"^\d{1,6}$").all()
+        and not names_the_case
+    )
+
+
+def _holds_objects(rows: pl.DataFrame, roles: dict[str, str]) -> bool:
+    is_an_object = (
+        cells.filled(rows[roles["probabilities"]]).cast(pl.String).str.starts_with("{").any()
+    )
+    return bool(is_an_object) or "answer" not in roles
 
 
 def _find(columns: Sequence[str], name: str) -> str | None:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import PositiveFloat, field_validator
 
 from trackrecord.record import Name, Record
+from trackrecord.signals.canonical import Answers
 
 Role = Literal[
     "case_id",
@@ -16,6 +17,8 @@ Role = Literal[
     "answer",
     "confidence",
     "probability",
+    "probabilities",
+    "sample",
     "at",
     "text",
     "domain",
@@ -38,6 +41,10 @@ class ReadOptions(Record):
     """Finds the source in the file's name: its first group, or the whole match."""
     wide: Literal["answers", "probabilities"] | None = None
     """Every other column is a source, and holds this."""
+    answers: Answers | None = None
+    """How plain answers and truths are read. By default, as the policy in force says."""
+    schema_id: Name | None = None
+    """For a table with no such column."""
     confidence_scale: PositiveFloat = 1
     date_order: Literal["dmy", "mdy"] | None = None
     timezone: ZoneInfo = ZoneInfo("UTC")

@@ -10,20 +10,13 @@ from trackrecord.errors import Invalid, shown
 from trackrecord.outcomes.measurers import Observation
 from trackrecord.record import Record
 from trackrecord.tables import cells
-from trackrecord.tables.files import (
-    JSON_SUFFIXES,
-    LINE,
-    SPILL,
-    Sheet,
-    json_records,
-    of_frame,
-    open_file,
-)
+from trackrecord.tables.files import JSON_SUFFIXES, json_records, open_file
 from trackrecord.tables.harness import check_same_documents, is_harness, read_harness
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.names import layout, plain, roles_of
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.shapes import shaped
+from trackrecord.tables.sheet import LINE, SPILL, Sheet, of_frame
 from trackrecord.tables.traces import is_trace, read_traces
 
 Table = Any
@@ -112,7 +105,7 @@ def _open_path(path: Path, options: ReadOptions) -> Sheet:
 
 
 def _read(sheet: Sheet, options: ReadOptions) -> tuple[Layout, InputTable]:
-    found = layout(sheet.columns, options, sheet.name)
+    found = layout(sheet.rows, sheet.columns, options, sheet.name)
     table = shaped(sheet, found, options)
     answered = table.rows.filter(table.column("answer").is_not_null())
     reading = Layout(

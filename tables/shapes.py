@@ -7,11 +7,13 @@ import polars as pl
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.record import MAX_JSON, MAX_NAME, MAX_TEXT
+from trackrecord.signals.signal import MAX_SAMPLE
 from trackrecord.tables import cells
-from trackrecord.tables.files import LINE, SPILL, Sheet
+from trackrecord.tables.class_columns import CLASS, read_distributions
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.names import Layout
 from trackrecord.tables.options import ReadOptions
+from trackrecord.tables.sheet import LINE, SPILL, Sheet
 
 YES_NO = {"1": "yes", "1.0": "yes", "true": "yes", "yes": "yes"}
 YES_NO |= {"0": "no", "0.0": "no", "false": "no", "no": "no"}
@@ -53,9 +55,14 @@ _VERDICTS |= dict.fromkeys(
     ),
     False,
 )
-_SIGNAL = "answer", "probability"
-_NOT_TEXT = "confidence", "probability", "at", "resolved_at"
-_LONGEST = {"text": MAX_TEXT, "answer": MAX_JSON // 2, "truth": MAX_JSON // 2}
+_SIGNAL = "answer", "probability", "probabilities"
+_NOT_TEXT = "probabilities", "confidence", "probability", "at", "resolved_at"
+_LONGEST = {
+    "text": MAX_TEXT,
+    "answer": MAX_JSON // 2,
+    "truth": MAX_JSON // 2,
+    "probabilities": MAX_TEXT,
+}
 
 
 def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
@@ -69,17 +76,23 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
     table.rows = table.rows.filter(
         pl.any_horizontal(False, *(pl.col(c).is_not_null() for c in content))
     )
-    if table.has("correct") and not (layout.classes or table.has("probability")):
+    if table.has("correct") and not (
+        layout.classes or table.has("probability") or table.has("probabilities")
+    ):
         _stand_in_for_answers(table, options)
     _check_names(table, options)
     _read_times(table, options)
-    if layout.classes:
-        _most_probable(table, list(layout.classes), options)
+    if table.has("sample"):
+        _read_samples(table)
     for role in ("confidence", "probability"):
         if table.has(role):
             _read_share(table, role, options)
     if table.has("probability"):
         _event(table)
+    elif layout.classes or table.has("probabilities"):
+        read_distributions(table, options.confidence_scale)
+    if options.schema_id:
+        table.set(schema_id=table.column("schema_id").fill_null(options.schema_id))
     for role in filter(table.has, ("correct", "success")):
         _read_verdicts(table, role)
     _note_doubts(table)
@@ -89,13 +102,13 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
 def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame:
     def read(roles: dict[str, str]) -> dict[str, pl.Series]:
         return {
-            role: (cells.filled if role in _NOT_TEXT or role[0] == "#" else cells.text)(
+            role: (cells.filled if role in _NOT_TEXT or role.startswith(CLASS) else cells.text)(
                 sheet.rows[column], options.missing
             )
             for role, column in roles.items()
         }
 
-    classes = {f"#{name}": column for name, column in layout.classes.items()}
+    classes = {CLASS + name: column for name, column in layout.classes.items()}
     spill = {SPILL: SPILL} if SPILL in sheet.rows.columns else {}
     rows = sheet.rows.select(LINE, **read(layout.roles | classes | spill))
     if not layout.sources:
@@ -109,7 +122,7 @@ def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame
 
 def _check_names(table: InputTable, options: ReadOptions) -> None:
     table.reject(pl.col("case_id").is_null(), "case_id", "is blank; every row needs its case's id")
-    answers = [c for c in table.rows.columns if c in _SIGNAL or c[0] == "#"]
+    answers = _signal_columns(table)
     if answers and not table.has("source"):
         table.set(source=pl.lit(_source_of(table.name, options)))
     if answers:
@@ -118,7 +131,7 @@ def _check_names(table: InputTable, options: ReadOptions) -> None:
             answered & pl.col("source").is_null(), "source", "is blank; say who answered", answers
         )
     for name, kind in table.rows.schema.items():
-        if kind == pl.String and name[0] != "#":
+        if kind == pl.String and not name.startswith(CLASS):
             most = _LONGEST.get(name, MAX_NAME)
             table.reject(pl.col(name).str.len_chars() > most, name, f"is over {most:,} characters")
 
@@ -136,11 +149,7 @@ def _read_times(table: InputTable, options: ReadOptions) -> None:
     roles = [role for role in ("at", "resolved_at") if table.has(role)]
     read = cells.times([table.rows[role] for role in roles], options, table.name)
     for role, moments in zip(roles, read, strict=True):
-        costs = (
-            ["truth", "correct", "success"]
-            if role == "resolved_at"
-            else [c for c in table.rows.columns if c in _SIGNAL or c[0] == "#"]
-        )
+        costs = ["truth", "correct", "success"] if role == "resolved_at" else _signal_columns(table)
         unread = pl.col(role).is_not_null() & pl.lit(moments).is_null()
         table.reject(unread, role, "is not a time; write it as 2026-01-31 09:30", costs)
         table.set(**{role: moments})
@@ -152,10 +161,11 @@ def _read_times(table: InputTable, options: ReadOptions) -> None:
 def _read_share(table: InputTable, role: str, options: ReadOptions) -> None:
     """A bad confidence costs its signal. It does not matter beside an abstention."""
     shares = cells.shares(table.rows[role], options.confidence_scale)
-    share, costs = pl.lit(shares), _SIGNAL
+    shares = shares.set((shares > 1).fill_null(False) & cells.is_share(shares), 1.0)
+    share, costs = pl.lit(shares), _signal_columns(table)
     stated = pl.col(role).is_not_null()
     if role == "confidence":
-        stated &= pl.col("answer").is_not_null()
+        stated &= pl.any_horizontal(pl.col(name).is_not_null() for name in costs)
     remedy = "for percentages pass --confidence-scale 100"
     over = f"is above {options.confidence_scale:g}" + (
         f"; {remedy}" * (options.confidence_scale == 1)
@@ -165,7 +175,13 @@ def _read_share(table: InputTable, role: str, options: ReadOptions) -> None:
         table.reject(stated & (share > 1), role, over, costs)
         if len(found := table.problems.filter(field=role)):
             raise Invalid(found["reason"][0], role)
-    if options.confidence_scale > 1 and 0 < (shares.max() or 0) <= 1 / options.confidence_scale:  # type: ignore[operator]
+    largest: float = shares.to_frame().max().item() or 0
+    if (
+        0
+        < largest * options.confidence_scale
+        <= 1 + cells.OVER_BY_ROUNDING
+        < options.confidence_scale
+    ):
         fault = f"no {role} in {table.name} is above 1; import it without --confidence-scale"
         raise Invalid(fault, "confidence_scale")
     table.reject(
@@ -196,23 +212,17 @@ def _event(table: InputTable) -> None:
         table.set(truth=said)
 
 
-def _most_probable(table: InputTable, classes: list[str], options: ReadOptions) -> None:
-    columns = [f"#{name}" for name in classes]
-    for column in columns:
-        table.set(probability=pl.col(column))
-        shares = pl.lit(cells.shares(table.rows[column], options.confidence_scale))
-        unread = pl.col("probability").is_not_null() & ~shares.is_between(0, 1).fill_null(False)
-        fault = "is not from 0 to 1; for percentages pass --confidence-scale 100"
-        table.reject(unread, "probability", fault, columns)
-        table.set(**{column: pl.when(pl.col(column).is_not_null()).then(shares)})
-    top = pl.max_horizontal(pl.col(column) for column in columns)
-    answer = pl.coalesce(
-        pl.when(pl.col(f"#{name}") == top).then(pl.lit(name)) for name in sorted(classes)
+def _read_samples(table: InputTable) -> None:
+    number = pl.col("sample").str.strip_suffix(".0").cast(pl.Int64, strict=False)
+    is_bad = pl.col("sample").is_not_null() & ~number.is_between(0, MAX_SAMPLE).fill_null(False)
+    table.reject(
+        is_bad, "sample", "is not the number of a draw; write 1, 2, 3", _signal_columns(table)
     )
-    scaled = top * options.confidence_scale  # `_read_share` divides it again.
-    table.rows = table.rows.with_columns(answer=answer, confidence=scaled).drop(
-        *columns, "probability"
-    )
+    table.set(sample=pl.when(number.is_between(0, MAX_SAMPLE)).then(number))
+
+
+def _signal_columns(table: InputTable) -> list[str]:
+    return [name for name in table.rows.columns if name in _SIGNAL or name.startswith(CLASS)]
 
 
 def _stand_in_for_answers(table: InputTable, options: ReadOptions) -> None:
@@ -223,7 +233,8 @@ def _stand_in_for_answers(table: InputTable, options: ReadOptions) -> None:
     if not table.has("answer"):
         has_signal |= table.column("confidence").is_not_null()
         table.set(**{UNRECORDED: pl.lit(True)})
-    stand_in = pl.format(STAND_IN + "{} on {})", pl.col("source").fill_null(""), "case_id")
+    draw = pl.format(", draw {}", table.column("sample")).fill_null("")
+    stand_in = pl.format(STAND_IN + "{} on {}{})", pl.col("source").fill_null(""), "case_id", draw)
     table.set(answer=pl.coalesce(table.column("answer"), pl.when(has_signal).then(stand_in)))
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from trackrecord.errors import Invalid
 from trackrecord.record import fingerprint, to_json
-from trackrecord.tables.files import Sheet, of_frame
+from trackrecord.tables.sheet import Sheet, of_frame
 
 _DEEPEST = 6
 _DEFAULTS = {

@@ -27,6 +27,10 @@ def scorecard(
     by_version: Annotated[
         bool, typer.Option("--by-version", help="A row for each version of a source.")
     ] = False,
+    by_class: Annotated[
+        bool, typer.Option("--by-class", help="Each class's precision and recall.")
+    ] = False,
+    by_field: Annotated[bool, typer.Option("--by-field", help="Each field's accuracy.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Each source's accuracy, and what its raw confidence is worth."""
@@ -39,8 +43,18 @@ def scorecard(
             version=version,
             bins=bins,
             by_version=by_version,
+            by_class=by_class,
+            by_field=by_field,
         )
-    emit(card) if as_json else show_scorecard(card)
+    if as_json:
+        emit(card)
+    elif by_class or by_field:
+        columns = [name for name in card.columns if not name.endswith(("_low", "_high", "note"))]
+        show(card, False, columns, "No matured case has a truth of that kind.")
+        for note in card["note"].drop_nulls().unique():
+            say(noted(note))
+    else:
+        show_scorecard(card)
 
 
 def show_scorecard(card: "pl.DataFrame") -> None:

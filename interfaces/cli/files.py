@@ -38,6 +38,13 @@ def import_(
             metavar="answers|probabilities", help="Every other column is a source, and holds this."
         ),
     ] = None,
+    answers: Annotated[
+        str | None,
+        typer.Option(metavar="number|text", help="Read $18 as 18, or fold letter case and spaces."),
+    ] = None,
+    schema: Annotated[
+        str | None, typer.Option(help="The schema of a table that names none.")
+    ] = None,
     confidence_scale: Annotated[
         float, typer.Option(help="100 for percentages without a sign.")
     ] = 1,
@@ -68,6 +75,8 @@ def import_(
         "source": source,
         "source_pattern": source_pattern,
         "wide": wide,
+        "answers": answers,
+        "schema_id": schema,
         "confidence_scale": confidence_scale,
         "date_order": date_order,
         "timezone": timezone,

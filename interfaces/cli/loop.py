@@ -105,6 +105,10 @@ def decide(
         else "No case is pending: each one with signals has an outcome."
     )
     _show_bounds(bounds, reasons)
+    if len(unbounded := decided.filter(reason_code="bound_not_certified")) and not reasons:
+        say(
+            f"{len(unbounded):,} were not accepted for want of a bound. For example, {unbounded['reason'][0]}."
+        )
     if out:
         say(f"Wrote {out}.")
 
@@ -124,7 +128,18 @@ def _show_bounds(bounds: "pl.DataFrame", reasons: list[str]) -> None:
         say(noted(note))
     if len(bounds) and bounds["accepted"].sum():
         say("\nOn past cases that the calibration did not see:")
-        show(bounds, False, ["domain", "threshold", "cases", "accepted", "error"])
+        show(
+            bounds,
+            False,
+            [
+                "domain",
+                "threshold",
+                *["unit"] * ("fields" in bounds["unit"]),
+                "cases",
+                "accepted",
+                "error",
+            ],
+        )
         for domain in bounds.filter(bounds["error_low"] > bounds["max_error"])["domain"]:
             say(
                 f"The domain {domain} is over the bound. To hold each domain to it, set per_domain in a policy."

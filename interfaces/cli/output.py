@@ -35,6 +35,8 @@ _PERCENT = {
     "plain",
     "automated",
     "agreement",
+    "precision",
+    "recall",
 }
 
 

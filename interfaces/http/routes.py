@@ -198,6 +198,32 @@ def scorecard(
     return _page(card.to_dicts()[offset:], limit, offset)
 
 
+@router.get("/scorecard/classes")
+def scorecard_by_class(
+    access: Caller,
+    source: str | None = None,
+    domain: str | None = None,
+    limit: Limit = MAX_PAGE,
+    offset: Offset = 0,
+) -> Page[shapes.ClassScore]:
+    """Each class's precision and recall."""
+    card = access.scorecard(source=source, domain=domain, by_class=True)
+    return _page(card.to_dicts()[offset:], limit, offset)
+
+
+@router.get("/scorecard/fields")
+def scorecard_by_field(
+    access: Caller,
+    source: str | None = None,
+    domain: str | None = None,
+    limit: Limit = MAX_PAGE,
+    offset: Offset = 0,
+) -> Page[shapes.FieldScore]:
+    """Each field's accuracy."""
+    card = access.scorecard(source=source, domain=domain, by_field=True)
+    return _page(card.to_dicts()[offset:], limit, offset)
+
+
 @router.get("/estimate")
 def estimate(
     access: Caller,

@@ -219,7 +219,12 @@ class Consensus:
         ]
         names = [name for name in self._sources if name != policy.tiebreaker]
         calibration = self._cases.decider.fits.active(catalog)
-        if calibration is None or schema_id not in calibration.schemas or policy.max_error:
+        if (
+            calibration is None
+            or schema_id not in calibration.schemas
+            or policy.max_error
+            or policy.max_miss
+        ):
             return iter([names])
         known = [
             name
@@ -313,7 +318,7 @@ def _is_sure(draft: Decision, sure_at: float) -> bool:
 
 def _is_settled(draft: Decision, outstanding: int) -> bool:
     """Uncalibrated, a case ends early once those still to answer could not overturn its majority."""
-    if draft.limit:
+    if draft.limit or draft.misses:
         return False
     if draft.probability is not None or draft.action != "accept":
         return _is_sure(draft, _EARLY_AT)

@@ -28,8 +28,10 @@ class Request:
 
 
 class Proposal(Record):
-    answer: Any
+    answer: Any = None
     confidence: Any = None
+    probabilities: Any = None
+    sample: int | None = None
     evidence: tuple[Pointer, ...] = ()
     subject: str | None = None
     schema_id: str | None = None
@@ -70,23 +72,30 @@ class ClassifierProposer:
     """A fitted scikit-learn classifier, given the request's `input` or else the case's text.
 
     Under a schema, `fact` names the fact that its label is. It cites the request's evidence whole.
+    With `probabilities`, it gives that of every class.
     """
 
     classifier: Any
     fact: str | None = None
+    probabilities: bool = False
 
     async def propose(self, request: Request) -> Proposal:
         return await asyncio.to_thread(self._predict, request)
 
     def _predict(self, request: Request) -> Proposal:
         rows = [request.case.text if request.input is None else request.input]
+        listed = None
         if hasattr(self.classifier, "predict_proba"):
             chances = self.classifier.predict_proba(rows)[0]
             label = self.classifier.classes_[chances.argmax()]
             confidence = min(float(chances.max()), 1.0)
+            listed = dict(zip(self.classifier.classes_, chances, strict=True))
         else:
             label, confidence = self.classifier.predict(rows)[0], None
         cited = tuple(evidence.request() for evidence in request.evidence)
         return Proposal(
-            answer={self.fact: label} if self.fact else label, confidence=confidence, evidence=cited
+            answer={self.fact: label} if self.fact else label,
+            confidence=confidence,
+            evidence=cited,
+            probabilities=listed if self.probabilities else None,
         )

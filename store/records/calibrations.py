@@ -7,8 +7,10 @@ from functools import lru_cache
 
 import polars as pl
 
+from trackrecord.calibration import class_scores
 from trackrecord.calibration.calibration import Calibration, SchemaFit
 from trackrecord.calibration.panels import member
+from trackrecord.calibration.prediction import FIELD
 from trackrecord.errors import NotFound
 from trackrecord.record import Record, Time
 from trackrecord.store.catalog import Catalog, entry
@@ -69,6 +71,8 @@ class Fits:
             **dict.fromkeys(("sample_weight", "sparsity", "alone"), pl.lit(None, pl.Float64)),
             correct_alone=pl.lit(None, pl.Boolean),
             position=pl.lit(0, pl.Int64),
+            fields=pl.lit(None, pl.List(FIELD)),
+            **{name: pl.lit(None, kind) for name, kind in class_scores.COLUMNS.items()},
         )
 
     def _body(self, kind: str, number: int) -> str:

@@ -14,8 +14,10 @@ from trackrecord.store.staging import Staging
 
 
 def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
-    """`text` lists the signals that their embeddings placed under this decision's subject."""
-    is_bounded = decision.limit and decision.action == "accept" and not decision.review
+    """`text` lists the signals that their embeddings placed under this decision's subject, and
+    `domain` the fields that were accepted one by one."""
+    is_bounded = decision.limit and decision.accepted and not decision.review
+    fields = decision.accepted_fields
     placed = [f"{s.source}\t{s.id}" for s in signals if s.subject != decision.subject]
     return Row(
         "decision",
@@ -25,6 +27,7 @@ def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
         source=decision.review.reviewer if decision.review else None,
         source_version=str(decision.policy) if is_bounded else None,
         schema_id=decision.schema_id,
+        domain=to_json(sorted(fields)) if fields else None,
         status=decision.action,
         at=decision.at,
         confidence=decision.probability,

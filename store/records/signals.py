@@ -23,7 +23,9 @@ def signal_row(signal: Signal, is_time_claimed: bool) -> Row:
         status=CLAIMED if is_time_claimed else None,
         at=signal.at,
         confidence=signal.confidence,
+        domain=None if signal.sample is None else str(signal.sample),
         facts=to_json(signal.facts),
+        text=signal.extras(),
         body=signal.attachments(),
     )
 
@@ -42,20 +44,29 @@ def signal_of(row: Row) -> Signal:
             "at": row.at,
             "version": row.seq,
         }
+        | (json.loads(row.text) if row.text else {})
         | (json.loads(row.body) if row.body else {})
     )
 
 
 def stored_signals(txn: Staging, case_ids: Keys) -> pl.DataFrame:
-    """The `case_id`, `subject`, `source`, `source_version`, `id`, `facts` and `at` of these cases' signals."""
+    """Their `case_id`, `subject`, `source`, `source_version`, `id`, `facts`, `at` and `sample`."""
     columns = "seq", "pos", "key", "subject", "source", "source_version", "id", "facts", "at"
-    rows = txn.frame(["signal"], columns, key=case_ids).sort(number())
-    return rows.drop("seq", "pos").rename({"key": "case_id"})
+    rows = txn.frame(["signal"], [*columns, "domain"], key=case_ids).sort(number())
+    return (
+        rows.with_columns(sample=sample()).drop("seq", "pos", "domain").rename({"key": "case_id"})
+    )
+
+
+def sample() -> pl.Expr:
+    """Of a signal's row."""
+    return pl.col("domain").cast(pl.Int64)
 
 
 def signal_rows(signals: pl.DataFrame) -> pl.DataFrame:
-    """From columns named as the fields of `Signal`, with `facts` as JSON."""
-    return signals.with_columns(kind=pl.lit("signal"), key="case_id")
+    """From columns named as the fields of `Signal`, with `facts` and `extras` as JSON."""
+    places = {"extras": "text", "sample": "domain"}
+    return signals.rename(places, strict=False).with_columns(kind=pl.lit("signal"), key="case_id")
 
 
 def id_row(signal: Signal) -> Row:
