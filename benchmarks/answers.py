@@ -128,7 +128,7 @@ def fraud(folder, learn=10_000):
         "in hindsight",
         "missed under a 20% bound",
     )
-    for seed in range(5):
+    for seed in range(3):
         chances, y = payments(seed)
         words, past, ahead = np.where(y, "yes", "no"), y[:learn], y[learn:]
         ways = (

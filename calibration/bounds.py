@@ -21,8 +21,6 @@ _AMPLE_ROOM = 4.0
 """It takes more cases until the errors that their probabilities predict lie this many standard
 deviations under the bound, or as far as they get. One unlucky first test would end the sequence."""
 _STEPS = 100
-_IMAGINED_FAILURES = 2
-"""So many cases are imagined in which every field is wrong, so that a few lucky ones prove little."""
 
 
 class Bound(Record):
@@ -51,6 +49,10 @@ def with_errors(cases: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def are_fields(cases: pl.DataFrame) -> bool:
+    return "field_of" in cases.columns and bool(cases["field_of"].count())
+
+
 def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | None = None) -> Bound:
     """From cases `with_errors`, with a `weight` and a `sparsity` if they are an uneven sample.
 
@@ -61,17 +63,18 @@ def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | No
         cases = cases.with_columns(weight=1.0, sparsity=1.0)
     cases = cases.sort("probability", descending=True, maintain_order=True)
     p, totals = cases["probability"].to_numpy(), running_totals(cases)
-    planned = totals
-    if "field_of" in cases.columns and cases["field_of"].count():
-        at_worst, as_seen = _design_effects(cases)
-        planned, totals = (totals.select(pl.all() / effect) for effect in (at_worst, as_seen))
+    counted = totals["errors"]
+    if are_fields(cases):
+        # They count as if those of a case all failed together. A loss that is neither 0 nor 1 costs
+        # the binomial test a factor of e (Bentkus, 2004).
+        totals, risk = totals / cases.select(_fields_per_case()).to_series(), risk / math.e
     errors, worth = totals["errors"].to_numpy(), totals["worth"].to_numpy()
     bound = Bound(domain=domain, max_error=max_error, cases=np.count_nonzero(cases["weight"]))
-    sizes = _sizes(p, planned, max_error, risk)
+    sizes = _sizes(p, totals, max_error, risk)
     for n in sizes:
         if not passes(errors[n - 1], worth[n - 1], max_error, risk):
             break
-        found = {"threshold": float(p[n - 1]), "accepted": n, "errors": round(errors[n - 1])}
+        found = {"threshold": float(p[n - 1]), "accepted": n, "errors": round(counted[n - 1])}
         bound = bound.model_copy(update=found)
     if bound.threshold is not None:
         return bound
@@ -101,25 +104,11 @@ def running_totals(cases: pl.DataFrame) -> pl.DataFrame:
     return cases.select(**{name: (weight * one).cum_sum() * scale for name, one in counted.items()})
 
 
-def _design_effects(fields: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
-    """By how much the first so many fields are worth less than as many cases (Kish, 1965): if the
-    fields of a case all failed together, and going by how often they were seen to."""
+def _fields_per_case() -> pl.Expr:
+    """Among the first so many fields, the mean number of them in a field's case (Kish, 1965)."""
     counts = (pl.col("weight") > 0).cast(pl.Float64)
-    wrong = counts * pl.col("error")
-    siblings, wrong_siblings = ((own.cum_sum() - own).over("field_of") for own in (counts, wrong))
-    sums = fields.select(
-        n=counts,
-        errors=wrong,
-        pairs=2 * counts * siblings,
-        pairs_from_wrong=wrong * siblings + counts * wrong_siblings,
-        wrong_pairs=2 * wrong * wrong_siblings,
-    ).select(pl.all().cum_sum())
-    size, rate = 1 + pl.col("pairs") / pl.col("n"), pl.col("errors") / pl.col("n")
-    imagined = _IMAGINED_FAILURES * size * (size - 1)
-    together = (pl.col("wrong_pairs") + imagined) / (pl.col("pairs_from_wrong") + imagined)
-    correlation = ((together - rate) / (1 - rate)).fill_nan(1).clip(0, 1)
-    effects = sums.select(at_worst=size, as_seen=1 + (size - 1) * correlation).fill_nan(1)
-    return effects["at_worst"], effects["as_seen"]
+    siblings = (counts.cum_sum() - counts).over("field_of")
+    return (1 + 2 * (counts * siblings).cum_sum() / counts.cum_sum()).fill_nan(1)
 
 
 def _sizes(p: Array, totals: pl.DataFrame, max_error: float, risk: float) -> list[int]:

@@ -33,7 +33,7 @@ def candidate_rows(votes: pl.DataFrame, listed: pl.DataFrame | None) -> pl.DataF
         pl.col("domain", "weight", "right").first(),
         backers=pl.len(),
         total_log_odds=pl.col("log_odds").sum(),
-        lists=pl.col("listed").count() if listed is not None else pl.lit(0),
+        lists=pl.col("listed").count() if listed is not None else pl.lit(0, pl.UInt32),
     )
     backers = pl.col("backers")
     none = proposed.group_by("unit").agg(

@@ -6,7 +6,7 @@ from functools import lru_cache
 import polars as pl
 
 from trackrecord.calibration import panels, selection
-from trackrecord.calibration.bounds import Bound, certify, least_cases, with_errors
+from trackrecord.calibration.bounds import Bound, are_fields, certify, least_cases, with_errors
 from trackrecord.calibration.misses import MissBound, certify_misses
 from trackrecord.calibration.panels import Kind, Panel, Panels
 
@@ -38,8 +38,11 @@ class Certifier:
         cases = cases.filter(pl.col("matured") | _HAD_A_CHANCE)
         self._cases, self._risk, self._max_miss = cases, risk, max_miss
         self._nothing = Bound(domain=domain, max_error=max_error, cases=0)
-        self.panels = Panels(cases["panel"], cases["resolved"].to_numpy())
+        self.panels = Panels(
+            cases["panel"], cases["resolved"].to_numpy(), cases["position"].to_numpy()
+        )
         self.bound = lru_cache(maxsize=4096)(self._of_panel)
+        self._kind = lru_cache(maxsize=4096)(self._kind_of)
         self._of_kind = lru_cache(maxsize=4096)(self._certify)
         self._misses_of_kind = lru_cache(maxsize=4096)(self._certify_misses)
 
@@ -51,7 +54,7 @@ class Certifier:
     def _of_panel(self, panel: Panel) -> Bound:
         return kind if isinstance(kind := self._kind(panel), Bound) else self._of_kind(kind)
 
-    def _kind(self, panel: Panel) -> Kind | Bound:
+    def _kind_of(self, panel: Panel) -> Kind | Bound:
         """Or a bound that says why no past case can speak for it."""
         if not panel:
             return self._nothing.model_copy(update={"reason": "no source answered"})
@@ -69,7 +72,7 @@ class Certifier:
         cases, _ = testable(
             self._cases.filter(self.panels.cases(kind)), min(self._max_miss.values())
         )
-        selected = bool(selection.selected_overall(cases.filter(pl.col("weight") > 0), TRAITS))
+        selected = bool(_selected(cases.filter(pl.col("weight") > 0)))
         return [
             certify_misses(cases, place, most, self._risk, selected)
             for place, most in self._max_miss.items()
@@ -131,10 +134,17 @@ def _without_undated_pending(cases: pl.DataFrame) -> tuple[pl.DataFrame, str | N
     if not (count := cases.select(is_undecidable.sum()).item()):
         return cases, None
     pending = f"{count:,} pending cases have no time"
-    if trait := selection.selected_overall(cases, TRAITS):
+    if trait := _selected(cases):
         return cases, f"{pending}, and count as errors: {selection.in_words(trait)}"
     assumption = "which assumes that they are no more often wrong than the cases with an outcome"
     return cases.filter(~is_undecidable), f"{pending}, and are left out of the bound, {assumption}"
+
+
+def _selected(cases: pl.DataFrame) -> str | None:
+    """The test takes its rows to be independent, so it gets one field of each case."""
+    if are_fields(cases):
+        cases = cases.sample(fraction=1, shuffle=True, seed=0).unique("field_of", keep="first")
+    return selection.selected_overall(cases, TRAITS)
 
 
 def _described(kind: Kind) -> str:

@@ -18,6 +18,9 @@ Mask = NDArray[np.bool_]
 
 _USUAL = 0.8
 """A member is usual if it answered this share of the cases, and so is a panel of this share of the median size."""
+_STEADY, _LEAST_STEADY = 0.1, 30
+"""So is one that answers now and then all along: this share and so many of the cases, and a
+quarter of them or more in each half of history. Whether it answers is then part of what a case is."""
 _SIZES = 1, 2, 3, 4, 6, 10, 20, 50, 100
 
 
@@ -58,9 +61,10 @@ class Kind(NamedTuple):
 
 
 class Panels:
-    """The panels of past cases, given as lists, and which of those cases have a label."""
+    """The panels of past cases, given as lists, which of those cases have a label, and their places in history."""
 
-    def __init__(self, panels: pl.Series, labelled: Mask) -> None:
+    def __init__(self, panels: pl.Series, labelled: Mask, places: NDArray[np.int64]) -> None:
+        self._places = places
         seats = panels.to_frame("member").with_row_index("case").explode("member")
         cases = seats.group_by("member").agg("case")
         self._cases = {
@@ -113,10 +117,18 @@ class Panels:
         return found
 
     def _shares_without(self, replaced: frozenset[str]) -> dict[str, float]:
+        """Each member's share of the labelled cases. That of a steady one is 1."""
         if replaced not in self._shares:
             counted = self._labelled & ~self._with(replaced)
             total = max(int(counted.sum()), 1)
-            self._shares[replaced] = {
-                name: counted[own].sum() / total for name, own in self._cases.items()
-            }
+            middle = np.median(self._places[counted]) if counted.any() else 0
+            shares = self._shares[replaced] = {}
+            for name, own in self._cases.items():
+                places = self._places[own[counted[own]]]
+                shares[name] = 1 if _is_steady(places, middle, total) else len(places) / total
         return self._shares[replaced]
+
+
+def _is_steady(places: NDArray[np.int64], middle: float, total: int) -> bool:
+    is_common = len(places) >= _STEADY * total and len(np.unique(places)) >= _LEAST_STEADY
+    return bool(is_common and 0.25 <= np.mean(places > middle) <= 0.75)

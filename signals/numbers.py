@@ -24,7 +24,7 @@ _TEX = (
 )
 _ANNOUNCED = re.compile(r"(?s).*(?:\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|####(.*))")
 _NOT_JUST_A_NUMBER = re.compile(
-    r"\\[A-Za-z]|[<>≤≥±√π^]|\b(?:not|sqrt|pi|(?:less|more|fewer) than|at (?:least|most))\b", re.I
+    r"\\[A-Za-z]|[\d<>≤≥±√π^]|\b(?:not|sqrt|pi|(?:less|more|fewer) than|at (?:least|most))\b", re.I
 )
 _AMOUNT = re.compile(r"(?P<before>[^\d]*?)(?P<digits>\d[\d.,' ]*\d|\d)(?P<after>[^\d]*)")
 _SIGNS = {"USD": "$ US$", "EUR": "€", "GBP": "£", "JPY": "¥", "CNY": "¥ 元", "INR": "₹", "KRW": "₩"}
@@ -47,9 +47,8 @@ def written_number(text: str) -> str | None:
         return None
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("\u2044", "/")
     found = list(_NUMBER.finditer(text))
-    if len(found) != 1 or _NOT_JUST_A_NUMBER.search(text):
-        return None
-    return None if re.search(r"\d", _NUMBER.sub("", text)) else _spelt(found[0])
+    is_alone = len(found) == 1 and not _NOT_JUST_A_NUMBER.search(_NUMBER.sub(" ", text))
+    return _spelt(found[0]) if is_alone else None
 
 
 def amount(text: str, currency: str | None, decimals: int) -> Decimal:

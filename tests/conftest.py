@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from helpers import SHARED, open_ledger
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 gc.set_threshold(100_000)  # As the command does.
 
@@ -23,6 +23,8 @@ settings.register_profile(
     max_examples=40,
     deadline=None,
     database=None,
+    # Shrinking a failure can take five minutes, so it waits to be asked for.
+    phases=[Phase.generate, *[Phase.shrink] * ("SHRINK" in os.environ)],
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")

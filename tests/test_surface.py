@@ -51,6 +51,8 @@ INTERNAL = {
         "Tokens.identify",
     ),
     "Policy.but",
+    *("Policy.classes", "Policy.for_schema", "Policy.goes_by_field", "Policy.is_priced"),
+    *("Policy.least_probability", "Signal.extras", "Agreement.is_conflict"),
     "Outcome.describe",
 }
 
@@ -163,5 +165,6 @@ def test_the_public_interface_is_as_recorded(ledger):
     if os.environ.get("UPDATE_SURFACE"):
         promised |= found
         RECORD.write_text("".join(f"{line}\n" for line in sorted(promised)))
-    assert not promised - found, "this breaks programs written against a release"
+    relaxed = {line.removesuffix("optional") + "required" for line in found}
+    assert not promised - found - relaxed, "this breaks programs written against a release"
     assert not found - promised, "record what is new with UPDATE_SURFACE=1"

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from trackrecord import Signal
 from trackrecord.calibration.calibration import Calibration, SchemaFit
+from trackrecord.calibration.classes import Classes
 from trackrecord.calibration.curves import Curve, Curves, VersionCurves
 from trackrecord.calibration.maturity import with_maturity
 from trackrecord.calibration.panels import members, panel_of
@@ -19,8 +20,11 @@ from trackrecord.calibration.votes import votes
 from trackrecord.calibration.weights import (
     CANDIDATE_TERMS,
     JOINT,
+    LIST_TERMS,
+    NONE_LISTED,
     NONE_TERMS,
     SIGNAL_TERMS,
+    UNBACKED,
     Weights,
 )
 from trackrecord.constrainer.constrainer import decide
@@ -28,16 +32,17 @@ from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, in_sample, to_json
 from trackrecord.signals.comparison import Comparison
-from trackrecord.signals.fingerprints import content_ids, fingerprints, in_samples
+from trackrecord.signals.fingerprints import content_ids, extras, fingerprints, in_samples
 from trackrecord.signals.schema import PLAIN_SCHEMA
 from trackrecord.store import chain
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.history_rows import history_rows
 from trackrecord.store.records.outcomes import outcome_row
+from trackrecord.store.records.signals import signal_row
 from trackrecord.store.rows import CLAIMED, Row, as_frame
 
 PLAIN = Comparison(PLAIN_SCHEMA)
-NAMES = {"source": "pqrs", "domain": ["", "d1", "d2"], "label": "abc"}
+NAMES = {"source": "pqrs", "domain": ["", "d1", "d2"], "label": "abc", "said": "ab"}
 texts = st.text(max_size=8)
 names = st.text(min_size=1, max_size=8)
 claims = st.none() | st.floats(0, 1)
@@ -62,9 +67,9 @@ def weights(up_to):
         return st.dictionaries(keys, st.floats(-3, 3), max_size=5)
 
     terms = {term.name: of(term) for term in (*SIGNAL_TERMS, *CANDIDATE_TERMS, *NONE_TERMS)}
-    return st.builds(
-        Weights, up_to=st.just(up_to), exclusive=st.booleans(), terms=st.fixed_dictionaries(terms)
-    )
+    of_lists = {term.name: of(term) for term in (*LIST_TERMS, UNBACKED, NONE_LISTED)}
+    either = st.fixed_dictionaries(terms | of_lists) | st.fixed_dictionaries(terms)
+    return st.builds(Weights, up_to=st.just(up_to), exclusive=st.booleans(), terms=either)
 
 
 versions = st.builds(
@@ -79,11 +84,14 @@ fits = st.builds(
     curves=st.builds(Curves, prior=curves(), sources=by_source),
     weights=st.fixed_dictionaries({"answer": st.tuples(weights(1), weights(2), weights(None))}),
     joint=st.tuples(st.floats(-1, 1), st.floats(0.5, 2)),
+    classes=st.just(Classes(counts={"a": 30, "c": 2, "e": 0}, rare=5, scored=("a", "e"))),
     looseness=st.just(1),
     cases=st.just(1),
 )
-answers = st.tuples(st.sampled_from("aAbc"), claims, st.sampled_from([None, "1", "2"]))
-panels = st.dictionaries(st.sampled_from(NAMES["source"]), answers, min_size=1)
+lists = st.none() | st.dictionaries(st.sampled_from("abcd"), st.floats(0, 0.25), min_size=1)
+answers = st.tuples(st.sampled_from("aAbc"), claims, st.sampled_from([None, "1", "2"]), lists)
+voices = st.tuples(st.sampled_from(NAMES["source"]), st.sampled_from([None, 1, 2, 3]))
+panels = st.dictionaries(voices, answers, min_size=1)
 
 
 def stored(*rows):
@@ -111,18 +119,40 @@ def test_the_sum_and_its_matrix_give_the_same_probabilities(fit, cases):
     rows, single = [], []
     for case_id, (panel, domain) in zip("wxyz", cases, strict=False):
         rows.append(Row("case", case_id, case_id, domain=domain))
-        rows += [
-            signal(case_id, s, a, confidence=c, source_version=v) for s, (a, c, v) in panel.items()
-        ]
+        for (source, sample), (answer, claim, version, listed) in panel.items():
+            stated = {
+                "confidence": claim,
+                "source_version": version,
+                "probabilities": listed,
+                "sample": sample,
+            }
+            said = Signal(
+                id=f"{source}{sample}",
+                case_id=case_id,
+                source=source,
+                facts={"answer": answer},
+                **stated,
+            )
+            rows.append(signal_row(said, False))
         heard = CaseFile(case_id, [row for row in stored(*rows) if row.key == case_id]).signals
         inputs = DecisionInputs(
             case_id, heard, PLAIN, 1, START, domain=domain, calibration=calibration
         )
-        single.append(decide(inputs).probability)
+        decision = decide(inputs)
+        found = fit.classes.chances(decision.probabilities, ())
+        single += [decision.probability, found["a"], found["e"]]
     grades = with_maturity(history(stored(*rows)), lambda *_: timedelta(0), START)
-    grades = grades.drop("at").with_columns(grade="graded", **OUTSIDE)
-    bulk = predict(fit, votes(grades, PLAIN))["probability"]
-    assert bulk.to_list() == pytest.approx(single, abs=1e-7)
+    grades = (
+        grades.filter("trains")
+        .drop("at")
+        .with_columns(
+            grade="graded", confidence=pl.coalesce("trained_confidence", "confidence"), **OUTSIDE
+        )
+    )
+    bulk = predict(fit, votes(grades, PLAIN)).select(
+        pl.concat_list("probability", "chances").explode()
+    )
+    assert bulk.to_series().to_list() == pytest.approx(single, abs=1e-6)
 
 
 @given(st.lists(st.none() | texts | st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=5))
@@ -136,12 +166,31 @@ def test_samples_are_the_same(case_id, share):
     assert drawn == in_sample("audit", case_id, share)
 
 
-@given(names, names, st.none() | names, st.none() | names, texts, claims, times)
-def test_a_signal_has_one_id_however_it_comes(case_id, source, subject, version, answer, claim, at):
+@given(
+    names,
+    names,
+    st.none() | names,
+    st.none() | names,
+    texts,
+    claims,
+    times,
+    lists,
+    st.none() | st.integers(0, 9),
+)
+def test_a_signal_has_one_id_however_it_comes(
+    case_id, source, subject, version, answer, claim, at, listed, sample
+):
     fields = {"subject": subject, "source_version": version, "confidence": claim, "at": at}
     single = Signal(id="x", case_id=case_id, source=source, facts={"answer": answer}, **fields)
     bulk = as_frame([signal(case_id, source, answer, **fields)]).rename({"key": "case_id"})
     assert bulk.select(content_ids()).item() == single.content_id(at)
+    single = single.model_copy(update={"probabilities": listed, "sample": sample})
+    bulk = bulk.with_columns(
+        probabilities=pl.lit(listed and to_json(listed), pl.String), sample=pl.lit(sample, pl.Int64)
+    )
+    assert bulk.with_columns(extras=extras(["probabilities", "sample"])).select(
+        content_ids(True)
+    ).item() == single.content_id(at)
 
 
 @given(

@@ -30,6 +30,8 @@ ROUTES = {
     "GET /history": ("source reviewer analyst", {}),
     "GET /briefing": ("source analyst", {"case_id": "c9"}),
     "GET /scorecard": ("source reviewer analyst", {}),
+    "GET /scorecard/classes": ("source reviewer analyst", {}),
+    "GET /scorecard/fields": ("source reviewer analyst", {}),
     "GET /events": (STAFF, {"follow": False}),
     "GET /graph/facts": (f"source {STAFF}", {"subject": "api", "edge_type": "runs_on"}),
     "GET /graph/neighbours": (f"source {STAFF}", {"entity": "api"}),
@@ -324,3 +326,14 @@ def test_grades_and_reviews_as_truth_come_under_the_caller_s_name(world):
     assert (compared["overall"]["difference"], compared["cases"][0]["right"]) == (1, "q@1")
     scores = world.analyst.get("/scorecard", params={"source": "q", "by_version": True}).json()
     assert scores["items"][0]["source_version"] == "1"
+
+
+def test_probabilities_and_draws_come_over_http(world):
+    body = {"case_id": "drawn", "probabilities": {"a": 0.2, "b": 0.7}, "sample": 2}
+    signal = world.source.post("/signals", json=body).json()
+    assert (signal["facts"], signal["confidence"], signal["sample"]) == ({"answer": "b"}, 0.7, 2)
+    refused = world.source.post("/signals", json=body | {"probabilities": {"a": -1}})
+    assert (refused.status_code, "negative" in refused.text) == (422, True)
+    assert {row["source"] for row in world.source.get("/scorecard/classes").json()["items"]} == {
+        "m0"
+    }
