@@ -22,6 +22,7 @@ _COLUMNS = (
     "facts",
     "outcome_facts",
     "leading_facts",
+    "automated_correct",
 )
 
 
@@ -40,6 +41,7 @@ def by_class(store: Store, selection: Selection, by_version: bool) -> pl.DataFra
     rows = rows.with_columns(
         given=_read(rows, "facts", named, pl.String()),
         true=_read(rows, "outcome_facts", named, pl.String()),
+        is_missed=pl.when(source=DECISIONS).then(~pl.col("automated_correct").fill_null(True)),
         correct=pl.col("verdicts").list.first().struct["right"],
     )
     return breakdowns.by_class(rows, _names(by_version)).with_columns(note=note)

@@ -187,3 +187,27 @@ def _floors_at_fit(
         return {}
     then = catalog.at(calibration.version)
     return then.policies[then.policy_for(schema_id, domain)].floors
+
+
+def with_acceptance(
+    fits: Fits, catalog: Catalog, schema_id: str, cases: pl.DataFrame
+) -> pl.DataFrame:
+    """Add whether the policy in force, with its bounds, would have `accepted` each of some cases `as_decided`."""
+    parts = []
+    for (domain, _), own in cases.group_by("domain", key=pl.col("panel").list.join("\n")):
+        policy, panel = catalog.policy(schema_id, domain), tuple(own["panel"][0])
+        tests = [pl.col("eligible"), pl.col("probability") >= policy.least_probability]
+        if policy.max_error:
+            least = bound_for(fits, catalog, policy.max_error, schema_id, domain, panel).threshold
+            tests.append(pl.col("probability") >= (least or 2))
+        if policy.max_miss:
+            found = certifier_for(
+                fits, catalog, min(policy.max_miss.values()), schema_id, domain, Stage()
+            )
+            tests += (
+                [pl.lit(False)]
+                if isinstance(found, str)
+                else [miss.allows() for miss in found.misses(panel)]
+            )
+        parts.append(own.with_columns(accepted=pl.all_horizontal(tests)))
+    return pl.concat(parts) if parts else cases.with_columns(accepted=True)

@@ -38,6 +38,7 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
             "domain",
         )
     units, notes, is_selected = _sample(rows)
+    notes += scorecard.drawn(rows)
     sources: list[pl.DataFrame] = []
     quantities: list[estimates.Quantity] = []
     for schema_id, votes in everything.items():

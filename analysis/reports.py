@@ -5,7 +5,6 @@ from functools import cached_property
 import polars as pl
 
 from trackrecord.analysis import automation, breakdowns, spending
-from trackrecord.analysis.as_decided import obstacle
 from trackrecord.analysis.backtest import Backtest, backtest, learning_curve
 from trackrecord.analysis.estimating import estimate
 from trackrecord.analysis.grades import grades
@@ -94,33 +93,28 @@ class Reports:
     @cached_property
     def costs(self) -> pl.DataFrame:
         """For each `policy` in force that has costs, the mean cost of an unseen case, beside simpler rules."""
-        found = [pl.DataFrame(schema=spending.SCHEMA).with_columns(policy=0).clear()]
-        priced = [
-            n
-            for n in self._catalog.policies_in_force.values()
-            if self._catalog.policies[n].is_priced
-        ]
-        if not (priced and self.calibration):
+        catalog, found = (
+            self._catalog,
+            [pl.DataFrame(schema=spending.SCHEMA).with_columns(policy=0).clear()],
+        )
+        if not any(
+            catalog.policies[number].is_priced for number in catalog.policies_in_force.values()
+        ):
             return found[0]
         for schema_id, votes in self._votes_by_schema.items():
-            numbers = {d: self._catalog.policy_for(schema_id, d) for d in votes["domain"].unique()}
-            for number in sorted(set(priced) & set(numbers.values())):
-                policy, fit = (
-                    self._catalog.policies[number],
-                    self.calibration.schemas.get(schema_id),
+            numbers = {
+                domain: catalog.policy_for(schema_id, domain) for domain in votes["domain"].unique()
+            }
+            for (number,), own in votes.group_by(policy=pl.col("domain").replace_strict(numbers)):
+                costs = spending.costs_of_methods(
+                    self._store.fits,
+                    catalog,
+                    schema_id,
+                    self._unseen,
+                    own.drop("policy", strict=False),
                 )
-                if fit and len(fit.weights) == 1 and not obstacle(policy, fit, False):
-                    own = votes.filter(
-                        pl.col("domain").is_in(
-                            [d for d in numbers if numbers[d] == number], nulls_equal=True
-                        )
-                    )
-                    found.append(
-                        spending.costs_of_methods(policy, fit, self._unseen, own).with_columns(
-                            policy=number
-                        )
-                    )
-        return pl.concat(found)
+                found.append(costs.with_columns(policy=number))
+        return pl.concat(found).sort("policy", maintain_order=True)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

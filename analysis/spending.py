@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from trackrecord.analysis.as_decided import as_decided
+from trackrecord.analysis.as_decided import as_decided, obstacle
+from trackrecord.analysis.error_bound import with_acceptance
 from trackrecord.analysis.samples import UNIT
 from trackrecord.calibration import baselines
-from trackrecord.calibration.calibration import SchemaFit
 from trackrecord.calibration.classes import Costs, cost_of
 from trackrecord.calibration.intervals import mean
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.constrainer.policy import Policy
+from trackrecord.store.catalog import Catalog
+from trackrecord.store.records.calibrations import Fits
 
 SCHEMA = pl.Schema(
     {"method": pl.String, "n": pl.UInt32}
@@ -21,19 +23,26 @@ _MOST_CONSTANTS = 20
 
 
 def costs_of_methods(
-    policy: Policy, fit: SchemaFit, unseen: pl.DataFrame, votes: pl.DataFrame
+    fits: Fits, catalog: Catalog, schema_id: str, unseen: pl.DataFrame, votes: pl.DataFrame
 ) -> pl.DataFrame:
-    """The mean cost of a case, on those that have a truth. The rivals are chosen in hindsight, which favours them."""
+    """The mean cost of a case, on those of one policy that have a truth.
+
+    An escalation that has no price is free. The rivals are chosen in hindsight, which favours them.
+    """
+    policy, calibration = catalog.policy(schema_id, votes["domain"][0]), fits.active(catalog)
+    fit = calibration and calibration.schemas.get(schema_id)
     votes = votes.filter(~IS_PRECEDENT, outcome="truth").join(
         unseen, UNIT, "semi", nulls_equal=True
     )
-    ours = as_decided(policy, fit, unseen.join(votes, UNIT, "semi", nulls_equal=True))
-    if ours.is_empty():
+    if (
+        votes.is_empty()
+        or not (fit and policy.is_priced)
+        or obstacle(policy, fit, is_of_format_1=False)
+    ):
         return pl.DataFrame(schema=SCHEMA)
-    escalated = (pl.col("expected_cost") > pl.lit(policy.escalation_cost, pl.Float64)).fill_null(
-        False
-    )
-    paid = pl.when(escalated).then(policy.escalation_cost).otherwise("cost")
+    ours = as_decided(policy, fit, unseen.join(votes, UNIT, "semi", nulls_equal=True))
+    ours, escalated = with_acceptance(fits, catalog, schema_id, ours), ~pl.col("accepted")
+    paid = pl.when(escalated).then(policy.escalation_cost or 0).otherwise("cost")
     rows = [_summary(baselines.OURS, ours.select(cost=paid, escalated=escalated))]
     truths = votes.group_by("unit").agg(
         truth=pl.coalesce(pl.col("label").filter("right").min(), pl.first("told"))

@@ -10,10 +10,18 @@ MOST_CLASSES = 1000
 
 
 def by_class(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """From rows with the label `given`, the `true` one, and whether the first is `correct`."""
+    """From rows with the label `given`, the `true` one, and whether the first is `correct`.
+
+    A decision `is_missed` if it was accepted with no person's help, and wrong.
+    """
     rows = rows.with_columns(given=pl.when("correct").then("true").otherwise("given"))
     commonest = rows["true"].value_counts().top_k(MOST_CLASSES, by=["count", "true"])["true"]
-    true = rows.group_by(*by, label="true").agg(n=pl.len(), found=pl.sum("correct"))
+    true = rows.group_by(*by, label="true").agg(
+        n=pl.len(),
+        found=pl.sum("correct"),
+        misses=pl.sum("is_missed"),
+        decided=pl.count("is_missed"),
+    )
     given = rows.group_by(*by, label="given").agg(given=pl.len())
     counts = true.join(given, [*by, "label"], "full", nulls_equal=True, coalesce=True)
     counts = counts.filter(pl.col("label").is_in(commonest.implode())).fill_null(0)
@@ -24,6 +32,7 @@ def by_class(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
         "given",
         *_rate("precision", "found", "given"),
         *_rate("recall", "found", "n"),
+        *_rate("missed", "misses", "decided"),
     ).sort(*by, "label")
 
 

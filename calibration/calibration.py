@@ -31,6 +31,8 @@ class SchemaFit(Record):
     """Of a schema with one required fact."""
     always_listing: tuple[str, ...] = ()
     """The sources that gave probabilities with every answer."""
+    unlabelled: tuple[str, ...] = ()
+    """The required facts that no outcome gave."""
     caveat: str | None = None
     """Why its probabilities may not hold for every case."""
 

@@ -133,7 +133,7 @@ def _without_undated_pending(cases: pl.DataFrame) -> tuple[pl.DataFrame, str | N
     is_undecidable = pl.col("at").is_null() & ~pl.col("resolved")
     if not (count := cases.select(is_undecidable.sum()).item()):
         return cases, None
-    pending = f"{count:,} pending cases have no time"
+    pending = f"{count:,} pending {'fields' if are_fields(cases) else 'cases'} have no time"
     if trait := _selected(cases):
         return cases, f"{pending}, and count as errors: {selection.in_words(trait)}"
     assumption = "which assumes that they are no more often wrong than the cases with an outcome"

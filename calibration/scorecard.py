@@ -97,7 +97,12 @@ def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
             f"{count:,} labels were asked for because their cases are unsure, and would bias these "
             "figures; they count only in estimates, the scorecard's accuracy, fits and the bound"
         )
-    return (*found, *waiting(grades))
+    return (*found, *waiting(grades), *drawn(grades))
+
+
+def drawn(grades: pl.DataFrame) -> Iterator[str]:
+    if len(sources := grades.filter(pl.col("draws") > 1)["source"].unique().sort()):
+        yield f"the draws of {', '.join(sources.head(3))} count by their commonest answer, and not by their mean"
 
 
 def waiting(grades: pl.DataFrame) -> Iterator[str]:

@@ -84,7 +84,13 @@ def train(
     listing = (
         known.group_by("source").agg(always=pl.col("listed").is_not_null().all()).filter("always")
     )
-    fitted = fitted.model_copy(update={"always_listing": tuple(listing["source"].sort())})
+    unlabelled = set(facts) - set(known.drop_nulls("right")["fact"].unique())
+    fitted = fitted.model_copy(
+        update={
+            "always_listing": tuple(listing["source"].sort()),
+            "unlabelled": tuple(sorted(unlabelled)),
+        }
+    )
     scores = pl.concat(held_out or [predict(fitted, known).clear()]).sort("unit")
     alone = pl.concat([test.predict(fits[looseness]) for test, fits in recalls] or [scores.clear()])
     if len(facts) > 1:
@@ -260,6 +266,10 @@ def _fit_joint(scores: pl.DataFrame) -> tuple[float, float]:
     """Facts fail together, so the product of their chances is corrected on unseen cases."""
     from scipy.optimize import minimize
 
+    # A truth that lacks a field can show an answer wrong and never right.
+    scores = scores.filter(
+        pl.col("fields").list.eval(pl.element().struct["right"].is_not_null()).list.all()
+    )
     scores = scores.drop_nulls("correct")
     p = scores["probability"].to_numpy().clip(SURE, 1 - SURE)
     x, y = np.log(p / (1 - p)), scores["correct"].to_numpy().astype(float)

@@ -169,7 +169,11 @@ def change(alerts: pl.DataFrame) -> str:
 def cheapest(costs: pl.DataFrame) -> str:
     """From the rows of one policy, trackrecord's first."""
     ours, rival = costs.row(0, named=True), costs.slice(1).sort("cost").row(0, named=True)
-    escalating = f", escalating {ours['escalated']:.0%}" if ours["escalated"] else ""
+    escalating = (
+        f", escalating {ours['escalated']:.0%} at its escalation_cost, or else for free"
+        if ours["escalated"]
+        else ""
+    )
     return (
         f"Under policy {ours['policy']}, a case costs {ours['cost']:.3g} on average over {ours['n']:,} unseen "
         f"ones{escalating}. The cheapest simple rule in hindsight, {rival['method']}, costs {rival['cost']:.3g}."

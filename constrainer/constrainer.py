@@ -6,7 +6,7 @@ from datetime import datetime
 
 from trackrecord.calibration.bounds import AUDIT
 from trackrecord.calibration.calibration import DIGITS, SchemaFit
-from trackrecord.constrainer import pricing
+from trackrecord.constrainer import pricing, rules_1
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.objections import Lead
@@ -23,6 +23,7 @@ _UNVERIFIED = "the weights come from the sources' agreement alone, and no outcom
 
 
 def decide(inputs: DecisionInputs) -> Decision:
+    inputs = rules_1.as_then(inputs) if inputs.rules == 1 else inputs
     schema = inputs.comparison.schema
     if (policy := inputs.policy.for_schema(schema)) is not inputs.policy:
         inputs = replace(inputs, policy=policy)
@@ -40,6 +41,9 @@ def decide(inputs: DecisionInputs) -> Decision:
         fit.caveat if fit else _UNVERIFIED if unverified else None,
         pricing.caveat(weighing, fit, policy),
         _unlisted(heard, fit),
+        f"no outcome gives {', '.join(fit.unlabelled)}, so any probability that rests on it is a guess"
+        if fit and fit.unlabelled
+        else None,
     )
     weighing = pricing.priced(weighing, fit, policy)
     ruling = rule(Lead(inputs, weighing, limit, misses))

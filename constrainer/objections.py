@@ -12,8 +12,8 @@ from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.parts import Agreement, Limit, MissLimit
 from trackrecord.constrainer.weighing import Weighing
 from trackrecord.record import Facts
+from trackrecord.signals.json_schema import violation
 from trackrecord.signals.resolvers import label
-from trackrecord.signals.schema import violation
 
 
 class Reason(NamedTuple):

@@ -12,8 +12,9 @@ from trackrecord.calibration.classes import named_in
 from trackrecord.errors import Invalid
 from trackrecord.record import Name, Probability, Record, as_json, read_document, to_json
 from trackrecord.signals.canonical import Answers
+from trackrecord.signals.json_schema import check_document
 from trackrecord.signals.resolvers import label
-from trackrecord.signals.schema import Schema, check_document
+from trackrecord.signals.schema import Schema
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Label = Annotated[Name, BeforeValidator(label)]
@@ -110,7 +111,7 @@ class Policy(Record):
 
 @lru_cache(maxsize=1024)
 def _check_constraints(document: str) -> None:
-    check_document(json.loads(document), "constraints")
+    check_document(json.loads(document), "constraints", is_new=False)
 
 
 def read_policies(path: str | Path) -> list[Policy]:

@@ -15,10 +15,12 @@ from trackrecord.constrainer.objections import (
     Reason,
     stray_subject,
 )
+from trackrecord.constrainer.parts import Agreement
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Invalid
 from trackrecord.record import Facts
-from trackrecord.signals.schema import Schema, violation, without_required
+from trackrecord.signals.json_schema import violation, without_required
+from trackrecord.signals.schema import Schema
 
 
 class Ruling(NamedTuple):
@@ -61,10 +63,7 @@ def _by_field(lead: Lead) -> Ruling:
     """Each field is ruled on as if it were the whole answer. A person's value needs no ruling."""
     inputs, review = lead.inputs, lead.inputs.review
     reviewed = review.facts if review else {}
-    alone = {
-        fact.fact: replace(lead, weighing=lead.weighing.of(fact))
-        for fact in lead.weighing.agreement
-    }
+    alone = {fact.fact: _alone(lead, fact) for fact in lead.weighing.agreement}
     rulings = {
         name: _refused(own, (*TO_ITS_SUPPORT, stray_subject))
         for name, own in alone.items()
@@ -88,6 +87,15 @@ def _by_field(lead: Lead) -> Ruling:
     code, grounds = alone[weakest].grounds
     reason = Reason(code, f"all {len(alone)} fields are accepted; for {weakest}, {grounds}")
     return Ruling("accept", reason, lead.weighing.leading, accepted_fields=sure)
+
+
+def _alone(lead: Lead, fact: Agreement) -> Lead:
+    """A field that no outcome has given goes by agreement, and never passes a bound."""
+    weighing, calibration = lead.weighing.of(fact), lead.inputs.calibration
+    fit = calibration and calibration.schemas.get(lead.inputs.comparison.schema.id)
+    if fit and fact.fact in fit.unlabelled:
+        weighing = replace(weighing, probability=0 if lead.limit else None)
+    return replace(lead, weighing=weighing)
 
 
 def _breach(facts: Facts, inputs: DecisionInputs, is_whole: bool) -> Reason | None:

@@ -185,6 +185,10 @@ class ClassScore(BaseModel):
     recall: float | None
     recall_low: float | None
     recall_high: float | None
+    missed: float | None
+    """Of the decisions: the share of the class that was accepted as something else."""
+    missed_low: float | None
+    missed_high: float | None
     note: str | None
 
 

@@ -10,7 +10,8 @@ from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.record import Name, Record, as_json, read_document
 from trackrecord.signals.comparison import Bridge
-from trackrecord.signals.schema import Schema, check_document
+from trackrecord.signals.json_schema import check_document
+from trackrecord.signals.schema import Schema
 from trackrecord.store.catalog import bridge_row, policy_in_force_row, policy_row, schema_row
 from trackrecord.store.transaction import Transaction
 

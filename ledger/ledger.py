@@ -44,6 +44,7 @@ from trackrecord.outcomes.measurers import Measurer
 from trackrecord.progress import Progress, silent
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.evidence import Evidence, EvidenceStore, Extent
+from trackrecord.signals.json_schema import check_document
 from trackrecord.signals.resolvers import Resolver
 from trackrecord.store import erasing, repairing
 from trackrecord.store.records.rejections import rejections
@@ -181,6 +182,8 @@ class Ledger:
         if not isinstance(policy, Policy | str | Path):
             raise Invalid(f"policy {shown(policy)} is neither a Policy nor a file", "policy")
         policies = [policy] if isinstance(policy, Policy) else read_policies(policy)
+        for constraints in filter(None, (each.constraints for each in policies)):
+            check_document(constraints, "constraints")
         return self._write(lambda txn: [definitions.set_policy(txn, each) for each in policies])
 
     @property

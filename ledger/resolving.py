@@ -5,8 +5,8 @@ from typing import Any
 
 from trackrecord.constrainer.parts import Review
 from trackrecord.errors import Invalid, NotFound, shown
-from trackrecord.outcomes.outcome import Outcome
-from trackrecord.record import Facts, fingerprint, to_json
+from trackrecord.outcomes.outcome import Outcome, together
+from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.draws import last_words
 from trackrecord.signals.resolvers import label
@@ -22,10 +22,13 @@ def resolve(txn: Transaction, case_id: str, truth: Any, **fields: Any) -> Outcom
     """Record the truth, or a thumb on the decision that was in force at its time."""
     file = txn.case(case_id)
     subject = file.subject(fields.pop("subject"))
-    facts = None if truth is None else _truth(txn, file, subject, truth)
+    schema = txn.catalog.gate(file.schema_id, file.details.domain)
+    facts = None if truth is None else schema.admit(truth, "truth")
     outcome = Outcome.of(id="new", case_id=case_id, subject=subject, truth=facts, **fields)
     if truth is None:
         outcome = outcome.model_copy(update={"decided": file.shown(subject, outcome.at)})
+    elif schema.by_field and (held := file.outcome(subject)):
+        outcome = _added_to(held, outcome)
     return _record(txn, file, outcome)
 
 
@@ -51,17 +54,18 @@ def review(
     txn: Transaction, file: CaseFile, subject: str | None, answer: Any, **fields: Any
 ) -> Review:
     schema = txn.catalog.gate(file.schema_id, file.details.domain)
-    facts = schema.admit(answer)
+    facts = schema.admit(answer, "review" if schema.by_field else "answer")
     if schema.by_field:
         facts = (last.facts if (last := file.review(subject)) else {}) | facts
         fields["is_partial"] = not facts.keys() >= set(schema.required)
     return Review.of(facts=facts, at=txn.now, **fields)
 
 
-def _truth(txn: Transaction, file: CaseFile, subject: str | None, truth: Any) -> Facts:
-    """By field, it adds to the truth in force."""
-    schema, held = txn.catalog.gate(file.schema_id, file.details.domain), file.outcome(subject)
-    return ((schema.by_field and held and held.truth) or {}) | schema.admit(truth, "truth")
+def _added_to(held: Outcome, new: Outcome) -> Outcome:
+    if not (held.truth and new.truth):
+        return new
+    truth, at = together((held.truth, held.at), (new.truth, new.at))
+    return new.model_copy(update={"truth": truth, "at": at})
 
 
 def _graded_signal(

@@ -42,6 +42,8 @@ class TimeForm(Record):
 
     def apply(self, value: Any) -> str:
         day = _date(value)
+        if self.dates and not day and re.fullmatch(r"\d{1,8}(\.\d*)?", str(value).strip()):
+            raise ValueError("is not a date; write it as 2026-01-31")
         moment = datetime.combine(day, time(), self.timezone or UTC) if day else self._moment(value)
         if self.dates:
             return moment.astimezone(self.timezone or moment.tzinfo).date().isoformat()
@@ -183,7 +185,7 @@ def read_as(answers: Answers | None, value: Any) -> Any:
 def _date(value: Any) -> date | None:
     """Only spellings in which the day cannot be taken for the month."""
     text = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|[,.]", "", str(value).strip()[:_LONGEST_MEASURE])
-    for spelling in _DATES:
+    for spelling in ["%Y%m%d"] if re.fullmatch(r"(19|20)\d{6}", text) else _DATES:
         with suppress(ValueError):
             return datetime.strptime(text, spelling).date()  # noqa: DTZ007
     return None

@@ -1,6 +1,6 @@
 """Compares the facts of signals on a case, also where a signal follows another schema."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -52,16 +52,20 @@ class Comparison:
         schema: Schema,
         bridges: Iterable[Bridge] = (),
         resolvers: Mapping[str, Resolver] | None = None,
+        name: Callable[[Any], str] = label,
     ) -> None:
-        self.schema = schema
+        self.schema, self._name, self._bridges = schema, name, tuple(bridges)
         self._custom = resolvers or {}
         self._resolvers = {fact: self._own_resolver(fact) for fact in schema.facts}
         self._bridged: dict[str, dict[str, tuple[str, Resolver]]] = {}
-        for bridge in bridges:
+        for bridge in self._bridges:
             if schema.id in bridge.schemas:
                 own = bridge.schemas.index(schema.id)
                 facts = self._bridged.setdefault(bridge.schemas[1 - own], {})
                 facts[bridge.keys[own]] = bridge.keys[1 - own], self._named(bridge.compare)
+
+    def naming(self, name: Callable[[Any], str]) -> "Comparison":
+        return Comparison(self.schema, self._bridges, self._custom, name)
 
     def admitting(self, schema: Schema) -> "Comparison":
         """With the same schema as a policy has it admit answers."""
@@ -101,7 +105,9 @@ class Comparison:
         alike: dict[tuple[bool, str, str], list[str]] = {}
         for source in sorted(claims):
             value, bridge = claims[source]
-            alike.setdefault((bridge is not None, label(value), repr(value)), []).append(source)
+            alike.setdefault((bridge is not None, self._name(value), repr(value)), []).append(
+                source
+            )
         values = {key: claims[alike[key][0]] for key in sorted(alike)}
         near = {
             key: [k for k in values if k == key or self.agree(fact, claim, values[k])]
@@ -120,7 +126,7 @@ class Comparison:
         if spec.compare:
             return self._named(spec.compare)
         if self.schema.id == PLAIN:
-            return PlainAnswer()
+            return PlainAnswer(self._name)
         return Exact() if spec.type == "integer" else REAL if spec.type == "number" else Untyped()
 
     def _named(self, rule: Rule) -> Resolver:

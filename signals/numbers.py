@@ -15,7 +15,8 @@ _NUMBER = re.compile(
 )
 _SCALES = {"k": 3, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _TEX = (
-    (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1/\2"),
+    (r"(?<=\d)(?=\\[dt]?frac)", " "),
+    (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2"),
     (r"\{,\}|,\\!|\\,(?=\d{3})", ","),
     (r"\\times", "×"),
     (r"\^\{([+-]?\d+)\}", r"^\1"),
@@ -24,8 +25,12 @@ _TEX = (
 )
 _ANNOUNCED = re.compile(r"(?s).*(?:\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|####(.*))")
 _NOT_JUST_A_NUMBER = re.compile(
-    r"\\[A-Za-z]|[\d<>≤≥±√π^]|\b(?:not|sqrt|pi|(?:less|more|fewer) than|at (?:least|most))\b", re.I
+    r"\\[A-Za-z]|[\d<>≤≥±√π^]|"
+    r"\b(?:not|negative|minus|hundreds?|dozens?|sqrt|pi|(?:less|more|fewer) than|at (?:least|most))\b",
+    re.I,
 )
+_IS_OPEN = re.compile(r"[!<>]=|\d (?:or|and) \w ?=|\d!(?! |$)|^\s*\d+!\s*$|\d(?:[BMTixyz]|bn|mn)\b")
+"""An inequality, several solutions, a factorial, a variable, or a letter that may be a scale."""
 _AMOUNT = re.compile(r"(?P<before>[^\d]*?)(?P<digits>\d[\d.,' ]*\d|\d)(?P<after>[^\d]*)")
 _SIGNS = {"USD": "$ US$", "EUR": "€", "GBP": "£", "JPY": "¥", "CNY": "¥ 元", "INR": "₹", "KRW": "₩"}
 _SIGNS |= dict.fromkeys(("AUD", "CAD", "MXN", "NZD", "SGD"), "$")
@@ -38,14 +43,19 @@ def written_number(text: str) -> str | None:
     """
     if announced := _ANNOUNCED.match(text[-_LONGEST:]):
         text = announced[1] or announced[2] or ""
-    if len(text := text.rpartition("=")[2]) > _LONGEST:
+    if _IS_OPEN.search(text[-_LONGEST:]) or len(text := text.rpartition("=")[2]) > _LONGEST:
         return None
     for pattern, plain in _TEX:
         text = re.sub(pattern, plain, text)
     text = re.sub("[¼-¾⅐-⅞]", lambda glyph: f" {glyph[0]}", text)
     if re.search("[⁰¹²³⁴-⁹]", text):
         return None
-    text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("\u2044", "/")
+    text = (
+        unicodedata.normalize("NFKC", text)
+        .replace("−", "-")
+        .replace("–", "-")
+        .replace("\u2044", "/")
+    )
     found = list(_NUMBER.finditer(text))
     is_alone = len(found) == 1 and not _NOT_JUST_A_NUMBER.search(_NUMBER.sub(" ", text))
     return _spelt(found[0]) if is_alone else None

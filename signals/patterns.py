@@ -38,6 +38,16 @@ def in_linear_time() -> Iterator[None]:
         _seconds_left.reset(token)
 
 
+def is_a_pattern(pattern: object) -> bool:
+    """Also one with `\\p{...}`, which `re` lacks."""
+    import regex
+
+    try:
+        return not isinstance(pattern, str) or bool(regex.compile(pattern))
+    except regex.error:
+        return False
+
+
 class _Re:
     def search(self, pattern: str, text: str) -> object:
         return re.search(pattern, text) if _seconds_left.get() is None else _matcher(pattern)(text)

@@ -3,10 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 from pydantic import Field, NonNegativeFloat
 
@@ -16,6 +18,11 @@ from trackrecord.record import Name, Probability, Record, to_json
 RELATIVE_TOLERANCE = 0.001
 _EARTH_RADIUS_METRES = 6_371_008.8
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*))(?:\.0+)?", re.ASCII)
+
+_REAL_NUMBER = re.compile(
+    r"-?(?:(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII
+)
+_LONGEST_NUMBER = 100
 
 
 class Resolver(Protocol):
@@ -116,22 +123,38 @@ class Untyped:
         return (REAL if float in (type(a), type(b)) else Exact()).agree(a, b)
 
 
-class PlainAnswer:
-    """Plain answers agree by their `label`, and real numbers within 0.1%."""
+class PlainAnswer(NamedTuple):
+    """Plain answers agree by their names, and real numbers within 0.1%."""
+
+    name: Callable[[Any], str]
 
     def agree(self, a: Any, b: Any) -> bool:
         if float in (type(a), type(b)) and _is_number(a) and _is_number(b):
             return REAL.agree(a, b)
-        return label(a) == label(b)
+        return self.name(a) == self.name(b)
 
 
 def label(value: Any) -> str:
     """The name that a value goes by among candidates.
 
-    Files lose types and spreadsheets respell them, so `3`, `"3.0"`, `"30,000"` and `"TRUE"` are
-    named `3`, `3`, `30000` and `true`. Other text, such as `"007"`, is its own name.
+    Files lose types and spreadsheets respell them, so `"3.0"`, `"2.50"`, `"1e-05"`, `"30,000"` and `"TRUE"`
+    are named `3`, `2.5`, `0.00001`, `30000` and `true`. Other text, such as `"007"`, is its own name.
     """
+    return _with_one_spelling(label_under_rules_1(value))
+
+
+def label_under_rules_1(value: Any) -> str:
+    """It knows the spellings of whole numbers only."""
     return _respelt(value if isinstance(value, str) else to_json(value))
+
+
+@lru_cache(maxsize=4096)
+def _with_one_spelling(text: str) -> str:
+    if len(text) > _LONGEST_NUMBER or not _REAL_NUMBER.fullmatch(text):
+        return text
+    number = Decimal(text.replace(",", ""))
+    digits = f"{number:f}" if number else "0"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 def value_named(name: str, like: Any) -> Any:

@@ -1,15 +1,12 @@
 """A registered JSON Schema, with the canonical form and the rule of comparison of each fact."""
 
-from collections.abc import Iterator
-from functools import lru_cache
-from json import loads
 from typing import Any
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.outside import outside_the_lock
 from trackrecord.record import Facts, Record, as_json, to_json
 from trackrecord.signals.canonical import Answers, Form, MoneyForm, TimeForm, read_as
-from trackrecord.signals.patterns import TooSlow, in_linear_time
+from trackrecord.signals.json_schema import violation, without_required
 from trackrecord.signals.resolvers import Colour, Money, Rule
 from trackrecord.signals.signal import PLAIN
 
@@ -76,6 +73,11 @@ class Schema:
             wanted = ", ".join(self.required)
             raise Invalid(f"{field} {shown(offered)}: {self.id} takes a mapping of {wanted}", field)
         facts = as_json({k: self._canonical(k, value) for k, value in offered.items()}, field)
+        if self.by_field and field != "answer" and (not facts or facts.keys() - self.facts.keys()):
+            raise Invalid(
+                f"{field} {shown(facts)} must give one or more of {shown(sorted(self.facts))}, and no other field",
+                field,
+            )
         document = without_required(self.document) if self.by_field else self.document
         if problem := violation(document, facts):
             raise Invalid(f"{self.id}: {problem[1]}", problem[0] or field)
@@ -91,68 +93,6 @@ class Schema:
             return form.apply(value)
         except (ValueError, OverflowError) as error:
             raise Invalid(f"{fact} {shown(value)} {error}", fact) from None
-
-
-def check_document(document: Any, name: str) -> None:
-    """Refuse what is not a JSON Schema, or could be checked only over a network."""
-    from jsonschema import Draft202012Validator, SchemaError
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
-    try:
-        Draft202012Validator.check_schema(document)
-    except SchemaError as error:
-        raise Invalid(
-            f"{name} is not a JSON Schema at {error.json_path}: {error.message}"
-        ) from None
-    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(document))
-    for reference in _references(document):
-        try:
-            resolver.lookup(reference)
-        except Unresolvable:
-            remedy = "remote references are never fetched, so put it under $defs"
-            raise Invalid(f"{name} refers to {shown(reference)}; {remedy}") from None
-
-
-def without_required(document: dict[str, Any]) -> dict[str, Any]:
-    return document | {"required": []}
-
-
-def violation(document: dict[str, Any], facts: Facts) -> tuple[str, str] | None:
-    """The path and description of the worst way in which facts break a JSON Schema."""
-    texts = to_json(document), to_json(facts)
-    return outside_the_lock(texts, lambda: _violation(*texts))
-
-
-@lru_cache(maxsize=1024)
-def _violation(document: str, facts: str) -> tuple[str, str] | None:
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-
-    formats = Draft202012Validator.FORMAT_CHECKER
-    validator = Draft202012Validator(loads(document), registry=Registry(), format_checker=formats)
-    try:
-        with in_linear_time():
-            error = best_match(validator.iter_errors(loads(facts)))
-    except TooSlow as slow:
-        return "", str(slow)
-    except RecursionError:
-        return "", "the schema refers to itself without end"
-    if error is None:
-        return None
-    path = ".".join(map(str, error.absolute_path))
-    return path, f"{path}: {error.message[:300]}" if path else error.message[:300]
-
-
-def _references(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        yield from (node[k] for k in ("$ref", "$dynamicRef") if isinstance(node.get(k), str))
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            yield from _references(child)
 
 
 def _fact_spec(fact: str, declared: Any) -> FactSpec:

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 from lancedb.expr import col
 from lancedb.index import FTS
-from lancedb.query import MatchQuery
+from lancedb.query import FullTextQuery, MatchQuery
 
 from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.store.database import BTREE, PRIMARY_KEY, Index, Table, select, to_frame
@@ -18,15 +18,31 @@ SCHEMA = pa.schema(
     [
         pa.field("case_id", pa.string(), False, PRIMARY_KEY),
         ("text", pa.large_string()),
+        ("unspaced", pa.large_string()),
         *((name, pa.string()) for name in ("digest", "domain")),
         *((name, pa.int64()) for name in ("position", "touched_in")),
     ]
 )
 _INDEXES = {
-    "text": Index(lambda: FTS(base_tokenizer="icu", stem=True, remove_stop_words=True), 0, 1000),
+    "text": Index(
+        lambda: FTS(
+            base_tokenizer="icu/split", stem=True, remove_stop_words=True, max_token_length=256
+        ),
+        0,
+        1000,
+    ),
+    "unspaced": Index(
+        lambda: FTS(
+            base_tokenizer="ngram", ngram_min_length=2, ngram_max_length=2, ascii_folding=False
+        ),
+        0,
+        1000,
+    ),
     "case_id": BTREE,
 }
 _MOST_QUERY_CHARACTERS = 2000
+_UNSPACED = r"[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}ー]+"
+"""Words in these scripts run into their particles and compounds, so they are also found by pairs of characters."""
 
 
 class Texts:
@@ -45,8 +61,13 @@ class Texts:
     def search(self, words: str, limit: int, among: Sequence[str] | None) -> list[str]:
         """Case ids, the best match first. The words are never read as query syntax."""
 
+        words = words[:_MOST_QUERY_CHARACTERS]
+        match: FullTextQuery = MatchQuery(words, "text")
+        if runs := pl.Series([words]).str.extract_all(_UNSPACED)[0].to_list():
+            # A lone character is looked for at the start of a run, and no pair may span two runs.
+            match |= MatchQuery("|".join(run.rjust(2) for run in runs), "unspaced")
+
         def read() -> list[str]:
-            match = MatchQuery(words[:_MOST_QUERY_CHARACTERS], "text")
             query = self._indexed().search(match).select(["case_id", "_score"]).limit(limit)
             if among is not None:
                 query = query.where(col("case_id").isin(list(among)), prefilter=True)
@@ -57,7 +78,7 @@ class Texts:
 
     def _indexed(self) -> Table:
         table = self.table.table()
-        if not any(index.columns == ["text"] for index in table.list_indices()):
+        if not {"text", "unspaced"} <= {index.columns[0] for index in table.list_indices()}:
             self.table.index(table)
         return table
 
@@ -85,5 +106,8 @@ def _text_rows(rows: pl.DataFrame, version: int) -> pl.DataFrame:
             text=pl.coalesce("text", pl.col("facts").str.replace_all(r'[{}":,]+', " "), pl.lit("")),
             touched_in=pl.max_horizontal("seq", "proposed_in", "erased_in"),
         )
-        .with_columns(digest=fingerprints(pl.col("text")))
+        .with_columns(
+            digest=fingerprints(pl.col("text")),
+            unspaced=" " + pl.col("text").str.extract_all(_UNSPACED).list.join(" "),
+        )
     )

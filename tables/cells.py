@@ -1,20 +1,31 @@
 """Reads cells as text, as numbers and as times. What has two readings is an error, not a guess."""
 
+import ast
+import json
 import re
 import warnings
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, datetime, time, timedelta
+from typing import Any
 
 import polars as pl
 from dateutil import parser
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.tables.options import ReadOptions
+from trackrecord.tables.sheet import reals_as_text
 
 NO_VALUE = ["na", "n/a", "#n/a", "null", "none", "nat", "-", "–", "—"]
 """What stands for an empty cell among numbers and times. Among answers these may be labels."""
 
 OVER_BY_ROUNDING = 0.001
+SPREADSHEET_ERROR = (
+    r"^#((REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|BUSY)!|NAME\?)$|^Err:5\d\d$"
+)
+UNPARSED = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
+"""What `json.loads` and `ast.literal_eval` raise."""
+_LONGEST_LIST = 100_000
 _TIME = pl.Datetime("us", "UTC")
 _ISO = "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f%#z"
 _TWO_WAYS = re.compile(r"(?:^|\s)(\d{1,2})([/.-]) ?(\d{1,2})\2 ?(?:\d{4}|\d{2})(?!\d)")
@@ -24,23 +35,45 @@ _EXCEL_EPOCH = datetime(1899, 12, 30)  # noqa: DTZ001  Excel's days have no zone
 def text(column: pl.Series, missing: Sequence[str] = ()) -> pl.Series:
     """Trimmed and in one Unicode form, with null for blank."""
     if column.dtype.is_float():
-        column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        column = reals_as_text(column)
+    elif column.dtype == pl.Datetime and (column.dt.time() == time()).all():
+        column = column.dt.date()
+    elif column.dtype == pl.Duration:
+        column = reals_as_text(column.dt.total_microseconds() / 1e6)
     elif column.dtype.is_nested():
         wrapped = column.to_frame("v").select(pl.struct("v").struct.json_encode()).to_series()
         column = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
     column = column.cast(pl.String).str.strip_chars()
     if (column.str.len_bytes() != column.str.len_chars()).any():
         column = column.str.normalize("NFC")
-    blank = column.is_in(["", *missing])
+    blank = column.is_in(["", "#N/A", *missing])
     return column.set(blank.fill_null(False), None) if blank.any() else column
 
 
-def filled(column: pl.Series, missing: Sequence[str] = ()) -> pl.Series:
-    """A column of numbers or times, with null wherever it holds no value."""
+def filled(column: pl.Series, missing: Sequence[str] = (), keep_nan: bool = False) -> pl.Series:
+    """A column of numbers or times, with null wherever it holds no value. NumPy writes that as NaN."""
+    if column.dtype.is_float() and not keep_nan:
+        return column.fill_nan(None)
     if column.dtype.is_numeric() or column.dtype.is_temporal():
         return column
     column = text(column, missing)
-    return column.set(column.str.to_lowercase().is_in(NO_VALUE).fill_null(False), None)
+    return column.set(
+        column.str.to_lowercase().is_in(NO_VALUE + ["nan"] * (not keep_nan)).fill_null(False), None
+    )
+
+
+def listed_values(cell: str) -> list[Any] | None:
+    """The texts and numbers of a list, as JSON or as Python prints it."""
+    for parse in (
+        (json.loads, ast.literal_eval) if cell.startswith("[") and len(cell) < _LONGEST_LIST else ()
+    ):
+        with suppress(*UNPARSED):
+            found = parse(cell)
+            is_flat = isinstance(found, list) and all(
+                isinstance(own, str | int | float) for own in found
+            )
+            return found if is_flat else None
+    return None
 
 
 def shares(column: pl.Series, scale: float) -> pl.Series:

@@ -24,6 +24,7 @@ _SPELLINGS = (
     re.compile(rf"{_WORD}(?:[ _.:]+(.+)|\((.+)\))", re.IGNORECASE),
     re.compile(rf"(.+?)[ _.:]+{_WORD}", re.IGNORECASE),
 )
+_IS_A_P_VALUE = re.compile(r"p[ _.]val(ue)?", re.IGNORECASE)
 _LONGEST_CELL = 2_000_000
 _READ = {"listed": pl.String, "likeliest": pl.String, "chance": pl.Float64, "fault": pl.String}
 
@@ -38,7 +39,14 @@ def class_columns(
     labels = {
         label(value) for name in labelled for value in cells.text(rows[name]).drop_nulls().unique()
     }
-    named = [{m[1] or m[2]: c for c in rest if (m := form.fullmatch(c))} for form in _SPELLINGS]
+    named = [
+        {
+            m[1] or m[2]: c
+            for c in rest
+            if (m := form.fullmatch(c)) and not _IS_A_P_VALUE.fullmatch(c)
+        }
+        for form in _SPELLINGS
+    ]
     bare = {c: c for c in rest if label(c) in labels and _holds_shares(rows[c])}
     found = [own for own in (*named, bare if _sum_to_one(rows, bare) else {}) if len(own) > 1]
     fitting = [
@@ -129,7 +137,7 @@ def _mapping(cell: str) -> dict[Any, Any]:
     for parse in (json.loads, ast.literal_eval) if len(cell) <= _LONGEST_CELL else ():
         try:
             found = parse(cell)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        except cells.UNPARSED:
             continue
         if isinstance(found, dict):
             return {key: chance for key, chance in found.items() if chance is not None}

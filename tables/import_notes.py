@@ -1,22 +1,27 @@
 """What may be a misreading of imported tables, though it breaks no rule."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from trackrecord.errors import shown
-from trackrecord.tables.names import ASKED_AS
+from trackrecord.signals.resolvers import label
+from trackrecord.tables.input_table import InputTable
+from trackrecord.tables.names import ASKED_AS, is_unnamed, plain
 from trackrecord.tables.reading import Layout
+from trackrecord.tables.shapes import STAND_IN
 
 _FORECAST = (
     "this looks like a forecast of a continuous quantity, which trackrecord does not support: each number "
     "is a label, right only if it equals the truth. Put the values into classes, such as above or below a limit"
 )
-_TRIED = 20_000
+_TRIED, _FEW = 20_000, 5
 
 
 def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFrame) -> list[str]:
     notes = []
+    is_graded = bool(outcomes["correct"].any())
     outcomes = outcomes.filter(pl.col("success").is_null()).drop_nulls("facts")
     ignored = [column for how in layouts if ASKED_AS not in how.columns for column in how.ignored]
     if ignored and not any(how.sources for how in layouts):
@@ -36,12 +41,7 @@ def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFr
             f"{clashes:,} signals differ from another by the same source on the same case, and no "
             "time tells which is later; only one counts. Check the case_id and source columns"
         )
-    if len(signals) and len(outcomes) >= 10:
-        answers, truths = (rows["facts"].unique() for rows in (signals, outcomes))
-        if _is_a_forecast(signals, outcomes):
-            notes.append(_FORECAST)
-        elif len(outcomes) >= 20 and not answers.is_in(truths.implode()).any():
-            notes.append("no answer is spelt like any truth; check that both use the same labels")
+    notes += _implausible(signals, outcomes, is_graded)
     for what, names in (("sources", signals["source"]), ("answers", _labels(signals, outcomes))):
         if twins := _lookalikes(names):
             notes.append(f"the {what} {twins[0]} and {twins[1]} look alike, but count as two")
@@ -59,6 +59,63 @@ def unanswered(
             f"{len(strays):,} outcomes are for unknown cases, which no source has answered, such as {named}; "
             "they are kept, and grade nothing until one does. Check whether their ids were changed"
         )
+
+
+def numbered_ids(read: Sequence[tuple[Layout, InputTable]]) -> Iterator[str]:
+    """Where files are joined on what is only each one's row number, and no text or truth confirms the join."""
+
+    def counts_rows(table: InputTable) -> bool:
+        numbers = table.rows["case_id"].head(_TRIED).cast(pl.Int64, strict=False)
+        return (
+            len(numbers) > 2
+            and numbers[0] in (0, 1)
+            and (numbers.diff() == 1).sum() == len(numbers) - 1
+        )
+
+    numbered = [(how, table) for how, table in read if counts_rows(table)] if len(read) > 1 else []
+    is_confirmed = all(table.has("text") for _, table in numbered)
+    is_an_index = any(
+        is_unnamed(own := how.columns["case_id"]) or plain(own) == "index" for how, _ in numbered
+    )
+    if (
+        len(numbered) > 1
+        and not is_confirmed
+        and (is_an_index or len({len(t.rows) for _, t in numbered}) > 1)
+    ):
+        yield (
+            f"the ids in {', '.join(how.name for how, _ in numbered[:3])} are only row numbers, so the files are "
+            "joined by position; if their rows differ, name the cases with --map case_id=COLUMN"
+        )
+
+
+def _implausible(signals: pl.DataFrame, truths: pl.DataFrame, is_graded: bool) -> Iterator[str]:
+    """`is_graded` says that some answer was graded right, whatever its spelling."""
+    signals = signals.head(_TRIED).select("case_id", "facts")
+    pairs = signals.join(truths.select("case_id", truth="facts"), "case_id").head(_TRIED)
+    names = {facts: _named(facts) for facts in {*pairs["facts"], *pairs["truth"]}}
+    right = sum(names[answer] == names[truth] for _, answer, truth in pairs.iter_rows())
+    given = signals["facts"].filter(
+        signals["facts"].str.starts_with('{"answer":')
+        & ~signals["facts"].str.contains(STAND_IN, literal=True)
+    )
+    if _is_a_forecast(signals, truths):
+        yield _FORECAST
+    elif is_graded or not all(facts.startswith('{"answer":') for facts in names):
+        return
+    elif len(pairs) >= _FEW and not right:
+        yield (
+            "every source is at 0%, as no answer is spelt like its truth; check the columns, "
+            "and that both use the same labels"
+        )
+    elif len(given) >= 4 * _FEW and given.n_unique() > 0.9 * len(given) and right <= len(pairs) / 5:
+        yield (
+            "nearly every answer is distinct, so few will agree or equal a truth; if the column holds whole "
+            "replies, map the extracted answer, pass --answers, or import grades"
+        )
+
+
+def _named(facts: str) -> str:
+    return label(json.loads(facts).get("answer"))
 
 
 def _is_a_forecast(signals: pl.DataFrame, truths: pl.DataFrame) -> bool:

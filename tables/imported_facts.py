@@ -13,6 +13,7 @@ from trackrecord.signals.numbers import written_number
 from trackrecord.signals.schema import Schema
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.catalog import Catalog
+from trackrecord.tables.answer_cells import ACCEPTED
 from trackrecord.tables.class_columns import read_distributions
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.shapes import STAND_IN
@@ -75,6 +76,18 @@ def _read_plain(table: InputTable, role: str, where: pl.Expr, answers: Answers |
     cells = table.rows.filter(where)[role]
     readings = {cell: read_as(answers, cell) for cell in cells.unique()}
     table.set(**{role: pl.when(where).then(pl.col(role).replace(readings)).otherwise(role)})
+    if role == "truth" and table.has(ACCEPTED):
+        listed = {
+            cell: read_as(answers, cell)
+            for cell in table.rows[ACCEPTED].explode().drop_nulls().unique()
+        }
+        table.set(
+            **{
+                ACCEPTED: pl.when(where)
+                .then(pl.col(ACCEPTED).list.eval(pl.element().replace(listed)))
+                .otherwise(ACCEPTED)
+            }
+        )
     unread = sorted(
         cell for cell in readings if answers == "number" and written_number(cell) is None
     )

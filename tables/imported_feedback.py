@@ -1,5 +1,6 @@
 """Finds the grades and the thumbs that tables add to a store."""
 
+import json
 from collections.abc import Sequence
 
 import polars as pl
@@ -7,9 +8,11 @@ import polars as pl
 from trackrecord.outcomes.grading import Comparisons, matching
 from trackrecord.record import to_json
 from trackrecord.signals.fingerprints import fingerprints
+from trackrecord.signals.resolvers import label
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.records.decisions import decided_among
 from trackrecord.store.transaction import Transaction
+from trackrecord.tables.answer_cells import ACCEPTED
 from trackrecord.tables.imported_outcomes import (
     TIME,
     agreed,
@@ -23,6 +26,8 @@ from trackrecord.tables.shapes import STAND_IN, UNRECORDED
 from trackrecord.tables.sheet import LINE
 
 _UNIT = ["case_id", "subject"]
+_BY_A_LIST = "accepted answers"
+"""The measurer of the grades that a list of truths gives."""
 _SIGNAL = ["case_id", "source", "signal_id"]
 
 
@@ -52,13 +57,20 @@ def new_grades(
 ) -> pl.DataFrame:
     """`truths` are those of the tables. A grade that the truth implies anyway is not stored."""
     stated = [_grades(t, number, signals) for number, t in enumerate(tables) if t.has("correct")]
-    if not stated or (grades := pl.concat(stated)).is_empty():
+    stated += [
+        _accepted(t, number, signals, stated, stored)
+        for number, t in enumerate(tables)
+        if t.has(ACCEPTED)
+    ]
+    if not stated or (grades := pl.concat(stated, how="diagonal_relaxed")).is_empty():
         return pl.DataFrame()
     grades = agreed(
         grades, _SIGNAL, "correct", tables, "correct", "is one of several grades of one answer"
     )
     grades = _with_implied(grades, [stored.drop_nulls("facts"), truths], comparisons)
     for (number,), own in grades.filter(pl.col("implied") != pl.col("correct")).group_by("table"):
+        if tables[number].is_of_a_tool or tables[number].has(ACCEPTED):
+            continue
         tables[number].notes.append(
             f"{tables[number].name}: {len(own):,} grades differ from a comparison with the truth, as in "
             f"row {own[LINE][0]}; the file's grades stand. To go by the truth, pass --map correct="
@@ -121,6 +133,36 @@ def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> 
         *("source", "signal_id", "facts", "correct"),
         schema_id=table.column("schema_id").fill_null(PLAIN),
         measurer=table.column("graded_by"),
+    )
+
+
+def _accepted(
+    table: InputTable,
+    number: int,
+    signals: Sequence[pl.DataFrame],
+    stated: Sequence[pl.DataFrame],
+    stored: pl.DataFrame,
+) -> pl.DataFrame:
+    """Grades by a list of accepted answers, for the signals of its case that nobody has graded."""
+    lists = table.rows.filter(pl.col(ACCEPTED).list.len() > 0).select(
+        *origin(table, number), ACCEPTED
+    )
+    lists = with_sole_subjects(lists.unique(_UNIT, keep="last"), signals)
+    empty = pl.DataFrame(schema={"subject": pl.String})
+    given = pl.concat([empty, *signals], how="diagonal").select(
+        *_UNIT, "source", "facts", signal_id="id"
+    )
+    for graded in (*stated, stored.drop_nulls("correct").filter(pl.col("measurer") != _BY_A_LIST)):
+        given = given.join(graded, _SIGNAL, "anti")
+    pairs = lists.join(given.drop_nulls("facts"), _UNIT, nulls_equal=True)
+    right = [
+        label(json.loads(facts).get("answer")) in map(label, own)
+        for facts, own in pairs.select("facts", ACCEPTED).iter_rows()
+    ]
+    return pairs.drop(ACCEPTED).with_columns(
+        correct=pl.Series(right, dtype=pl.Boolean),
+        schema_id=pl.lit(PLAIN),
+        measurer=pl.lit(_BY_A_LIST),
     )
 
 

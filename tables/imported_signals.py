@@ -4,10 +4,15 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from trackrecord.record import MAX_NAME
 from trackrecord.signals.fingerprints import content_ids, extras
 from trackrecord.signals.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
 from trackrecord.signals.signal import EXTRAS, PLAIN, PRECEDENT
+from trackrecord.store.records.cases import stored_cases
+from trackrecord.store.records.signals import stored_signals
+from trackrecord.store.transaction import Transaction
 from trackrecord.tables.input_table import InputTable
+from trackrecord.tables.shapes import MAYBE_SUBJECT
 
 _UNIT = ["case_id", "subject"]
 _OPTIONAL = {
@@ -50,6 +55,35 @@ def skip_precedents(table: InputTable) -> None:
         )
         said = (name for name in ("answer", "correct") if table.has(name))
         table.rows = table.rows.with_columns(pl.when(~is_precedent).then(name) for name in said)
+
+
+def settle_subjects(txn: Transaction, tables: Sequence[InputTable]) -> None:
+    """A column `subject` is ours if a case has several values in it, or one that the case is known to have."""
+    if not (unsure := [table for table in tables if table.has(MAYBE_SUBJECT)]):
+        return
+    pairs = [
+        table.rows.select("case_id", subject=MAYBE_SUBJECT).drop_nulls().unique()
+        for table in unsure
+    ]
+    ids = pl.concat(pairs)["case_id"].unique()
+    cases = stored_cases(txn, ids)
+    known = pl.concat(
+        [
+            stored_signals(txn, cases["case_id"]).select(_UNIT),
+            cases.select(_UNIT),
+            cases.select("case_id", subject="subjects").explode("subject"),
+            *(table.rows.select(_UNIT) for table in tables if table.has("subject")),
+            *(own.filter(pl.col("case_id").is_duplicated()) for own in pairs),
+        ]
+    )
+    for table, own in zip(unsure, pairs, strict=True):
+        if len(own.join(known, _UNIT, "semi")):
+            table.rows = table.rows.rename({MAYBE_SUBJECT: "subject"})
+            table.reject(
+                pl.col("subject").str.len_chars() > MAX_NAME,
+                "subject",
+                f"is over {MAX_NAME} characters",
+            )
 
 
 def check_subjects(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from trackrecord.outcomes.outcome import together
 from trackrecord.record import Facts, to_json
 from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.signals.resolvers import label
@@ -62,24 +63,24 @@ def _fitted(truths: pl.DataFrame, signals: Sequence[pl.DataFrame]) -> pl.DataFra
 
 
 def _merged(truths: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """By field, each truth takes the fields that it lacks from the others of its case, and from the stored one.
-
-    A dated one that was stored before is passed over, or an old file would undo a later correction.
-    """
+    """By field, each truth takes the fields that it lacks from the others of its case, and adds to the stored one."""
     if not truths[BY_FIELD].any():
         return truths
-    own, stored = truths.filter(BY_FIELD), stored.drop_nulls("facts")
-    known: dict[tuple[str, str | None], Facts] = {}
-    for case_id, subject, facts in pl.concat(
-        part.select(*_UNIT, "facts") for part in (stored, own.sort("at"))
-    ).iter_rows():
-        known[case_id, subject] = known.get((case_id, subject), {}) | json.loads(facts)
+    own, columns = truths.filter(BY_FIELD), [*_UNIT, "facts", "at"]
+    held = {
+        (c, s): (json.loads(facts), at)
+        for c, s, facts, at in stored.drop_nulls("facts").select(columns).iter_rows()
+    }
+    given: dict[tuple[str, str | None], Facts] = {}
+    for case_id, subject, facts, _ in own.sort("at").select(columns).iter_rows():
+        given[case_id, subject] = given.get((case_id, subject), {}) | json.loads(facts)
     merged = [
-        to_json(known[case_id, subject] | json.loads(facts))
-        for case_id, subject, facts in own.select(*_UNIT, "facts").iter_rows()
+        together(held.get((c, s), ({}, None)), (given[c, s] | json.loads(facts), at))
+        for c, s, facts, at in own.select(columns).iter_rows()
     ]
-    own = own.with_columns(facts=pl.Series(merged)).join(
-        stored.drop_nulls("at"), [*_UNIT, "at"], "anti", nulls_equal=True
+    own = own.with_columns(
+        facts=pl.Series([to_json(facts) for facts, _ in merged]),
+        at=pl.Series([at for _, at in merged], dtype=own["at"].dtype),
     )
     return pl.concat([truths.filter(~pl.col(BY_FIELD)), own])
 

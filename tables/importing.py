@@ -20,7 +20,7 @@ from trackrecord.store.records.signals import signal_rows, stored_signals
 from trackrecord.store.store import Comparer
 from trackrecord.store.transaction import Transaction
 from trackrecord.store.writer import Writer
-from trackrecord.tables.import_notes import doubts, unanswered
+from trackrecord.tables.import_notes import doubts, numbered_ids, unanswered
 from trackrecord.tables.imported_cases import merge_cases
 from trackrecord.tables.imported_facts import to_facts
 from trackrecord.tables.imported_feedback import new_grades, new_thumbs, without_needless_stand_ins
@@ -28,13 +28,14 @@ from trackrecord.tables.imported_outcomes import together
 from trackrecord.tables.imported_signals import (
     check_counts,
     check_subjects,
+    settle_subjects,
     signals_of,
     skip_precedents,
 )
 from trackrecord.tables.imported_truths import new_truths, stated_truths
 from trackrecord.tables.input_table import PROBLEM_COLUMNS, InputTable
 from trackrecord.tables.label_files import check_labels
-from trackrecord.tables.names import ASKED_AS
+from trackrecord.tables.names import ASKED_AS, find
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.reading import Layout, Table, read_tables
 from trackrecord.tables.shapes import UNRECORDED
@@ -95,7 +96,7 @@ def import_tables(
 
     imported, signals, outcomes = plan(writer.view()) if dry_run else writer.write(plan)
     progress("Checking and storing", 2, 2)
-    notes = (*imported.notes, *doubts(imported.tables, signals, outcomes))
+    notes = (*imported.notes, *numbered_ids(read), *doubts(imported.tables, signals, outcomes))
     return imported.model_copy(update={"notes": notes})
 
 
@@ -122,6 +123,8 @@ def _stage(
             table.reject(
                 pl.col("source") == PRECEDENT, "source", IS_RESERVED, ["answer", "correct"]
             )
+    settle_subjects(txn, tables)
+    layouts = tuple(map(_with_subject, layouts, tables))
     cases = merge_cases(txn, tables)
     for table in tables:
         if not table.has(UNRECORDED):
@@ -161,6 +164,16 @@ def _stage(
         dry_run=dry_run,
     )
     return _Staged(imported, signals, outcomes)
+
+
+def _with_subject(how: Layout, table: InputTable) -> Layout:
+    if (
+        not (table.has("subject") and (column := find(how.ignored, "subject")))
+        or "subject" in how.columns
+    ):
+        return how
+    ignored = tuple(name for name in how.ignored if name != column)
+    return how.model_copy(update={"columns": how.columns | {"subject": column}, "ignored": ignored})
 
 
 def _new_outcomes(

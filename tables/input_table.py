@@ -15,6 +15,7 @@ class InputTable:
     def __init__(self, name: str, rows: pl.DataFrame) -> None:
         self.name, self.rows = name, rows
         self.notes: list[str] = []
+        self.is_of_a_tool = False
         self.unread = 0
         """The cells that were to be read as numbers, and hold none."""
         self._problems: list[pl.DataFrame] = []
@@ -25,6 +26,7 @@ class InputTable:
     def copy(self) -> "InputTable":
         twin = InputTable(self.name, self.rows)
         twin.notes, twin._problems = list(self.notes), list(self._problems)
+        twin.is_of_a_tool = self.is_of_a_tool
         return twin
 
     def set(self, **columns: pl.Expr | pl.Series) -> None:

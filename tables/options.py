@@ -2,10 +2,10 @@
 
 import codecs
 import re
-from typing import Literal
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import PositiveFloat, field_validator
+from pydantic import BeforeValidator, PositiveFloat, field_validator
 
 from trackrecord.record import Name, Record
 from trackrecord.signals.canonical import Answers
@@ -32,20 +32,28 @@ Role = Literal[
 ]
 
 
+def _joined(names: object) -> object:
+    return ",".join(map(str, names)) if isinstance(names, list | tuple) else names
+
+
 class ReadOptions(Record):
-    columns: dict[Role, str] = {}
-    """The column that plays each role, where its name does not say. An empty name means none."""
+    columns: dict[Role, Annotated[str, BeforeValidator(_joined)]] = {}
+    """The column or path that plays each role, where its name does not say. An empty name means none."""
     source: Name | None = None
     """For a table with no source column. By default, the name of its file."""
     source_pattern: re.Pattern[str] | None = None
     """Finds the source in the file's name: its first group, or the whole match."""
     wide: Literal["answers", "probabilities"] | None = None
     """Every other column is a source, and holds this."""
+    sources: tuple[str, ...] = ()
+    """With `wide`, only these columns are."""
     answers: Answers | None = None
     """How plain answers and truths are read. By default, as the policy in force says."""
     schema_id: Name | None = None
     """For a table with no such column."""
     confidence_scale: PositiveFloat = 1
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of answers in a text file, where its other numbers do not show it."""
     date_order: Literal["dmy", "mdy"] | None = None
     timezone: ZoneInfo = ZoneInfo("UTC")
     encoding: str = "utf-8"
@@ -53,6 +61,8 @@ class ReadOptions(Record):
     missing: tuple[str, ...] = ()
     """Texts that stand for an empty cell in any column."""
     harness_filter: str | None = None
+    metric: str | None = None
+    """Which of a tool's metrics, scorers or kinds of feedback is the grade."""
 
     @field_validator("encoding")
     @classmethod

@@ -1,24 +1,28 @@
 """The way in for files, frames and traces."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import polars as pl
 
-from trackrecord.errors import Invalid, shown
+from trackrecord.errors import Invalid
 from trackrecord.outcomes.measurers import Observation
 from trackrecord.record import Record
 from trackrecord.tables import cells
-from trackrecord.tables.files import JSON_SUFFIXES, json_records, open_file
-from trackrecord.tables.harness import check_same_documents, is_harness, read_harness
+from trackrecord.tables.files import open_file
+from trackrecord.tables.harness import check_same_documents
 from trackrecord.tables.input_table import InputTable
-from trackrecord.tables.names import layout, plain, roles_of
-from trackrecord.tables.options import ReadOptions
+from trackrecord.tables.layouts import layout
+from trackrecord.tables.mapping import mapped
+from trackrecord.tables.options import ReadOptions, Role
+from trackrecord.tables.roles import roles_of
 from trackrecord.tables.shapes import shaped
-from trackrecord.tables.sheet import LINE, SPILL, Sheet, of_frame
-from trackrecord.tables.traces import is_trace, read_traces
+from trackrecord.tables.sheet import LINE, SPILL, Sheet, of_frame, of_records
+from trackrecord.tables.traces import read_traces
 
+_SHOWN = 3
 Table = Any
 """A path, a frame of Polars, pandas or Arrow, or a list of MLflow traces."""
 
@@ -33,24 +37,27 @@ class Layout(Record):
     columns: dict[str, str]
     sources: tuple[str, ...]
     ignored: tuple[str, ...]
+    first_rows: tuple[dict[str, str | None], ...] = ()
+    """By role, as they were read."""
 
 
 def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Layout, InputTable]]:
     sheets = [_open(table, number, options) for number, table in enumerate(tables, 1)]
+    sheets = mapped(_latest_runs(sheets), options)
     check_same_documents(sheets)
-    for role, column in options.columns.items():
-        if column and all(plain(column) not in map(plain, sheet.columns) for sheet in sheets):
-            known = shown(sorted({name for sheet in sheets for name in sheet.columns}), 400)
-            raise Invalid(f"--map {role}={column}: no such column among {known}", role)
+    if missing := [
+        name for name in options.sources if all(name not in sheet.columns for sheet in sheets)
+    ]:
+        raise Invalid(f"--sources {missing[0]}: no such column", "sources")
     return [_read(sheet, options) for sheet in sheets]
 
 
 def read_observations(table: Table, options: ReadOptions) -> list[Observation]:
     """Each row as an observation. Its values go by their column's name, and by their role's."""
-    sheet = _open(table, 1, options)
-    if not sheet.columns:
+    if not (sheet := _open(table, 1, options)).columns:
         return []
-    roles = roles_of(sheet.columns, options, sheet.name)
+    (sheet,) = mapped([sheet], options)
+    roles, _ = roles_of(sheet, options)
     if "subject" in sheet.columns:
         roles.setdefault("subject", "subject")
     rows = InputTable(
@@ -80,41 +87,56 @@ def read_observations(table: Table, options: ReadOptions) -> list[Observation]:
 
 
 def _open(table: Table, number: int, options: ReadOptions) -> Sheet:
+    name = f"table {number}"
     if isinstance(table, str | Path):
-        return _open_path(Path(table), options)
+        return open_file(Path(table), options)
     if isinstance(table, list) and table and hasattr(table[0], "to_dict"):
-        return read_traces([trace.to_dict() for trace in table], "the traces")
+        return read_traces([trace.to_dict() for trace in table], "the traces", options)
+    if isinstance(table, list) and table and all(isinstance(row, dict) for row in table):
+        return of_records(table, name, "a frame")
     try:
-        return of_frame(table, f"table {number}")
+        return of_frame(table if isinstance(table, pl.DataFrame) else pl.DataFrame(table), name)
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        raise Invalid(f"table {number} is neither a path nor a frame: {error}", "table") from None
+        raise Invalid(f"{name} is neither a path nor a frame: {error}", "table") from None
 
 
-def _open_path(path: Path, options: ReadOptions) -> Sheet:
-    if not path.is_file():
-        raise Invalid(
-            f"{path} is {'a folder; name its files' if path.is_dir() else 'not a file'}", "file"
-        )
-    if path.suffix.lower() in JSON_SUFFIXES:
-        first = next(iter(json_records(path, options, 1)), None)
-        if is_harness(first):
-            return read_harness(path, options)
-        if is_trace(first):
-            return read_traces(json_records(path, options), path.name)
-    return open_file(path, options)
+def _latest_runs(sheets: list[Sheet]) -> list[Sheet]:
+    """Where a tool ran one model on one task twice, each case counts from the later run."""
+    seen: dict[tuple[str, str], list[str]] = {}
+    kept = dict(enumerate(sheets))
+    runs = ((sheet.run, place) for place, sheet in enumerate(sheets) if sheet.run)
+    for (source, task, _), place in sorted(runs, reverse=True):
+        later, sheet = seen.setdefault((source, task), []), sheets[place]
+        rows = sheet.rows.filter(~pl.col("case_id").is_in(later))
+        if count := len(sheet.rows) - len(rows):
+            note = f"{sheet.name}: {count:,} rows were passed over, as a later run of {source} has their cases"
+            kept[place] = replace(sheet, rows=rows, notes=(*sheet.notes, note))
+        later += rows["case_id"].to_list()
+    return list(kept.values())
 
 
 def _read(sheet: Sheet, options: ReadOptions) -> tuple[Layout, InputTable]:
-    found = layout(sheet.rows, sheet.columns, options, sheet.name)
+    found = layout(sheet, options)
     table = shaped(sheet, found, options)
-    answered = table.rows.filter(table.column("answer").is_not_null())
+    answered = table.rows.select(
+        table.column("source").filter(table.column("answer").is_not_null()).unique()
+    )
     reading = Layout(
         name=sheet.name,
         format=sheet.description,
         shape=found.shape,
-        rows=table.rows[LINE].n_unique(),
+        rows=table.rows[LINE].n_unique() if found.sources else len(table.rows),
         columns=found.roles,
         sources=tuple(answered["source"].unique().sort()) if len(answered) else (),
         ignored=tuple(found.ignored),
+        first_rows=tuple(
+            table.rows.head(_SHOWN)
+            .select(
+                pl.col(name).cast(pl.String).str.head(200)
+                for name in get_args(Role)
+                if table.has(name)
+            )
+            .to_dicts()
+        ),
     )
     return reading, table

@@ -9,9 +9,11 @@ from trackrecord.errors import Invalid, shown
 from trackrecord.record import MAX_JSON, MAX_NAME, MAX_TEXT
 from trackrecord.signals.signal import MAX_SAMPLE
 from trackrecord.tables import cells
+from trackrecord.tables.answer_cells import read_accepted, read_decimal_commas
 from trackrecord.tables.class_columns import CLASS, read_distributions
 from trackrecord.tables.input_table import InputTable
-from trackrecord.tables.names import Layout
+from trackrecord.tables.layouts import Layout
+from trackrecord.tables.names import find
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.sheet import LINE, SPILL, Sheet
 
@@ -20,6 +22,8 @@ YES_NO |= {"0": "no", "0.0": "no", "false": "no", "no": "no"}
 STAND_IN = "(not recorded: "
 UNRECORDED = "__unrecorded__"
 """A column of a table that has grades and no answers. Its answers only stand in for the real ones."""
+MAYBE_SUBJECT = "__subject__"
+"""A column named `subject`, which in most files is a school subject or an email's."""
 _VERDICTS = {said: word == "yes" for said, word in YES_NO.items()}
 _VERDICTS |= dict.fromkeys(
     (
@@ -67,15 +71,33 @@ _LONGEST = {
 
 def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
     table = InputTable(sheet.name, _columns(sheet, layout, options))
+    table.notes += [*sheet.notes, *layout.notes]
     if table.has(SPILL):
         remedy = "quote any cell that holds the separator"
         table.set(cell=pl.col(SPILL))
         table.reject(pl.col("cell").is_not_null(), "cell", f"lies beyond the header; {remedy}")
         table.rows = table.rows.drop(SPILL, "cell")
-    content = [c for c in table.rows.columns if c not in (LINE, "case_id", "source", "__wide__")]
+    content = [
+        c
+        for c in table.rows.columns
+        if c not in (LINE, "case_id", "source", "__wide__", MAYBE_SUBJECT)
+    ]
     table.rows = table.rows.filter(
         pl.any_horizontal(False, *(pl.col(c).is_not_null() for c in content))
     )
+    if "outcome_id" in sheet.columns and table.has(
+        "truth"
+    ):  # An export lists corrected truths too.
+        later = (
+            pl.col("truth")
+            .is_not_null()
+            .cum_sum(reverse=True)
+            .over("case_id", table.column("subject"))
+        )
+        table.set(truth=pl.when(later == 1).then("truth"))
+    _reject_errors(table)
+    read_decimal_commas(table, sheet, options)
+    read_accepted(table)
     if table.has("correct") and not (
         layout.classes or table.has("probability") or table.has("probabilities")
     ):
@@ -96,21 +118,30 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
     for role in filter(table.has, ("correct", "success")):
         _read_verdicts(table, role)
     _note_doubts(table)
+    if options.wide == "answers" and layout.sources and not options.sources:
+        _note_strays(table)
+    table.is_of_a_tool = sheet.is_of_a_tool
     return table
 
 
 def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame:
-    def read(roles: dict[str, str]) -> dict[str, pl.Series]:
-        return {
-            role: (cells.filled if role in _NOT_TEXT or role.startswith(CLASS) else cells.text)(
-                sheet.rows[column], options.missing
+    def cells_of(role: str, column: str) -> pl.Series:
+        if role in _NOT_TEXT or role.startswith(CLASS):
+            return cells.filled(
+                sheet.rows[column], options.missing, keep_nan=role.startswith(CLASS)
             )
-            for role, column in roles.items()
-        }
+        return cells.text(sheet.rows[column], options.missing)
 
-    classes = {CLASS + name: column for name, column in layout.classes.items()}
-    spill = {SPILL: SPILL} if SPILL in sheet.rows.columns else {}
-    rows = sheet.rows.select(LINE, **read(layout.roles | classes | spill))
+    def read(roles: dict[str, str]) -> dict[str, pl.Series]:
+        return {role: cells_of(role, column) for role, column in roles.items()}
+
+    more = {CLASS + name: column for name, column in layout.classes.items()}
+    more |= {SPILL: SPILL} if SPILL in sheet.rows.columns else {}
+    if "subject" not in layout.roles | options.columns and (
+        subject := find(layout.ignored, "subject")
+    ):
+        more[MAYBE_SUBJECT] = subject
+    rows = sheet.rows.select(LINE, **read(layout.roles | more))
     if not layout.sources:
         return rows
     each = (
@@ -118,6 +149,19 @@ def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame
         for source, own in layout.sources.items()
     )
     return pl.concat(each, how="diagonal_relaxed").sort(LINE, maintain_order=True)
+
+
+def _reject_errors(table: InputTable) -> None:
+    for role in filter(
+        table.has, ("case_id", "source", "source_version", "domain", "text", "answer", "truth")
+    ):
+        if (
+            table.rows[role].str.starts_with("#").any()
+            or table.rows[role].str.starts_with("Err:").any()
+        ):
+            costs = {"answer": ["answer", "correct"], "truth": [role], "text": [role]}.get(role, [])
+            is_an_error = pl.col(role).str.contains(cells.SPREADSHEET_ERROR)
+            table.reject(is_an_error, role, "is a spreadsheet's error; mend its formula", costs)
 
 
 def _check_names(table: InputTable, options: ReadOptions) -> None:
@@ -131,7 +175,7 @@ def _check_names(table: InputTable, options: ReadOptions) -> None:
             answered & pl.col("source").is_null(), "source", "is blank; say who answered", answers
         )
     for name, kind in table.rows.schema.items():
-        if kind == pl.String and not name.startswith(CLASS):
+        if kind == pl.String and not name.startswith((CLASS, MAYBE_SUBJECT)):
             most = _LONGEST.get(name, MAX_NAME)
             table.reject(pl.col(name).str.len_chars() > most, name, f"is over {most:,} characters")
 
@@ -152,6 +196,13 @@ def _read_times(table: InputTable, options: ReadOptions) -> None:
         costs = ["truth", "correct", "success"] if role == "resolved_at" else _signal_columns(table)
         unread = pl.col(role).is_not_null() & pl.lit(moments).is_null()
         table.reject(unread, role, "is not a time; write it as 2026-01-31 09:30", costs)
+        days = table.rows[role].head(100).cast(pl.String).str.contains(r"^\d{5}([.,]\d+)?$")
+        if days.any():
+            table.notes.append(
+                f"{table.name}: numbers in {role} were read as a spreadsheet's days, such as "
+                f"{moments[days.arg_max() or 0]:%Y-%m-%d}; "
+                f"if they are durations, pass --map {role}="
+            )
         table.set(**{role: moments})
     if table.has("resolved_at"):
         local = pl.col("resolved_at").dt.convert_time_zone(options.timezone.key)
@@ -248,7 +299,8 @@ def _read_verdicts(table: InputTable, role: str) -> None:
     table.reject(
         pl.col(role).is_not_null() & said.is_null(),
         role,
-        "is neither true nor false; write 1 or 0",
+        "is neither true nor false; write 1 or 0"
+        + ", or if the column holds the right answer, --map it to truth" * (role == "correct"),
         [role],
     )
     table.set(**{role: said})
@@ -258,10 +310,31 @@ def _note_doubts(table: InputTable) -> None:
     for role in ("answer", "truth"):
         if table.has(role):
             odd = table.rows[role].filter(
-                table.rows[role].is_in(["NA", "N/A", "#N/A", "nan", "NaN", "NULL", "null"])
+                table.rows[role].is_in(["NA", "N/A", "nan", "NaN", "NULL", "null"])
             )
             if len(odd):
                 table.notes.append(
                     f"{table.name}: {odd[0]} was read as a label in {len(odd):,} cells of {role}; "
                     f"if it means no value, pass --missing {odd[0]}"
                 )
+    if (
+        not table.has("schema_id")
+        and table.has("answer")
+        and table.rows["answer"].head(100).str.contains(r'^\{\s*["\']').any()
+    ):
+        table.notes.append(
+            f"{table.name}: answers are JSON objects, and are compared as text; name a part with "
+            "--map answer=COLUMN.KEY, or their schema with --schema"
+        )
+
+
+def _note_strays(table: InputTable) -> None:
+    """Of a wide table, the columns that never say what the truth or another column says."""
+    rows = table.rows.drop_nulls("answer")
+    is_shared = (pl.col("answer") == table.column("truth")) | (pl.len().over(LINE, "answer") > 1)
+    shared = rows.select("source", shared=is_shared).group_by("source").agg(pl.any("shared"))
+    if len(shared) > 1 and len(strays := shared.filter(~pl.col("shared"))["source"].sort()):
+        table.notes.append(
+            f"{table.name}: {', '.join(strays.head(8))} never match the truth or another column; "
+            "if they are not sources, name those that are with --sources"
+        )

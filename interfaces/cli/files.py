@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trackrecord.errors import Invalid, NotFound
+from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.interfaces.cli import options as o
 from trackrecord.interfaces.cli.output import tell
 
@@ -21,7 +21,8 @@ app = typer.Typer()
 @app.command("import")
 def import_(
     files: Annotated[
-        list[Path], typer.Argument(help="CSV, Excel, Parquet or JSON Lines, joined on case_id.")
+        list[Path],
+        typer.Argument(help="CSV, Excel, Parquet, JSON or a tool's logs, joined on case_id."),
     ],
     store: o.Store = o.DEFAULT_STORE,
     columns: o.Mapping = None,
@@ -38,6 +39,9 @@ def import_(
             metavar="answers|probabilities", help="Every other column is a source, and holds this."
         ),
     ] = None,
+    sources: Annotated[
+        str | None, typer.Option(metavar="A,B", help="With --wide, only these columns.")
+    ] = None,
     answers: Annotated[
         str | None,
         typer.Option(metavar="number|text", help="Read $18 as 18, or fold letter case and spaces."),
@@ -48,6 +52,9 @@ def import_(
     confidence_scale: Annotated[
         float, typer.Option(help="100 for percentages without a sign.")
     ] = 1,
+    decimal: Annotated[
+        str | None, typer.Option(metavar=".|,", help="The decimal mark of answers.")
+    ] = None,
     date_order: o.DateOrder = None,
     timezone: o.Timezone = "UTC",
     encoding: o.Encoding = "utf-8",
@@ -57,6 +64,9 @@ def import_(
     ] = None,
     harness_filter: Annotated[
         str | None, typer.Option(help="Which filter of harness samples to read.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="Which of a tool's metrics or scorers is the grade.")
     ] = None,
     skip_invalid: Annotated[
         bool,
@@ -71,7 +81,7 @@ def import_(
 ) -> None:
     """Import answers, confidences and truths, in one commit."""
     reading = {
-        "columns": o.pairs(columns, "--map"),
+        "columns": o.mapping(columns),
         "source": source,
         "source_pattern": source_pattern,
         "wide": wide,
@@ -84,6 +94,9 @@ def import_(
         "sheet": sheet,
         "missing": missing or (),
         "harness_filter": harness_filter,
+        "metric": metric,
+        "decimal": decimal,
+        "sources": [name.strip() for name in sources.split(",")] if sources else (),
     }
 
     def run(place: str, create: bool) -> "Imported":
@@ -153,7 +166,7 @@ def measure(
     truths = {"if_event": o.answer(if_event), "if_silent": o.answer(if_silent)}
     chosen = _measurer(measurer, {k: v for k, v in (limits | truths).items() if v is not None})
     reading = {
-        "columns": o.pairs(columns, "--map"),
+        "columns": o.mapping(columns),
         "date_order": date_order,
         "timezone": timezone,
         "encoding": encoding,
@@ -196,6 +209,13 @@ def _summary(imported: "Imported") -> str:
         sources = [*table.sources[:12], *["..."] * (len(table.sources) > 12)]
         listed = {"columns": renamed, "sources": sources, "ignored": table.ignored}
         lines += [f"  {name}: {', '.join(items)}" for name, items in listed.items() if items]
+        for row in table.first_rows if imported.dry_run else ():
+            lines.append(
+                "  row: "
+                + ", ".join(
+                    f"{role} {shown(cell, 40)}" for role, cell in row.items() if cell is not None
+                )
+            )
     verb = "Would import" if imported.dry_run else "Imported"
     lines.append(
         f"{verb} {imported.signals:,} signals, {imported.cases:,} cases and {imported.outcomes:,} outcomes."

@@ -58,7 +58,9 @@ Ray = Annotated[str | None, typer.Option(help="Do the work on the Ray cluster at
 Mapping = Annotated[
     list[str] | None,
     typer.Option(
-        "--map", metavar="ROLE=COLUMN", help="Name the column for a role, such as answer=pred."
+        "--map",
+        metavar="ROLE=COLUMN",
+        help="Such as answer=pred, answer=output.label or case_id=day,home.",
     ),
 ]
 DateOrder = Annotated[str | None, typer.Option(metavar="dmy|mdy", help="How to read 01/02/2026.")]
@@ -78,7 +80,19 @@ def opened(store: str, create: bool = False, **options: Any) -> Iterator["Ledger
 def pairs(entries: list[str] | None, option: str) -> dict[str, str]:
     if bad := [entry for entry in entries or () if "=" not in entry]:
         raise typer.BadParameter(f"{bad[0]!r} is not of the form NAME=VALUE", param_hint=option)
-    return dict(entry.split("=", 1) for entry in entries or ())
+    found = dict(entry.split("=", 1) for entry in entries or ())
+    if len(found) < len(entries or ()):
+        raise typer.BadParameter("a name is given twice", param_hint=option)
+    return found
+
+
+def mapping(entries: list[str] | None) -> dict[str, list[str]]:
+    """A role that is mapped again gets both columns."""
+    found: dict[str, list[str]] = {}
+    for entry in entries or ():
+        for role, column in pairs([entry], "--map").items():
+            found.setdefault(role, []).append(column)
+    return found
 
 
 def answer(text: str | None) -> Any:

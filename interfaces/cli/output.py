@@ -37,6 +37,7 @@ _PERCENT = {
     "agreement",
     "precision",
     "recall",
+    "missed",
 }
 
 

@@ -63,14 +63,17 @@ def outcome_of(row: Row, opened_at: datetime | None) -> Outcome:
 def stored_outcomes(txn: Staging, case_ids: Keys) -> pl.DataFrame:
     """These cases' outcomes, in the order in which they were known.
 
-    Each has a `case_id`, `subject` and `at`, and then a truth's `facts`, a thumb's `success`, or
+    Each has a `case_id`, `subject`, `measurer` and `at`, and then a truth's `facts`, a thumb's `success`, or
     a grade's `correct`, `source` and `signal_id`.
     """
     columns = "seq", "pos", "recorded_at", "key", "id", "subject", "status", "facts", "at"
-    rows = txn.frame(["outcome"], [*columns, "domain", "text"], key=case_ids).drop_nulls("id")
+    rows = txn.frame(["outcome"], [*columns, "domain", "text", "source"], key=case_ids).drop_nulls(
+        "id"
+    )
     return sorted_as_stated(rows, ["key", "subject"]).select(
         *("subject", "at"),
         case_id="key",
+        measurer="source",
         facts=pl.when(status="truth").then("facts"),
         success=verdict(THUMBS),
         correct=verdict(GRADES),

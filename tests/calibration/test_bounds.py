@@ -216,10 +216,11 @@ def test_the_bound_is_certified_under_the_floors_in_force(ledger):
     ledger.import_tables(rows, simulated(100, (0.9, 0.6, 0.6), first=600, seed=1).drop("truth"))
     ledger.calibrate()
     assert "accept" in ledger.decide(max_error=0.12)["action"]
+    before = ledger.reports().certify(0.12).accepted
     ledger.set_policy(Policy(floors={"m0": 1}, max_error=0.12))
     assert "floors; run calibrate" in ledger.case("c600").decide().reason
     ledger.calibrate()
-    assert ledger.reports().certify(0.12).accepted < 300
+    assert ledger.reports().certify(0.12).accepted < 0.7 * before
     assert ledger.verify().problems == ()
 
 

@@ -146,6 +146,8 @@ def test_a_class_is_missed_no_more_than_its_bound_allows(payments, tmp_path):
     passed = (ledger.decide()["answer"] == "no").fill_null(False).to_numpy()
     assert passed.mean() > 0.4
     assert risk[passed].sum() / risk.sum() < 0.15
+    ledger.set_policy(Policy(max_miss={"yes": 0.15}, escalation_cost=0.9))
+    assert ledger.reports().costs["escalated"][0] == pytest.approx(1 - passed.mean(), abs=0.1)
     ledger.set_policy(Policy(max_miss={"yes": 0.001}))
     said = run("decide", "--out", out := tmp_path / "out.csv", store=store).stdout
     assert "at least 2,302 are needed" in said
@@ -176,6 +178,14 @@ def test_the_scorecard_has_precision_and_recall(ledger):
     ledger.import_tables(rows)
     card = ledger.scorecard(by_class=True).select("label", "n", "precision", "recall")
     assert card.rows() == [("a", 2, pytest.approx(2 / 3), 1), ("b", 4, 1, 0.75)]
+    for case_id, answers in {"accepted": "bb", "escalated": "bc"}.items():
+        for source, answer in zip("pq", answers, strict=True):
+            ledger.case(case_id).propose(source, answer)
+        ledger.case(case_id).decide()
+        ledger.case(case_id).resolve("a")
+    assert ledger.scorecard(by_class=True).filter(source="(decisions)", label="a").select(
+        "recall", "missed"
+    ).rows() == [(0, 0.5)]
 
 
 def test_yaml_cannot_turn_a_class_into_a_flag(ledger, tmp_path):

@@ -323,3 +323,11 @@ def test_other_wording_neither_fails_a_replay_nor_makes_a_new_decision(ledger, s
     assert "other words" in reworded.case("d").decide(max_error=0.1).reason
     assert reworded.case("c").decide(max_error=0.1) == decision
     assert reworded.verify().problems == ()
+
+
+def test_rules_1_still_tell_decimals_apart_by_their_spelling():
+    signals = [Signal(id=a, case_id="c", source=a, facts={"answer": a}) for a in ("2.5", "2.50")]
+    inputs = (
+        DecisionInputs("c", signals, Comparison(PLAIN_SCHEMA), 1, START, rules=n) for n in (1, 2)
+    )
+    assert [decide(own).action for own in inputs] == ["escalate", "accept"]

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from helpers import open_ledger
+from helpers import START, open_ledger
 
-from trackrecord import Policy
+from trackrecord import Invalid, Policy
 from trackrecord.calibration.bounds import certify, with_errors
 
 FIELDS = "date", "tax", "total"
@@ -102,3 +102,27 @@ def test_fields_that_fail_together_do_not_pass_for_more_cases(cases):
         )
         passed += certify(with_errors(fields), 0.15, 0.1).threshold is not None
     assert passed <= 6
+
+
+def test_partial_truths_add_up_in_any_order_and_name_real_fields(ledger):
+    case = by_field(ledger).case("c", schema="bill/1")
+    case.resolve({"total": 10}, at=START)
+    case.resolve({"tax": 1, "total": 9}, at=START.replace(year=2024))
+    ledger.import_tables(
+        pl.DataFrame({"id": ["c"], "truth": '{"date": 3, "tax": 7}', "resolved_at": "2023-01-01"})
+    )
+    assert case.outcomes[-1].truth == {"date": 3, "tax": 1, "total": 10}
+    with pytest.raises(Invalid, match="no other field"):
+        case.review("r", {"Total": 7})
+
+
+def test_a_field_that_no_truth_gives_goes_by_agreement_and_says_so(ledger):
+    rows = bills(0, 30, {"date": 0, "tax": 0, "total": 0, "apart": 1})
+    totals = pl.format('{{"total": {}}}', pl.col("truth").str.json_path_match("$.total"))
+    by_field(ledger).import_tables(rows.with_columns(truth=totals), schema_id="bill/1")
+    ledger.calibrate()
+    (case := ledger.case("c", schema="bill/1")).propose("a", {"date": 1, "tax": 2, "total": 3})
+    assert (case.decide().accepted, "no outcome gives date, tax" in case.decide().caveat) == (
+        {"total": 3},
+        True,
+    )

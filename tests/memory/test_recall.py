@@ -330,3 +330,20 @@ def test_a_confidence_is_worth_less_where_similar_cases_went_wrong(ledger):
         ledger.loop("m0").worth(ledger.case(word, word).id, 0.95) for word in ("parcel", "refund")
     )
     assert hard < 0.4 < 0.7 < easy
+
+
+def test_words_are_found_inside_names_and_in_scripts_without_spaces(ledger):
+    texts = {
+        "NullPointerException": "It threw java.lang.NullPointerException",
+        "9f" * 32: f"The commit {'9f' * 32} broke it",
+        "카드": "카드가 분실되었습니다",
+        "돈": "드디어 돈을 받았다",
+        "信用卡": "我的信用卡丢了",
+        "カード": "クレジットカードをなくしました",
+    }
+    ledger.import_tables(
+        pl.DataFrame({"id": list(texts), "text": list(texts.values()), "answer": "a"})
+    )
+    assert [ledger.history(like=word)["case_id"].to_list() for word in texts] == [
+        [word] for word in texts
+    ]

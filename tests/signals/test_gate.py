@@ -237,3 +237,20 @@ def test_an_imported_signal_gets_the_id_of_a_proposed_one(name, answer, confiden
         confidence=pl.lit(confidence, pl.Float64),
     )
     assert row.select(content_ids()).item() == signal.content_id(at)
+
+
+def test_a_schema_is_read_by_the_draft_that_it_names(ledger):
+    draft_7 = {"$schema": "http://json-schema.org/draft-07/schema#", "dependencies": {"a": ["b"]}}
+    name = {
+        "$id": "urn:name",
+        "$ref": "#/definitions/word",
+        "definitions": {"word": {"pattern": r"^\p{L}+$"}},
+    }
+    ledger.add_schema("old/1", draft_7 | {"properties": {"a": {}, "b": {}}})
+    ledger.add_schema("nested/1", {"properties": {"a": name}})
+    ledger.case("n", schema="nested/1").propose("m", {"a": "Zoë"})
+    for schema, answer in (("old/1", {"a": 1}), ("nested/1", {"a": "R2"})):
+        with pytest.raises(Rejected, match=r"dependency|does not match"):
+            ledger.case(schema, schema=schema).propose("m", answer)
+    with pytest.raises(Invalid, match="known drafts"):
+        ledger.add_schema("odd/1", {"$schema": "urn:draft-99", "properties": {"a": {}}})

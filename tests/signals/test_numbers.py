@@ -8,13 +8,14 @@ READ = {
     "18": ["$18", "18 dollars", "$18.00", r"\boxed{18}", "So 9 + 9 = 18.", "It is 18 m^2", "x\n#### 18"],
     "1250": ["1,250", "$1,250.00", r"1{,}250", "1.25k", "1.25e3", r"1.25 \times 10^{3}"],
     "0.5": ["1/2", r"\frac{1}{2}", "½", ".5", r"First 7, then \boxed{\dfrac{1}{2}}"],
-    "3.5": ["3 1/2", "3½ hours"],
+    "-0.75": [r"\boxed{-\frac{3}{4}}", r"\frac{-3}{4}", "–0.75"],
+    "3.5": ["3 1/2", "3½ hours", r"3\frac{1}{2}"],
     "60": ["60%", r"60\%", "\uff16\uff10"],
     "-14": ["-$14", "−14", "$-14"],
     "2000000": ["2 million"],
     "12345678901234567890123456789012345": ["12345678901234567890123456789012345"],
     None: ["none", "3 hours 45 minutes", "3:00 pm", "1,25", "1/0", "2^3", "2³", r"\sqrt{2}", "not 5",
-           "3-4", "1.2.3", "<5", "H2O"],
+           "3-4", "1.2.3", "<5", "H2O", "minus 5", "x != 5", "5!", "$1.5B", "3x", "x = 2 or x = 3"],
 }  # fmt: skip
 
 
@@ -71,7 +72,7 @@ def test_the_time_form_takes_a_plain_date_and_a_null(ledger):
         "s/1", {"properties": {"due": due, "day": {"format": "date", "x-canonical": "time"}}}
     )
     case = ledger.case("c", schema="s/1")
-    for source, date in enumerate(["2024-03-04", "March 4th, 2024", "4 Mar 2024"]):
+    for source, date in enumerate(["2024-03-04", "March 4th, 2024", "4 Mar 2024", "20240304"]):
         stored = case.propose(str(source), {"due": date, "day": date}).facts
         assert stored == {"due": "2024-03-04T00:00:00Z", "day": "2024-03-04"}
     case.propose("blank", {"due": None})

@@ -1,4 +1,3 @@
-import json
 from datetime import UTC, datetime
 
 import polars as pl
@@ -36,6 +35,7 @@ SAVED = {
         "2026-02-01 10:00", "Feb 1 2026 10am"
     ),
     "decomposed accents": CLEAN.replace("ë", "e\u0308"),
+    "NaN for no confidence": CLEAN.replace("c,,", "c,NaN,", 1),
     "two files joined": CLEAN + CLEAN,
 }
 
@@ -121,7 +121,8 @@ def test_a_date_with_two_readings_is_not_guessed(ledger, saved):
             "9,m,a,85,,",
             "confidence 85 in row 6 of runs.csv is above 1; for percentages pass --confidence-scale 100",
         ),
-        ("9,m,a,NaN,,", "confidence NaN in row 6 of runs.csv is not a number"),
+        ("9,m,a,inf,,", "confidence inf in row 6 of runs.csv is not a number"),
+        ("9,m,#REF!,0.5,,", "answer #REF! in row 6 of runs.csv is a spreadsheet's error"),
         ("9,m,a,0.5,,soon", "at soon in row 6 of runs.csv is not a time"),
         (",m,a,0.5,,", "case_id in row 6 of runs.csv is blank"),
         ("9,,a,0.5,,", "source in row 6 of runs.csv is blank"),
@@ -250,48 +251,20 @@ def test_a_real_file_of_probabilities(ledger, shared):
     ) == (595, 136)
 
 
-def test_harness_samples(ledger, saved):
-    def samples(model, scores, doc_hash="h"):
-        choices = {
-            f"gen_args_{i}": {"arg_0": "Q", "arg_1": f" {text}"}
-            for i, text in enumerate(["Rome", "Oslo"])
-        }
-        sample = {
-            "doc_id": 0,
-            "doc": {"question": "Capital?"},
-            "target": "1",
-            "arguments": choices,
-            "filter": "none",
-            "doc_hash": doc_hash,
-        }
-        sample |= {
-            "filtered_resps": [[str(s), "False"] for s in scores],
-            "acc": float(scores[1] > scores[0]),
-        }
-        return saved(json.dumps(sample), f"{model}/samples_quiz_2026-01-31T09-30-00.123456.jsonl")
-
-    with pytest.raises(Invalid, match="doc_hash differs"):
-        ledger.import_tables(samples("a", [-1, -2]), samples("b", [-1, -2], "other"))
-    ledger.import_tables(samples("org__a", [-2.0, -1.0]), samples("b", [-1.0, -3.0]))
-    assert read(ledger, "case_id", "source", "correct") == [
-        ("quiz/0", "b", False),
-        ("quiz/0", "org/a", True),
-    ]
-    assert ledger.history("org/a")["confidence"].item() == pytest.approx(0.731, abs=1e-3)
-
-
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
 def test_an_export_imports_as_the_same_records(ledger, tmp_path, suffix):
     ledger.import_tables(simulated(20, dated=True))
     for case_id in AWKWARD_IDS:
         ledger.case(case_id).propose("m0", "a")
+    for truth in "xy":
+        ledger.import_tables(pl.DataFrame({"id": ["corrected"], "truth": truth}))
     pinned = ledger.version
     files = {
         kind: tmp_path / f"{kind}.{suffix}"
         for kind in ("signals", "outcomes", "decisions", "history")
     }
     ledger.decide()
-    assert [ledger.export(kind, path) for kind, path in files.items()] == [68, 20, 8, 68]
+    assert [ledger.export(kind, path) for kind, path in files.items()] == [68, 22, 8, 68]
     assert ledger.export("decisions", files["decisions"], version=pinned) == 0
     (copy := open_ledger(tmp_path / "copy")).import_tables(files["signals"], files["outcomes"])
     assert read(copy) == read(ledger)
@@ -307,13 +280,11 @@ def test_a_csv_export_holds_no_formula(ledger, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [('{"id": 2, "answer": "a", "conf": NaN}', "NaN"), ('{"id": 2, "answer": "a",}', "line 3")],
-)
-def test_json_lines_that_cannot_be_read_say_why(ledger, saved, line, cause):
-    with pytest.raises(Invalid, match=cause):
-        ledger.import_tables(saved('{"id": 1, "answer": "a", "conf": 0.5}\n\n' + line, "m.jsonl"))
+def test_json_lines_that_cannot_be_read_say_where(ledger, saved):
+    with pytest.raises(Invalid, match="line 3"):
+        ledger.import_tables(
+            saved('{"id": 1, "answer": "a"}\n\n{"id": 2, "answer": "a",}', "m.jsonl")
+        )
 
 
 def test_names_that_differ_only_in_letter_case_are_pointed_out(ledger, saved):

@@ -1,0 +1,44 @@
+"""Finds the header among the first rows of a text file or a sheet."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from trackrecord.errors import Invalid, shown
+from trackrecord.tables.names import is_known
+from trackrecord.tables.options import ReadOptions
+from trackrecord.tables.sheet import LINE, check_size
+
+HEADER_WITHIN = 30
+
+
+def likeness(cells: Sequence[str], options: ReadOptions) -> tuple[int, int]:
+    """How much a row looks like a header: its known names, then its filled cells."""
+    known = {cell for cell in cells if len(cell) < 200 and is_known(cell, options)}
+    return len(known), sum(bool(cell.strip()) for cell in cells)
+
+
+def header_row(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
+    """The first row with a known name that is about as wide as the table. Titles are narrower."""
+    alike = [likeness(row, options) for row in rows]
+    widest = max(filled for _, filled in alike)
+    most = max(known for known, _ in alike)
+    ranks = [
+        (2 * known > most, filled > 1 and (known > 1 or 2 * filled > widest))
+        for known, filled in alike
+    ]
+    return ranks.index(max(ranks))
+
+
+def column_names(header: Sequence[str], file: str) -> list[str]:
+    check_size(file, 1, len(header))
+    names = [cell.strip().strip('"') or f"unnamed {i + 1}" for i, cell in enumerate(header)]
+    if repeated := [name for i, name in enumerate(names) if name in names[:i]]:
+        raise Invalid(f"{file} has two columns named {shown(repeated[0])}; rename one", "file")
+    return names
+
+
+def below_header(rows: pl.DataFrame, at: int) -> pl.DataFrame:
+    """Also drops repeats of the header, which joining files leaves behind."""
+    same = (pl.col(name).eq_missing(cell) for name, cell in rows.row(0, named=True).items())
+    return rows.with_row_index(LINE, at + 1).filter(~pl.all_horizontal(same))
