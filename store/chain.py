@@ -13,27 +13,33 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trackrecord import record
-from trackrecord.signals.fingerprints import confidence_steps, framed, sha256
+from trackrecord.signals.fingerprints import (
+    SLICE,
+    confidence_steps,
+    framed,
+    framed_rows,
+    in_parallel,
+    sha256,
+)
 from trackrecord.signals.signal import in_microseconds, in_steps
 from trackrecord.store.database import to_arrow
 from trackrecord.store.rows import CONTENT, SCHEMA, Row, Run
 
 COMMIT = "commit"
 _SALT_BYTES = 16
-_SLICE = 100_000
 _NAMES = "seq pos kind key subject source source_version schema_id domain status".split()  # noqa: SIM905
 
-DIGEST = sha256(
-    framed(pl.col("salt").bin.encode("hex"), *map(pl.col, CONTENT)),
-).str.decode("hex")
-_LINE = framed(
+_DIGESTED = pl.col("salt").bin.encode("hex"), *map(pl.col, CONTENT)
+_CHAINED = (
     *map(pl.col, _NAMES),
     *(pl.col(name).dt.epoch("us") for name in ("recorded_at", "at")),
     confidence_steps(),
     pl.col("digest").bin.encode("hex"),
 )
+DIGEST = sha256(framed(*_DIGESTED)).str.decode("hex")
 
 
 class Link:
@@ -53,29 +59,40 @@ class Link:
 
 
 def lines() -> pl.Expr:
-    return _LINE.str.join().cast(pl.Binary).alias("lines")
+    return framed(*_CHAINED).str.join().cast(pl.Binary).alias("lines")
 
 
 def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[pa.Table]:
     """A commit's rows as they are stored, a slice at a time, ending with the commit's own row."""
     for run in runs:
         if isinstance(run, pl.DataFrame):
-            yield from (_seal_frame(rows, seq, now, link) for rows in run.iter_slices(_SLICE))
+            placed = run.with_columns(
+                seq=pl.lit(seq, pl.Int64),
+                pos=pl.int_range(link.rows, link.rows + len(run)),
+                recorded_at=pl.lit(now),
+            )
+            for sealed, text in in_parallel(_seal_frame, placed.iter_slices(SLICE)):
+                link.add(text, len(sealed))
+                yield sealed
         else:
             yield pa.Table.from_pylist([_seal_row(row, seq, now, link) for row in run], SCHEMA)
     last = Row(COMMIT, COMMIT, None, status=link.hash, seq=seq, pos=link.rows, recorded_at=now)
     yield pa.Table.from_pylist([last._asdict()], SCHEMA)
 
 
-def _seal_frame(rows: pl.DataFrame, seq: int, now: datetime, link: Link) -> pa.Table:
-    sealed = rows.with_columns(
-        seq=pl.lit(seq, pl.Int64),
-        pos=pl.int_range(link.rows, link.rows + len(rows)),
-        recorded_at=pl.lit(now),
-        salt=_salts(len(rows)),
-    ).with_columns(digest=DIGEST)
-    link.add(sealed.select(lines()).item(), len(sealed))
-    return to_arrow(sealed, SCHEMA)
+def _seal_frame(rows: pl.DataFrame) -> tuple[pa.Table, bytes]:
+    """The rows as they are stored, and their lines in the chain."""
+    rows = rows.with_columns(salt=_salts(len(rows)))
+    rows = rows.with_columns(digest=sha256(framed_rows(rows, *_DIGESTED)).str.decode("hex"))
+    texts = (
+        rows.select(framed_rows(rows, *_CHAINED))
+        .to_series()
+        .rechunk()
+        .to_arrow()
+        .cast(pa.large_string())
+    )
+    size = pc.sum(pc.binary_length(texts)).as_py()
+    return to_arrow(rows, SCHEMA), texts.buffers()[2][:size]
 
 
 def _seal_row(row: Row, seq: int, now: datetime, link: Link) -> dict[str, Any]:

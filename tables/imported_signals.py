@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from trackrecord.record import MAX_NAME
-from trackrecord.signals.fingerprints import content_ids, extras
+from trackrecord.signals.fingerprints import SLICE, content_ids, extras, in_parallel
 from trackrecord.signals.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
 from trackrecord.signals.signal import EXTRAS, PLAIN, PRECEDENT
 from trackrecord.store.records.cases import stored_cases
@@ -21,7 +21,6 @@ _OPTIONAL = {
     "confidence": pl.Float64(),
     "at": pl.Datetime("us", "UTC"),
 }
-_SLICE = 500_000
 
 
 def signals_of(table: InputTable) -> pl.DataFrame:
@@ -36,13 +35,8 @@ def signals_of(table: InputTable) -> pl.DataFrame:
         schema_id=pl.col("schema_id").fill_null(PLAIN) if table.has("schema_id") else pl.lit(PLAIN),
     )
     absent = [table.column(name, kind) for name, kind in _OPTIONAL.items() if not table.has(name)]
-    # In slices, since the text that is hashed is several times the size of the rows.
-    ids = [
-        part.with_columns(absent).select(id=content_ids(bool(stated)))
-        for part in rows.iter_slices(_SLICE)
-    ]
-    ids.append(pl.DataFrame(schema={"id": pl.String}))
-    return rows.with_columns(pl.concat(ids, rechunk=False))
+    ids = in_parallel(lambda part: content_ids(part.with_columns(absent)), rows.iter_slices(SLICE))
+    return rows.with_columns(pl.concat([pl.Series("id", dtype=pl.String), *ids], rechunk=False))
 
 
 def skip_precedents(table: InputTable) -> None:

@@ -192,8 +192,8 @@ def _new_outcomes(
 def _fresh_signals(tables: Sequence[InputTable], stored: pl.DataFrame) -> tuple[int, pl.DataFrame]:
     """How many signals the tables hold, and those of them that the store lacks."""
     offered = pl.concat([signals_of(table) for table in tables], how="diagonal")
-    is_first = offered["id"].is_first_distinct()
-    distinct = offered if is_first.all() else offered.filter(is_first)
+    has_repeats = offered["id"].hash().n_unique() < len(offered)
+    distinct = offered.filter(pl.col("id").is_first_distinct()) if has_repeats else offered
     if stored.is_empty():
         return len(offered), distinct
     return len(offered), distinct.join(stored, ["source", "id"], "anti", maintain_order="left")

@@ -183,17 +183,18 @@ def test_a_signal_has_one_id_however_it_comes(
     fields = {"subject": subject, "source_version": version, "confidence": claim, "at": at}
     single = Signal(id="x", case_id=case_id, source=source, facts={"answer": answer}, **fields)
     bulk = as_frame([signal(case_id, source, answer, **fields)]).rename({"key": "case_id"})
-    assert bulk.select(content_ids()).item() == single.content_id(at)
+    assert content_ids(bulk).item() == single.content_id(at)
     single = single.model_copy(update={"probabilities": listed, "sample": sample})
     bulk = bulk.with_columns(
         probabilities=pl.lit(listed and to_json(listed), pl.String), sample=pl.lit(sample, pl.Int64)
     )
-    assert bulk.with_columns(extras=extras(["probabilities", "sample"])).select(
-        content_ids(True)
+    assert content_ids(
+        bulk.with_columns(extras=extras(["probabilities", "sample"]))
     ).item() == single.content_id(at)
 
 
 @given(
+    st.booleans(),
     st.lists(
         st.builds(
             Row,
@@ -209,10 +210,12 @@ def test_a_signal_has_one_id_however_it_comes(
         ),
         min_size=1,
         max_size=4,
-    )
+    ),
 )
-def test_a_row_sealed_alone_checks_as_part_of_a_frame(rows):
-    *parts, _ = chain.seal([rows], 7, START, link := chain.Link("before"))
+def test_rows_sealed_alone_or_in_bulk_check_as_part_of_a_frame(in_bulk, rows):
+    *parts, _ = chain.seal(
+        [as_frame(rows) if in_bulk else rows], 7, START, link := chain.Link("before")
+    )
     sealed, again = pl.from_arrow(parts[0]), chain.Link("before")
     again.add(sealed.select(chain.lines()).item(), len(sealed))
     assert sealed.select(chain.DIGEST).to_series().to_list() == sealed["digest"].to_list()
