@@ -10,9 +10,10 @@ from trackrecord.analysis.calibrations import check_half_life
 from trackrecord.analysis.grades import grades
 from trackrecord.analysis.hindsight import recall_for
 from trackrecord.analysis.scoring import graded_votes
+from trackrecord.analysis.usage import prices
 from trackrecord.calibration import learning, scorecard
 from trackrecord.calibration.baselines import BEST, OURS, VOTE, compare
-from trackrecord.calibration.replay import EVERYONE, PLANS, Recall, replay, stretches
+from trackrecord.calibration.replay import EVERYONE, PLANS, PRICED_PLANS, Recall, replay, stretches
 from trackrecord.errors import Invalid, shown
 from trackrecord.memory.remembering import Rememberer
 from trackrecord.progress import Progress
@@ -56,6 +57,7 @@ def backtest(
         known = store.history.frame(selection, ["source"])["source"].unique().sort().to_list()
         if unknown := sorted(costs.keys() - known):
             raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {shown(known)}", "costs")
+    costs, priced = (costs, ()) if costs else prices(store, selection)
     parts, first_unit = [], 0
     for schema_id, votes, recall in _replayable(store, rememberer, selection, most):
         facts, units = store.catalog().schema(schema_id).required, votes["unit"].n_unique()
@@ -69,8 +71,8 @@ def backtest(
         )
     found = {key[0]: own for key, own in pl.concat(parts, how="diagonal").group_by("method")}
     methods = compare({name: found[name] for name in (OURS, BEST, VOTE)})
-    plans = {name: found[name] for name in (EVERYONE, *PLANS) if name in found}
-    notes = scorecard.caveats(grades(store, selection, scorecard.COLUMNS))
+    plans = {name: found[name] for name in (EVERYONE, *PLANS, *PRICED_PLANS) if name in found}
+    notes = *scorecard.caveats(grades(store, selection, scorecard.COLUMNS)), *priced
     curve = learning_curve(store, rememberer, selection)
     if not plans:
         return Backtest(

@@ -9,6 +9,7 @@ import polars as pl
 from trackrecord.analysis.hindsight import suggestion
 from trackrecord.analysis.scoring import all_votes, as_scores, no_scores, unseen_scores
 from trackrecord.analysis.tracking import Tracker
+from trackrecord.analysis.usage import measured_costs
 from trackrecord.analysis.watching import record_breaches
 from trackrecord.calibration import baselines, fit_notes
 from trackrecord.calibration.calibration import Calibration, SchemaFit, UnverifiedFit
@@ -148,6 +149,7 @@ class Calibrations:
             half_life=half_life,
             schemas=fits,
             unverified=unverified,
+            costs=measured_costs(store, Selection(version=version)),
             notes=tuple(notes),
         )
         # Alone, since a decision in the same commit would look for a fit that is not stored yet.
@@ -193,7 +195,7 @@ def _record(
     wins = margin is None or margin >= 0
     verdict = "no worse" if wins else "worse, so not put in force"
     listing = Listing(
-        **calibration.model_dump(exclude={"schemas", "unverified", "notes"}),
+        **calibration.model_dump(exclude={"schemas", "unverified", "costs", "notes"}),
         cases=calibration.cases,
         held_out_accuracy=scores.select(pl.col("correct").filter(_COMPARABLE).mean()).item(),
         note=None if margin is None else f"automatic refit: on unseen recent cases, {verdict}",

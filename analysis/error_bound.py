@@ -10,19 +10,21 @@ from functools import lru_cache, partial
 import polars as pl
 
 from trackrecord.analysis.as_decided import as_decided, obstacle
-from trackrecord.calibration.bounds import AUDIT, Bound
+from trackrecord.calibration.bounds import Bound
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.certifying import Certifier
 from trackrecord.calibration.panels import Panel, panel_of
 from trackrecord.calibration.stages import Stage, is_memory_alone
+from trackrecord.constrainer.in_process import Thresholds, Voices
 from trackrecord.constrainer.parts import Limit, MissLimit
-from trackrecord.constrainer.policy import Policy
+from trackrecord.constrainer.policy import AUDIT, Policy
+from trackrecord.constrainer.rulebook import Scope
 from trackrecord.constrainer.weighing import weigh
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.fingerprints import in_samples
 from trackrecord.signals.schema import Schema
 from trackrecord.signals.signal import PRECEDENT, Signal
-from trackrecord.store.catalog import Catalog, Scope
+from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.breaches import breach_in_force, last_breach
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.horizons import horizon_of
@@ -52,7 +54,24 @@ def limit_for(
         ).probability
         if (least := bound_of(_panel(recalled)).threshold) and (alone or 0) < least:
             left_under = least
-    bound = bound_of(_panel(heard), left_under)
+    return _as_limit(bound_of(_panel(heard), left_under))
+
+
+def thresholds_for(fits: Fits, catalog: Catalog, voices: Voices) -> Thresholds:
+    """What `limit_for` and `misses_for` give where there is no precedent."""
+    schema, domain, panel = (
+        catalog.schema(voices.schema_id),
+        voices.domain,
+        panel_of(voices.sources),
+    )
+    policy, limit = catalog.policy(schema.id, domain), None
+    if policy.max_error:
+        limit = _as_limit(bound_for(fits, catalog, policy.max_error, schema.id, domain, panel))
+    misses = _misses(fits, catalog, policy, schema, domain, panel)
+    return Thresholds(voices=voices, limit=limit, misses=tuple(misses))
+
+
+def _as_limit(bound: Bound) -> Limit:
     return Limit(**bound.model_dump(include=set(Limit.model_fields)))
 
 
@@ -64,12 +83,15 @@ def misses_for(
     domain: str | None,
     heard: Sequence[Signal],
 ) -> list[MissLimit]:
+    return _misses(fits, catalog, policy, schema, domain, _panel(heard)) if policy.max_miss else []
+
+
+def _misses(
+    fits: Fits, catalog: Catalog, policy: Policy, schema: Schema, domain: str | None, panel: Panel
+) -> list[MissLimit]:
     if not (max_miss := policy.for_schema(schema).max_miss):
         return []
-    panel, limits = (
-        _panel(heard),
-        [MissLimit(label=name, max_miss=max_miss[name]) for name in sorted(max_miss)],
-    )
+    limits = [MissLimit(label=name, max_miss=max_miss[name]) for name in sorted(max_miss)]
     found = certifier_for(
         fits, catalog, min(max_miss.values()), schema.id, domain, Stage(is_memory_alone(panel))
     )

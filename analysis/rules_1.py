@@ -5,8 +5,9 @@ from functools import lru_cache
 
 import polars as pl
 
-from trackrecord.calibration.bounds import AUDIT, Bound, certify, with_errors
+from trackrecord.calibration.bounds import Bound, certify, with_errors
 from trackrecord.constrainer.parts import Limit
+from trackrecord.constrainer.policy import AUDIT
 from trackrecord.signals.fingerprints import in_samples
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits

@@ -2,11 +2,14 @@
 
 import logging
 import os
+import platform
 import re
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -86,10 +89,14 @@ class Tracker:
         self._progress("Logging to MLflow", 1, 1)
 
     def _local(self) -> tuple[Any, str]:
+        from sqlalchemy import URL
+
         folder = Path(self._store.folder or "", "mlflow")
         with self._store.lock("mlflow"):  # Two processes must not both create its tables.
             folder.mkdir(exist_ok=True)
-            client = _client(f"sqlite:///{folder / 'mlflow.db'}")
+            client = _client(
+                URL.create("sqlite", database=str(folder / "mlflow.db")).render_as_string()
+            )
             artifacts = (folder / "artifacts").as_uri()
             first = client.get_experiment_by_name("trackrecord")
             # An experiment remembers its folder, so a store that was moved needs a new one.
@@ -111,7 +118,10 @@ class Tracker:
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
         client = _client(uri)
-        return client, _experiment(client, os.environ.get("MLFLOW_EXPERIMENT_NAME", "trackrecord"))
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+            return client, chosen
+        return client, _experiment(client, name or "trackrecord")
 
 
 def metrics_of(frame: pl.DataFrame, by: str) -> dict[str, Any]:
@@ -144,12 +154,20 @@ def _log(
     from mlflow.entities import Metric, Param
 
     run, now = client.create_run(experiment, run_name=name).info.run_id, int(time.time() * 1000)
-    client.log_batch(run, params=[Param(_key(k), str(v)) for k, v in parameters.items()])
-    values = [Metric(_key(k), float(v), now, 0) for k, v in metrics.items() if v is not None]
+    client.log_batch(run, params=[Param(k, str(v)) for k, v in _keyed(parameters)])
+    values = [Metric(k, float(v), now, 0) for k, v in _keyed(metrics) if v is not None]
     for start in range(0, len(values), _METRICS_AT_ONCE):
         client.log_batch(run, metrics=values[start : start + _METRICS_AT_ONCE])
     client.log_artifacts(run, folder)
     client.set_terminated(run)
+
+
+def _keyed(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Names that would share a key each get a mark of their own."""
+    counts = Counter(map(_key, values))
+    for name, value in values.items():
+        is_shared = counts[key := _key(name)] > 1 and key != name
+        yield f"{key}-{fingerprint(name.partition('/')[2])[:6]}" if is_shared else key, value
 
 
 def _key(name: str) -> str:
@@ -172,8 +190,37 @@ def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> Non
     (data / "calibration.json").write_text(calibration.model_dump_json(), "utf-8")
     (data / "schemas.json").write_text(to_json(documents), "utf-8")
     model = Model()
-    add_to_model(model, loader_module="trackrecord.ledger.mlflow_model", data="data")
+    add_to_model(
+        model,
+        "trackrecord.ledger.mlflow_model",
+        "data",
+        conda_env="conda.yaml",
+        python_env="python_env.yaml",
+    )
+    _save_environment(folder / "model")
     model.save(str(folder / "model" / "MLmodel"))
+
+
+def _save_environment(folder: Path) -> None:
+    """In the three files that MLflow's tools look for. JSON is YAML."""
+    needed, python = f"trackrecord=={version('trackrecord')}", platform.python_version()
+    conda = {
+        "name": "trackrecord",
+        "channels": ["conda-forge"],
+        "dependencies": [f"python={python}", "pip", {"pip": [needed]}],
+    }
+    virtual = {
+        "python": python,
+        "build_dependencies": ["pip"],
+        "dependencies": ["-r requirements.txt"],
+    }
+    files = {
+        "requirements.txt": needed,
+        "conda.yaml": to_json(conda),
+        "python_env.yaml": to_json(virtual),
+    }
+    for name, text in files.items():
+        (folder / name).write_text(f"{text}\n", "utf-8")
 
 
 def _save_plot(history: pl.DataFrame, path: Path) -> None:

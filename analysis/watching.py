@@ -7,8 +7,7 @@ import polars as pl
 
 from trackrecord.analysis.samples import UNIT
 from trackrecord.calibration import sampling, watch
-from trackrecord.calibration.bounds import AUDIT
-from trackrecord.constrainer.policy import Policy
+from trackrecord.constrainer.policy import AUDIT, Policy
 from trackrecord.signals.fingerprints import in_samples
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.breaches import (

@@ -15,16 +15,21 @@ from trackrecord.errors import (
 )
 
 if TYPE_CHECKING:
+    from trackrecord.client.awaitable import AsyncClient
+    from trackrecord.client.client import Client
     from trackrecord.constrainer.decision import Decision
     from trackrecord.constrainer.policy import Policy
     from trackrecord.ledger.case import Case
     from trackrecord.ledger.ledger import Ledger
     from trackrecord.outcomes.outcome import Outcome
     from trackrecord.signals.evidence import Pointer
+    from trackrecord.signals.proposal import Proposal
     from trackrecord.signals.signal import Signal
 
 __all__ = [
+    "AsyncClient",
     "Case",
+    "Client",
     "Conflict",
     "Decision",
     "Forbidden",
@@ -34,6 +39,7 @@ __all__ = [
     "Outcome",
     "Pointer",
     "Policy",
+    "Proposal",
     "Rejected",
     "Signal",
     "StoreError",
@@ -42,12 +48,15 @@ __all__ = [
 
 # Resolved on first use, so that `trackrecord --help` does not wait for LanceDB.
 _HOMES = {
+    "AsyncClient": "client.awaitable",
     "Case": "ledger.case",
+    "Client": "client.client",
     "Decision": "constrainer.decision",
     "Ledger": "ledger.ledger",
     "Outcome": "outcomes.outcome",
     "Pointer": "signals.evidence",
     "Policy": "constrainer.policy",
+    "Proposal": "signals.proposal",
     "Signal": "signals.signal",
 }
 
@@ -64,4 +73,12 @@ os.environ.setdefault("LANCEDB_LOG", "error")
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'trackrecord' has no attribute {name!r}")
-    return getattr(import_module(f"trackrecord.{_HOMES[name]}"), name)
+    try:
+        return getattr(import_module(f"trackrecord.{_HOMES[name]}"), name)
+    except ModuleNotFoundError as error:
+        if not _HOMES[name].startswith("ledger."):
+            raise
+        raise ImportError(
+            f"{name} needs {error.name}, which trackrecord-client leaves out; install the full package, "
+            "trackrecord, with `pip install PATH_TO_THE_CLONE`, or reach a server through Client"
+        ) from None

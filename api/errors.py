@@ -33,6 +33,18 @@ class StoreError(TrackrecordError):
     """The store cannot be read or written. Nothing was acknowledged."""
 
 
+STATUSES: dict[type[TrackrecordError], tuple[int, str]] = {
+    Rejected: (422, "rejected"),
+    Invalid: (422, "invalid"),
+    Forbidden: (403, "forbidden"),
+    NotFound: (404, "not_found"),
+    Conflict: (409, "conflict"),
+    StoreError: (503, "store_unavailable"),
+    TrackrecordError: (503, "unavailable"),
+}
+"""The HTTP status and the code of each error, the most specific first."""
+
+
 def shown(value: object, width: int = 80) -> str:
     """A value as an error message quotes it."""
     text = repr(value)

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import (
     AfterValidator,
     AwareDatetime,
@@ -23,6 +22,9 @@ MAX_NAME = 512
 MAX_TEXT = 1_000_000
 MAX_JSON = 256_000
 MAX_DEPTH = 32
+_ENCODER = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
+)
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -36,6 +38,7 @@ Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)]
 Text = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
 Probability = Annotated[float, Field(ge=0, le=1, strict=True)]
 Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+TraceId = Annotated[str, StringConstraints(pattern="^[0-9a-f]{32}$")]
 Facts = dict[str, Any]
 
 
@@ -63,6 +66,8 @@ class Record(BaseModel):
 
 def read_document(path: str | Path) -> Any:
     """The content of a YAML or JSON file."""
+    import yaml
+
     try:
         data = Path(path).read_bytes()
         # YAML 1.1 reads JSON's 1e-3 as text, so JSON has its own parser.
@@ -75,16 +80,16 @@ def read_document(path: str | Path) -> Any:
 
 def to_json(value: Any) -> str:
     """The one spelling of a JSON value, so that equal values have equal text."""
-    return json.dumps(
-        value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
-    )
+    return _ENCODER.encode(value)
 
 
 def as_json(value: Any, field: str) -> Any:
     """A caller's value as plain JSON data, within the limits of size and nesting."""
+    if type(value) is str and value.isascii() and len(value) <= MAX_NAME:
+        return value
     _check_size(value, field)
     try:
-        text = json.dumps(value, allow_nan=False, ensure_ascii=False, default=_plain).encode()
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False, default=plain).encode()
     except (TypeError, ValueError) as error:
         raise Invalid(f"{field} {shown(value)} is not JSON data: {error}", field) from None
     if len(text) > MAX_JSON:
@@ -92,7 +97,8 @@ def as_json(value: Any, field: str) -> Any:
     return json.loads(text)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """The JSON form of a model, a time or a NumPy value."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if hasattr(value, "isoformat"):

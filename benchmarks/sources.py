@@ -16,6 +16,7 @@ from common import DATA, halves, header, row
 from trackrecord import Ledger
 from trackrecord.analysis.scoring import MOST_SIGNALS, graded_votes
 from trackrecord.calibration import scores
+from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.replay import PLANS
 from trackrecord.calibration.worth import NEIGHBOURS, worth
 from trackrecord.memory import embedders
@@ -62,8 +63,8 @@ def own_errors(ledger):
     embedder = embedders.load(embedders.DEFAULT)
     known, asked = (embedders.embed(embedder, part["text"].to_list()) for part in (learn, scored))
     nearest, rows = np.argsort(-asked @ known.T, axis=1)[:, :NEIGHBOURS], []
-    past = past.with_columns(curves.calibrated(past))
-    for (index,), own in ahead.with_columns(curves.calibrated(ahead)).group_by("index"):
+    past = past.with_columns(calibrated(curves, past))
+    for (index,), own in ahead.with_columns(calibrated(curves, ahead)).group_by("index"):
         similar = past.filter(pl.col("index").is_in(nearest[index].tolist()))
         rows += [
             (s, c, worth(c, s, similar), right)

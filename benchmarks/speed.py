@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
@@ -21,7 +22,7 @@ import polars as pl
 from alternatives import fit_stacker
 from common import header, row, synthetic, timed
 
-from trackrecord import Ledger, Signal
+from trackrecord import Client, Ledger, Signal
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.signals.comparison import Comparison
@@ -152,18 +153,20 @@ def concurrent_writers(folder, peer_rate, each=60):
         )
 
 
+@contextmanager
+def serving(store):
+    command = Path(sys.executable).with_name("trackrecord")
+    words = [command, "serve", "--store", store, "--port", str(PORT), "--rate", "100000"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            next(line for line in server.stderr if "running on" in line)
+            yield
+        finally:
+            server.kill()
+
+
 def over_http(store, each):
     token = Ledger(store).tokens.create("m")
-    words = [
-        Path(sys.executable).with_name("trackrecord"),
-        "serve",
-        "--store",
-        store,
-        "--port",
-        str(PORT),
-        "--rate",
-        "100000",
-    ]
 
     async def client(
         writer_number,
@@ -183,15 +186,74 @@ def over_http(store, each):
     async def clients():
         await asyncio.gather(*map(client, range(32)))
 
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            next(line for line in server.stderr if "running on" in line)
-            return timed(lambda: asyncio.run(clients()))
-        finally:
-            server.kill()
+    with serving(store):
+        return timed(lambda: asyncio.run(clients()))
+
+
+def through_the_client(folder, ledger, store, stacker, peer_rate, cases=3000):
+    """Each case has 8 signals. The server is another process, on the same cores."""
+    rows, numbers = synthetic(1)[0], count()
+    answers = {s: (a, c) for s, a, c in rows.select("source", "answer", "confidence").rows()}
+    table, token = bare_table(folder, "client", rows), ledger.tokens.create("app", "app")
+    with serving(store), Client(f"http://127.0.0.1:{PORT}", token) as client:
+        scorer = client.scorer(spool=folder / "spool")
+
+        def decide(by):
+            by.decide(f"client-{next(numbers)}", domain="domain-1", answers=answers)
+
+        pairs = [
+            (timed(lambda: decide(client)), timed(lambda: table.add(rows.to_arrow())))
+            for _ in range(100)
+        ]
+        ours, bare = np.median(pairs, axis=0)
+        row(
+            "One HTTP decision of 8 signals",
+            ms(ours),
+            f"bare commit {ms(bare)}",
+            f"{ours / bare:.1f}× the time",
+        )
+        ours, theirs = np.median(
+            [(timed(lambda: decide(scorer), 20), timed(stacker, 20)) for _ in range(20)], axis=0
+        )
+        row(
+            "A scorer's decision of 8 signals, gated and spooled",
+            ms(ours),
+            f"stacker {ms(theirs)}",
+            f"{theirs / ours:.1f}× faster",
+        )
+        scorer.flush()
+        rate = 8 * cases / timed(lambda: ([decide(scorer) for _ in range(cases)], scorer.flush()))
+        assert not scorer.refused
+        row(
+            "Signals stored durably through one scorer",
+            f"{rate:,.0f}/s",
+            f"mem0 {peer_rate:,.0f}/s",
+            f"{rate / peer_rate:.2g}× its rate",
+        )
+
+
+def importing():
+    def seconds(code):
+        return timed(lambda: subprocess.run([sys.executable, "-c", code], check=True))
+
+    codes = (
+        "pass",
+        "from trackrecord import Client",
+        "import httpx, pydantic",
+        "import httpx; from pydantic import BaseModel",
+    )
+    empty, ours, bare, usable = np.median([list(map(seconds, codes)) for _ in range(11)], axis=0)
+    for name, theirs in (("import httpx, pydantic", bare), ("with BaseModel", usable)):
+        row(
+            "Importing the client",
+            ms(ours - empty),
+            f"{name} {ms(theirs - empty)}",
+            f"{(ours - empty) / (theirs - empty):.1f}× the time",
+        )
 
 
 def constrainer_alone(ledger, signals, cases):
+    """Gives the stacker's one prediction, as a function."""
     past = signals.join(cases, on="case_id").with_columns(right=pl.col("answer") == pl.col("truth"))
     model, features = fit_stacker(past)
     one = past.filter(case_id="case-1")
@@ -217,6 +279,7 @@ def constrainer_alone(ledger, signals, cases):
         f"stacker {ms(stacker)}",
         f"{stacker / ours:.1f}× faster",
     )
+    return lambda: model.predict_proba(matrix)
 
 
 def recall(ledger, peer_seconds):
@@ -266,7 +329,9 @@ def main(folder):
     ledger.calibrate()
     one_case(folder, ledger)
     concurrent_writers(folder, mem0_rate)
-    constrainer_alone(ledger, *tables)
+    stacker = constrainer_alone(ledger, *tables)
+    through_the_client(folder, ledger, folder / "store", stacker, mem0_rate)
+    importing()
     recall(ledger, mem0_search)
     single_writes(folder)
 

@@ -13,7 +13,6 @@ import polars as pl
 from trackrecord.calibration.scores import Array
 from trackrecord.record import Record
 
-AUDIT = "audit"
 _FIRST_COVERAGE = 0.15
 _ERRORS_AFFORDED = 2
 """The first test takes enough cases to pass with this many errors, where there are so many."""

@@ -72,6 +72,8 @@ class Calibration(Record):
     half_life: timedelta | None = None
     schemas: dict[str, SchemaFit]
     unverified: dict[str, UnverifiedFit] = {}
+    costs: dict[str, float] = {}
+    """By source, what a case has cost on average, where its signals say."""
     notes: tuple[str, ...] = ()
     """What the fit left out, and what it had to assume."""
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.design import Design
 from trackrecord.calibration.intervals import mean
 from trackrecord.calibration.prediction import per_unit
@@ -24,7 +25,7 @@ def added_value(votes: pl.DataFrame, facts: Sequence[str]) -> pl.DataFrame:
     learns = pl.col("unit").rank("dense") % 2 == 0
     learn, test = votes.filter(learns), votes.filter(~learns)
     full = fit(learn, facts, panels_for=test.clear())
-    learn, test = (part.with_columns(full.curves.calibrated(part)) for part in (learn, test))
+    learn, test = (part.with_columns(calibrated(full.curves, part)) for part in (learn, test))
 
     def without(source: str | None) -> pl.DataFrame:
         chances = []

@@ -10,7 +10,8 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from trackrecord.calibration.curves import Curve, Curves, CurveSet, VersionCurves
+from trackrecord.calibration.curve_set import CurveSet
+from trackrecord.calibration.curves import Curve, Curves, VersionCurves
 from trackrecord.calibration.scores import Array
 
 MOST_VERSIONS = 50

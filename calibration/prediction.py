@@ -4,6 +4,7 @@ import polars as pl
 
 from trackrecord.calibration.calibration import DIGITS, SURE, SchemaFit
 from trackrecord.calibration.class_scores import with_classes
+from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.design import Design
 from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
 
@@ -30,7 +31,7 @@ def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
 
     `loss` is minus the log of the probability given to what turned out true.
     """
-    return Layout(fit, votes.with_columns(fit.curves.calibrated(votes))).predict(fit)
+    return Layout(fit, votes.with_columns(calibrated(fit.curves, votes))).predict(fit)
 
 
 def score(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 import polars as pl
 
 from trackrecord.calibration.curve_fitting import fit_curves
+from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.intervals import rate
 
 _BINS = 10
@@ -33,5 +34,5 @@ def cross_calibrated(signals: pl.DataFrame) -> pl.DataFrame:
         fold = own["position"].rank("dense") % _FOLDS
         for learn, test in ((own.filter(fold != k), own.filter(fold == k)) for k in range(_FOLDS)):
             if len(learn) and len(test):
-                parts.append(test.with_columns(fit_curves(learn).calibrated(test)).drop("weight"))
+                parts.append(test.with_columns(calibrated(fit_curves(learn), test)).drop("weight"))
     return pl.concat(parts)

@@ -20,6 +20,13 @@ PLANS = {
     "waves (the default)": Waves(),
     "waves until 80% sure": Waves(sure_at=0.8, exhaust=True),
 }
+PRICED_PLANS = {
+    f"cheapest first, until {sure:.0%} sure": Waves(
+        sizes=(1,), sure_at=sure, exhaust=True, cheapest_first=True
+    )
+    for sure in (0.8, 0.9)
+}
+"""Replayed where the sources' costs are known."""
 
 
 def stretches(units: int) -> list[range]:
@@ -43,6 +50,7 @@ def replay(
     Plans that ask fewer sources are replayed on the later stretches, where their order has settled.
     """
     fitted, units = None, votes["unit"].n_unique()
+    plans = PLANS | (PRICED_PLANS if costs else {})
     for stretch in stretches(units):
         ahead = votes.filter(pl.col("unit").is_between(stretch.start, stretch.stop - 1))
         past, is_late = known_before(votes, ahead), stretch.stop > units / 2
@@ -55,7 +63,7 @@ def replay(
             fitted = fit(weighed(past, half_life), facts, start=fitted, panels_for=panels_for)
             methods[OURS] = predict(fitted, ahead)
         if fitted and len(past) and is_late:
-            methods |= {name: plan.replay(fitted, ahead, costs) for name, plan in PLANS.items()}
+            methods |= {name: plan.replay(fitted, ahead, costs) for name, plan in plans.items()}
             methods[EVERYONE] = Waves(explore=1, sizes=(1,)).replay(fitted, ahead, costs)
         parts = (scored.with_columns(method=pl.lit(name)) for name, scored in methods.items())
         yield pl.concat(parts, how="diagonal")

@@ -7,10 +7,12 @@ import polars as pl
 
 from trackrecord.calibration import estimating, maturity, scores, selection
 from trackrecord.calibration.intervals import rate, widened
+from trackrecord.signals.signal import USAGE
 
 COLUMNS = (
     *("source", "source_version", "confidence", "outcome", "late"),
     *("answer", "agreement", "reviewer", "from_review", "draws", "draws_right"),
+    *("case_cost", "case_tokens", "latency"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 TRAITS = {
@@ -50,6 +52,11 @@ def scorecard(
         unreached=_IS_UNREACHED.sum(),
         versions=pl.n_unique("source_version"),
         horizon=pl.col("horizon").filter("early").max(),
+        cost=pl.col("case_cost").sort().mean(),
+        tokens=pl.mean("case_tokens"),
+        latency=pl.median("latency"),
+        costed=pl.count("case_cost"),
+        answers=pl.len(),
     )
     pairs = grades.drop_nulls(["confidence", "graded"]).select(
         *by, p="confidence", y=graded.cast(pl.Float64)
@@ -81,7 +88,10 @@ def scorecard(
         "unreached",
         "draws",
         "commonest",
+        "costed",
+        "answers",
     )
+    card = card.select(pl.exclude(USAGE), *USAGE)
     return card.sort("accuracy", *by, descending=[True, *[False] * len(by)], nulls_last=True)
 
 
@@ -199,6 +209,10 @@ def _note(row: dict[str, Any]) -> str | None:
         notes.append(
             f"the accuracy is the mean of its {row['draws']:,} draws, case by case; the other scores are of its "
             f"commonest answer, which is right on {row['commonest']:.1%}, with the draws' agreement as its confidence"
+        )
+    if 0 < row["costed"] < row["answers"]:
+        notes.append(
+            f"its cost is the mean of the {row['costed']:,} answers of {row['answers']:,} that gave one"
         )
     if row["versions"] > 1:
         notes.append(f"it pools {row['versions']} versions, which --by-version shows apart")

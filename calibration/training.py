@@ -10,6 +10,7 @@ import polars as pl
 from trackrecord.calibration.calibration import SURE, SchemaFit
 from trackrecord.calibration.class_scores import count_classes
 from trackrecord.calibration.curve_fitting import fit_curves
+from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.design import Design
 from trackrecord.calibration.prediction import Layout, joint_probability, predict
@@ -63,7 +64,7 @@ def train(
     for (fold,), test in sorted(votes.filter("heard").group_by("fold"), key=itemgetter(0)):
         if len(learn := known.filter(pl.col("fold") != fold)):
             curves, fits = curves_of(learn), {}
-            learn, test = (part.with_columns(curves.calibrated(part)) for part in (learn, test))
+            learn, test = (part.with_columns(calibrated(curves, part)) for part in (learn, test))
             recalled = test.filter(IS_PRECEDENT)
             panels = pl.concat(
                 [test, recalled.with_columns(pl.col("unit") + votes["unit"].max() + 1)]
@@ -114,7 +115,7 @@ def held_out_chances(votes: pl.DataFrame, facts: Sequence[str]) -> pl.DataFrame:
     for (fold,), test in sorted(votes.group_by("fold"), key=itemgetter(0)):
         if len(learn := known.filter(pl.col("fold") != fold)):
             fitted = fit(learn, facts, start=fitted, panels_for=test.clear())
-            test = test.with_columns(fitted.curves.calibrated(test))
+            test = test.with_columns(calibrated(fitted.curves, test))
             parts.append(Layout(fitted, test).chances(fitted).select(*_CHANCES))
     return pl.concat(parts)
 
@@ -133,7 +134,7 @@ def fit(
     """Fit known votes. With `panels_for`, small panels are fitted only if those votes have any."""
     curves = curves_of(votes)
     votes = votes if "standing" in votes.columns else with_standing(votes)
-    votes = votes.with_columns(curves.calibrated(votes))
+    votes = votes.with_columns(calibrated(curves, votes))
     designs = _designs(votes, curves, facts, panels_for)
     return _fit_weights(designs, curves, looseness, start, votes["unit"].n_unique())
 
@@ -145,7 +146,7 @@ def curves_of(votes: pl.DataFrame) -> Curves:
         return _curves(votes)
     told = votes.with_columns(graded=pl.coalesce("graded", "right").cast(pl.Float64))
     first = _curves(told)
-    told = told.with_columns(first.calibrated(told))
+    told = told.with_columns(calibrated(first, told))
     expected = pl.concat(_expected(own) for own in told.partition_by("fact"))
     told = told.join(expected, on=["unit", "fact", "label"], maintain_order="left")
     whole = pl.col("expected").product().over("unit", "source")

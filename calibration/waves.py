@@ -27,6 +27,8 @@ class Waves(Record):
     explore: Probability = 0.02
     exhaust: bool = False
     """Repeat the last size until no source is left, instead of stopping."""
+    cheapest_first: bool = False
+    """Ask by rising cost, and only among equals the most accurate first."""
     memory_first: bool = True
     """Where precedents are on, ask no source if the precedent alone is accepted and sure."""
     memory_sure_at: Probability = 0.9
@@ -51,6 +53,9 @@ class Waves(Record):
         everyone = in_samples(_EXPLORE, self.explore)
         ends = self._ends(votes["source"].n_unique())
         price = pl.col("source").replace_strict(costs or {}, default=1.0, return_dtype=pl.Float64)
+        if self.cheapest_first:
+            turn = pl.struct(price.alias("price"), "turn").rank("dense").over("unit")
+            votes = votes.with_columns(turn=turn.cast(pl.Int64) - 1)
         done, votes = [], pl.concat([votes, recalled]).sort("unit", "source")
         for end in [0, *ends] if self.memory_first and len(recalled) else ends:
             asked = votes.filter((pl.col("turn") < end) | everyone)

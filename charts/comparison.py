@@ -129,10 +129,27 @@ def error_against_coverage(
 
 def accuracy_against_cost(costs: pl.DataFrame) -> Any:
     """From a backtest's `costs`."""
-    named = costs.with_columns(
-        pl.format("{}: {} calls", "method", pl.col("calls").round(1)).alias("plan")
+    is_priced = (costs["cost"] != costs["calls"]).any()
+    spent = (
+        f"costs {cost:.3g}" if is_priced else f"{calls:.1f} calls"
+        for cost, calls in costs.select("cost", "calls").rows()
     )
-    return intervals(named, "plan", "accuracy", "accuracy")
+    plans = [f"{method}: {own}" for method, own in zip(costs["method"], spent, strict=True)]
+    return intervals(costs.with_columns(plan=pl.Series(plans)), "plan", "accuracy", "accuracy")
+
+
+def sources_by_cost(scorecard: pl.DataFrame) -> Any:
+    """Each source that has a cost and a grade, the cheapest first."""
+    rows = scorecard.drop_nulls(["cost", "accuracy"]).sort("cost", "source")
+    names = [
+        f"{cost:.3g} a case: {source}" for source, cost in rows.select("source", "cost").rows()
+    ]
+    return intervals(
+        rows.with_columns(priced=pl.Series(names, dtype=pl.String)),
+        "priced",
+        "accuracy",
+        "accuracy",
+    )
 
 
 def contributions(decision_parts: pl.DataFrame, sources: Sequence[str] | None = None) -> Any:

@@ -199,19 +199,20 @@ def bound(
 
 
 def thrift(costs: pl.DataFrame) -> str:
+    """From a backtest's `costs`: the cheapest plan within half a point of asking everyone."""
     if costs.is_empty():
         return "Too few cases have outcomes to replay."
     everyone = costs.sort("calls").row(-1, named=True)
-    cheapest = (
-        costs.filter(pl.col("accuracy") >= everyone["accuracy"] - 0.005)
-        .sort("calls")
-        .row(0, named=True)
-    )
-    if cheapest["calls"] >= everyone["calls"]:
-        return f"Asking fewer than {everyone['calls']:.1f} sources a case costs more than half a point of accuracy."
+    near = costs.filter(pl.col("accuracy") >= everyone["accuracy"] - 0.005)
+    cheapest = near.sort("cost", "calls").row(0, named=True)
+    if cheapest["cost"] >= everyone["cost"]:
+        return "No plan that asks fewer sources is both cheaper and within half a point of asking them all."
+    spent = "calls" if everyone["cost"] == everyone["calls"] else "cost"
+    saving = f"{1 - cheapest['cost'] / everyone['cost']:.0%} of the {spent}"
     return (
-        f"Asking {cheapest['calls']:.1f} sources a case is {cheapest['accuracy']:.1%} right, "
-        f"against {everyone['accuracy']:.1%} for all {everyone['calls']:.1f}."
+        f"The plan “{cheapest['method']}” asks {cheapest['calls']:.1f} sources a case and would save {saving}. It is "
+        f"{cheapest['accuracy']:.1%} right on {cheapest['n']:,} replayed cases, against {everyone['accuracy']:.1%} for "
+        f"all {everyone['calls']:.1f}."
     )
 
 

@@ -87,6 +87,6 @@ def _part(part: Any) -> str:
 
 
 def _cell(value: Any) -> str:
-    return "<td>" + (
-        "" if value is None else f"{value:.3f}" if isinstance(value, float) else escape(str(value))
-    )
+    if isinstance(value, float):
+        return f"<td>{value:.2g}" if 0 < abs(value) < 0.005 else f"<td>{value:.3f}"
+    return "<td>" + ("" if value is None else escape(str(value)))

@@ -57,6 +57,8 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
                 reports.classes.drop("note"),
             ]
         )
+    if len(card.drop_nulls(["cost", "accuracy"])):
+        sections.append(_usage(reports))
     if len(fields := reports.fields):
         sections.append(["Which fields are right?", fields.drop("note")])
     if card["pending"].sum() and (estimates := reports.estimates)["labels"].sum():
@@ -105,6 +107,22 @@ def _without_outcomes(reports: Any) -> list[list[Any]]:
         sections.append(["Who agrees with whom?", findings.alike(pairs), chart])
         sections.append(["An unverified ranking", _UNVERIFIED, reports.unverified_ranking])
     return sections
+
+
+def _usage(reports: Any) -> list[Any]:
+    card = reports.scorecard
+    section = [
+        "What does accuracy cost?",
+        comparison.sources_by_cost(card),
+        card.select("source", "n", "accuracy", "cost", "tokens", "latency"),
+    ]
+    section.append("Cost and tokens are means for a case, and latency is the median in seconds.")
+    if len(reports.methods) and len(plans := reports.backtest.costs):
+        notes = (
+            findings.sentence(note) for note in reports.backtest.notes if note not in reports.notes
+        )
+        section += [findings.thrift(plans), *notes, comparison.accuracy_against_cost(plans)]
+    return section
 
 
 def _estimates(estimates: pl.DataFrame) -> list[Any]:

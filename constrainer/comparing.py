@@ -1,5 +1,6 @@
 """Whether two decisions are the same. Their wording, which a release may improve, plays no part."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from trackrecord.calibration.calibration import DIGITS
@@ -34,6 +35,10 @@ def differences(stored: Decision, replayed: Decision) -> list[str]:
         return []
     ignored = _WORDING | dict.fromkeys(rules_1.UNRECORDED if stored.rules == 1 else (), True)
     a, b = (each.model_dump(mode="json", exclude=ignored) for each in (stored, replayed))
+    return unlike(a, b)
+
+
+def unlike(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str]:
     return [name for name in a if not _alike(a[name], b[name])]
 
 

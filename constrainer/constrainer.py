@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from trackrecord.calibration.bounds import AUDIT
 from trackrecord.calibration.calibration import DIGITS, SchemaFit
 from trackrecord.constrainer import pricing, rules_1
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.objections import Lead
 from trackrecord.constrainer.parts import Attribution
-from trackrecord.constrainer.policy import Policy
+from trackrecord.constrainer.policy import AUDIT, Policy
 from trackrecord.constrainer.ruling import default_facts, rule
 from trackrecord.constrainer.weighing import Weighing, weigh
 from trackrecord.record import fingerprint, in_sample
@@ -38,6 +37,7 @@ def decide(inputs: DecisionInputs) -> Decision:
     limit = inputs.limit_for(heard)
     misses = pricing.with_chances(inputs.misses_for(heard), weighing, fit, policy)
     caveats = (
+        inputs.caveat,
         fit.caveat if fit else _UNVERIFIED if unverified else None,
         pricing.caveat(weighing, fit, policy),
         _unlisted(heard, fit),
@@ -78,6 +78,9 @@ def decide(inputs: DecisionInputs) -> Decision:
         at=inputs.at,
         supersedes=inputs.supersedes,
         rules=inputs.rules,
+        trace_id=inputs.trace_id,
+        in_process=inputs.in_process,
+        without_thresholds=inputs.without_thresholds,
     )
 
 

@@ -73,6 +73,12 @@ class Decision(Record):
     supersedes: str | None = None
     rules: int = 1
     """The version of the rules that made it, and by which it replays."""
+    trace_id: str | None = None
+    """Of the OpenTelemetry trace in which it was made."""
+    in_process: bool = False
+    """Whether a scorer made it, from the answers of one call and the rules of `version`."""
+    without_thresholds: bool = False
+    """Whether that scorer could not ask the server what its bounds need of these sources."""
     stored: bool = True
     """False for a preview, and for the safe default given while the store is unavailable."""
 

@@ -42,3 +42,7 @@ class DecisionInputs:
     supersedes: str | None = None
     """The id of the last decision on this case and subject."""
     rules: int = RULES
+    trace_id: str | None = None
+    in_process: bool = False
+    without_thresholds: bool = False
+    caveat: str | None = None

@@ -18,6 +18,8 @@ from trackrecord.signals.schema import Schema
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Label = Annotated[Name, BeforeValidator(label)]
+AUDIT = "audit"
+"""The name of the sample that `audit_share` draws."""
 DEFAULT_QUORUM = 2
 _EVEN_ODDS = 0.5
 _MOST_CLASSES = 1000

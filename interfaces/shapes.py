@@ -1,6 +1,5 @@
 """What HTTP and MCP take and give, beyond the library's own records. No body names its caller."""
 
-from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -8,6 +7,7 @@ from pydantic import BaseModel, Field
 from trackrecord.constrainer.decision import Decision
 from trackrecord.record import Name, Record, Text, Time
 from trackrecord.signals.evidence import Pointer
+from trackrecord.signals.proposal import Amount
 from trackrecord.signals.signal import MAX_SAMPLE
 
 StrategyName = Literal["nearest", "cautious", "bold", "specialist"]
@@ -48,6 +48,9 @@ class NewSignal(Record):
     embeddings: dict[Name, list[float]] | None = None
     at: Time | None = None
     id: Name | None = None
+    cost: Amount = None
+    tokens: Amount = None
+    latency: Amount = None
 
 
 class NewDecision(Record):
@@ -119,37 +122,6 @@ class Decided(BaseModel):
         return cls(**glance, record=decision)
 
 
-class PastAnswer(BaseModel):
-    """One proposal. `correct` and `truth` are null while its case is pending."""
-
-    case_id: str
-    source: str
-    text: str | None
-    domain: str | None
-    answer: str
-    confidence: float | None
-    correct: bool | None
-    truth: str | None
-
-
-class HistoryRow(PastAnswer):
-    subject: str | None
-    source_version: str | None
-    schema_id: str
-    signal_id: str
-    at: datetime | None
-    action: str | None
-    leading: str | None
-    probability: float | None
-    agreed: bool | None
-    decision_id: str | None
-    outcome: str | None
-    resolved_at: datetime | None
-    version: int
-    sample: int | None = None
-    found_by: str | None = None
-
-
 class Score(BaseModel):
     """`n` counts graded answers. The scores are of raw confidence, and null where undefined."""
 
@@ -169,6 +141,9 @@ class Score(BaseModel):
     dsc: float | None
     unc: float | None
     verdict: str | None
+    cost: float | None = None
+    tokens: float | None = None
+    latency: float | None = None
     note: str | None
 
 

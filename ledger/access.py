@@ -11,9 +11,11 @@ import polars as pl
 from trackrecord.analysis.estimating import WIDTH
 from trackrecord.calibration.contrast import Contrast
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.in_process import RulesUpdate, RulesWanted, Scored
+from trackrecord.constrainer.submission import Submission
 from trackrecord.errors import Forbidden, NotFound, StoreError, shown
 from trackrecord.graph.edge import Edge, Reading
-from trackrecord.ledger import asking, evidence
+from trackrecord.ledger import asking, evidence, scorers
 from trackrecord.ledger.case import Case
 from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.graph.graph import Graph
@@ -122,6 +124,19 @@ class Access:
             self._cases.writer.view().fetch(case_ids)
             yield
 
+    @_allowed("app")
+    def submit(self, submission: Submission) -> Decision:
+        submission.check_sources(self.identity.sources)
+        return self._cases.submit(submission)
+
+    @_allowed("app")
+    def rules_update(self, wanted: RulesWanted) -> RulesUpdate:
+        return scorers.rules_update(self._cases, wanted, self.identity.sources)
+
+    @_allowed("app")
+    def store_scored(self, records: Sequence[Scored]) -> list[scorers.Result]:
+        return scorers.store_scored(self._cases, records, self.identity.sources)
+
     @_allowed("reviewer")
     def decide(self, case_id: str, max_error: float | None = None) -> list[Decision]:
         self.case(case_id)
@@ -131,8 +146,13 @@ class Access:
     def review(self, case_id: str, answer: Any, **fields: Any) -> Decision:
         return self._case(case_id).review(self._name, answer, **fields)
 
-    @_allowed("measurer")
+    @_allowed("measurer", "app")
     def resolve(self, case_id: str, truth: Any = None, **fields: Any) -> Outcome:
+        """An application reports thumbs, and no truth."""
+        if truth is not None and self.identity.role == "app":
+            raise Forbidden(
+                "a truth needs the role measurer or admin; an app reports only success", "truth"
+            )
         return self._case(case_id).resolve(truth, measurer=self._name, **fields)
 
     @_allowed("measurer", "reviewer")
@@ -160,6 +180,10 @@ class Access:
         return rows.with_columns(
             pl.when(pl.col("outcome").is_not_null()).then(name) for name in _OF_THE_DECISION
         )
+
+    def similar(self, text: str, **filters: Any) -> pl.DataFrame:
+        """As `history(like=text)`, without the rows that are merely the least unlike it."""
+        return self._reads.only_similar(self.history(like=text, **filters), text)
 
     @_allowed("source", "analyst")
     def briefing(

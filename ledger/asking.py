@@ -18,6 +18,7 @@ from trackrecord.memory.briefing import Strategy
 from trackrecord.memory.loop import Loop
 from trackrecord.memory.recalling import Recaller
 from trackrecord.memory.remembering import Rememberer
+from trackrecord.memory.similarity import only_similar
 from trackrecord.record import Record
 from trackrecord.store.events import events
 from trackrecord.store.history_rows import PUBLIC
@@ -72,6 +73,9 @@ class Reads:
         limit = _RECALLED if page.limit is None else page.limit
         cases = min(max(page.offset + limit, 1), _MOST_RECALLED)
         return self._recaller.recall(like, chosen, list(PUBLIC), cases).slice(page.offset, limit)
+
+    def only_similar(self, rows: pl.DataFrame, text: str) -> pl.DataFrame:
+        return only_similar(rows, text, self._recaller, self._store.vectors) if len(rows) else rows
 
     def query(self, text: str, page: Page, chosen: Selection) -> pl.DataFrame:
         from trackrecord.store.query import parse

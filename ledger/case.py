@@ -16,6 +16,7 @@ from trackrecord.signals.evidence import Evidence, Pointer
 from trackrecord.signals.signal import CaseDetails, Rejection, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.transaction import Transaction
+from trackrecord.tracing import deciding
 
 
 class Case:
@@ -42,27 +43,34 @@ class Case:
         embeddings: Mapping[str, Sequence[float]] | None = None,
         at: datetime | None = None,
         id: str | None = None,
+        cost: float | None = None,
+        tokens: int | None = None,
+        latency: float | None = None,
     ) -> Signal:
         """Store a source's answer durably, or record why not and raise `Rejected`.
 
         `confidence` is the source's probability that this answer is right. Repeating a call
         changes nothing; a different answer replaces the source's earlier one. `probabilities`, by
         label, give the answer and the confidence where those are left out. `sample` numbers one
-        of several draws, which together count as one source.
+        of several draws, which together count as one source. `latency` is in seconds.
         """
         offer = {"id": id, "source_version": source_version, "subject": subject, "schema": schema}
         claim = {"confidence": confidence, "evidence": evidence, "embeddings": embeddings, "at": at}
         drawn = {"probabilities": probabilities, "sample": sample, "source": source}
-        return self._cases.propose(self.id, answer, offer | claim | drawn, proposing.Sender())
+        usage = {"cost": cost, "tokens": tokens, "latency": latency}
+        return self._cases.propose(
+            self.id, answer, offer | claim | drawn | usage, proposing.Sender()
+        )
 
     def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
         """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat."""
 
         def plan(txn: Transaction) -> Decision:
             named = txn.case(self.id).subject(subject)
-            return self._decider.decide(txn, self.id, named, max_error)
+            return self._decider.decide(txn, self.id, named, max_error, trace_id=span.trace_id)
 
-        return self._decided(self._cases.prepared(self.id, plan))
+        with deciding(self.id) as span:
+            return span.ending_in(self._decided(self._cases.prepared(self.id, plan)))
 
     def decide_all(self, *, max_error: float | None = None) -> list[Decision]:
         """One decision for each subject."""

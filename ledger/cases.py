@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.submission import Submission
 from trackrecord.errors import Rejected
-from trackrecord.ledger import precedents, proposing
+from trackrecord.ledger import precedents, proposing, submitting
 from trackrecord.ledger.actions import Actions
 from trackrecord.ledger.deciding import Decider
 from trackrecord.ledger.evidence import EvidenceStores
@@ -16,6 +17,7 @@ from trackrecord.signals.signal import CaseDetails, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.store import Store
 from trackrecord.store.transaction import Transaction
+from trackrecord.tracing import deciding
 
 T = TypeVar("T")
 
@@ -26,7 +28,7 @@ class Cases:
         self.writer, self.evidence_stores = store.writer, evidence_stores
         self.decider = Decider(store.fits, store.comparer, evidence_stores)
         self.actions = Actions(store.writer, store.locks, store.comparer)
-        self._watch = Watch(store)
+        self.watch = Watch(store)
 
     def open(
         self,
@@ -62,20 +64,55 @@ class Cases:
             raise result
         return result
 
+    def record_failure(self, case_id: str, source: str, cause: str) -> None:
+        """Why a source that was asked gave no answer. It is listed with the refusals."""
+        offer, refusal = (
+            {"source": source, "confidence": None, "subject": None},
+            Rejected(cause[:2000], "proposer"),
+        )
+
+        def plan(txn: Transaction) -> None:
+            if not (file := txn.case(case_id)).is_closed(None):
+                proposing.refuse(txn, file, None, offer, refusal)
+
+        self.writer.write(plan, [case_id])
+
     def decide_all(
         self, case_id: str, max_error: float | None = None, acting: bool = True
     ) -> list[Decision]:
         """Without `acting`, the caller has the actions follow."""
-        plan = self.prepared(
-            case_id, partial(self.decider.decide_all, case_id=case_id, max_error=max_error)
-        )
-        return self.writer.write(plan, [case_id], self.actions.follow if acting else None)
+        with deciding(case_id) as span:
+            terms: dict[str, Any] = {"max_error": max_error, "trace_id": span.trace_id}
+            plan = self.prepared(
+                case_id, partial(self.decider.decide_all, case_id=case_id, **terms)
+            )
+            decisions = self.writer.write(plan, [case_id], self.actions.follow if acting else None)
+            return list(map(span.ending_in, decisions))
+
+    def submit(self, submission: Submission) -> Decision:
+        """Open a case, take its answers and decide, in one commit. If one is refused, only that is recorded."""
+        self.watch.look()
+        found = self.answerer.find(submission.case_id, submission.details)
+
+        def plan(txn: Transaction) -> Decision | Rejected:
+            if refusal := submitting.take(txn, self.evidence_stores, submission):
+                return refusal
+            precedents.stage(txn, found)
+            subject = txn.case(submission.case_id).subject(submission.subject)
+            return self.decider.decide(
+                txn, submission.case_id, subject, trace_id=submission.trace_id
+            )
+
+        if isinstance(result := self.writer.write(plan, [submission.case_id]), Rejected):
+            raise result
+        self.actions.follow([result])
+        return result
 
     def prepared(
         self, case_id: str, decide: Callable[[Transaction], T]
     ) -> Callable[[Transaction], T]:
         """Do now what a decision needs outside the write lock. Its precedent then shares its commit."""
-        self._watch.look()
+        self.watch.look()
         found = self.answerer.find(case_id)
 
         def plan(txn: Transaction) -> T:

@@ -7,10 +7,11 @@ from functools import lru_cache, partial
 from typing import NamedTuple, cast
 
 from trackrecord.analysis import rules_1
-from trackrecord.analysis.error_bound import limit_for, misses_for
+from trackrecord.analysis.error_bound import limit_for, misses_for, thresholds_for
 from trackrecord.constrainer import constrainer
 from trackrecord.constrainer.comparing import differences, repeats
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.in_process import Grounds, decide_in_process
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.parts import Review
 from trackrecord.ledger.definitions import policy_number
@@ -24,7 +25,7 @@ from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.decisions import decision_row, last_accepted
-from trackrecord.store.records.precedents import are_withdrawn, were_ever_on
+from trackrecord.store.records.precedents import are_on, are_withdrawn, were_ever_on
 from trackrecord.store.store import Comparer
 from trackrecord.store.transaction import Transaction
 
@@ -49,6 +50,7 @@ class Decider:
         subject: str | None,
         max_error: float | None = None,
         review: Review | None = None,
+        trace_id: str | None = None,
     ) -> Decision:
         """The decision in force, which is staged if it is new."""
         file = txn.case(case_id)
@@ -56,7 +58,7 @@ class Decider:
             _add_bounded(
                 txn, txn.catalog.policy_for(file.schema_id, file.details.domain), max_error
             )
-        draft = self.draft(txn, file, subject, max_error, review)
+        draft = self.draft(txn, file, subject, max_error, review, trace_id)
         if draft.is_new and not file.exists:
             txn.add(case_row(file.details))
         if draft.is_new:
@@ -64,10 +66,17 @@ class Decider:
         return draft.decision
 
     def decide_all(
-        self, txn: Transaction, case_id: str, max_error: float | None = None
+        self,
+        txn: Transaction,
+        case_id: str,
+        max_error: float | None = None,
+        trace_id: str | None = None,
     ) -> list[Decision]:
         (file := txn.case(case_id)).check_open()
-        return [self.decide(txn, case_id, subject, max_error) for subject in file.groups]
+        return [
+            self.decide(txn, case_id, subject, max_error, trace_id=trace_id)
+            for subject in file.groups
+        ]
 
     def draft(
         self,
@@ -76,6 +85,7 @@ class Decider:
         subject: str | None,
         max_error: float | None = None,
         review: Review | None = None,
+        trace_id: str | None = None,
     ) -> Draft:
         """Stages nothing."""
         policy = _policy_of(txn.catalog, file.schema_id, file.details.domain, max_error)
@@ -89,6 +99,7 @@ class Decider:
             if looks_back
             else None,
             review=review or file.review(subject),
+            trace_id=trace_id,
         )
         decision = constrainer.decide(inputs)
         if previous and repeats(decision, previous):
@@ -102,6 +113,19 @@ class Decider:
         accepted answer) is taken from the record.
         """
         stored, file, then = past.decode(), past.before, past.catalog_then(catalog)
+        if stored.in_process:
+            grounds = self.grounds(then, stored.version, stored.without_thresholds)
+            signals = file.said_at(stored.at, {part.source for part in stored.attribution})
+            again = decide_in_process(
+                grounds,
+                file.details,
+                stored.subject,
+                signals,
+                stored.at,
+                stored.trace_id,
+                stored.rules,
+            )
+            return differences(stored, again)
         inputs = self._inputs(then, file, stored.subject, stored.policy, stored.version, stored.at)
         if file.lost_its_decision(stored.subject):
             inputs = replace(inputs, supersedes=stored.supersedes)
@@ -114,8 +138,16 @@ class Decider:
             last_accepted=stored.last_accepted,
             review=stored.review,
             rules=stored.rules,
+            trace_id=stored.trace_id,
         )
         return differences(stored, constrainer.decide(inputs))
+
+    def grounds(self, catalog: Catalog, version: int, without_thresholds: bool) -> Grounds:
+        """What a scorer that held the rules of this version decided by."""
+        then = catalog.at(version)
+        thresholds = None if without_thresholds else partial(thresholds_for, self.fits, then)
+        calibration, comparison = self.fits.active(then), partial(self.comparer, then)
+        return Grounds(version, then, calibration, are_on(then), comparison, thresholds)
 
     def _inputs(
         self,

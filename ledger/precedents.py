@@ -16,9 +16,10 @@ from trackrecord.progress import Progress
 from trackrecord.record import fingerprint
 from trackrecord.signals.embedding_model import EmbeddingModel
 from trackrecord.signals.evidence import Pointer
-from trackrecord.signals.signal import CASES, PRECEDENT, Signal, recency
+from trackrecord.signals.signal import CASES, PRECEDENT, CaseDetails, Signal, recency
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records import precedents as stored
+from trackrecord.store.records.cases import case_row
 from trackrecord.store.store import Store
 from trackrecord.store.transaction import Transaction
 
@@ -76,10 +77,21 @@ class Answerer:
     def __init__(self, store: Store, rememberer: Rememberer, progress: Progress) -> None:
         self._store, self._rememberer, self._progress = store, rememberer, progress
 
-    def find(self, case_id: str) -> Found:
+    def find(self, case_id: str, opening: CaseDetails | None = None) -> Found:
+        """`opening` has the details that the case is about to be given."""
         if not stored.are_on((view := self._store.writer.view()).catalog):
             return NOTHING
         file = view.case(case_id)
+        if opening and opening.text and not file.details.text:
+            file = file.plus(
+                [
+                    case_row(
+                        opening.model_copy(
+                            update={"schema_id": opening.schema_id or file.details.schema_id}
+                        )
+                    )
+                ]
+            )
         if file.outcomes and file.words_of(PRECEDENT):
             return NOTHING
         model = self._rememberer.model

@@ -1,8 +1,8 @@
 """Plans that open a case and pass a signal through the gate."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
 from trackrecord.ledger.evidence import EvidenceStores, finder
 from trackrecord.signals import gate
@@ -21,6 +21,10 @@ class Sender(NamedTuple):
     is_source: bool = False
     is_blind: bool = False
     """Whether it can read outcomes, and so must answer before there is one."""
+    is_remote: bool = False
+    """Whether it holds a token, and so may not take the name of the store's own source."""
+    rulebook: Rulebook | None = None
+    """The one by which it has decided already, if not the store's of today."""
 
 
 def open_case(txn: Transaction, details: CaseDetails, by: str | None = None) -> None:
@@ -63,20 +67,23 @@ def propose(
         if not signal.version:
             _reserve(txn, signal, is_id_given=offer["id"] is not None)
     except (Invalid, NotFound) as error:
-        refusal = Rejected(str(error), error.field)
-        offered = {"answer": answer, "confidence": offer["confidence"]}
-        offered |= {name: offer[name] for name in EXTRAS if offer.get(name) is not None}
-        subject, cited = offer["subject"] or file.details.sole_subject, offer.get("evidence")
-        record_refusal(
-            txn, rejection_row(case_id, offer["source"], refusal, offered, subject, cited)
-        )
-        return refusal
+        return refuse(txn, file, answer, offer, Rejected(str(error), error.field))
     if signal.version:
         return signal
     if not file.exists:
         txn.add(case_row(file.details, signal.source if sender.is_source else None))
     txn.add(stored.signal_row(signal, is_time_claimed=sender.is_source and offer["at"] is not None))
     return signal.model_copy(update={"version": txn.version + 1})
+
+
+def refuse(
+    txn: Transaction, file: CaseFile, answer: Any, offer: dict[str, Any], refusal: Rejected
+) -> Rejected:
+    offered = {"answer": answer, "confidence": offer["confidence"]}
+    offered |= {name: offer[name] for name in EXTRAS if offer.get(name) is not None}
+    subject, cited = offer["subject"] or file.details.sole_subject, offer.get("evidence")
+    record_refusal(txn, rejection_row(file.id, offer["source"], refusal, offered, subject, cited))
+    return refusal
 
 
 def _admitted(
@@ -88,12 +95,13 @@ def _admitted(
     sender: Sender,
 ) -> Signal:
     if offer["source"] == PRECEDENT and (
-        were_ever_on(txn.catalog) or (sender.is_source and not has_a_namesake(txn))
+        were_ever_on(txn.catalog)
+        or ((sender.is_source or sender.is_remote) and not has_a_namesake(txn))
     ):
         raise Invalid(f"source {PRECEDENT} {gate.IS_RESERVED}", "source")
-    schema = txn.catalog.gate(offer.pop("schema") or file.schema_id, file.details.domain)
-    fields = offer | {"embeddings": _embeddings(offer.get("embeddings") or {})}
-    signal = gate.offered(answer, fields, file.details, schema)
+    rulebook = sender.rulebook or txn.catalog
+    schema = rulebook.gate(offer.pop("schema") or file.schema_id, file.details.domain)
+    signal = gate.offered(answer, offer, file.details, schema)
     declared, in_use = file.details.subjects, file.subjects_in_use
     if fault := gate.subject_fault(signal.subject, declared, in_use, sender.is_source):
         raise Invalid(f"subject {shown(signal.subject)} {fault}", "subject")
@@ -102,12 +110,6 @@ def _admitted(
     if sender.is_blind and not signal.version and _is_resolved(file, signal.subject):
         raise Invalid(f"case {shown(file.id)} is resolved, so it is too late to answer", "case_id")
     return signal
-
-
-def _embeddings(vectors: Any) -> list[dict[str, Any]]:
-    if not isinstance(vectors, Mapping):
-        raise Invalid(f"embeddings {shown(vectors)} must map models to vectors", "embeddings")
-    return [{"model": model, "vector": vector} for model, vector in vectors.items()]
 
 
 def _is_resolved(file: CaseFile, subject: str | None) -> bool:

@@ -2,10 +2,11 @@
 
 import hashlib
 import secrets
+from collections.abc import Sequence
 
 import polars as pl
 
-from trackrecord.errors import NotFound, shown
+from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.store.records.tokens import (
     ID_LENGTH,
     Identity,
@@ -24,9 +25,17 @@ class Tokens:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
 
-    def create(self, name: str, role: Role = "source") -> str:
-        """A new secret, which cannot be shown again. A source's name is the one it proposes under."""
-        identity, secret = Identity.of(name=name, role=role), f"tr_{secrets.token_urlsafe(32)}"
+    def create(
+        self, name: str, role: Role = "source", *, sources: Sequence[str] | None = None
+    ) -> str:
+        """A new secret, which cannot be shown again. A source's name is the one it proposes under.
+
+        `sources` limits an `app` to answering for those.
+        """
+        identity = Identity.of(name=name, role=role, sources=sources)
+        if sources and role != "app":
+            raise Invalid(f"only the role app can be limited to sources, not {role}", "sources")
+        secret = f"tr_{secrets.token_urlsafe(32)}"
 
         def plan(txn: Transaction) -> None:
             token = StoredToken(**dict(identity), sha256=_hash(secret), created_at=txn.now)
@@ -37,12 +46,14 @@ class Tokens:
 
     def list(self) -> pl.DataFrame:
         rows = [
-            (key, t.name, t.role, t.created_at, t.revoked_at)
+            (key, t.name, t.role, t.created_at, t.revoked_at, t.sources and ", ".join(t.sources))
             for key, t in stored_tokens(self._writer.log.head().catalog).items()
         ]
         times = dict.fromkeys(("created_at", "revoked_at"), pl.Datetime("us", "UTC"))
         return pl.DataFrame(
-            rows, dict.fromkeys(("id", "name", "role"), pl.String) | times, orient="row"
+            rows,
+            dict.fromkeys(("id", "name", "role"), pl.String) | times | {"sources": pl.String},
+            orient="row",
         )
 
     def revoke(self, id: str) -> None:
@@ -66,7 +77,7 @@ class Tokens:
             or not secrets.compare_digest(token.sha256, _hash(secret))
         ):
             return None
-        return Identity(name=token.name, role=token.role)
+        return Identity(name=token.name, role=token.role, sources=token.sources)
 
 
 def _id(secret: str) -> str:

@@ -1,16 +1,30 @@
 """Calls OpenAI-compatible endpoints through OpenAI's own client, which retries and reads errors."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl
 
 _RETRIES = 3
 
 
-def post(url: str, key: str | None, path: str, body: dict[str, Any], timeout: float) -> Any:
-    from openai import OpenAI
+def post(
+    url: str,
+    key: str | None,
+    path: str,
+    body: dict[str, Any],
+    timeout: float,
+    is_final: Callable[[Any], bool],
+) -> Any:
+    """A failure that `is_final` is not retried."""
+    from openai import DefaultHttpxClient, OpenAI
 
-    with OpenAI(**_settings(url), timeout=timeout) as client:
+    def mark(reply: Any) -> None:
+        if reply.is_error and reply.read() and is_final(reply):
+            reply.headers["x-should-retry"] = "false"
+
+    http = DefaultHttpxClient(event_hooks={"response": [mark]})
+    with OpenAI(**_settings(url), timeout=timeout, http_client=http) as client:
         return json.loads(client.post(path, cast_to=bytes, body=body, options=_options(key)))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from trackrecord.calibration.curve_fitting import fit_curves
+from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.worth import NEIGHBOURS, worth
 from trackrecord.errors import Invalid, NotFound, shown
@@ -122,7 +123,7 @@ class Loop:
             return None
         chance = curves.of_source(self.source, None, file.details.domain).at(confidence)
         similar = self._similar(file, NEIGHBOURS).drop_nulls("correct")
-        return worth(chance, self.source, similar.with_columns(curves.calibrated(similar)))
+        return worth(chance, self.source, similar.with_columns(calibrated(curves, similar)))
 
     def _file(self, case_id: str) -> CaseFile:
         if not (file := self._store.writer.view().case(case_id)).exists:

@@ -21,7 +21,7 @@ _DOUBT = 0.5
 """The vote for "none of these" when the nearest is no nearer than is typical."""
 _COPY = 0.995
 """From this cosine, two cases are the same input."""
-_TYPICAL_FROM = 2000
+TYPICAL_FROM = 2000
 _ANSWERS: dict[str, Any] = {
     "case_id": pl.String,
     "facts": pl.String,
@@ -100,8 +100,7 @@ class Memory:
         if askers.is_empty() or self.cases.is_empty():
             return pl.DataFrame(schema=_ANSWERS)
         rows, cosines = self.nearest(askers, vectors, NEIGHBOURS)
-        remoteness = (1 - cosines[:, 0]) / max(1 - self._typical, 1e-3)
-        is_near = remoteness <= 1 - _NEAR
+        remoteness, is_near = nearness(cosines[:, 0], self._typical)
         rows, votes = rows[is_near], _votes(cosines[is_near])
         truths = self._keys["_facts"][rows]
         is_same = (truths[:, :, None] == truths[:, None, :]) & (votes > 0)[:, None, :]
@@ -125,10 +124,20 @@ class Memory:
 
     @cached_property
     def _typical(self) -> float:
-        """The mean cosine of two cases, which differs by model. A small memory leans to 0."""
-        sample = self.vectors[:: 1 + len(self.vectors) // _TYPICAL_FROM]
-        total, count = sample.sum(0, np.float64), len(sample)
-        return max(float(total @ total - count) / (count * (count + NEIGHBOURS)), 0)
+        return typical_cosine(self.vectors)
+
+
+def typical_cosine(vectors: Vectors) -> float:
+    """The mean cosine of two cases, which differs by model. For few cases it leans to 0."""
+    sample = vectors[:: 1 + len(vectors) // TYPICAL_FROM]
+    total, count = sample.sum(0, np.float64), len(sample)
+    return max(float(total @ total - count) / (count * (count + NEIGHBOURS)), 0)
+
+
+def nearness(cosines: Vectors, typical: float) -> tuple[Any, Any]:
+    """How remote each is, from 0 for a copy to 1 for a typical pair, and whether that is near."""
+    remoteness = (1 - cosines) / max(1 - typical, 1e-3)
+    return remoteness, remoteness <= 1 - _NEAR
 
 
 def _columns(cases: pl.DataFrame) -> dict[str, Any]:

@@ -20,10 +20,12 @@ class EmbeddingModel(Record):
     document_prefix: str = ""
     query_prefix: str = ""
     max_tokens: int = Field(256, ge=8)
+    pooling: str | None = None
+    """How an ONNX model's tokens become one vector, where that is not the usual way."""
 
     @property
     def key(self) -> str:
-        return fingerprint(self.model_dump_json())[:16]
+        return fingerprint(self.model_dump_json(exclude_none=True))[:16]
 
     @property
     def is_brought(self) -> bool:

@@ -1,11 +1,11 @@
 """The gate: the one place where an offered signal is validated and made canonical."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from trackrecord.errors import Invalid, shown
+from trackrecord.errors import Invalid, Rejected, TrackrecordError, shown
 from trackrecord.record import fingerprint
 from trackrecord.signals.distribution import distribution
 from trackrecord.signals.evidence import Evidence, Pointer, fault
@@ -36,8 +36,10 @@ def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, schema: Schem
     """A valid signal with canonical facts. `offer` holds the caller's other fields of it."""
     subject = case.sole_subject if offer["subject"] is None else offer["subject"]
     fields = offer | {"id": offer["id"] or "unnamed", "subject": subject}
-    if hasattr(sample := fields.get("sample"), "__index__") and not isinstance(sample, bool):
-        fields["sample"] = int(sample)  # type: ignore[arg-type]
+    fields["embeddings"] = _embeddings(offer.get("embeddings") or {})
+    for name in ("sample", "tokens"):
+        if hasattr(count := fields.get(name), "__index__") and not isinstance(count, bool):
+            fields[name] = int(count)  # type: ignore[arg-type]
     if fields.get("probabilities") is None:
         fields["facts"] = schema.admit(answer)
     elif schema.id == PLAIN:
@@ -93,6 +95,13 @@ def admit(
     return _stamped(signal, given_id, _last_word(signal, earlier.own), now)
 
 
+def refusal_of(source: str, error: TrackrecordError) -> Rejected:
+    """For a call that has several sources' answers."""
+    return Rejected(
+        f"the answer of {shown(source)} was refused, so nothing was decided: {error}", error.field
+    )
+
+
 def is_full(limit: int) -> str:
     return f"has its limit of {limit:,} signals"
 
@@ -102,6 +111,12 @@ def first_fault(
 ) -> str | None:
     faults = (fault(pointer, find(pointer), source, now) for pointer in pointers)
     return next(filter(None, faults), None)
+
+
+def _embeddings(vectors: Any) -> list[dict[str, Any]]:
+    if not isinstance(vectors, Mapping):
+        raise Invalid(f"embeddings {shown(vectors)} must map models to vectors", "embeddings")
+    return [{"model": model, "vector": vector} for model, vector in vectors.items()]
 
 
 def _last_word(signal: Signal, earlier: Sequence[Signal]) -> Signal | None:

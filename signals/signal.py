@@ -24,6 +24,9 @@ CONFIDENCE_STEPS = 2.0**53
 
 EXTRAS = "probabilities", "sample"
 """In the order of their names."""
+USAGE = "cost", "latency", "tokens"
+"""What an answer took. It is no part of the claim, so a retry that was slower is still a repeat."""
+MAX_USAGE = 10**12
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNDATED = datetime.min.replace(tzinfo=UTC)
@@ -67,6 +70,11 @@ class Signal(Record):
     sample: int | None = Field(None, ge=0, le=MAX_SAMPLE, strict=True)
     """Its number, where it is one of several draws."""
     embeddings: tuple[Embedding, ...] = Field((), max_length=8)
+    cost: float | None = Field(None, ge=0, le=MAX_USAGE, strict=True)
+    """In any unit, if all sources use the same."""
+    tokens: int | None = Field(None, ge=0, le=MAX_USAGE, strict=True)
+    latency: float | None = Field(None, ge=0, le=MAX_USAGE, strict=True)
+    """In seconds."""
     at: Time | None = None
     version: int = 0
     """The store version that added it."""
@@ -81,9 +89,9 @@ class Signal(Record):
             return None
         return to_json(self.model_dump(mode="json", include={"evidence", "embeddings"}))
 
-    def extras(self) -> str | None:
+    def extras(self, names: Iterable[str] = EXTRAS) -> str | None:
         """What else the source stated, as JSON, or null where there is nothing."""
-        stated = {name: value for name in EXTRAS if (value := getattr(self, name)) is not None}
+        stated = {name: value for name in names if (value := getattr(self, name)) is not None}
         return to_json(stated) if stated else None
 
     def content_id(self, at: datetime | None) -> str:

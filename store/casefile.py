@@ -1,6 +1,6 @@
 """One case's records, decoded as they are asked for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
@@ -99,6 +99,14 @@ class CaseFile:
 
     def words_of(self, source: str) -> list[Signal]:
         return [signal_of(row) for row in self._by_source.get(source, ()) if not row.is_erased]
+
+    def said_at(self, at: datetime, sources: Collection[str]) -> list[Signal]:
+        return [
+            signal_of(row) for row in self._kept("signal") if row.at == at and row.source in sources
+        ]
+
+    def has_decision(self, decision_id: str) -> bool:
+        return any(row.id == decision_id for row in self._kept("decision"))
 
     @property
     def began_with_a_precedent(self) -> bool:

@@ -8,31 +8,23 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from trackrecord.constrainer.policy import Policy
-from trackrecord.errors import NotFound, shown
+from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.record import Record, to_json
-from trackrecord.signals.canonical import Answers
 from trackrecord.signals.comparison import Bridge
-from trackrecord.signals.schema import PLAIN_SCHEMA, Schema
-from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.schema import Schema
 from trackrecord.store.rows import CATALOG, Row
 
 R = TypeVar("R", bound=Record)
-Scope = tuple[str | None, str | None]
-"""The schema and the domain that a policy governs."""
 
 
-class Catalog:
+class Catalog(Rulebook):
     """It never changes. `plus` makes the next one, and parses only what is new."""
 
     def __init__(self, base: "Catalog | None" = None, rows: Sequence[Row] = ()) -> None:
+        super().__init__()
         self._rows: list[Row] = []
         self._by_kind: dict[str, list[Row]] = {}
         self._policy_numbers = {_spelling(Policy()): 0}
-        self.schemas: dict[str, Schema] = {PLAIN: PLAIN_SCHEMA}
-        self.bridges: list[Bridge] = []
-        self.policies: list[Policy] = [Policy()]
-        """By number. Policy 0 is the default."""
-        self.policies_in_force: dict[Scope, int] = {(None, None): 0}
         if base is not None:
             vars(self).update({name: copy(part) for name, part in base.__getstate__().items()})
         for kind in {row.kind for row in rows}:
@@ -67,35 +59,13 @@ class Catalog:
     def at(self, version: int) -> "Catalog":
         return self.before((version + 1) << 32)
 
-    def schema(self, schema_id: str) -> Schema:
-        if schema_id not in self.schemas:
-            known = shown(sorted(self.schemas))
-            raise NotFound(
-                f"schema {shown(schema_id)} is not one of {known}; add it first", "schema"
-            )
-        return self.schemas[schema_id]
-
-    def gate(self, schema_id: str, domain: str | None) -> Schema:
-        """The schema as it admits answers and truths under the policy in force."""
-        schema, policy = self.schema(schema_id), self.policy(schema_id, domain)
-        if policy.answers is None and not policy.per_field:
-            return schema
-        return _variant(schema, policy.answers, policy.goes_by_field(schema))
-
-    def policy(self, schema_id: str, domain: str | None) -> Policy:
-        """The one in force, as it applies to this schema."""
-        return self.policies[self.policy_for(schema_id, domain)].for_schema(self.schema(schema_id))
-
     def policy_number(self, policy: Policy) -> int | None:
         return self._policy_numbers.get(_spelling(policy))
 
-    def policy_for(self, schema_id: str, domain: str | None) -> int:
-        return self.policies_in_force[self.scope_for(schema_id, domain)]
-
-    def scope_for(self, schema_id: str, domain: str | None) -> Scope:
-        """Of the most specific policy in force."""
-        scopes = (schema_id, domain), (None, domain), (schema_id, None), (None, None)
-        return next(scope for scope in scopes if scope in self.policies_in_force)
+    @property
+    def changed_in(self) -> int:
+        """The version that last added to it."""
+        return self._rows[-1].seq if self._rows else 0
 
     @property
     def active_calibration(self) -> int | None:
@@ -118,18 +88,12 @@ class Catalog:
                 self.policies.append(policy := _policy(row.body or ""))
                 self._policy_numbers.setdefault(_spelling(policy), len(self.policies) - 1)
             case "policy_in_force":
-                policy = self.policies[number := int(str(row.id))]
-                self.policies_in_force[policy.schema_id, policy.domain] = number
+                self.put_in_force(int(str(row.id)))
 
 
 @lru_cache(maxsize=1024)
 def _schema(schema_id: str, body: str) -> Schema:
     return Schema(schema_id, json.loads(body))
-
-
-@lru_cache(maxsize=1024)
-def _variant(schema: Schema, answers: Answers | None, by_field: bool) -> Schema:
-    return Schema(schema.id, schema.document, answers, by_field)
 
 
 @lru_cache(maxsize=4096)

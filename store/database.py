@@ -1,5 +1,6 @@
 """The folder or bucket that holds a store: its LanceDB tables, their locks and their upkeep."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -132,9 +133,17 @@ class Database:
 
     def manifest_stamp(self, name: str, version: int) -> tuple[int, int] | None:
         """Tells a version of a local table from one with the same number that took its place."""
-        path = self.folder / f"{name}.lance" / "_versions" / f"{2**64 - 1 - version}.manifest"
+        path = f"{self.address}/{name}.lance/_versions/{2**64 - 1 - version}.manifest"
+        with suppress(
+            OSError
+        ):  # Each request asks, and building a Path would take most of the time.
+            return ((found := os.stat(path)).st_size, found.st_mtime_ns)  # noqa: PTH116
+        return None
+
+    def versions_stamp(self, name: str) -> int | None:
+        """When a local table last gained or lost a version."""
         with suppress(OSError):
-            return ((found := path.stat()).st_size, found.st_mtime_ns)
+            return os.stat(f"{self.address}/{name}.lance/_versions").st_mtime_ns  # noqa: PTH116
         return None
 
     def stream(self, table: Table, rows: pa.RecordBatchReader, mode: str = "append") -> int:

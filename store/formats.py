@@ -1,6 +1,7 @@
 """Opens the log's table, if it is a whole store in a format that this release reads."""
 
 from trackrecord.errors import Conflict, NotFound, StoreError
+from trackrecord.store.buckets import check_conditional_writes
 from trackrecord.store.database import LOG, Database, Table
 from trackrecord.store.rows import FORMAT, FORMAT_KEY, SCHEMA
 
@@ -15,6 +16,7 @@ def open_log(database: Database, create: bool, unfinished: bool) -> Table:
             remedy = "make one with `trackrecord import`, or name another with --store"
             raise NotFound(f"there is no store at {database.address}; {remedy}", "store")
         database.make_folder()
+        check_conditional_writes(database)
         table = database.create(LOG, SCHEMA)
     if not unfinished:
         _check_format(database, _notes(database, table))
@@ -39,6 +41,7 @@ def begin_copy(target: Database) -> Table:
         raise Conflict(f"{target.address} already holds a store; name an empty place")
     else:
         discard_copy(target)
+    check_conditional_writes(target)
     return target.create(LOG, SCHEMA.with_metadata({_UNFINISHED_KEY: "true"}))
 
 

@@ -38,6 +38,7 @@ def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
             outcome_in=pl.min("seq"),
             truth_in=pl.col("seq").filter(status="truth").min(),
             outcome_row=pl.min("row"),
+            outcome_stored_at=pl.min("recorded_at"),
             from_review=pl.last("schema_id") == REVIEW,
             is_day=pl.last("schema_id") == DAY,
         )

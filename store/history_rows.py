@@ -12,7 +12,7 @@ from trackrecord.signals.signal import EPOCH, PLAIN
 from trackrecord.store import history_draws, history_grades
 from trackrecord.store.database import PRIMARY_KEY
 from trackrecord.store.history_grades import UNIT
-from trackrecord.store.records.signals import sample
+from trackrecord.store.records.signals import sample, usage
 from trackrecord.store.rows import RECALLED, TIME, Row, number
 from trackrecord.store.times import STRAY, believed_time, sorted_as_stated
 
@@ -47,6 +47,9 @@ PUBLIC = {
     "late": _FLAG,
     "version": _INT,
     "sample": _INT,
+    "cost": _REAL,
+    "tokens": _INT,
+    "latency": _REAL,
 }
 _INTERNAL = {
     "position": _INT,
@@ -81,6 +84,8 @@ _INTERNAL = {
     "fields_accepted": _INT,
     "fields_graded": _INT,
     "fields_wrong": _INT,
+    "case_cost": _REAL,
+    "case_tokens": _INT,
 }
 SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
 _LONG_TEXT = 2000
@@ -117,6 +122,8 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
         labelled_in=_labelled_in(),
         labels_listed=pl.col("listed").list.len().fill_null(0),
         draws_right=history_draws.share_right() if history["draws"].count() else None,
+        case_cost=_on_its_case(history["cost"]),
+        case_tokens=_on_its_case(history["tokens"]),
     )
     return history.select(SCHEMA.names).sort("row")
 
@@ -161,6 +168,9 @@ def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
         sample=sample(),
         draw=pl.format("{} {}", "domain", pl.col("source_version").fill_null("")),
         listed=_listed(signals["text"]),
+        cost=usage("cost"),
+        tokens=usage("tokens").cast(pl.Int64),
+        latency=usage("latency"),
     )
 
 
@@ -232,9 +242,16 @@ def _automated(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
     Neither a review nor a decision that was made afterwards takes its place.
     """
     unaided = decisions.filter(pl.col("source").is_null()).join(
-        findings.select(*UNIT, "outcome_row", "known_at"), UNIT, "left", nulls_equal=True
+        findings.select(*UNIT, "outcome_row", "outcome_in", "outcome_stored_at", "known_at"),
+        UNIT,
+        "left",
+        nulls_equal=True,
     )
-    blind = unaided.filter((pl.col("row") < pl.col("outcome_row")).fill_null(True))
+    # A scorer's decision can reach the store after its outcome.
+    was_spooled = (pl.col("seq") > pl.col("outcome_in")) & (
+        pl.col("at") < pl.col("outcome_stored_at")
+    )
+    blind = unaided.filter(((pl.col("row") < pl.col("outcome_row")) | was_spooled).fill_null(True))
     in_time = (pl.col("at") <= pl.col("known_at")).fill_null(True)
     last = blind.sort(in_time, "row").unique(UNIT, keep="last")
     return last.filter((pl.col("status") == "accept") | pl.col("domain").is_not_null()).select(
@@ -292,6 +309,13 @@ def _with_agreement(history: pl.DataFrame) -> pl.DataFrame:
     others = in_force.sum().over("position", "subject") - 1
     alike = in_force.sum().over("position", "subject", "facts") - in_force
     return history.with_columns(agreement=pl.when(others > 0).then((alike / others).clip(0, 1)))
+
+
+def _on_its_case(used: pl.Series) -> pl.Expr:
+    """What all of a source version's answers and draws on a case took together."""
+    own = pl.col(used.name)
+    total = pl.when(own.count() > 0).then(own.sum())
+    return total.over("position", "subject", "source", "source_version") if used.count() else own
 
 
 def _labelled_in() -> pl.Expr:

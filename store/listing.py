@@ -12,6 +12,7 @@ from trackrecord.store.derived_table import key_spans
 from trackrecord.store.history_rows import display
 from trackrecord.store.log import Log
 from trackrecord.store.records.outcomes import GRADES, THUMBS, verdict
+from trackrecord.store.records.signals import usage
 from trackrecord.store.rows import Row
 
 Kind = Literal["signals", "decisions", "outcomes"]
@@ -47,6 +48,9 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
             "attachments": "body",
             "probabilities": pl.col("extras").str.json_path_match("$.probabilities"),
             "sample": pl.col("graded_source").cast(pl.Int64, strict=False),
+            "cost": usage("cost", "extras"),
+            "tokens": usage("tokens", "extras").cast(pl.Int64),
+            "latency": usage("latency", "extras"),
         },
         "decisions": {
             "action": "status",

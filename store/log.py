@@ -57,6 +57,12 @@ class Log:
         self._is_current = unfinished or formats.is_current(database, self.table)
         self._head, self._seen = Head(), -1
         self._stamp: tuple[int, int] | None = None
+        self._confirmed: tuple[Head, int, tuple[int, int] | None, int | None] = (
+            Head(),
+            -1,
+            None,
+            None,
+        )
         self._was_replaced = False
         self._looks = self._answered = 0
         self._following = threading.Lock()
@@ -65,7 +71,8 @@ class Log:
 
     def head(self) -> Head:
         """As of now, whichever process wrote last."""
-        refuse_if_forked()
+        if head := self.head_at_hand():
+            return head
         asked_after = self._looks
         with self._following:
             # A look that began after this call did serves it as well.
@@ -74,6 +81,23 @@ class Log:
                 self._look()
                 self._answered = self._looks
             return self._head
+
+    def head_at_hand(self) -> Head | None:
+        """The head, if three looks at a local folder show that it has not moved. It never waits.
+
+        A folder's time is too coarse to show a new version, and the next version's manifest may
+        have been cleaned up already, so it takes both.
+        """
+        refuse_if_forked()
+        head, seen, stamp, listed_at = self._confirmed
+        database = self.database
+        if not stamp or self._was_replaced or database.manifest_stamp(LOG, seen + 1):
+            return None
+        is_still = (
+            database.manifest_stamp(LOG, seen) == stamp
+            and database.versions_stamp(LOG) == listed_at
+        )
+        return head if is_still else None
 
     def hash_at(self, version: int) -> str | None:
         """Null if there is no such commit."""
@@ -200,6 +224,12 @@ class Log:
             if written == self._seen + 1 and self._head is head:
                 self._head, self._seen = Head(seq, link.hash, catalog), written
                 self._stamp = self.database.manifest_stamp(LOG, self._seen)
+                self._confirmed = (
+                    self._head,
+                    written,
+                    self._stamp,
+                    self.database.versions_stamp(LOG),
+                )
         if is_small:
             self._keys.committed(data["key"], seq)
         return True
@@ -224,6 +254,7 @@ class Log:
         return self.database.stream(self.table, data)
 
     def _look(self) -> None:
+        listed_at = self.database.versions_stamp(LOG)
         seen = self.database.read(lambda: self.table.version)
         stamp = self.database.manifest_stamp(LOG, seen)
         is_another = seen == self._seen and stamp and self._stamp and stamp != self._stamp
@@ -231,6 +262,7 @@ class Log:
             raise self._replaced()
         if seen != self._seen:
             self._head, self._seen, self._stamp = self._follow(self._head), seen, stamp
+        self._confirmed = self._head, seen, stamp, listed_at
 
     def _follow(self, known: Head) -> Head:
         if not known.version:

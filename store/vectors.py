@@ -65,6 +65,10 @@ class VectorTable:
             with self.database.lock(self.name):
                 self.database.tidy(table, _INDEXES)
 
+    def some(self, count: int) -> Vectors:
+        query = select(self._open(), None, ["vector"]).limit(count)
+        return to_frame(self.database.read(query.to_arrow))["vector"].to_numpy()
+
     def search(self, vector: Vectors, limit: int, among: Sequence[str] | None) -> list[str]:
         """Case ids, the nearest first. Among listed cases the search is exact."""
         if (table := self._open()) is None:

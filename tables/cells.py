@@ -13,6 +13,7 @@ import polars as pl
 from dateutil import parser
 
 from trackrecord.errors import Invalid, shown
+from trackrecord.signals.signal import MAX_USAGE
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.sheet import reals_as_text
 
@@ -43,7 +44,11 @@ def text(column: pl.Series, missing: Sequence[str] = ()) -> pl.Series:
     elif column.dtype.is_nested():
         wrapped = column.to_frame("v").select(pl.struct("v").struct.json_encode()).to_series()
         column = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
-    column = column.cast(pl.String).str.strip_chars()
+    try:
+        column = column.cast(pl.String).str.strip_chars()
+    except pl.exceptions.ComputeError:
+        remedy = "write them as hexadecimal"
+        raise Invalid(f"the column {column.name} holds bytes that are no text; {remedy}") from None
     if (column.str.len_bytes() != column.str.len_chars()).any():
         column = column.str.normalize("NFC")
     blank = column.is_in(["", "#N/A", *missing])
@@ -74,6 +79,23 @@ def listed_values(cell: str) -> list[Any] | None:
             )
             return found if is_flat else None
     return None
+
+
+def amounts(column: pl.Series, role: str) -> pl.Series:
+    """Costs, seconds or whole tokens; null for what is none."""
+    if not column.dtype.is_numeric():
+        column = text(column).str.strip_prefix("$")
+        is_unclear = column.str.contains(r"^[1-9]\d{0,2},\d{3}$").fill_null(False)
+        column = (
+            column.str.replace_all(",", "") if role == "tokens" else column.set(is_unclear, None)
+        )
+    numbers = shares(column, 1)
+    fits = numbers.is_between(0, MAX_USAGE) & ((numbers % 1 == 0) | (role != "tokens"))
+    return (
+        pl.select(pl.when(fits).then(numbers))
+        .to_series()
+        .cast(pl.Int64 if role == "tokens" else pl.Float64)
+    )
 
 
 def shares(column: pl.Series, scale: float) -> pl.Series:

@@ -42,7 +42,7 @@ def open_file(path: Path, options: ReadOptions) -> Sheet:
         return _delimited(content, options)
     except (OSError, csv.Error, pl.exceptions.PolarsError) as error:
         cause = str(error).splitlines()[0]
-        if "malformed" in cause or "escaped" in cause:
+        if any(sign in cause for sign in ("malformed", "escaped", "could not parse")):
             cause = 'a quote mark is unpaired; write a cell that holds one as "5"" disk"'
         raise Invalid(f"cannot read {path}: {cause}", "file") from None
 
@@ -89,5 +89,23 @@ def _delimited(content: Content, options: ReadOptions) -> Sheet:
     )
     if f'{separator} "'.encode() in data:  # Polars takes a quote after padding for text.
         rows = rows.select(pl.all().str.replace(r'(?s)^ +"(.*)" *$', "$1"))
+    if separator == "\t":
+        _check_quotes(rows, content)
     described = f"text separated by {separator!r}, header in row {at + 1}"
-    return Sheet(content.name, below_header(rows, at), described, separator)
+    return Sheet(content.name, below_header(rows, at, content.name), described, separator)
+
+
+def _check_quotes(rows: pl.DataFrame, content: Content) -> None:
+    """Many writers of tabs never quote, so two stray quote marks can swallow the rows between them."""
+    cell, tabs = pl.all(), rows.width - 2
+    swallows = cell.str.contains("\n", literal=True) & (
+        cell.str.count_matches("\t", literal=True) >= max(tabs, 1)
+    )
+    if len(
+        found := rows.with_row_index().filter(rows.select(pl.any_horizontal(swallows)).to_series())
+    ):
+        raise Invalid(
+            f"{content.path} has a quoted cell in row {found['index'][0] + 1} that seems to hold whole rows; if its "
+            'quote mark is text, write the cell as "5"" disk"',
+            "file",
+        )

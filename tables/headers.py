@@ -38,7 +38,19 @@ def column_names(header: Sequence[str], file: str) -> list[str]:
     return names
 
 
-def below_header(rows: pl.DataFrame, at: int) -> pl.DataFrame:
-    """Also drops repeats of the header, which joining files leaves behind."""
-    same = (pl.col(name).eq_missing(cell) for name, cell in rows.row(0, named=True).items())
-    return rows.with_row_index(LINE, at + 1).filter(~pl.all_horizontal(same))
+def below_header(rows: pl.DataFrame, at: int, file: str) -> pl.DataFrame:
+    """Also drops repeats of the header, which joining files leaves behind, each with its byte order mark."""
+    header, rows = rows.row(0, named=True), rows.with_row_index(LINE, at + 1)
+    first = next(iter(header))
+    cells = {name: pl.col(name) for name in header} | {
+        first: pl.col(first).str.strip_prefix("\ufeff")
+    }
+    is_the_header = pl.all_horizontal(cells[name].eq_missing(cell) for name, cell in header.items())
+    named = {name: cell for name, cell in header.items() if cell}
+    rows = rows.filter(~is_the_header)
+    if len(named) > 1 and len(
+        moved := rows.filter(cells[name].is_in(list(named.values())) for name in named)
+    ):
+        fault = f"row {moved[LINE][0]} of {file} is its header again, in another order"
+        raise Invalid(f"{fault}; import the files that were joined one by one", "file")
+    return rows

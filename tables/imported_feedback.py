@@ -81,7 +81,7 @@ def new_grades(
         pl.col("correct").ne_missing(pl.col("implied")) | pl.col("signal_id").is_in(was_graded)
     )
     return _with_ids(
-        not_yet_stored(needed, stored, _SIGNAL, "correct").drop("facts"), _SIGNAL, "correct"
+        not_yet_stored(needed, stored, _SIGNAL, "correct", tables).drop("facts"), _SIGNAL, "correct"
     )
 
 
@@ -103,7 +103,9 @@ def new_thumbs(
         thumbs, [*_UNIT, "facts"], "success", tables, "success", "is one of several thumbs given"
     )
     return _with_ids(
-        not_yet_stored(thumbs, stored.drop_nulls("success"), _UNIT, "success"), _UNIT, "success"
+        not_yet_stored(thumbs, stored.drop_nulls("success"), _UNIT, "success", tables),
+        _UNIT,
+        "success",
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from trackrecord.tables.imported_revisions import passed_over
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.sheet import LINE
 
@@ -73,16 +74,28 @@ def agreed(
 
 
 def not_yet_stored(
-    outcomes: pl.DataFrame, stored: pl.DataFrame, topic: list[str], finding: str
+    outcomes: pl.DataFrame,
+    stored: pl.DataFrame,
+    topic: list[str],
+    finding: str,
+    tables: Sequence[InputTable],
 ) -> pl.DataFrame:
     """One is new unless it is the one in force, or was imported before with the same time.
 
     So an old file imported again does not undo a later correction.
     """
     in_force = stored.unique(topic, keep="last")
-    for known, on in ((in_force, [*topic, finding]), (stored, [*topic, finding, "at"])):
-        outcomes = outcomes.join(known, on=on, how="anti", nulls_equal=True, maintain_order="left")
-    return outcomes
+    differing = outcomes.join(
+        in_force, [*topic, finding], "anti", nulls_equal=True, maintain_order="left"
+    )
+    as_before = [*topic, finding, "at"]
+    undone = differing.join(stored, as_before, "semi", nulls_equal=True)
+    restated = outcomes.join(in_force, [*topic, finding], "semi", nulls_equal=True)
+    if len(undone := undone.join(restated, topic, "anti", nulls_equal=True)):
+        tables[undone["table"][0]].notes.append(
+            passed_over(len(undone), "outcomes", "a later resolved_at")
+        )
+    return differing.join(stored, as_before, "anti", nulls_equal=True, maintain_order="left")
 
 
 def together(*kinds: pl.DataFrame) -> pl.DataFrame:

@@ -7,7 +7,7 @@ import polars as pl
 from trackrecord.record import MAX_NAME
 from trackrecord.signals.fingerprints import SLICE, content_ids, extras, in_parallel
 from trackrecord.signals.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
-from trackrecord.signals.signal import EXTRAS, PLAIN, PRECEDENT
+from trackrecord.signals.signal import EXTRAS, PLAIN, PRECEDENT, USAGE
 from trackrecord.store.records.cases import stored_cases
 from trackrecord.store.records.signals import stored_signals
 from trackrecord.store.transaction import Transaction
@@ -29,7 +29,7 @@ def signals_of(table: InputTable) -> pl.DataFrame:
         return pl.DataFrame(schema=dict.fromkeys(("id", "case_id", "source", "facts"), pl.String))
     stated = list(filter(table.has, EXTRAS))
     rows = table.rows.filter(pl.col("answer").is_not_null()).select(
-        *("case_id", "source", *filter(table.has, [*_OPTIONAL, "sample"])),
+        *("case_id", "source", *filter(table.has, [*_OPTIONAL, "sample", *USAGE])),
         *([extras(stated).alias("extras")] if stated else []),
         facts="answer_facts",
         schema_id=pl.col("schema_id").fill_null(PLAIN) if table.has("schema_id") else pl.lit(PLAIN),

@@ -29,10 +29,12 @@ def stated_truths(
     return agreed(truths, _UNIT, "label", tables, "truth", "is one of several truths given")
 
 
-def new_truths(truths: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+def new_truths(
+    truths: pl.DataFrame, stored: pl.DataFrame, tables: Sequence[InputTable]
+) -> pl.DataFrame:
     if truths.is_empty():
         return truths
-    new = not_yet_stored(truths, _labelled(stored.drop_nulls("facts")), _UNIT, "label")
+    new = not_yet_stored(truths, _labelled(stored.drop_nulls("facts")), _UNIT, "label", tables)
     return new.with_columns(
         id=fingerprints(*map(pl.col, [*_UNIT, "label"]), pl.col("at").dt.epoch("us"))
     )

@@ -25,6 +25,7 @@ from trackrecord.tables.imported_cases import merge_cases
 from trackrecord.tables.imported_facts import to_facts
 from trackrecord.tables.imported_feedback import new_grades, new_thumbs, without_needless_stand_ins
 from trackrecord.tables.imported_outcomes import together
+from trackrecord.tables.imported_revisions import after_those_they_correct, revision_notes
 from trackrecord.tables.imported_signals import (
     check_counts,
     check_subjects,
@@ -151,13 +152,14 @@ def _stage(
         cases=cases.new,
         signals=len(signals),
         outcomes=len(outcomes),
-        repeated_signals=offered - len(signals),
+        repeated_signals=len(offered) - len(signals),
         abstentions=max(abstentions, 0),
         unread=sum(table.unread for table in tables),
         rejected=len(problems),
         reasons=tuple(problems["reason"].head(5)),
         notes=(
             *(note for table in tables for note in table.notes),
+            *revision_notes(offered, signals, stored),
             *unanswered(outcomes, stored, signals, bool(draws(txn.catalog))),
         ),
         tables=layouts,
@@ -186,14 +188,19 @@ def _new_outcomes(
     stored = stored_outcomes(txn, stored_ids)
     truths = stated_truths(tables, signals, stored)
     grades = new_grades(tables, signals, truths, stored, partial(comparer, txn.catalog))
-    return together(new_truths(truths, stored), grades, new_thumbs(txn, tables, signals, stored))
+    return together(
+        new_truths(truths, stored, tables), grades, new_thumbs(txn, tables, signals, stored)
+    )
 
 
-def _fresh_signals(tables: Sequence[InputTable], stored: pl.DataFrame) -> tuple[int, pl.DataFrame]:
-    """How many signals the tables hold, and those of them that the store lacks."""
+def _fresh_signals(
+    tables: Sequence[InputTable], stored: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The signals that the tables hold, and those of them that the store lacks."""
     offered = pl.concat([signals_of(table) for table in tables], how="diagonal")
     has_repeats = offered["id"].hash().n_unique() < len(offered)
     distinct = offered.filter(pl.col("id").is_first_distinct()) if has_repeats else offered
     if stored.is_empty():
-        return len(offered), distinct
-    return len(offered), distinct.join(stored, ["source", "id"], "anti", maintain_order="left")
+        return offered, distinct
+    fresh = distinct.join(stored, ["source", "id"], "anti", maintain_order="left")
+    return offered, after_those_they_correct(fresh, stored)

@@ -2,7 +2,8 @@
 
 import ast
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.sheet import Sheet, as_texts
 
 _JOINT = "|"
+_FENCED = re.compile(r"(?s)```(?:json)?(.*)```")
 
 
 def mapped(sheets: Sequence[Sheet], options: ReadOptions) -> list[Sheet]:
@@ -65,7 +67,7 @@ def _parts(wanted: str, sheets: Sequence[Sheet]) -> list[str]:
 def _column(sheet: Sheet, name: str) -> pl.Series | None:
     if column := name if name in sheet.columns else find(sheet.columns, plain(name)):
         return sheet.rows[column]
-    if not (holder := next((c for c in sheet.columns if name.startswith(f"{c}.")), None)):
+    if not (holder := _holder(sheet, name)):
         return None
     inner = as_texts(
         [at_path(_parsed(cell), name[len(holder) + 1 :]) for cell in cells.text(sheet.rows[holder])]
@@ -73,11 +75,27 @@ def _column(sheet: Sheet, name: str) -> pl.Series | None:
     return inner.alias(name) if inner.count() else None
 
 
+def _holder(sheet: Sheet, path: str) -> str | None:
+    return next((column for column in sheet.columns if path.startswith(f"{column}.")), None)
+
+
 def _parsed(cell: str | None) -> Any:
-    for parse in (json.loads, ast.literal_eval) if cell else ():
+    """Also from inside a Markdown fence, as models write it."""
+    bare = fenced[1] if cell and (fenced := _FENCED.fullmatch(cell)) else cell
+    for parse in (json.loads, ast.literal_eval) if bare else ():
         with suppress(*cells.UNPARSED):
-            return parse(cell or "")
+            return parse(bare or "")
     return None
+
+
+def _unparsed(sheet: Sheet, path: str) -> Iterator[str]:
+    if path not in sheet.columns and (holder := _holder(sheet, path)):
+        filled = cells.text(sheet.rows[holder]).drop_nulls()
+        if count := sum(_parsed(cell) is None for cell in filled):
+            yield (
+                f"{sheet.name}: {count:,} cells of {holder} are not JSON, so {path} is blank there; "
+                "a blank answer is an abstention, and does not count as wrong"
+            )
 
 
 def _with(sheet: Sheet, role: str, wanted: str, found: dict[str, pl.Series], parts: int) -> Sheet:
@@ -97,6 +115,9 @@ def _with(sheet: Sheet, role: str, wanted: str, found: dict[str, pl.Series], par
             role,
         )
     column = _joined(list(found.values())) if len(found) > 1 else next(iter(found.values()))
+    sheet = replace(
+        sheet, notes=(*sheet.notes, *(note for path in found for note in _unparsed(sheet, path)))
+    )
     used = [own.name for own in found.values() if role != "case_id" and own.name in sheet.columns]
     return replace(sheet, rows=sheet.rows.drop(used).with_columns(column.alias(wanted)))
 

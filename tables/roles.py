@@ -6,6 +6,7 @@ import polars as pl
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.signals.resolvers import label
+from trackrecord.signals.signal import USAGE
 from trackrecord.tables import cells
 from trackrecord.tables.names import NAMES, find, is_unnamed, plain
 from trackrecord.tables.options import ReadOptions
@@ -47,6 +48,7 @@ def roles_of(sheet: Sheet, options: ReadOptions) -> tuple[dict[str, str], list[s
     for role, fits in (
         ("sample", _holds_draws),
         ("probabilities", _holds_objects),
+        *((name, _holds_usage) for name in USAGE),
         ("at", _holds_times),
         ("resolved_at", _holds_times),
     ):
@@ -184,6 +186,16 @@ def _holds_draws(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
         and numbers.str.contains(r"^\d{1,6}(\.0)?$").all()
         and not names_the_case
     )
+
+
+def _holds_usage(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
+    """Amounts of a source's answer. One that is the same for all of a case's sources is the case's."""
+    filled = cells.filled(rows[roles[role]]).drop_nulls()
+    if "answer" not in roles or cells.amounts(filled, role).has_nulls():
+        return False
+    cases = rows[roles["case_id"]].n_unique()
+    is_the_cases = len(rows) > cases == rows.select(roles["case_id"], roles[role]).n_unique()
+    return not is_the_cases or filled.n_unique() == 1
 
 
 def _holds_objects(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:

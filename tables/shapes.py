@@ -7,13 +7,13 @@ import polars as pl
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.record import MAX_JSON, MAX_NAME, MAX_TEXT
-from trackrecord.signals.signal import MAX_SAMPLE
+from trackrecord.signals.signal import MAX_SAMPLE, USAGE
 from trackrecord.tables import cells
 from trackrecord.tables.answer_cells import read_accepted, read_decimal_commas
 from trackrecord.tables.class_columns import CLASS, read_distributions
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.layouts import Layout
-from trackrecord.tables.names import find
+from trackrecord.tables.names import find, plain
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.sheet import LINE, SPILL, Sheet
 
@@ -60,7 +60,7 @@ _VERDICTS |= dict.fromkeys(
     False,
 )
 _SIGNAL = "answer", "probability", "probabilities"
-_NOT_TEXT = "probabilities", "confidence", "probability", "at", "resolved_at"
+_NOT_TEXT = "probabilities", "confidence", "probability", "at", "resolved_at", *USAGE
 _LONGEST = {
     "text": MAX_TEXT,
     "answer": MAX_JSON // 2,
@@ -106,6 +106,8 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
     _read_times(table, options)
     if table.has("sample"):
         _read_samples(table)
+    for role in filter(table.has, USAGE):
+        _read_usage(table, role, layout.roles[role])
     for role in ("confidence", "probability"):
         if table.has(role):
             _read_share(table, role, options)
@@ -270,6 +272,14 @@ def _read_samples(table: InputTable) -> None:
         is_bad, "sample", "is not the number of a draw; write 1, 2, 3", _signal_columns(table)
     )
     table.set(sample=pl.when(number.is_between(0, MAX_SAMPLE)).then(number))
+
+
+def _read_usage(table: InputTable, role: str, column: str) -> None:
+    amounts = cells.amounts(table.rows[role], role)
+    is_unread = pl.col(role).is_not_null() & pl.lit(amounts).is_null()
+    table.reject(is_unread, role, "is not an amount of 0 or more", [role])
+    in_milliseconds = role == "latency" and plain(column).endswith(("ms", "millis", "milliseconds"))
+    table.set(**{role: amounts / 1000 if in_milliseconds else amounts})
 
 
 def _signal_columns(table: InputTable) -> list[str]:

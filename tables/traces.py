@@ -61,8 +61,10 @@ def read_traces(traces: Sequence[Any], name: str, options: ReadOptions) -> Sheet
     except (LookupError, TypeError, ValueError, StopIteration, AttributeError) as error:
         raise Invalid(f"cannot read {name} as MLflow traces: {error!r}", "file") from None
     notes = [*_add_truths(rows, options), *_add_grades(rows, name, options)]
+    for row in rows:  # By its id, so that any other export gives it the same number.
+        row["sample"] = int(fingerprint(row["trace_id"])[:7], 16)
     if not {"case_id", "source", "source_version"} & options.columns.keys():
-        notes += _number_draws(rows)
+        notes += _note_draws(rows)
     return of_records(
         rows,
         name,
@@ -178,21 +180,18 @@ def _add_grades(rows: Sequence[Row], name: str, options: ReadOptions) -> Iterato
         row["correct"] = own.get(str(likely[0]))
 
 
-def _number_draws(rows: Sequence[Row]) -> Iterator[str]:
-    """By their traces' ids, so that a later export gives each the same number."""
+def _note_draws(rows: Sequence[Row]) -> Iterator[str]:
     counts = Counter((row["case_id"], row["source"]) for row in rows)
     if repeated := [row for row in rows if counts[row["case_id"], row["source"]] > 1]:
         yield (
             f"{len(repeated):,} traces repeat a source's question, and count as its draws; if they are of "
             "different models, tell them apart with --map source=PATH or --map source_version=PATH"
         )
-    for row in repeated:
-        row["sample"] = int(fingerprint(row["trace_id"])[:7], 16)
 
 
 def _whole(value: Any) -> Any:
     return (
-        json.dumps(value, sort_keys=True, ensure_ascii=False)
+        json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
         if isinstance(value, dict | list)
         else value
     )

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -51,9 +51,23 @@ def read_workbook(content: Content, options: ReadOptions) -> Sheet:
     rows = sheets[found[0]].slice(at)
     rows = rows.rename(dict(zip(rows.columns, column_names(top[at], content.name), strict=True)))
     rows = rows.select(c for c in rows.columns if rows[c].null_count() < len(rows))
-    return Sheet(
-        content.name, below_header(rows, at), f"sheet {found[0]!r}, header in row {at + 1}"
-    )
+    described = f"sheet {found[0]!r}, header in row {at + 1}"
+    notes = tuple(_uncalculated(content)) if content.suffix in (".xlsx", ".xlsm") else ()
+    return Sheet(content.name, below_header(rows, at, content.name), described, notes=notes)
+
+
+def _uncalculated(content: Content) -> Iterator[str]:
+    """A script that writes formulas cannot calculate them, and asks the spreadsheet to do so on opening."""
+    with archive(content) as packed:
+        names = packed.namelist()
+        is_asked = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in packed.read(
+            "xl/workbook.xml"
+        )
+        if is_asked and any(b"<f>" in packed.read(name) for name in names if "worksheets/" in name):
+            yield (
+                f"{content.name} has formulas that were never calculated, which read as blank or 0; "
+                "open it in a spreadsheet and save it"
+            )
 
 
 def _excel(content: Content, wanted: str | None) -> dict[str, pl.DataFrame]:

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from trackrecord.analysis.calibrations import Calibrations
 from trackrecord.interfaces.cli import app
 from trackrecord.interfaces.http.app import create_app
-from trackrecord.interfaces.mcp import create_server
+from trackrecord.interfaces.mcp.server import create_server
 from trackrecord.ledger.asking import selection
 from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.labels import Labels
@@ -27,7 +27,7 @@ from trackrecord.tables.options import ReadOptions
 
 RECORD = Path(__file__).with_name("surface.txt")
 PACKAGES = "", ".charts", ".ledger.live", ".memory", ".outcomes", ".signals", ".types"
-HANDLES = "Access", "Case", "Contrast", "Reports"
+HANDLES = "Access", "Case", "Contrast", "Reports", "Scorer"
 """Only a ledger makes these."""
 # Reached through attributes, callbacks and keywords, which annotations do not show.
 REACHED = Calibrations, Embeddings, Graph, Labels, Precedents, ReadOptions, Tokens, selection
@@ -54,6 +54,7 @@ INTERNAL = {
     *("Policy.classes", "Policy.for_schema", "Policy.goes_by_field", "Policy.is_priced"),
     *("Policy.least_probability", "Signal.extras", "Agreement.is_conflict"),
     "Outcome.describe",
+    *("Access.submit", "Access.rules_update", "Access.store_scored", "Access.similar"),
 }
 
 

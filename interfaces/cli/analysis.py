@@ -75,6 +75,7 @@ def show_scorecard(card: "pl.DataFrame") -> None:
             "brier",
             "smECE",
             "verdict",
+            *(name for name in ("cost", "tokens", "latency") if card[name].count()),
         ],
         "The store has no signals, or none that the filters allow.",
     )
@@ -131,7 +132,10 @@ def backtest(
     half_life: o.HalfLife = None,
     cost: Annotated[
         list[str] | None,
-        typer.Option(metavar="SOURCE=COST", help="What a call costs; 1 unless given."),
+        typer.Option(
+            metavar="SOURCE=COST",
+            help="What a call costs, in place of measured costs. Other sources then cost 1.",
+        ),
     ] = None,
     as_json: o.Json = False,
 ) -> None:
@@ -160,8 +164,14 @@ def backtest(
     for note in result.notes:
         say(noted(note))
     if len(result.costs):
+        import polars as pl
+
+        from trackrecord.charts import findings
+
         say("\nAsking fewer sources, on the later cases:")
-        show(result.costs, False, ["method", "calls", *["cost"] * bool(costs), "accuracy", "ece"])
+        is_priced = not result.costs.select((pl.col("cost") == pl.col("calls")).all()).item()
+        show(result.costs, False, ["method", "calls", *["cost"] * is_priced, "accuracy", "ece"])
+        say(findings.thrift(result.costs))
     if len(result.learning):
         say(
             "\nAs outcomes arrive, with memory and without, on the last fifth and under a 5% bound:"

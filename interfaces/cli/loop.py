@@ -74,6 +74,8 @@ def decide(
     as_json: o.Json = False,
 ) -> None:
     """Decide every case that has signals and no outcome."""
+    import polars as pl
+
     from trackrecord.tables.exporting import check_destination, write_table
 
     if out:
@@ -82,7 +84,11 @@ def decide(
         decided = ledger.decide(max_error=max_error, ray_address=ray_address)
         bounds = ledger.reports().bounds(max_error)
     if out:
-        write_table(decided.lazy(), out)
+        # Reasons are long and may be reworded, so the file has one only for a case left undecided.
+        rows = decided.with_columns(reason=pl.when(pl.col("action").is_null()).then("reason"))
+        write_table(
+            rows.drop("reason_code", *["reason"] * (not rows["reason"].count())).lazy(), out
+        )
     counts = {
         action: (decided["action"] == action).sum() for action in ("accept", "degrade", "escalate")
     }

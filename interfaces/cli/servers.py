@@ -101,16 +101,22 @@ def mcp(
     ] = None,
     token: Annotated[
         str | None,
-        typer.Option(envvar="TRACKRECORD_TOKEN", help="Over stdio, a source's token instead."),
+        typer.Option(
+            envvar="TRACKRECORD_TOKEN", help="Over stdio, a source's or a reviewer's token instead."
+        ),
     ] = None,
     port: Annotated[
         int | None,
         typer.Option(help="Serve streamable HTTP at /mcp, where each caller sends its token."),
     ] = None,
     host: Host = LOOPBACK,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(help="A public host name that a proxy forwards. Repeat it for more."),
+    ] = None,
 ) -> None:
-    """Give a model its own history and the right to propose, over MCP."""
-    from trackrecord.interfaces import mcp as server
+    """Give a model its own history and the right to propose, or a reviewer its tools, over MCP."""
+    from trackrecord.interfaces.mcp import server
     from trackrecord.ledger.opening import open_ledger
 
     if port is not None and source:
@@ -125,21 +131,25 @@ def mcp(
     if port is None:
         server.serve_stdio(ledger, source, token)
     else:
-        server.serve_http(ledger, host, port)
+        server.serve_http(ledger, host, port, allow_host or ())
 
 
 @tokens.command()
 def create(
     name: Annotated[str, typer.Argument(help="For a source, the name that it proposes under.")],
     role: Annotated[
-        str, typer.Option(help="source, measurer, reviewer, analyst or admin.")
+        str, typer.Option(help="source, app, measurer, reviewer, analyst or admin.")
     ] = "source",
+    source: Annotated[
+        list[str] | None,
+        typer.Option(help="Limit an app to answering for this source. Repeat it for more."),
+    ] = None,
     store: o.Store = o.DEFAULT_STORE,
     as_json: o.Json = False,
 ) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again."""
     with o.opened(store, create=True) as ledger:
-        secret = ledger.tokens.create(name, role)  # type: ignore[arg-type]
+        secret = ledger.tokens.create(name, role, sources=source or None)  # type: ignore[arg-type]
     tell({"name": name, "role": role, "token": secret}, as_json, secret)
 
 

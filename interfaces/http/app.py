@@ -5,24 +5,18 @@ from typing import Any
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
 from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from trackrecord import errors
 from trackrecord.interfaces.http import events, routes
 from trackrecord.interfaces.http.guard import Failure, Guard, failure
+from trackrecord.interfaces.http.metrics import Metrics, Timing
 from trackrecord.ledger.ledger import Ledger
 
-_STATUS: dict[type, tuple[int, str]] = {
-    errors.Rejected: (422, "rejected"),
-    errors.Invalid: (422, "invalid"),
-    errors.Forbidden: (403, "forbidden"),
-    errors.NotFound: (404, "not_found"),
-    errors.Conflict: (409, "conflict"),
-    errors.StoreError: (503, "store_unavailable"),
-    errors.TrackrecordError: (503, "unavailable"),
-}
+_OPEN = "/health", "/metrics", "/openapi.json"
 
 
 def create_app(ledger: Ledger, rate: int = 500) -> FastAPI:
@@ -38,7 +32,10 @@ def create_app(ledger: Ledger, rate: int = 500) -> FastAPI:
         app.include_router(
             router, prefix="/v1", responses=failures, dependencies=[Depends(HTTPBearer())]
         )
-    app.add_middleware(Guard, ledger=ledger, rate=rate, open_paths=("/health", "/openapi.json"))
+    app.add_middleware(Guard, ledger=ledger, rate=rate, open_paths=_OPEN)
+    app.state.metrics = metrics = Metrics(ledger)
+    paths = {f"/v1{route.path}" for route in (*routes.router.routes, *events.router.routes)}  # type: ignore[attr-defined]
+    app.add_middleware(Timing, metrics=metrics, routes={*paths, *_OPEN})
     app.exception_handler(errors.TrackrecordError)(_refused)
     app.exception_handler(RequestValidationError)(_malformed)
     app.exception_handler(HTTPException)(_unrouted)
@@ -52,11 +49,15 @@ def create_app(ledger: Ledger, rate: int = 500) -> FastAPI:
             raise errors.StoreError("the store is unavailable") from None
         return {"status": "ok"}
 
+    @app.get("/metrics", include_in_schema=False)
+    def prometheus() -> Response:
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
     return app
 
 
 def _refused(_: Request, error: errors.TrackrecordError) -> JSONResponse:
-    status, code = next(found for kind, found in _STATUS.items() if isinstance(error, kind))
+    status, code = next(found for kind, found in errors.STATUSES.items() if isinstance(error, kind))
     return failure(status, code, str(error), error.field)
 
 

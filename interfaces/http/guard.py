@@ -14,11 +14,11 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from trackrecord.client.connection import MAX_BODY
 from trackrecord.errors import StoreError
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.record import Record
 
-MAX_BODY = 8_000_000
 AT_ONCE = 64
 """Reads, and writes, that one caller may have under way. More wait for a turn."""
 _BURST_SECONDS, _TURN_SECONDS, _THREADS = 2, 10, 1024
@@ -100,7 +100,12 @@ class Guard:
         scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
         identify = partial(self._ledger.as_token, secret.strip())
         try:
-            access = await to_thread.run_sync(identify) if scheme.lower() == "bearer" else None
+            if scheme.lower() != "bearer":
+                access = None
+            elif self._ledger.cases.writer.log.head_at_hand():
+                access = identify()
+            else:
+                access = await to_thread.run_sync(identify)
         except StoreError:
             return failure(
                 503, "store_unavailable", "the store is unavailable", headers={"Retry-After": "5"}

@@ -10,6 +10,16 @@ from fastapi import APIRouter, Body, Depends, Query, Request
 from pydantic import BaseModel
 
 from trackrecord.analysis.estimating import WIDTH
+from trackrecord.client.replies import HistoryRow
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.in_process import (
+    MAX_RECORDS,
+    Receipt,
+    RulesUpdate,
+    RulesWanted,
+    Scored,
+)
+from trackrecord.constrainer.submission import Submission
 from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.graph.edge import Edge, Reading
 from trackrecord.interfaces import shapes
@@ -90,10 +100,10 @@ def add_evidence(access: Caller, new: shapes.NewEvidence) -> Evidence:
 
 
 @router.post("/signals")
-async def propose(access: Caller, signal: shapes.NewSignal) -> Signal:
+async def propose(request: Request, signal: shapes.NewSignal) -> Signal:
     """Propose an answer as the token's source. Sending it again changes nothing."""
     # For a plain function, FastAPI would take a second thread to check the reply.
-    return await to_thread.run_sync(_propose, access, signal)
+    return await to_thread.run_sync(_propose, await _access(request), signal)
 
 
 @router.post("/signals/bulk")
@@ -117,9 +127,35 @@ def propose_many(
 
 
 @router.post("/decisions")
-def decide(access: Caller, new: shapes.NewDecision) -> list[shapes.Decided]:
+def decide(access: Caller, request: Request, new: shapes.NewDecision) -> list[shapes.Decided]:
     """Decide a case: one decision for each of its subjects."""
-    return list(map(shapes.Decided.of, access.decide(new.case_id, new.max_error)))
+    return [_given(request, decision) for decision in access.decide(new.case_id, new.max_error)]
+
+
+@router.post("/decide")
+async def decide_now(request: Request, submission: Submission) -> shapes.Decided:
+    """Open a case, take its sources' answers and decide, in one commit."""
+    access = await _access(request)
+    return _given(request, await to_thread.run_sync(access.submit, submission))
+
+
+@router.post("/scorer/rules")
+def scorer_rules(access: Caller, wanted: RulesWanted) -> RulesUpdate:
+    """For the client's scorer: what it decides by."""
+    return access.rules_update(wanted)
+
+
+@router.post("/scorer/decisions")
+def scorer_decisions(
+    access: Caller,
+    request: Request,
+    records: Annotated[list[Scored], Body(min_length=1, max_length=MAX_RECORDS)],
+) -> list[Receipt]:
+    """For the client's scorer: what it decided. Each is made again, and stored only if it is the same."""
+    results = access.store_scored(records)
+    for receipt, decision in results:
+        request.app.state.metrics.count_scored(receipt, decision)
+    return [receipt for receipt, _ in results]
 
 
 @router.post("/reviews")
@@ -155,7 +191,7 @@ def history(
     version: Version = None,
     limit: Limit = 100,
     offset: Offset = 0,
-) -> Page[shapes.HistoryRow]:
+) -> Page[HistoryRow]:
     """Proposals with their decisions and outcomes, in the order stored or, with `like`, of similarity."""
     filters = {
         "source": source,
@@ -303,6 +339,11 @@ def retract_edge(access: Caller, edge: shapes.EdgeName) -> Edge:
 def settle(access: Caller, new: shapes.NewSettlement) -> Edge:
     """Rule on a quarantined edge."""
     return access.settle(**dict(new))
+
+
+def _given(request: Request, decision: Decision) -> shapes.Decided:
+    request.app.state.metrics.count(decision)
+    return shapes.Decided.of(decision)
 
 
 def _propose(access: Access, signal: shapes.NewSignal) -> Signal:

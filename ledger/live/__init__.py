@@ -3,7 +3,8 @@
 from trackrecord.calibration.waves import Waves
 from trackrecord.ledger.live.consensus import Budget, Consensus, Source
 from trackrecord.ledger.live.openai import OpenAIProposer
-from trackrecord.ledger.live.proposers import ClassifierProposer, Proposal, Proposer, Request
+from trackrecord.ledger.live.proposers import ClassifierProposer, Proposer, Request
+from trackrecord.signals.proposal import Proposal
 
 __all__ = [
     "Budget",

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -15,11 +16,12 @@ from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, Rejected, StoreError, shown
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.ledger.live.breaker import Breaker
-from trackrecord.ledger.live.proposers import FunctionProposer, Proposal, Proposer, Request
+from trackrecord.ledger.live.proposers import FunctionProposer, NoAnswer, Proposer, Request
 from trackrecord.ledger.live.subscribers import Subscription
 from trackrecord.ledger.proposing import Sender
 from trackrecord.memory.briefing import Briefing, Strategy
 from trackrecord.signals.evidence import Evidence
+from trackrecord.signals.proposal import Proposal, as_offer
 from trackrecord.signals.signal import PLAIN, Signal
 from trackrecord.store.records.precedents import are_on
 
@@ -31,11 +33,14 @@ _EARLY_AT = 0.9
 
 @dataclass(frozen=True)
 class Source:
-    """A proposer, or a plain function, under a name. With a `strategy` it is sent a briefing."""
+    """A proposer, or a plain function, under a name. With a `strategy` it is sent a briefing.
+
+    Without a `cost`, it costs what its answers have cost, or 1 where no source's have said.
+    """
 
     name: str
     proposer: Proposer | Callable[[Request], Any]
-    cost: float = 1.0
+    cost: float | None = None
     timeout: float = 30.0
     strategy: Strategy | str | None = None
 
@@ -64,10 +69,10 @@ class _Inquiry:
     def time_left(self) -> float:
         return self.deadline - asyncio.get_running_loop().time()
 
-    def pays_for(self, source: Source) -> bool:
-        within = self.asked < self.budget.calls and self.spent + source.cost <= self.budget.cost
+    def pays(self, cost: float) -> bool:
+        within = self.asked < self.budget.calls and self.spent + cost <= self.budget.cost
         if affordable := within and self.time_left > 0:
-            self.asked, self.spent = self.asked + 1, self.spent + source.cost
+            self.asked, self.spent = self.asked + 1, self.spent + cost
         return affordable
 
 
@@ -231,10 +236,19 @@ class Consensus:
             for name in calibration.schemas[schema_id].curves.ranking(case.domain)
             if name in names
         ]
-        return self._waves.split(case.id, [*known, *(name for name in names if name not in known)])
+        order = [*known, *(name for name in names if name not in known)]
+        return self._waves.split(
+            case.id, sorted(order, key=self._cost) if self._waves.cheapest_first else order
+        )
+
+    def _cost(self, name: str) -> float:
+        if (stated := self._sources[name].cost) is not None:
+            return stated
+        calibration = self._cases.decider.fits.active(self._catalog)
+        return calibration.costs.get(name, 0.0) if calibration and calibration.costs else 1.0
 
     def _launch(self, inquiry: _Inquiry, names: Sequence[str]) -> None:
-        affordable = (source for name in names if inquiry.pays_for(source := self._sources[name]))
+        affordable = (self._sources[name] for name in names if inquiry.pays(self._cost(name)))
         inquiry.running |= {asyncio.create_task(self._ask(s, inquiry.request)) for s in affordable}
 
     async def _listen(self, inquiry: _Inquiry) -> list[Decision]:
@@ -269,24 +283,38 @@ class Consensus:
             )
         for _ in range(2):
             try:
-                asking = self._proposers[source.name].propose(request)
-                said = await asyncio.wait_for(asking, source.timeout)
-                offers = [dict(p) for p in ([said] if isinstance(said, Proposal) else said or ())]
+                proposals = await self._timed(source, request)
+            except NoAnswer as error:
+                cause = str(error)
+                await self.breaker.call(
+                    partial(self._cases.record_failure, request.case.id, source.name, cause)
+                )
+                break
             except Exception as error:
                 cause = repr(error)
                 break
             try:
-                for offer in offers:
-                    answer, offer["schema"] = offer.pop("answer"), offer.pop("schema_id")
-                    offer["source"], case_id = source.name, request.case.id
+                for proposal in proposals:
                     await self._store(
-                        partial(self._cases.propose, case_id, answer, offer, _A_SOURCE)
+                        partial(
+                            self._cases.propose,
+                            request.case.id,
+                            *as_offer(source.name, proposal),
+                            _A_SOURCE,
+                        )
                     )
-                return bool(offers)
+                return bool(proposals)
             except Rejected as refusal:
                 request = replace(request, rejection=(cause := str(refusal)))
         logger.warning("%s gave no answer on case %s: %s", source.name, request.case.id, cause)
         return False
+
+    async def _timed(self, source: Source, request: Request) -> list[Proposal]:
+        began = time.monotonic()
+        said = await asyncio.wait_for(self._proposers[source.name].propose(request), source.timeout)
+        took = {"latency": round(time.monotonic() - began, 6)}
+        proposals = [said] if isinstance(said, Proposal) else said or ()
+        return [own.model_copy(update=took) if own.latency is None else own for own in proposals]
 
     def _brief(self, source: Source, request: Request) -> Briefing:
         loop = self._ledger.loop(source.name, source.strategy or "cautious")

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from trackrecord.memory.briefing import Briefing
-from trackrecord.record import Record
-from trackrecord.signals.evidence import Pointer
+from trackrecord.signals.proposal import Proposal, proposals_of
 from trackrecord.signals.signal import CaseDetails
 
 
@@ -27,16 +26,8 @@ class Request:
     """Why the gate refused the last try."""
 
 
-class Proposal(Record):
-    answer: Any = None
-    confidence: Any = None
-    probabilities: Any = None
-    sample: int | None = None
-    evidence: tuple[Pointer, ...] = ()
-    subject: str | None = None
-    schema_id: str | None = None
-    source_version: str | None = None
-    embeddings: dict[str, Sequence[float]] | None = None
+class NoAnswer(ValueError):
+    """An endpoint's own reason for giving no answer, which is recorded with the refusals."""
 
 
 class Proposer(Protocol):
@@ -60,11 +51,7 @@ class FunctionProposer:
         )
         if inspect.isawaitable(result):
             result = await result
-        several = isinstance(result, list) and all(isinstance(p, Proposal) for p in result)
-        if result is None or several or isinstance(result, Proposal):
-            return result  # type: ignore[no-any-return]
-        answer, confidence = result if isinstance(result, tuple) else (result, None)
-        return Proposal(answer=answer, confidence=confidence)
+        return proposals_of(result)
 
 
 @dataclass(frozen=True)

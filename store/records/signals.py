@@ -5,7 +5,7 @@ import json
 import polars as pl
 
 from trackrecord.record import fingerprint, to_json
-from trackrecord.signals.signal import Signal
+from trackrecord.signals.signal import EXTRAS, USAGE, Signal
 from trackrecord.store.log import Keys
 from trackrecord.store.rows import CLAIMED, Row, number
 from trackrecord.store.staging import Staging
@@ -25,7 +25,7 @@ def signal_row(signal: Signal, is_time_claimed: bool) -> Row:
         confidence=signal.confidence,
         domain=None if signal.sample is None else str(signal.sample),
         facts=to_json(signal.facts),
-        text=signal.extras(),
+        text=signal.extras((*EXTRAS, *USAGE)),
         body=signal.attachments(),
     )
 
@@ -66,7 +66,22 @@ def sample() -> pl.Expr:
 def signal_rows(signals: pl.DataFrame) -> pl.DataFrame:
     """From columns named as the fields of `Signal`, with `facts` and `extras` as JSON."""
     places = {"extras": "text", "sample": "domain"}
+    if measured := [name for name in USAGE if name in signals.columns]:
+        signals = signals.with_columns(extras=_with_usage(signals, measured))
     return signals.rename(places, strict=False).with_columns(kind=pl.lit("signal"), key="case_id")
+
+
+def usage(name: str, column: str = "text") -> pl.Expr:
+    """Of a signal's row."""
+    return pl.col(column).str.json_path_match(f"$.{name}").cast(pl.Float64)
+
+
+def _with_usage(signals: pl.DataFrame, names: list[str]) -> pl.Expr:
+    members = [pl.format(f'"{name}":{{}}', name) for name in names]
+    if "extras" in signals.columns:
+        members.append(pl.col("extras").str.strip_prefix("{").str.strip_suffix("}"))
+    joined = pl.concat_str(members, separator=",", ignore_nulls=True)
+    return pl.when(joined != "").then(pl.concat_str(pl.lit("{"), joined, pl.lit("}")))
 
 
 def id_row(signal: Signal) -> Row:

@@ -3,11 +3,13 @@
 from functools import lru_cache
 from typing import Literal
 
+from pydantic import Field
+
 from trackrecord.record import Name, Record, Time
 from trackrecord.store.catalog import Catalog, entry
 from trackrecord.store.rows import Row
 
-Role = Literal["source", "measurer", "reviewer", "analyst", "admin"]
+Role = Literal["source", "app", "measurer", "reviewer", "analyst", "admin"]
 ID_LENGTH = 12
 """A token's id is the start of its hash."""
 
@@ -15,6 +17,8 @@ ID_LENGTH = 12
 class Identity(Record):
     name: Name
     role: Role
+    sources: tuple[Name, ...] | None = Field(None, min_length=1, max_length=1000)
+    """For an `app`, the only ones that it may answer for."""
 
 
 class StoredToken(Identity):

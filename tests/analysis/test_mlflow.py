@@ -81,3 +81,22 @@ def test_a_model_that_the_first_release_logged_still_loads(mlflow, tmp_path):
     then = json.loads((tmp_path / "predicted.json").read_text())
     assert predicted["leading"].tolist() == then["leading"]
     assert predicted["probability"].tolist() == pytest.approx(then["probability"])
+
+
+def test_odd_paths_and_names_and_a_chosen_experiment(mlflow, tmp_path, monkeypatch):
+    ledger = open_ledger(store := tmp_path / "a%20b?c")
+    ledger.import_tables(
+        simulated(30).with_columns(pl.col("source").replace({"m0": "llama:8b", "m1": "llama@8b"}))
+    )
+    ledger.calibrate()
+    assert [path.name for path in tmp_path.iterdir()] == [store.name]
+    shutil.copy(store / "mlflow/mlflow.db", tmp_path / "shared.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{tmp_path}/shared.db")
+    client = mlflow.MlflowClient(uri)
+    chosen = client.create_experiment("chosen", (tmp_path / "artifacts").as_uri())
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", chosen)
+    ledger.calibrate()
+    (run,) = client.search_runs([chosen])
+    assert sum(key.startswith("accuracy/llama") for key in run.data.metrics) == 2
+    needed = mlflow.pyfunc.get_model_dependencies(f"{run.info.artifact_uri}/model")
+    assert Path(needed).read_text().startswith("trackrecord==")

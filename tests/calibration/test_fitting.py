@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from trackrecord import NotFound
 from trackrecord.calibration import scores
 from trackrecord.calibration.curve_fitting import fit_curves
-from trackrecord.calibration.curves import CurveSet
+from trackrecord.calibration.curve_set import CurveSet
 
 
 def curve_of(pairs):

@@ -12,9 +12,18 @@ from mcp.client.streamable_http import streamable_http_client
 
 from trackrecord import Forbidden
 
-ROLES = "source", "measurer", "reviewer", "analyst", "admin"
+ROLES = "source", "app", "measurer", "reviewer", "analyst", "admin"
 STAFF = "measurer reviewer analyst"
 EDGE = {"subject": "web", "edge_type": "runs_on", "object": "dev"}
+CLAIM = dict.fromkeys(("facts", "leading_facts", "accepted_fields", "probability", "calibration"))
+SCORED = {
+    "submission": {"case_id": "scored", "answers": {}},
+    "claim": CLAIM | {"id": "d", "action": "escalate"},
+    "at": "2026-01-01T00:00:00Z",
+    "version": 0,
+    "rules": 2,
+    "without_thresholds": False,
+}
 ROUTES = {
     "POST /cases": ("source", {"case_id": "new"}),
     "GET /cases": (f"source {STAFF}", {"case_id": "c1"}),
@@ -22,6 +31,9 @@ ROUTES = {
     "POST /signals": ("source", {"case_id": "new", "answer": "x"}),
     "POST /signals/bulk": ("source", [{"case_id": "new", "answer": "x"}]),
     "POST /decisions": ("reviewer", {"case_id": "c1"}),
+    "POST /decide": ("app", {"case_id": "whole", "answers": {"m1": {"answer": "a"}}}),
+    "POST /scorer/rules": ("app", {}),
+    "POST /scorer/decisions": ("app", [SCORED]),
     "POST /reviews": ("reviewer", {"case_id": "c2", "answer": "a"}),
     "POST /outcomes": ("measurer", {"case_id": "c3", "truth": "a"}),
     "POST /grades": ("measurer reviewer", {"case_id": "c4", "source": "m1", "correct": True}),
@@ -72,7 +84,7 @@ def world(tmp_path_factory):
         )
 
 
-def test_only_health_and_the_description_are_open(world):
+def test_only_health_metrics_and_the_description_are_open(world):
     described = httpx.get(f"{world.url}/openapi.json").json()["paths"]
     assert {
         f"{method.upper()} {path[3:]}"
@@ -264,6 +276,7 @@ async def converse(transport, case_id):
         assert {tool.name for tool in tools} == {
             "propose",
             "history",
+            "outcome",
             "similar_cases",
             "briefing",
             "scorecard",
@@ -283,6 +296,19 @@ async def converse(transport, case_id):
         assert {
             row["source"] for row in (await call("similar_cases", text="refund parcel"))["items"]
         } == {"m0"}
+        assert (await call("similar_cases", text="what is a refund of tax for, in Peru or Chile"))[
+            "items"
+        ] == []
+        results = [await call("outcome", case_id=name) for name in (case_id, "c0")]
+        assert (results[0]["status"], results[1]["status"], results[1]["answer"]["truth"]) == (
+            "pending",
+            "right",
+            "d",
+        )
+        assert (
+            "Answer: " in (await call("briefing", case_id=case_id, strategy="nearest"))["briefing"]
+        )
+        assert "for a reviewer" in await call("decide", case_id=case_id)
         assert (await call("scorecard"))["score"]["source"] == "m0"
         assert (
             await call("assert_fact", subject=case_id, edge_type="runs_on", object="dev", task="t")
@@ -300,16 +326,46 @@ def test_mcp_over_stdio(world):
     assert world.ledger.case("by-stdio").signals[0].source == "m0"
 
 
-def test_mcp_over_http_takes_its_source_from_the_token(world):
-    async def main(url):
-        async with httpx2.AsyncClient(
-            headers={"Authorization": f"Bearer {world.tokens['source']}"}, timeout=60
-        ) as http:
-            await converse(streamable_http_client(url, http_client=http), "by-http")
+async def review(transport):
+    async with Client(transport) as client:
+        assert {tool.name for tool in (await client.list_tools()).tools} == {
+            "read_case",
+            "decide",
+            "review",
+            "grade",
+        }
+        calls = {
+            "decide": {},
+            "grade": {"source": "m0", "correct": False},
+            "review": {"answer": "b"},
+            "read_case": {},
+        }
+        results = [
+            await client.call_tool(tool, {"case_id": "by-http"} | given)
+            for tool, given in calls.items()
+        ]
+        assert [result.is_error for result in results] == [False] * 4
+        assert results[-1].structured_content["decisions"][0]["answer"] == "b"
 
-    with serving("mcp", store=world.store) as url:
+
+def test_mcp_over_http_takes_its_role_and_source_from_the_token(world):
+    def headers(role):
+        return {"Authorization": f"Bearer {world.tokens[role]}", "Host": "mcp.example.org"}
+
+    async def main(url, role, talk):
+        async with httpx2.AsyncClient(headers=headers(role), timeout=60) as http:
+            await talk(streamable_http_client(url, http_client=http))
+
+    with serving("mcp", "--allow-host", "mcp.example.org", store=world.store) as url:
         assert httpx.post(f"{url}/mcp", json={}).status_code == 401
-        asyncio.run(main(f"{url}/mcp"))
+        assert (
+            httpx.post(
+                f"{url}/mcp", json={}, headers=headers("source") | {"Host": "other.example.org"}
+            ).status_code
+            == 421
+        )
+        asyncio.run(main(f"{url}/mcp", "source", lambda transport: converse(transport, "by-http")))
+        asyncio.run(main(f"{url}/mcp", "reviewer", review))
 
 
 def test_grades_and_reviews_as_truth_come_under_the_caller_s_name(world):

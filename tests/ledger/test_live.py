@@ -3,6 +3,7 @@ import math
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 from helpers import endpoint, open_ledger, simulated
 from sklearn.feature_extraction.text import CountVectorizer
@@ -10,6 +11,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 from trackrecord import Invalid, Policy, StoreError
+from trackrecord.charts.report import report_page
 from trackrecord.ledger.live import (
     Budget,
     ClassifierProposer,
@@ -286,3 +288,24 @@ def test_under_an_error_bound_every_source_is_asked(ledger):
     sources = [Source(f"m{n}", lambda _: Proposal(answer="a", confidence=0.95)) for n in range(6)]
     decision = decide(ledger, sources)
     assert (decision.action, len(decision.attribution)) == ("accept", 6)
+
+
+def test_waves_budgets_and_the_report_use_measured_costs(ledger):
+    prices = pl.col("source").replace_strict({"m0": 0.02, "m1": 0.001, "m2": None})
+    ledger.import_tables(simulated(200, (0.9, 0.88, 0.85)).with_columns(cost=prices))
+    assert ledger.calibrate().costs == pytest.approx({"m0": 0.02, "m1": 0.001})
+    result = ledger.backtest()
+    spent = dict(result.costs.select("method", "cost").rows())
+    assert spent["cheapest first, until 80% sure"] < spent["every source"] / 2
+    assert (spent["every source"], "m2 gave a cost" in result.notes[-1]) == (
+        pytest.approx(0.021),
+        True,
+    )
+    assert "of the cost" in report_page(ledger.reports()).split("What does accuracy cost?")[1]
+    sources = fixed(**dict.fromkeys(("m0", "m1", "m2"), ("a", 0.99)))
+    assert asked(
+        decide(ledger, sources, "thrifty", waves=Waves(cheapest_first=True, explore=0))
+    ) == ["m1", "m2"]
+    assert asked(
+        decide(ledger, sources, "capped", waves=Waves(explore=1), budget=Budget(cost=0.01))
+    ) == ["m1", "m2"]

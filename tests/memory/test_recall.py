@@ -347,3 +347,12 @@ def test_words_are_found_inside_names_and_in_scripts_without_spaces(ledger):
     assert [ledger.history(like=word)["case_id"].to_list() for word in texts] == [
         [word] for word in texts
     ]
+
+
+def test_a_source_is_shown_similar_cases_only_if_there_are_any(store):
+    ledger = open_ledger(store, embedder=WordEmbedder(dimensions=400))
+    ledger.import_tables(simulated(30))
+    own = ledger.as_source("m0")
+    assert len(own.history(like="zebra crossing", source="m0")) == 10
+    assert own.similar("zebra crossing", source="m0").is_empty()
+    assert own.similar("parcel", source="m0")["text"].str.starts_with("parcel").mean() == 1

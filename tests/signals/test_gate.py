@@ -236,7 +236,7 @@ def test_an_imported_signal_gets_the_id_of_a_proposed_one(name, answer, confiden
         at=pl.lit(at, pl.Datetime("us", "UTC")),
         confidence=pl.lit(confidence, pl.Float64),
     )
-    assert row.select(content_ids()).item() == signal.content_id(at)
+    assert content_ids(row).item() == signal.content_id(at)
 
 
 def test_a_schema_is_read_by_the_draft_that_it_names(ledger):

@@ -5,10 +5,19 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import httpx
 import pytest
 from helpers import WordEmbedder, edge_types, free_port, open_ledger, simulated, wait_until
+
+from trackrecord import StoreError
+
+
+def options_for(url):
+    keys = {"access_key_id": "dummy", "secret_access_key": "dummy"}
+    return keys | {"endpoint": url, "region": "us-east-1", "allow_http": "true"}
 
 
 @pytest.fixture(scope="module")
@@ -54,13 +63,7 @@ def s3(tmp_path_factory):
     try:
         wait_until(lambda: server.poll() is not None or ready())
         assert server.poll() is None, (folder / "log").read_text()[-2000:]
-        yield {
-            "endpoint": url,
-            "region": "us-east-1",
-            "access_key_id": "dummy",
-            "secret_access_key": "dummy",
-            "allow_http": "true",
-        }
+        yield options_for(url)
     finally:
         server.kill()
         server.wait()
@@ -144,3 +147,28 @@ def test_ray_gives_the_same_results_and_survives_a_lost_worker(cluster, tmp_path
         assert ledger.verify().ok
     assert marker.exists()
     assert results[0] == results[1]
+
+
+def test_a_server_that_ignores_conditional_writes_is_refused():
+    written = []
+
+    class Careless(BaseHTTPRequestHandler):
+        def reply(self, body=b""):
+            written.append(self.path) if self.command == "PUT" else None
+            self.rfile.read(int(self.headers["Content-Length"] or 0))
+            self.send_response(404 if self.command == "HEAD" else 200)
+            self.send_header("ETag", '"1"')
+            self.end_headers()
+            self.wfile.write(b"<ListBucketResult></ListBucketResult>" * ("list-type" in self.path))
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = reply
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Careless) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        with pytest.raises(StoreError, match="ignores conditional writes"):
+            open_ledger(
+                "s3://bucket/store",
+                storage_options=options_for(f"http://127.0.0.1:{server.server_port}"),
+            )
+        server.shutdown()
+    assert written == written[:1] * 2

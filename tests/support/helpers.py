@@ -97,13 +97,10 @@ def run(*arguments, store=None, ok=True, **options):
 
 def python(code, *arguments, wrapper=(), check=True):
     script = f"import sys\nfrom trackrecord import *\n{code}"
-    return subprocess.run(
-        [*wrapper, sys.executable, "-c", script, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        check=check,
-        timeout=120,
-    ).stdout
+    words = [*wrapper, sys.executable, "-c", script, *map(str, arguments)]
+    done = subprocess.run(words, capture_output=True, text=True, check=False, timeout=120)
+    assert not (check and done.returncode), done.stderr
+    return done.stdout
 
 
 def files(store):
@@ -153,9 +150,9 @@ def answers(url):
 
 
 @contextmanager
-def serving(*arguments, store):
-    """A command that listens on `--port`, and its address."""
-    url = f"http://127.0.0.1:{(port := free_port())}"
+def serving(*arguments, store, port=None):
+    """A command that listens on `--port`, and its address. It is killed at the end."""
+    url = f"http://127.0.0.1:{(port := port or free_port())}"
     process = subprocess.Popen([COMMAND, *arguments, "--store", str(store), "--port", str(port)])
     try:
         wait_until(lambda: process.poll() is not None or answers(url))
@@ -167,20 +164,43 @@ def serving(*arguments, store):
 
 
 @contextmanager
-def endpoint(respond, seen=None):
-    """A local server that gives each POSTed JSON body to `respond`, for a status and a reply.
+def serving_here(ledger, port=None):
+    """The HTTP API on a thread of this process, which starts far sooner than the command."""
+    import uvicorn
 
-    Each request's path and headers are added to `seen`.
+    from trackrecord.interfaces.http.app import create_app
+
+    port = port or free_port()
+    server = uvicorn.Server(
+        uvicorn.Config(create_app(ledger), port=port, log_config=None, loop="asyncio")
+    )
+    (thread := threading.Thread(target=server.run, daemon=True)).start()
+    try:
+        wait_until(lambda: server.started)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@contextmanager
+def endpoint(respond, seen=None):
+    """A local server that gives each POSTed JSON body to `respond`, for a status, a reply and any headers.
+
+    With no status it hangs up. Each request's path and headers are added to `seen`.
     """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             if seen is not None:
                 seen.append((self.path, self.headers))
-            status, reply = respond(
-                json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            )
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            status, reply, *headers = respond(body)
+            if status is None:
+                return
             self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(json.dumps(reply).encode())
 

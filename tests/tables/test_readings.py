@@ -283,3 +283,54 @@ def test_files_past_the_limits_are_refused(ledger, tmp_path):
             ledger.import_tables(tmp_path / name)
     assert ledger.version == 0
     assert ledger.import_tables(ods(tmp_path / "small.ods", 0)).outcomes == 1
+
+
+def test_a_dated_correction_wins_and_an_old_file_says_what_it_passed_over(ledger, load):
+    def run(answer, truth="a"):
+        return load(
+            "/".join(
+                ["id,answer,truth,date", *(f"{n},{answer},{truth},2024-03-04" for n in range(20))]
+            )
+        )
+
+    for answer, accuracy in (("b", 0), ("c", 0), ("a", 1)):
+        run(answer)
+        assert ledger.scorecard()["accuracy"].item() == accuracy
+    assert run("a").notes == ()
+    run("a", truth="d")
+    assert [note.split(" were")[0] for note in run("b").notes[:2]] == ["20 outcomes", "20 answers"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('id\ttext\tanswer/1\t"Hello\ta/2\tfoo\tb/3\tbye"\tc', "seems to hold whole rows"),
+        ("id,answer,truth/1,a,b/id,truth,answer/2,a,b", "row 3 .* another order"),
+    ],
+)
+def test_rows_are_never_swallowed_or_swapped(load, text, cause):
+    with pytest.raises(Invalid, match=cause):
+        load(text)
+
+
+def test_joined_files_fences_formulas_and_bytes(ledger, load, tmp_path):
+    assert load("\ufeffid,answer/1,a/\ufeffid,answer/2,a").cases == 2
+    nested = load('id,o/3,"```json {""t"": ""b""}```"/4,"{""t"": ""b"', columns={"answer": "o.t"})
+    assert (nested.signals, "1 cells of o are not JSON" in nested.notes[0]) == (1, True)
+    book = openpyxl.Workbook()
+    for row in (["id", "answer"], [5, "a"], [6, "=B2"]):
+        book.active.append(row)
+    book.save(tmp_path / "formulas.xlsx")
+    assert "never calculated" in ledger.import_tables(tmp_path / "formulas.xlsx").notes[0]
+    with pytest.raises(Invalid, match="column id holds bytes"):
+        ledger.import_tables(pl.DataFrame({"id": [b"\xff"], "answer": ["a"]}))
+
+
+def test_what_an_answer_took_is_read_unless_it_is_the_case_s(ledger, load):
+    load("id,model,answer,cost,total_tokens,latency_ms/1,a,x,$0.00002,12,250/1,b,x,1e-9,,1500")
+    assert read(ledger, "cost", "tokens", "latency") == [(0.00002, 12, 0.25), (1e-9, None, 1.5)]
+    assert ledger.case("1").signals[1].cost == 1e-9
+    assert load("id,model,answer,cost/2,a,x,5/2,b,x,5/3,a,x,7/3,b,x,7").tables[0].ignored == (
+        "cost",
+    )
+    assert load("id,model,answer,cost/4,a,x,high").tables[0].ignored == ("cost",)

@@ -1,0 +1,123 @@
+"""What `/metrics` shows. Every label comes from a fixed list, and none from a caller."""
+
+import time
+from collections.abc import Collection, Iterator
+from typing import get_args
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from trackrecord.constrainer.decision import Action, Decision
+from trackrecord.constrainer.in_process import Receipt
+from trackrecord.errors import StoreError
+from trackrecord.ledger.ledger import Ledger
+from trackrecord.store.records.breaches import standing
+from trackrecord.store.records.calibrations import listings
+
+_SECONDS = 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10
+
+
+class Metrics:
+    def __init__(self, ledger: Ledger) -> None:
+        self._registry = own = CollectorRegistry()
+        self._requests = Counter(
+            "trackrecord_requests",
+            "Requests answered.",
+            ["route", "method", "status"],
+            registry=own,
+        )
+        self._seconds = Histogram(
+            "trackrecord_request_seconds",
+            "Time to a reply's start.",
+            ["route"],
+            buckets=_SECONDS,
+            registry=own,
+        )
+        self._decisions = Counter(
+            "trackrecord_decisions",
+            "Decisions given, or taken from scorers.",
+            ["action", "made_by"],
+            registry=own,
+        )
+        self._refused = Counter(
+            "trackrecord_scorer_refusals", "Scorers' decisions that were refused.", registry=own
+        )
+        for action in get_args(Action):
+            for made_by in ("server", "scorer"):
+                self._decisions.labels(action, made_by)
+        own.register(_OfTheStore(ledger))
+        ProcessCollector(registry=own)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def count(self, decision: Decision) -> None:
+        self._decisions.labels(decision.action, "scorer" if decision.in_process else "server").inc()
+
+    def count_scored(self, receipt: Receipt, decision: Decision | None) -> None:
+        if decision:
+            self.count(decision)
+        self._refused.inc(receipt.status == "refused")
+
+    def count_request(self, route: str, method: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, method if method in ("GET", "POST") else "other", status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+
+class Timing:
+    """Middleware that counts each request under its path, if that is one of the `routes`."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics, routes: Collection[str]) -> None:
+        self._app, self._metrics, self._routes = app, metrics, routes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+
+        async def counted(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = scope["path"] if scope["path"] in self._routes else "other"
+                self._metrics.count_request(
+                    route, scope["method"], message["status"], time.perf_counter() - began
+                )
+            await send(message)
+
+        await self._app(scope, receive, counted)
+
+
+class _OfTheStore(Collector):
+    def __init__(self, ledger: Ledger) -> None:
+        self._writer = ledger.cases.writer
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            view = self._writer.view()
+        except StoreError:
+            view = None
+        yield _gauge("store_up", "Whether the store can be read.", view is not None)
+        if view is None:
+            return
+        number = view.catalog.active_calibration
+        yield _gauge("store_version", "Commits so far.", view.version)
+        yield _gauge(
+            "bounds_broken",
+            "Error bounds found broken since the calibration.",
+            len(standing(view.catalog)),
+        )
+        yield _gauge("calibration", "The number of the one in force, or 0.", number or 0)
+        if number:
+            fitted_at = listings(view.catalog)[number - 1].fitted_at
+            yield _gauge(
+                "calibration_timestamp_seconds", "When it was fitted.", fitted_at.timestamp()
+            )
+
+
+def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"trackrecord_{name}", meaning, value)

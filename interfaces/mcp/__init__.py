@@ -1,0 +1,1 @@
+"""The MCP server, and its tools for sources and for reviewers."""

@@ -1,0 +1,130 @@
+"""The server's side of scorers: it hands out the rules, and stores their decisions once it has made them again."""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+
+from trackrecord.analysis.error_bound import thresholds_for
+from trackrecord.calibration.panels import parts
+from trackrecord.constrainer.comparing import unlike
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.in_process import (
+    Claim,
+    Receipt,
+    Rules,
+    RulesUpdate,
+    RulesWanted,
+    Scored,
+    Voices,
+    decide_in_process,
+)
+from trackrecord.errors import Conflict, Invalid, StoreError, TrackrecordError
+from trackrecord.ledger import submitting
+from trackrecord.ledger.cases import Cases
+from trackrecord.ledger.deciding import Decider
+from trackrecord.signals.signal import PRECEDENT
+from trackrecord.store.catalog import Catalog
+from trackrecord.store.records.calibrations import Fits
+from trackrecord.store.records.decisions import decision_row
+from trackrecord.store.records.precedents import are_on
+from trackrecord.store.transaction import Transaction
+
+_MOST_USUAL = 500
+"""Thresholds are sent unasked for so many of the calibration's commonest panels."""
+
+Result = tuple[Receipt, Decision | None]
+"""With the decision, if it is new to the store."""
+
+
+def rules_update(cases: Cases, wanted: RulesWanted, sources: tuple[str, ...] | None) -> RulesUpdate:
+    cases.watch.look()
+    catalog, fits, rules = cases.writer.view().catalog, cases.decider.fits, None
+    voices = [wanted.voices] if wanted.voices else []
+    if wanted.version != catalog.changed_in:
+        voices += _usual_voices(fits, catalog)
+        rules = Rules(
+            schemas={name: schema.document for name, schema in catalog.schemas.items()},
+            bridges=catalog.bridges,
+            policies=catalog.policies,
+            in_force=list(catalog.policies_in_force.values()),
+            calibration=fits.active(catalog),
+            precedents=are_on(catalog),
+            sources=sources,
+        )
+    thresholds = [thresholds_for(fits, catalog, own) for own in voices]
+    return RulesUpdate(version=catalog.changed_in, rules=rules, thresholds=thresholds)
+
+
+def store_scored(
+    cases: Cases, records: Sequence[Scored], sources: Collection[str] | None
+) -> list[Result]:
+    """In one commit. Each is stored or refused on its own."""
+    results = cases.writer.write(
+        lambda txn: [_attempt(txn, cases.decider, record, sources) for record in records],
+        [record.submission.case_id for record in records],
+    )
+    cases.actions.follow(decision for _, decision in results if decision)
+    return results
+
+
+def _attempt(
+    txn: Transaction, decider: Decider, record: Scored, sources: Collection[str] | None
+) -> Result:
+    kept, file = len(txn.staged), txn.case(record.submission.case_id)
+    if file.is_closed(record.submission.subject):
+        return Receipt(status="erased"), None
+    if file.has_decision(record.claim.id):
+        return Receipt(status="stored"), None
+    try:
+        record.submission.check_sources(sources)
+        return Receipt(status="stored"), _stage(txn, decider, record)
+    except StoreError:
+        raise
+    except TrackrecordError as error:
+        txn.roll_back(kept)
+        return Receipt(status="refused", reason=str(error)), None
+
+
+def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
+    submission = record.submission
+    if record.version > txn.version:
+        raise Invalid(
+            f"it was decided by version {record.version}, and the store is at {txn.version}"
+        )
+    grounds = decider.grounds(txn.catalog, record.version, record.without_thresholds)
+    if refusal := submitting.take(
+        txn, decider.evidence_stores, submission, record.at, grounds.rulebook
+    ):
+        raise refusal
+    file = txn.case(submission.case_id)
+    subject, signals = file.subject(submission.subject), file.said_at(record.at, submission.answers)
+    decision = decide_in_process(
+        grounds, file.details, subject, signals, record.at, submission.trace_id, record.rules
+    )
+    if differing := unlike(dict(record.claim), dict(Claim.made_by(decision))):
+        remedy = "give the scorer the domain, schema and subject that the case has"
+        raise Conflict(f"made again, the decision differs in {', '.join(differing)}; {remedy}")
+    txn.add(decision_row(decision, signals))
+    # It may have waited in a spool, and must not displace a review or a later decision.
+    if (standing := file.decision(subject)) and (standing.review or standing.at > decision.at):
+        decider.decide(txn, file.id, subject, review=standing.review)
+    return decision
+
+
+@lru_cache(maxsize=2)
+def _usual_voices(fits: Fits, catalog: Catalog) -> list[Voices]:
+    in_force = (catalog.policies[number] for number in catalog.policies_in_force.values())
+    if not (catalog.active_calibration and any(p.max_error or p.max_miss for p in in_force)):
+        return []
+    counts = fits.scores(catalog.active_calibration).group_by("schema_id", "domain", "panel").len()
+    usual = counts.top_k(_MOST_USUAL, by="len").drop("len")
+    return [
+        Voices(schema_id=schema_id, domain=domain, sources=_sources(panel))
+        for schema_id, domain, panel in usual.rows()
+    ]
+
+
+def _sources(panel: Sequence[str]) -> tuple[tuple[str, str | None], ...]:
+    members = sorted(map(parts, panel))
+    return tuple(
+        (source, version or None) for source, version in members if source not in ("", PRECEDENT)
+    )

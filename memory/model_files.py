@@ -1,0 +1,56 @@
+"""The files of an embedding model, from a folder or from one commit on the Hugging Face Hub."""
+
+import logging
+from http import HTTPStatus
+from pathlib import Path
+
+from trackrecord.errors import TrackrecordError
+
+
+class Unavailable(TrackrecordError):
+    """An embedding model cannot be loaded or reached."""
+
+
+class ModelFiles:
+    def __init__(self, place: str, revision: str) -> None:
+        self.folder = Path(place).resolve() if Path(place).is_dir() else None
+        if not self.folder and place.startswith((".", "/")):
+            raise Unavailable(f"there is no model folder {place}", "model")
+        self._place, self.revision = place, revision
+
+    def first(self, *names: str) -> Path:
+        for name in names:
+            if found := self.find(name):
+                return found
+        remedy = f"for a PyTorch model write sentence-transformers:{self._place}"
+        raise Unavailable(f"{self._place} has no {names[0]}; {remedy}", "model")
+
+    def find(self, name: str) -> Path | None:
+        """Null only where the model is known to lack it."""
+        if self.folder:
+            return path if (path := self.folder / name).is_file() else None
+        from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import (
+            EntryNotFoundError,
+            HfHubHTTPError,
+        )
+
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        revision = self.revision or None
+        # The cache first, so that a model stays as it was.
+        if (
+            cached := try_to_load_from_cache(self._place, name, revision=revision)
+        ) is _CACHED_NO_EXIST:
+            return None
+        try:
+            path = Path(cached or hf_hub_download(self._place, name, revision=revision))
+        except (EntryNotFoundError, HfHubHTTPError) as error:
+            reply = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+            if reply is not None and reply.status_code == HTTPStatus.NOT_FOUND:
+                return None
+            cause = str(error).strip().splitlines()[0][:200]
+            raise Unavailable(
+                f"{name} of {self._place} cannot be fetched: {cause}", "model"
+            ) from None
+        self.revision = path.parts[-1 - len(Path(name).parts)]
+        return path
