@@ -130,8 +130,15 @@ def fingerprint(*parts: str | int | None) -> str:
 
 def framed(*parts: str | int | None) -> bytes:
     """The parts as one text, each prefixed by its length in bytes, so that no two lists read alike."""
-    texts = (None if part is None else str(part).encode(errors="surrogatepass") for part in parts)
-    return b"".join(b"-" if text is None else b"%d:%b" % (len(text), text) for text in texts)
+    texts = [part if part is None else str(part) for part in parts]
+    frames = [
+        "-" if t is None else f"{len(t) if t.isascii() else len(_utf8(t))}:{t}" for t in texts
+    ]
+    return _utf8("".join(frames))
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
 def in_sample(purpose: str, case_id: str, share: float) -> bool:

@@ -183,11 +183,12 @@ def over_http(store, each):
             assert reply.startswith(b"HTTP/1.1 200"), reply
             await reader.readexactly(int(reply.split(b"content-length:")[1].split()[0]))
 
-    async def clients():
-        await asyncio.gather(*map(client, range(32)))
+    async def clients(first):
+        await asyncio.gather(*map(client, range(first, first + 32)))
 
     with serving(store):
-        return timed(lambda: asyncio.run(clients()))
+        asyncio.run(clients(0))  # A new server still has modules to import.
+        return timed(lambda: asyncio.run(clients(32)))
 
 
 def through_the_client(folder, ledger, store, stacker, peer_rate, cases=3000):

@@ -17,7 +17,7 @@ from trackrecord.errors import Forbidden, NotFound, StoreError, shown
 from trackrecord.graph.edge import Edge, Reading
 from trackrecord.ledger import asking, evidence, scorers
 from trackrecord.ledger.case import Case
-from trackrecord.ledger.cases import Cases
+from trackrecord.ledger.cases import Cases, given
 from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.proposing import Sender
 from trackrecord.memory.briefing import Briefing
@@ -26,6 +26,7 @@ from trackrecord.record import Record, fingerprint
 from trackrecord.signals.evidence import Evidence
 from trackrecord.signals.signal import CaseDetails, Signal
 from trackrecord.store.records.tokens import Identity, Role
+from trackrecord.store.writer import Plan
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -50,7 +51,7 @@ class CaseView(Record):
     outcomes: list[Outcome]
 
 
-def _allowed(*roles: Role) -> Callable[[Method], Method]:
+def _allowed(*roles: Role, doing: str | None = None) -> Callable[[Method], Method]:
     """An admin may do anything."""
 
     def guard(method: Method) -> Method:
@@ -58,7 +59,7 @@ def _allowed(*roles: Role) -> Callable[[Method], Method]:
         def guarded(access: "Access", /, *args: Any, **kwargs: Any) -> Any:
             if access.identity.role not in (*roles, "admin"):
                 needed = f"needs the role {' or '.join((*roles, 'admin'))}"
-                raise Forbidden(f"{method.__name__} {needed}, not {access.identity.role}")
+                raise Forbidden(f"{doing or method.__name__} {needed}, not {access.identity.role}")
             return method(access, *args, **kwargs)
 
         return cast(Method, guarded)
@@ -113,9 +114,18 @@ class Access:
         self, case_id: str, answer: Any = None, confidence: float | None = None, **fields: Any
     ) -> Signal:
         """As `Case.propose`, but never after the outcome, which a source can read."""
+        signal: Signal = given(
+            self._cases.writer.write(*self.proposal(case_id, answer, confidence, **fields))
+        )
+        return signal
+
+    @_allowed("source", doing="propose")
+    def proposal(
+        self, case_id: str, answer: Any = None, confidence: float | None = None, **fields: Any
+    ) -> Plan:
         offer = {"confidence": confidence, **fields, "source": self._name}
         sender = Sender(is_source=self._is_source, is_blind=self._is_source)
-        return self._cases.propose(self._cases.open(case_id), answer, offer, sender)
+        return self._cases.proposal(self._cases.open(case_id), answer, offer, sender)
 
     @contextmanager
     def batch(self, case_ids: Iterable[str] = ()) -> Iterator[None]:
@@ -124,16 +134,16 @@ class Access:
             self._cases.writer.view().fetch(case_ids)
             yield
 
-    @_allowed("app")
+    @_allowed("app", doing="deciding on answers")
     def submit(self, submission: Submission) -> Decision:
         submission.check_sources(self.identity.sources)
         return self._cases.submit(submission)
 
-    @_allowed("app")
+    @_allowed("app", doing="a scorer")
     def rules_update(self, wanted: RulesWanted) -> RulesUpdate:
         return scorers.rules_update(self._cases, wanted, self.identity.sources)
 
-    @_allowed("app")
+    @_allowed("app", doing="a scorer")
     def store_scored(self, records: Sequence[Scored]) -> list[scorers.Result]:
         return scorers.store_scored(self._cases, records, self.identity.sources)
 

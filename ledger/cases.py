@@ -17,9 +17,17 @@ from trackrecord.signals.signal import CaseDetails, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.store import Store
 from trackrecord.store.transaction import Transaction
+from trackrecord.store.writer import Plan
 from trackrecord.tracing import deciding
 
 T = TypeVar("T")
+
+
+def given(result: T | Rejected) -> T:
+    """A plan returns its refusal, so that the record of it is committed."""
+    if isinstance(result, Rejected):
+        raise result
+    return result
 
 
 class Cases:
@@ -56,13 +64,16 @@ class Cases:
         self, case_id: str, answer: Any, offer: dict[str, Any], sender: proposing.Sender
     ) -> Signal:
         """`offer` has the other arguments of `Case.propose`."""
+        signal: Signal = given(self.writer.write(*self.proposal(case_id, answer, offer, sender)))
+        return signal
+
+    def proposal(
+        self, case_id: str, answer: Any, offer: dict[str, Any], sender: proposing.Sender
+    ) -> Plan:
         stores = self.evidence_stores
-        result = self.writer.write(
+        return Plan(
             lambda txn: proposing.propose(txn, stores, case_id, answer, offer, sender), [case_id]
         )
-        if isinstance(result, Rejected):
-            raise result
-        return result
 
     def record_failure(self, case_id: str, source: str, cause: str) -> None:
         """Why a source that was asked gave no answer. It is listed with the refusals."""
@@ -103,10 +114,9 @@ class Cases:
                 txn, submission.case_id, subject, trace_id=submission.trace_id
             )
 
-        if isinstance(result := self.writer.write(plan, [submission.case_id]), Rejected):
-            raise result
-        self.actions.follow([result])
-        return result
+        decision = given(self.writer.write(plan, [submission.case_id]))
+        self.actions.follow([decision])
+        return decision
 
     def prepared(
         self, case_id: str, decide: Callable[[Transaction], T]

@@ -43,6 +43,8 @@ class CaseFile:
         longer._by_source = _extended(self._by_source, longer._by_kind.get("signal", ()), "source")
         longer._by_kind = _extended(self._by_kind, rows, "kind")
         longer.subjects_in_use |= self.subjects_in_use
+        if "details" in vars(self) and all(row.kind != "case" for row in rows):
+            longer.details = self.details
         return longer
 
     @property

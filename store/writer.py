@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from trackrecord.errors import Conflict, StoreError
 from trackrecord.outside import Answers, Postponed
@@ -35,6 +35,11 @@ _GATHER_SECONDS = 0.002
 _MOST_REHEARSALS = 25
 _PROMISED = "id", "number", "status", "action", "facts"
 """What must still be true of a record that a batch returned. Its version may turn out higher."""
+
+
+class Plan(NamedTuple):
+    run: Callable[[Transaction], Any]
+    keys: Iterable[str]
 
 
 @dataclass
@@ -120,6 +125,16 @@ class Writer:
             then(write.result)
         return write.result  # type: ignore[no-any-return]
 
+    def write_together(self, plans: Sequence[Plan]) -> list[Any]:
+        """Many callers' plans in one commit, from one thread. Each gives its result or its error.
+
+        One that needs a call outside the lock gives `Postponed`, and is left to its caller.
+        """
+        refuse_if_forked()
+        writes = [_Write(*plan) for plan in plans]
+        self._share_commit(*writes, gather=False)
+        return [write.error or write.result for write in writes]
+
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Make the writes inside one commit, or none if the block raises. It holds no lock."""
@@ -165,17 +180,17 @@ class Writer:
                 _rebased(batch, self._begin(), locked=False)
         raise _kept_changing()
 
-    def _share_commit(self, write: _Write) -> None:
+    def _share_commit(self, write: _Write, *more: _Write, gather: bool = True) -> None:
         with self._turn:
             write.done = False
-            self._queue.append(write)
+            self._queue += write, *more
             self._turn.wait_for(lambda: write.done or not self._committing)
             if write.done:
                 return
             self._committing = True
         group: list[_Write] = []
         try:
-            if self._was_shared:  # Give the last commit's callers a moment to come back.
+            if gather and self._was_shared:  # Give the last commit's callers a moment to come back.
                 time.sleep(_GATHER_SECONDS)
             with self._turn:
                 group, self._queue = self._queue, []

@@ -54,7 +54,13 @@ INTERNAL = {
     *("Policy.classes", "Policy.for_schema", "Policy.goes_by_field", "Policy.is_priced"),
     *("Policy.least_probability", "Signal.extras", "Agreement.is_conflict"),
     "Outcome.describe",
-    *("Access.submit", "Access.rules_update", "Access.store_scored", "Access.similar"),
+    *(
+        "Access.proposal",
+        "Access.submit",
+        "Access.rules_update",
+        "Access.store_scored",
+        "Access.similar",
+    ),
 }
 
 

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from trackrecord import errors
 from trackrecord.interfaces.http import events, routes
+from trackrecord.interfaces.http.commits import SharedCommits
 from trackrecord.interfaces.http.guard import Failure, Guard, failure
 from trackrecord.interfaces.http.metrics import Metrics, Timing
 from trackrecord.ledger.ledger import Ledger
@@ -33,6 +34,7 @@ def create_app(ledger: Ledger, rate: int = 500) -> FastAPI:
             router, prefix="/v1", responses=failures, dependencies=[Depends(HTTPBearer())]
         )
     app.add_middleware(Guard, ledger=ledger, rate=rate, open_paths=_OPEN)
+    app.state.commits = SharedCommits(ledger.cases.writer)
     app.state.metrics = metrics = Metrics(ledger)
     paths = {f"/v1{route.path}" for route in (*routes.router.routes, *events.router.routes)}  # type: ignore[attr-defined]
     app.add_middleware(Timing, metrics=metrics, routes={*paths, *_OPEN})

@@ -102,8 +102,9 @@ def add_evidence(access: Caller, new: shapes.NewEvidence) -> Evidence:
 @router.post("/signals")
 async def propose(request: Request, signal: shapes.NewSignal) -> Signal:
     """Propose an answer as the token's source. Sending it again changes nothing."""
-    # For a plain function, FastAPI would take a second thread to check the reply.
-    return await to_thread.run_sync(_propose, await _access(request), signal)
+    plan = (await _access(request)).proposal(**_arguments(signal))
+    stored: Signal = await request.app.state.commits.write(plan)
+    return stored
 
 
 @router.post("/signals/bulk")
@@ -116,7 +117,7 @@ def propose_many(
     with access.batch(signal.case_id for signal in signals):
         for signal in signals:
             try:
-                results.append(BulkResult(signal=_propose(access, signal)))
+                results.append(BulkResult(signal=access.propose(**_arguments(signal))))
             except (Invalid, Conflict) as error:
                 results.append(
                     BulkResult(
@@ -346,9 +347,9 @@ def _given(request: Request, decision: Decision) -> shapes.Decided:
     return shapes.Decided.of(decision)
 
 
-def _propose(access: Access, signal: shapes.NewSignal) -> Signal:
+def _arguments(signal: shapes.NewSignal) -> dict[str, Any]:
     fields = dict(signal)
-    return access.propose(schema=fields.pop("schema_id"), **fields)
+    return {"schema": fields.pop("schema_id"), **fields}
 
 
 def _page(items: list[Any], limit: int, offset: int) -> Page[Any]:
