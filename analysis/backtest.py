@@ -26,6 +26,7 @@ from trackrecord.store.store import Store
 
 _MOST_IN_A_CURVE = 30_000
 """Signals, the latest."""
+_COLD_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ def backtest(
     methods = compare({name: found[name] for name in (OURS, BEST, VOTE)})
     plans = {name: found[name] for name in (EVERYONE, *PLANS, *PRICED_PLANS) if name in found}
     notes = *scorecard.caveats(grades(store, selection, scorecard.COLUMNS)), *priced
+    if (cold := found[OURS]["cold"].sum()) > _COLD_SHARE * len(found[OURS]):
+        notes += (
+            f"no outcome was known yet when {cold:,} of the {len(found[OURS]):,} cases were answered, so there every "
+            "method is the majority vote; the report compares them on held-out cases instead",
+        )
     curve = learning_curve(store, rememberer, selection)
     if not plans:
         return Backtest(

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import polars as pl
 
-from trackrecord.analysis import automation, breakdowns, spending
+from trackrecord.analysis import automation, breakdowns, listing, spending
 from trackrecord.analysis.backtest import Backtest, backtest, learning_curve
 from trackrecord.analysis.estimating import estimate
 from trackrecord.analysis.grades import grades
@@ -54,6 +54,8 @@ class Reports:
         self._store, self._progress, self._selection = store, progress, selection
         self._everyone = selection.but(sources=None)
         self._catalog = store.catalog(selection.version)
+        self._alerts: dict[float, pl.DataFrame] = {}
+        self._bounds: dict[float | None, pl.DataFrame] = {}
         self.calibration = store.fits.active(self._catalog)
 
     @cached_property
@@ -280,9 +282,11 @@ class Reports:
             p.max_error for p in in_force
         ):
             return pl.DataFrame()
-        return automation.by_domain(
-            self._store, self._catalog, self._everyone, self._unseen, max_error
-        )
+        if max_error not in self._bounds:
+            self._bounds[max_error] = automation.by_domain(
+                self._store, self._catalog, self._everyone, self._unseen, max_error
+            )
+        return self._bounds[max_error]
 
     @cached_property
     def backtest(self) -> Backtest:
@@ -298,30 +302,27 @@ class Reports:
     def decisions(
         self, search: str = "", action: str | None = None, limit: int = 200
     ) -> pl.DataFrame:
-        """The latest decided cases whose id or text holds `search`."""
-        found = pl.any_horizontal(
-            pl.col("case_id", "text").str.to_lowercase().str.contains(search.lower(), literal=True)
-        )
+        """The latest decided cases whose id or text holds each word of `search`, an exact id first."""
+        return listing.decisions(self._store.history, self._selection, search, action, limit)
 
-        def choose(rows: pl.DataFrame) -> pl.DataFrame:
-            rows = rows.filter(found) if search else rows
-            return rows.unique(["position", "subject"]).sort("row", descending=True).head(limit)
+    @cached_property
+    def basis(self) -> str:
+        """The store, the version and the filters, in words."""
+        return listing.basis(self._store, self._selection)
 
-        columns = [
-            *UNIT,
-            "action",
-            "leading",
-            "probability",
-            "truth",
-            "decision_correct",
-            "outcome",
-            "domain",
-            "text",
-            "decision_id",
-        ]
-        by = ["position", "subject", *(("case_id", "text") if search else ())]
-        selection = self._selection.but(decided=True, action=action, pending=action == "escalate")
-        return self._store.history.pick(selection, columns, by, choose)
+    @cached_property
+    def mismatch(self) -> str | None:
+        """What the filters name that the store lacks, or that they match nothing."""
+        return listing.mismatch(self._store.history, self._selection, self.choices)
+
+    @cached_property
+    def versions(self) -> list[str]:
+        """What `Ledger.compare` can be given: each source, and each version of one that has several."""
+        return listing.versions(self._store.history, self._selection.version)
+
+    @cached_property
+    def common_answers(self) -> list[str]:
+        return listing.common_answers(self._store.history, self._everyone)
 
     @cached_property
     def _breaches(self) -> pl.DataFrame:
@@ -332,10 +333,6 @@ class Reports:
         """The votes of the schema that has the most, with outcomes or not."""
         found = population(self._store, self._everyone, _MOST_FITTED)[0].values()
         return max(found, key=len, default=pl.DataFrame(schema=unlabelled.VOTES))
-
-    @cached_property
-    def _alerts(self) -> dict[float, pl.DataFrame]:
-        return {}
 
     @cached_property
     def _signals(self) -> pl.DataFrame:

@@ -23,6 +23,8 @@ class SchemaFit(Record):
     curves: Curves
     weights: dict[str, tuple[Weights, ...]]
     """For each required fact: the weights of ever larger panels, ending with the usual one."""
+    without_lists: dict[str, tuple[Weights, ...]] = {}
+    """The same for a case on which no source gives probabilities, if all that it learnt from had some."""
     joint: tuple[float, float] = (0.0, 1.0)
     """Intercept and slope that correct the log-odds of several facts all being right."""
     looseness: float
@@ -36,8 +38,13 @@ class SchemaFit(Record):
     caveat: str | None = None
     """Why its probabilities may not hold for every case."""
 
-    def weights_for(self, fact: str, sources: int) -> Weights:
-        return next(w for w in self.weights[fact] if w.up_to is None or sources <= w.up_to)
+    def panels(self, fact: str, has_lists: bool = True) -> tuple[Weights, ...]:
+        return self.weights[fact] if has_lists else self.without_lists.get(fact, self.weights[fact])
+
+    def weights_for(self, fact: str, sources: int, has_lists: bool = True) -> Weights:
+        return next(
+            w for w in self.panels(fact, has_lists) if w.up_to is None or sources <= w.up_to
+        )
 
     def typical_weight(self, source: str, domain: str | None) -> float:
         """What a source's answer adds to its candidate, at the source's usual chance of being right."""

@@ -1,5 +1,7 @@
 """Applies a fit to whole histories of votes. A property test holds it equal to the constrainer."""
 
+from itertools import product
+
 import polars as pl
 
 from trackrecord.calibration.calibration import DIGITS, SURE, SchemaFit
@@ -45,14 +47,17 @@ class Layout:
 
     def __init__(self, fit: SchemaFit, votes: pl.DataFrame) -> None:
         self._votes = votes.with_columns(panel=pl.len().over("unit", "fact").cast(pl.Int64))
-        self._designs: dict[tuple[str, int], Design] = {}
-        for fact, panels in fit.weights.items():
-            rest = self._votes.filter(pl.col("fact") == fact)
-            for place, weights in enumerate(panels):
+        self._designs: dict[tuple[str, bool, int], Design] = {}
+        listing = (
+            pl.col("listed").is_not_null().any().over("unit") if fit.without_lists else pl.lit(True)
+        )
+        for fact, has_lists in product(fit.weights, (True, False)):
+            rest = self._votes.filter(pl.col("fact") == fact, listing == has_lists)
+            for place, weights in enumerate(fit.panels(fact, has_lists)):
                 fits = pl.col("panel") <= (weights.up_to or pl.col("panel"))
                 own, rest = rest.filter(fits), rest.filter(~fits)
                 if len(own):
-                    self._designs[fact, place] = Design(own, weights)
+                    self._designs[fact, has_lists, place] = Design(own, weights)
 
     def predict(self, fit: SchemaFit) -> pl.DataFrame:
         candidates = self.chances(fit)
@@ -67,8 +72,8 @@ class Layout:
 
     def chances(self, fit: SchemaFit) -> pl.DataFrame:
         return pl.concat(
-            design.chances(fit.weights[fact][place]).with_columns(fact=pl.lit(fact))
-            for (fact, place), design in self._designs.items()
+            design.chances(fit.panels(fact, has_lists)[place]).with_columns(fact=pl.lit(fact))
+            for (fact, has_lists, place), design in self._designs.items()
         )
 
 

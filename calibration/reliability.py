@@ -6,23 +6,37 @@ from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.intervals import rate
 
-_BINS = 10
+_BINS, _FEW_CLAIMS = 10, 12
 _FOLDS = 3
 
 
 def reliability(signals: pl.DataFrame, claim: str) -> pl.DataFrame:
-    """Per source and tenth of the scale: the mean of `claim`, and how often it was `correct`."""
+    """Per source and step of the scale: the mean of `claim`, and how often it was `correct`.
+
+    A step is a tenth, its `bin`. But where a source makes only a few claims, each is a step, and
+    otherwise raw claims from 90%, from 95% and of 100% are kept apart, as models crowd there.
+    """
     tenth = (pl.col(claim) * _BINS).floor().clip(0, _BINS - 1)
+    step = pl.lit(0)
+    if claim == "confidence":
+        rounded = pl.col(claim).round(2)
+        is_coarse = rounded.n_unique().over("source") <= _FEW_CLAIMS
+        step = (
+            pl.when(is_coarse)
+            .then(rounded)
+            .otherwise((rounded >= 0.95).cast(pl.Int8) + (rounded == 1))
+        )
     return (
         signals.drop_nulls([claim, "correct"])
-        .group_by("source", bin=tenth / _BINS)
+        .group_by("source", bin=tenth / _BINS, step=step)
         .agg(
             pl.col(claim).mean().alias("claimed"),
             pl.len().alias("n"),
             *rate(pl.col("correct"), "accuracy"),
         )
         .with_columns(share=pl.col("n") / pl.col("n").sum().over("source"), kind=pl.lit(claim))
-        .sort("source", "bin")
+        .sort("source", "claimed")
+        .drop("step")
     )
 
 

@@ -46,7 +46,8 @@ def replay(
 ) -> Iterator[pl.DataFrame]:
     """For each stretch, what each `method` made of its units.
 
-    Until an outcome is known, trackrecord leads with the majority, as the cold-start rule does.
+    Until an outcome is known, trackrecord leads with the majority, as the cold-start rule does,
+    and so does the best source, as none is known to be that. Such units are `cold`.
     Plans that ask fewer sources are replayed on the later stretches, where their order has settled.
     """
     fitted, units = None, votes["unit"].n_unique()
@@ -55,8 +56,9 @@ def replay(
         ahead = votes.filter(pl.col("unit").is_between(stretch.start, stretch.stop - 1))
         past, is_late = known_before(votes, ahead), stretch.stop > units / 2
         vote = majority_vote(ahead, len(facts))
-        methods = {OURS: vote, BEST: best_source(ahead, past, len(facts)), VOTE: vote}
+        methods = {OURS: vote, BEST: vote, VOTE: vote}
         if len(past):
+            methods[BEST] = best_source(ahead, past, len(facts))
             if recall:
                 ahead, past = recall(ahead, past), recall(past, past)
             panels_for = None if is_late else ahead
@@ -66,7 +68,7 @@ def replay(
             methods |= {name: plan.replay(fitted, ahead, costs) for name, plan in plans.items()}
             methods[EVERYONE] = Waves(explore=1, sizes=(1,)).replay(fitted, ahead, costs)
         parts = (scored.with_columns(method=pl.lit(name)) for name, scored in methods.items())
-        yield pl.concat(parts, how="diagonal")
+        yield pl.concat(parts, how="diagonal").with_columns(cold=past.is_empty())
 
 
 def known_before(votes: pl.DataFrame, ahead: pl.DataFrame) -> pl.DataFrame:

@@ -63,7 +63,9 @@ def scorecard(
     )
     scored = pl.DataFrame(
         [_scores(part, by, bins) for part in pairs.partition_by(by)],
-        dict.fromkeys(by, pl.String) | dict.fromkeys(_SCORES, pl.Float64) | {"verdict": pl.String},
+        dict.fromkeys(by, pl.String)
+        | dict.fromkeys(_SCORES, pl.Float64)
+        | {"verdict": pl.String, "claims": pl.UInt32, "claims_accuracy": pl.Float64},
     )
     card = counts
     for more in (scored, selected(grades, by)):
@@ -175,6 +177,8 @@ def _scores(pairs: pl.DataFrame, by: Sequence[str], bins: int) -> dict[str, Any]
     return {
         **{name: pairs[name][0] for name in by},
         "mean_confidence": float(p.mean()),
+        "claims": len(p),
+        "claims_accuracy": float(y.mean()),
         "brier": scores.brier(p, y),
         **scores.decompose(p, y)._asdict(),
         "log_loss": scores.log_loss(p, y),
@@ -209,6 +213,11 @@ def _note(row: dict[str, Any]) -> str | None:
         notes.append(
             f"the accuracy is the mean of its {row['draws']:,} draws, case by case; the other scores are of its "
             f"commonest answer, which is right on {row['commonest']:.1%}, with the draws' agreement as its confidence"
+        )
+    if 0 < (row["claims"] or 0) < row["n"] and row["even"] is None:
+        notes.append(
+            f"its confidence is scored on the {row['claims']:,} answers that gave one, "
+            f"of which {row['claims_accuracy']:.1%} are right"
         )
     if 0 < row["costed"] < row["answers"]:
         notes.append(

@@ -27,7 +27,7 @@ _SELECT_BETWEEN = 100, 20_000
 _PANELS = 1, 2, 3, 4, 6, 10, 20, 50, 100
 _SMALL_PANEL = 0.6
 """A panel is small, and has weights of its own, up to this share of the usual size."""
-_THINNED_CASES = 10_000
+_THINNED_CASES, _LONE_VOTES = 10_000, 20_000
 _NEWEST_CASES = 5
 _QUICK_CASES = 3000
 _CHANCES = pl.Schema(
@@ -82,6 +82,9 @@ def train(
     classes = {"classes": count_classes(known, named)} if len(facts) == 1 else {}
     held_out = [test.predict(fits[looseness].model_copy(update=classes)) for test, fits in trials]
     fitted = fit(known, facts, looseness, start=fitted).model_copy(update=classes)
+    if known.select(pl.col("listed").is_not_null().any().over("unit").all()).item():
+        plain = fit(_without_lists(known), facts, looseness)
+        fitted = fitted.model_copy(update={"without_lists": plain.weights})
     listing = (
         known.group_by("source").agg(always=pl.col("listed").is_not_null().all()).filter("always")
     )
@@ -174,7 +177,10 @@ def _designs(
     designs: dict[str, Designs] = {fact: {} for fact in facts}
     for (fact,), own in votes.group_by("fact"):
         small = _small_panels(own, panels_for)
-        designs[fact] = {most: _thinned(own, curves, least, most) for least, most in small}
+        designs[fact] = {
+            most: _thinned(own, curves, least, most) if most > 1 else _each_alone(own, curves)
+            for least, most in small
+        }
         designs[fact][None] = Design(own, specialists=curves.has_specialists)
     return designs
 
@@ -261,6 +267,21 @@ def _thinned(votes: pl.DataFrame, curves: Curves, least: int, most: int) -> Desi
     size = least + pl.col("unit") // 3 % (most - least + 1)
     thinned = votes.with_columns(draw=draw).filter(turn < size)
     return Design(thinned, specialists=curves.has_specialists)
+
+
+def _each_alone(votes: pl.DataFrame, curves: Curves) -> Design:
+    """Every vote as a case of its own, so that a weak source alone does not borrow the best one's record.
+
+    A lone source's curve says more than its raw list.
+    """
+    alone = _without_lists(votes.sort("unit", "source").tail(_LONE_VOTES))
+    return Design(alone.drop("unit").with_row_index("unit"), specialists=curves.has_specialists)
+
+
+def _without_lists(votes: pl.DataFrame) -> pl.DataFrame:
+    return votes.with_columns(
+        pl.when(False).then(pl.selectors.by_name("listed", require_all=False)).name.keep()
+    )
 
 
 def _fit_joint(scores: pl.DataFrame) -> tuple[float, float]:

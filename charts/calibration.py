@@ -13,13 +13,13 @@ _PERCENT = alt.Axis(format="%", values=[0, 0.25, 0.5, 0.75, 1])
 
 
 def reliability_diagrams(
-    bins: pl.DataFrame, sources: Sequence[str] | None = None, columns: int = 4
+    bins: pl.DataFrame, sources: Sequence[str] | None = None, columns: int = 3
 ) -> Any:
     """From `reports.reliability`: claims against results, over bars of how often each is claimed."""
     bins = bins.with_columns(pl.col("kind").replace({"confidence": "raw"}), end=pl.col("bin") + 0.1)
     x = alt.X("claimed:Q", scale=_UNIT, axis=_PERCENT, title="confidence")
     y = alt.Y("accuracy:Q", scale=_UNIT, axis=_PERCENT, title="right")
-    base = alt.Chart(bins, width=190, height=170)
+    base = alt.Chart(bins)
     raw, calibrated = (
         base.transform_filter(alt.datum.kind == kind) for kind in ("raw", "calibrated")
     )
@@ -33,7 +33,8 @@ def reliability_diagrams(
     )
     diagonal = base.transform_aggregate(n="count()").mark_rule(color=MUTED, strokeDash=[3, 3])
     layers = alt.layer(
-        raw.transform_calculate(bar="datum.share * 0.25", floor="0")
+        raw.transform_aggregate(share="sum(share)", groupby=["source", "bin", "end"])
+        .transform_calculate(bar="datum.share * 0.25", floor="0")
         .mark_rect(opacity=0.35)
         .encode(x="bin:Q", x2="end:Q", y="floor:Q", y2="bar:Q", color=colour),
         diagonal.encode(x=alt.datum(0), y=alt.datum(0), x2=alt.datum(1), y2=alt.datum(1)),
@@ -45,7 +46,7 @@ def reliability_diagrams(
             x, y, color=colour, shape=shape, tooltip=hints
         ),
     )
-    return panels(layers.properties(width=190, height=170), bins, columns)
+    return panels(layers.properties(width=215, height=180), bins, columns)
 
 
 def trend_lines(
@@ -69,7 +70,12 @@ def trend_lines(
     x = alt.X(
         f"when:{'T' if dated else 'Q'}",
         title=None if dated else "case number",
-        axis=alt.Axis(tickCount=4, labelOverlap=True, labelSeparation=14),
+        axis=alt.Axis(
+            tickCount=3,
+            labelOverlap=True,
+            labelSeparation=10,
+            format=_time_format(trends) if dated else ",",
+        ),
         scale=alt.Scale(type="utc" if dated else "linear", nice=False),
     )
     y = alt.Y(
@@ -77,6 +83,16 @@ def trend_lines(
         title=score.replace("_", " "),
         scale=alt.Scale(zero=False),
         axis=alt.Axis(format=".2f" if score == "brier" else "%", tickCount=4),
+    )
+    when = (
+        alt.Tooltip(
+            "when:T",
+            title="until, UTC",
+            timeUnit="utcyearmonthdatehoursminutes",
+            format="%Y-%m-%d %H:%M",
+        )
+        if dated
+        else alt.Tooltip("when:Q", title="until case")
     )
     base, colour = alt.Chart(data), source_colour(trends, sources)
     scores = base.transform_filter("!isValid(datum.event)")
@@ -88,13 +104,21 @@ def trend_lines(
         x, y="accuracy_low:Q", y2="accuracy_high:Q", color=colour
     )
     line = scores.mark_line(point=alt.OverlayMarkDef(size=14), strokeWidth=1.5).encode(
-        x, y, color=colour, tooltip=["source:N", "n:Q", alt.Tooltip(f"{score}:Q", format=".3f")]
+        x,
+        y,
+        color=colour,
+        tooltip=["source:N", when, "n:Q", alt.Tooltip(f"{score}:Q", format=".3f")],
     )
     rules = marked.mark_rule(strokeWidth=1.5).encode(
         x,
         stroke=alt.Stroke("event:N", scale=kinds, legend=legend),
         strokeDash=alt.StrokeDash("event:N", scale=dashes, legend=legend),
-        tooltip=["event:N", "detail:N"],
+        tooltip=["event:N", "detail:N", when],
     )
     layers = [band, line, rules] if score == "accuracy" else [line, rules]
-    return panels(alt.layer(*layers).properties(width=260, height=120), trends, columns)
+    return panels(alt.layer(*layers).properties(width=220, height=120), trends, columns)
+
+
+def _time_format(trends: pl.DataFrame) -> str:
+    days = trends.select((pl.max("when") - pl.min("when")).dt.total_days()).item() or 0
+    return "%b %Y" if days > 120 else "%Y-%m-%d" if days > 3 else "%Y-%m-%d %H:%M"

@@ -6,8 +6,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from trackrecord.charts.names import label_expression, shortened
 from trackrecord.charts.style import (
     ACCENT,
+    LABEL_LENGTH,
     LABEL_WIDTH,
     MUTED,
     WARNING,
@@ -17,7 +19,7 @@ from trackrecord.charts.style import (
 )
 
 FEW = 20
-"""A cell of a heatmap with fewer cases than this is drawn faint."""
+"""A cell of a heatmap with fewer cases than this is drawn grey."""
 
 
 def intervals(
@@ -28,7 +30,7 @@ def intervals(
         alt.when(alt.datum[by] == "trackrecord").then(alt.value(ACCENT)).otherwise(alt.value(MUTED))
     )
     colour = source_colour(frame, sources) if by == "source" else ours
-    base = alt.Chart(frame, width=520, height=alt.Step(30 if len(frame) < 12 else 20)).encode(
+    base = alt.Chart(frame, width=480, height=alt.Step(30 if len(frame) < 12 else 20)).encode(
         names_axis(by, frame[by].to_list()),
         color=colour,
         tooltip=[f"{by}:N", "n:Q", *(percent(f"{value}{end}") for end in ("", "_low", "_high"))],
@@ -37,7 +39,9 @@ def intervals(
         f"{value}:Q",
         title=title,
         scale=alt.Scale(zero=False, padding=45),
-        axis=alt.Axis(format=".1%", tickCount=6),
+        axis=alt.Axis(
+            format=".1%", tickCount=6, labelExpr="abs(datum.value) > 1.001 ? '' : datum.label"
+        ),
     )
     label = base.mark_text(align="left", dx=8).encode(
         x=f"{value}_high:Q", text=alt.Text(f"{value}:Q", format=".1%")
@@ -59,11 +63,12 @@ def heatmap(frame: pl.DataFrame, across: str, value: str, title: str, form: str 
         .to_list()
     )
     count = max(frame[across].n_unique(), 1)
-    step = min(110, max(18, 660 // count))
+    step = min(110, max(12, 500 // count))
     axis = alt.Axis(
         orient="top",
-        labelAngle=0 if step > 90 else -45,
+        labelAngle=0 if step > 90 else -90 if step < 30 else -35,
         labelLimit=step if step > 90 else LABEL_WIDTH * 0.7,
+        labelExpr=label_expression(frame[across], step // 7 if step > 90 else 28),
         labelOverlap=False,
         labelFlush=False,
     )
@@ -79,21 +84,22 @@ def heatmap(frame: pl.DataFrame, across: str, value: str, title: str, form: str 
             for c in frame.columns
         ],
     )
-    cells = base.mark_rect().encode(
-        color=alt.Color(
-            f"{value}:Q",
-            title=title,
-            scale=alt.Scale(range=["#e8f1fb", "#17508f"]),
-            legend=alt.Legend(format=form),
-        )
+    legend = alt.Legend(format=form, orient="top", gradientLength=220)
+    shade = alt.Color(
+        f"{value}:Q", title=title, scale=alt.Scale(range=["#e8f1fb", "#17508f"]), legend=legend
     )
-    if "n" in frame.columns:
-        few = alt.when(alt.datum.n < FEW).then(alt.value(0.3)).otherwise(alt.value(1))
-        base, cells = base.encode(opacity=few), cells.encode(opacity=few)
-    if step < 34:
+    is_solid = alt.expr.if_(alt.expr.isValid(alt.datum.n), alt.datum.n >= FEW, True)
+    cells = base.mark_rect().encode(
+        color=alt.when(is_solid).then(shade).otherwise(alt.value("#c9c9c4"))
+    )
+    if step < 30:
         return cells
     middle = frame.select((pl.min(value) + pl.max(value)) / 2).item() or 0
-    ink = alt.when(alt.datum[value] > middle).then(alt.value("white")).otherwise(alt.value("#111"))
+    ink = (
+        alt.when(is_solid & (alt.datum[value] > middle))
+        .then(alt.value("white"))
+        .otherwise(alt.value("#111"))
+    )
     return cells + base.mark_text(fontSize=11).encode(
         text=alt.Text(f"{value}:Q", format=form), color=ink
     )
@@ -141,20 +147,22 @@ def accuracy_against_cost(costs: pl.DataFrame) -> Any:
 def sources_by_cost(scorecard: pl.DataFrame) -> Any:
     """Each source that has a cost and a grade, the cheapest first."""
     rows = scorecard.drop_nulls(["cost", "accuracy"]).sort("cost", "source")
+    short = shortened(rows["source"], LABEL_LENGTH - 10)
     names = [
-        f"{cost:.3g} a case: {source}" for source, cost in rows.select("source", "cost").rows()
+        f"{short.get(source, source)}: {cost:.3g}"
+        for source, cost in rows.select("source", "cost").rows()
     ]
     return intervals(
         rows.with_columns(priced=pl.Series(names, dtype=pl.String)),
         "priced",
         "accuracy",
-        "accuracy",
+        "accuracy, beside each source's cost for a case",
     )
 
 
 def contributions(decision_parts: pl.DataFrame, sources: Sequence[str] | None = None) -> Any:
     """What each `source` added to the `answer` that it proposed, as `contribution`."""
-    base = alt.Chart(decision_parts, width=520, height=alt.Step(24)).encode(
+    base = alt.Chart(decision_parts, width=480, height=alt.Step(24)).encode(
         names_axis(
             "source",
             decision_parts.sort("answer", "contribution", descending=[False, True])[

@@ -5,6 +5,9 @@ import polars as pl
 from trackrecord.calibration.contrast import Contrast
 from trackrecord.calibration.drift import UNDATED
 
+_FEW = 20
+"""Fewer cases than this get no verdict."""
+
 
 def payoff(methods: pl.DataFrame) -> str:
     if methods.is_empty():
@@ -13,9 +16,16 @@ def payoff(methods: pl.DataFrame) -> str:
         )
     ours, *others = methods.to_dicts()
     if ours["method"] != "trackrecord":
-        return "There is no calibration with unseen cases yet. Run trackrecord calibrate to combine the sources."
+        return "There is no calibration with unseen cases yet. Calibrate to combine the sources."
+    if ours["n"] < _FEW:
+        return f"Too few to say: {ours['n']} unseen cases have an outcome, and a comparison takes {_FEW}."
     rival = max(others, key=lambda row: row["accuracy"])
     low, high, lead = rival["lead_low"] or 0, rival["lead_high"] or 0, rival["lead"] * 100
+    if low == high == 0:
+        return (
+            f"No difference so far: combined decisions and the {rival['method']} are right on the very same "
+            f"{ours['accuracy']:.1%} of {ours['n']:,} unseen cases."
+        )
     verdict = "Yes" if low > 0 else "No" if high < 0 else "Too close to call"
     return (
         f"{verdict}: combined decisions are {ours['accuracy']:.1%} right on {ours['n']:,} unseen cases, "
@@ -31,12 +41,17 @@ def belief(scorecard: pl.DataFrame) -> str:
     if scored.is_empty():
         return "No graded signal gave a confidence, so sources are weighed by their accuracy alone."
     off = scored.filter(pl.col("verdict") != "consistent")
+    if off.is_empty() and (most := max(scored["claims"])) < _FEW:
+        return f"Too few to say: no source has more than {most} graded answers with a confidence."
     if off.is_empty():
         return "No source's confidence departs from its results by more than chance would explain."
-    worst = off.sort((pl.col("mean_confidence") - pl.col("accuracy")).abs()).row(-1, named=True)
+    worst = off.sort((pl.col("mean_confidence") - pl.col("claims_accuracy")).abs()).row(
+        -1, named=True
+    )
     return (
         f"{len(off)} of {len(scored)} sources cannot be taken at their word. The furthest off is "
-        f"{worst['source']}: it claims {worst['mean_confidence']:.0%} and is right {worst['accuracy']:.0%} of the time."
+        f"{worst['source']}: on {worst['claims']:,} answers it claims {worst['mean_confidence']:.0%}, "
+        f"and is right {worst['claims_accuracy']:.0%} of the time."
     )
 
 
@@ -75,13 +90,31 @@ def sentence(note: str) -> str:
 def specialists(cells: pl.DataFrame) -> str:
     if cells.is_empty():
         return "No signal has been graded yet."
-    best = cells.sort("accuracy_low", "source").group_by("domain").last()
-    leader, wins = best["source"].value_counts().sort("count", "source").row(-1)
-    if len(best) == 1:
-        needed = "Label cases of other domains" if best["domain"][0] else "Give cases a domain"
-        return f"{leader} has the strongest record. {needed} to see who specialises."
-    rest = "" if wins == len(best) else f"; {best['source'].n_unique() - 1} more lead elsewhere"
-    return f"{leader} has the strongest record in {wins} of {len(best)} domains{rest}."
+    if cells["source"].n_unique() == 1:
+        return f"{cells['source'][0]} is the only graded source here, so there is none to compare it with."
+    # A source leads if its whole interval lies above the next one's accuracy.
+    ranked = cells.sort("accuracy", "source", descending=[True, False]).group_by("domain")
+    runner_up = pl.col("accuracy").get(1, null_on_oob=True)
+    is_clear = (pl.first("accuracy_low") > runner_up) & (pl.first("n") >= _FEW)
+    domains = ranked.agg(pl.first("source"), is_clear=is_clear)
+    leaders = domains.filter("is_clear")["source"].value_counts().sort("count", "source")
+    tied = len(domains) - leaders["count"].sum()
+    if len(domains) == 1:
+        found = (
+            "The best sources tie, or are too close to call"
+            if tied
+            else f"{leaders['source'][0]} has the strongest record"
+        )
+        needed = "Label cases of other domains" if domains["domain"][0] else "Give cases a domain"
+        return f"{found}. {needed} to see who specialises."
+    if leaders.is_empty():
+        return (
+            f"In each of the {len(domains)} domains the best sources tie, or are too close to call."
+        )
+    leader, wins = leaders.row(-1)
+    others = f", and others in {len(domains) - tied - wins}" * (len(leaders) > 1)
+    ties = f" In {tied} the best tie, or are too close to call." * bool(tied)
+    return f"{leader} clearly leads in {wins} of {len(domains)} domains{others}.{ties}"
 
 
 def overlap(pairs: pl.DataFrame) -> str:
@@ -142,7 +175,7 @@ def value(lost: pl.DataFrame) -> str:
 
 def change(alerts: pl.DataFrame) -> str:
     if alerts.is_empty():
-        return "No error rate has risen by more than chance would explain."
+        return "No error rate is seen to have risen by more than chance would explain."
     top = alerts.row(0, named=True)
     if top["kind"] == "bound":
         where = f" in {top['domain']}" if top["domain"] else ""
@@ -201,7 +234,7 @@ def bound(
 def thrift(costs: pl.DataFrame) -> str:
     """From a backtest's `costs`: the cheapest plan within half a point of asking everyone."""
     if costs.is_empty():
-        return "Too few cases have outcomes to replay."
+        return "Too few outcomes were known before later cases came, so there is nothing to replay."
     everyone = costs.sort("calls").row(-1, named=True)
     near = costs.filter(pl.col("accuracy") >= everyone["accuracy"] - 0.005)
     cheapest = near.sort("cost", "calls").row(0, named=True)

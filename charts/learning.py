@@ -22,7 +22,7 @@ def learning_curves(frame: pl.DataFrame) -> Any:
         frame["outcomes"].unique().sort().to_list(),
         alt.Legend(orient="top", title=None),
     )
-    base = alt.Chart(frame.with_columns(way=way), width=230, height=190).encode(
+    base = alt.Chart(frame.with_columns(way=way), width=210, height=190).encode(
         alt.X(
             "outcomes:Q",
             scale=alt.Scale(type="log", nice=False, padding=12),

@@ -11,13 +11,13 @@ from trackrecord.charts.rendering import svg
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2330; background: white; max-width: 1040px;
        margin: 2rem auto; padding: 0 2rem }
-h2 { margin: 2.2rem 0 .3rem } svg { max-width: 100%; height: auto; overflow: visible }
+p { overflow-wrap: anywhere } h2 { margin: 2.2rem 0 .3rem } svg { max-width: 100%; height: auto; overflow: visible }
 table { border-collapse: collapse; font-size: 13px; margin: 1rem 0 }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #dde1e8; text-align: left; vertical-align: top }
 """
 
 
-def page(title: str, sections: Sequence[Sequence[Any]]) -> str:
+def page(title: str, sections: Sequence[Sequence[Any]], lead: str = "") -> str:
     """A section is a heading followed by sentences, frames and charts."""
     body = "".join(
         f"<h2>{escape(heading)}</h2>{''.join(map(_part, parts))}" for heading, *parts in sections
@@ -26,7 +26,7 @@ def page(title: str, sections: Sequence[Sequence[Any]]) -> str:
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-        f"<style>{_STYLE}</style><h1>{escape(title)}</h1>{body}</html>"
+        f"<style>{_STYLE}</style><h1>{escape(title)}</h1>{_part(lead)}{body}</html>"
     )
 
 

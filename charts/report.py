@@ -34,10 +34,13 @@ _SCORES = (
 
 def report_page(reports: Any, max_error: float = 0.05) -> str:
     """From what `Ledger.reports` gives."""
+    lead = f"From {reports.basis}."
+    if reports.mismatch:
+        return page(_TITLE, [], f"{lead} {findings.sentence(reports.mismatch)}")
     methods, card = reports.methods, reports.scorecard
     sources = reports.choices["source"]
     if not card.select(pl.sum_horizontal("n", "ungradable", "early").sum()).item():
-        return page(_TITLE, _without_outcomes(reports))
+        return page(_TITLE, _without_outcomes(reports), lead)
     sections: list[list[Any]] = [
         ["Is combining paying off?", findings.payoff(methods)],
         ["Can the confidences be believed?", findings.belief(card), card.select(_SCORES)],
@@ -97,7 +100,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
                 ),
             ]
         )
-    return page(_TITLE, sections)
+    return page(_TITLE, sections, lead)
 
 
 def _without_outcomes(reports: Any) -> list[list[Any]]:

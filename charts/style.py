@@ -7,6 +7,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from trackrecord.charts.names import label_expression
+
 # Hues that stay apart for the common kinds of colour blindness, at lightnesses that show on both
 # white and near-black. Past ten sources they repeat, so no chart relies on colour alone.
 PALETTE = (
@@ -14,7 +16,8 @@ PALETTE = (
     *("#d1491f", "#3fb4d8", "#9a9a2a", "#9c6b4f", "#8090a0"),
 )
 ACCENT, WARNING, MUTED = PALETTE[0], PALETTE[5], "#8a8f98"
-LABEL_WIDTH = 280
+LABEL_WIDTH, LABEL_LENGTH = 280, 40
+"""In pixels, and in characters. With its labels, a chart fits the 820 pixels that a page has at 1280."""
 
 
 def source_colour(frame: pl.DataFrame, sources: Sequence[str] | None) -> alt.Color:
@@ -24,12 +27,17 @@ def source_colour(frame: pl.DataFrame, sources: Sequence[str] | None) -> alt.Col
     return alt.Color("source:N", scale=alt.Scale(domain=names, range=colours), legend=None)
 
 
-def names_axis(field: str, order: Any = None) -> alt.Y:
+def names_axis(field: str, order: Sequence[str]) -> alt.Y:
     return alt.Y(
         f"{field}:N",
-        sort=order,
+        sort=list(order),
         title=None,
-        axis=alt.Axis(labelLimit=LABEL_WIDTH, labelOverlap=False, labelFlush=False),
+        axis=alt.Axis(
+            labelLimit=LABEL_WIDTH,
+            labelOverlap=False,
+            labelFlush=False,
+            labelExpr=label_expression(order, LABEL_LENGTH),
+        ),
     )
 
 
@@ -44,7 +52,12 @@ def panels(chart: Any, frame: pl.DataFrame, columns: int) -> Any:
         frame.group_by("source").agg(accuracy).sort("accuracy", "source", descending=[True, False])
     )
     header = alt.Header(
-        title=None, labelLimit=chart.width, labelFontSize=12, labelAnchor="start", labelPadding=4
+        title=None,
+        labelLimit=chart.width,
+        labelFontSize=12,
+        labelAnchor="start",
+        labelPadding=4,
+        labelExpr=label_expression(order["source"], chart.width // 7),
     )
     facet = alt.Facet("source:N", sort=order["source"].to_list(), header=header)
     count = max(len(order), 1)

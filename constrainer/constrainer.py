@@ -41,6 +41,7 @@ def decide(inputs: DecisionInputs) -> Decision:
         fit.caveat if fit else _UNVERIFIED if unverified else None,
         pricing.caveat(weighing, fit, policy),
         _unlisted(heard, fit),
+        _unknown(heard, fit),
         f"no outcome gives {', '.join(fit.unlabelled)}, so any probability that rests on it is a guess"
         if fit and fit.unlabelled
         else None,
@@ -108,6 +109,15 @@ def _unlisted(heard: Sequence[Signal], fit: SchemaFit | None) -> str | None:
     ]
     return (
         f"{lacking[0]} gave no probabilities, as it always had when calibrated" if lacking else None
+    )
+
+
+def _unknown(heard: Sequence[Signal], fit: SchemaFit | None) -> str | None:
+    unknown = [s.source for s in heard if fit and s.source not in fit.curves.sources]
+    return (
+        f"the calibration has no outcome of {unknown[0]}, so its weight is a guess"
+        if unknown
+        else None
     )
 
 

@@ -17,7 +17,7 @@ from trackrecord.signals.resolvers import label
 from trackrecord.signals.schema import Schema
 
 Share = Annotated[float, Field(gt=0, lt=1)]
-Label = Annotated[Name, BeforeValidator(label)]
+Label = Annotated[Name, BeforeValidator(lambda value: label(as_json(value, "label")))]
 AUDIT = "audit"
 """The name of the sample that `audit_share` draws."""
 DEFAULT_QUORUM = 2

@@ -64,7 +64,7 @@ def weigh(
             supports = _supports(fact, candidates, fit, chances, domain, lists)
         agreed = bool(supports) and len(supports[0].sources) >= quorum
         answered = sum(len(support.sources) for support in supports)
-        exclusive = fit is None or fit.weights_for(fact, answered).exclusive
+        exclusive = fit is None or fit.weights_for(fact, answered, bool(lists)).exclusive
         agreement.append(
             Agreement(fact=fact, candidates=supports, agreed=agreed, exclusive=exclusive)
         )
@@ -110,7 +110,7 @@ def _supports(
     if fit is None or not candidates:
         ranked = sorted(candidates, key=lambda c: (-len(c.sources), c.label))
         return tuple(Support(value=c.claim.value, sources=c.sources) for c in ranked)
-    weights = fit.weights_for(fact, sum(len(c.sources) for c in candidates))
+    weights = fit.weights_for(fact, sum(len(c.sources) for c in candidates), bool(lists))
     lists = lists if weights.reads_lists else {}
     candidates = sorted([*candidates, *_only_listed(candidates, lists)], key=lambda c: c.label)
     labelled = [(c.label, c.sources) for c in candidates]

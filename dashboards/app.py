@@ -1,67 +1,129 @@
 """The script that Streamlit runs, with the store and whether writing is allowed as arguments."""
 
 import sys
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import streamlit as st
 
-from trackrecord.dashboards import widgets
-from trackrecord.dashboards.context import Context, sidebar
+from trackrecord.charts.findings import sentence
+from trackrecord.dashboards import address, context, widgets
+from trackrecord.dashboards.context import Context
+from trackrecord.dashboards.figures import Figures, Prepare, figures_of
 from trackrecord.dashboards.views import (
     automation,
     calibration,
+    data,
     decisions,
     embeddings,
-    empty,
     facts,
+    labels,
     memory,
     overview,
     review,
     specialisation,
     trends,
 )
+from trackrecord.dashboards.watching import watch
 from trackrecord.errors import TrackrecordError
 
+
+class Page(NamedTuple):
+    draw: Callable[[Context], None]
+    question: str
+    prepare: Prepare | None = None
+    """Of a page that shows figures."""
+
+
 PAGES = {
-    "Overview": (overview.draw, "Is combining paying off?"),
-    "Calibration": (calibration.draw, "Can I believe this model's 90%?"),
-    "Specialisation": (specialisation.draw, "Who is good at what?"),
-    "Trends": (trends.draw, "What changed?"),
-    "Automation": (automation.draw, "What does a stricter bound cost?"),
-    "Decisions": (decisions.draw, "Why this decision?"),
-    "Review": (review.draw, "What waits for a person?"),
-    "Memory": (memory.draw, "What does a source know of its past?"),
-    "Embeddings": (embeddings.draw, "Is the new embedding model safe?"),
-    "Facts": (facts.draw, "What does the system hold true?"),
+    "Overview": Page(overview.draw, "Is combining paying off?", overview.prepare),
+    "Calibration": Page(calibration.draw, "Can I believe this model's 90%?", calibration.prepare),
+    "Specialisation": Page(specialisation.draw, "Who is good at what?", specialisation.prepare),
+    "Trends": Page(trends.draw, "What changed?", trends.prepare),
+    "Automation": Page(
+        automation.draw, "What can be automated, and at what cost?", automation.prepare
+    ),
+    "Data": Page(data.draw, "How do I get from files to decisions?", data.prepare),
+    "Decisions": Page(decisions.draw, "Why this decision?"),
+    "Review": Page(review.draw, "What waits for a person?", review.prepare),
+    "Labels": Page(labels.draw, "What is true of all cases?", labels.prepare),
+    "Memory": Page(memory.draw, "What does a source know of its past?", memory.prepare),
+    "Embeddings": Page(embeddings.draw, "Is the new embedding model safe?"),
+    "Facts": Page(facts.draw, "What does the system hold true?"),
 }
+_UNFILTERED = "Data", "Embeddings", "Facts"
 _SCORED = "Overview", "Calibration", "Specialisation", "Trends", "Automation"
-
-
-def _draw(name: str, store: str, may_write: bool) -> None:
-    draw, question = PAGES[name]
-    st.header(question, anchor=False)
-    try:
-        context: Context = sidebar(store, may_write)
-        if name in _SCORED and context.sources:
-            widgets.notes(context.reports.notes)
-        (draw if context.sources or name == "Facts" else empty.draw)(context)
-    except TrackrecordError as error:
-        widgets.problem(str(error))
 
 
 def main() -> None:
     st.set_page_config("trackrecord", layout="wide")
-    store, may_write = sys.argv[1], sys.argv[2] == "True"
     pages = [
-        st.Page(
-            partial(_draw, name, store, may_write),
-            title=name,
-            url_path=name.lower(),
-            default=name == "Overview",
-        )
+        st.Page(lambda: None, title=name, url_path=name.lower(), default=name == "Overview")
         for name in PAGES
     ]
-    st.navigation(pages, expanded=True).run()
+    (chosen := st.navigation(pages, expanded=True)).run()
+    # Drawn outside the page's own function, the filters are the same widgets on every page.
+    address.arrive(name := chosen.title)
+    widgets.style()
+    st.header(PAGES[name].question, anchor=False)
+    try:
+        _visit(name, figures_of(sys.argv[1], sys.argv[2] == "True"), sys.argv[2] == "True")
+    except TrackrecordError as error:
+        widgets.problem(sentence(str(error)))
+
+
+def _visit(name: str, figures: Figures, allows_writes: bool) -> None:
+    head, erasures = figures.ledger.version, figures.erasures
+    pinned = context.chosen_version(head)
+    version, is_pinned = head if pinned is None else pinned, pinned is not None
+    known = figures.newest(context.choices, (), version, not is_pinned and figures.is_large())
+    with st.sidebar:
+        filters = context.sidebar(known.reports.choices, pinned)
+        mode = "Writing is allowed" if allows_writes and not is_pinned else "Read-only"
+        st.caption(f"Version {version:,} of {head:,}. {mode}.")
+        watch(
+            "store",
+            lambda: (
+                figures.erasures != erasures or (not is_pinned and figures.ledger.version != head)
+            ),
+        )
+    reports = figures.at(version, tuple(filters.items()))
+    _draw(
+        name,
+        Context(
+            figures, reports, filters, known.reports.choices, version, is_pinned, allows_writes
+        ),
+    )
+
+
+def _draw(name: str, visit: Context) -> None:
+    page, above = PAGES[name], st.container()
+    with above:
+        widgets.tell()
+    if not visit.sources and name != "Facts":
+        data.draw(visit)
+    elif name not in _UNFILTERED and visit.filters and (mismatch := visit.records.mismatch):
+        widgets.finding(sentence(mismatch))
+    else:
+        visit = replace(visit, filters={}) if name in _UNFILTERED else visit
+        with above:
+            visit = _with_figures(name, page.prepare, visit) if page.prepare else visit
+        page.draw(visit)
+
+
+def _with_figures(name: str, prepare: Prepare, visit: Context) -> Context:
+    figures = visit.figures
+    may_lag = not visit.is_pinned and (name == "Labels" or figures.is_large())  # No labeller waits.
+    with st.spinner("Working out the figures"):
+        ready = figures.newest(prepare, visit.key, visit.version, may_lag)
+    widgets.notes(ready.reports.notes if name in _SCORED else ())
+    if ready.version < visit.version:
+        lag = f"The figures are of version {ready.version:,}; those of {visit.version:,} are on their way."
+        st.html(f'<p class="lag">{lag}</p>')
+        with st.sidebar:
+            watch("figures", lambda: not figures.is_working_on(prepare, visit.key))
+    return replace(visit, reports=ready.reports)
 
 
 if __name__ == "__main__":

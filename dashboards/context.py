@@ -1,113 +1,116 @@
-"""The store and the filters that every page works with. The filters live in the URL."""
+"""The store and the filters that every page works with."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import streamlit as st
 
 from trackrecord.analysis.reports import Reports
+from trackrecord.dashboards import address, widgets
+from trackrecord.dashboards.figures import Figures, Filters
+from trackrecord.errors import shown
 from trackrecord.ledger.ledger import Ledger
-from trackrecord.ledger.opening import open_ledger
 
-_WATCH_SECONDS = 10
+T = TypeVar("T")
+_FIRST_DAY, _LAST_DAY = date(1970, 1, 1), date(2200, 1, 1)
 
 
 @dataclass(frozen=True)
 class Context:
-    ledger: Ledger
+    figures: Figures
     reports: Reports
+    """What the page prepared. On a large store it may be a few versions behind."""
     filters: dict[str, Any]
-    sources: list[str]
-    """All of the store's, in the order that fixes their colours."""
-    may_write: bool
+    choices: dict[str, list[str]]
     version: int
+    """The one at which records are read."""
+    is_pinned: bool
+    allows_writes: bool
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.figures.ledger
+
+    @property
+    def sources(self) -> list[str]:
+        """All of the store's, in the order that fixes their colours."""
+        return self.choices["source"]
+
+    @property
+    def records(self) -> Reports:
+        """For lists of cases, which never lag."""
+        return self.figures.at(self.version, self.key)
+
+    @property
+    def key(self) -> Filters:
+        return tuple(self.filters.items())
+
+    def may_write(self, doing: str) -> bool:
+        """Says why not."""
+        if not self.allows_writes:
+            st.info(f"This dashboard is read-only. To {doing}, start it with `--allow-writes`.")
+        elif self.is_pinned:
+            st.info(f"A past version is read-only. To {doing}, clear the store version.")
+        return self.allows_writes and not self.is_pinned
 
 
-def sidebar(store: str, may_write: bool) -> Context:
-    ledger = _ledger(store, may_write)
-    head = ledger.version
-    st.session_state["watched"] = None
-    choices = _reports(store, head, (), ledger).choices
-    with st.sidebar:
-        filters: dict[str, Any] = {
-            name: _several(name, choices[name]) for name in ("source", "domain")
-        }
-        _restore(
-            "schema",
-            next((s for s in choices["schema"] if s == st.query_params.get("schema")), None),
+def choices(reports: Reports) -> object:
+    return reports.choices
+
+
+def chosen_version(head: int) -> int | None:
+    def parse(text: str) -> int:
+        if not 0 <= (version := int(text)) <= head:
+            raise ValueError
+        return version
+
+    return from_address("version", parse, f"a version from 0 to {head:,}")
+
+
+def sidebar(known: dict[str, list[str]], version: int | None) -> dict[str, Any]:
+    """Draws the filters, and gives those that are set. A name that the store lacks stays set."""
+    filters: dict[str, Any] = {}
+    for name in ("source", "domain"):
+        filters[name] = tuple(chosen := address.every(name))
+        options = sorted({*known[name], *chosen})
+        st.multiselect(
+            name.capitalize(), options, placeholder="All", **address.bound_to(name, chosen)
         )
-        filters["schema"] = st.selectbox(
-            "Schema", choices["schema"], None, key="schema", placeholder="All"
+    filters["schema"] = schema = address.one("schema")
+    if schema or len(known["schema"]) > 1:
+        options = sorted({*known["schema"], *filter(None, [schema])})
+        st.selectbox(
+            "Schema", options, None, placeholder="All", **address.bound_to("schema", schema)
         )
-        since, until = _day("since", "From"), _day("until", "To")
-        asked = st.query_params.get("version", "")
-        _restore(
-            "version", min(int(asked), head) if asked.isdecimal() and len(asked) < 10 else None
+    for column, name, label, days in zip(
+        st.columns(2), ("since", "until"), ("From", "To"), (0, 1), strict=True
+    ):
+        day = from_address(name, _day, "a date such as 2026-01-31")
+        column.date_input(
+            label, None, _FIRST_DAY, _LAST_DAY, format="YYYY-MM-DD", **address.bound_to(name, day)
         )
-        filters["version"] = st.number_input(
-            "Store version", 0, None, None, key="version", placeholder=f"Newest ({head:,})"
-        )
-        _watch(ledger, head, filters["version"] is None)
-        st.caption("Writing is allowed." if may_write else "Read-only.")
-    _publish(filters | {"since": since, "until": until})
-    filters["since"] = since and datetime.combine(since, time(), UTC)
-    filters["until"] = until and datetime.combine(until, time(), UTC) + timedelta(days=1)
-    filters = {name: value for name, value in filters.items() if value not in (None, ())}
-    version = filters.get("version", head)
-    return Context(
-        ledger,
-        _reports(store, version, tuple(filters.items()), ledger),
-        filters,
-        choices["source"],
-        may_write,
-        version,
+        filters[name] = day and datetime.combine(day, time(), UTC) + timedelta(days)
+    st.number_input(
+        "Store version", 0, None, None, placeholder="Newest", **address.bound_to("version", version)
     )
+    return {name: value for name, value in filters.items() if value}
 
 
-@st.cache_resource(show_spinner=False)
-def _ledger(store: str, may_write: bool) -> Ledger:
-    return open_ledger(store, create=False, mlflow=may_write)
+def from_address(name: str, parse: Callable[[str], T], wanted: str) -> T | None:
+    """What cannot be read is said, and left unset."""
+    try:
+        return None if (text := address.one(name)) is None else parse(text)
+    except ValueError:
+        widgets.later(
+            f"The {name} {shown(text)} is not {wanted}, so it was left unset.", is_problem=True
+        )
+        address.keep(**{name: None})
+        return None
 
 
-@st.cache_resource(max_entries=4, show_spinner=False)
-def _reports(
-    store: str, version: int, filters: tuple[tuple[str, Any], ...], _ledger: Ledger
-) -> Reports:
-    return _ledger.reports(**dict(filters))
-
-
-@st.fragment(run_every=_WATCH_SECONDS)
-def _watch(ledger: Ledger, drawn: int, following: bool) -> None:
-    """Draw the page again when the store has moved on."""
-    # The first call is part of drawing the page, which a busy store must not keep restarting.
-    if following and st.session_state.get("watched") == drawn and ledger.version != drawn:
-        st.rerun()
-    st.session_state["watched"] = drawn
-
-
-def _several(name: str, options: Sequence[str]) -> tuple[str, ...]:
-    _restore(name, [value for value in st.query_params.get_all(name) if value in options])
-    return tuple(st.multiselect(name.capitalize(), sorted(options), key=name, placeholder="All"))
-
-
-def _day(name: str, label: str) -> date | None:
-    with suppress(ValueError):
-        _restore(name, date.fromisoformat(st.query_params.get(name, "")))
-    return st.date_input(
-        label, None, date(1970, 1, 1), date(2200, 1, 1), key=name, format="YYYY-MM-DD"
-    )
-
-
-def _restore(name: str, from_url: Any) -> None:
-    """A widget starts from the URL. Storing its value again carries it over a change of page."""
-    st.session_state[name] = st.session_state.get(name, from_url)
-
-
-def _publish(filters: dict[str, Any]) -> None:
-    for name, value in filters.items():
-        words = [str(v) for v in (value if isinstance(value, tuple) else [value]) if v is not None]
-        if words != st.query_params.get_all(name):
-            st.query_params[name] = words
+def _day(text: str) -> date:
+    if not _FIRST_DAY <= (day := date.fromisoformat(text)) <= _LAST_DAY:
+        raise ValueError
+    return day

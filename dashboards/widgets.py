@@ -1,6 +1,7 @@
 """Ways to put users' text on a page as text. Streamlit reads most strings as Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 from typing import Any
 
@@ -9,74 +10,162 @@ import streamlit as st
 
 from trackrecord.charts.findings import sentence
 from trackrecord.charts.rendering import drawable
+from trackrecord.errors import TrackrecordError
 from trackrecord.tables.exporting import for_spreadsheets, in_seconds
 
-_PERCENT = ("accuracy", "confidence", "probability", "error", "share", "threshold", "calibrated")
-_TALLEST = 14
+_PERCENT = (
+    "accuracy",
+    "confidence",
+    "probability",
+    "error",
+    "share",
+    "threshold",
+    "calibrated",
+    "estimate",
+    "plain",
+    "difference",
+    "precision",
+    "recall",
+    "coverage",
+    "claimed",
+    "automated",
+    "escalated",
+)
+_TALLEST, _MOST_SHOWN = 14, 2000
+_STYLE = """<style>
+[data-testid="stMainBlockContainer"] { padding: 3.2rem 2.5rem 4rem }
+[data-testid="stSidebarUserContent"] [data-testid="stVerticalBlock"] { gap: .5rem }
+/* The grid's own export would hand formulas to a spreadsheet. */
+[data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"]) { display: none }
+.finding, .line, .lag, [role="note"], p[role="alert"], p[role="status"] { margin: 0; overflow-wrap: anywhere }
+.finding { font-size: 1.12rem }
+button code { color: inherit !important; font-size: 1em !important }
+.lag { position: fixed; top: 1.1rem; z-index: 999990; font-size: .85rem }
+[role="note"], p[role="alert"], p[role="status"], .quotation { border-left: 4px solid #c98a00; padding: .3rem .8rem }
+p[role="alert"] { border-color: #d1491f } p[role="status"] { border-color: #00a07a }
+.quotation { border-color: #8a8f98; white-space: pre-wrap; overflow-wrap: anywhere;
+  max-height: 18rem; overflow-y: auto }
+</style>"""
 
 
-def finding(sentence: str) -> None:
-    st.html(f'<p class="finding" style="font-size:1.12rem;margin:0">{escape(sentence)}</p>')
+def style() -> None:
+    st.html(_STYLE)
+
+
+def finding(said: str) -> None:
+    st.html(f'<p class="finding">{escape(said)}</p>')
+
+
+def lines(said: Iterable[str]) -> None:
+    st.html("".join(f'<p class="line">{escape(line)}</p>' for line in said))
 
 
 def notes(said: Iterable[str | None]) -> None:
     """What the library says that a figure leaves out or assumes."""
-    style = "border-left:4px solid #c98a00;padding:.2rem .8rem;margin:0"
     for note in filter(None, said):
-        st.html(f'<p role="note" style="{style}">{escape(sentence(note))}</p>')
+        st.html(f'<p role="note">{escape(sentence(note))}</p>')
 
 
 def problem(message: str) -> None:
-    st.html(
-        f'<p role="alert" style="border-left:4px solid #d1491f;padding:.4rem .8rem">{escape(message)}</p>'
-    )
+    st.html(f'<p role="alert">{escape(message)}</p>')
+
+
+def later(message: str, is_problem: bool = False) -> None:
+    """What came of an action. It stays at the top of this page until the next one."""
+    st.session_state["told"] = st.session_state["page"], message, is_problem
+
+
+def tell() -> None:
+    page, message, is_problem = st.session_state.get("told", (None, "", False))
+    if page == st.session_state["page"]:
+        st.html(f'<p role="{"alert" if is_problem else "status"}">{escape(message)}</p>')
+    else:
+        st.session_state.pop("told", None)
+
+
+@contextmanager
+def acting() -> Iterator[None]:
+    """Around a callback's work, so that a refusal is told and the form stays as it was typed."""
+    try:
+        yield
+    except TrackrecordError as error:
+        later(f"{error}.", is_problem=True)
 
 
 def quotation(text: str, span: tuple[int, int] | None = None, reach: int = 1500) -> None:
-    """With `span`, that part is highlighted, and the text is cut to `reach` around it."""
-    start, end = span or (0, 0)
-    mark = f"<mark>{escape(text[start:end][:reach])}</mark>" if span else ""
-    before = "…" * (start > reach) + text[max(start - reach, 0) : start]
-    after = text[end : end + reach] + "…" * (len(text) > end + reach)
-    style = "white-space:pre-wrap;overflow-wrap:anywhere;border-left:3px solid #8a8f98;padding:.2rem .8rem"
-    st.html(f'<div style="{style}">{escape(before)}{mark}{escape(after)}</div>')
+    """Whole, in a box that scrolls. With `span`, that part is highlighted, with `reach` around it."""
+    shown = escape(text)
+    if span:
+        start, end = span
+        before = "…" * (start > reach) + text[max(start - reach, 0) : start]
+        after = text[end : end + reach] + "…" * (len(text) > end + reach)
+        shown = f"{escape(before)}<mark>{escape(text[start:end])}</mark>{escape(after)}"
+    st.html(f'<div class="quotation" tabindex="0">{shown}</div>')
 
 
-def chart(drawn: Any) -> None:
+def chart(drawn: Any, rows: pl.DataFrame, name: str) -> None:
+    """With the rows that it draws, as a table."""
     # Charts set their own size. Without this, Streamlit squeezes them to fit a fixed height.
     st.vega_lite_chart(spec=drawable(drawn.properties(autosize="pad")), width="content")
+    with st.expander("As a table"):
+        table(rows, name)
 
 
 def table(
-    rows: pl.DataFrame, name: str, columns: Sequence[str] | None = None, pick: bool = False
-) -> dict[str, Any] | None:
-    """A table with its download. With `pick`, gives the row that is selected, or else the first."""
-    visible = rows.select(columns or rows.columns)
+    rows: pl.DataFrame,
+    name: str,
+    columns: Sequence[str] | None = None,
+    pick: Callable[[dict[str, Any]], object] | None = None,
+) -> None:
+    """With its download. `pick` is given the row that is clicked, as it was drawn."""
+    filled = [column for column in columns or rows.columns if rows[column].count()]
+    visible = rows.select(filled or columns or rows.columns).head(_MOST_SHOWN)
     config = {column: _column(column, kind) for column, kind in visible.schema.items()}
     shares = pl.selectors.float() & pl.selectors.contains(*_PERCENT)
     shown = visible.with_columns(pl.selectors.string().str.head(300), shares * 100)
-    options: dict[str, Any] = {"on_select": "rerun", "selection_mode": "single-row"} if pick else {}
-    height = 38 + 35 * min(len(rows), 7 if pick else _TALLEST)
-    event: Any = st.dataframe(
-        shown, hide_index=True, column_config=config, height=height, placeholder="", **options
+    height = 38 + 35 * min(len(rows), 6 if pick else _TALLEST)
+    st.dataframe(
+        shown,
+        hide_index=True,
+        column_config=config,
+        height=height,
+        placeholder="",
+        **_picking(rows, name, pick),
     )
-    # The grid's own export would hand formulas to a spreadsheet.
-    st.html(
-        '<style>[data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"]){display:none}</style>'
-    )
-    csv = for_spreadsheets(in_seconds(rows.lazy())).collect().write_csv(include_bom=True)
+    cut = f" (all {len(rows):,} rows)" * (len(rows) > _MOST_SHOWN)
     st.download_button(
-        "Download CSV",
-        csv,
+        f"Download CSV{cut}",
+        lambda: _csv(rows),
         f"{name}.csv",
         "text/csv",
         key=f"download-{name}",
         on_click="ignore",
         type="tertiary",
     )
-    if not pick or rows.is_empty():
-        return None
-    return rows.row(next((i for i in event.selection.rows if i < len(rows)), 0), named=True)
+
+
+def _picking(
+    rows: pl.DataFrame, name: str, pick: Callable[[dict[str, Any]], object] | None
+) -> dict[str, Any]:
+    """A table of other rows is another widget, so a selection never passes to a new row in the same place."""
+    if pick is None:
+        return {}
+    key = f"pick-{name}-{rows.with_row_index().hash_rows().sum()}"
+
+    def picked() -> None:
+        for place, _ in st.session_state[key].selection.cells:
+            pick(rows.row(place, named=True))
+
+    return {"key": key, "on_select": picked, "selection_mode": "single-cell"}
+
+
+def _csv(rows: pl.DataFrame) -> str:
+    return for_spreadsheets(in_seconds(rows.lazy())).collect().write_csv(include_bom=True)
+
+
+def as_label(text: str) -> str:
+    """For a widget's label, which is always Markdown. In a code span it stays text."""
+    return "`{}`".format(" ".join(text[:60].replace("`", "'").split()))
 
 
 def percent(share: float | None) -> str:
@@ -87,5 +176,7 @@ def _column(name: str, kind: pl.DataType) -> Any:
     label = name.replace("_", " ")
     if kind.is_float():
         is_share = any(word in name for word in _PERCENT)
-        return st.column_config.NumberColumn(label, format="%.1f%%" if is_share else "%.3f")
+        return st.column_config.NumberColumn(
+            label, format="%.1f%%" if is_share else "%.3g" if name == "cost" else "%.3f"
+        )
     return st.column_config.Column(label)

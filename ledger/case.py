@@ -6,10 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from trackrecord.constrainer.decision import Decision
-from trackrecord.errors import Invalid, NotFound, shown
+from trackrecord.errors import Invalid
 from trackrecord.ledger import proposing, resolving
 from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.evidence import finder
+from trackrecord.ledger.reviewing import Reviewed, review
 from trackrecord.ledger.verifying import check_case
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.evidence import Evidence, Pointer
@@ -94,22 +95,8 @@ class Case:
         With `as_truth` it is also the outcome, and is known to be of a case chosen for being hard.
         Where the policy goes by field, it may give only some fields, and adds to the last review.
         """
-
-        def plan(txn: Transaction) -> Decision:
-            file = txn.case(self.id)
-            if not file.exists:
-                raise NotFound(f"there is no case {shown(self.id)} to review", "case_id")
-            last = file.decision(named := file.subject(subject))
-            review = resolving.review(txn, file, named, answer, reviewer=reviewer, note=note)
-            if as_truth:
-                resolving.resolve(
-                    txn, self.id, answer, subject=named, measurer=reviewer, from_review=True
-                )
-            if last and last.review and last.review.model_copy(update={"at": txn.now}) == review:
-                return last
-            return self._decider.decide(txn, self.id, named, review=review)
-
-        return self._decided(plan)
+        given = Reviewed(reviewer, answer, subject, note, as_truth)
+        return self._decided(lambda txn: review(txn, self._decider, self.id, given))
 
     def resolve(
         self,

@@ -36,7 +36,7 @@ class Cases:
         self.writer, self.evidence_stores = store.writer, evidence_stores
         self.decider = Decider(store.fits, store.comparer, evidence_stores)
         self.actions = Actions(store.writer, store.locks, store.comparer)
-        self.watch = Watch(store)
+        self.watch, self.count_signals = Watch(store), store.history.size
 
     def open(
         self,

@@ -20,6 +20,8 @@ _TIGHTNESS = 0.9
 """Clusters per case. Coarser ones change under mere rounding."""
 _NEIGHBOURS = 10
 _MOVED = 10
+_ALIKE = 0.8
+"""From this overlap of neighbours, recall gives mostly the same cases."""
 
 
 class DomainAgreement(Record):
@@ -75,6 +77,23 @@ class AgreementReport(Record):
     moved: tuple[Moved, ...]
     precedents: PrecedentChange | None = None
     verdict: str = ""
+    unembedded: int = 0
+    """The cases that one of the models has yet to embed. Unless it is 0, the report is partial."""
+
+    def lacking(self, unembedded: int) -> "AgreementReport":
+        if not unembedded:
+            return self
+        partial = f"Partial: {unembedded:,} cases are not embedded yet."
+        verdict = (
+            "Do not go by this yet. Finish with `embeddings update`, and run the report again."
+        )
+        return self.model_copy(
+            update={
+                "unembedded": unembedded,
+                "finding": f"{partial} {self.finding}",
+                "verdict": verdict,
+            }
+        )
 
 
 def compare(
@@ -126,7 +145,7 @@ def compare(
         domains=tuple(domains),
         moved=tuple(moved),
         precedents=precedents,
-        verdict=_verdict(agreement >= threshold, precedents),
+        verdict=_verdict(agreement >= threshold, overlap.mean(), precedents),
     )
 
 
@@ -200,10 +219,12 @@ def _precedents(cases: pl.DataFrame, old: Vectors, new: Vectors) -> PrecedentCha
     )
 
 
-def _verdict(passed: bool, change: PrecedentChange | None) -> str:
+def _verdict(passed: bool, overlap: float, change: PrecedentChange | None) -> str:
     gate = "" if passed else " The gate is not passed, so switching needs --override."
     if change is None:
-        return f"It takes {LEAST} cases with a truth to tell what a switch would do to decisions.{gate}"
+        advice = "A switch changes little" if passed or overlap >= _ALIKE else "Do not switch yet"
+        kept = f"the candidate finds {overlap:.0%} of the same neighbours"
+        return f"{advice}: {kept}. It takes {LEAST} cases with a truth to tell what it would do to decisions.{gate}"
     scores = (
         f"precedents would be right on {change.candidate:.1%} of {change.cases:,} cases, against "
         f"{change.current:.1%} now (change {change.low * 100:+.1f} to {change.high * 100:+.1f} points)"

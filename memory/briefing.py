@@ -176,7 +176,7 @@ def _verdict(example: Example) -> str:
 
 
 def _record(place: str, tally: Tally) -> str:
-    claim = "" if tally.mean_confidence is None else f", claiming {tally.mean_confidence:.0%}"
+    claim = f", claiming {tally.mean_confidence:.0%}" if tally.is_stated else ""
     leaning = f": {tally.leaning}" if tally.leaning else ""
     return f"{place} you were right in {tally.right} of {tally.n} ({tally.accuracy:.0%}){claim}{leaning}."
 

@@ -147,7 +147,8 @@ class Embeddings:
         )
         if not (old and new):
             raise Invalid("no migration is under way; begin one with `embeddings start MODEL`")
-        report = self._compare(old, new, threshold)
+        behind = max(len(self._vectors.backlog(model)) for model in (old, new))
+        report = self._compare(old, new, threshold).lacking(behind)
         if out:
             examples = [
                 i for m in report.moved for i in (m.case_id, m.nearest_before, m.nearest_after)

@@ -34,10 +34,15 @@ class Tally(Record):
         return self.claimed / self.stated if self.stated else None
 
     @property
+    def is_stated(self) -> bool:
+        """Whether so nearly all of its answers gave a confidence that their mean can stand beside its accuracy."""
+        return self.stated >= 0.95 * self.n
+
+    @property
     def leaning(self) -> str | None:
         """Over- or underconfident, by at least five points and two standard errors."""
         claim = self.mean_confidence
-        if claim is None or not self._departs(claim):
+        if claim is None or not self.is_stated or not self._departs(claim):
             return None
         return "overconfident" if claim > self.accuracy else "underconfident"
 

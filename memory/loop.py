@@ -1,5 +1,6 @@
 """One source's learning loop. Loops share the store's outcomes and nothing else."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -74,6 +75,30 @@ class Loop:
 
     def briefing(self, case_id: str, examples: int = 4) -> Briefing:
         """What this source should know before it answers a case. It writes nothing."""
+        return self._briefing(case_id, examples, lambda: self.lessons)
+
+    def preview(self, case_id: str) -> Briefing:
+        """The briefing as it would be after a `step`, which is what the source is served."""
+        return self._briefing(case_id, 4, lambda: self._learn(self.lessons, self._store.pin()))
+
+    def similar(self, case_id: str, limit: int = 10) -> pl.DataFrame:
+        """This source's graded answers on the earlier cases most like this one."""
+        return self._similar(self._file(case_id), limit, sources=[self.source])
+
+    def worth(self, case_id: str, confidence: float | None = None) -> float | None:
+        """The chance that this source is right on a case if it claims `confidence`.
+
+        From its curve and the cases most like this one. Null while nothing has been graded.
+        """
+        confidence = _Asker.of(source=self.source, confidence=confidence).confidence
+        file = self._file(case_id)
+        if (curves := self._curves(file)) is None:
+            return None
+        chance = curves.of_source(self.source, None, file.details.domain).at(confidence)
+        similar = self._similar(file, NEIGHBOURS).drop_nulls("correct")
+        return worth(chance, self.source, similar.with_columns(calibrated(curves, similar)))
+
+    def _briefing(self, case_id: str, examples: int, learnt: Callable[[], Lessons]) -> Briefing:
         if not 0 <= examples <= _MOST_EXAMPLES:
             raise Invalid(f"examples {examples} is not from 0 to {_MOST_EXAMPLES}", "examples")
         file, version = self._file(case_id), self._store.log.head().version
@@ -87,7 +112,7 @@ class Loop:
             self.source, past.similar(NEIGHBOURS, sources=[self.source]), with_clusters=False
         )
         # Stored lessons may have counted this case's outcome, or later ones.
-        known = self._lessons_before(file) if file.outcomes else self.lessons
+        known = self._lessons_before(file) if file.outcomes else learnt()
         places = (
             known.tally("domain", file.details.domain),
             known.tally("cluster", known.cluster_of(file.details.text)),
@@ -107,23 +132,6 @@ class Loop:
             else (),
             as_examples=self._strategy is nearest,
         )
-
-    def similar(self, case_id: str, limit: int = 10) -> pl.DataFrame:
-        """This source's graded answers on the earlier cases most like this one."""
-        return self._similar(self._file(case_id), limit, sources=[self.source])
-
-    def worth(self, case_id: str, confidence: float | None = None) -> float | None:
-        """The chance that this source is right on a case if it claims `confidence`.
-
-        From its curve and the cases most like this one. Null while nothing has been graded.
-        """
-        confidence = _Asker.of(source=self.source, confidence=confidence).confidence
-        file = self._file(case_id)
-        if (curves := self._curves(file)) is None:
-            return None
-        chance = curves.of_source(self.source, None, file.details.domain).at(confidence)
-        similar = self._similar(file, NEIGHBOURS).drop_nulls("correct")
-        return worth(chance, self.source, similar.with_columns(calibrated(curves, similar)))
 
     def _file(self, case_id: str) -> CaseFile:
         if not (file := self._store.writer.view().case(case_id)).exists:

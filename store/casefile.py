@@ -47,6 +47,9 @@ class CaseFile:
             longer.details = self.details
         return longer
 
+    def at(self, version: int) -> "CaseFile":
+        return CaseFile(self.id, [row for row in self.rows if row.seq <= version])
+
     @property
     def exists(self) -> bool:
         return any(kind in self._by_kind for kind in CASE_KINDS)

@@ -29,6 +29,9 @@ class History:
         self.comparisons, self.pin = comparisons, log.pin
         self._log, self._read = log, log.database.read
 
+    def size(self) -> int:
+        return int(self._read(lambda: self.table.table().count_rows()))
+
     def frame(self, selection: Selection, columns: Sequence[str]) -> pl.DataFrame:
         """In no order."""
 

@@ -1,6 +1,7 @@
 """The way in for files, frames and traces."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -50,6 +51,15 @@ def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Lay
     ]:
         raise Invalid(f"--sources {missing[0]}: no such column", "sources")
     return [_read(sheet, options) for sheet in sheets]
+
+
+def columns_of(tables: Sequence[Table], options: ReadOptions) -> list[str]:
+    """Of those that can be opened."""
+    names: list[str] = []
+    for number, table in enumerate(tables, 1):
+        with suppress(Invalid):
+            names += _open(table, number, options).columns
+    return list(dict.fromkeys(names))
 
 
 def read_observations(table: Table, options: ReadOptions) -> list[Observation]:

@@ -54,7 +54,7 @@ def shared() -> Path:
 
 def pytest_collection_modifyitems(items):
     """The slowest files start first, so that the workers end together."""
-    slow = "test_pages.py", "test_scale_out.py", "test_servers.py", "test_docs.py"
+    slow = "test_pages.py", "test_work.py", "test_scale_out.py", "test_servers.py", "test_docs.py"
     items.sort(key=lambda item: item.path.name not in slow)
 
 

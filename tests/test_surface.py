@@ -55,6 +55,15 @@ INTERNAL = {
     *("Policy.least_probability", "Signal.extras", "Agreement.is_conflict"),
     "Outcome.describe",
     *(
+        "Reports.basis",
+        "Reports.mismatch",
+        "Reports.versions",
+        "Reports.common_answers",
+        "Loop.preview",
+        "AgreementReport.lacking",
+        "Tally.is_stated",
+    ),
+    *(
         "Access.proposal",
         "Access.submit",
         "Access.rules_update",

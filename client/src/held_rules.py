@@ -19,6 +19,7 @@ from trackrecord.constrainer.in_process import (
     Voices,
 )
 from trackrecord.errors import Forbidden, StoreError, TrackrecordError
+from trackrecord.record import to_json
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.resolvers import Resolver
 
@@ -108,6 +109,7 @@ class HeldRules:
     def _take(self, update: RulesUpdate) -> None:
         edition = self._edition_of(update.version, update.rules) if update.rules else self._edition
         if edition:
+            self._spool.scope = to_json(sorted(edition.sources or ()))
             if len(edition.thresholds) > _MOST_THRESHOLDS:
                 edition.thresholds.clear()
             edition.thresholds.update({own.voices: own for own in update.thresholds})

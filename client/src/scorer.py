@@ -49,9 +49,14 @@ class Scorer:
 
     def __init__(self, server: Connection, options: ScorerOptions) -> None:
         self._server, self._refresh = server, min(options.refresh, options.max_offline / 2)
-        self._spool = Spool(options.spool or _usual_folder(server), options.max_spool_bytes)
+        self._spool = Spool(
+            options.spool or _usual_folder(server), options.max_spool_bytes, server.token
+        )
         self._rules = HeldRules(server, self._spool, options.resolvers, options.max_offline)
-        self._courier: Courier | None = Courier(server, self._spool, self._rules, self._refresh)
+        self._courier, self._is_closed = (
+            Courier(server, self._spool, self._rules, self._refresh),
+            False,
+        )
         self._mutex, self._last_at = threading.Lock(), datetime.now(UTC)
         atexit.register(self.close)
 
@@ -63,7 +68,7 @@ class Scorer:
     @property
     def refused(self) -> int:
         """Those that this process sent and the server refused. `refused.jsonl` in the spool has them."""
-        return self._running().refused
+        return self._courier.refused
 
     def decide(
         self,
@@ -90,7 +95,7 @@ class Scorer:
 
     def close(self) -> None:
         """What cannot be sent stays in the spool, for the next scorer that opens it."""
-        if self._courier is None:
+        if self._is_closed:
             return
         atexit.unregister(self.close)
         if self._courier.pid == os.getpid():
@@ -99,7 +104,7 @@ class Scorer:
             except StoreError as error:
                 logger.warning("%s; the next scorer with this spool sends them", error)
             self._courier.stop()
-        self._courier = None
+        self._is_closed = True
         self._spool.sync()
         self._spool.close()
 
@@ -126,7 +131,7 @@ class Scorer:
             return self._last_at
 
     def _running(self) -> Courier:
-        if self._courier is None:
+        if self._is_closed:
             raise StoreError("this scorer is closed; get another from Client.scorer")
         if self._courier.pid != os.getpid():  # No thread outlives a fork.
             self._mutex = threading.Lock()

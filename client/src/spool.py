@@ -15,19 +15,21 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from trackrecord.errors import StoreError
+from trackrecord.record import fingerprint
 
 _SETUP = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA secure_delete = ON;
-CREATE TABLE IF NOT EXISTS waiting (number INTEGER PRIMARY KEY AUTOINCREMENT, record BLOB);
-CREATE TABLE IF NOT EXISTS rules (one INTEGER PRIMARY KEY, body BLOB);
-CREATE TABLE IF NOT EXISTS confirmed (one INTEGER PRIMARY KEY, at REAL);
+CREATE TABLE IF NOT EXISTS waiting (number INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT, record BLOB);
+CREATE TABLE IF NOT EXISTS rules (token TEXT PRIMARY KEY, body BLOB);
+CREATE TABLE IF NOT EXISTS confirmed (token TEXT PRIMARY KEY, at REAL);
 """
 _USED = """
 SELECT (page_count - freelist_count) * page_size
 FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
+_WAIT_SECONDS = 5
 _WEIGHED_EVERY = 0.01
 """The file's size is read again after this share of its limit has been written."""
 
@@ -41,10 +43,14 @@ class Waiting(NamedTuple):
 
 
 class Spool:
-    def __init__(self, folder: Path, max_bytes: int) -> None:
+    def __init__(self, folder: Path, max_bytes: int, token: str) -> None:
         self.folder, self.refusals = folder.absolute(), folder.absolute() / "refused.jsonl"
         self._file, self._max_bytes = self.folder / "spool.db", max_bytes
         self._unweighed: float = max_bytes
+        self._token, self._has_remains = fingerprint(token), False
+        self.scope = ""
+        """The sources that its token may answer for. It sends only what was spooled under the same."""
+        self.newest()  # One that cannot be used is refused now.
 
     def add(self, record: bytes) -> int:
         """From now it outlives this process, and after `sync` this machine."""
@@ -54,7 +60,10 @@ class Spool:
                 self._check_room(database, len(record))
                 self._unweighed = 0
             return (
-                database.execute("INSERT INTO waiting (record) VALUES (?)", [record]).lastrowid or 0
+                database.execute(
+                    "INSERT INTO waiting (scope, record) VALUES (?, ?)", [self.scope, record]
+                ).lastrowid
+                or 0
             )
 
     def sync(self) -> None:
@@ -62,15 +71,22 @@ class Spool:
             os.fsync(journal.fileno())
 
     def count(self, up_to: int = 2**62) -> int:
-        return int(self._rows("SELECT count(*) FROM waiting WHERE number <= ?", up_to)[0][0])
+        return int(
+            self._rows(
+                "SELECT count(*) FROM waiting WHERE scope = ? AND number <= ?", self.scope, up_to
+            )[0][0]
+        )
 
     def newest(self) -> int:
-        return self._rows("SELECT max(number) FROM waiting")[0][0] or 0
+        return self._rows("SELECT max(number) FROM waiting WHERE scope = ?", self.scope)[0][0] or 0
 
     def oldest(self, most: int, most_bytes: int) -> list[Waiting]:
         found: list[Waiting] = []
         with self._open() as database:
-            rows = database.execute("SELECT * FROM waiting ORDER BY number LIMIT ?", [most])
+            rows = database.execute(
+                "SELECT number, record FROM waiting WHERE scope = ? ORDER BY number LIMIT ?",
+                [self.scope, most],
+            )
             for row in map(Waiting._make, rows):
                 if (most_bytes := most_bytes - len(row.record)) < 0 and found:
                     break
@@ -85,7 +101,18 @@ class Spool:
                 file.writelines(line + b"\n" for line in refused)
                 file.flush()
                 os.fsync(file.fileno())
-        self._rows("DELETE FROM waiting WHERE number <= ?", up_to)
+        self._rows("DELETE FROM waiting WHERE scope = ? AND number <= ?", self.scope, up_to)
+        self._has_remains = True
+
+    def scrub(self) -> None:
+        """The journal still holds what was sent. If another process is using it, that is left for next time."""
+        if self._has_remains:
+            with self._open() as database:
+                database.execute("PRAGMA busy_timeout = 0")
+                (self._has_remains, *_) = database.execute(
+                    "PRAGMA wal_checkpoint(TRUNCATE)"
+                ).fetchone()
+                database.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000}")
 
     @contextmanager
     def turn_to_send(self) -> Iterator[bool]:
@@ -101,15 +128,23 @@ class Spool:
     def keep_rules(self, body: bytes | None) -> None:
         """Null confirms those that it has."""
         if body is not None:
-            self._rows("REPLACE INTO rules VALUES (1, ?)", body)
-        self._rows("REPLACE INTO confirmed VALUES (1, ?)", time.time())
+            self._rows("REPLACE INTO rules VALUES (?, ?)", self._token, body)
+        self._rows("REPLACE INTO confirmed VALUES (?, ?)", self._token, time.time())
 
     def kept_rules(self) -> tuple[bytes, float] | None:
         """With the time at which the server last confirmed them."""
-        return next(iter(self._rows("SELECT body, at FROM rules, confirmed")), None)
+        return next(
+            iter(
+                self._rows(
+                    "SELECT body, at FROM rules JOIN confirmed USING (token) WHERE token = ?",
+                    self._token,
+                )
+            ),
+            None,
+        )
 
     def forget_rules(self) -> None:
-        self._rows("DELETE FROM rules")
+        self._rows("DELETE FROM rules WHERE token = ?", self._token)
 
     def close(self) -> None:
         with _mutex:
@@ -143,7 +178,9 @@ class Spool:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         # SQLite does not wait for its turn to change the journal's mode.
         with FileLock(self.folder / "opening.lock"):
-            database = sqlite3.connect(self._file, isolation_level=None, check_same_thread=False)
+            database = sqlite3.connect(
+                self._file, _WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
             database.executescript(_SETUP)
         _connections[self._file] = database
         return database

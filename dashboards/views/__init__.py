@@ -1,1 +1,1 @@
-"""One module per page, each with a `draw(context)`."""
+"""One module per page, with a `draw(context)`, and a `prepare(reports)` if it shows figures."""

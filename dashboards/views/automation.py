@@ -1,58 +1,75 @@
-"""What does a stricter bound cost?"""
+"""What can be automated, and at what cost?"""
 
 import streamlit as st
 
+from trackrecord.analysis.automation import USUAL_BOUND
+from trackrecord.analysis.reports import Reports
 from trackrecord.charts import comparison, findings
-from trackrecord.dashboards import widgets
+from trackrecord.charts.learning import learning_curves
+from trackrecord.dashboards import bound, widgets
 from trackrecord.dashboards.context import Context
+
+_BOUNDS = "domain", "threshold", "cases", "accepted", "error", "error_low", "error_high", "reason"
+
+
+def prepare(reports: Reports) -> object:
+    bounds = len(reports.error_coverage) and reports.certify(reports.max_error or USUAL_BOUND)
+    return (
+        reports.notes,
+        bounds,
+        reports.costs,
+        reports.scorecard,
+        len(reports.methods) and reports.backtest,
+    )
 
 
 def draw(context: Context) -> None:
     reports = context.reports
-    if (curve := reports.error_coverage).is_empty():
-        widgets.finding(
-            "A bound needs a calibration and resolved cases. Run trackrecord calibrate."
+    if reports.error_coverage.is_empty():
+        widgets.finding("A bound needs a calibration and resolved cases. See the page Data.")
+    else:
+        _bound(reports)
+    for costs in reports.costs.partition_by("policy"):
+        st.subheader("What the errors cost", anchor=False)
+        widgets.finding(findings.cheapest(costs))
+        widgets.table(costs.drop("policy"), f"costs-{costs['policy'][0]}")
+    if len(priced := reports.scorecard.drop_nulls(["cost", "accuracy"])):
+        st.subheader("What each source costs", anchor=False)
+        widgets.chart(
+            comparison.sources_by_cost(priced),
+            priced.select("source", "n", "accuracy", "cost", "tokens", "latency"),
+            "usage",
         )
-        return
-    headline = st.container()
-    start = min(max((reports.max_error or 0.05) * 100, 0.5), 30.0)
-    max_error = (
-        st.slider("Most errors allowed", 0.5, 30.0, start, 0.5, format="%g%%", width=640) / 100
-    )
-    bound = reports.certify(max_error)
-    with headline:
-        widgets.finding(
-            findings.bound(max_error, bound.cases, bound.accepted, bound.errors, bound.reason)
-        )
-        widgets.notes([bound.note])
-    widgets.chart(
-        comparison.error_against_coverage(curve, max_error, bound.accepted / max(bound.cases, 1))
-    )
+    if len(reports.methods):
+        _replay(reports)
+
+
+def _bound(reports: Reports) -> None:
+    found, curve = bound.slider(reports), reports.error_coverage
     st.caption(
-        "The dashed line is the bound, and the upright one what decide would accept under it. "
+        "The dashed line is the bound, and the upright one what would be accepted under it. "
         "A case whose outcome is overdue counts as an error."
     )
-    if len(domains := reports.bounds(max_error)):
+    widgets.chart(
+        comparison.error_against_coverage(
+            curve, found.max_error, found.accepted / max(found.cases, 1)
+        ),
+        curve,
+        "error-coverage",
+    )
+    if len(domains := reports.bounds(found.max_error)):
         with st.expander("By domain, under the policies in force"):
-            widgets.table(
-                domains,
-                "bounds",
-                [
-                    "domain",
-                    "threshold",
-                    "cases",
-                    "accepted",
-                    "error",
-                    "error_low",
-                    "error_high",
-                    "reason",
-                ],
-            )
-    if reports.methods.is_empty():
-        return
-    st.subheader("Accuracy against cost", anchor=False)
-    with st.spinner("Replaying history"):
-        costs = reports.backtest.costs
-    widgets.finding(findings.thrift(costs))
-    if len(costs):
-        widgets.chart(comparison.accuracy_against_cost(costs))
+            widgets.table(domains, "bounds", _BOUNDS)
+
+
+def _replay(reports: Reports) -> None:
+    replay = reports.backtest
+    st.subheader("Asking fewer sources", anchor=False)
+    widgets.finding(findings.thrift(replay.costs))
+    widgets.notes(note for note in replay.notes if note not in reports.notes)
+    if len(replay.costs):
+        widgets.chart(comparison.accuracy_against_cost(replay.costs), replay.costs, "plans")
+    if len(replay.learning):
+        st.subheader("What more outcomes buy", anchor=False)
+        widgets.finding(findings.remembered(replay.learning))
+        widgets.chart(learning_curves(replay.learning), replay.learning, "learning")

@@ -2,34 +2,34 @@
 
 import streamlit as st
 
+from trackrecord.analysis.reports import Reports
 from trackrecord.charts import calibration, findings
 from trackrecord.dashboards import widgets
 from trackrecord.dashboards.context import Context
 
 _COLUMNS = (
-    "source",
-    "n",
-    "pending",
-    "accuracy",
-    "accuracy_low",
-    "accuracy_high",
-    "mean_confidence",
-    "verdict",
-    "brier",
-    "smooth_ece",
-    "auroc",
-    "note",
+    *("source", "n", "pending", "accuracy", "accuracy_low", "accuracy_high", "mean_confidence"),
+    *("claims_accuracy", "verdict", "brier", "smooth_ece", "auroc", "note"),
 )
+
+
+def prepare(reports: Reports) -> object:
+    return reports.notes, reports.scorecard, reports.reliability, reports.fields
 
 
 def draw(context: Context) -> None:
     card, bins = context.reports.scorecard, context.reports.reliability
     widgets.finding(findings.belief(card))
+    widgets.notes(findings.of_sources(card))
+    st.subheader("Scorecard", anchor=False)
+    widgets.table(card, "scorecard", _COLUMNS)
     if len(bins):
-        widgets.chart(calibration.reliability_diagrams(bins, context.sources))
+        st.subheader("What each claim is worth", anchor=False)
         st.caption(
             "Points under the diagonal are overconfident. Bands are 95% intervals, and the bars show how often "
             "each confidence is claimed. Calibrated points come from curves that did not see the case."
         )
-    st.subheader("Scorecard", anchor=False)
-    widgets.table(card, "scorecard", [name for name in _COLUMNS if card[name].count()] or None)
+        widgets.chart(calibration.reliability_diagrams(bins, context.sources), bins, "reliability")
+    if len(fields := context.reports.fields):
+        st.subheader("By field", anchor=False)
+        widgets.table(fields, "fields")

@@ -5,12 +5,18 @@ import streamlit as st
 
 from trackrecord.dashboards import widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.dashboards.watching import watch
 from trackrecord.memory.agreement import AgreementReport
+
+_QUICK = 3000
+"""The report on so few cases runs unasked."""
 
 
 def draw(context: Context) -> None:
-    status = context.ledger.embeddings.status()
-    headline = st.container()
+    embeddings, headline = context.ledger.embeddings, st.container()
+    status = embeddings.status()
+    with st.sidebar:  # A backfill makes no commit.
+        watch("embeddings", lambda: not embeddings.status().equals(status))
     for model in status.iter_rows(named=True):
         st.text(
             f"{model['role'].capitalize()}: {model['model']}, "
@@ -22,44 +28,71 @@ def draw(context: Context) -> None:
             widgets.finding("No migration is under way. Begin one with:")
             st.code("trackrecord embeddings start MODEL", language=None)
         return
-    key = f"agreement-{status['model'].to_list()}"
-    # A small store's report is quick enough to run unasked.
+    behind = status.select((pl.col("cases") - pl.col("embedded")).max()).item()
+    # A report on other models, or on a backfill that has ended since, is dropped.
+    key, state = (
+        f"agreement-{status.select('model', 'revision').rows()}-{bool(behind)}",
+        st.session_state,
+    )
     if st.button("Run the agreement report") or (
-        key not in st.session_state and status["cases"][0] <= 3000
+        key not in state and not behind and status["cases"][0] <= _QUICK
     ):
         with st.spinner("Clustering under both models"):
-            st.session_state[key] = context.ledger.embeddings.report()
+            state[key] = embeddings.report(), context.ledger.version
+    report, version = state.get(key, (None, 0))
     with headline:
-        widgets.finding(
-            st.session_state[key].finding
-            if key in st.session_state
-            else "Run the report to compare the two models."
-        )
-    if key in st.session_state:
-        _report(st.session_state[key])
+        if report is None:
+            partial = (
+                f"The backfill is partial, with {behind:,} cases to go, so nothing can be said yet."
+            )
+            widgets.finding(partial if behind else "Run the report to compare the two models.")
+            return
+        widgets.finding(report.verdict)
+        widgets.lines([report.finding])
+        if version != context.ledger.version:
+            widgets.notes(
+                [f"this report is of version {version:,}; run it again for what has come since"]
+            )
+    _report(context, report)
 
 
-def _report(report: AgreementReport) -> None:
-    st.text(report.verdict)
-    agreement, overlap, cases = st.columns(3)
-    agreement.metric(
-        f"Agreement ({'passes' if report.passed else 'fails'} the gate of {report.threshold:g})",
-        f"{report.agreement:.3f}",
-        border=True,
+def _report(context: Context, report: AgreementReport) -> None:
+    gate = (
+        "partial"
+        if report.unembedded
+        else f"{'passes' if report.passed else 'fails'} the gate of {report.threshold:g}"
     )
+    agreement, overlap, cases = st.columns(3)
+    agreement.metric(f"Agreement ({gate})", f"{report.agreement:.3f}", border=True)
     overlap.metric("Neighbour overlap", f"{report.neighbour_overlap:.3f}", border=True)
     cases.metric("Cases compared", f"{report.cases:,}", border=True)
-    tables = {
-        "Different, or worse?": report.usefulness,
-        "By domain": report.domains,
-        "The cases that moved most": report.moved,
-    }
-    for number, (title, rows) in enumerate(tables.items()):
-        if rows:
-            st.subheader(title, anchor=False)
-            widgets.table(
-                pl.DataFrame(map(dict, rows)).rename(
-                    {"low": "lead_low", "high": "lead_high"}, strict=False
-                ),
-                f"agreement-{number}",
-            )
+
+    def text(case_id: str) -> str:
+        return context.ledger.case(case_id).details.text or case_id
+
+    moved = [
+        dict(own)
+        | {
+            "text": text(own.case_id),
+            "nearest_before": text(own.nearest_before),
+            "nearest_after": text(own.nearest_after),
+        }
+        for own in report.moved
+    ]
+    if report.usefulness:
+        st.subheader("Different, or worse?", anchor=False)
+        widgets.table(
+            pl.DataFrame(map(dict, report.usefulness)).rename(
+                {"low": "lead_low", "high": "lead_high"}
+            ),
+            "usefulness",
+        )
+    st.subheader("By domain", anchor=False)
+    widgets.table(pl.DataFrame(map(dict, report.domains)), "agreement")
+    if moved:
+        st.subheader("The cases that moved most", anchor=False)
+        widgets.table(
+            pl.DataFrame(moved),
+            "moved",
+            ["text", "nearest_before", "nearest_after", "neighbour_overlap", "case_id"],
+        )

@@ -6,11 +6,17 @@ import polars as pl
 import streamlit as st
 
 from trackrecord.charts import comparison
-from trackrecord.dashboards import widgets
+from trackrecord.dashboards import address, widgets
+from trackrecord.dashboards.answer_form import given_name, name_input
 from trackrecord.dashboards.context import Context
+from trackrecord.errors import Invalid
 from trackrecord.graph.edge import Edge
+from trackrecord.ledger.graph.snapshot import Snapshot
+from trackrecord.record import fingerprint
 
-_MOST_DRAWN, _MOST_LISTED = 24, 500
+_MOST_DRAWN = 24
+_TRIPLE = "subject", "edge_type", "object"
+_VERDICTS = {"It holds": True, "It is false": False}
 
 
 def draw(context: Context) -> None:
@@ -20,46 +26,91 @@ def draw(context: Context) -> None:
         st.code("trackrecord graph define edges.yaml", language=None)
         return
     snapshot = graph.snapshot(context.version)
-    queue = snapshot.quarantine()
+    with st.container():
+        _quarantine(snapshot.quarantine())
+    with st.container():
+        if len(triple := address.every("edge")) == len(_TRIPLE) and context.may_write(
+            "settle facts"
+        ):
+            _form(context, snapshot, triple)
+    st.subheader("What is known", anchor=False)
+    words = st.text_input("Search by any part of a name", width=400).lower().split()
+    names = pl.concat_str(_TRIPLE, separator=" ").str.to_lowercase()
+    known = (
+        snapshot.frame()
+        .filter(True, *(names.str.contains(word, literal=True) for word in words))
+        .sort(_TRIPLE)
+    )
+    st.caption(f"{len(known):,} facts. Click one to see what is around its subject.")
+    widgets.table(known, "facts", _TRIPLE, lambda row: address.keep(entity=row["subject"]))
+    if entity := address.one("entity") or next(iter(triple or known["subject"]), None):
+        _around(snapshot, entity)
+
+
+def _quarantine(queue: Sequence[Edge]) -> None:
+    if not queue:
+        widgets.finding("No fact is contested.")
+        return
     escalated = sum(edge.escalated for edge in queue)
     widgets.finding(
         f"{len(queue):,} edges are in quarantine, {escalated:,} of them escalated to people."
-        if queue
-        else "No fact is contested."
     )
-    row = widgets.table(_frame(queue[:_MOST_LISTED]), "quarantine", pick=True) if queue else None
-    if row and context.may_write:
-        _settle(context, row)
-    st.subheader("Around an entity", anchor=False)
-    if not (entity := st.text_input("Entity", row["subject"] if row else "", width=400)):
-        return
-    if edges := snapshot.neighbours(entity, contested=True):
-        widgets.finding(
-            f"{entity} has {len(edges):,} edges."
-            + f" The first {_MOST_DRAWN} are drawn." * (len(edges) > _MOST_DRAWN)
+    widgets.table(
+        _frame(queue),
+        "quarantine",
+        pick=lambda row: address.keep(edge=[row[part] for part in _TRIPLE], entity=None),
+    )
+    if not address.every("edge"):
+        address.keep(edge=queue[0].triple)
+
+
+def _form(context: Context, snapshot: Snapshot, triple: list[str]) -> None:
+    states = [edge for edge in snapshot.history(triple[0], triple[1]) if edge.object == triple[2]]
+    with st.container():
+        if not states or states[-1].status != "quarantined":
+            widgets.notes(
+                [
+                    f"this edge is {states[-1].status}: {states[-1].reason}"
+                    if states
+                    else "there is no such edge"
+                ]
+            )
+            st.button("Go to the next edge", on_click=lambda: address.keep(edge=None))
+    with st.form(key := fingerprint("settle", *triple), enter_to_submit=False):
+        widgets.finding(" ".join(triple))
+        st.radio("Your verdict", list(_VERDICTS), None, horizontal=True, key=f"verdict-{key}")
+        name_input(key)
+        st.caption("A settlement grades the writers. If the edge holds, its rivals are retired.")
+        st.form_submit_button(
+            "Confirm the settlement", type="primary", on_click=_settle, args=(context, triple, key)
         )
-        widgets.chart(comparison.neighbourhood(entity, _frame(edges[:_MOST_DRAWN])))
-    else:
-        widgets.finding(f"{entity} has no edges at this version.")
+
+
+def _settle(context: Context, triple: list[str], key: str) -> None:
+    with widgets.acting():
+        if (verdict := st.session_state[f"verdict-{key}"]) is None:
+            raise Invalid("Choose a verdict")
+        edge = context.ledger.graph.settle(*triple, by=given_name(key), holds=_VERDICTS[verdict])
+        widgets.later(f"Settled: {' '.join(triple)} is {edge.status}.")
+        address.keep(edge=None)
+
+
+def _around(snapshot: Snapshot, entity: str) -> None:
+    st.subheader("Around an entity", anchor=False)
+    edges = snapshot.neighbours(entity, contested=True)
+    widgets.finding(
+        f"{entity} has {len(edges):,} edges."
+        + f" The first {_MOST_DRAWN} are drawn." * (len(edges) > _MOST_DRAWN)
+    )
+    if edges:
+        widgets.chart(
+            comparison.neighbourhood(entity, _frame(edges[:_MOST_DRAWN])),
+            _frame(edges),
+            "neighbours",
+        )
     if changes := snapshot.history(entity):
         st.subheader("The history of its edges", anchor=False)
-        widgets.table(_frame(changes[::-1][:_MOST_LISTED]), "edges")
-
-
-def _settle(context: Context, row: dict[str, str]) -> None:
-    triple = row["subject"], row["edge_type"], row["object"]
-    with st.form(f"settle-{triple}"):
-        st.text(" ".join(triple))
-        name = st.text_input("Your name", st.session_state.get("reviewer", ""), width=400)
-        buttons = st.container(horizontal=True)
-        holds = buttons.form_submit_button("It holds")
-        is_false = buttons.form_submit_button("It is false")
-    if (holds or is_false) and not name.strip():
-        widgets.problem("Give your name: it is recorded with the settlement.")
-    elif holds or is_false:
-        context.ledger.graph.settle(*triple, by=name.strip(), holds=holds)
-        st.session_state["reviewer"] = name
-        st.rerun()
+        widgets.table(_frame(changes[::-1]), "edges")
 
 
 def _frame(edges: Sequence[Edge]) -> pl.DataFrame:

@@ -2,19 +2,25 @@
 
 import streamlit as st
 
+from trackrecord.analysis.reports import Reports
 from trackrecord.charts import comparison, findings
-from trackrecord.dashboards import widgets
+from trackrecord.charts.report import report_page
+from trackrecord.dashboards import bound, widgets
 from trackrecord.dashboards.context import Context
+
+
+def prepare(reports: Reports) -> object:
+    return reports.notes, reports.methods, reports.automation, reports.max_error, reports.alerts()
 
 
 def draw(context: Context) -> None:
     reports = context.reports
-    widgets.finding(findings.payoff(reports.methods))
-    if len(reports.methods):
+    widgets.finding(findings.payoff(methods := reports.methods))
+    if len(methods):
         widgets.chart(
-            comparison.intervals(
-                reports.methods, "method", "accuracy", "accuracy, with its 95% interval"
-            )
+            comparison.intervals(methods, "method", "accuracy", "accuracy, with its 95% interval"),
+            methods,
+            "methods",
         )
         st.caption(
             "On the latest resolved cases, with all sources. The best source is chosen in hindsight."
@@ -24,9 +30,14 @@ def draw(context: Context) -> None:
     widgets.finding(findings.change(alerts := reports.alerts()))
     if len(alerts):
         widgets.table(alerts, "alerts")
-    if len(reports.methods):
-        with st.expander("The comparison as a table"):
-            widgets.table(reports.methods, "methods")
+    max_error = bound.chosen_bound(reports)
+    st.download_button(
+        "Download the report",
+        lambda: report_page(reports, max_error),
+        "report.html",
+        "text/html",
+        on_click="ignore",
+    )
 
 
 def _figures(context: Context) -> None:

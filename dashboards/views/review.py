@@ -1,79 +1,92 @@
 """What waits for a person?"""
 
-import json
-
 import streamlit as st
 
+from trackrecord.analysis.reports import Reports
 from trackrecord.constrainer.decision import Decision
-from trackrecord.dashboards import widgets
+from trackrecord.constrainer.explanation import value
+from trackrecord.constrainer.parts import Review
+from trackrecord.dashboards import dossier, widgets
+from trackrecord.dashboards.answer_form import AnswerForm, given_name, name_input
 from trackrecord.dashboards.context import Context
-from trackrecord.dashboards.views.decisions import dossier
-from trackrecord.errors import Invalid
-from trackrecord.ledger.case import Case
-from trackrecord.record import to_json
-from trackrecord.signals.signal import PLAIN
+from trackrecord.ledger.dossiers import Dossier
+from trackrecord.ledger.reviewing import Reviewed, review_if_first
+
+_COLUMNS = "case_id", "subject", "leading", "probability", "domain", "text"
+
+
+def prepare(reports: Reports) -> object:
+    return reports.automation
 
 
 def draw(context: Context) -> None:
-    if done := st.session_state.pop("reviewed", None):
-        widgets.finding(done)
-    queue = context.reports.decisions(action="escalate")
-    waiting = context.reports.automation["waiting"].item()
-    widgets.finding(
-        f"Escalated cases with no review or outcome: {waiting:,}."
-        if waiting
-        else "No case waits for a review."
-    )
-    if queue.is_empty() or not (
-        row := widgets.table(
-            queue, "queue", ["case_id", "leading", "probability", "domain", "text"], pick=True
+    queue = context.records.decisions(action="escalate")
+    with st.container():
+        waiting = max(context.reports.automation["waiting"].item(), len(queue))
+        widgets.finding(
+            f"Escalated cases with no review or outcome: {waiting:,}."
+            if len(queue)
+            else "No case waits for a review."
         )
-    ):
+        if len(queue):
+            widgets.table(queue, "queue", _COLUMNS, dossier.open_case)
+    if not (found := dossier.opened(context, queue)):
         return
-    case = context.ledger.case(row["case_id"])
-    decision = [d for d in case.decisions if d.id == row["decision_id"]][-1]
-    form = st.container()
-    dossier(context, case, decision)
-    with form:
-        if context.may_write:
-            _form(case, decision)
-        else:
-            st.info("To record reviews, start the dashboard with `--allow-writes`.")
+    with st.container():
+        dossier.heading(found)
+        if found.decision and context.may_write("record reviews"):
+            _form(context, found, found.decision)
+    dossier.grounds(context, found)
 
 
-def _form(case: Case, decision: Decision) -> None:
-    proposed = [p.answer for p in decision.attribution if p.schema_id == decision.schema_id]
-    options = {
-        to_json(answer): answer for answer in [decision.leading, *proposed] if answer is not None
-    }
-    with st.form(f"review-{decision.id}"):
-        left, middle, right = st.columns(3)
-        chosen = left.selectbox("Answer", list(options))
-        other = middle.text_input(
-            "Or another answer", placeholder="" if decision.schema_id == PLAIN else "as JSON"
+def _form(context: Context, found: Dossier, decision: Decision) -> None:
+    form, standing = (
+        AnswerForm(found.schema, "review", found.file.id, found.subject),
+        found.file.review(found.subject),
+    )
+    by_field = found.schema.by_field
+    with st.container():
+        if standing:
+            widgets.notes(
+                [
+                    f"the review of {standing.reviewer} stands: {value(decision.answer or standing.facts)}"
+                ]
+            )
+            st.button("Go to the next case", on_click=dossier.close_case)
+    with st.form(form.key, enter_to_submit=False):
+        if by_field and decision.accepted:
+            st.text(f"Settled: {value(decision.accepted)}")
+        for fact in decision.agreement:
+            form.field(fact.fact, [own.value for own in fact.candidates], is_optional=by_field)
+        left, right = st.columns(2)
+        with left:
+            name_input(form.key)
+        right.text_input("Note", key=f"note-{form.key}")
+        st.checkbox("This is also the truth, to grade the sources by", key=f"truth-{form.key}")
+        if standing:
+            st.checkbox("Replace the review that stands", key=_replacing(form, standing))
+        st.form_submit_button(
+            "Record review", type="primary", on_click=_record, args=(context, found, form, standing)
         )
-        reviewer = right.text_input("Your name", st.session_state.get("reviewer", ""))
-        note = st.text_input("Note")
-        as_truth = st.checkbox("This is also the truth, to grade the sources by")
-        if not st.form_submit_button("Record review", type="primary"):
-            return
-    if not reviewer.strip():
-        widgets.problem("Give your name: it is recorded with the review.")
-        return
-    answer = (
-        _typed(other.strip(), decision.schema_id) if other.strip() else options.get(chosen or "")
-    )
-    case.review(
-        reviewer.strip(), answer, subject=decision.subject, note=note or None, as_truth=as_truth
-    )
-    st.session_state.update(
-        reviewer=reviewer, reviewed=f"Recorded {to_json(answer)} for {case.id}."
-    )
-    st.rerun()
 
 
-def _typed(text: str, schema_id: str) -> object:
-    try:
-        return text if schema_id == PLAIN else json.loads(text)
-    except ValueError as error:
-        raise Invalid(f"an answer under {schema_id} is written as JSON: {error}") from None
+def _record(context: Context, found: Dossier, form: AnswerForm, standing: Review | None) -> None:
+    state = st.session_state
+    leading = found.decision.leading_facts if found.decision and not found.schema.by_field else None
+    with widgets.acting():
+        answer, name = form.answer(leading), given_name(form.key)
+        given = Reviewed(
+            name,
+            answer,
+            found.subject,
+            state[f"note-{form.key}"] or None,
+            state[f"truth-{form.key}"],
+        )
+        replacing = standing if standing and state[_replacing(form, standing)] else None
+        review_if_first(context.ledger.cases, found.file.id, given, replacing)
+        widgets.later(f"Recorded {value(answer)} for {found.title}.")
+        dossier.close_case()
+
+
+def _replacing(form: AnswerForm, standing: Review) -> str:
+    return f"replace-{form.key}-{standing.at}"

@@ -1,10 +1,24 @@
 """Who is good at what?"""
 
+import polars as pl
 import streamlit as st
 
+from trackrecord.analysis.reports import Reports
 from trackrecord.charts import comparison, findings
 from trackrecord.dashboards import widgets
 from trackrecord.dashboards.context import Context
+
+_MOST_ACROSS = 40
+
+
+def prepare(reports: Reports) -> object:
+    is_several = len(reports.choices["source"]) > 1
+    return (
+        reports.notes,
+        reports.specialisation,
+        reports.shared_mistakes,
+        is_several and reports.added_value,
+    )
 
 
 def draw(context: Context) -> None:
@@ -12,30 +26,52 @@ def draw(context: Context) -> None:
     widgets.finding(findings.specialists(cells := reports.specialisation))
     if cells.is_empty():
         return
-    widgets.chart(comparison.heatmap(cells, "domain", "accuracy", "accuracy"))
     if (cells["n"] < comparison.FEW).any():
-        st.caption(f"Faint cells have fewer than {comparison.FEW} graded answers.")
-    with st.expander("Counts and intervals"):
-        widgets.table(cells, "specialisation")
+        st.caption(f"Grey cells have fewer than {comparison.FEW} graded answers.")
+    drawn = _largest(cells, "domain", "n")
+    widgets.chart(
+        comparison.heatmap(drawn, "domain", "accuracy", "accuracy"), cells, "specialisation"
+    )
     if cells["weight"].count():
         st.subheader("Weights", anchor=False)
         widgets.finding(
             "What a typical answer adds to its candidate, in log-odds. A source that repeats others gets little."
         )
-        widgets.chart(comparison.heatmap(cells, "domain", "weight", "weight", ".2f"))
+        widgets.chart(
+            comparison.heatmap(drawn, "domain", "weight", "weight", ".2f"),
+            cells.select("source", "domain", "weight", "n"),
+            "weights",
+        )
     if len(pairs := reports.shared_mistakes):
         st.subheader("Who shares mistakes", anchor=False)
         widgets.finding(findings.overlap(pairs))
-        widgets.chart(comparison.heatmap(pairs, "other", "share", "same mistake"))
-    if len(context.sources) == 1:
-        return
-    st.subheader("What each adds", anchor=False)
-    with st.spinner("Refitting without each source"):
-        lost = reports.added_value
-    widgets.finding(findings.value(lost) if len(lost) else "Too few cases have outcomes to tell.")
-    if len(lost):
         widgets.chart(
-            comparison.intervals(
-                lost, "source", "accuracy_lost", "accuracy lost without it", context.sources
-            )
+            comparison.heatmap(
+                _largest(pairs, "other", "same_mistake"), "other", "share", "same mistake"
+            ),
+            pairs,
+            "shared-mistakes",
         )
+    if len(context.sources) > 1:
+        st.subheader("What each adds", anchor=False)
+        lost = reports.added_value
+        widgets.finding(
+            findings.value(lost) if len(lost) else "Too few cases have outcomes to tell."
+        )
+        if len(lost):
+            widgets.chart(
+                comparison.intervals(
+                    lost, "source", "accuracy_lost", "accuracy lost without it", context.sources
+                ),
+                lost,
+                "added-value",
+            )
+
+
+def _largest(cells: pl.DataFrame, across: str, size: str) -> pl.DataFrame:
+    totals = cells.group_by(across).agg(pl.sum(size)).sort(size, across, descending=[True, False])
+    if len(totals) > _MOST_ACROSS:
+        st.caption(
+            f"The {_MOST_ACROSS} largest of {len(totals):,} columns are drawn. The table has them all."
+        )
+    return cells.join(totals.head(_MOST_ACROSS), across, "semi", nulls_equal=True)

@@ -1,12 +1,18 @@
 """What changed?"""
 
+import polars as pl
 import streamlit as st
 
-from trackrecord.charts import calibration, findings
-from trackrecord.dashboards import widgets
+from trackrecord.analysis.reports import Reports
+from trackrecord.charts import calibration, comparison, findings
+from trackrecord.dashboards import address, widgets
 from trackrecord.dashboards.context import Context
 
 _SCORES = {"accuracy": "Accuracy", "mean_confidence": "Mean confidence", "brier": "Brier score"}
+
+
+def prepare(reports: Reports) -> object:
+    return reports.notes, reports.versions, len(reports.trends) and reports.events
 
 
 def draw(context: Context) -> None:
@@ -15,6 +21,11 @@ def draw(context: Context) -> None:
         widgets.finding("No signal has been graded yet.")
         return
     widgets.finding(findings.change(alerts := reports.alerts()))
+    if len(alerts):
+        widgets.table(alerts, "alerts")
+    if len(reports.versions) > 1:
+        _compare(context)
+    st.subheader("Over time", anchor=False)
     scores = [name for name in _SCORES if reports.trends[name].count()]
     score = st.radio(
         "Score",
@@ -23,11 +34,48 @@ def draw(context: Context) -> None:
         horizontal=True,
         label_visibility="collapsed",
     )
-    widgets.chart(calibration.trend_lines(reports.trends, reports.events, context.sources, score))
     st.caption(
         "Each point closes a period with an equal share of the signals. Bands are 95% intervals."
     )
-    if len(alerts):
-        widgets.table(alerts, "alerts")
-    with st.expander("The scores as a table"):
-        widgets.table(reports.trends, "trends")
+    widgets.chart(
+        calibration.trend_lines(reports.trends, reports.events, context.sources, score),
+        reports.trends,
+        "trends",
+    )
+
+
+def _compare(context: Context) -> None:
+    st.subheader("Is one better than another?", anchor=False)
+    names = context.reports.versions
+    a, b = (
+        column.selectbox(
+            label,
+            list(dict.fromkeys([*names, *address.every(side)])),
+            None,
+            placeholder="A source, or a version of one",
+            **address.bound_to(side, address.one(side)),
+        )
+        for column, side, label in zip(st.columns(2), "ab", ("Compare", "With"), strict=True)
+    )
+    if not (a and b) or a == b:
+        return
+    filters = {name: own for name, own in context.filters.items() if name != "source"}
+    found = context.ledger.compare(a, b, version=context.version, **filters)
+    widgets.finding(findings.better(found))
+    widgets.notes(found.notes)
+    if len(domains := found.domains.drop_nulls("difference_low")) > 1:
+        drawn = (
+            domains.with_columns(pl.col("domain").fill_null("(none)"))
+            .sort("n", descending=True)
+            .head(40)
+        )
+        widgets.chart(
+            comparison.intervals(
+                drawn, "domain", "difference", "lead of the first, with its 95% interval"
+            ),
+            found.domains,
+            "comparison",
+        )
+    if len(found.cases):
+        st.caption(f"The {len(found.cases):,} cases that one got right and the other wrong:")
+        widgets.table(found.cases, "split-cases")

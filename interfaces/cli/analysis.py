@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from trackrecord.errors import NotFound
 from trackrecord.interfaces.cli import options as o
 from trackrecord.interfaces.cli.loop import METHOD_COLUMNS
 from trackrecord.interfaces.cli.output import emit, noted, say, show, tell
@@ -266,17 +267,31 @@ def report(
     out: Annotated[Path, typer.Option(help="The HTML file to write.")],
     store: o.Store = o.DEFAULT_STORE,
     max_error: Annotated[float, typer.Option(help="The bound to show.")] = 0.05,
-    domain: o.Domain = None,
+    source: Annotated[
+        list[str] | None, typer.Option(help="Only this source. Repeat it for more.")
+    ] = None,
+    domain: Annotated[
+        list[str] | None, typer.Option(help="Only this domain. Repeat it for more.")
+    ] = None,
     schema: o.Schema = None,
+    since: o.Since = None,
+    until: o.Until = None,
     version: o.Version = None,
     as_json: o.Json = False,
 ) -> None:
     """Save the main findings as one page that works offline."""
     from trackrecord.charts.report import report_page
 
+    filters = {
+        "source": source or None,
+        "domain": domain or None,
+        "schema": schema,
+        "since": since,
+        "until": until,
+    }
     with o.opened(store) as ledger:
-        out.write_text(
-            report_page(ledger.reports(domain=domain, schema=schema, version=version), max_error),
-            "utf-8",
-        )
+        reports = ledger.reports(version=ledger.version if version is None else version, **filters)
+        if reports.mismatch:
+            raise NotFound(reports.mismatch)
+        out.write_text(report_page(reports, max_error), "utf-8")
     tell({"out": out}, as_json, f"Wrote {out}.")

@@ -23,7 +23,11 @@ def dashboard(
     port: int = 8501,
     host: Host = LOOPBACK,
     allow_writes: Annotated[
-        bool, typer.Option("--allow-writes", help="Allow reviews, settlements and imports.")
+        bool,
+        typer.Option(
+            "--allow-writes",
+            help="Allow imports, calibrations, decisions, reviews, labels and settlements.",
+        ),
     ] = False,
 ) -> None:
     """Open the dashboard. It has no log-in, so keep it on loopback or behind one."""
@@ -49,8 +53,9 @@ def dashboard(
     say(f"\nThe dashboard is at http://{host}:{port} (Ctrl-C stops it).")
     arguments = [
         sys.executable,
+        "-P",
         "-m",
-        "streamlit",
+        "trackrecord.dashboards.serve",
         "run",
         str(script),
         *flags,

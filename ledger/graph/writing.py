@@ -111,7 +111,8 @@ def settle(txn: Transaction, triple: Triple, holds: bool, settler: Settler) -> E
     if edge.reason == reason and edge.is_live == holds:
         return edge
     if edge.status != "quarantined":
-        raise Conflict(f"the edge {shown(triple)} is not in quarantine", "object")
+        last = f"; it is {edge.status}: {edge.reason}" if edge.reason else ""
+        raise Conflict(f"the edge {shown(triple)} is not in quarantine{last}", "object")
     parties = {v.agent for e in (edge, *edges.rivals(edge)) for v in (*e.supporters, *e.deniers)}
     for voice, right in [] if settler.by in parties else rules.grades(edge, holds):
         txn.add(edge_grade_row(triple[1], voice, right))

@@ -206,3 +206,13 @@ def test_stated_numbers_hold_under_simulated_feedback(shared, way):
     assert (found["errors among the automated"] or 0) <= 1.2 * world.max_error
     assert found["no drift alert"] == 1
     assert (found["bound declined"] == 1) == (way is feedback.labels_only_on_disagreements)
+
+
+def test_a_backtest_claims_no_lead_where_no_outcome_was_known_in_time(ledger):
+    rows = simulated(200, (0.5, 0.55, 0.95), dated=True)
+    ledger.import_tables(rows.with_columns(resolved_at=pl.max("resolved_at")))
+    result = ledger.backtest()
+    assert (result.methods["lead"].to_list(), "200 of the 200" in result.notes[-1]) == (
+        [0, 0, 0],
+        True,
+    )

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 import httpx
 import polars as pl
 import pytest
-from helpers import free_port, serving, serving_here, simulated, wait_until
+from helpers import files, free_port, serving, serving_here, simulated, wait_until
 
 from trackrecord import Client, Forbidden, Policy, Proposal, StoreError
 
@@ -166,6 +166,23 @@ def test_a_killed_application_and_its_forked_worker_lose_nothing(ledger, token, 
             pass
     assert set(ledger.history()["case_id"]) >= {line.strip() for line in given} >= {"child49"}
     assert ledger.verify().ok
+
+
+def test_a_shared_spool_sends_nothing_under_a_narrower_token_and_keeps_no_text(
+    ledger, connect, tmp_path
+):
+    narrow = ledger.tokens.create("narrow", "app", sources=["m0"])
+    with ExitStack() as stack:
+        with serving_here(ledger, connect.port):
+            client = stack.enter_context(connect())
+        client.scorer().decide("wide", "private words", answers=SURE)
+    with serving_here(ledger, connect.port) as url:
+        with Client(url, narrow) as other:
+            other.scorer(spool=tmp_path / "spool").decide("narrow", answers={"m0": "a"})
+        with connect() as client:
+            client.scorer().decide("later", "private words", answers=SURE)
+            wait_until(lambda: b"private words" not in b"".join(files(tmp_path / "spool").values()))
+    assert set(ledger.history()["case_id"]) == {"wide", "narrow", "later"}
 
 
 def test_a_client_cannot_plant_a_decision_and_a_refusal_is_kept(

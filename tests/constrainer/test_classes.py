@@ -151,7 +151,7 @@ def test_a_class_is_missed_no_more_than_its_bound_allows(payments, tmp_path):
     ledger.set_policy(Policy(max_miss={"yes": 0.001}))
     said = run("decide", "--out", out := tmp_path / "out.csv", store=store).stdout
     assert "at least 2,302 are needed" in said
-    assert "is not certified" in pl.read_csv(out).filter(leading="no")["reason"][0]
+    assert set(pl.read_csv(out).filter(leading="no")["action"]) == {"escalate"}
     assert ledger.verify().ok
 
 
@@ -192,3 +192,36 @@ def test_yaml_cannot_turn_a_class_into_a_flag(ledger, tmp_path):
     (file := tmp_path / "policy.yaml").write_text("costs: {no: {yes: 50}}")
     with pytest.raises(Invalid, match="put quotes"):
         ledger.set_policy(file)
+
+
+def test_a_source_that_is_left_alone_is_worth_its_own_record(ledger):
+    """The calibration has only seen three sources together, each listing every class."""
+    random, truths = np.random.default_rng(0), np.arange(800) % 3
+
+    def lists(skill):
+        scores = np.exp(3 * (random.normal(size=(800, 3)) + skill * np.eye(3)[truths]))
+        return [dict(zip("abc", row / row.sum(), strict=True)) for row in scores]
+
+    said = {"x": lists(2.5), "weak": lists(1.2), "z": lists(2)}
+    rows = [
+        {"id": n, "model": s, "probabilities": json.dumps(own[n]), "truth": "abc"[truths[n]]}
+        for s, own in said.items()
+        for n in range(600)
+    ]
+    ledger.import_tables(rows)
+    ledger.calibrate()
+    for way in ("probabilities", "answer"):
+        decisions = []
+        with ledger.batch():
+            for n, listed in enumerate(said["weak"][600:]):
+                case = ledger.case(f"{way}{n}")
+                case.propose(
+                    "weak",
+                    **{way: listed if way == "probabilities" else max(listed, key=listed.get)},
+                )
+                decisions.append(case.decide())
+        right = np.mean(
+            [d.leading == "abc"[t] for d, t in zip(decisions, truths[600:], strict=True)]
+        )
+        assert np.mean([d.probability for d in decisions]) == pytest.approx(right, abs=0.08)
+    assert Policy(costs={np.int64(1): {0: 3}}).costs == {"1": {"0": 3}}

@@ -1,0 +1,74 @@
+"""The inputs for a person's answer. Their keys name the record, so what is typed stays with it."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import streamlit as st
+
+from trackrecord.errors import Invalid
+from trackrecord.record import fingerprint, to_json
+from trackrecord.signals.schema import Schema
+from trackrecord.signals.signal import PLAIN
+
+
+class AnswerForm:
+    def __init__(self, schema: Schema, *record: str | None) -> None:
+        self.key, self._schema = fingerprint(*record), schema
+        self._offered: dict[str, list[Any]] = {}
+
+    def field(self, fact: str, offered: Sequence[Any] = (), is_optional: bool = False) -> None:
+        """A choice among the `offered` values, if there are any, and a box for another."""
+        self._offered[fact] = list(offered)
+        if self._schema.id != PLAIN:
+            st.text(fact)
+        columns = st.columns(2) if offered else [st]
+        if offered:
+            options, first = list(dict.fromkeys(map(to_json, offered))), None if is_optional else 0
+            columns[0].selectbox(
+                "Answer", options, first, placeholder="Leave open", key=self._key(fact, "chosen")
+            )
+        columns[-1].text_input(
+            "Or another answer" if offered else "Answer", key=self._key(fact, "typed")
+        )
+
+    def answer(self, beside: dict[str, Any] | None = None) -> Any:
+        """As it was submitted, over the facts `beside` it."""
+        facts = dict(beside or {})
+        for fact, offered in self._offered.items():
+            if typed := st.session_state[self._key(fact, "typed")].strip():
+                facts[fact] = self._read(fact, typed, offered)
+            elif chosen := st.session_state.get(self._key(fact, "chosen")):
+                facts[fact] = json.loads(chosen)
+        if not facts:
+            raise Invalid("Give an answer")
+        return facts["answer"] if self._schema.id == PLAIN else facts
+
+    def _read(self, fact: str, typed: str, offered: Sequence[Any]) -> Any:
+        """Among numbers, 9 is the number."""
+        kind = self._schema.facts[fact].type
+        is_text = (
+            "string" in str(kind)
+            if kind
+            else not offered or any(isinstance(own, str) for own in offered)
+        )
+        with suppress(ValueError):
+            if not is_text or (kind and typed == "null"):
+                return json.loads(typed)
+        return typed
+
+    def _key(self, fact: str, part: str) -> str:
+        return f"{part}-{fingerprint(self.key, fact)}"
+
+
+def name_input(key: str) -> None:
+    st.session_state.setdefault(f"name-{key}", st.session_state.get("person", ""))
+    st.text_input("Your name", key=f"name-{key}")
+
+
+def given_name(key: str) -> str:
+    if not (name := str(st.session_state[f"name-{key}"]).strip()):
+        raise Invalid("Give your name: it is recorded with your answer")
+    st.session_state["person"] = name
+    return name

@@ -1,0 +1,44 @@
+"""The error bound that a visitor has chosen, which lives in the URL."""
+
+import streamlit as st
+
+from trackrecord.analysis.automation import USUAL_BOUND
+from trackrecord.analysis.reports import Reports
+from trackrecord.calibration.bounds import Bound
+from trackrecord.charts import findings
+from trackrecord.dashboards import address, widgets
+from trackrecord.dashboards.context import from_address
+
+
+def chosen_bound(reports: Reports) -> float:
+    return from_address("bound", _share, "a share such as 0.05") or reports.max_error or USUAL_BOUND
+
+
+def slider(reports: Reports) -> Bound:
+    """Draws it under what it certifies."""
+    headline, percent = st.container(), round((max_error := chosen_bound(reports)) * 100, 6)
+    binding = address.bound_to("bound", percent, lambda chosen: round(chosen / 100, 8))
+    st.slider(
+        "Most errors allowed",
+        min(0.5, percent),
+        max(30.0, percent),
+        step=0.5,
+        format="%g%%",
+        width=640,
+        **binding,
+    )
+    bound = reports.certify(max_error)
+    with headline:
+        widgets.finding(
+            findings.bound(
+                max_error, bound.cases, bound.accepted, bound.errors, bound.reason, bound.unit
+            )
+        )
+        widgets.notes([bound.note])
+    return bound
+
+
+def _share(text: str) -> float:
+    if not 0 < (share := float(text)) < 1:
+        raise ValueError
+    return share
