@@ -103,7 +103,7 @@ def test_an_embedding_report_on_half_a_backfill_is_called_partial(store):
     ledger = open_ledger(store, embedder=WordEmbedder())
     ledger.import_tables(simulated(120))
     ledger.embeddings.start(WordEmbedder("other"))
-    open_ledger(store).import_tables(simulated(30, first=200))
+    open_ledger(store).import_tables(simulated(30, first=200, seed=1))
     report = open_ledger(store).embeddings.report()
     assert (report.finding[:17], report.verdict[:9]) == ("Partial: 30 cases", "Do not go")
 

@@ -34,13 +34,14 @@ def test_every_page_fits_and_none_writes(tab, demo):
     for name in PAGES:
         visit(page, name)
         charts = page.get_by_test_id("stVegaLiteChart")
+        expect(charts).to_have_count(page.get_by_text("As a table").count())
         expect(charts.filter(has_not=page.locator("svg, canvas"))).to_have_count(0)
-        expect(page.get_by_text("As a table")).to_have_count(charts.count())
         ends = charts.locator("svg.marks, canvas").evaluate_all(
             "all => all.map(one => one.getBoundingClientRect().right)"
         )
         assert max(ends, default=0) <= 1280, name
-        assert name == "Data" or ends or page.get_by_test_id("stDataFrame").count()
+        if name != "Data":
+            expect(charts.or_(page.get_by_test_id("stDataFrame")).first).to_be_visible()
         expect(page.locator('[data-testid="stForm"], input[type=file]')).to_have_count(0)
     assert open_ledger(demo[0]).version == demo[3]
 
