@@ -140,13 +140,14 @@ async def decide_now(request: Request, submission: Submission) -> shapes.Decided
     return _given(request, await to_thread.run_sync(access.submit, submission))
 
 
-@router.post("/scorer/rules")
+# The scorer's two routes are the client's own, and stay out of the description.
+@router.post("/scorer/rules", include_in_schema=False)
 def scorer_rules(access: Caller, wanted: RulesWanted) -> RulesUpdate:
     """For the client's scorer: what it decides by."""
     return access.rules_update(wanted)
 
 
-@router.post("/scorer/decisions")
+@router.post("/scorer/decisions", include_in_schema=False)
 def scorer_decisions(
     access: Caller,
     request: Request,

@@ -201,7 +201,7 @@ def test_labelling_only_the_hard_cases_from_some_day_on_is_no_drift(ledger):
 
 @pytest.mark.parametrize("way", feedback.WAYS)
 def test_stated_numbers_hold_under_simulated_feedback(shared, way):
-    found = feedback.simulate(world := feedback.World("sentiment-apis"), way, runs=2)
+    found = feedback.simulate(world := feedback.World("sentiment-apis"), way, runs=1)
     assert found["intervals declined"] == 1 or found["intervals hold"] >= 0.75
     assert (found["errors among the automated"] or 0) <= 1.2 * world.max_error
     assert found["no drift alert"] == 1

@@ -220,8 +220,6 @@ def test_a_source_that_is_left_alone_is_worth_its_own_record(ledger):
                     **{way: listed if way == "probabilities" else max(listed, key=listed.get)},
                 )
                 decisions.append(case.decide())
-        right = np.mean(
-            [d.leading == "abc"[t] for d, t in zip(decisions, truths[600:], strict=True)]
-        )
-        assert np.mean([d.probability for d in decisions]) == pytest.approx(right, abs=0.08)
+        record = ledger.scorecard().filter(source="weak")["accuracy"].item()
+        assert np.mean([d.probability for d in decisions]) == pytest.approx(record, abs=0.05)
     assert Policy(costs={np.int64(1): {0: 3}}).costs == {"1": {"0": 3}}

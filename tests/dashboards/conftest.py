@@ -11,7 +11,10 @@ def browser():
     if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium on the path")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+        yield playwright.chromium.launch(
+            executable_path=path,
+            args=["--disable-quic", "--disable-gpu", "--disable-software-rasterizer"],
+        )
 
 
 @pytest.fixture(scope="module")

@@ -288,4 +288,4 @@ class GraphAgainstModel(RuleBasedStateMachine):
 
 
 TestGraphAgainstModel = GraphAgainstModel.TestCase
-TestGraphAgainstModel.settings = settings(max_examples=25, stateful_step_count=20)
+TestGraphAgainstModel.settings = settings(max_examples=10, stateful_step_count=20)

@@ -132,7 +132,7 @@ def test_typed_answers_from_the_command_line(call, tmp_path):
 def test_an_error_is_one_message_and_a_failing_status(store, tmp_path):
     assert "there is no store" in run("scorecard", store=store, ok=False).stderr
     (file := tmp_path / "runs.csv").write_text("case_id,answer,confidence\n1,a,0.5\n2,a,\x1b[2J")
-    failed = run("import", file, "--json", store=store, ok=False)
+    failed = run("import", file, "--json", store=store, ok=False, apart=True)
     assert (failed.stdout, "confidence \\x1b[2J in row 3 of runs.csv" in failed.stderr) == (
         "",
         True,

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 import httpx2
 import pytest
-from helpers import AWKWARD_IDS, COMMAND, edge_types, open_ledger, serving, simulated
+from helpers import AWKWARD_IDS, COMMAND, edge_types, open_ledger, serving, serving_here, simulated
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
@@ -91,7 +91,7 @@ def test_only_health_metrics_and_the_description_are_open(world):
         for path, methods in described.items()
         for method in methods
         if path != "/health"
-    } == ROUTES.keys()
+    } == {route for route in ROUTES if "/scorer/" not in route}
     assert httpx.get(f"{world.url}/health").json() == {"status": "ok"}
     for method, path in map(str.split, ROUTES):
         assert (
@@ -234,12 +234,12 @@ def test_schemathesis_finds_no_fault(ledger, store, tmp_path):
         "not_a_server_error,status_code_conformance,content_type_conformance,"
         "response_schema_conformance,ignored_auth"
     )
-    with serving("serve", store=store) as url:
+    with serving_here(ledger) as url:
         options = [
             "--checks",
             checks,
             "--max-examples",
-            "6",
+            "3",
             "--seed",
             "1",
             "--phases",

@@ -11,6 +11,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 from trackrecord import Invalid, Policy, StoreError
+from trackrecord.charts.findings import thrift
 from trackrecord.charts.report import report_page
 from trackrecord.ledger.live import (
     Budget,
@@ -301,7 +302,19 @@ def test_waves_budgets_and_the_report_use_measured_costs(ledger):
         pytest.approx(0.021),
         True,
     )
-    assert "of the cost" in report_page(ledger.reports()).split("What does accuracy cost?")[1]
+    assert (
+        thrift(result.costs) in report_page(ledger.reports()).split("What does accuracy cost?")[1]
+    )
+    plans = pl.DataFrame(
+        {
+            "method": ["few", "all"],
+            "calls": [1.0, 3],
+            "cost": [2.0, 8],
+            "accuracy": [0.896, 0.9],
+            "n": 99,
+        }
+    )
+    assert "save 75% of the cost" in thrift(plans)
     sources = fixed(**dict.fromkeys(("m0", "m1", "m2"), ("a", 0.99)))
     assert asked(
         decide(ledger, sources, "thrifty", waves=Waves(cheapest_first=True, explore=0))

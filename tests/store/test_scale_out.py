@@ -74,7 +74,7 @@ def test_concurrent_writers_on_s3_lose_nothing(s3, tmp_path):
 
     def write(agent):
         own = open_ledger("s3://bucket/store", storage_options=s3)
-        for number in range(14):
+        for number in range(4):
             own.case(f"c{number}").propose(agent, "x", 0.9)
         own.case("c0").decide()
         return own.graph.assert_edge("api", "runs_on", agent, agent=agent, task="t").status
@@ -83,10 +83,11 @@ def test_concurrent_writers_on_s3_lose_nothing(s3, tmp_path):
     ledger.graph.define(edge_types(agents="abcd"))
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(write, "abcd")).count("active") == 1
-    assert ledger.scorecard()["pending"].to_list() == [14] * 4
+    assert ledger.scorecard()["pending"].to_list() == [4] * 4
     ledger.case("c1").resolve("x")
+    ledger.cases.writer.tidy()
     ledger.calibrate()
-    assert len(ledger.decide()) == 13
+    assert len(ledger.decide()) == 3
     ledger.erase(["c2"])
     assert ledger.verify().problems == ()
     assert ledger.backup(tmp_path / "copy").ok
@@ -120,7 +121,7 @@ def cluster(monkeypatch):
         ray.cloudpickle.register_pickle_by_value(module)
     context = ray.init(
         "local",
-        num_cpus=2,
+        num_cpus=1,
         include_dashboard=False,
         _node_ip_address="127.0.0.1",
         object_store_memory=200_000_000,

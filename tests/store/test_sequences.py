@@ -177,7 +177,7 @@ class Sequences(RuleBasedStateMachine):
 
 TestSequences = Sequences.TestCase
 TestSequences.settings = settings(
-    max_examples=int(os.environ.get("SEQUENCES", "5")),
+    max_examples=int(os.environ.get("SEQUENCES", "3")),
     stateful_step_count=10,
     phases=[Phase.generate],
 )

@@ -150,6 +150,33 @@ def test_a_store_of_format_1_opens_whole(store):
     assert ledger.verify().problems == ()
 
 
+def test_a_store_of_format_2_opens_whole(store):
+    shutil.unpack_archive(ROOT / "tests/fixtures/format-2.tar.gz", store)
+    ledger = open_ledger(store, create=False)
+    assert (ledger.verify().problems, ledger.verify().decisions > 40) == ((), True)
+    assert ledger.case("graded").outcomes[0].correct is False
+    assert ledger.case("reviewed").outcomes[0].from_review
+    assert (ledger.labels.status()["asked"].item(), ledger.rejections()["field"].item()) == (
+        3,
+        "confidence",
+    )
+    assert ledger.case("bill").decisions[-1].accepted == {"total": 2, "ref": "r"}
+    listed, *draws = ledger.case("listed").signals
+    assert (listed.probabilities, listed.cost, [draw.sample for draw in draws]) == (
+        {"a": 0.6, "b": 0.3},
+        0.002,
+        [0, 1, 2],
+    )
+    priced = ledger.case("listed").decisions[0]
+    assert ([price.value for price in priced.prices], priced.misses[0].label) == (["a", "b"], "b")
+    assert ledger.case("scored0").decisions[0].in_process
+    assert ledger.tokens.list()["sources"][-1] == "m0, m1, m2"
+    assert ledger.case("remembered").signals[0].evidence[0].id == "c1"
+    assert ledger.case("quoting").decide().review.facts == {"answer": "c"}
+    assert ledger.case("c100").decide().reason_code == "bound_broken"
+    assert (ledger.calibrate().number, ledger.verify().problems) == (3, ())
+
+
 @pytest.mark.parametrize(
     ("damage", "problem"),
     [

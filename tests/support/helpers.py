@@ -1,6 +1,7 @@
 """What tests share: made-up sources, the command, and servers on loopback."""
 
 import json
+import logging
 import multiprocessing
 import os
 import socket
@@ -9,15 +10,18 @@ import sys
 import threading
 import time
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from io import StringIO
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import lance
 import numpy as np
 import polars as pl
+import pytest
 
 from trackrecord import Ledger
 from trackrecord.memory import EmbeddingModel
@@ -85,18 +89,38 @@ class WordEmbedder:
         )
 
 
-def run(*arguments, store=None, ok=True, **options):
+def run(*arguments, store=None, ok=True, apart=False, **options):
+    """The command. Only `apart`, or with options, does it get a process, which takes seconds to start."""
     words = [COMMAND, *map(str, arguments), *(["--store", str(store)] if store else [])]
-    done = subprocess.run(
-        words, capture_output=True, text=True, timeout=300, check=False, **options
-    )
+    if apart or options:
+        done = subprocess.run(
+            words, capture_output=True, text=True, timeout=300, check=False, **options
+        )
+    else:
+        done = _run_here(words)
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
 
 
+def _run_here(words):
+    from trackrecord.interfaces.cli import main
+
+    with (
+        patch.object(sys, "argv", words),
+        patch.multiple(logging.getLogger("trackrecord"), handlers=[], propagate=True),
+        redirect_stdout(StringIO()) as out,
+        redirect_stderr(StringIO()) as err,
+        pytest.raises(SystemExit) as ending,
+    ):
+        main()
+    return subprocess.CompletedProcess(
+        words, ending.value.code or 0, out.getvalue(), err.getvalue()
+    )
+
+
 def python(code, *arguments, wrapper=(), check=True):
-    script = f"import sys\nfrom trackrecord import *\n{code}"
+    script = f"import gc, sys\ngc.disable()\nfrom trackrecord import *\n{code}"
     words = [*wrapper, sys.executable, "-c", script, *map(str, arguments)]
     done = subprocess.run(words, capture_output=True, text=True, check=False, timeout=120)
     assert not (check and done.returncode), done.stderr
