@@ -53,6 +53,7 @@ def test_every_link_leads_somewhere():
             assert anchor in [h.lower().replace(" ", "-") for h in headings], page.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["decisions", "learning", "migration"])
 def test_a_notebook_runs(name):
     notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)

@@ -189,6 +189,7 @@ def test_a_copy_adds_nothing_and_shares_every_mistake(ledger):
     assert reports.shared_mistakes.filter(source="m1", other="copy")["share"].item() == 1
 
 
+@pytest.mark.slow
 def test_the_loop_beats_the_best_model_on_real_answers(ledger, shared):
     signals, cases = (
         pl.read_parquet(shared / f"data/mmlu-pro/{part}.parquet") for part in ("signals", "cases")

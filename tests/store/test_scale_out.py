@@ -130,6 +130,7 @@ def cluster(monkeypatch):
     ray.shutdown()
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_results_and_survives_a_lost_worker(cluster, tmp_path):
     assert cluster.startswith("127.0.0.1:")
     marker, results = tmp_path / "died", []
