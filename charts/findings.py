@@ -83,6 +83,10 @@ def better(found: Contrast) -> str:
     return f"{verdict}: {scores}. {over} difference is {row['difference'] * 100:+.1f} points ({interval})."
 
 
+def several(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def sentence(note: str) -> str:
     return f"{note[0].upper()}{note[1:]}."
 

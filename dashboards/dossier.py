@@ -47,6 +47,8 @@ def heading(found: Dossier) -> None:
 def grounds(context: Context, found: Dossier) -> None:
     widgets.lines(found.story())
     if (decision := found.decision) is None:
+        st.subheader("The answers, not yet decided", anchor=False)
+        widgets.table(found.answers, "answers")
         return
     widgets.notes(
         [

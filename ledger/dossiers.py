@@ -18,9 +18,10 @@ from trackrecord.signals.schema import Schema
 from trackrecord.signals.signal import CASES, bare
 from trackrecord.store.casefile import CaseFile
 
+_ANSWERS = dict.fromkeys(("source", "answer"), pl.String) | {"confidence": pl.Float64}
 _PARTS = {
-    **dict.fromkeys(("source", "answer"), pl.String),
-    **dict.fromkeys(("confidence", "calibrated", "contribution"), pl.Float64),
+    **_ANSWERS,
+    **dict.fromkeys(("calibrated", "contribution"), pl.Float64),
     "agreed": pl.Boolean,
     "left_out": pl.String,
 }
@@ -59,6 +60,16 @@ class Dossier:
             for p in (self.decision.attribution if self.decision else ())
         ]
         return pl.DataFrame(rows, _PARTS, orient="row")
+
+    @property
+    def answers(self) -> pl.DataFrame:
+        """As they were proposed, whether or not a decision heard them."""
+        rows = [
+            (signal.source, to_json(signal.answer), signal.confidence)
+            for signal in self.file.signals
+            if signal.subject == self.subject
+        ]
+        return pl.DataFrame(rows, _ANSWERS, orient="row")
 
     @property
     def rivals(self) -> pl.DataFrame:

@@ -27,7 +27,8 @@ _ALIKE = 0.8
 class DomainAgreement(Record):
     domain: str | None
     cases: int
-    agreement: float
+    agreement: float | None
+    """None where neither model puts any two of these cases in one cluster."""
     neighbour_overlap: float
 
 
@@ -114,7 +115,7 @@ def compare(
         DomainAgreement(
             domain=own["domain"][0],
             cases=len(own),
-            agreement=adjusted_rand_score(*(labels[own["index"]] for labels in clusters)),
+            agreement=_agreement_within(*(labels[own["index"]] for labels in clusters)),
             neighbour_overlap=own["overlap"].to_numpy().mean(),
         )
         for own in cases.sort("domain").partition_by("domain")
@@ -147,6 +148,14 @@ def compare(
         precedents=precedents,
         verdict=_verdict(agreement >= threshold, overlap.mean(), precedents),
     )
+
+
+def _agreement_within(old: np.ndarray, new: np.ndarray) -> float | None:
+    """With no pair to agree or differ on, scikit-learn would give a perfect 1."""
+    from sklearn.metrics import adjusted_rand_score
+
+    has_pairs = any(len(set(labels)) < len(labels) for labels in (old, new))
+    return adjusted_rand_score(old, new) if has_pairs else None
 
 
 def _check(count: int, models: dict[str, Vectors]) -> None:

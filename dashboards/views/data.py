@@ -8,6 +8,7 @@ import streamlit as st
 
 from trackrecord.analysis.automation import USUAL_BOUND
 from trackrecord.analysis.reports import Reports
+from trackrecord.charts.findings import several
 from trackrecord.dashboards import bound, uploads, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.errors import TrackrecordError
@@ -36,7 +37,8 @@ def draw(context: Context) -> None:
     with st.container():
         if context.sources:
             widgets.finding(
-                f"The store has the answers of {len(context.sources):,} sources. More files can be added at any time."
+                f"The store has the answers of {several(len(context.sources), 'source')}. "
+                "More files can be added at any time."
             )
         else:
             widgets.finding(
@@ -182,7 +184,9 @@ def _decisions(context: Context) -> None:
             for action, count in decided["action"].value_counts(sort=True).rows()
         )
         widgets.finding(
-            f"Decided {len(decided):,} cases: {counts}." if len(decided) else "No case is pending."
+            f"Decided {several(len(decided), 'case')}: {counts}."
+            if len(decided)
+            else "No case is pending."
         )
         if len(decided):
             widgets.table(decided, "decisions")

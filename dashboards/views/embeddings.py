@@ -88,7 +88,7 @@ def _report(context: Context, report: AgreementReport) -> None:
             "usefulness",
         )
     st.subheader("By domain", anchor=False)
-    widgets.table(pl.DataFrame(map(dict, report.domains)), "agreement")
+    widgets.table(pl.DataFrame(map(dict, report.domains), infer_schema_length=None), "agreement")
     if moved:
         st.subheader("The cases that moved most", anchor=False)
         widgets.table(

@@ -6,6 +6,7 @@ import polars as pl
 import streamlit as st
 
 from trackrecord.charts import comparison
+from trackrecord.charts.findings import several
 from trackrecord.dashboards import address, widgets
 from trackrecord.dashboards.answer_form import given_name, name_input
 from trackrecord.dashboards.context import Context
@@ -41,7 +42,7 @@ def draw(context: Context) -> None:
         .filter(True, *(names.str.contains(word, literal=True) for word in words))
         .sort(_TRIPLE)
     )
-    st.caption(f"{len(known):,} facts. Click one to see what is around its subject.")
+    st.caption(f"{several(len(known), 'fact')}. Click one to see what is around its subject.")
     widgets.table(known, "facts", _TRIPLE, lambda row: address.keep(entity=row["subject"]))
     if entity := address.one("entity") or next(iter(triple or known["subject"]), None):
         _around(snapshot, entity)
@@ -53,7 +54,7 @@ def _quarantine(queue: Sequence[Edge]) -> None:
         return
     escalated = sum(edge.escalated for edge in queue)
     widgets.finding(
-        f"{len(queue):,} edges are in quarantine, {escalated:,} of them escalated to people."
+        f"The quarantine holds {several(len(queue), 'edge')}, {escalated:,} of them escalated to people."
     )
     widgets.table(
         _frame(queue),
@@ -99,7 +100,7 @@ def _around(snapshot: Snapshot, entity: str) -> None:
     st.subheader("Around an entity", anchor=False)
     edges = snapshot.neighbours(entity, contested=True)
     widgets.finding(
-        f"{entity} has {len(edges):,} edges."
+        f"{entity} has {several(len(edges), 'edge')}."
         + f" The first {_MOST_DRAWN} are drawn." * (len(edges) > _MOST_DRAWN)
     )
     if edges:

@@ -7,6 +7,7 @@ import streamlit as st
 
 from trackrecord.analysis.reports import Reports
 from trackrecord.charts import comparison, findings
+from trackrecord.charts.findings import several
 from trackrecord.constrainer.explanation import value
 from trackrecord.dashboards import dossier, widgets
 from trackrecord.dashboards.answer_form import AnswerForm, given_name, name_input
@@ -83,7 +84,7 @@ def _ask(context: Context) -> None:
         scope: dict[str, Any] = {name: context.filters.get(name) for name in ("domain", "schema")}
         drawn = context.ledger.labels.ask(st.session_state["to-ask"], **scope)
         widgets.later(
-            f"Drew {len(drawn):,} cases. Label them in the order given, and skip as few as you can."
+            f"Drew {several(len(drawn), 'case')}. Label them in the order given, and skip as few as you can."
         )
 
 

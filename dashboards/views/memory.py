@@ -37,7 +37,7 @@ def draw(context: Context) -> None:
     if query.strip():
         rows = context.ledger.query(query, limit=_MOST_ROWS, version=context.version)
         cut = ", which is the most that is shown" * (len(rows) == _MOST_ROWS)
-        widgets.finding(f"{len(rows):,} rows{cut}. A query ignores the filters.")
+        widgets.finding(f"{findings.several(len(rows), 'row')}{cut}. A query ignores the filters.")
     else:
         rows = _browsed(context)
     if len(rows):
@@ -45,7 +45,7 @@ def draw(context: Context) -> None:
         widgets.table(
             rows,
             "history",
-            _COLUMNS,
+            _COLUMNS if query.strip() else [name for name in _COLUMNS if name != "source"],
             lambda row: address.keep(case=row["case_id"], of=row["source"]),
         )
     if (case_id := address.one("case")) and (source := address.one("of")):

@@ -5,6 +5,7 @@ import streamlit as st
 
 from trackrecord.analysis.reports import Reports
 from trackrecord.charts import calibration, comparison, findings
+from trackrecord.charts.findings import several
 from trackrecord.dashboards import address, widgets
 from trackrecord.dashboards.context import Context
 
@@ -77,5 +78,7 @@ def _compare(context: Context) -> None:
             "comparison",
         )
     if len(found.cases):
-        st.caption(f"The {len(found.cases):,} cases that one got right and the other wrong:")
+        st.caption(
+            f"The {several(len(found.cases), 'case')} that one got right and the other wrong:"
+        )
         widgets.table(found.cases, "split-cases")

@@ -87,7 +87,7 @@ def report(
     say(found.finding)
     for rows in filter(None, (found.usefulness, found.domains, found.moved)):
         say()
-        show(pl.DataFrame(map(dict, rows)), False)
+        show(pl.DataFrame(map(dict, rows), infer_schema_length=None), False)
     if flips := found.precedents:
         say(
             f"\nIt mends {len(flips.mended):,} precedents and spoils {len(flips.spoilt):,}; --json and --out list them."

@@ -92,6 +92,11 @@ def test_the_story_of_a_review_that_overruled_a_right_answer(ledger):
     assert "ann" not in " ".join(dossier(ledger.cases, "c", None, before).story())
 
 
+def test_an_undecided_case_shows_its_answers(ledger):
+    ledger.case("c").propose("llm", "a", 0.7)
+    assert dossier(ledger.cases, "c", None, ledger.version).answers.rows() == [("llm", '"a"', 0.7)]
+
+
 def test_a_shown_briefing_is_the_one_that_is_served(ledger):
     ledger.import_tables(simulated(80), simulated(1, first=80).drop("truth"))
     version, shown = ledger.version, ledger.loop("m2").preview("c80").render()

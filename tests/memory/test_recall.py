@@ -6,7 +6,7 @@ import pytest
 from helpers import START, WordEmbedder, endpoint, open_ledger, simulated
 
 from trackrecord import Conflict, Invalid
-from trackrecord.memory import embedders
+from trackrecord.memory import agreement, embedders
 
 
 @pytest.fixture(scope="module")
@@ -356,3 +356,13 @@ def test_a_source_is_shown_similar_cases_only_if_there_are_any(store):
     assert len(own.history(like="zebra crossing", source="m0")) == 10
     assert own.similar("zebra crossing", source="m0").is_empty()
     assert own.similar("parcel", source="m0")["text"].str.starts_with("parcel").mean() == 1
+
+
+def test_a_domain_too_small_to_share_a_cluster_claims_no_agreement():
+    cases = pl.DataFrame({"case_id": list(map(str, range(150))), "domain": ["a"] + ["b"] * 149})
+    cases = cases.with_columns(
+        pl.lit(None, pl.String).alias(name) for name in ("truth", "schema_id", "facts")
+    ).with_columns(error=pl.lit(None, pl.Float64))
+    old, new = np.random.default_rng(0).normal(size=(2, 150, 16)).astype(np.float32)
+    lone, rest = agreement.compare(cases, old, new, ("old", "new"), 0.95).domains
+    assert (lone.agreement, rest.agreement) == (None, pytest.approx(0, abs=0.1))
