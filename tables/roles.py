@@ -190,6 +190,7 @@ def _holds_draws(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
 
 def _holds_usage(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
     """Amounts of a source's answer. One that is the same for all of a case's sources is the case's."""
+    rows = rows.filter(cells.filled(rows[roles["case_id"]]).is_not_null())  # Not a row of units.
     filled = cells.filled(rows[roles[role]]).drop_nulls()
     if "answer" not in roles or cells.amounts(filled, role).has_nulls():
         return False

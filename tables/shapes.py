@@ -77,24 +77,9 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
         table.set(cell=pl.col(SPILL))
         table.reject(pl.col("cell").is_not_null(), "cell", f"lies beyond the header; {remedy}")
         table.rows = table.rows.drop(SPILL, "cell")
-    content = [
-        c
-        for c in table.rows.columns
-        if c not in (LINE, "case_id", "source", "__wide__", MAYBE_SUBJECT)
-    ]
-    table.rows = table.rows.filter(
-        pl.any_horizontal(False, *(pl.col(c).is_not_null() for c in content))
-    )
-    if "outcome_id" in sheet.columns and table.has(
-        "truth"
-    ):  # An export lists corrected truths too.
-        later = (
-            pl.col("truth")
-            .is_not_null()
-            .cum_sum(reverse=True)
-            .over("case_id", table.column("subject"))
-        )
-        table.set(truth=pl.when(later == 1).then("truth"))
+    _drop_empty_rows(table)
+    if "outcome_id" in sheet.columns and table.has("truth"):
+        _keep_latest_truths(table)
     _reject_errors(table)
     read_decimal_commas(table, sheet, options)
     read_accepted(table)
@@ -151,6 +136,24 @@ def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame
         for source, own in layout.sources.items()
     )
     return pl.concat(each, how="diagonal_relaxed").sort(LINE, maintain_order=True)
+
+
+def _drop_empty_rows(table: InputTable) -> None:
+    """An amount with no case is a row of units, or a total."""
+    names = LINE, "case_id", "source", "__wide__", MAYBE_SUBJECT
+    filled = (
+        pl.col(name).is_not_null() & (pl.col("case_id").is_not_null() | (name not in USAGE))
+        for name in table.rows.columns
+        if name not in names
+    )
+    table.rows = table.rows.filter(pl.any_horizontal(False, *filled))
+
+
+def _keep_latest_truths(table: InputTable) -> None:
+    """An export lists corrected truths too."""
+    from_the_end = pl.col("truth").is_not_null().cum_sum(reverse=True)
+    is_latest = from_the_end.over("case_id", table.column("subject")) == 1
+    table.set(truth=pl.when(is_latest).then("truth"))
 
 
 def _reject_errors(table: InputTable) -> None:

@@ -334,3 +334,11 @@ def test_what_an_answer_took_is_read_unless_it_is_the_case_s(ledger, load):
         "cost",
     )
     assert load("id,model,answer,cost/4,a,x,high").tables[0].ignored == ("cost",)
+
+
+def test_a_row_of_units_does_not_hide_the_costs(ledger, tmp_path):
+    (file := tmp_path / "runs.csv").write_text(
+        "id,model,answer,confidence,cost\n,,,-,$\nc,llm,a,0.9,0.002\n"
+    )
+    ledger.import_tables(file)
+    assert ledger.history()["cost"].to_list() == [0.002]
