@@ -61,7 +61,7 @@ def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Boun
             cases=0,
             reason="there is no case with signals, or none that the filters allow",
         )
-    counts = domains.select(pl.sum("cases", "accepted", "errors")).row(0, named=True)
+    counts = domains.select(pl.sum("cases", "accepted", "errors", "unknown")).row(0, named=True)
     ranked = domains.sort(pl.col("accepted") > 0, "cases", maintain_order=True)
     main = ranked.select("threshold", "reason", "outcomes_needed", "note", "stopped").row(
         -1, named=True
@@ -148,6 +148,7 @@ def _row(
         cases=pl.sum("weight").round().cast(pl.UInt32),
         accepted=weight.sum().round().cast(pl.UInt32),
         errors=errors.round().cast(pl.UInt32),
+        unknown=pl.col("weight").filter(accepted, "unknown").sum().round().cast(pl.UInt32),
         reason=pl.lit(bound.reason, pl.String),
         outcomes_needed=pl.lit(bound.outcomes_needed, pl.Int64),
         note=pl.lit(bound.note, pl.String),

@@ -31,6 +31,8 @@ class Bound(Record):
     cases: int
     accepted: int = 0
     errors: int = 0
+    unknown: int = 0
+    """Of the `errors`, those that only lack an outcome."""
     reason: str | None = None
     outcomes_needed: int | None = None
     note: str | None = None
@@ -62,7 +64,7 @@ def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | No
         cases = cases.with_columns(weight=1.0, sparsity=1.0)
     cases = cases.sort("probability", descending=True, maintain_order=True)
     p, totals = cases["probability"].to_numpy(), running_totals(cases)
-    counted = totals["errors"]
+    counted = totals.select("errors", "unknown")
     if are_fields(cases):
         # They count as if those of a case all failed together. A loss that is neither 0 nor 1 costs
         # the binomial test a factor of e (Bentkus, 2004).
@@ -73,8 +75,8 @@ def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | No
     for n in sizes:
         if not passes(errors[n - 1], worth[n - 1], max_error, risk):
             break
-        found = {"threshold": float(p[n - 1]), "accepted": n, "errors": round(counted[n - 1])}
-        bound = bound.model_copy(update=found)
+        counts = {name: round(count) for name, count in counted.row(n - 1, named=True).items()}
+        bound = bound.model_copy(update={"threshold": float(p[n - 1]), "accepted": n, **counts})
     if bound.threshold is not None:
         return bound
     reason, needed = _shortfall(totals.head(sizes[0] if sizes else len(cases)), bound, risk)
@@ -146,7 +148,7 @@ def _shortfall(surest: pl.DataFrame, bound: Bound, risk: float) -> tuple[str, in
     )
     seen = f"{errors:,} of the {n:,} surest matured cases count as errors"
     if unknown and passes(errors - unknown, n, bound.max_error, risk):
-        remedy = "record their outcomes, or set a longer horizon or an audit share"
+        remedy = "record their outcomes, label a sample, or set a longer horizon or an audit share"
         return f"{seen}, {unknown:,} of them for want of an outcome; {remedy}", unknown
     least = least_cases(0, bound.max_error, risk)
     if n < least:

@@ -17,6 +17,7 @@ from trackrecord.calibration.weights import (
     NONE_TERMS,
     SIGNAL_TERMS,
     UNBACKED,
+    VERSION_OFFSET,
     Term,
     Weights,
 )
@@ -48,7 +49,9 @@ class Design:
 
         chance = pl.col("calibrated")
         votes = votes.with_columns(
-            pl.col("domain").fill_null(""), one=1.0, log_odds=(chance / (1 - chance)).log()
+            pl.col("domain", "source_version").fill_null(""),
+            one=1.0,
+            log_odds=(chance / (1 - chance)).log(),
         )
         reads_lists = has_lists(votes) and (weights is None or weights.reads_lists)
         self._listed = mentions(votes) if reads_lists else None
@@ -141,6 +144,10 @@ class Design:
                 if not self._specialists and {"source", "domain"} <= set(term.keys):
                     continue
                 usable = frame
+                if term is VERSION_OFFSET:
+                    if not (changed := _changed_sources(votes, weights)):
+                        continue
+                    usable = frame.filter(pl.col("source").is_in(changed))
                 if labels is not None and (naming := {"label", "said"} & set(term.keys)):
                     usable = frame.filter(pl.col(name).is_in(labels) for name in naming)
                 yield self._add_columns(term, usable, weights)
@@ -235,6 +242,14 @@ class _SeparateLoss:
 def _are_exclusive(rows: pl.DataFrame) -> bool:
     right = rows.group_by("unit").agg(pl.sum("right"))["right"]
     return bool((right > 1).sum() <= _SEVERAL_RIGHT * len(right))
+
+
+def _changed_sources(votes: pl.DataFrame, weights: Weights | None) -> list[str]:
+    """Those of several versions. Fitted `weights` know theirs, so then any may be."""
+    if weights:
+        return votes["source"].unique().to_list() if VERSION_OFFSET.name in weights.terms else []
+    sources = votes.select("source", "source_version").unique()["source"]
+    return sources.filter(sources.is_duplicated()).unique().to_list()
 
 
 def _keys(term: Term, frame: pl.DataFrame, weights: Weights | None) -> pl.DataFrame:

@@ -32,11 +32,14 @@ class Term(NamedTuple):
     """Whether the mean and the width are divided by the square root of the sources on a case."""
 
 
+VERSION_OFFSET = Term("version_offset", ("source", "source_version"), "one", 0.4)
+"""For a source of several versions. A slope that steepens their curves would also push them apart."""
 SIGNAL_TERMS = (
     Term("offset", (), "one", 1, centre=1, per_panel=True),
     Term("slope", (), "log_odds", 1, centre=1, per_panel=True),
     Term("source_offset", ("source",), "one", 1, per_panel=True),
     Term("source_slope", ("source",), "log_odds", 1, per_panel=True),
+    VERSION_OFFSET,
     Term("domain_offset", ("source", "domain"), "one", 0.2),
     Term("domain_slope", ("source", "domain"), "log_odds", 0.2),
     Term("label_offset", ("source", "label"), "one", 0.15),
@@ -110,13 +113,14 @@ class Weights(Record):
         chances: Mapping[str, float],
         domain: str | None,
         lists: Mapping[str, Listing] | None = None,
+        versions: Mapping[str, str] | None = None,
     ) -> list[Standing]:
         """Score candidates, each a label and its sources in order, given each source's chance."""
         odds = {s: log_odds(chances[s]) for _, sources in candidates for s in sources}
         listed = self._listed(lists or {})
         parts = [
             (
-                self._backing(label, sources, odds, domain or ""),
+                self._backing(label, sources, odds, domain or "", versions or {}),
                 listed[label],
                 self._lean(label, sources, domain or ""),
             )
@@ -141,9 +145,17 @@ class Weights(Record):
         return [Standing(*part, share) for part, share in zip(parts, shares, strict=True)]
 
     def _backing(
-        self, label: str, sources: Sequence[str], odds: Mapping[str, float], domain: str
+        self,
+        label: str,
+        sources: Sequence[str],
+        odds: Mapping[str, float],
+        domain: str,
+        versions: Mapping[str, str],
     ) -> dict[str, float]:
-        lines = {source: self._totals("signal", source, domain, label) for source in sources}
+        lines = {
+            source: self._totals("signal", source, domain, label, version=versions.get(source, ""))
+            for source in sources
+        }
         return {s: line["one"] + line["log_odds"] * odds[s] for s, line in lines.items()}
 
     def _lean(self, label: str, sources: Sequence[str], domain: str) -> float:
@@ -171,9 +183,10 @@ class Weights(Record):
 
         @lru_cache(maxsize=50_000)
         def totals(
-            family: str, source: str, domain: str, label: str, said: str = ""
+            family: str, source: str, domain: str, label: str, said: str = "", version: str = ""
         ) -> dict[str, float]:
             names = {"source": source, "domain": domain, "label": label, "said": said}
+            names["source_version"] = version
             sums: dict[str, float] = defaultdict(float)
             for term in _FAMILIES[family]:
                 key = JOINT.join(names[part] for part in term.keys)

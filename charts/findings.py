@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from trackrecord.calibration.bounds import Bound
 from trackrecord.calibration.contrast import Contrast
 from trackrecord.calibration.drift import UNDATED
 
@@ -217,21 +218,20 @@ def cheapest(costs: pl.DataFrame) -> str:
     )
 
 
-def bound(
-    max_error: float,
-    cases: int,
-    accepted: int,
-    errors: int,
-    reason: str | None,
-    unit: str = "cases",
-) -> str:
-    if reason and not accepted:
-        return f"A bound of {max_error * 100:g}% cannot be certified: {reason}."
-    if not accepted:
-        return f"Under a bound of {max_error * 100:g}%, none of these {cases:,} unseen {unit} would be automated."
+def bound(found: Bound) -> str:
+    limit, unseen = f"{found.max_error * 100:g}%", f"{found.cases:,} unseen {found.unit}"
+    if found.reason and not found.accepted:
+        return f"A bound of {limit} cannot be certified: {found.reason}."
+    if not found.accepted:
+        return f"Under a bound of {limit}, none of these {unseen} would be automated."
+    wrong = (found.errors - found.unknown) / found.accepted
+    unknown = (
+        f" Another {found.unknown / found.accepted:.1%} have no outcome, "
+        "and the bound counts them as errors."
+    )
     return (
-        f"Under a bound of {max_error * 100:g}%, {accepted / cases:.0%} of {unit} can be automated; "
-        f"{errors / accepted:.1%} of those were wrong among {cases:,} unseen {unit}."
+        f"Under a bound of {limit}, {found.accepted / found.cases:.0%} of {found.unit} can be automated; "
+        f"{wrong:.1%} of those were wrong among {unseen}.{unknown * bool(found.unknown)}"
     )
 
 

@@ -87,9 +87,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         )
     if len(curve := reports.error_coverage):
         bound = reports.certify(max_error)
-        sentence = findings.bound(
-            max_error, bound.cases, bound.accepted, bound.errors, bound.reason, bound.unit
-        )
+        sentence = findings.bound(bound)
         sections.append(
             [
                 "What can be automated?",

@@ -55,13 +55,14 @@ def weigh(
         for s in signals
         if s.probabilities and s.schema_id == comparison.schema.id
     }
+    versions = {s.source: s.source_version or "" for s in signals}
     agreement = []
     for fact in comparison.schema.required:
         candidates = comparison.candidates(fact, _claims_on(fact, claims))
         if unverified:
             supports = _by_weight(candidates, unverified.weights)
         else:
-            supports = _supports(fact, candidates, fit, chances, domain, lists)
+            supports = _supports(fact, candidates, fit, chances, domain, lists, versions)
         agreed = bool(supports) and len(supports[0].sources) >= quorum
         answered = sum(len(support.sources) for support in supports)
         exclusive = fit is None or fit.weights_for(fact, answered, bool(lists)).exclusive
@@ -105,6 +106,7 @@ def _supports(
     chances: Mapping[str, float],
     domain: str | None,
     lists: Mapping[str, Listing],
+    versions: Mapping[str, str],
 ) -> tuple[Support, ...]:
     """The leading candidate first. Ties go to the first label, whatever the order of arrival."""
     if fit is None or not candidates:
@@ -114,7 +116,7 @@ def _supports(
     lists = lists if weights.reads_lists else {}
     candidates = sorted([*candidates, *_only_listed(candidates, lists)], key=lambda c: c.label)
     labelled = [(c.label, c.sources) for c in candidates]
-    standings = weights.standings(labelled, chances, domain, lists)
+    standings = weights.standings(labelled, chances, domain, lists, versions)
     supports = (
         Support(
             value=candidate.claim.value,

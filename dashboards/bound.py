@@ -29,11 +29,7 @@ def slider(reports: Reports) -> Bound:
     )
     bound = reports.certify(max_error)
     with headline:
-        widgets.finding(
-            findings.bound(
-                max_error, bound.cases, bound.accepted, bound.errors, bound.reason, bound.unit
-            )
-        )
+        widgets.finding(findings.bound(bound))
         widgets.notes([bound.note])
     return bound
 

@@ -134,6 +134,7 @@ def dossier(cases: Cases, case_id: str, subject: str | None, version: int) -> Do
     file, catalog = view.case(case_id).at(version), view.catalog.at(version)
     if not file.exists:
         raise NotFound(f"there is no case {shown(case_id)} at version {version:,}", "case_id")
+    view.case(case_id).check_open(subject)  # An erasure shows at every version.
     schema = catalog.gate(file.schema_id, file.details.domain)
     return Dossier(file, file.subject(subject), schema, cases.decider.comparer(catalog, schema.id))
 

@@ -21,6 +21,10 @@ def likeness(cells: Sequence[str], options: ReadOptions) -> tuple[int, int]:
 def header_row(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
     """The first row with a known name that is about as wide as the table. Titles are narrower."""
     alike = [likeness(row, options) for row in rows]
+    alike = [
+        (0 if known == 1 and _is_data(row, rows, options) else known, filled)
+        for row, (known, filled) in zip(rows, alike, strict=True)
+    ]
     widest = max(filled for _, filled in alike)
     most = max(known for known, _ in alike)
     ranks = [
@@ -28,6 +32,12 @@ def header_row(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
         for known, filled in alike
     ]
     return ranks.index(max(ranks))
+
+
+def _is_data(row: Sequence[str], rows: Sequence[Sequence[str]], options: ReadOptions) -> bool:
+    """A value such as `llm` is a known name too, but unlike a name it recurs in its column."""
+    known = {(place, cell) for place, cell in enumerate(row) if is_known(cell[:200], options)}
+    return any(known.intersection(enumerate(other)) for other in rows if other != row)
 
 
 def column_names(header: Sequence[str], file: str) -> list[str]:

@@ -113,7 +113,8 @@ def _respell(table: InputTable, answers: pl.Series) -> None:
             f"{table.name}: {len(respelt):,} labels were read in the sources' spelling, such as {example}"
         )
     table.set(truth=known)
-    strange = table.rows.filter(~truth.is_in(answers.implode()))
+    whole = truth.str.replace(r"^(-?\d+)\.0+$", "$1")  # As a spreadsheet writes a whole number.
+    strange = table.rows.filter(~truth.is_in(answers.implode()), ~whole.is_in(answers.implode()))
     if len(strange) and 0 < len(answers) <= max(_FEW_ANSWERS, len(table.rows) / 4):
         examples = ", ".join(strange["truth"].unique(maintain_order=True).head(3).str.head(40))
         table.notes.append(

@@ -43,6 +43,7 @@ from trackrecord.store.rows import CLAIMED, Row, as_frame
 
 PLAIN = Comparison(PLAIN_SCHEMA)
 NAMES = {"source": "pqrs", "domain": ["", "d1", "d2"], "label": "abc", "said": "ab"}
+NAMES["source_version"] = ["", "1"]
 texts = st.text(max_size=8)
 names = st.text(min_size=1, max_size=8)
 claims = st.none() | st.floats(0, 1)

@@ -9,7 +9,17 @@ from trackrecord.charts.learning import learning_curves
 from trackrecord.dashboards import bound, widgets
 from trackrecord.dashboards.context import Context
 
-_BOUNDS = "domain", "threshold", "cases", "accepted", "error", "error_low", "error_high", "reason"
+_BOUNDS = (
+    "domain",
+    "threshold",
+    "cases",
+    "accepted",
+    "error",
+    "error_low",
+    "error_high",
+    "unknown",
+    "reason",
+)
 
 
 def prepare(reports: Reports) -> object:

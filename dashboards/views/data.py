@@ -1,6 +1,7 @@
 """From dropped files to downloaded decisions."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -9,12 +10,15 @@ import streamlit as st
 from trackrecord.analysis.automation import USUAL_BOUND
 from trackrecord.analysis.reports import Reports
 from trackrecord.charts.findings import several
+from trackrecord.constrainer.policy import Policy
 from trackrecord.dashboards import bound, uploads, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.errors import TrackrecordError
 from trackrecord.tables.importing import Imported
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.reading import columns_of
+
+_MOST_DAYS = 3650.0
 
 
 class _Trial(NamedTuple):
@@ -123,11 +127,11 @@ def _layouts(imported: Imported) -> None:
 
 
 def _counts(imported: Imported) -> None:
-    added = (
-        f"{imported.signals:,} signals, {imported.cases:,} cases and {imported.outcomes:,} outcomes"
-    )
-    left = f"{imported.repeated_signals:,} repeats, {imported.abstentions:,} blank answers"
-    left += f" and {imported.rejected:,} invalid cells"
+    added = f"{several(imported.signals, 'signal')}, {several(imported.cases, 'case')}"
+    added += f" and {several(imported.outcomes, 'outcome')}"
+    left = several(imported.repeated_signals, "repeat")
+    left += f", {several(imported.abstentions, 'blank answer')}"
+    left += f" and {several(imported.rejected, 'invalid cell')}"
     widgets.finding(
         f"{'This would import' if imported.dry_run else 'Imported'} {added}, passing over {left}."
     )
@@ -158,11 +162,31 @@ def _calibration(context: Context) -> None:
             widgets.finding(
                 "There is no calibration yet, so a decision needs two sources that agree."
             )
-    st.button("Calibrate", on_click=_calibrate, args=(context,))
+    days = _general_policy(context).horizon / timedelta(days=1)
+    st.number_input(
+        "Days that outcomes take",
+        0.0,
+        max(days, _MOST_DAYS),
+        value=days,
+        step=1.0,
+        format="%g",
+        key=(key := f"horizon-{days}"),
+        width=220,
+        help="A dated case that is older, and has no outcome, counts as an error under a bound.",
+    )
+    st.button("Calibrate", on_click=_calibrate, args=(context, key, days))
 
 
-def _calibrate(context: Context) -> None:
+def _general_policy(context: Context) -> Policy:
+    policies = context.ledger.policies.values()
+    return next((own for own in policies if own.schema_id is own.domain is None), Policy())
+
+
+def _calibrate(context: Context, key: str, days: float) -> None:
     with widgets.acting(), st.spinner("Calibrating"):
+        if (chosen := st.session_state[key]) != days:
+            horizon = {"horizon": timedelta(days=chosen)}
+            context.ledger.set_policy(_general_policy(context).model_copy(update=horizon))
         widgets.later(f"Fitted calibration {context.ledger.calibrate().number}.")
 
 

@@ -9,9 +9,10 @@ from trackrecord.analysis.reports import Reports
 from trackrecord.charts import comparison, findings
 from trackrecord.charts.findings import several
 from trackrecord.constrainer.explanation import value
-from trackrecord.dashboards import dossier, widgets
+from trackrecord.dashboards import address, dossier, widgets
 from trackrecord.dashboards.answer_form import AnswerForm, given_name, name_input
 from trackrecord.dashboards.context import Context
+from trackrecord.errors import Conflict
 from trackrecord.ledger.dossiers import Dossier
 from trackrecord.ledger.reviewing import Reviewed, label_if_first
 from trackrecord.signals.signal import PLAIN
@@ -90,6 +91,8 @@ def _ask(context: Context) -> None:
 
 def _label(context: Context, found: Dossier, said: str | AnswerForm) -> None:
     with widgets.acting():
+        if found.file.id != address.one("case"):  # Its keys work until the browser has redrawn.
+            raise Conflict(f"nothing was recorded for {found.title}, which is no longer open")
         answer = said.answer() if isinstance(said, AnswerForm) else said
         if isinstance(answer, str) and answer not in (known := context.reports.common_answers):
             answer = next((own for own in known if own.casefold() == answer.casefold()), answer)

@@ -146,6 +146,8 @@ def _show_bounds(bounds: "pl.DataFrame", reasons: list[str]) -> None:
                 "error",
             ],
         )
+        if unknown := bounds["unknown"].sum():
+            say(f"{unknown:,} of the accepted have no outcome, and count as errors.")
         for domain in bounds.filter(bounds["error_low"] > bounds["max_error"])["domain"]:
             say(
                 f"The domain {domain} is over the bound. To hold each domain to it, set per_domain in a policy."

@@ -210,3 +210,26 @@ def test_the_loop_beats_the_best_model_on_real_answers(ledger, shared):
     accepted = decided.filter(action="accept")
     assert len(accepted) >= len(decided) / 2
     assert accepted["right"].mean() >= 0.95
+
+
+def test_two_versions_of_a_source_each_get_their_own_rate(ledger):
+    random, is_new = np.random.default_rng(0), np.arange(5000) >= 2500
+    claims = random.beta(6, 1.5, 5000).round(2)
+    rows = pl.DataFrame(
+        {
+            "case_id": range(5000),
+            "source": "llm",
+            "source_version": np.where(is_new, "new", "old"),
+            "answer": [f"reply {number}" for number in range(5000)],
+            "confidence": claims,
+            "correct": random.random(5000) < np.where(is_new, claims**0.7, claims**2),
+        }
+    )
+    ledger.import_tables(rows.gather_every(2))
+    ledger.calibrate()
+    again = rows.gather_every(10).with_columns(pl.col("case_id") + 5000).drop("correct")
+    ledger.import_tables(again)
+    decided = ledger.decide().with_columns(pl.col("case_id").cast(int)).join(again, on="case_id")
+    stated = decided.group_by("source_version").agg(pl.mean("probability"))
+    real = rows.gather_every(2).group_by("source_version").agg(pl.mean("correct"))
+    assert dict(stated.rows()) == pytest.approx(dict(real.rows()), abs=0.012)

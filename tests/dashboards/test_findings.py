@@ -1,11 +1,17 @@
 """No sentence says more than its data supports."""
 
+from types import SimpleNamespace
+
 import polars as pl
+import pytest
+import streamlit as st
 from helpers import WordEmbedder, open_ledger, run, simulated, wait_until
 
+from trackrecord import Conflict
 from trackrecord.charts import findings
 from trackrecord.charts.names import shortened
 from trackrecord.dashboards.figures import Figures
+from trackrecord.dashboards.views.labels import _label, _skip
 from trackrecord.ledger.dossiers import dossier
 
 
@@ -142,3 +148,38 @@ def test_a_report_takes_the_dashboard_s_filters_and_names_them(ledger, store, tm
         "nothing matches the domain 'Typo'"
         in run("report", "--out", out, "--domain", "Typo", store=store, ok=False).stderr
     )
+
+
+def test_cases_with_no_outcome_are_not_called_wrong(ledger):
+    rows = simulated(300, (2, 2), dated=True)
+    ledger.import_tables(
+        rows.with_columns(pl.when(~pl.col("case_id").str.ends_with("7")).then("truth"))
+    )
+    ledger.calibrate()
+    said = findings.bound(ledger.reports().certify(0.25))
+    assert "0.0% of those were wrong" in said
+    assert "have no outcome, and the bound counts them as errors" in said
+
+
+def test_an_erased_case_says_so(ledger):
+    ledger.case("c").propose("llm", "a")
+    before = ledger.version
+    ledger.erase(["c"])
+    for version in (before, ledger.version):
+        with pytest.raises(Conflict, match="was erased"):
+            dossier(ledger.cases, "c", None, version)
+
+
+def test_a_late_key_does_not_label_the_case_that_was_skipped(ledger, monkeypatch):
+    """A browser sends one only for a moment, so the callbacks are called as it would call them."""
+    ledger.case("c").propose("llm", "a")
+    found = dossier(ledger.cases, "c", None, ledger.version)
+    context = SimpleNamespace(ledger=ledger, reports=ledger.reports())
+    state = {"page": "Labels", "skipped": set(), "name-labeller": "ann"}
+    monkeypatch.setattr(st, "session_state", state | {"address": {"case": ["c"]}})
+    _skip(found)
+    _label(context, found, "a")
+    assert ledger.case("c").outcomes == []
+    st.session_state["address"]["case"] = ["c"]
+    _label(context, found, "a")
+    assert len(ledger.case("c").outcomes) == 1

@@ -52,8 +52,10 @@ def test_from_dropped_files_to_downloaded_decisions(tab, served, tmp_path):
     says(page, "Calibrate to combine")
     visit(page, "Data")
     says(page, "Imported 340 signals")
+    page.get_by_label("Days that outcomes take", exact=True).fill("2")
     press(page, "Calibrate")
     says(page, "Under a bound of 5%")
+    assert [policy.horizon.days for policy in ledger.policies.values()] == [2]
     page.get_by_role("slider").press("PageUp")
     page.wait_for_url("**bound=*")
     settle(page)

@@ -342,3 +342,9 @@ def test_a_row_of_units_does_not_hide_the_costs(ledger, tmp_path):
     )
     ledger.import_tables(file)
     assert ledger.history()["cost"].to_list() == [0.002]
+
+
+def test_a_value_that_is_a_known_name_does_not_make_its_row_the_header(ledger, tmp_path):
+    (file := tmp_path / "runs.csv").write_text("Ref;Engine;Said\n1;llm;a\n2;llm;b\n")
+    with pytest.raises(Invalid, match="Engine"):
+        ledger.import_tables(file)
