@@ -149,11 +149,11 @@ def estimated(estimates: pl.DataFrame) -> str:
     sources = estimates.filter(of="source").drop_nulls("estimate")
     if sources.is_empty():
         return "The labels do not allow an estimate."
-    best = sources.row(0, named=True)
+    best = sources.row(sources["low"].arg_max() or 0, named=True)  # Not one that was lucky twice.
     return (
-        f"Over {best['cases']:,} cases, {best['name']} has the highest estimate: {best['estimate']:.1%} right "
-        f"(95% interval {best['low']:.1%} to {best['high']:.1%}). Its {best['labels']:,} labels are worth "
-        f"{best['worth']:,} plain ones."
+        f"The best-proven source is {best['name']}: {best['estimate']:.1%} right over "
+        f"{several(best['cases'], 'case')} (95% interval {best['low']:.1%} to {best['high']:.1%}). "
+        f"Its {best['labels']:,} labels are worth {best['worth']:,} plain ones."
     )
 
 

@@ -183,3 +183,9 @@ def test_a_late_key_does_not_label_the_case_that_was_skipped(ledger, monkeypatch
     st.session_state["address"]["case"] = ["c"]
     _label(context, found, "a")
     assert len(ledger.case("c").outcomes) == 1
+
+
+def test_one_lucky_answer_does_not_head_the_estimates(ledger):
+    lucky = [{"case_id": "x", "source": "lucky", "answer": "a", "truth": "a"}]
+    ledger.import_tables(simulated(60), lucky)
+    assert "lucky" not in findings.estimated(ledger.reports().estimates)
