@@ -32,7 +32,7 @@ def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]
     catalog = store.catalog(version)
     keys = UNIT if draws(catalog) else []
     columns = list(dict.fromkeys([*columns, *maturity.COLUMNS, *keys, "graded", "from_review"]))
-    rows = pl.concat(_read(store, part, columns) for part in parts)
+    rows = _in_one_piece(pl.concat(_read(store, part, columns) for part in parts))
     rows = maturity.with_maturity(rows, partial(horizon_of, catalog), store.log.time_at(version))
     # A label that was asked for comes whichever way it goes, and not for its case being hard.
     rows = with_sample(store, version, rows).with_columns(
@@ -53,3 +53,8 @@ def _read(store: Store, selection: Selection, columns: Sequence[str]) -> pl.Data
     pooled = "trained_confidence" if selection.rows == "training" else "drawn_confidence"
     rows = store.history.frame(selection, [*columns, pooled])
     return rows.with_columns(confidence=pl.coalesce(pooled, "confidence")).drop(pooled)
+
+
+def _in_one_piece(rows: pl.DataFrame) -> pl.DataFrame:
+    """A column at a time. Polars would do it for each grouping, and hold all columns twice."""
+    return pl.DataFrame([rows.drop_in_place(name).rechunk() for name in rows.columns])
