@@ -103,12 +103,11 @@ def check_subjects(
 def check_counts(tables: Sequence[InputTable], stored: pl.DataFrame, fresh: pl.DataFrame) -> bool:
     """Reject the answers on cases that would pass their limit, and say whether there were any."""
     cases = pl.concat([stored["case_id"], fresh["case_id"]])
-    if len(cases) <= MAX_SIGNALS_PER_CASE:
-        return False
     counts = cases.value_counts().filter(pl.col("count") > MAX_SIGNALS_PER_CASE)
-    if (
-        full := counts.join(fresh.select("case_id"), on="case_id", how="semi")["case_id"]
-    ).is_empty():
+    if counts.is_empty():  # As it nearly always is; a join would still index every signal.
+        return False
+    full = counts.join(fresh.select("case_id"), on="case_id", how="semi")["case_id"]
+    if full.is_empty():
         return False
     fault = pl.format(f"is refused, as case {{}} then {is_full(MAX_SIGNALS_PER_CASE)}", "case_id")
     for table in tables:
