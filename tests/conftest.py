@@ -1,6 +1,7 @@
 import gc
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from helpers import SHARED, open_ledger
@@ -14,7 +15,12 @@ os.environ |= {
     "TRACKRECORD_EMBEDDER": "none",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-for name in ("TRACKRECORD_STORE", "MLFLOW_TRACKING_URI"):
+for name in (
+    "TRACKRECORD_STORE",
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_EXPERIMENT_ID",
+    "MLFLOW_EXPERIMENT_NAME",
+):
     os.environ.pop(name, None)
 
 settings.register_profile(
@@ -33,6 +39,13 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True, scope="session")
 def _spools_stay_out_of_the_home_folder(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def _each_test_leaves_the_environment_as_it_was():
+    """Libraries set variables, as `mlflow.set_experiment` does, and later tests would inherit them."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture
