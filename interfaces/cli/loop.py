@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from trackrecord.errors import Invalid
 from trackrecord.interfaces.cli import options as o
 from trackrecord.interfaces.cli.output import emit, noted, say, show, tell
 
@@ -70,36 +71,36 @@ def decide(
         float | None,
         typer.Option(help="Accept only what is certified under this error rate, such as 0.05."),
     ] = None,
+    reasons: Annotated[
+        bool,
+        typer.Option("--reasons", help="Add each decision's reason, and its code, to the file."),
+    ] = False,
     ray_address: o.Ray = None,
     as_json: o.Json = False,
 ) -> None:
     """Decide every case that has signals and no outcome."""
-    import polars as pl
-
     from trackrecord.tables.exporting import check_destination, write_table
 
     if out:
         check_destination(out)
+    elif reasons:
+        raise Invalid("--reasons adds columns to a file; name one with --out", "reasons")
     with o.opened(store) as ledger:
         decided = ledger.decide(max_error=max_error, ray_address=ray_address)
         bounds = ledger.reports().bounds(max_error)
     if out:
-        # Reasons are long and may be reworded, so the file has one only for a case left undecided.
-        rows = decided.with_columns(reason=pl.when(pl.col("action").is_null()).then("reason"))
-        write_table(
-            rows.drop("reason_code", *["reason"] * (not rows["reason"].count())).lazy(), out
-        )
+        write_table(_for_a_file(decided, reasons).lazy(), out)
     counts = {
         action: (decided["action"] == action).sum() for action in ("accept", "degrade", "escalate")
     }
-    reasons = _reasons(bounds) if len(bounds) else []
+    uncertified = _why_not_certified(bounds) if len(bounds) else []
     if as_json:
         emit(
             {
                 "decided": len(decided),
                 **counts,
                 "out": out,
-                "not_certified": reasons,
+                "not_certified": uncertified,
                 "bounds": bounds,
             }
         )
@@ -110,8 +111,8 @@ def decide(
         if len(decided)
         else "No case is pending: each one with signals has an outcome."
     )
-    _show_bounds(bounds, reasons)
-    if len(unbounded := decided.filter(reason_code="bound_not_certified")) and not reasons:
+    _show_bounds(bounds, uncertified)
+    if len(unbounded := decided.filter(reason_code="bound_not_certified")) and not uncertified:
         say(
             f"{len(unbounded):,} were not accepted for want of a bound. For example, {unbounded['reason'][0]}."
         )
@@ -119,7 +120,19 @@ def decide(
         say(f"Wrote {out}.")
 
 
-def _reasons(bounds: "pl.DataFrame") -> list[str]:
+def _for_a_file(decided: "pl.DataFrame", reasons: bool) -> "pl.DataFrame":
+    """Programs read the file's columns by place, so reasons are there only if asked for, or needed."""
+    import polars as pl
+
+    if reasons:
+        return decided
+    rows = decided.drop("reason_code")
+    if not rows["action"].has_nulls():
+        return rows.drop("reason")
+    return rows.with_columns(reason=pl.when(pl.col("action").is_null()).then("reason"))
+
+
+def _why_not_certified(bounds: "pl.DataFrame") -> list[str]:
     """Why a bound is not certified, by domain unless all have the same reason."""
     if bounds["reason"].n_unique() == 1:
         return bounds["reason"].drop_nulls().unique().to_list()

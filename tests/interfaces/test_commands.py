@@ -38,7 +38,10 @@ def test_the_loop_from_a_file_to_decisions(call, tmp_path):
     assert call("calibrate", once=True)["number"] == 1
     assert call("decide", "--out", out := tmp_path / "out.csv")["decided"] == 20
     assert pl.read_csv(out).columns == ["case_id", "action", "answer", "leading", "probability"]
-    strict = call("decide", "--out", out, "--max-error", 0.001)
+    strict = call("decide", "--out", out, "--max-error", 0.001, "--reasons")
+    written = pl.read_csv(out).row(0, named=True)
+    assert written["reason"] == call("explain", written["case_id"])["reason"]
+    assert written["reason_code"] == "bound_not_certified"
     assert (strict["escalate"], "more outcomes" in strict["not_certified"][0]) == (20, True)
     assert call("explain", "c200")["action"] == "escalate"
     assert call("review", "c200", "b", "--reviewer", "reviewer-1")["facts"] == {"answer": "b"}
