@@ -49,7 +49,8 @@ def in_parallel(work: Callable[[T], R], parts: Iterable[T]) -> Iterator[R]:
 
 
 def sha256(text: pl.Expr) -> pl.Expr:
-    return cast(pl.Expr, text.chash.sha2_256())  # type: ignore[attr-defined]
+    # `text.chash` would make a reference cycle, which keeps the columns inside `text` in memory.
+    return cast(pl.Expr, pl.Expr.chash(text).sha2_256())  # type: ignore[attr-defined]
 
 
 def fingerprints(*parts: pl.Expr) -> pl.Expr:

@@ -1,5 +1,7 @@
 """Where a rule has one form for a single record and another for a column, the two are equal."""
 
+import gc
+import weakref
 from datetime import UTC, timedelta
 
 import polars as pl
@@ -32,7 +34,7 @@ from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, in_sample, to_json
 from trackrecord.signals.comparison import Comparison
-from trackrecord.signals.fingerprints import content_ids, extras, fingerprints, in_samples
+from trackrecord.signals.fingerprints import content_ids, extras, fingerprints, in_samples, sha256
 from trackrecord.signals.schema import PLAIN_SCHEMA
 from trackrecord.store import chain
 from trackrecord.store.casefile import CaseFile
@@ -255,3 +257,12 @@ def test_a_panel_is_spelt_one_way(voices):
         voices, dict.fromkeys(("source", "source_version"), pl.String), orient="row"
     )
     assert tuple(rows.select(members().sort()).to_series()) == panel_of(voices)
+
+
+def test_a_hashed_column_is_freed_without_a_garbage_collection():
+    column = pl.lit(pl.Series(["text"] * 3))
+    held = weakref.ref(column)
+    gc.collect()  # So that none is due before the check.
+    pl.select(sha256(column))
+    del column
+    assert held() is None
