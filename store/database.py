@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -35,6 +36,7 @@ Indexes = Mapping[str, Index]
 PRIMARY_KEY = {"lance-schema:unenforced-primary-key": "true"}
 BTREE, BITMAP = Index(BTree), Index(Bitmap)
 LOG = "log"
+_BATCH_ROWS, _BATCHES_AT_ONCE = 16_384, 16
 _READ_TRIES = 5
 _SIGNS_OF_DAMAGE = "Not found", "failed to fill whole buffer", "Invalid range", "corrupt"
 # Lance would cache gigabytes of manifests and pages, mostly of files that compaction has replaced.
@@ -258,6 +260,14 @@ def select(table: Table, where: Expr | None = None, columns: Any = None) -> Any:
 
 def to_frame(rows: pa.Table) -> pl.DataFrame:
     return cast(pl.DataFrame, pl.from_arrow(rows, rechunk=False))
+
+
+def read_frame(query: Any) -> pl.DataFrame:
+    """Copies a few batches at a time, so that LanceDB reuses their memory and the result is held once."""
+    batches, parts = query.to_batches(_BATCH_ROWS), []
+    while some := list(islice(batches, _BATCHES_AT_ONCE)):
+        parts.append(to_frame(pa.Table.from_batches(some)).rechunk())
+    return pl.concat(parts or [to_frame(batches.schema.empty_table())])
 
 
 def to_arrow(frame: pl.DataFrame, schema: pa.Schema) -> pa.Table:

@@ -10,7 +10,7 @@ import polars as pl
 from lancedb.expr import Expr, col
 
 from trackrecord.outcomes.grading import Comparisons
-from trackrecord.store.database import BITMAP, BTREE, Table, select, to_frame
+from trackrecord.store.database import BITMAP, BTREE, Table, read_frame, select, to_frame
 from trackrecord.store.derived_table import DerivedTable
 from trackrecord.store.history_rows import SCHEMA, history_rows
 from trackrecord.store.log import Log
@@ -152,7 +152,7 @@ class _Reading:
             self._again = to_frame(select(table, self._selection.where()).to_arrow())
 
     def _scan(self, where: Expr, columns: Sequence[str], with_ids: bool = False) -> pl.DataFrame:
-        return to_frame(select(self._table, where, columns).with_row_id(with_ids).to_arrow())
+        return read_frame(select(self._table, where, columns).with_row_id(with_ids))
 
     def _by_id(self, rows: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
         if rows.is_empty():
