@@ -11,12 +11,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from trackrecord import errors
-from trackrecord.interfaces.http import events, routes
+from trackrecord.interfaces.http import case_routes, events, graph_routes, history_routes
 from trackrecord.interfaces.http.commits import SharedCommits
 from trackrecord.interfaces.http.guard import Failure, Guard, failure
 from trackrecord.interfaces.http.metrics import Metrics, Timing
 from trackrecord.ledger.ledger import Ledger
 
+_ROUTERS = case_routes.router, history_routes.router, graph_routes.router, events.router
 _OPEN = "/health", "/metrics", "/openapi.json"
 
 
@@ -28,7 +29,7 @@ def create_app(ledger: Ledger, rate: int = 500) -> FastAPI:
     failures: dict[int | str, Any] = {
         s: {"model": Failure} for s in (400, 401, 403, 404, 409, 413, 422, 429, 503)
     }
-    for router in (routes.router, events.router):
+    for router in _ROUTERS:
         # The guard checks the token. This only puts the scheme in the description.
         app.include_router(
             router, prefix="/v1", responses=failures, dependencies=[Depends(HTTPBearer())]
@@ -36,7 +37,7 @@ def create_app(ledger: Ledger, rate: int = 500) -> FastAPI:
     app.add_middleware(Guard, ledger=ledger, rate=rate, open_paths=_OPEN)
     app.state.commits = SharedCommits(ledger.cases.writer)
     app.state.metrics = metrics = Metrics(ledger)
-    paths = {f"/v1{route.path}" for route in (*routes.router.routes, *events.router.routes)}  # type: ignore[attr-defined]
+    paths = {f"/v1{route.path}" for router in _ROUTERS for route in router.routes}  # type: ignore[attr-defined]
     app.add_middleware(Timing, metrics=metrics, routes={*paths, *_OPEN})
     app.exception_handler(errors.TrackrecordError)(_refused)
     app.exception_handler(RequestValidationError)(_malformed)

@@ -9,7 +9,7 @@ import polars as pl
 from fastapi import APIRouter, Header, Query, Request
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from trackrecord.interfaces.http.routes import Caller
+from trackrecord.interfaces.http.parameters import Caller
 
 router = APIRouter()
 _VERSIONS_AT_ONCE, _POLL_SECONDS = 100, 0.25
