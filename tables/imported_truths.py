@@ -12,7 +12,7 @@ from trackrecord.signals.resolvers import label
 from trackrecord.tables.imported_facts import BY_FIELD
 from trackrecord.tables.imported_outcomes import agreed, not_yet_stored, origin, with_sole_subjects
 from trackrecord.tables.input_table import InputTable
-from trackrecord.tables.shapes import YES_NO
+from trackrecord.tables.value_cells import YES_NO
 
 _UNIT = ["case_id", "subject"]
 _YES_OR_NO = [to_json({"answer": word}) for word in ("yes", "no")]
