@@ -7,9 +7,8 @@ import polars as pl
 from trackrecord.analysis import automation, breakdowns, listing, spending
 from trackrecord.analysis.backtest import Backtest, backtest, learning_curve
 from trackrecord.analysis.estimating import estimate
-from trackrecord.analysis.grades import grades
+from trackrecord.analysis.report_inputs import MOST_FITTED, ReportInputs
 from trackrecord.analysis.samples import UNIT
-from trackrecord.analysis.scoring import graded_votes, no_scores, population, unseen_scores
 from trackrecord.analysis.watching import breach_alerts
 from trackrecord.calibration import (
     baselines,
@@ -33,16 +32,6 @@ from trackrecord.store.records.decisions import decisions_of
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
-_MOST_FITTED = 200_000
-"""Reports that fit something read the cases of at most this many of the latest signals."""
-_SIGNALS = *scorecard.COLUMNS, *UNIT, "facts", "resolved_in"
-_DECISIONS = (
-    *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
-    *("agreement", "from_review", "automated", "automated_correct"),
-)
-_AS_OF_NOW = "matured", "sample_weight", "sparsity", "asked", "surplus"
-_BY_CASE_TIME = {"opened_at": "at"}
-
 
 class Reports:
     """Get one from `Ledger.reports`. What concerns all sources together ignores the source filter."""
@@ -54,6 +43,7 @@ class Reports:
         self._store, self._progress, self._selection = store, progress, selection
         self._everyone = selection.but(sources=None)
         self._catalog = store.catalog(selection.version)
+        self._inputs = ReportInputs(store, self._catalog, selection)
         self._alerts: dict[float, pl.DataFrame] = {}
         self._bounds: dict[float | None, pl.DataFrame] = {}
         self.calibration = store.fits.active(self._catalog)
@@ -74,7 +64,7 @@ class Reports:
 
     @cached_property
     def scorecard(self) -> pl.DataFrame:
-        return scorecard.scorecard(self._signals)
+        return scorecard.scorecard(self._inputs.signals)
 
     @cached_property
     def classes(self) -> pl.DataFrame:
@@ -103,7 +93,7 @@ class Reports:
             catalog.policies[number].is_priced for number in catalog.policies_in_force.values()
         ):
             return found[0]
-        for schema_id, votes in self._votes_by_schema.items():
+        for schema_id, votes in self._inputs.votes_by_schema.items():
             numbers = {
                 domain: catalog.policy_for(schema_id, domain) for domain in votes["domain"].unique()
             }
@@ -112,7 +102,7 @@ class Reports:
                     self._store.fits,
                     catalog,
                     schema_id,
-                    self._unseen,
+                    self._inputs.unseen,
                     own.drop("policy", strict=False),
                 )
                 found.append(costs.with_columns(policy=number))
@@ -121,7 +111,7 @@ class Reports:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What holds for every figure here: outcomes left out, and labels that are no fair sample."""
-        return scorecard.caveats(self._signals)
+        return scorecard.caveats(self._inputs.signals)
 
     @cached_property
     def methods(self) -> pl.DataFrame:
@@ -131,7 +121,9 @@ class Reports:
         """
         found: dict[str, list[pl.DataFrame]] = {baselines.BEST: [], baselines.VOTE: []}
         rivals = [
-            (facts, own) for facts, votes in self._votes if len(own := votes.filter(~IS_PRECEDENT))
+            (facts, own)
+            for facts, votes in self._inputs.votes
+            if len(own := votes.filter(~IS_PRECEDENT))
         ]
         for facts, votes in rivals:
             found[baselines.BEST].append(baselines.best_source(votes, votes, len(facts)))
@@ -145,7 +137,11 @@ class Reports:
         ours = (
             methods[baselines.VOTE]
             .select("unit", *UNIT)
-            .join(self._unseen.select(*UNIT, "probability", "correct"), on=UNIT, nulls_equal=True)
+            .join(
+                self._inputs.unseen.select(*UNIT, "probability", "correct"),
+                on=UNIT,
+                nulls_equal=True,
+            )
         )
         return baselines.compare({baselines.OURS: ours} | methods if len(ours) else methods)
 
@@ -158,7 +154,7 @@ class Reports:
         is_accepted = pl.col("automated") | (
             (pl.col("action") == "accept") & pl.col("reviewer").is_null()
         )
-        counts = self._units.select(
+        counts = self._inputs.units.select(
             cases=pl.len(),
             pending=pl.col("outcome").null_count(),
             ungradable=(pl.col("outcome").is_not_null() & pl.col("grade").is_null()).sum(),
@@ -166,7 +162,7 @@ class Reports:
             accepted=is_accepted.sum(),
             waiting=((pl.col("action") == "escalate") & pl.col("outcome").is_null()).sum(),
         )
-        accepted, correct = self._accepted, pl.col("correct")
+        accepted, correct = self._inputs.accepted, pl.col("correct")
         trait = selection.selected_overall(
             accepted.with_columns(labelled=correct.is_not_null()), scorecard.TRAITS
         )
@@ -191,14 +187,14 @@ class Reports:
     @cached_property
     def reliability(self) -> pl.DataFrame:
         """Of raw confidence, and of calibrated confidence from curves that did not see the case."""
-        fair = self._latest.filter(~pl.col("late"))
+        fair = self._inputs.latest.filter(~pl.col("late"))
         calibrated = reliability(cross_calibrated(fair), "calibrated")
-        return pl.concat([reliability(self._graded, "confidence"), calibrated])
+        return pl.concat([reliability(self._inputs.graded, "confidence"), calibrated])
 
     @cached_property
     def specialisation(self) -> pl.DataFrame:
         """Accuracy by source and domain, with what a typical answer there adds to its candidate."""
-        cells = self._graded.group_by("source", "domain").agg(
+        cells = self._inputs.graded.group_by("source", "domain").agg(
             *rate(pl.col("correct"), "accuracy"),
             n=pl.len(),
             schema_id=pl.col("schema_id").mode().min(),
@@ -219,21 +215,23 @@ class Reports:
     @cached_property
     def agreement(self) -> pl.DataFrame:
         """For each pair of sources, how often they give the same answer. It needs no outcome."""
-        return unlabelled.pair_agreement(self._population)
+        return unlabelled.pair_agreement(self._inputs.population)
 
     @cached_property
     def unverified_ranking(self) -> pl.DataFrame:
         """The sources by the weight that their agreement earns. It is no measure of accuracy."""
-        return unlabelled.ranking(self._population)
+        return unlabelled.ranking(self._inputs.population)
 
     @cached_property
     def shared_mistakes(self) -> pl.DataFrame:
-        return contributions.shared_mistakes(self._latest)
+        return contributions.shared_mistakes(self._inputs.latest)
 
     @cached_property
     def added_value(self) -> pl.DataFrame:
         """The accuracy lost without each source, on the schema with the most signals."""
-        facts, votes = max(self._votes, key=lambda pair: len(pair[1]), default=((), pl.DataFrame()))
+        facts, votes = max(
+            self._inputs.votes, key=lambda pair: len(pair[1]), default=((), pl.DataFrame())
+        )
         if len(votes) == 0 or votes["unit"].n_unique() < 10:
             return pl.DataFrame()
         lost, chosen = contributions.added_value(votes, facts), self._selection.sources
@@ -242,13 +240,15 @@ class Reports:
     @cached_property
     def trends(self) -> pl.DataFrame:
         """Each source's scores in periods of equal count, along `when`: a time, or a case number."""
-        return series.trends(self._timeline)
+        return series.trends(self._inputs.timeline)
 
     @cached_property
     def events(self) -> pl.DataFrame:
         """Drift alerts, refits and new source versions, placed along the same `when`."""
         refits = listings(self._catalog)
-        return series.events(self._timeline, self.alerts(), [(r.number, r.version) for r in refits])
+        return series.events(
+            self._inputs.timeline, self.alerts(), [(r.number, r.version) for r in refits]
+        )
 
     def alerts(self, false_alarms: float = 0.01) -> pl.DataFrame:
         """Error rates that have risen. With nothing changed, a call alerts with at most this chance.
@@ -256,8 +256,10 @@ class Reports:
         Rows of the kind `bound` come first. They are error bounds that were broken, at their own risk.
         """
         if false_alarms not in self._alerts:
-            fair = self._signals.filter("matured", ~pl.col("late")).with_columns(correct="graded")
-            risen = drift.alerts(fair, self._accepted, false_alarms)
+            fair = self._inputs.signals.filter("matured", ~pl.col("late")).with_columns(
+                correct="graded"
+            )
+            risen = drift.alerts(fair, self._inputs.accepted, false_alarms)
             self._alerts[false_alarms] = pl.concat(
                 [risen.clear(), self._breaches, risen], how="diagonal"
             )
@@ -266,13 +268,15 @@ class Reports:
     @cached_property
     def error_coverage(self) -> pl.DataFrame:
         """The error rate among the surest so many unseen cases. As for a bound, an overdue one is an error."""
-        return series.error_coverage(automation.counted(self._unseen, automation.USUAL_BOUND))
+        return series.error_coverage(
+            automation.counted(self._inputs.unseen, automation.USUAL_BOUND)
+        )
 
     def certify(self, max_error: float) -> Bound:
         """What `decide` would accept of the selected unseen cases under this bound. It decides nothing."""
         fitted = self.calibration.cases if self.calibration else 0
         return automation.overall(
-            self.bounds(max_error), max_error, automation.advice(self._unseen, fitted)
+            self.bounds(max_error), max_error, automation.advice(self._inputs.unseen, fitted)
         )
 
     def bounds(self, max_error: float | None = None) -> pl.DataFrame:
@@ -284,14 +288,14 @@ class Reports:
             return pl.DataFrame()
         if max_error not in self._bounds:
             self._bounds[max_error] = automation.by_domain(
-                self._store, self._catalog, self._everyone, self._unseen, max_error
+                self._store, self._catalog, self._everyone, self._inputs.unseen, max_error
             )
         return self._bounds[max_error]
 
     @cached_property
     def backtest(self) -> Backtest:
         return backtest(
-            self._store, self._rememberer, self._progress, self._everyone, None, None, _MOST_FITTED
+            self._store, self._rememberer, self._progress, self._everyone, None, None, MOST_FITTED
         )
 
     @cached_property
@@ -327,63 +331,3 @@ class Reports:
     @cached_property
     def _breaches(self) -> pl.DataFrame:
         return breach_alerts(self._store, self._selection)
-
-    @cached_property
-    def _population(self) -> pl.DataFrame:
-        """The votes of the schema that has the most, with outcomes or not."""
-        found = population(self._store, self._everyone, _MOST_FITTED)[0].values()
-        return max(found, key=len, default=pl.DataFrame(schema=unlabelled.VOTES))
-
-    @cached_property
-    def _signals(self) -> pl.DataFrame:
-        return grades(self._store, self._selection, _SIGNALS).rename(_BY_CASE_TIME)
-
-    @cached_property
-    def _graded(self) -> pl.DataFrame:
-        return self._signals.drop_nulls("graded").with_columns(correct="graded")
-
-    @cached_property
-    def _latest(self) -> pl.DataFrame:
-        return self._graded.filter(
-            pl.col("position") >= pl.col("position").top_k(_MOST_FITTED).min()
-        )
-
-    @cached_property
-    def _timeline(self) -> pl.DataFrame:
-        return series.in_order(self._graded)
-
-    @cached_property
-    def _units(self) -> pl.DataFrame:
-        rows = grades(self._store, self._everyone, _DECISIONS).rename(_BY_CASE_TIME)
-        return rows.sort("position", "grade", "agreement").unique(
-            ["position", "subject"], keep="first", maintain_order=True
-        )
-
-    @cached_property
-    def _accepted(self) -> pl.DataFrame:
-        """The matured decisions that were accepted with no person's help, in the form of signals."""
-        return self._units.filter("automated", "matured").with_columns(
-            correct=pl.when(~pl.col("surplus")).then("automated_correct"),
-            answer="leading",
-            confidence="probability",
-            source_version=None,
-        )
-
-    @cached_property
-    def _votes(self) -> list[tuple[tuple[str, ...], pl.DataFrame]]:
-        found = self._votes_by_schema.items()
-        return [(self._catalog.schema(schema_id).required, votes) for schema_id, votes in found]
-
-    @cached_property
-    def _votes_by_schema(self) -> dict[str, pl.DataFrame]:
-        return dict(graded_votes(self._store, self._everyone, _MOST_FITTED))
-
-    @cached_property
-    def _unseen(self) -> pl.DataFrame:
-        """The selected cases that have matured or are in the sample."""
-        if self.calibration is None:
-            return no_scores().with_columns(since=False)
-        scores = unseen_scores(self._store, self.calibration.number, self._selection.version)
-        now = self._units.filter(pl.col("matured") | (pl.col("sample_weight") > 0))
-        now = now.select(*UNIT, *_AS_OF_NOW)
-        return scores.drop(_AS_OF_NOW).join(now, UNIT, nulls_equal=True, maintain_order="left")
