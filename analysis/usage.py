@@ -10,11 +10,7 @@ from trackrecord.store.store import Store
 def measured_costs(store: Store, selection: Selection) -> dict[str, float]:
     """By source, the mean cost of a case under its latest version that gave any."""
     columns = ["row", "source", "source_version", "case_cost"]
-    rows = (
-        store.history.frame(selection.but(rows="counted"), columns)
-        .drop_nulls("case_cost")
-        .sort("row")
-    )
+    rows = store.history.frame(selection.but(rows="counted", costed=True), columns).sort("row")
     version = pl.col("source_version")
     latest = rows.filter(version.eq_missing(version.last().over("source")))
     return dict(latest.group_by("source").agg(pl.mean("case_cost")).sort("source").iter_rows())
