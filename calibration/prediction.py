@@ -9,6 +9,7 @@ from trackrecord.calibration.class_scores import with_classes
 from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.design import Design
 from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
+from trackrecord.calibration.votes import UNIT_HAS_A_LIST
 
 CASE_COLUMNS = (
     "case_id",
@@ -48,9 +49,7 @@ class Layout:
     def __init__(self, fit: SchemaFit, votes: pl.DataFrame) -> None:
         self._votes = votes.with_columns(panel=pl.len().over("unit", "fact").cast(pl.Int64))
         self._designs: dict[tuple[str, bool, int], Design] = {}
-        listing = (
-            pl.col("listed").is_not_null().any().over("unit") if fit.without_lists else pl.lit(True)
-        )
+        listing = UNIT_HAS_A_LIST if fit.without_lists else pl.lit(True)
         for fact, has_lists in product(fit.weights, (True, False)):
             rest = self._votes.filter(pl.col("fact") == fact, listing == has_lists)
             for place, weights in enumerate(fit.panels(fact, has_lists)):

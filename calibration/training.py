@@ -17,6 +17,7 @@ from trackrecord.calibration.prediction import Layout, joint_probability, predic
 from trackrecord.calibration.series import is_dated
 from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
 from trackrecord.calibration.unlabelled import with_standing
+from trackrecord.calibration.votes import UNIT_HAS_A_LIST
 from trackrecord.calibration.weights import Weights
 
 FOLDS = 5
@@ -82,7 +83,7 @@ def train(
     classes = {"classes": count_classes(known, named)} if len(facts) == 1 else {}
     held_out = [test.predict(fits[looseness].model_copy(update=classes)) for test, fits in trials]
     fitted = fit(known, facts, looseness, start=fitted).model_copy(update=classes)
-    if known.select(pl.col("listed").is_not_null().any().over("unit").all()).item():
+    if known.select(UNIT_HAS_A_LIST.all()).item():
         plain = fit(_without_lists(known), facts, looseness)
         fitted = fitted.model_copy(update={"without_lists": plain.weights})
     listing = (

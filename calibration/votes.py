@@ -27,6 +27,7 @@ COLUMNS = (
     *("opened_at", "stated", "from_review", "listed"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
+UNIT_HAS_A_LIST = pl.col("listed").is_not_null().any().over("unit")
 _KEPT = (
     *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
     *("resolved_at", "resolved", "matured", "horizon", "from_review"),

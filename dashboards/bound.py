@@ -10,8 +10,12 @@ from trackrecord.dashboards import address, widgets
 from trackrecord.dashboards.context import from_address
 
 
+def default_bound(reports: Reports) -> float:
+    return reports.max_error or USUAL_BOUND
+
+
 def chosen_bound(reports: Reports) -> float:
-    return from_address("bound", _share, "a share such as 0.05") or reports.max_error or USUAL_BOUND
+    return from_address("bound", _share, "a share such as 0.05") or default_bound(reports)
 
 
 def slider(reports: Reports) -> Bound:

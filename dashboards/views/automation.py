@@ -2,7 +2,6 @@
 
 import streamlit as st
 
-from trackrecord.analysis.automation import USUAL_BOUND
 from trackrecord.analysis.reports import Reports
 from trackrecord.charts import comparison, findings
 from trackrecord.charts.learning import learning_curves
@@ -23,7 +22,7 @@ _BOUNDS = (
 
 
 def prepare(reports: Reports) -> object:
-    bounds = len(reports.error_coverage) and reports.certify(reports.max_error or USUAL_BOUND)
+    bounds = len(reports.error_coverage) and reports.certify(bound.default_bound(reports))
     return (
         reports.notes,
         bounds,

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import polars as pl
 import streamlit as st
 
-from trackrecord.analysis.automation import USUAL_BOUND
 from trackrecord.analysis.reports import Reports
 from trackrecord.charts.findings import several
 from trackrecord.constrainer.policy import Policy
@@ -33,7 +32,7 @@ def prepare(reports: Reports) -> object:
     return (
         reports.calibration
         and reports.calibration.schemas
-        and reports.certify(reports.max_error or USUAL_BOUND)
+        and reports.certify(bound.default_bound(reports))
     )
 
 
@@ -179,7 +178,7 @@ def _calibration(context: Context) -> None:
 
 def _general_policy(context: Context) -> Policy:
     policies = context.ledger.policies.values()
-    return next((own for own in policies if own.schema_id is own.domain is None), Policy())
+    return next(own for own in policies if own.schema_id is own.domain is None)
 
 
 def _calibrate(context: Context, key: str, days: float) -> None:
