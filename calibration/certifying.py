@@ -63,7 +63,7 @@ class Certifier:
                 f"no matured outcome is of {', '.join(map(panels.in_words, untested[:3]))}"
             )
         return self.panels.kind(panel) or self._lacking(
-            f"no matured outcome is of a case with a panel like these {len(panel)} sources"
+            f"no matured outcome is of a case with a panel like this one, of size {len(panel)}"
         )
 
     def _certify_misses(self, kind: Kind) -> list[MissBound]:
