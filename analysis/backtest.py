@@ -14,7 +14,7 @@ from trackrecord.analysis.usage import prices
 from trackrecord.calibration import learning, scorecard
 from trackrecord.calibration.baselines import BEST, OURS, VOTE, compare
 from trackrecord.calibration.replay import EVERYONE, PLANS, PRICED_PLANS, Recall, replay, stretches
-from trackrecord.errors import Invalid, shown
+from trackrecord.errors import Invalid
 from trackrecord.memory.remembering import Rememberer
 from trackrecord.progress import Progress
 from trackrecord.signals.schema import PLAIN_SCHEMA
@@ -54,11 +54,7 @@ def backtest(
     version = store.pin(selection.version)
     selection = selection.but(version=version)
     check_half_life(half_life)
-    if costs:
-        known = store.history.frame(selection, ["source"])["source"].unique().sort().to_list()
-        if unknown := sorted(costs.keys() - known):
-            raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {shown(known)}", "costs")
-    costs, priced = (costs, ()) if costs else prices(store, selection)
+    costs, priced = prices(store, selection, costs)
     parts, first_unit = [], 0
     for schema_id, votes, recall in _replayable(store, rememberer, selection, most):
         facts, units = store.catalog().schema(schema_id).required, votes["unit"].n_unique()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from trackrecord.analysis.samples import UNIT
+from trackrecord.calibration.series import oldest_first
 from trackrecord.errors import shown
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.history import History
@@ -74,12 +75,10 @@ def mismatch(
 
 
 def versions(history: History, version: int | None) -> list[str]:
-    rows = history.frame(
-        Selection(rows="all", version=version), ["row", "source", "source_version"]
-    )
-    voices = (
-        rows.group_by("source", "source_version").agg(pl.min("row")).sort("row", descending=True)
-    )
+    """The versions of sources that have several, the newest first, and then the sources."""
+    voice = ["source", "source_version"]
+    rows = history.frame(Selection(rows="all", version=version), ["row", "at", *voice])
+    voices = oldest_first(rows).unique(voice, keep="first", maintain_order=True).reverse()
     several = voices.filter(pl.len().over("source") > 1)
     named = several.select(pl.format("{}@{}", "source", pl.col("source_version").fill_null("")))
     return [*named.to_series(), *voices["source"].unique().sort()]

@@ -21,6 +21,11 @@ def in_order(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(when=when).drop_nulls("when").sort("when", "position")
 
 
+def oldest_first(signals: pl.DataFrame) -> pl.DataFrame:
+    """By time where most have one, since a file may list its newest first, and then as stored."""
+    return signals.sort(*["at"] * is_dated(signals), "row")
+
+
 def trends(signals: pl.DataFrame) -> pl.DataFrame:
     cases = signals["position"].n_unique()
     periods = min(_MOST_PERIODS, max(cases // _LEAST_PER_PERIOD, 4))

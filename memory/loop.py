@@ -9,6 +9,7 @@ import polars as pl
 from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.curves import Curves
+from trackrecord.calibration.series import oldest_first
 from trackrecord.calibration.worth import NEIGHBOURS, worth
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.memory import lessons
@@ -203,9 +204,9 @@ class Loop:
         calibration = self._store.fits.active(self._store.catalog())
         if calibration and not file.outcomes and file.schema_id in calibration.schemas:
             return calibration.schemas[file.schema_id].curves
-        columns = ["row", "source", "source_version", "domain", "confidence", "graded"]
+        columns = ["row", "at", "source", "source_version", "domain", "confidence", "graded"]
         rows = self._store.history.frame(_before(file).but(rows="training"), columns)
-        rows = rows.drop_nulls("graded").sort("row").with_columns(weight=1.0)
+        rows = oldest_first(rows.drop_nulls("graded")).with_columns(weight=1.0)
         return fit_curves(rows) if len(rows) else None
 
 

@@ -291,6 +291,29 @@ def test_under_an_error_bound_every_source_is_asked(ledger):
     assert (decision.action, len(decision.attribution)) == ("accept", 6)
 
 
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_the_latest_version_goes_by_time_however_a_file_is_ordered(ledger, newest_first):
+    old = simulated(60, (0.2, 0.2), dated=True).with_columns(source_version=pl.lit("old"), cost=10)
+    new = simulated(60, (0.9, 0.9), first=60, dated=True).with_columns(
+        source_version=pl.lit("new"), cost=1
+    )
+    rows = pl.concat([old, new]).drop("confidence", "text")
+    ledger.import_tables(rows.reverse() if newest_first else rows, columns={"cost": "cost"})
+    ledger.case("next").propose("m1", "a", source_version="new")
+    assert ledger.loop("m0").worth("next") > 0.6
+    assert ledger.calibrate().costs == {"m0": 1, "m1": 1}
+    assert [voice[3:] for voice in ledger.reports().versions[:4]] == ["new", "new", "old", "old"]
+
+
+def test_a_backtest_says_where_its_prices_are_not_the_scorecards(ledger):
+    old, new = simulated(40, (0.8, 0.7)), simulated(20, (0.8,), first=40)
+    ledger.import_tables(
+        old.with_columns(cost=10), new.with_columns(source_version=pl.lit("2"), cost=1)
+    )
+    assert "m0 is that of its latest version, from 20 answers" in str(ledger.backtest().notes)
+    assert "stated for m1, so asking costs 1" in str(ledger.backtest(costs={"m0": 3}).notes)
+
+
 def test_waves_budgets_and_the_report_use_measured_costs(ledger):
     prices = pl.col("source").replace_strict({"m0": 0.02, "m1": 0.001, "m2": None})
     ledger.import_tables(simulated(200, (0.9, 0.88, 0.85)).with_columns(cost=prices))
