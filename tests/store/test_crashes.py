@@ -76,3 +76,24 @@ def test_killed_processes_lose_nothing_that_was_acknowledged(ledger, store, firs
         reopened.embeddings.status()["embedded"].item() == reopened.history()["case_id"].n_unique()
     )
     shutil.rmtree(store)
+
+
+@pytest.mark.parametrize("table", ["vectors", "history"])
+def test_a_table_whose_creator_was_killed_stops_nothing(store, table):
+    ledger = open_ledger(store, embedder=WordEmbedder())
+    for name in ("kept", "doomed"):
+        ledger.case(name, f"text of {name}").propose("a", "x")
+    ledger.embeddings.update()
+    ledger.history()
+    shutil.rmtree(folder := next(store.glob(f"{table}*.lance")))
+    (folder / "_transactions").mkdir(parents=True)
+    (folder / "_transactions/0-unfinished.txn").touch()
+
+    reopened = open_ledger(store, embedder=WordEmbedder())
+    assert reopened.erase(["doomed"]).cases == 1
+    assert not stored_anywhere(store, "text of doomed")
+    assert reopened.backup(store.parent / "copy").problems == ()
+    reopened.embeddings.update()
+    assert reopened.embeddings.status()["embedded"].item() == 1
+    assert reopened.history()["case_id"].to_list() == ["kept"]
+    assert reopened.verify().problems == ()

@@ -134,6 +134,8 @@ def files(store):
 def stored_anywhere(store, needle):
     """Whether any version of any table has it, or any file holds it uncompressed."""
     for folder in store.glob("*.lance"):
+        if not any(folder.glob("_versions/*.manifest")):  # Its creator was killed.
+            continue
         for version in lance.dataset(folder).versions():
             rows = pl.from_arrow(lance.dataset(folder, version=version["version"]).to_table())
             if needle in rows.drop(pl.selectors.binary()).write_ndjson():
