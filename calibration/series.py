@@ -21,9 +21,9 @@ def in_order(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(when=when).drop_nulls("when").sort("when", "position")
 
 
-def oldest_first(signals: pl.DataFrame) -> pl.DataFrame:
+def oldest_first(rows: pl.DataFrame, as_stored: Sequence[str] = ("row",)) -> pl.DataFrame:
     """By time where most have one, since a file may list its newest first, and then as stored."""
-    return signals.sort(*["at"] * is_dated(signals), "row")
+    return rows.sort(["at", *as_stored] if is_dated(rows) else as_stored)
 
 
 def trends(signals: pl.DataFrame) -> pl.DataFrame:

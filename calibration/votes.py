@@ -14,7 +14,7 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.calibration.series import is_dated
+from trackrecord.calibration.series import oldest_first
 from trackrecord.signals.comparison import Claim, Comparison
 from trackrecord.signals.resolvers import label
 from trackrecord.signals.signal import PLAIN
@@ -78,11 +78,9 @@ def _with_grades(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _numbered(history: pl.DataFrame) -> pl.DataFrame:
-    """By time where most cases have one, and otherwise in the order stored."""
     keys = "position", "subject"
     units = history.group_by(keys).agg(pl.col("at").max())
-    order = ("at", *keys) if is_dated(units) else keys
-    units = units.sort(order).with_row_index("unit").drop("at")
+    units = oldest_first(units, keys).with_row_index("unit").drop("at")
     return history.join(units, on=keys, nulls_equal=True)
 
 
