@@ -18,12 +18,10 @@ _LIKELIEST = "\0"
 """Stands for the likeliest answer where it is none of the scored classes."""
 
 
-def obstacle(policy: Policy, fit: SchemaFit, is_of_format_1: bool) -> str | None:
+def obstacle(policy: Policy, fit: SchemaFit) -> str | None:
     """Why a calibration's scores cannot show what the policy would do."""
     if missing := sorted(policy.classes - set(fit.classes.scored)):
         return f"the calibration was made before a policy named {missing[0]!r}; run calibrate"
-    if policy.per_field and len(fit.weights) > 1 and is_of_format_1:
-        return "the calibration was not tested by field; run calibrate"
     return None
 
 

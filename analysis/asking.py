@@ -4,13 +4,13 @@ from functools import partial
 
 import polars as pl
 
-from trackrecord.analysis.samples import UNIT, units_at
 from trackrecord.analysis.scoring import population
 from trackrecord.calibration import sampling
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.prediction import predict
 from trackrecord.calibration.unlabelled import with_standing
 from trackrecord.store.records.labels import add_draw, draws
+from trackrecord.store.samples import UNIT, units_at
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 

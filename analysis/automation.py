@@ -17,12 +17,11 @@ from trackrecord.constrainer.policy import Policy
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
-from trackrecord.store.records.precedents import are_withdrawn
+from trackrecord.store.records.precedents import are_on, are_withdrawn
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
 USUAL_BOUND = 0.05
-_IS_DUE = pl.col("resolved") | pl.col("at").is_not_null() | (pl.col("sample_weight") > 0)
 _RECENT_SIGNALS, _RECENT_CASES = 20_000, 50
 _STALE_AT = 0.25
 """A calibration is worth making again once outcomes have grown by this share."""
@@ -41,16 +40,25 @@ def by_domain(
     """
     rows, under = [], cache(partial(counted, unseen))
     for (schema_id, domain), panel in _panels_in_use(store, selection, unseen):
-        policy = catalog.policies[catalog.policy_for(schema_id, domain)]
-        if (limit := policy.max_error if max_error is None else max_error) is not None:
+        if (limit := _bound_after(catalog, schema_id, domain, max_error)) is not None:
             own = under(limit).filter(pl.col("domain").eq_missing(domain), schema_id=schema_id)
             rows.append(_row(store.fits, catalog, limit, schema_id, domain, panel, own))
     return pl.concat(rows) if rows else pl.DataFrame()
 
 
+def _bound_after(
+    catalog: Catalog, schema_id: str, domain: str | None, max_error: float | None
+) -> float | None:
+    """The bound on such cases, were the store's set to `max_error`. A stricter one of their own stays."""
+    held = catalog.policy(schema_id, domain).max_error
+    if max_error is None:
+        return held
+    return min(held, max_error) if held and held != catalog.in_force()[0].max_error else max_error
+
+
 def counted(unseen: pl.DataFrame, max_error: float) -> pl.DataFrame:
-    """As for the bound, but for undated cases with no outcome, which may be merely new."""
-    return testable(unseen, max_error)[0].filter(_IS_DUE, pl.col("weight") > 0)
+    """The cases on which the bound is tested."""
+    return testable(unseen, max_error)[0].filter(pl.col("weight") > 0)
 
 
 def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Bound:
@@ -166,10 +174,10 @@ def _as_decided(
     certifier: Certifier | str,
     panel: Panel,
 ) -> pl.DataFrame:
-    """Bounds on classes are those of the usual panel. An undated field with no truth is left out."""
+    """Bounds on classes are those of the usual panel."""
     if isinstance(certifier, str):
         return cases.with_columns(eligible=False)
-    fit = fits.get(catalog.active_calibration or 0).schemas[schema_id]
-    cases = with_errors(as_decided(policy, fit, cases)).filter(_IS_DUE)
+    fit = fits.as_applied(catalog.active_calibration or 0, are_on(catalog)).schemas[schema_id]
+    cases = with_errors(as_decided(policy, fit, cases))
     allowed = (miss.allows() for miss in certifier.misses(panel))
     return cases.with_columns(eligible=pl.all_horizontal("eligible", *allowed))

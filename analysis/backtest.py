@@ -7,7 +7,6 @@ from datetime import timedelta
 import polars as pl
 
 from trackrecord.analysis.calibrations import check_half_life
-from trackrecord.analysis.grades import grades
 from trackrecord.analysis.hindsight import recall_for
 from trackrecord.analysis.scoring import graded_votes
 from trackrecord.analysis.usage import prices
@@ -19,6 +18,7 @@ from trackrecord.memory.remembering import Rememberer
 from trackrecord.progress import Progress
 from trackrecord.signals.schema import PLAIN_SCHEMA
 from trackrecord.signals.signal import PLAIN, PRECEDENT
+from trackrecord.store.grades import grades
 from trackrecord.store.log import Head
 from trackrecord.store.records.precedents import are_on, were_ever_on
 from trackrecord.store.selection import Selection

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.analysis.grades import grades
 from trackrecord.calibration import breakdowns, scorecard
 from trackrecord.outcomes.grading import by_fact
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.labels import label
+from trackrecord.store.grades import grades
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 

@@ -14,13 +14,16 @@ from trackrecord.analysis.watching import record_breaches
 from trackrecord.calibration import baselines, fit_notes
 from trackrecord.calibration.calibration import Calibration, SchemaFit, UnverifiedFit
 from trackrecord.calibration.prediction import predict, score
+from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.calibration.training import FOLDS, train
 from trackrecord.calibration.unlabelled import unverified_fit
+from trackrecord.constrainer.inputs import RULES
 from trackrecord.errors import Invalid
 from trackrecord.progress import Progress
 from trackrecord.store.records import calibrations as stored
 from trackrecord.store.records.calibrations import Listing
 from trackrecord.store.records.outcomes import resolved_since
+from trackrecord.store.records.precedents import are_on
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 from trackrecord.store.transaction import Transaction
@@ -117,7 +120,8 @@ class Calibrations:
         version, now = store.log.head().version, datetime.now(UTC)
         fits: dict[str, SchemaFit] = {}
         unverified: dict[str, UnverifiedFit] = {}
-        scores, notes, margin = [no_scores()], [], 0.0
+        alone: dict[str, SchemaFit] = {}
+        scores, scores_alone, notes, margin = [no_scores()], [], [], 0.0
         for schema_id, own in all_votes(store, Selection(version=version)):
             hidden = pl.col("case_id").is_in(withheld.implode()) & pl.col("known")
             learn, test = own.filter(~hidden), own.filter(hidden, "heard")
@@ -136,6 +140,13 @@ class Calibrations:
                     )
             fits[schema_id] = fitted.model_copy(update={"caveat": fit_notes.caveat(scored)})
             scores.append(as_scores(scored, own, schema_id))
+            if (
+                are_on(store.catalog(version))
+                and (others := _without_precedents(learn)) is not None
+            ):
+                fitted, scored = self._train(schema_id, others, half_life)
+                alone[schema_id] = fitted.model_copy(update={"caveat": fit_notes.caveat(scored)})
+                scores_alone.append(as_scores(scored, others, schema_id))
         if not (fits or unverified):
             raise Invalid(
                 f"nothing can be learnt yet: {'; '.join(notes)}" if notes else _NOTHING_TO_LEARN
@@ -148,13 +159,17 @@ class Calibrations:
             fitted_at=now,
             half_life=half_life,
             schemas=fits,
+            without_precedents=alone,
+            rules=RULES,
             unverified=unverified,
             costs=measured_costs(store, Selection(version=version)),
             notes=tuple(notes),
         )
         # Alone, since a decision in the same commit would look for a fit that is not stored yet.
         calibration = store.writer.write(
-            lambda txn: _record(txn, draft, pl.concat(scores), margin if rival else None),
+            lambda txn: _record(
+                txn, draft, pl.concat(scores), scores_alone, margin if rival else None
+            ),
             alone=True,
         )
         self._tracker.calibration(calibration)
@@ -170,8 +185,12 @@ class Calibrations:
 
         advance()
         catalog = self._store.catalog()
-        policies = (catalog.policies[n] for n in catalog.policies_in_force.values())
-        named = {name for p in policies if p.schema_id in (None, schema_id) for name in p.classes}
+        named = {
+            name
+            for p in catalog.in_force()
+            if p.schema_id in (None, schema_id)
+            for name in p.classes
+        }
         return train(own, catalog.schema(schema_id).required, half_life, advance, named)
 
 
@@ -182,24 +201,42 @@ _NOTHING_TO_LEARN = (
 )
 
 
+def _without_precedents(votes: pl.DataFrame) -> pl.DataFrame | None:
+    """The other sources' votes, by which a scorer decides. Null if they are all, or teach nothing."""
+    others = votes.filter(~IS_PRECEDENT).with_columns(
+        known=pl.col("known") & (pl.col("right").count().over("unit") > 0)
+    )
+    return others if len(others) < len(votes) and others["known"].any() else None
+
+
 def check_half_life(half_life: object) -> None:
     if not (half_life is None or (isinstance(half_life, timedelta) and half_life > timedelta(0))):
         raise Invalid(f"half_life {half_life} is not a positive timedelta", "half_life")
 
 
 def _record(
-    txn: Transaction, draft: Calibration, scores: pl.DataFrame, margin: float | None
+    txn: Transaction,
+    draft: Calibration,
+    scores: pl.DataFrame,
+    scores_alone: list[pl.DataFrame],
+    margin: float | None,
 ) -> Calibration:
     """`margin` is how much lower its log loss was than the active one's, for an automatic refit."""
     calibration = draft.model_copy(update={"number": len(stored.listings(txn.catalog)) + 1})
     wins = margin is None or margin >= 0
     verdict = "no worse" if wins else "worse, so not put in force"
     listing = Listing(
-        **calibration.model_dump(exclude={"schemas", "unverified", "costs", "notes"}),
+        **calibration.model_dump(include={"number", "version", "fitted_at", "half_life"}),
         cases=calibration.cases,
         held_out_accuracy=scores.select(pl.col("correct").filter(_COMPARABLE).mean()).item(),
         note=None if margin is None else f"automatic refit: on unseen recent cases, {verdict}",
     )
+    if scores_alone:
+        marked = [
+            part.with_columns(pl.lit(part is not scores).alias(stored.WITHOUT_PRECEDENTS))
+            for part in (scores, *scores_alone)
+        ]
+        scores = pl.concat(marked)
     stored.add_calibration(txn, calibration, scores, listing)
     if wins:
         stored.activate(txn, calibration.number)

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from trackrecord.analysis.grades import read_grades
 from trackrecord.calibration.contrast import COLUMNS, Contrast, contrast
 from trackrecord.errors import Invalid, NotFound, shown
+from trackrecord.store.grades import read_grades
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 

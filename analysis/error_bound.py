@@ -11,11 +11,11 @@ import polars as pl
 
 from trackrecord.analysis.as_decided import as_decided, obstacle
 from trackrecord.calibration.bounds import Bound
-from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.certifying import Certifier
 from trackrecord.calibration.panels import Panel, panel_of
 from trackrecord.calibration.stages import Stage, is_memory_alone
 from trackrecord.constrainer.in_process import Thresholds, Voices
+from trackrecord.constrainer.inputs import RULES
 from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.constrainer.policy import AUDIT, Policy
 from trackrecord.constrainer.rulebook import Scope
@@ -25,9 +25,10 @@ from trackrecord.signals.fingerprints import in_samples
 from trackrecord.signals.schema import Schema
 from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.catalog import Catalog
-from trackrecord.store.records.breaches import breach_in_force, last_breach
+from trackrecord.store.records.breaches import Breach, breach_in_force, last_breach
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.horizons import horizon_of
+from trackrecord.store.records.precedents import are_on
 
 _UNCALIBRATED = "no calibration covers these cases; record outcomes, then run calibrate"
 
@@ -96,7 +97,8 @@ def _misses(
         fits, catalog, min(max_miss.values()), schema.id, domain, Stage(is_memory_alone(panel))
     )
     if isinstance(found, str):
-        return [limit.model_copy(update={"reason": found}) for limit in limits]
+        is_stop = _is_a_stop(found, breach_in_force(catalog, schema.id, domain))
+        return [limit.model_copy(update={"reason": found, "stopped": is_stop}) for limit in limits]
     return [
         limit.model_copy(
             update={"threshold": bound.threshold, "reason": bound.reason, "note": bound.note}
@@ -119,8 +121,7 @@ def bound_for(
     found = certifier_for(fits, catalog, max_error, schema_id, domain, stage)
     breach = breach_in_force(catalog, schema_id, domain)
     if isinstance(found, str):
-        is_stop = breach is not None and found == breach.in_words()
-        return Bound(max_error=max_error, cases=0, reason=found, stopped=is_stop)
+        return Bound(max_error=max_error, cases=0, reason=found, stopped=_is_a_stop(found, breach))
     bound = found.bound(panel)
     if bound.reason and left_under:
         bound = bound.model_copy(
@@ -137,9 +138,9 @@ def certifier_for(
     if calibration is None or schema_id not in calibration.schemas:
         return _UNCALIBRATED
     policy = catalog.policy(schema_id, domain)
-    if cause := obstacle(
-        policy, calibration.schemas[schema_id], fits.is_of_format_1(calibration.number)
-    ):
+    if calibration.rules < RULES:
+        return "the calibration was made by an earlier release, under other rules; run calibrate"
+    if cause := obstacle(policy, calibration.schemas[schema_id]):
         return cause
     if stage.memory_alone and (
         policy.is_priced or policy.max_miss or policy.goes_by_field(catalog.schema(schema_id))
@@ -147,13 +148,17 @@ def certifier_for(
         return "memory alone is not tested under costs, by class or by field"
     if policy.on_breach == "stop" and (breach := breach_in_force(catalog, schema_id, domain)):
         return breach.in_words()
-    if policy.floors != _floors_at_fit(fits, catalog, calibration, schema_id, domain):
+    if policy.floors != catalog.at(calibration.version).policy(schema_id, domain).floors:
         return "the calibration was not tested under this policy's floors; run calibrate"
     certifiers = _certifiers(fits, catalog, scope, max_error, schema_id, stage)
     found = certifiers.get(domain if policy.per_domain else None)
     if found and domain in found.unsampled:
         return "the bound rests on labels that were asked for in other domains; ask for some in this one"
     return found or "no matured case is of this domain"
+
+
+def _is_a_stop(reason: str, breach: Breach | None) -> bool:
+    return breach is not None and reason == breach.in_words()
 
 
 def _panel(signals: Sequence[Signal]) -> Panel:
@@ -164,11 +169,9 @@ def _panel(signals: Sequence[Signal]) -> Panel:
 def _certifiers(
     fits: Fits, catalog: Catalog, scope: Scope, max_error: float, schema_id: str, stage: Stage
 ) -> dict[str | None, Certifier]:
-    policy = catalog.policies[catalog.policies_in_force[scope]].for_schema(
-        catalog.schema(schema_id)
-    )
-    fit = fits.get(number := catalog.active_calibration or 0).schemas[schema_id]
-    cases = _scores(fits, catalog, schema_id).get(scope, fits.scores(number).clear())
+    policy = catalog.policy(schema_id, scope[1])
+    fit = fits.as_applied(catalog.active_calibration or 0, are_on(catalog)).schemas[schema_id]
+    cases = _scores(fits, catalog, schema_id).get(scope, fits.active_scores(catalog).clear())
     if policy.audit_share:
         cases = cases.with_columns(pl.col("matured") & in_samples(AUDIT, policy.audit_share))
     cases = as_decided(policy, fit, stage.of(cases)).filter("eligible")
@@ -180,7 +183,10 @@ def _certifiers(
     max_miss = {
         fit.classes.scored.index(name): policy.max_miss[name] for name in sorted(policy.max_miss)
     }
-    return {key: Certifier(own, max_error, risk, key, max_miss) for key, own in groups.items()}
+    return {
+        key: Certifier(own, max_error, risk, key, max_miss, fit.influence)
+        for key, own in groups.items()
+    }
 
 
 @lru_cache(maxsize=8)
@@ -190,7 +196,7 @@ def _scores(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.Data
     Cases from before a breach would certify the broken bound again, so they are left out.
     """
     calibration = fits.get(catalog.active_calibration or 0)
-    scores = fits.scores(calibration.number).filter(schema_id=schema_id)
+    scores = fits.active_scores(catalog).filter(schema_id=schema_id)
     parts: dict[Scope, list[pl.DataFrame]] = {}
     for (domain,), own in scores.group_by("domain", maintain_order=True):
         if horizon := horizon_of(catalog, schema_id, domain):  # It may have been given since.
@@ -200,15 +206,6 @@ def _scores(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.Data
             own = own.filter(pl.col("position") >= breach.from_position)
         parts.setdefault(catalog.scope_for(schema_id, domain), []).append(own)
     return {scope: pl.concat(own) for scope, own in parts.items()}
-
-
-def _floors_at_fit(
-    fits: Fits, catalog: Catalog, calibration: Calibration, schema_id: str, domain: str | None
-) -> dict[str, float]:
-    if fits.is_of_format_1(calibration.number):
-        return {}
-    then = catalog.at(calibration.version)
-    return then.policies[then.policy_for(schema_id, domain)].floors
 
 
 def with_acceptance(

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from trackrecord.analysis.grades import grades
-from trackrecord.analysis.samples import UNIT, progress
 from trackrecord.analysis.scoring import population
 from trackrecord.calibration import estimates, scorecard, selection
 from trackrecord.calibration.training import held_out_chances
 from trackrecord.errors import Invalid, NotFound, shown
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.labels import label
 from trackrecord.signals.signal import PLAIN
+from trackrecord.store.grades import grades
+from trackrecord.store.samples import UNIT, progress
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 

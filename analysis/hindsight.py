@@ -10,9 +10,9 @@ from trackrecord.calibration.intervals import mean
 from trackrecord.calibration.replay import Recall
 from trackrecord.memory import embedders
 from trackrecord.memory.embedders import Words
-from trackrecord.memory.precedents import Memory
+from trackrecord.memory.precedents import Memory, with_inputs
 from trackrecord.memory.remembering import Rememberer
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.labels import label
 from trackrecord.signals.signal import PLAIN, PRECEDENT
 from trackrecord.store.records import precedents as stored
 from trackrecord.store.staging import Staging
@@ -28,7 +28,11 @@ def recall_for(view: Staging, rememberer: Rememberer, votes: pl.DataFrame) -> Re
     truths, vectors = rememberer.embedded(rememberer.model, truths, patient=True)
     labels = {facts: label(json.loads(facts)["answer"]) for facts in truths["facts"].unique()}
     cases = truths.select(
-        "case_id", "schema_id", facts=pl.col("facts").replace_strict(labels, return_dtype=pl.String)
+        "case_id",
+        "schema_id",
+        "_input",
+        "_is_long",
+        facts=pl.col("facts").replace_strict(labels, return_dtype=pl.String),
     )
 
     def among(some: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
@@ -64,6 +68,7 @@ def suggestion(store: Store, version: int, scores: pl.DataFrame) -> Iterator[str
         return
     truths = truths.select("case_id", "schema_id", "facts", "text")
     vectors = embedders.embed(Words(), truths["text"].to_list())
+    truths = with_inputs(truths, vectors)
     answers = Memory.of(truths, vectors).answers(truths, vectors)
     both = tried.join(truths, "case_id").join(answers, "case_id", "left", suffix="_recalled")
     overrules = (pl.col("confidence") >= pl.max_horizontal(_SURE, "probability")).fill_null(False)

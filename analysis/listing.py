@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from trackrecord.analysis.samples import UNIT
 from trackrecord.calibration.series import oldest_first
 from trackrecord.errors import shown
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.history import History
+from trackrecord.store.samples import UNIT
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
@@ -43,7 +43,7 @@ def decisions(
         return rows.head(limit)
 
     by = ["position", "subject", *(("case_id", "text") if words else ())]
-    selection = selection.but(decided=True, action=action, pending=action == "escalate")
+    selection = selection.but(decided=True, action=action, unsettled=action == "escalate")
     return history.pick(selection, _LISTED, by, choose)
 
 

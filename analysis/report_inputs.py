@@ -4,8 +4,6 @@ from functools import cached_property
 
 import polars as pl
 
-from trackrecord.analysis.grades import grades
-from trackrecord.analysis.samples import UNIT
 from trackrecord.analysis.scoring import graded_votes, no_scores, population, unseen_scores
 from trackrecord.calibration import (
     scorecard,
@@ -13,6 +11,8 @@ from trackrecord.calibration import (
     unlabelled,
 )
 from trackrecord.store.catalog import Catalog
+from trackrecord.store.grades import grades
+from trackrecord.store.samples import UNIT
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
@@ -21,7 +21,7 @@ MOST_FITTED = 200_000
 _SIGNALS = *scorecard.COLUMNS, *UNIT, "facts", "resolved_in"
 _DECISIONS = (
     *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
-    *("agreement", "from_review", "automated", "automated_correct"),
+    *("settled", "agreement", "from_review", "automated", "automated_correct"),
 )
 _AS_OF_NOW = "matured", "sample_weight", "sparsity", "asked", "surplus"
 _BY_CASE_TIME = {"opened_at": "at"}

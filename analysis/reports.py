@@ -8,7 +8,6 @@ from trackrecord.analysis import automation, breakdowns, listing, spending
 from trackrecord.analysis.backtest import Backtest, backtest, learning_curve
 from trackrecord.analysis.estimating import estimate
 from trackrecord.analysis.report_inputs import MOST_FITTED, ReportInputs
-from trackrecord.analysis.samples import UNIT
 from trackrecord.analysis.watching import breach_alerts
 from trackrecord.calibration import (
     baselines,
@@ -28,7 +27,7 @@ from trackrecord.memory.remembering import Rememberer
 from trackrecord.progress import Progress
 from trackrecord.store.history import sources_by_arrival
 from trackrecord.store.records.calibrations import listings
-from trackrecord.store.records.decisions import decisions_of
+from trackrecord.store.samples import UNIT
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
@@ -89,9 +88,7 @@ class Reports:
             self._catalog,
             [pl.DataFrame(schema=spending.SCHEMA).with_columns(policy=0).clear()],
         )
-        if not any(
-            catalog.policies[number].is_priced for number in catalog.policies_in_force.values()
-        ):
+        if not any(policy.is_priced for policy in catalog.in_force()):
             return found[0]
         for schema_id, votes in self._inputs.votes_by_schema.items():
             numbers = {
@@ -156,11 +153,11 @@ class Reports:
         )
         counts = self._inputs.units.select(
             cases=pl.len(),
-            pending=pl.col("outcome").null_count(),
-            ungradable=(pl.col("outcome").is_not_null() & pl.col("grade").is_null()).sum(),
+            pending=(~pl.col("settled")).sum(),
+            ungradable=(pl.col("settled") & pl.col("grade").is_null()).sum(),
             decided=pl.col("action").count(),
             accepted=is_accepted.sum(),
-            waiting=((pl.col("action") == "escalate") & pl.col("outcome").is_null()).sum(),
+            waiting=((pl.col("action") == "escalate") & ~pl.col("settled")).sum(),
         )
         accepted, correct = self._inputs.accepted, pl.col("correct")
         trait = selection.selected_overall(
@@ -178,11 +175,9 @@ class Reports:
 
     @cached_property
     def max_error(self) -> float | None:
-        """The bound of the latest decision in the store, if it had one."""
-        page = self._store.history.page(self._everyone.but(decided=True), ["case_id"], 1)
-        version = self._store.pin(self._selection.version)
-        decisions = decisions_of(self._store.log, version, page["case_id"])
-        return decisions[-1].limit.max_error if decisions and decisions[-1].limit else None
+        """The store's error bound or, where only some policies have one, the strictest."""
+        general, *others = (policy.max_error for policy in self._catalog.in_force())
+        return general or min(filter(None, others), default=None)
 
     @cached_property
     def reliability(self) -> pl.DataFrame:
@@ -281,9 +276,8 @@ class Reports:
 
     def bounds(self, max_error: float | None = None) -> pl.DataFrame:
         """By domain, the thresholds that `decide` would use and the errors under them."""
-        in_force = (self._catalog.policies[n] for n in self._catalog.policies_in_force.values())
         if Policy.of(max_error=max_error).max_error is None and not any(
-            p.max_error for p in in_force
+            p.max_error for p in self._catalog.in_force()
         ):
             return pl.DataFrame()
         if max_error not in self._bounds:

@@ -6,15 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.analysis.grades import read_grades
-from trackrecord.analysis.samples import UNIT
 from trackrecord.calibration import class_scores
 from trackrecord.calibration.panels import members
 from trackrecord.calibration.prediction import FIELD, score
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.calibration.votes import COLUMNS, votes
 from trackrecord.store.catalog import Catalog
-from trackrecord.store.records.precedents import are_withdrawn
+from trackrecord.store.grades import read_grades
+from trackrecord.store.records.precedents import are_on, are_withdrawn
+from trackrecord.store.samples import UNIT
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
@@ -89,10 +89,9 @@ def as_scores(predicted: pl.DataFrame, votes: pl.DataFrame, schema_id: str) -> p
 
 def unseen_scores(store: Store, number: int, version: int | None = None) -> pl.DataFrame:
     """A calibration's held-out scores, and its predictions for the cases resolved `since`."""
-    calibration, held_out = (
-        store.fits.get(number),
-        store.fits.scores(number).with_columns(since=False),
-    )
+    with_precedents = are_on(store.catalog(version))
+    calibration = store.fits.as_applied(number, with_precedents)
+    held_out = store.fits.scores(number, with_precedents).with_columns(since=False)
     later, selection = [], Selection(resolved_after=calibration.version, version=version)
     for schema_id, own in all_votes(store, selection, undated_pending=False):
         if schema_id in calibration.schemas and len(own := own.filter("resolved", "heard")):
@@ -120,7 +119,7 @@ def _with_floors(votes: pl.DataFrame, catalog: Catalog, schema_id: str) -> pl.Da
     floors = [
         (domain, source, floor)
         for domain in votes["domain"].unique()
-        for source, floor in catalog.policies[catalog.policy_for(schema_id, domain)].floors.items()
+        for source, floor in catalog.policy(schema_id, domain).floors.items()
     ]
     if not floors:
         return votes.with_columns(heard=True)

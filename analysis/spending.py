@@ -6,7 +6,6 @@ import polars as pl
 
 from trackrecord.analysis.as_decided import as_decided, obstacle
 from trackrecord.analysis.error_bound import with_acceptance
-from trackrecord.analysis.samples import UNIT
 from trackrecord.calibration import baselines
 from trackrecord.calibration.classes import Costs, cost_of
 from trackrecord.calibration.intervals import mean
@@ -14,6 +13,7 @@ from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.constrainer.policy import Policy
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
+from trackrecord.store.samples import UNIT
 
 SCHEMA = pl.Schema(
     {"method": pl.String, "n": pl.UInt32}
@@ -34,11 +34,7 @@ def costs_of_methods(
     votes = votes.filter(~IS_PRECEDENT, outcome="truth").join(
         unseen, UNIT, "semi", nulls_equal=True
     )
-    if (
-        votes.is_empty()
-        or not (fit and policy.is_priced)
-        or obstacle(policy, fit, is_of_format_1=False)
-    ):
+    if votes.is_empty() or not (fit and policy.is_priced) or obstacle(policy, fit):
         return pl.DataFrame(schema=SCHEMA)
     ours = as_decided(policy, fit, unseen.join(votes, UNIT, "semi", nulls_equal=True))
     ours, escalated = with_acceptance(fits, catalog, schema_id, ours), ~pl.col("accepted")

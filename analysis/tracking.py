@@ -15,13 +15,13 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.analysis.grades import grades
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.reliability import reliability
 from trackrecord.calibration.scorecard import COLUMNS, scorecard
 from trackrecord.progress import Progress
 from trackrecord.record import fingerprint, to_json
 from trackrecord.store.catalog import Catalog
+from trackrecord.store.grades import grades
 from trackrecord.store.history import sources_by_arrival
 from trackrecord.store.records.calibrations import listings
 from trackrecord.store.selection import Selection

@@ -23,19 +23,21 @@ def prices(
 ) -> tuple[Mapping[str, float], tuple[str, ...]]:
     """The prices of a replay, and notes on those that are not a source's plain mean cost.
 
-    A source that has no price here costs 1.
+    A source whose price is not `stated` keeps its measured one. Where none was measured, it costs 1.
     """
-    measured = _measured(store, selection)
+    measured, stated = _measured(store, selection), dict(stated or {})
     if not stated and measured.is_empty():
         return {}, ()
     sources = set(store.history.frame(selection, ["source"])["source"].unique())
-    if stated:
-        if unknown := sorted(stated.keys() - sources):
-            known = shown(sorted(sources))
-            raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {known}", "costs")
-        unstated = _named(set(measured["source"]) - stated.keys())
-        note = f"no cost was stated for {unstated}, so asking costs 1, and not what was measured"
-        return stated, (note,) if unstated else ()
+    if unknown := sorted(stated.keys() - sources):
+        known = shown(sorted(sources))
+        raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {known}", "costs")
+    if measured.is_empty():
+        return stated, ()
+    measured, sources = (
+        measured.filter(~pl.col("source").is_in(list(stated))),
+        sources - stated.keys(),
+    )
     changed = measured.filter("has_older").head(_MOST_NAMED)
     notes = [
         f"the cost of {source} is that of its latest version, from {count:,} answers"
@@ -43,7 +45,9 @@ def prices(
     ]
     if free := sources - {*measured["source"], PRECEDENT}:
         notes.append(f"no answer of {_named(free)} gave a cost, so asking counts as free")
-    return dict.fromkeys(free, 0.0) | dict(measured["source", "cost"].iter_rows()), tuple(notes)
+    return dict.fromkeys(free, 0.0) | dict(measured["source", "cost"].iter_rows()) | stated, tuple(
+        notes
+    )
 
 
 def _measured(store: Store, selection: Selection) -> pl.DataFrame:

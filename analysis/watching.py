@@ -1,14 +1,16 @@
-"""Holds the decisions that were accepted under each error bound against their outcomes."""
+"""Holds the decisions that were made under each bound against their outcomes."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import polars as pl
 
-from trackrecord.analysis.samples import UNIT
 from trackrecord.calibration import sampling, watch
-from trackrecord.constrainer.policy import AUDIT, Policy
+from trackrecord.constrainer.policy import AUDIT
 from trackrecord.signals.fingerprints import in_samples
+from trackrecord.signals.labels import label
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.breaches import (
     Breach,
@@ -19,15 +21,25 @@ from trackrecord.store.records.breaches import (
     last_breach,
     standing,
 )
-from trackrecord.store.records.decisions import accepted_under_bounds
+from trackrecord.store.records.decisions import under_bounds
 from trackrecord.store.records.labels import asked_for, draws
+from trackrecord.store.samples import UNIT
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
-_COLUMNS = *UNIT, "position", "schema_id", "domain", "labelled_in", "automated_correct"
+_COLUMNS = (
+    *UNIT,
+    "position",
+    "schema_id",
+    "domain",
+    "labelled_in",
+    "automated_correct",
+    "outcome",
+    "outcome_facts",
+)
 _FIELDS = "fields_accepted", "fields_graded", "fields_wrong"
 _ALERT = pl.Schema(
-    dict.fromkeys(("kind", "domain"), pl.String)
+    dict.fromkeys(("kind", "domain", "label"), pl.String)
     | dict.fromkeys(("error_since", "p_value", "max_error"), pl.Float64)
     | {"n_since": pl.Int64}
 )
@@ -42,6 +54,7 @@ def breach_alerts(store: Store, selection: Selection) -> pl.DataFrame:
         {
             "kind": "bound",
             "domain": breach.domains[0] if len(breach.domains) == 1 else None,
+            "label": breach.label,
             "error_since": breach.errors / breach.labels,
             "n_since": breach.labels,
             "p_value": breach.p_value,
@@ -62,40 +75,62 @@ def record_breaches(store: Store) -> None:
 
 
 def _new_breaches(store: Store, catalog: Catalog, version: int) -> Iterator[Breach]:
-    bounded = [number for number, policy in enumerate(catalog.policies) if policy.max_error]
-    if (accepted := accepted_under_bounds(store.log, version, bounded)).is_empty():
-        return
-    units = store.history.frame(
-        Selection(version=version, decided=True), [*_COLUMNS, *_FIELDS]
-    ).unique(UNIT)
-    accepted = accepted.join(units, on=UNIT, nulls_equal=True, maintain_order="left")
-    accepted = _since_the_last_breach(catalog, accepted).unique(
-        ["policy", *UNIT], keep="first", maintain_order=True
-    )
-    asked = asked_for(store.log, version)
-    accepted = accepted.join(asked, on=UNIT, how="left", nulls_equal=True, maintain_order="left")
-    drawn_at = max((draw.version for draw in draws(catalog)), default=0)
-    for (number, schema_id), own in accepted.group_by("policy", "schema_id", maintain_order=True):
-        policy, own = (
-            catalog.policies[number],
-            _with_errors(own, len(catalog.schema(schema_id).required)),
-        )
+    for (number, schema_id, name, bound), own in _watched(store, catalog, version):
+        policy = catalog.policy(schema_id, own["domain"][0])
+        facts = catalog.schema(schema_id).required
+        own = _with_errors(own, len(facts)) if name is None else _with_misses(own, facts[0], name)
         groups = own.partition_by("domain") if policy.per_domain else [own]
-        for group in groups:
+        drawn_at = max((draw.version for draw in draws(catalog)), default=0)
+        for group in filter(len, groups):
             risk = watch.RISK / len(groups) / _STREAMS
-            p_value, run = min(_tests(group, policy, drawn_at, risk), key=lambda test: test[0])
+            tests = _tests(group, bound, policy.audit_share, drawn_at, risk)
+            p_value, run = min(tests, key=lambda test: test[0])
             if p_value <= risk:
                 yield Breach(
                     policy=number,
                     schema_id=schema_id,
                     domains=group["domain"].unique().sort().to_list(),
-                    max_error=policy.max_error,
+                    max_error=bound,
+                    label=name,
                     labels=run["labels"].sum(),
                     errors=run["errors"].sum(),
                     from_position=run["position"].min(),
                     version=version,
                     p_value=p_value * watch.RISK / risk,
                 )
+
+
+def _watched(store: Store, catalog: Catalog, version: int) -> Iterable[tuple[Any, pl.DataFrame]]:
+    """The decisions under each bound, by the policy that now governs them, schema, class and bound."""
+    if (decided := under_bounds(store.log, version, catalog)).is_empty():
+        return ()
+    units = store.history.frame(Selection(version=version, decided=True), [*_COLUMNS, *_FIELDS])
+    decided = decided.join(units.unique(UNIT), on=UNIT, nulls_equal=True, maintain_order="left")
+    decided = _since_the_last_breach(catalog, decided).unique(
+        ["label", "bound", *UNIT], keep="first", maintain_order=True
+    )
+    scopes = decided.select("schema_id", "domain").unique()
+    numbers = pl.Series("policy", [catalog.policy_for(*scope) for scope in scopes.rows()], pl.Int64)
+    for more, on in (
+        (scopes.with_columns(numbers), scopes.columns),
+        (asked_for(store.log, version), UNIT),
+    ):
+        decided = decided.join(more, on, "left", nulls_equal=True, maintain_order="left")
+    return decided.group_by("policy", "schema_id", "label", "bound", maintain_order=True)
+
+
+def _with_misses(decided: pl.DataFrame, fact: str, name: str) -> pl.DataFrame:
+    """The cases of one class. Each that was accepted with another answer is an `error`."""
+    truths = decided.filter(outcome="truth").drop_nulls("outcome_facts")
+    members = [
+        facts
+        for facts in truths["outcome_facts"].unique()
+        if label(json.loads(facts).get(fact)) == name
+    ]
+    errors = (~pl.col("automated_correct")).fill_null(False).cast(pl.Int64)
+    return truths.filter(pl.col("outcome_facts").is_in(members)).with_columns(
+        labels=1, errors=errors, stake=1.0, error=errors.cast(pl.Float64)
+    )
 
 
 def _with_errors(accepted: pl.DataFrame, fields: int) -> pl.DataFrame:
@@ -127,11 +162,10 @@ def _since_the_last_breach(catalog: Catalog, accepted: pl.DataFrame) -> pl.DataF
 
 
 def _tests(
-    accepted: pl.DataFrame, policy: Policy, drawn_at: int, risk: float
+    accepted: pl.DataFrame, max_error: float, audit_share: float, drawn_at: int, risk: float
 ) -> Iterator[tuple[float, pl.DataFrame]]:
     """Each stream's p-value, and its run of decisions that speaks most against the bound."""
-    max_error = policy.max_error or 1
-    own = accepted.filter(in_samples(AUDIT, policy.audit_share)) if policy.audit_share else accepted
+    own = accepted.filter(in_samples(AUDIT, audit_share)) if audit_share else accepted
     found = watch.evidence(own["error"].to_numpy(), max_error, own["stake"].to_numpy(), risk)
     yield found.p_value, own[found.run]
     asked = accepted.drop_nulls("draw").sort("draw", "turn")

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -64,20 +63,6 @@ class Record(BaseModel):
             raise Invalid(f"{field}{value}: {reason[0].lower()}{reason[1:]}", field) from None
 
 
-def read_document(path: str | Path) -> Any:
-    """The content of a YAML or JSON file."""
-    import yaml
-
-    try:
-        data = Path(path).read_bytes()
-        # YAML 1.1 reads JSON's 1e-3 as text, so JSON has its own parser.
-        document = json.loads(data) if Path(path).suffix == ".json" else yaml.safe_load(data)
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        raise Invalid(f"cannot read {path}: {error}") from None
-    _check_size(document, str(path))
-    return document
-
-
 def to_json(value: Any) -> str:
     """The one spelling of a JSON value, so that equal values have equal text."""
     return _ENCODER.encode(value)
@@ -87,7 +72,7 @@ def as_json(value: Any, field: str) -> Any:
     """A caller's value as plain JSON data, within the limits of size and nesting."""
     if type(value) is str and value.isascii() and len(value) <= MAX_NAME:
         return value
-    _check_size(value, field)
+    check_size(value, field)
     try:
         text = json.dumps(value, allow_nan=False, ensure_ascii=False, default=plain).encode()
     except (TypeError, ValueError) as error:
@@ -103,12 +88,14 @@ def plain(value: Any) -> Any:
         return value.model_dump(mode="json")
     if hasattr(value, "isoformat"):
         return value.isoformat()
+    if getattr(value, "shape", None) == () and value.dtype.kind == "f":
+        return float(str(value))  # By its digits, so that a 32-bit 0.1 stays 0.1.
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
-def _check_size(value: Any, field: str) -> None:
+def check_size(value: Any, field: str) -> None:
     level, seen = [value], 0
     for _ in range(MAX_DEPTH + 1):
         inner: list[Any] = []

@@ -50,7 +50,8 @@ def briefings(ledger, case_id, pool, chance):
     return {
         "No examples": "",
         **{name: each.few_shot("Message", "Intent") for name, each in shots.items()},
-        "`cautious`": ledger.loop("llm").briefing(case_id, EXAMPLES).render(1000) + "\n",
+        "`cautious`": ledger.loop("llm", "cautious").briefing(case_id, EXAMPLES).render(1000)
+        + "\n",
     }
 
 

@@ -21,7 +21,7 @@ from trackrecord.calibration.replay import PLANS
 from trackrecord.calibration.worth import NEIGHBOURS, worth
 from trackrecord.memory import embedders
 from trackrecord.signals.canonical import NumberForm, TextForm
-from trackrecord.signals.resolvers import Untyped
+from trackrecord.signals.resolvers import Equal
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Address, Store
 
@@ -97,7 +97,7 @@ def freeform(_):
     header("Rule", "Matches the author's grade", "Stricter", "Looser")
     for name, form in {"exact": str, "text": text.apply, "number, else text": as_number}.items():
         ours = pl.Series(
-            [Untyped().agree(form(a), form(t)) for a, t in pairs.select("answer", "truth").rows()]
+            [Equal().agree(form(a), form(t)) for a, t in pairs.select("answer", "truth").rows()]
         )
         theirs = pairs["graded_correct"]
         row(

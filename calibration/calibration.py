@@ -33,6 +33,8 @@ class SchemaFit(Record):
     """Of a schema with one required fact."""
     always_listing: tuple[str, ...] = ()
     """The sources that gave probabilities with every answer."""
+    listed_answers: tuple[str, ...] | None = None
+    """The only top answers beside which it has learnt what probabilities are worth, unless it is any."""
     unlabelled: tuple[str, ...] = ()
     """The required facts that no outcome gave."""
     caveat: str | None = None
@@ -40,6 +42,10 @@ class SchemaFit(Record):
 
     def panels(self, fact: str, has_lists: bool = True) -> tuple[Weights, ...]:
         return self.weights[fact] if has_lists else self.without_lists.get(fact, self.weights[fact])
+
+    def can_read_lists_of(self, answers: Iterable[str]) -> bool:
+        """Beside an answer that is new to it, a case is weighed by its top answers alone."""
+        return self.listed_answers is None or set(answers) <= set(self.listed_answers)
 
     def weights_for(self, fact: str, sources: int, has_lists: bool = True) -> Weights:
         return next(
@@ -54,6 +60,13 @@ class SchemaFit(Record):
             for panels in self.weights.values()
         )
         return fmean(only.contributions[source] for (only,) in alone)
+
+    @property
+    def influence(self) -> dict[str, float]:
+        """Each source's share of the typical weights, and at least an even share."""
+        weights = {source: abs(self.typical_weight(source, None)) for source in self.curves.sources}
+        total = math.fsum(weights.values()) or 1
+        return {source: max(weight / total, 1 / len(weights)) for source, weight in weights.items()}
 
     def all_right(self, chances: Iterable[float]) -> float:
         """The chance that every fact is right, given the chance of each."""
@@ -78,7 +91,11 @@ class Calibration(Record):
     fitted_at: Time
     half_life: timedelta | None = None
     schemas: dict[str, SchemaFit]
+    without_precedents: dict[str, SchemaFit] = {}
+    """Where precedents had a part in `schemas`, the fits to the other sources alone."""
     unverified: dict[str, UnverifiedFit] = {}
+    rules: int = 2
+    """The version of the rules by which its outcomes were graded."""
     costs: dict[str, float] = {}
     """By source, what a case has cost on average, where its signals say."""
     notes: tuple[str, ...] = ()

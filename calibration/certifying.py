@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
+import numpy as np
 import polars as pl
 
 from trackrecord.calibration import panels, selection
@@ -33,13 +34,14 @@ class Certifier:
         risk: float,
         domain: str | None,
         max_miss: Mapping[int, float],
+        influence: Mapping[str, float],
     ) -> None:
         self.unsampled = _unsampled_domains(cases, max_error)
         cases = cases.filter(pl.col("matured") | _HAD_A_CHANCE)
         self._cases, self._risk, self._max_miss = cases, risk, max_miss
         self._nothing = Bound(domain=domain, max_error=max_error, cases=0)
         self.panels = Panels(
-            cases["panel"], cases["resolved"].to_numpy(), cases["position"].to_numpy()
+            cases["panel"], cases["resolved"].to_numpy(), cases["position"].to_numpy(), influence
         )
         self.bound = lru_cache(maxsize=4096)(self._of_panel)
         self._kind = lru_cache(maxsize=4096)(self._kind_of)
@@ -63,7 +65,7 @@ class Certifier:
                 f"no matured outcome is of {', '.join(map(panels.in_words, untested[:3]))}"
             )
         return self.panels.kind(panel) or self._lacking(
-            f"no matured outcome is of a case with a panel like this one, of size {len(panel)}"
+            f"no past case with an outcome was answered by just such a set of {len(panel)} sources"
         )
 
     def _certify_misses(self, kind: Kind) -> list[MissBound]:
@@ -72,10 +74,8 @@ class Certifier:
         cases, _ = testable(
             self._cases.filter(self.panels.cases(kind)), min(self._max_miss.values())
         )
-        selected = bool(_selected(cases.filter(pl.col("weight") > 0)))
         return [
-            certify_misses(cases, place, most, self._risk, selected)
-            for place, most in self._max_miss.items()
+            certify_misses(cases, place, most, self._risk) for place, most in self._max_miss.items()
         ]
 
     def _lacking(self, cause: str) -> Bound:
@@ -129,15 +129,42 @@ def _unsampled_domains(cases: pl.DataFrame, max_error: float) -> set[str | None]
 
 
 def _without_undated_pending(cases: pl.DataFrame) -> tuple[pl.DataFrame, str | None]:
-    """With no time, a case that is merely new cannot be told from one whose outcome is overdue."""
-    is_undecidable = pl.col("at").is_null() & ~pl.col("resolved")
-    if not (count := cases.select(is_undecidable.sum()).item()):
+    """With no time, only a case's place tells whether it is merely new, or its outcome is overdue.
+
+    So the bound is tested on the stretch of undated cases that outcomes have reached. Inside it, a
+    pending case counts as an error. Outside it, all are left out, whatever their grades.
+    """
+    is_undated = pl.col("at").is_null()
+    if not (pending := len(cases.filter(is_undated, ~pl.col("resolved")))):
         return cases, None
-    pending = f"{count:,} pending {'fields' if are_fields(cases) else 'cases'} have no time"
-    if trait := _selected(cases):
-        return cases, f"{pending}, and count as errors: {selection.in_words(trait)}"
-    assumption = "which assumes that they are no more often wrong than the cases with an outcome"
-    return cases.filter(~is_undecidable), f"{pending}, and are left out of the bound, {assumption}"
+    unit = "fields" if are_fields(cases) else "cases"
+    first, last = _stretch_with_outcomes(cases.filter(is_undated))
+    kept = cases.filter(~is_undated | pl.col("position").is_between(first, last))
+    if len(kept) < len(cases) and (trait := _selected(cases)):
+        return (
+            cases,
+            f"{pending:,} pending {unit} have no time, and count as errors: {selection.in_words(trait)}",
+        )
+    overdue = len(kept.filter(is_undated, ~pl.col("resolved")))
+    new = pending - overdue
+    notes = {
+        f"{overdue:,} pending {unit} have no time and lie among resolved ones, so they count as errors": overdue,
+        f"{new:,} pending {unit} have no time and lie apart from the resolved ones, so they are taken to be new": new,
+    }
+    return kept, "; ".join(note for note, count in notes.items() if count)
+
+
+def _stretch_with_outcomes(cases: pl.DataFrame) -> tuple[int, int]:
+    """The first and last position of the run in which resolved cases most outnumber pending ones."""
+    steps = (
+        cases.group_by("position")
+        .agg(step=(2 * pl.col("resolved").cast(pl.Int64) - 1).sum())
+        .sort("position")
+    )
+    lead = np.concatenate([[0], steps["step"].cum_sum()])
+    end = int(np.argmax(lead - np.minimum.accumulate(lead)))
+    start = int(np.argmin(lead[: end + 1]))
+    return (steps["position"][start], steps["position"][end - 1]) if end else (0, -1)
 
 
 def _selected(cases: pl.DataFrame) -> str | None:
@@ -150,4 +177,6 @@ def _selected(cases: pl.DataFrame) -> str | None:
 def _described(kind: Kind) -> str:
     if kind.rarest:
         return f"that {panels.in_words(kind.rarest)} answered"
+    if kind.absent:
+        return f"that {panels.in_words(kind.absent)} did not answer"
     return "of these versions" if kind.replaced else "with a panel like this one"

@@ -25,6 +25,8 @@ from trackrecord.calibration.weights import (
 RECURRING = 10
 """An answer gets weights of its own once it is proposed on this many cases."""
 MOST_LABELS = 100
+ALIKE_FOR_ALL_LABELS = "lists_alike_for_all_labels"
+"""Votes that have a column of this name get no weights for what a list says of one label."""
 _MOST_KEYS = 2000
 """Of one term. Those with the fewest votes, which could hardly leave their prior, stay at it."""
 _SAFE_SCORE = 300
@@ -137,7 +139,9 @@ class Design:
         ]
         if self._listed is not None:
             listed = self._listed.join(places, on=["unit", "label"])
-            families += [(LIST_TERMS, listed), ((UNBACKED,), proposed), ((NONE_LISTED,), none)]
+            is_alike = weights is None and ALIKE_FOR_ALL_LABELS in votes.columns
+            of_lists = tuple(term for term in LIST_TERMS if not (is_alike and "label" in term.keys))
+            families += [(of_lists, listed), ((UNBACKED,), proposed), ((NONE_LISTED,), none)]
         labels = None if weights else _recurring(votes, self._listed)
         for terms, frame in families:
             for term in terms:

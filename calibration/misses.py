@@ -26,13 +26,10 @@ class MissBound(NamedTuple):
         return _at_risk(self.place).fill_null(-1) < (self.threshold or 0)
 
 
-def certify_misses(
-    cases: pl.DataFrame, place: int, max_miss: float, risk: float, selected: bool
-) -> MissBound:
-    """From `testable` cases. One whose truth is not known is left out, unless those are `selected`,
-    or it had a thumb down: it then counts as one of the class."""
-    is_unknown = pl.col("true_class").is_null() & (pl.col("weight") > 0)
-    may_be = is_unknown & (pl.col("resolved") | pl.col("asked") | selected)
+def certify_misses(cases: pl.DataFrame, place: int, max_miss: float, risk: float) -> MissBound:
+    """From `testable` cases. A miss is often the last to be found out, so a case whose truth is
+    not known counts as one of the class."""
+    may_be = pl.col("true_class").is_null() & (pl.col("weight") > 0)
     is_member = (pl.col("true_class") == place) | (may_be & (pl.col("led_class") != place))
     members = cases.filter(is_member, pl.col("weight") > 0).with_columns(
         chance=_at_risk(place).fill_null(1), error=True
@@ -40,9 +37,7 @@ def certify_misses(
     members = members.sort("chance").with_columns(sparsity=0.0)
     weight, chance = members["weight"].to_numpy(), members["chance"].to_numpy()
     worth = running_totals(members)["worth"][-1] if len(members) else 0
-    doubtful, left_out = cases.select(
-        a=(is_member & may_be).sum(), b=(is_unknown & ~may_be).sum()
-    ).row(0)
+    doubtful = cases.select((is_member & may_be).sum()).item()
     if (least := least_cases(0, max_miss, risk)) > worth + 1e-9:
         return MissBound(
             place,
@@ -52,11 +47,12 @@ def certify_misses(
     first_failing = bisect_left(
         missed, True, key=lambda count: not passes(count, worth, max_miss, risk)
     )
-    notes = {
-        f"{doubtful:,} matured cases lack a truth and may differ from the rest, so count as of that class": doubtful,
-        f"{left_out:,} matured cases have no outcome, and are taken to be like those that have one": left_out,
-    }
-    note = "; ".join(text for text, count in notes.items() if count) or None
+    remedy = "record their truths, label a sample, or set a longer horizon"
+    note = (
+        f"{doubtful:,} matured cases lack a truth, so count as of that class; {remedy}"
+        if doubtful
+        else None
+    )
     return MissBound(place, threshold=float(chance[max(first_failing, 1) - 1]), note=note)
 
 

@@ -5,7 +5,7 @@ the past cases that had a panel like it, so that a new source, a new version or 
 to earn its own.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,9 @@ _USUAL = 0.8
 _STEADY, _LEAST_STEADY = 0.1, 30
 """So is one that answers now and then all along: this share and so many of the cases, and a
 quarter of them or more in each half of history. Whether it answers is then part of what a case is."""
+_NEARLY_ALWAYS, _SLIGHT = 0.9, 0.1
+"""Without members that answered this share of the cases, a panel is of another kind, unless together
+they hold no more than this share of the weight."""
 _SIZES = 1, 2, 3, 4, 6, 10, 20, 50, 100
 
 
@@ -58,13 +61,22 @@ class Kind(NamedTuple):
     rarest: str | None
     """The member that answered the fewest cases, unless all are usual."""
     sizes: tuple[int, int]
+    absent: str | None = None
+    """The weightiest member that nearly every case had, and that the panel lacks."""
 
 
 class Panels:
     """The panels of past cases, given as lists, which of those cases have a label, and their places in history."""
 
-    def __init__(self, panels: pl.Series, labelled: Mask, places: NDArray[np.int64]) -> None:
-        self._places = places
+    def __init__(
+        self,
+        panels: pl.Series,
+        labelled: Mask,
+        places: NDArray[np.int64],
+        influence: Mapping[str, float],
+    ) -> None:
+        """`influence` is each source's share of the weight."""
+        self._places, self._influence = places, influence
         seats = panels.to_frame("member").with_row_index("case").explode("member")
         cases = seats.group_by("member").agg("case")
         self._cases = {
@@ -89,7 +101,12 @@ class Panels:
         """Null if no such case had so few sources, or none so many. Every member must be tested."""
         shares = self._shares_without(replaced := self.replaced_by(panel))
         share, rarest = min((shares[name], name) for name in panel)
-        kind = Kind(replaced, rarest if share < _USUAL else None, (1, len(self._cases)))
+        kind = Kind(
+            replaced,
+            rarest if share < _USUAL else None,
+            (1, len(self._cases)),
+            self._absent(panel, replaced),
+        )
         sizes = self._sizes[self.cases(kind) & self._labelled]
         if not (len(sizes) and sizes.min() <= len(panel) <= sizes.max()):
             return None
@@ -108,7 +125,17 @@ class Panels:
             shares = self._shares_without(kind.replaced)
             found = ~self._with(name for name, share in shares.items() if share < _USUAL)
         least, most = kind.sizes
-        return found & ~self._with(kind.replaced) & (self._sizes >= least) & (self._sizes <= most)
+        unlike = self._with(filter(None, (*kind.replaced, kind.absent)))
+        return found & ~unlike & (self._sizes >= least) & (self._sizes <= most)
+
+    def _absent(self, panel: Panel, replaced: frozenset[str]) -> str | None:
+        counted = self._labelled & ~self._with(replaced)
+        weights = {
+            name: self._influence.get(parts(name)[0], 1.0)
+            for name in sorted(self._cases.keys() - replaced - set(panel))
+            if counted[self._cases[name]].sum() >= _NEARLY_ALWAYS * max(counted.sum(), 1)
+        }
+        return max(weights, key=weights.__getitem__) if sum(weights.values()) > _SLIGHT else None
 
     def _with(self, names: Iterable[str]) -> Mask:
         found = np.zeros(len(self._sizes), bool)

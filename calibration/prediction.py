@@ -5,6 +5,7 @@ from itertools import product
 import polars as pl
 
 from trackrecord.calibration.calibration import DIGITS, SURE, SchemaFit
+from trackrecord.calibration.candidates import has_lists
 from trackrecord.calibration.class_scores import with_classes
 from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.design import Design
@@ -47,16 +48,19 @@ class Layout:
     """Votes that have been through a fit's curves, laid out once for all fits with that fit's terms."""
 
     def __init__(self, fit: SchemaFit, votes: pl.DataFrame) -> None:
+        if fit.listed_answers is not None and has_lists(votes):
+            is_new = pl.col("listed").is_not_null() & ~pl.col("label").is_in(fit.listed_answers)
+            votes = votes.with_columns(pl.when(~is_new.any().over("unit")).then("listed"))
         self._votes = votes.with_columns(panel=pl.len().over("unit", "fact").cast(pl.Int64))
         self._designs: dict[tuple[str, bool, int], Design] = {}
         listing = UNIT_HAS_A_LIST if fit.without_lists else pl.lit(True)
-        for fact, has_lists in product(fit.weights, (True, False)):
-            rest = self._votes.filter(pl.col("fact") == fact, listing == has_lists)
-            for place, weights in enumerate(fit.panels(fact, has_lists)):
+        for fact, with_lists in product(fit.weights, (True, False)):
+            rest = self._votes.filter(pl.col("fact") == fact, listing == with_lists)
+            for place, weights in enumerate(fit.panels(fact, with_lists)):
                 fits = pl.col("panel") <= (weights.up_to or pl.col("panel"))
                 own, rest = rest.filter(fits), rest.filter(~fits)
                 if len(own):
-                    self._designs[fact, has_lists, place] = Design(own, weights)
+                    self._designs[fact, with_lists, place] = Design(own, weights)
 
     def predict(self, fit: SchemaFit) -> pl.DataFrame:
         candidates = self.chances(fit)
@@ -71,8 +75,8 @@ class Layout:
 
     def chances(self, fit: SchemaFit) -> pl.DataFrame:
         return pl.concat(
-            design.chances(fit.panels(fact, has_lists)[place]).with_columns(fact=pl.lit(fact))
-            for (fact, has_lists, place), design in self._designs.items()
+            design.chances(fit.panels(fact, with_lists)[place]).with_columns(fact=pl.lit(fact))
+            for (fact, with_lists, place), design in self._designs.items()
         )
 
 

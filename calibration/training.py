@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -13,6 +14,7 @@ from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.design import Design
+from trackrecord.calibration.lists import answers_with_own_terms, with_useful_lists, without_lists
 from trackrecord.calibration.prediction import Layout, joint_probability, predict
 from trackrecord.calibration.series import is_dated
 from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
@@ -55,6 +57,7 @@ def train(
     leave the others out. `advance` is called after each of the `FOLDS` + 1 rounds of fitting.
     `named` are the classes that policies name.
     """
+    votes = with_useful_lists(votes, partial(held_out_chances, facts=facts))
     votes = with_standing(votes).with_columns(fold=_folds(votes))
     known = weighed(votes.filter("known"), half_life)
     selecting = _SELECT_BETWEEN[0] <= known["unit"].n_unique() <= _SELECT_BETWEEN[1]
@@ -84,7 +87,7 @@ def train(
     held_out = [test.predict(fits[looseness].model_copy(update=classes)) for test, fits in trials]
     fitted = fit(known, facts, looseness, start=fitted).model_copy(update=classes)
     if known.select(UNIT_HAS_A_LIST.all()).item():
-        plain = fit(_without_lists(known), facts, looseness)
+        plain = fit(without_lists(known), facts, looseness)
         fitted = fitted.model_copy(update={"without_lists": plain.weights})
     listing = (
         known.group_by("source").agg(always=pl.col("listed").is_not_null().all()).filter("always")
@@ -92,6 +95,7 @@ def train(
     unlabelled = set(facts) - set(known.drop_nulls("right")["fact"].unique())
     fitted = fitted.model_copy(
         update={
+            "listed_answers": answers_with_own_terms(known, fitted.weights[facts[0]][-1]),
             "always_listing": tuple(listing["source"].sort()),
             "unlabelled": tuple(sorted(unlabelled)),
         }
@@ -275,14 +279,8 @@ def _each_alone(votes: pl.DataFrame, curves: Curves) -> Design:
 
     A lone source's curve says more than its raw list.
     """
-    alone = _without_lists(votes.sort("unit", "source").tail(_LONE_VOTES))
+    alone = without_lists(votes.sort("unit", "source").tail(_LONE_VOTES))
     return Design(alone.drop("unit").with_row_index("unit"), specialists=curves.has_specialists)
-
-
-def _without_lists(votes: pl.DataFrame) -> pl.DataFrame:
-    return votes.with_columns(
-        pl.when(False).then(pl.selectors.by_name("listed", require_all=False)).name.keep()
-    )
 
 
 def _fit_joint(scores: pl.DataFrame) -> tuple[float, float]:

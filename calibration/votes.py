@@ -16,7 +16,7 @@ import polars as pl
 
 from trackrecord.calibration.series import oldest_first
 from trackrecord.signals.comparison import Claim, Comparison
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.labels import agrees_by_label_alone, label
 from trackrecord.signals.signal import PLAIN
 
 logger = logging.getLogger("trackrecord")
@@ -52,10 +52,13 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
         graded=pl.when("matured").then("grade"),
         weight=1 / pl.col("tilt"),
     )
-    # Only typed facts and real numbers need resolvers to tell which values are one candidate.
-    real = pl.col("facts").str.contains(r'^\{"answer":-?\d+[.e]')
+    # Only typed facts and some numbers need resolvers to tell which values are one candidate.
     typed = (pl.col("schema_id") != PLAIN) | (pl.col("signal_schema_id") != PLAIN)
-    compared = (typed | real).any().over("unit")
+    numbers = rows.filter(~typed, pl.col("facts").str.contains(r'^\{"answer":"?[-.\d]'))[
+        "facts"
+    ].unique()
+    loose = [facts for facts in numbers if not agrees_by_label_alone(json.loads(facts)["answer"])]
+    compared = (typed | pl.col("facts").is_in(loose)).any().over("unit")
     parts = _by_label(rows.filter(~compared)), _by_resolver(rows.filter(compared), comparison)
     found = pl.concat(_with_grades(part).select(_KEPT) for part in parts)
     return found.sort("unit", "fact", "source").with_columns(

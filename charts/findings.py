@@ -184,6 +184,12 @@ def change(alerts: pl.DataFrame) -> str:
     top = alerts.row(0, named=True)
     if top["kind"] == "bound":
         where = f" in {top['domain']}" if top["domain"] else ""
+        if top["label"]:
+            return (
+                f"The bound of missing {top['max_error'] * 100:g}% of {top['label']} is broken{where}: "
+                f"{top['error_since']:.0%} of a run of {top['n_since']:,} such cases were missed. "
+                "Label recent cases, then calibrate again."
+            )
         return (
             f"The {top['max_error'] * 100:g}% error bound is broken{where}: {top['error_since']:.0%} of a run of "
             f"{top['n_since']:,} labelled automated decisions were wrong. Label recent cases, then calibrate again."

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from trackrecord.calibration.calibration import DIGITS
-from trackrecord.constrainer import rules_1
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.earlier_rules import UNRECORDED_BY_RULES_1
 from trackrecord.record import to_json
 
 _WORDING: Any = {
@@ -15,13 +15,22 @@ _WORDING: Any = {
     "misses": {"__all__": {"reason", "note"}},
     "attribution": {"__all__": {"excluded"}},
 }
-_GROUNDS = "calibration", "policy", "limit", "misses", "review", "attribution"
+_GROUNDS = (
+    "calibration",
+    "policy",
+    "action",
+    "facts",
+    "audit",
+    "own_bound",
+    "limit",
+    "misses",
+    "review",
+    "attribution",
+)
 
 
 def repeats(decision: Decision, previous: Decision) -> bool:
     """Whether nothing that the previous one depended on has changed."""
-    if decision.rules != previous.rules and decision.action != previous.action:
-        return False
     changed = {name for name in _GROUNDS if getattr(decision, name) != getattr(previous, name)}
     if not changed or not changed <= _WORDING.keys():
         return not changed
@@ -33,7 +42,7 @@ def differences(stored: Decision, replayed: Decision) -> list[str]:
     """The fields in which a replay departs from the record, beyond a platform's rounding."""
     if stored == replayed:
         return []
-    ignored = _WORDING | dict.fromkeys(rules_1.UNRECORDED if stored.rules == 1 else (), True)
+    ignored = _WORDING | dict.fromkeys(UNRECORDED_BY_RULES_1 if stored.rules == 1 else (), True)
     a, b = (each.model_dump(mode="json", exclude=ignored) for each in (stored, replayed))
     return unlike(a, b)
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from trackrecord.calibration.calibration import DIGITS, SchemaFit
-from trackrecord.constrainer import pricing, rules_1
+from trackrecord.constrainer import pricing
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.earlier_rules import as_then
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.objections import Lead
 from trackrecord.constrainer.parts import Attribution
@@ -22,7 +23,7 @@ _UNVERIFIED = "the weights come from the sources' agreement alone, and no outcom
 
 
 def decide(inputs: DecisionInputs) -> Decision:
-    inputs = rules_1.as_then(inputs) if inputs.rules == 1 else inputs
+    inputs = inputs if inputs.rules == RULES else as_then(inputs)
     schema = inputs.comparison.schema
     if (policy := inputs.policy.for_schema(schema)) is not inputs.policy:
         inputs = replace(inputs, policy=policy)
@@ -70,6 +71,7 @@ def decide(inputs: DecisionInputs) -> Decision:
         audit=in_sample(AUDIT, inputs.case_id, policy.audit_share),
         review=inputs.review,
         limit=limit,
+        own_bound=inputs.own_bound,
         misses=misses,
         caveat="; ".join(filter(None, caveats)) or None,
         last_accepted=ruling.last_accepted,

@@ -1,12 +1,13 @@
 """The audit record of a decision."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 from trackrecord.constrainer import explanation
 from trackrecord.constrainer.parts import Agreement, Attribution, Limit, MissLimit, Price, Review
 from trackrecord.record import Facts, Record, Time
-from trackrecord.signals.resolvers import label
-from trackrecord.signals.signal import bare
+from trackrecord.signals.labels import label
+from trackrecord.signals.signal import PRECEDENT, bare
 
 Action = Literal["accept", "degrade", "escalate"]
 Escalation = Literal["review", "tiebreaker", "reanalysis"]
@@ -63,6 +64,8 @@ class Decision(Record):
     """Whether the case is in the audit sample, and so should be checked whatever the action."""
     review: Review | None = None
     limit: Limit | None = None
+    own_bound: float | None = None
+    """The `max_error` that a call set for this case alone. Its later decisions keep it."""
     misses: tuple[MissLimit, ...] = ()
     last_accepted: Facts | None = None
     calibration: int | None = None
@@ -116,6 +119,17 @@ class Decision(Record):
     def expected_cost(self) -> float | None:
         """Of the leading answer."""
         return self.prices[0].expected_cost if self.prices else None
+
+    def as_seen_by(self, sources: Collection[str] | None) -> "Decision":
+        """Without the reviewer's note and, unless `sources` is null, the answers of other sources."""
+        hidden: dict[str, object] = {
+            "review": self.review and self.review.model_copy(update={"note": None})
+        }
+        if sources is not None:
+            seen = {*sources, PRECEDENT}
+            hidden["attribution"] = tuple(part for part in self.attribution if part.source in seen)
+            hidden["agreement"] = tuple(fact.known_to(seen) for fact in self.agreement)
+        return self.model_copy(update=hidden)
 
     def explain(self) -> str:
         """The decision in words, for people. Never feed it to a model."""

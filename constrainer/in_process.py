@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.constrainer.constrainer import decide
@@ -22,6 +22,9 @@ from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
 
 MAX_RECORDS = 200
 """In one request."""
+_NO_LAST_ANSWER = (
+    "it was made in process without the last accepted answer, which only the server has"
+)
 _UNASKED = "the server could not be asked for the threshold of these sources"
 
 
@@ -43,12 +46,14 @@ class Thresholds(Record):
 class Rules(Record):
     """What a store decides by."""
 
+    store: str
+    """Tells this store from any other."""
+
     schemas: dict[str, dict[str, Any]]
     bridges: list[Bridge]
-    policies: list[Policy]
+    policies: list[Annotated[Policy, PlainSerializer(lambda policy: policy.stated)]]
     in_force: list[int]
     calibration: Calibration | None
-    precedents: bool
     sources: tuple[str, ...] | None
     """Those that the caller's token may answer for, unless it is any."""
 
@@ -116,7 +121,6 @@ class Grounds(NamedTuple):
     version: int
     rulebook: Rulebook
     calibration: Calibration | None
-    precedents: bool
     comparison: Callable[[str], Comparison]
     thresholds: Callable[[Voices], Thresholds] | None
     """Null while they cannot be had."""
@@ -135,6 +139,8 @@ def decide_in_process(
     schema_id = case.schema_id or PLAIN
     number = grounds.rulebook.policy_for(schema_id, case.domain)
     policy = grounds.rulebook.policy(schema_id, case.domain)
+    if rules < RULES:  # No policy inherited then.
+        policy = grounds.rulebook.policies[number].for_schema(grounds.rulebook.schema(schema_id))
     inputs = DecisionInputs(
         case_id=case.id,
         subject=subject,
@@ -149,9 +155,9 @@ def decide_in_process(
         rules=rules,
         trace_id=trace_id,
         in_process=True,
-        caveat=_left_out(grounds, policy),
+        caveat=_NO_LAST_ANSWER if policy.fallback == "last_accepted" else None,
     )
-    if not (policy.max_error or policy.max_miss):
+    if not policy.is_bounded:
         return decide(inputs)
 
     def thresholds(heard: Sequence[Signal]) -> Thresholds:
@@ -174,14 +180,3 @@ def _uncertified(voices: Voices, policy: Policy) -> Thresholds:
     bounds = sorted(policy.max_miss.items())
     misses = (MissLimit(label=name, max_miss=most, reason=_UNASKED) for name, most in bounds)
     return Thresholds(voices=voices, limit=limit, misses=tuple(misses))
-
-
-def _left_out(grounds: Grounds, policy: Policy) -> str | None:
-    needs = {
-        "precedents": grounds.precedents,
-        "the last accepted answer": policy.fallback == "last_accepted",
-    }
-    missing = " and ".join(name for name, is_wanted in needs.items() if is_wanted)
-    return (
-        f"it was made in process without {missing}, which only the server has" if missing else None
-    )

@@ -11,7 +11,7 @@ from trackrecord.record import Facts
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.signal import Signal
 
-RULES = 2
+RULES = 3
 """The version of the rules by which new decisions are made."""
 
 
@@ -46,3 +46,4 @@ class DecisionInputs:
     in_process: bool = False
     without_thresholds: bool = False
     caveat: str | None = None
+    own_bound: float | None = None

@@ -12,8 +12,6 @@ from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.parts import Agreement, Limit, MissLimit
 from trackrecord.constrainer.weighing import Weighing
 from trackrecord.record import Facts
-from trackrecord.signals.json_schema import violation
-from trackrecord.signals.resolvers import label
 
 
 class Reason(NamedTuple):
@@ -116,9 +114,11 @@ def too_costly(lead: Lead) -> Reason | None:
 def may_be_missed(lead: Lead) -> Reason | None:
     """Giving a class as the answer can never miss it."""
     for limit in lead.misses:
-        if limit.label == label(lead.weighing.agreement[0].candidates[0].value):
+        if limit.label == lead.weighing.label(lead.weighing.agreement[0].candidates[0].value):
             continue
         bound = f"missing at most {limit.max_miss * 100:g}% of {value(limit.label)}"
+        if limit.stopped:
+            return Reason("bound_broken", f"automation has stopped: {limit.reason}")
         if limit.threshold is None or limit.chance is None:
             return Reason("bound_not_certified", f"{bound} is not certified: {limit.reason}")
         if limit.chance >= limit.threshold:
@@ -131,7 +131,9 @@ def may_be_missed(lead: Lead) -> Reason | None:
 
 def breaks_constraint(lead: Lead) -> Reason | None:
     constraints = lead.inputs.policy.constraints
-    if not (constraints and (broken := violation(constraints, lead.facts))):
+    if not (
+        constraints and (broken := lead.inputs.comparison.schema.violation(constraints, lead.facts))
+    ):
         return None
     return Reason("breaks_constraint", f"the merged answer breaks a constraint: {broken[1]}")
 

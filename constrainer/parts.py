@@ -1,6 +1,7 @@
 """The parts of a decision's record."""
 
 import math
+from collections.abc import Set
 from typing import Any
 
 from trackrecord.record import Facts, Name, Record, Text, Time
@@ -63,6 +64,11 @@ class Agreement(Record):
     def is_conflict(self) -> bool:
         return sum(bool(candidate.sources) for candidate in self.candidates) > 1
 
+    def known_to(self, sources: Set[str]) -> "Agreement":
+        """With the leading value, and without the rivals that only other sources gave."""
+        rivals = (c for c in self.candidates[1:] if not c.sources or sources & {*c.sources})
+        return self.model_copy(update={"candidates": (*self.candidates[:1], *rivals)})
+
 
 class Price(Record):
     """What giving one answer is expected to cost."""
@@ -106,3 +112,4 @@ class MissLimit(Record):
     chance: float | None = None
     reason: str | None = None
     note: str | None = None
+    stopped: bool = False

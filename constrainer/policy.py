@@ -1,19 +1,25 @@
 """When a decision may be accepted, and what happens when it may not."""
 
 import json
+import re
 from datetime import timedelta
 from functools import lru_cache
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from trackrecord.calibration.classes import named_in
-from trackrecord.errors import Invalid
-from trackrecord.record import Name, Probability, Record, as_json, read_document, to_json
+from trackrecord.record import Name, Probability, Record, as_json, to_json
 from trackrecord.signals.canonical import Answers
 from trackrecord.signals.json_schema import check_document
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.labels import label
 from trackrecord.signals.schema import Schema
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -21,12 +27,15 @@ Label = Annotated[Name, BeforeValidator(lambda value: label(as_json(value, "labe
 AUDIT = "audit"
 """The name of the sample that `audit_share` draws."""
 DEFAULT_QUORUM = 2
-_EVEN_ODDS = 0.5
 _MOST_CLASSES = 1000
 
 
 class Policy(Record):
-    """Data, not code: it is stored, numbered and named by every decision made under it."""
+    """The rules by which cases are accepted. It is stored, numbered and named by every decision.
+
+    A policy for a schema or a domain takes each setting that it leaves out from the more general
+    policies. To lift an error bound, say so: `Policy(max_error=None)`.
+    """
 
     schema_id: Name | None = None
     """With `domain`, the cases that it governs. Null matches any; the most specific policy wins."""
@@ -36,8 +45,8 @@ class Policy(Record):
     """Distinct sources that must agree on a fact. Unset: 2, and not enforced once calibrated."""
     min_agreement: Probability | None = None
     """The share of required facts that must have that agreement. Unset: all of them."""
-    min_probability: Probability = _EVEN_ODDS
-    """Under `costs` it counts only if it is changed, as the cheapest answer may be unlikely."""
+    min_probability: Probability = 0.5
+    """Under `costs` it counts only if it is set, as the cheapest answer may be unlikely."""
     floors: dict[Name, Probability] = {}
     """A signal whose raw confidence is under its source's floor is left out."""
     constraints: dict[str, Any] | None = None
@@ -68,8 +77,15 @@ class Policy(Record):
     horizon: Annotated[timedelta, Field(ge=timedelta(0))] = timedelta(0)
     """How long outcomes take. Younger cases play no part in certifying `max_error`."""
     audit_share: Probability = 0.0
-    on_breach: Literal["warn", "stop"] = "warn"
-    """Once outcomes show `max_error` broken: whether to automate until the next calibration."""
+    on_breach: Literal["stop", "warn"] = "stop"
+    """Once outcomes show a bound broken: accept nothing until the next calibration, or only warn."""
+
+    @field_validator("horizon", mode="before")
+    @classmethod
+    def _has_a_unit(cls, horizon: Any) -> Any:
+        if horizon and re.fullmatch(r"[\d.]+|True", str(horizon).strip()) and horizon != "0":
+            raise ValueError("it has no unit; write it as 30 days, or as P30D")
+        return horizon
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -96,7 +112,17 @@ class Policy(Record):
 
     @property
     def least_probability(self) -> float:
-        return 0 if self.is_priced and self.min_probability == _EVEN_ODDS else self.min_probability
+        is_set = "min_probability" in self.model_fields_set
+        return self.min_probability if is_set or not self.is_priced else 0
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self.max_error or self.max_miss)
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The settings that were given, and not left to their defaults, as JSON data."""
+        return self.model_dump(mode="json", exclude_unset=True)
 
     def goes_by_field(self, schema: Schema) -> bool:
         return self.per_field and len(schema.required) > 1
@@ -108,32 +134,14 @@ class Policy(Record):
         return self.model_copy(update={"costs": {}, "escalation_cost": None, "max_miss": {}})
 
     def but(self, **changes: Any) -> "Policy":
-        return Policy.of(**self.model_dump() | changes)
+        return Policy.of(**self.stated | changes)
+
+    def inheriting(self, general: "Policy") -> "Policy":
+        """With the settings of a more general policy wherever this one states none."""
+        taken = general.model_fields_set - self.model_fields_set - {"schema_id", "domain"}
+        return self.model_copy(update={name: getattr(general, name) for name in taken})
 
 
 @lru_cache(maxsize=1024)
 def _check_constraints(document: str) -> None:
     check_document(json.loads(document), "constraints", is_new=False)
-
-
-def read_policies(path: str | Path) -> list[Policy]:
-    """From a YAML or JSON file that holds one policy or a list of them."""
-    document = read_document(path)
-    entries = document if isinstance(document, list) else [document]
-    if not all(isinstance(entry, dict) for entry in entries):
-        raise Invalid(f"{path} must hold a policy's fields, such as min_sources: 3, or a list")
-    if any(map(_has_a_flag_as_a_key, entries)):
-        remedy = 'put quotes around such a label, as in "yes"'
-        raise Invalid(
-            f"{path}: YAML reads yes, no, on and off as true and false; {remedy}", "costs"
-        )
-    try:
-        return [Policy.of(**{str(k): v for k, v in entry.items()}) for entry in entries]
-    except Invalid as error:
-        raise Invalid(f"{path}: {error}", error.field) from None
-
-
-def _has_a_flag_as_a_key(node: Any) -> bool:
-    return isinstance(node, dict) and any(
-        isinstance(key, bool) or _has_a_flag_as_a_key(child) for key, child in node.items()
-    )

@@ -8,7 +8,7 @@ from trackrecord.calibration.classes import by_cost
 from trackrecord.constrainer.parts import MissLimit, Price, Support
 from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.weighing import Weighing
-from trackrecord.signals.resolvers import label, value_named
+from trackrecord.signals.labels import value_named
 
 _MOST_PRICES = 5
 """So many are recorded."""
@@ -18,7 +18,7 @@ def priced(weighing: Weighing, fit: SchemaFit | None, policy: Policy) -> Weighin
     if not (policy.is_priced and (chances := _chances(weighing, fit, policy))):
         return weighing
     (fact,) = weighing.agreement
-    supports = {label(support.value): support for support in reversed(fact.candidates)}
+    supports = {weighing.label(support.value): support for support in reversed(fact.candidates)}
 
     def support(name: str) -> Support:
         value = value_named(name, fact.candidates[0].value)
@@ -66,7 +66,7 @@ def caveat(weighing: Weighing, fit: SchemaFit | None, policy: Policy) -> str | N
         return None
     if fit is None:
         return "costs play no part until a calibration has outcomes"
-    proposed = {label(support.value) for support in weighing.agreement[0].candidates}
+    proposed = {weighing.label(support.value) for support in weighing.agreement[0].candidates}
     unseen = sorted(name for name in policy.classes - proposed if not fit.classes.counts.get(name))
     if not unseen:
         return None
@@ -80,5 +80,5 @@ def _chances(weighing: Weighing, fit: SchemaFit | None, policy: Policy) -> dict[
     if fit is None or not weighing.leading:
         return {}
     candidates = reversed(weighing.agreement[0].candidates)
-    found = {label(support.value): support.probability or 0 for support in candidates}
+    found = {weighing.label(support.value): support.probability or 0 for support in candidates}
     return fit.classes.chances(found, sorted(policy.classes))

@@ -1,6 +1,6 @@
 """The schemas and policies of a store, and which of them govern a case."""
 
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import NotFound, shown
@@ -20,6 +20,7 @@ class Rulebook:
         self.policies: list[Policy] = [Policy()]
         """By number. Policy 0 is the default."""
         self.policies_in_force: dict[Scope, int] = {(None, None): 0}
+        self._combined: dict[tuple[int, ...], Policy] = {}
 
     def put_in_force(self, number: int) -> None:
         policy = self.policies[number]
@@ -41,16 +42,29 @@ class Rulebook:
         return _variant(schema, policy.answers, policy.goes_by_field(schema))
 
     def policy(self, schema_id: str, domain: str | None) -> Policy:
-        """The one in force, as it applies to this schema."""
-        return self.policies[self.policy_for(schema_id, domain)].for_schema(self.schema(schema_id))
+        """The most specific one in force, with what it inherits, as it applies to this schema."""
+        numbers = tuple(self.policies_in_force[scope] for scope in self._scopes(schema_id, domain))
+        if (policy := self._combined.get(numbers)) is None:
+            layers = (self.policies[number] for number in numbers)
+            policy = self._combined[numbers] = reduce(Policy.inheriting, layers)
+        return policy.for_schema(self.schema(schema_id))
+
+    def in_force(self) -> list[Policy]:
+        """Each as it was stated."""
+        return [self.policies[number] for number in self.policies_in_force.values()]
 
     def policy_for(self, schema_id: str, domain: str | None) -> int:
         return self.policies_in_force[self.scope_for(schema_id, domain)]
 
     def scope_for(self, schema_id: str, domain: str | None) -> Scope:
         """Of the most specific policy in force."""
-        scopes = (schema_id, domain), (None, domain), (schema_id, None), (None, None)
-        return next(scope for scope in scopes if scope in self.policies_in_force)
+        return self._scopes(schema_id, domain)[0]
+
+    def _scopes(self, schema_id: str, domain: str | None) -> list[Scope]:
+        """Those that have a policy in force, the most specific first."""
+        wider: list[Scope] = [(schema_id, None), (None, None)]
+        scopes = wider if domain is None else [(schema_id, domain), (None, domain), *wider]
+        return [scope for scope in scopes if scope in self.policies_in_force]
 
 
 @lru_cache(maxsize=1024)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from trackrecord.constrainer import rules_1
 from trackrecord.constrainer.decision import Action, Escalation
+from trackrecord.constrainer.earlier_rules import OBJECTIONS_OF_RULES_1
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.objections import (
     OBJECTIONS,
@@ -19,7 +19,7 @@ from trackrecord.constrainer.parts import Agreement
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Invalid
 from trackrecord.record import Facts
-from trackrecord.signals.json_schema import violation, without_required
+from trackrecord.signals.json_schema import without_required
 from trackrecord.signals.schema import Schema
 
 
@@ -40,7 +40,7 @@ def rule(lead: Lead) -> Ruling:
         return _by_field(lead)
     if review and not review.is_partial:
         return Ruling("accept", Reason("reviewed", f"reviewed by {review.reviewer}"), review.facts)
-    objections = rules_1.OBJECTIONS if inputs.rules == 1 else OBJECTIONS
+    objections = OBJECTIONS_OF_RULES_1 if inputs.rules == 1 else OBJECTIONS
     return _refused(lead, objections) or Ruling("accept", lead.grounds, lead.facts)
 
 
@@ -101,7 +101,7 @@ def _alone(lead: Lead, fact: Agreement) -> Lead:
 def _breach(facts: Facts, inputs: DecisionInputs, is_whole: bool) -> Reason | None:
     """How fields that were each sure cannot stand together."""
     schema, constraints = inputs.comparison.schema, inputs.policy.constraints or {}
-    if broken := constraints and violation(
+    if broken := constraints and schema.violation(
         constraints if is_whole else without_required(constraints), facts
     ):
         return Reason("breaks_constraint", f"the sure fields break a constraint: {broken[1]}")

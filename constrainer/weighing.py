@@ -1,7 +1,8 @@
 """Weighs signals fact by fact: by count before a calibration exists, and by its weights after."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from trackrecord.calibration.calibration import DIGITS, SchemaFit, UnverifiedFit
 from trackrecord.calibration.weights import Listing
@@ -9,7 +10,7 @@ from trackrecord.constrainer.parts import Agreement, Price, Support
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Candidate, Claim, Comparison
 from trackrecord.signals.distribution import weighed
-from trackrecord.signals.resolvers import label, value_named
+from trackrecord.signals.labels import value_named
 from trackrecord.signals.signal import Signal
 
 
@@ -22,6 +23,8 @@ class Weighing:
     """Each source's calibrated confidence."""
     contributions: Mapping[str, float]
     dissenters: frozenset[str]
+    label: Callable[[Any], str]
+    """Names a value, as the rules that are applied do."""
     prices: tuple[Price, ...] = ()
 
     def of(self, fact: Agreement) -> "Weighing":
@@ -51,10 +54,12 @@ def weigh(
         if fit
     }
     lists = {
-        s.source: Listing(label(s.answer), weighed(s.probabilities))
+        s.source: Listing(comparison.label(s.answer), weighed(s.probabilities))
         for s in signals
         if s.probabilities and s.schema_id == comparison.schema.id
     }
+    if fit and not fit.can_read_lists_of(own.said for own in lists.values()):
+        lists = {}
     versions = {s.source: s.source_version or "" for s in signals}
     agreement = []
     for fact in comparison.schema.required:
@@ -78,7 +83,9 @@ def weigh(
         each = (leaders[a.fact].probability or 0 if a.candidates else 0 for a in agreement)
         probability = fit.all_right(each)
     totals = _totals(agreement)
-    return Weighing(tuple(agreement), leading, probability, chances, totals, dissenters)
+    return Weighing(
+        tuple(agreement), leading, probability, chances, totals, dissenters, comparison.label
+    )
 
 
 def _claims_on(fact: str, claims: Mapping[str, Mapping[str, Claim]]) -> dict[str, Claim]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import streamlit as st
 
+from trackrecord.dashboards import visitor
 from trackrecord.errors import Invalid
 from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.schema import Schema
@@ -63,11 +64,16 @@ class AnswerForm:
 
 
 def name_input(key: str) -> None:
+    """A visitor who logged in goes by their token's name."""
+    if visitor.identity():
+        return
     st.session_state.setdefault(f"name-{key}", st.session_state.get("person", ""))
     st.text_input("Your name", key=f"name-{key}")
 
 
 def given_name(key: str) -> str:
+    if who := visitor.identity():
+        return who.name
     if not (name := str(st.session_state[f"name-{key}"]).strip()):
         raise Invalid("Give your name: it is recorded with your answer")
     st.session_state["person"] = name

@@ -1,4 +1,4 @@
-"""The script that Streamlit runs, with the store and whether writing is allowed as arguments."""
+"""The script that Streamlit runs, with the store, whether writing is allowed and whether a token is needed."""
 
 import sys
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import streamlit as st
 
 from trackrecord.charts.findings import sentence
-from trackrecord.dashboards import address, context, widgets
+from trackrecord.dashboards import address, context, visitor, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.dashboards.figures import Figures, Prepare, figures_of
 from trackrecord.dashboards.views import (
@@ -66,9 +66,12 @@ def main() -> None:
     # Drawn outside the page's own function, the filters are the same widgets on every page.
     address.arrive(name := chosen.title)
     widgets.style()
-    st.header(PAGES[name].question, anchor=False)
+    allows_writes, needs_token = (argument == "True" for argument in sys.argv[2:])
     try:
-        _visit(name, figures_of(sys.argv[1], sys.argv[2] == "True"), sys.argv[2] == "True")
+        figures = figures_of(sys.argv[1], allows_writes)
+        if not needs_token or visitor.log_in(figures.ledger.tokens):
+            st.header(PAGES[name].question, anchor=False)
+            _visit(name, figures, allows_writes)
     except TrackrecordError as error:
         widgets.problem(sentence(str(error)))
 
@@ -82,6 +85,8 @@ def _visit(name: str, figures: Figures, allows_writes: bool) -> None:
         filters = context.sidebar(known.reports.choices, pinned)
         mode = "Writing is allowed" if allows_writes and not is_pinned else "Read-only"
         st.caption(f"Version {version:,} of {head:,}. {mode}.")
+        if who := visitor.identity():
+            st.text(f"Logged in as {who.name}, {who.role}.")
         watch(
             "store",
             lambda: (

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from trackrecord.analysis.reports import Reports
-from trackrecord.dashboards import address, widgets
+from trackrecord.dashboards import address, visitor, widgets
 from trackrecord.dashboards.figures import Figures, Filters
 from trackrecord.errors import shown
 from trackrecord.ledger.ledger import Ledger
+from trackrecord.store.records.tokens import Role
 
 T = TypeVar("T")
 _FIRST_DAY, _LAST_DAY = date(1970, 1, 1), date(2200, 1, 1)
@@ -31,6 +32,7 @@ class Context:
 
     @property
     def ledger(self) -> Ledger:
+        visitor.check_token(self.figures.ledger.tokens)
         return self.figures.ledger
 
     @property
@@ -47,13 +49,17 @@ class Context:
     def key(self) -> Filters:
         return tuple(self.filters.items())
 
-    def may_write(self, doing: str) -> bool:
-        """Says why not."""
+    def may_write(self, doing: str, *roles: Role) -> bool:
+        """Says why not. A visitor who logged in must be an admin, or have one of the `roles`."""
         if not self.allows_writes:
             st.info(f"This dashboard is read-only. To {doing}, start it with `--allow-writes`.")
         elif self.is_pinned:
             st.info(f"A past version is read-only. To {doing}, clear the store version.")
-        return self.allows_writes and not self.is_pinned
+        elif (who := visitor.identity()) and who.role not in (*roles, "admin"):
+            st.info(f"To {doing}, log in with the role {' or '.join((*roles, 'admin'))}.")
+        else:
+            return True
+        return False
 
 
 def choices(reports: Reports) -> object:

@@ -19,5 +19,5 @@ def _warm(store: str, may_write: bool) -> None:
 
 if __name__ == "__main__":
     gc.set_threshold(100_000)  # Loading libraries makes many objects, and frees few.
-    threading.Thread(target=_warm, args=(sys.argv[-2], sys.argv[-1] == "True"), daemon=True).start()
+    threading.Thread(target=_warm, args=(sys.argv[-3], sys.argv[-2] == "True"), daemon=True).start()
     cli.main(prog_name="streamlit")

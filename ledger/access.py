@@ -77,11 +77,16 @@ class Access:
         self.identity, self._cases, self._reads, self._graph = identity, cases, reads, graph
         self._name, self._is_source = identity.name, identity.role == "source"
 
-    @_allowed("source")
+    @_allowed("source", "app")
     def open_case(self, case_id: str, text: str | None = None, **details: Any) -> CaseDetails:
-        """A source can add details only to a case that nobody else has a part in."""
-        by = self._name if self._is_source else None
-        return self._cases.file(self._cases.open(case_id, text, **details, by=by)).details
+        """Open a case. A source can add details only to a case that nobody else has a part in.
+
+        An application, which may not read cases, gets back only the details that it gave.
+        """
+        given = self._cases.open(
+            case_id, text, **details, by=self._name if self._is_source else None
+        )
+        return given if self.identity.role == "app" else self._cases.file(given.id).details
 
     @_allowed("source", *_STAFF)
     def case(self, case_id: str) -> CaseView:
@@ -125,7 +130,7 @@ class Access:
     ) -> Plan:
         offer = {"confidence": confidence, **fields, "source": self._name}
         sender = Sender(is_source=self._is_source, is_blind=self._is_source)
-        return self._cases.proposal(self._cases.open(case_id), answer, offer, sender)
+        return self._cases.proposal(self._cases.open(case_id).id, answer, offer, sender)
 
     @contextmanager
     def batch(self, case_ids: Iterable[str] = ()) -> Iterator[None]:
@@ -136,8 +141,16 @@ class Access:
 
     @_allowed("app", doing="deciding on answers")
     def submit(self, submission: Submission) -> Decision:
+        """Decide on an application's answers. It is shown no reviewer's note, and no answer of a
+        source that its token does not answer for."""
         submission.check_sources(self.identity.sources)
-        return self._cases.submit(submission)
+        if submission.text is None and self._is_stranger_to(submission.case_id):
+            raise Forbidden(
+                f"none of this token's sources has answered case {shown(submission.case_id)}; "
+                "send the case's text, to show that it is yours",
+                "text",
+            )
+        return self._cases.submit(submission).as_seen_by(self.identity.sources)
 
     @_allowed("app", doing="a scorer")
     def rules_update(self, wanted: RulesWanted) -> RulesUpdate:
@@ -163,7 +176,9 @@ class Access:
             raise Forbidden(
                 "a truth needs the role measurer or admin; an app reports only success", "truth"
             )
-        return self._case(case_id).resolve(truth, measurer=self._name, **fields)
+        outcome = self._case(case_id).resolve(truth, measurer=self._name, **fields)
+        is_hidden = self._is_stranger_to(case_id)
+        return outcome.model_copy(update={"decided": None}) if is_hidden else outcome
 
     @_allowed("measurer", "reviewer")
     def grade(self, case_id: str, source: str, **fields: Any) -> Outcome:
@@ -201,7 +216,7 @@ class Access:
         case_id: str,
         *,
         source: str | None = None,
-        strategy: str = "cautious",
+        strategy: str = "nearest",
         examples: int = 4,
     ) -> Briefing:
         loop = self._reads.loop(self._about(source), strategy)
@@ -295,7 +310,14 @@ class Access:
         return self._graph.snapshot().quarantine()
 
     def _case(self, case_id: str) -> Case:
-        return Case(self._cases, self._cases.open(case_id))
+        return Case(self._cases, self._cases.open(case_id).id)
+
+    def _is_stranger_to(self, case_id: str) -> bool:
+        """Whether the token is limited to sources that have no part in a case which has a text."""
+        if (sources := self.identity.sources) is None:
+            return False
+        file = self._cases.file(case_id)
+        return bool(file.details.text) and not any(map(file.words_of, sources))
 
     def _about(self, source: str | None) -> str:
         if self._is_source and source not in (None, self._name):

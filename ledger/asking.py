@@ -10,7 +10,6 @@ from pydantic import Field
 from trackrecord.analysis import breakdowns
 from trackrecord.analysis.comparing import compare
 from trackrecord.analysis.estimating import estimate
-from trackrecord.analysis.grades import grades
 from trackrecord.calibration import scorecard
 from trackrecord.calibration.contrast import Contrast
 from trackrecord.errors import Invalid
@@ -21,6 +20,7 @@ from trackrecord.memory.remembering import Rememberer
 from trackrecord.memory.similarity import only_similar
 from trackrecord.record import Record
 from trackrecord.store.events import events
+from trackrecord.store.grades import WaitingCases, grades
 from trackrecord.store.history_rows import PUBLIC
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
@@ -62,7 +62,7 @@ def selection(
 
 class Reads:
     def __init__(self, store: Store, recaller: Recaller, rememberer: Rememberer) -> None:
-        self._rememberer = rememberer
+        self._rememberer, self._waiting = rememberer, WaitingCases(store)
         self._store, self._history, self._recaller = store, store.history, recaller
 
     def history(self, chosen: Selection, like: Any, page: Page) -> pl.DataFrame:
@@ -109,8 +109,8 @@ class Reads:
     def compare(self, chosen: Selection, a: str, b: str) -> Contrast:
         return compare(self._store, chosen, a, b)
 
-    def loop(self, source: str, strategy: Strategy | str = "cautious") -> Loop:
-        return Loop(self._store, self._recaller, self._rememberer, source, strategy)
+    def loop(self, source: str, strategy: Strategy | str = "nearest") -> Loop:
+        return Loop(self._store, self._recaller, self._rememberer, self._waiting, source, strategy)
 
     def events(self, after: int, versions: int) -> tuple[pl.DataFrame, int]:
         return events(self._store.log, after, versions)

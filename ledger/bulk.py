@@ -11,7 +11,7 @@ from trackrecord.analysis.watching import record_breaches
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.ledger.cluster import spread
-from trackrecord.ledger.deciding import Decider, add_bounded_policies
+from trackrecord.ledger.deciding import Decider
 from trackrecord.ledger.evidence import EvidenceStores
 from trackrecord.progress import Progress
 from trackrecord.record import to_json
@@ -34,8 +34,8 @@ _SUMMARY = {
     "probability": pl.Float64,
     **dict.fromkeys(("reason", "reason_code", "accepted", "probabilities"), pl.String),
     "expected_cost": pl.Float64,
+    "audit": pl.Boolean,
 }
-_WHERE_USED = "subject", "accepted", "probabilities", "expected_cost"
 
 
 class Drafts(NamedTuple):
@@ -43,8 +43,6 @@ class Drafts(NamedTuple):
 
     summary: pl.DataFrame
     new: EncodedDecisions
-    unbounded: int
-    """How many of them supersede a decision under an error bound with one under none."""
 
 
 def decide_pending(
@@ -54,8 +52,7 @@ def decide_pending(
     max_error: float | None,
     ray_address: str | None,
 ) -> pl.DataFrame:
-    if max_error is not None:
-        store.writer.write(partial(add_bounded_policies, max_error=max_error))
+    """`max_error` is the bound that this very call has set, if it has."""
     if not store.writer.in_batch:
         record_breaches(store)
     head = store.log.head()
@@ -65,24 +62,16 @@ def decide_pending(
     job = partial(
         _draft_at, head=head, evidence_stores=decider.evidence_stores, max_error=max_error
     )
-    summaries, unbounded = [pl.DataFrame(schema=_SUMMARY)], 0
+    summaries = [pl.DataFrame(schema=_SUMMARY)]
     for done, drafts in enumerate(spread(store, job, parts, ray_address), 1):
         plan = partial(_record, decider, drafts=drafts, drafted_at=head, max_error=max_error)
         summaries.append(store.writer.write(plan))
         progress("Deciding", done, len(parts))
-        unbounded += drafts.unbounded
-    if unbounded:
-        logger.warning(
-            "%s cases that had an error bound were decided again without one; "
-            "to keep a bound from run to run, put max_error in a policy",
-            f"{unbounded:,}",
-        )
-    summary = pl.concat(summaries)
-    return summary.drop(name for name in _WHERE_USED if summary[name].is_null().all())
+    return pl.concat(summaries)
 
 
 def _pending(history: History) -> list[list[str]]:
-    signals = history.frame(Selection(pending=True), ["position", "case_id"])
+    signals = history.frame(Selection(unsettled=True), ["position", "case_id"])
     cases = signals.group_by("position", "case_id").len().sort("position")
     parts = cases.group_by(pl.col("len").cum_sum() // _SIGNALS_AT_ONCE, maintain_order=True)
     return [part["case_id"].to_list() for _, part in parts]
@@ -104,10 +93,13 @@ def _draft(
 ) -> Drafts:
     txn.fetch(cases)
     summary: list[dict[str, object]] = []
-    new, unbounded = [], 0
+    new = []
     for file, subject in _units(txn, cases):
+        if standing := _standing(file, subject, max_error):
+            summary.append(_summary(standing))
+            continue
         try:
-            decision, signals, is_new = decider.draft(txn, file, subject, max_error)
+            decision, signals, is_new = decider.draft(txn, file, subject)
         except (StoreError, Invalid):  # These are about the store or how it was opened.
             raise
         except Exception as error:
@@ -122,15 +114,24 @@ def _draft(
             continue
         summary.append(_summary(decision))
         new += [(decision, signals)] if is_new else []
-        unbounded += bool((last := file.decision(subject)) and last.limit and not decision.limit)
-    return Drafts(pl.DataFrame(summary, _SUMMARY), EncodedDecisions.of(new), unbounded)
+    return Drafts(pl.DataFrame(summary, _SUMMARY), EncodedDecisions.of(new))
 
 
 def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, str | None]]:
     for file in map(txn.case, cases):
         for subject, signals in file.groups.items():
-            if signals and not file.outcome(subject):
+            if signals and not file.is_settled(subject, txn.catalog.schema(file.schema_id)):
                 yield file, subject
+
+
+def _standing(file: CaseFile, subject: str | None, max_error: float | None) -> Decision | None:
+    """An acceptance may have been acted on, so neither a refit nor a new policy takes it back."""
+    if not file.stays_accepted(subject) or (decision := file.decision(subject)) is None:
+        return None
+    is_looser = (
+        max_error is not None and (decision.limit.max_error if decision.limit else 1) > max_error
+    )
+    return None if is_looser and not file.was_acted_on(subject) else decision
 
 
 def _record(
@@ -143,8 +144,6 @@ def _record(
     """Drafts are made without the lock, so those that others' writes overtook are made again."""
     cases = drafts.summary["case_id"].unique(maintain_order=True)
     if len(txn.catalog) != len(drafted_at.catalog) or any_revoked_since(txn, drafted_at.version):
-        if max_error is not None:
-            add_bounded_policies(txn, max_error)
         overtaken = cases
     else:
         overtaken = cases.filter(cases.is_in(changed_since(txn, drafted_at.version).implode()))
@@ -165,6 +164,7 @@ def _summary(decision: Decision) -> dict[str, object]:
         "reason",
         "reason_code",
         "expected_cost",
+        "audit",
     )
     return {name: getattr(decision, name) for name in as_they_are} | {
         "answer": _text(decision.answer),

@@ -64,14 +64,17 @@ class Case:
         )
 
     def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
-        """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat."""
+        """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat.
+
+        `max_error` bounds this case alone, now and in its later decisions. It never loosens its policy's.
+        """
 
         def plan(txn: Transaction) -> Decision:
             named = txn.case(self.id).subject(subject)
             return self._decider.decide(txn, self.id, named, max_error, trace_id=span.trace_id)
 
         with deciding(self.id) as span:
-            return span.ending_in(self._decided(self._cases.prepared(self.id, plan)))
+            return span.ending_in(self._decided(self._cases.prepared(self.id, plan, max_error)))
 
     def decide_all(self, *, max_error: float | None = None) -> list[Decision]:
         """One decision for each subject."""

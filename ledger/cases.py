@@ -47,7 +47,7 @@ class Cases:
         subject: str | Sequence[str] | None = None,
         schema: str | None = None,
         by: str | None = None,
-    ) -> str:
+    ) -> CaseDetails:
         """Check a case's id, and record its details if any are given, `by` a source or not."""
         subjects = [subject] if isinstance(subject, str) else subject or ()
         details = CaseDetails.of(
@@ -55,7 +55,7 @@ class Cases:
         )
         if details != CaseDetails(id=details.id):
             self.writer.write(lambda txn: proposing.open_case(txn, details, by), [details.id])
-        return details.id
+        return details
 
     def file(self, case_id: str) -> CaseFile:
         return self.writer.view().case(case_id)
@@ -95,7 +95,7 @@ class Cases:
         with deciding(case_id) as span:
             terms: dict[str, Any] = {"max_error": max_error, "trace_id": span.trace_id}
             plan = self.prepared(
-                case_id, partial(self.decider.decide_all, case_id=case_id, **terms)
+                case_id, partial(self.decider.decide_all, case_id=case_id, **terms), max_error
             )
             decisions = self.writer.write(plan, [case_id], self.actions.follow if acting else None)
             return list(map(span.ending_in, decisions))
@@ -119,10 +119,10 @@ class Cases:
         return decision
 
     def prepared(
-        self, case_id: str, decide: Callable[[Transaction], T]
+        self, case_id: str, decide: Callable[[Transaction], T], max_error: float | None
     ) -> Callable[[Transaction], T]:
         """Do now what a decision needs outside the write lock. Its precedent then shares its commit."""
-        self.watch.look()
+        self.watch.look(has_own_bound=max_error is not None)
         found = self.answerer.find(case_id)
 
         def plan(txn: Transaction) -> T:

@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import lru_cache, partial
-from typing import NamedTuple, cast
+from functools import partial
+from typing import NamedTuple
 
-from trackrecord.analysis import rules_1
 from trackrecord.analysis.error_bound import limit_for, misses_for, thresholds_for
 from trackrecord.constrainer import constrainer
 from trackrecord.constrainer.comparing import differences, repeats
 from trackrecord.constrainer.decision import Decision
-from trackrecord.constrainer.in_process import Grounds, decide_in_process
-from trackrecord.constrainer.inputs import DecisionInputs
+from trackrecord.constrainer.earlier_rules import as_recorded
+from trackrecord.constrainer.in_process import Grounds, Thresholds, decide_in_process
+from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Review
-from trackrecord.ledger.definitions import policy_number
+from trackrecord.constrainer.policy import Policy
 from trackrecord.ledger.evidence import EvidenceStores, finder
 from trackrecord.ledger.precedents import cites_only_erased
 from trackrecord.signals.draws import last_words
@@ -25,7 +25,11 @@ from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.decisions import decision_row, last_accepted
-from trackrecord.store.records.precedents import are_on, are_withdrawn, were_ever_on
+from trackrecord.store.records.precedents import (
+    are_withdrawn,
+    were_ever_on,
+    without_precedents,
+)
 from trackrecord.store.store import Comparer
 from trackrecord.store.transaction import Transaction
 
@@ -54,10 +58,6 @@ class Decider:
     ) -> Decision:
         """The decision in force, which is staged if it is new."""
         file = txn.case(case_id)
-        if max_error is not None:
-            _add_bounded(
-                txn, txn.catalog.policy_for(file.schema_id, file.details.domain), max_error
-            )
         draft = self.draft(txn, file, subject, max_error, review, trace_id)
         if draft.is_new and not file.exists:
             txn.add(case_row(file.details))
@@ -87,10 +87,12 @@ class Decider:
         review: Review | None = None,
         trace_id: str | None = None,
     ) -> Draft:
-        """Stages nothing."""
-        policy = _policy_of(txn.catalog, file.schema_id, file.details.domain, max_error)
-        inputs = self._inputs(txn.catalog, file, subject, policy, txn.version, txn.now)
+        """Stages nothing. `max_error` bounds this case, now and later, if its policy's is looser."""
         previous = file.decision(subject)
+        own_bound = previous.own_bound if previous else None
+        if max_error is not None:
+            own_bound = Policy.of(max_error=max_error).max_error
+        inputs = self._inputs(txn.catalog, file, subject, own_bound, txn.version, txn.now)
         looks_back = inputs.policy.fallback == "last_accepted"
         inputs = replace(
             inputs,
@@ -110,11 +112,15 @@ class Decider:
         """The fields in which a stored decision differs from one made again from the records before it.
 
         What came from outside the case (the state of its evidence, a review, the subject's last
-        accepted answer) is taken from the record.
+        accepted answer) is taken from the record. So are the thresholds that earlier rules certified.
         """
         stored, file, then = past.decode(), past.before, past.catalog_then(catalog)
+        is_old = stored.rules < RULES
         if stored.in_process:
             grounds = self.grounds(then, stored.version, stored.without_thresholds)
+            if is_old and grounds.thresholds:
+                recorded = partial(Thresholds, limit=stored.limit, misses=stored.misses)
+                grounds = grounds._replace(thresholds=lambda voices: recorded(voices=voices))
             signals = file.said_at(stored.at, {part.source for part in stored.attribution})
             again = decide_in_process(
                 grounds,
@@ -126,68 +132,63 @@ class Decider:
                 stored.rules,
             )
             return differences(stored, again)
-        inputs = self._inputs(then, file, stored.subject, stored.policy, stored.version, stored.at)
+        inputs = self._inputs(
+            then, file, stored.subject, stored.own_bound, stored.version, stored.at
+        )
         if file.lost_its_decision(stored.subject):
             inputs = replace(inputs, supersedes=stored.supersedes)
-        if stored.rules == 1:
-            limit = rules_1.limit_for(self.fits, then, stored.policy, file.schema_id, inputs.domain)
-            inputs = replace(inputs, limit_for=lambda _: limit)
+        if is_old:
+            inputs = as_recorded(inputs, stored, then.policies[stored.policy])
         inputs = replace(
             inputs,
             stale={part.source: part.excluded or "" for part in stored.attribution if part.stale},
             last_accepted=stored.last_accepted,
             review=stored.review,
-            rules=stored.rules,
             trace_id=stored.trace_id,
         )
         return differences(stored, constrainer.decide(inputs))
 
     def grounds(self, catalog: Catalog, version: int, without_thresholds: bool) -> Grounds:
         """What a scorer that held the rules of this version decided by."""
-        then = catalog.at(version)
+        then = without_precedents(catalog.at(version))
         thresholds = None if without_thresholds else partial(thresholds_for, self.fits, then)
-        calibration, comparison = self.fits.active(then), partial(self.comparer, then)
-        return Grounds(version, then, calibration, are_on(then), comparison, thresholds)
+        return Grounds(
+            version, then, self.fits.active(then), partial(self.comparer, then), thresholds
+        )
 
     def _inputs(
         self,
         catalog: Catalog,
         file: CaseFile,
         subject: str | None,
-        policy: int,
+        own_bound: float | None,
         version: int,
         at: datetime,
     ) -> DecisionInputs:
-        signals = file.groups.get(subject, [])
+        signals, domain = file.groups.get(subject, []), file.details.domain
         if are_withdrawn(catalog):
             signals = [signal for signal in signals if signal.source != PRECEDENT]
-        comparison = self.comparer(catalog, file.schema_id)
+        comparison, policy = (
+            self.comparer(catalog, file.schema_id),
+            catalog.policy(file.schema_id, domain),
+        )
+        if own_bound and own_bound < (policy.max_error or 1):
+            policy = policy.model_copy(update={"max_error": own_bound})
+        memory_came_first = file.began_with_a_precedent
         return DecisionInputs(
             case_id=file.id,
             subject=subject,
-            domain=file.details.domain,
+            domain=domain,
             signals=signals,
             comparison=comparison,
-            policy=catalog.policies[policy],
-            policy_number=policy,
+            policy=policy,
+            policy_number=catalog.policy_for(file.schema_id, domain),
+            own_bound=own_bound,
             calibration=self.fits.active(catalog),
             limit_for=partial(
-                limit_for,
-                self.fits,
-                catalog,
-                catalog.policies[policy],
-                comparison,
-                file.details.domain,
-                file.began_with_a_precedent,
+                limit_for, self.fits, catalog, policy, comparison, domain, memory_came_first
             ),
-            misses_for=partial(
-                misses_for,
-                self.fits,
-                catalog,
-                catalog.policies[policy],
-                comparison.schema,
-                file.details.domain,
-            ),
+            misses_for=partial(misses_for, self.fits, catalog, policy, comparison.schema, domain),
             is_stray=file.is_stray(subject),
             supersedes=file.decision_id(subject),
             version=version,
@@ -213,23 +214,3 @@ class Decider:
             for signal, _ in last_words(inputs.signals, inputs.comparison)
         }
         return {source: fault for source, fault in faults.items() if fault}
-
-
-def add_bounded_policies(txn: Transaction, max_error: float) -> None:
-    """Number each policy in force as it would be with this bound, without putting that in force."""
-    for number in list(txn.catalog.policies_in_force.values()):
-        _add_bounded(txn, number, max_error)
-
-
-def _add_bounded(txn: Transaction, number: int, max_error: float) -> None:
-    policy_number(txn, txn.catalog.policies[number].but(max_error=max_error))
-
-
-@lru_cache(maxsize=1024)
-def _policy_of(
-    catalog: Catalog, schema_id: str, domain: str | None, max_error: float | None
-) -> int:
-    number = catalog.policy_for(schema_id, domain)
-    if max_error is None:
-        return number
-    return cast(int, catalog.policy_number(catalog.policies[number].but(max_error=max_error)))

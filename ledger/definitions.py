@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from trackrecord.constrainer.policy import Policy
+from trackrecord.documents import read_document
 from trackrecord.errors import Conflict, Invalid, shown
-from trackrecord.record import Name, Record, as_json, read_document
+from trackrecord.record import Name, Record, as_json
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.json_schema import check_document
 from trackrecord.signals.schema import Schema
@@ -16,6 +17,7 @@ from trackrecord.store.catalog import bridge_row, policy_in_force_row, policy_ro
 from trackrecord.store.transaction import Transaction
 
 SchemaSource = Mapping[str, Any] | str | Path | type[BaseModel]
+_BOUNDS = {"max_error", "max_miss"}
 
 
 class _Named(Record):
@@ -31,7 +33,20 @@ def read_schema(schema_id: str, source: SchemaSource) -> Schema:
     if not isinstance(document := as_json(document, "schema"), dict):
         raise Invalid(f"schema {shown(document)} is not a mapping", "schema")
     check_document(document, f"schema {_Named.of(schema_id=schema_id).schema_id}")
-    return Schema(schema_id, document)
+    (schema := Schema(schema_id, document)).check_keywords()
+    return schema
+
+
+def read_policies(path: str | Path) -> list[Policy]:
+    """From a YAML or JSON file that holds one policy or a list of them."""
+    document = read_document(path)
+    entries = document if isinstance(document, list) else [document]
+    if not all(isinstance(entry, dict) for entry in entries):
+        raise Invalid(f"{path} must hold a policy's fields, such as min_sources: 3, or a list")
+    try:
+        return [Policy.of(**entry) for entry in entries]
+    except Invalid as error:
+        raise Invalid(f"{path}: {error}", error.field) from None
 
 
 def add_schema(txn: Transaction, schema: Schema) -> None:
@@ -58,14 +73,14 @@ def add_bridge(txn: Transaction, bridge: Bridge) -> None:
         txn.add(bridge_row(len(txn.catalog.bridges) + 1, bridge))
 
 
-def policy_number(txn: Transaction, policy: Policy) -> int:
-    """The policy's number, which it gets now if it is new."""
-    if (number := txn.catalog.policy_number(policy)) is None:
-        txn.add(policy_row(number := len(txn.catalog.policies), policy))
-    return number
-
-
 def set_policy(txn: Transaction, policy: Policy) -> int:
+    """It replaces the policy of its schema and domain, but keeps any bound that it says nothing of."""
+    scope = policy.schema_id, policy.domain
+    if (replaced := txn.catalog.policies_in_force.get(scope)) is not None:
+        held = txn.catalog.policies[replaced].stated
+        policy = policy.but(
+            **{name: held[name] for name in _BOUNDS & held.keys() - policy.stated.keys()}
+        )
     if policy.schema_id:
         schema = txn.catalog.schema(policy.schema_id)
         if policy.for_schema(schema) != policy:
@@ -75,7 +90,17 @@ def set_policy(txn: Transaction, policy: Policy) -> int:
             raise Invalid(f"{fault}; bound its fields with per_field and max_error", "costs")
         if policy.default is not None:
             schema.admit(policy.default, "default")
-    number = policy_number(txn, policy)
-    if txn.catalog.policies_in_force.get((policy.schema_id, policy.domain)) != number:
+    if (number := txn.catalog.policy_number(policy)) is None:
+        txn.add(policy_row(number := len(txn.catalog.policies), policy))
+    if replaced != number:
         txn.add(policy_in_force_row(number))
     return number
+
+
+def set_bound(txn: Transaction, max_error: float | None) -> None:
+    """Set the store's error bound, and tighten any policy's that is looser. Null lifts them all."""
+    for policy in txn.catalog.in_force():
+        is_general = policy.schema_id is policy.domain is None
+        is_looser = "max_error" in policy.stated and (policy.max_error or 1) > (max_error or 0)
+        if (is_general or is_looser) and policy.max_error != max_error:
+            set_policy(txn, policy.but(max_error=max_error))

@@ -8,11 +8,11 @@ import polars as pl
 from pydantic import Field, NonNegativeInt
 
 from trackrecord.analysis.asking import draw
-from trackrecord.analysis.samples import UNIT, progress, units_at
 from trackrecord.errors import Conflict, Invalid, NotFound, shown
 from trackrecord.ledger.asking import Names, selection
 from trackrecord.record import Record
 from trackrecord.store.records.cases import stored_cases
+from trackrecord.store.samples import UNIT, progress, units_at
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 from trackrecord.tables.exporting import check_destination

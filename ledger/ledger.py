@@ -19,7 +19,7 @@ from trackrecord.analysis.tracking import Tracker
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.contrast import Contrast
 from trackrecord.constrainer.decision import Decision
-from trackrecord.constrainer.policy import Policy, read_policies
+from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Invalid, shown
 from trackrecord.ledger import asking, bulk, definitions, evidence
 from trackrecord.ledger.access import Access
@@ -46,7 +46,7 @@ from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.evidence import Evidence, EvidenceStore, Extent
 from trackrecord.signals.json_schema import check_document
 from trackrecord.signals.resolvers import Resolver
-from trackrecord.store import erasing, repairing
+from trackrecord.store import backup, erasing, repairing
 from trackrecord.store.records.rejections import rejections
 from trackrecord.store.records.tokens import Identity
 from trackrecord.store.store import Address, Store
@@ -117,8 +117,8 @@ class Ledger:
         schema: str | None = None,
     ) -> Case:
         """Open a case, or reopen one by its id alone. Details can be filled in, never changed."""
-        case_id = self.cases.open(id, text, domain=domain, subject=subject, schema=schema)
-        return Case(self.cases, case_id)
+        details = self.cases.open(id, text, domain=domain, subject=subject, schema=schema)
+        return Case(self.cases, details.id)
 
     def batch(self) -> AbstractContextManager[None]:
         """Make the writes in a `with` block one commit. History shows them once it ends."""
@@ -181,10 +181,19 @@ class Ledger:
         """Put a policy, or those in a file, in force for its schema and domain. Gives their numbers."""
         if not isinstance(policy, Policy | str | Path):
             raise Invalid(f"policy {shown(policy)} is neither a Policy nor a file", "policy")
-        policies = [policy] if isinstance(policy, Policy) else read_policies(policy)
+        policies = [policy] if isinstance(policy, Policy) else definitions.read_policies(policy)
         for constraints in filter(None, (each.constraints for each in policies)):
             check_document(constraints, "constraints")
         return self._write(lambda txn: [definitions.set_policy(txn, each) for each in policies])
+
+    def set_bound(self, max_error: float | None) -> None:
+        """Accept only what is certified under this error rate, from now on and in every process.
+
+        A policy that has a stricter bound of its own keeps it. `None` lifts every error bound.
+        """
+        self._write(
+            partial(definitions.set_bound, max_error=Policy.of(max_error=max_error).max_error)
+        )
 
     @property
     def policies(self) -> dict[int, Policy]:
@@ -217,7 +226,13 @@ class Ledger:
     def decide(
         self, *, max_error: float | None = None, ray_address: str | None = None
     ) -> pl.DataFrame:
-        """Decide every case that has signals, or a precedent, and no outcome. Answers come as text."""
+        """Decide every pending case that has signals or a precedent. Answers come as text.
+
+        A case that was accepted stays so, unless a new signal came. `max_error` is as for `set_bound`,
+        and also takes back what was accepted under a looser bound or none, if no action has run on it.
+        """
+        if max_error is not None:
+            self.set_bound(max_error)
         self._answerer.answer_pending()
         decided = bulk.decide_pending(
             self._store, self.cases.decider, self._progress, max_error, ray_address
@@ -327,7 +342,7 @@ class Ledger:
         """Write records as Parquet, JSON Lines or CSV, by the ending of `out`. Gives their number."""
         return exporting.export(self._store, kind, Path(out), version)
 
-    def loop(self, source: str, strategy: Strategy | str = "cautious") -> Loop:
+    def loop(self, source: str, strategy: Strategy | str = "nearest") -> Loop:
         """A source's learning loop: its lessons, its briefings and what its confidence is worth."""
         return self._reads.loop(source, strategy)
 
@@ -362,7 +377,7 @@ class Ledger:
 
     def backup(self, to: str | Path) -> Verification:
         """Copy the store as it is now, while others write, and verify the copy. The copy is a store."""
-        return repairing.copy(self._store, to, partial(verify, progress=self._progress))
+        return backup.copy(self._store, to, partial(verify, progress=self._progress))
 
     @staticmethod
     def repair(store: str | Path, **setup: Any) -> list[str]:

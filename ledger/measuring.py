@@ -66,8 +66,10 @@ def measure(
     seen: dict[str, list[Observation]] = {}
     for observation in sorted(observations, key=lambda o: (o.at is not None, o.at)):
         seen.setdefault(observation.case_id, []).append(observation)
-    rows = store.history.frame(scope, ["case_id", "outcome"])
-    cases = sorted({*rows.filter(rows["outcome"].fill_null("grade") == "grade")["case_id"], *seen})
+    rows = store.history.frame(scope, ["case_id", "outcome", "settled"])
+    cases = sorted(
+        {*rows.filter(~rows["settled"] | (rows["outcome"] == "grade"))["case_id"], *seen}
+    )
 
     def measure_one(view: Transaction, file: CaseFile, subject: str | None) -> Measurement | None:
         own = [o for o in seen.get(file.id, ()) if o.subject in (None, subject)]
@@ -151,7 +153,7 @@ def _record_one(txn: Transaction, finding: _Finding, by: _Stamp, waits: bool) ->
     case_id, subject, _, found = finding
     if found is None:
         return "pending"
-    before = txn.size
+    before = len(txn.case(case_id).outcomes)
     if not _measured_before(file := txn.case(case_id), subject, by, found.at):
         last = file.outcome(subject)
         if (
@@ -166,7 +168,7 @@ def _record_one(txn: Transaction, finding: _Finding, by: _Stamp, waits: bool) ->
             found = found.model_copy(update={"at": None})
         with _naming(case_id):
             resolve(txn, case_id, subject=subject, **dict(found), **by._asdict())
-    return "recorded" if txn.size > before else "unchanged"
+    return "recorded" if len(txn.case(case_id).outcomes) > before else "unchanged"
 
 
 def _basis(file: CaseFile, subject: str | None) -> object:

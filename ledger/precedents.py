@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from trackrecord.errors import Conflict
-from trackrecord.memory.embedders import Unavailable
+from trackrecord.memory.model_files import Unavailable
 from trackrecord.memory.remembering import Rememberer
 from trackrecord.progress import Progress
 from trackrecord.record import fingerprint
@@ -82,7 +82,7 @@ class Answerer:
         if not stored.are_on((view := self._store.writer.view()).catalog):
             return NOTHING
         file = view.case(case_id)
-        if opening and opening.text and not file.details.text:
+        if opening and opening.text and (file.was_opened_by_a_source or not file.details.text):
             file = file.plus(
                 [
                     case_row(
@@ -101,7 +101,7 @@ class Answerer:
 
     def answer_pending(self) -> None:
         """Also those that no other source has answered, which memory may settle alone."""
-        self._answer(~pl.col("resolved"))
+        self._answer(~pl.col("resolved") & ~pl.col("accepted"))
 
     def answer_for_a_fit(self) -> None:
         """Each resolved case once for each embedding model, as it would have been before its outcome."""

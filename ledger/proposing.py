@@ -6,7 +6,7 @@ from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
 from trackrecord.ledger.evidence import EvidenceStores, finder
 from trackrecord.signals import gate
-from trackrecord.signals.signal import EXTRAS, PRECEDENT, CaseDetails, Signal
+from trackrecord.signals.signal import EXTRAS, PLAIN, PRECEDENT, CaseDetails, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records import signals as stored
 from trackrecord.store.records.cases import case_row
@@ -28,26 +28,49 @@ class Sender(NamedTuple):
 
 
 def open_case(txn: Transaction, details: CaseDetails, by: str | None = None) -> None:
-    """Record a case, or fill in details that it lacks. `by` names the caller if it is a source."""
+    """Record a case, or fill in details that it lacks. `by` names the caller if it is a source.
+
+    What a source said of a case gives way to what the application says. No error quotes a stored
+    detail, as the caller may have no right to read it.
+    """
     file = txn.case(details.id)
     file.check_open()
-    known, given = file.details, details.model_dump(exclude_defaults=True)
     if details.schema_id:
         txn.catalog.schema(details.schema_id)
+    if by is None and file.was_opened_by_a_source:
+        txn.add(case_row(details.model_copy(update={"text": details.text or file.details.text})))
+        return
+    known, given = file.details, details.model_dump(exclude_defaults=True)
     if file.subjects_in_use or any(outcome.truth for outcome in file.outcomes):
         known = known.model_copy(update={"schema_id": file.schema_id})
         if details.subjects and not known.subjects:
             raise Conflict(f"case {shown(file.id)} has records; too late for subjects", "subject")
     for name, value in given.items():
         if (held := getattr(known, name)) not in (None, ()) and not _same(held, value):
-            problem = f"case {shown(file.id)} has the {name} {shown(held)}, not {shown(value)}"
+            problem = f"case {shown(file.id)} has another {name} than {shown(value)}"
             raise Conflict(f"{problem}; a case never changes, so use another id", name)
     added = {name: value for name, value in given.items() if getattr(known, name) in (None, ())}
     if by is not None and added and not file.is_only_of(by):
         name = next(iter(added))
         raise Forbidden(f"{by} may not set the {name} of a case that others have a part in", name)
+    if by is not None and added:
+        _check_chooses_no_policy(txn.catalog, file.details, known.model_copy(update=added), by)
     if added or not file.exists:
         txn.add(case_row(known.model_copy(update=added), by))
+
+
+def _check_chooses_no_policy(
+    rulebook: Rulebook, before: CaseDetails, after: CaseDetails, source: str
+) -> None:
+    old, new = (
+        rulebook.scope_for(case.schema_id or PLAIN, case.domain) for case in (before, after)
+    )
+    if new != old:
+        raise Forbidden(
+            f"{source} may not give case {shown(after.id)} a domain or schema that has its own "
+            "policy; leave them out, and let the application open the case",
+            "domain" if new[1] else "schema",
+        )
 
 
 def propose(

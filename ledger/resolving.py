@@ -5,12 +5,12 @@ from typing import Any
 
 from trackrecord.constrainer.parts import Review
 from trackrecord.errors import Invalid, NotFound, shown
-from trackrecord.outcomes.outcome import Outcome, together
+from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.draws import last_words
-from trackrecord.signals.resolvers import label
-from trackrecord.signals.signal import PLAIN, Signal, in_force_at, recency
+from trackrecord.signals.labels import label
+from trackrecord.signals.signal import EPOCH, PLAIN, Signal, in_force_at, recency
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.outcomes import outcome_row
@@ -27,8 +27,10 @@ def resolve(txn: Transaction, case_id: str, truth: Any, **fields: Any) -> Outcom
     outcome = Outcome.of(id="new", case_id=case_id, subject=subject, truth=facts, **fields)
     if truth is None:
         outcome = outcome.model_copy(update={"decided": file.shown(subject, outcome.at)})
-    elif schema.by_field and (held := file.outcome(subject)):
-        outcome = _added_to(held, outcome)
+    elif schema.by_field and (
+        held := [own for own in file.outcomes_with_repeats(subject) if own.truth]
+    ):
+        outcome = _added_to(held[-1], outcome, txn.now)
     return _record(txn, file, outcome)
 
 
@@ -47,7 +49,13 @@ def grade(
         raise Invalid(f"correct {shown(fields['correct'])} is neither True nor False", "correct")
     outcome = Outcome.of(id="new", case_id=case_id, subject=subject, source=source, **fields)
     signal = _graded_signal(file, outcome, source_version, comparer(txn.catalog, file.schema_id))
-    return _record(txn, file, outcome.model_copy(update={"signal_id": signal.id}))
+    by_time = "version" if source_version else "source"
+    return _record(
+        txn,
+        file,
+        outcome.model_copy(update={"signal_id": signal.id}),
+        by_time if outcome.at else None,
+    )
 
 
 def review(
@@ -61,11 +69,16 @@ def review(
     return Review.of(facts=facts, at=txn.now, **fields)
 
 
-def _added_to(held: Outcome, new: Outcome) -> Outcome:
-    if not (held.truth and new.truth):
-        return new
-    truth, at = together((held.truth, held.at), (new.truth, new.at))
-    return new.model_copy(update={"truth": truth, "at": at})
+def _added_to(held: Outcome, new: Outcome, now: datetime) -> Outcome:
+    """Each field has the value that was known last, whichever came first."""
+    truth, at = dict(held.truth or {}), new.at or now
+    times = {fact: held.field_times.get(fact, held.at or EPOCH) for fact in truth}
+    for fact, value in (new.truth or {}).items():
+        if at >= min(times.get(fact, at), now):
+            truth[fact], times[fact] = value, at
+    last = max(times.values())
+    earlier = {fact: known for fact, known in times.items() if known < last}
+    return new.model_copy(update={"truth": truth, "at": new.at and last, "field_times": earlier})
 
 
 def _graded_signal(
@@ -86,23 +99,35 @@ def _graded_signal(
     return last_words((signal for signal in own if recency(signal) <= last), comparison)[0][0]
 
 
-def _record(txn: Transaction, file: CaseFile, outcome: Outcome) -> Outcome:
-    """Unless it only repeats one that the case has."""
+def _record(
+    txn: Transaction, file: CaseFile, outcome: Outcome, by_time: str | None = None
+) -> Outcome:
+    """A repeat adds no outcome. If it has a time of its own it is still kept, since a different
+    outcome from between the two may yet arrive."""
     if any(signal.source == outcome.measurer for signal in file.signals):
         raise Invalid(f"{outcome.measurer} answered this case, so cannot grade it", "measurer")
-    known = file.outcomes_as_known(outcome.subject)
+    known = file.outcomes_with_repeats(outcome.subject)
     alike = [other for other in known if _topic(other) == _topic(outcome)]
-    if repeated := _repeated(outcome, alike, file):
+    repeated = _repeated(outcome, alike, file)
+    if repeated and not _is_said_anew(outcome, repeated):
         return repeated
     stamp = {
-        "id": fingerprint(file.id, outcome.subject, _finding(outcome, file), len(file.outcomes)),
+        "id": fingerprint(file.id, outcome.subject, _finding(outcome, file), len(known)),
         "at": outcome.at or txn.now,
-        "corrects": _corrected(outcome, known, alike, txn.now),
+        "corrects": None if repeated else _corrected(outcome, known, alike, txn.now),
     }
     if not file.exists:
         txn.add(case_row(file.details))
-    txn.add(outcome_row(outcome.model_copy(update=stamp)))
-    return txn.case(file.id).outcomes[-1]
+    txn.add(outcome_row(outcome.model_copy(update=stamp), by_time))
+    listed = (own for own in txn.case(file.id).outcomes if own.id == stamp["id"])
+    return next(listed, repeated or outcome.model_copy(update=stamp))
+
+
+def _is_said_anew(outcome: Outcome, repeated: Outcome) -> bool:
+    return outcome.at is not None and (outcome.at, outcome.field_times) != (
+        repeated.at,
+        repeated.field_times,
+    )
 
 
 def _corrected(
@@ -122,12 +147,14 @@ def _topic(outcome: Outcome) -> tuple[object, ...]:
 
 
 def _repeated(outcome: Outcome, alike: list[Outcome], file: CaseFile) -> Outcome | None:
-    """The latest if it says the same, or an earlier one that said so at the same time."""
-    rivals = alike[-1:] + [other for other in alike if outcome.at and other.at == outcome.at]
-    # A measurer that runs again on one observation must not blame a later decision for it.
-    is_of_any_answer = outcome.measurer_version is not None
+    """One that said the same at the same time, or else the latest if it says the same."""
+    rivals = [other for other in reversed(alike) if outcome.at and other.at == outcome.at] + alike[
+        -1:
+    ]
     # A repeat may bring metrics that the first lacked, or correct them.
     new_metrics = outcome.metrics if outcome.truth is None else {}
+    # A measurer that runs again on one observation must not blame a later decision for it.
+    is_of_any_answer = outcome.measurer_version is not None
     for other in rivals:
         is_same_answer = is_of_any_answer or other.decided in (None, outcome.decided)
         says_the_same = _finding(other, file) == _finding(outcome, file)

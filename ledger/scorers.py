@@ -7,16 +7,20 @@ from trackrecord.analysis.error_bound import thresholds_for
 from trackrecord.calibration.panels import parts
 from trackrecord.constrainer.comparing import unlike
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.earlier_rules import thresholds_behind
 from trackrecord.constrainer.in_process import (
     Claim,
+    Grounds,
     Receipt,
     Rules,
     RulesUpdate,
     RulesWanted,
     Scored,
+    Thresholds,
     Voices,
     decide_in_process,
 )
+from trackrecord.constrainer.inputs import RULES
 from trackrecord.errors import Conflict, Invalid, StoreError, TrackrecordError
 from trackrecord.ledger import submitting
 from trackrecord.ledger.cases import Cases
@@ -25,7 +29,8 @@ from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.decisions import decision_row
-from trackrecord.store.records.precedents import are_on
+from trackrecord.store.records.precedents import without_precedents
+from trackrecord.store.records.tokens import store_identity
 from trackrecord.store.transaction import Transaction
 
 _MOST_USUAL = 500
@@ -37,17 +42,17 @@ Result = tuple[Receipt, Decision | None]
 
 def rules_update(cases: Cases, wanted: RulesWanted, sources: tuple[str, ...] | None) -> RulesUpdate:
     cases.watch.look()
-    catalog, fits, rules = cases.writer.view().catalog, cases.decider.fits, None
+    catalog, fits, rules = without_precedents(cases.writer.view().catalog), cases.decider.fits, None
     voices = [wanted.voices] if wanted.voices else []
     if wanted.version != catalog.changed_in:
         voices += _usual_voices(fits, catalog)
         rules = Rules(
+            store=store_identity(catalog),
             schemas={name: schema.document for name, schema in catalog.schemas.items()},
             bridges=catalog.bridges,
             policies=catalog.policies,
             in_force=list(catalog.policies_in_force.values()),
             calibration=fits.active(catalog),
-            precedents=are_on(catalog),
             sources=sources,
         )
     thresholds = [thresholds_for(fits, catalog, own) for own in voices]
@@ -91,6 +96,8 @@ def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
             f"it was decided by version {record.version}, and the store is at {txn.version}"
         )
     grounds = decider.grounds(txn.catalog, record.version, record.without_thresholds)
+    if record.rules < RULES:
+        grounds = _of_an_earlier_release(txn, grounds, record)
     if refusal := submitting.take(
         txn, decider.evidence_stores, submission, record.at, grounds.rulebook
     ):
@@ -110,12 +117,26 @@ def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
     return decision
 
 
+def _of_an_earlier_release(txn: Transaction, grounds: Grounds, record: Scored) -> Grounds:
+    """Its spool is still taken in, but no decision by later rules may pass for one of its."""
+    if record.version > txn.log.last_of_earlier_formats():
+        raise Invalid("it was made by a scorer of an earlier release; upgrade trackrecord-client")
+
+    def thresholds(voices: Voices) -> Thresholds:
+        policy = grounds.rulebook.policies[
+            grounds.rulebook.policy_for(voices.schema_id, voices.domain)
+        ]
+        limit, misses = thresholds_behind(record.claim.action == "accept", policy)
+        return Thresholds(voices=voices, limit=limit, misses=misses)
+
+    return grounds._replace(thresholds=grounds.thresholds and thresholds)
+
+
 @lru_cache(maxsize=2)
 def _usual_voices(fits: Fits, catalog: Catalog) -> list[Voices]:
-    in_force = (catalog.policies[number] for number in catalog.policies_in_force.values())
-    if not (catalog.active_calibration and any(p.max_error or p.max_miss for p in in_force)):
+    if not (catalog.active_calibration and any(policy.is_bounded for policy in catalog.in_force())):
         return []
-    counts = fits.scores(catalog.active_calibration).group_by("schema_id", "domain", "panel").len()
+    counts = fits.active_scores(catalog).group_by("schema_id", "domain", "panel").len()
     usual = counts.top_k(_MOST_USUAL, by="len").drop("len")
     return [
         Voices(schema_id=schema_id, domain=domain, sources=_sources(panel))

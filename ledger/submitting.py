@@ -20,7 +20,8 @@ def take(
 ) -> Rejected | None:
     """A refusal is returned, and its record is then all that is staged."""
     kept, case_id, details = len(txn.staged), submission.case_id, submission.details
-    if submission.subject in txn.case(case_id).details.subjects:
+    file = txn.case(case_id)
+    if submission.subject in file.details.subjects and not file.was_opened_by_a_source:
         details = details.model_copy(update={"subjects": ()})
     proposing.open_case(txn, details)
     sender = proposing.Sender(is_remote=True, rulebook=rulebook)

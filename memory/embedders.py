@@ -80,7 +80,6 @@ class Words:
     """Counts of the runs of three and four letters in a text's words. It needs no model."""
 
     model = EmbeddingModel(name="words", dimensions=1024)
-    _READ = 600
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
         from sklearn.feature_extraction.text import HashingVectorizer
@@ -91,7 +90,7 @@ class Words:
             n_features=self.model.dimensions,
             dtype=np.float32,
         )
-        return np.asarray(counter.transform(text[: self._READ] for text in texts).toarray())
+        return np.asarray(counter.transform(texts).toarray())
 
 
 class SentenceTransformers:

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from trackrecord.errors import Conflict, Invalid, NotFound, shown
 from trackrecord.memory import agreement, embedders
 from trackrecord.memory.agreement import AgreementReport
-from trackrecord.memory.embedders import Embedder, Unavailable
+from trackrecord.memory.embedders import Embedder
+from trackrecord.memory.model_files import Unavailable
 from trackrecord.memory.recalling import INLINE, Recaller
 from trackrecord.signals.embedding_model import EmbeddingModel
 from trackrecord.store.records.embeddings import Migration, add_vector, change_migration, vector_row

@@ -25,7 +25,9 @@ def post(
 
     http = DefaultHttpxClient(event_hooks={"response": [mark]})
     with OpenAI(**_settings(url), timeout=timeout, http_client=http) as client:
-        return json.loads(client.post(path, cast_to=bytes, body=body, options=_options(key)))
+        return json.loads(
+            client.post(path, cast_to=bytes, body=body, options=_options(client, key))
+        )
 
 
 async def post_async(url: str, key: str | None, path: str, body: dict[str, Any]) -> Any:
@@ -33,7 +35,9 @@ async def post_async(url: str, key: str | None, path: str, body: dict[str, Any])
     from openai import AsyncOpenAI
 
     async with AsyncOpenAI(**_settings(url), timeout=None) as client:
-        return json.loads(await client.post(path, cast_to=bytes, body=body, options=_options(key)))
+        return json.loads(
+            await client.post(path, cast_to=bytes, body=body, options=_options(client, key))
+        )
 
 
 def _settings(url: str) -> dict[str, Any]:
@@ -42,9 +46,16 @@ def _settings(url: str) -> dict[str, Any]:
     return given | {"api_key": "set for each request"}
 
 
-def _options(key: str | None) -> Any:
-    """The environment's OpenAI account must not reach an endpoint that may be someone else's."""
+def _options(client: Any, key: str | None) -> Any:
+    """The client takes headers from the environment's OpenAI account, such as keys, and the endpoint
+    may be someone else's. So every one of its own is left out."""
     from openai import omit
 
-    account = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), omit)
-    return {"headers": account | {"Authorization": f"Bearer {key}" if key else omit}}
+    sent = {
+        "Accept": "application/json",
+        "Content-Type": "application/json",
+        "User-Agent": "trackrecord",
+    }
+    sent |= {"Authorization": f"Bearer {key}"} if key else {}
+    names = {name.title() for name in (*client.default_headers, "Authorization")}
+    return {"headers": dict.fromkeys(names, omit) | sent}

@@ -73,6 +73,8 @@ class Lessons(Record):
     source: str
     cursor: int = 0
     """The store version that has been read up to."""
+    waiting: int | None = None
+    """How many cases had grades that did not count yet. Null in lessons that counted them all."""
     tallies: tuple[Tally, ...] = ()
     confusions: tuple[Confusion, ...] = ()
     clusters: tuple[Cluster, ...] = ()

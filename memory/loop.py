@@ -27,6 +27,7 @@ from trackrecord.memory.recalling import Like, Recaller
 from trackrecord.memory.remembering import Rememberer
 from trackrecord.record import Name, Probability, Record
 from trackrecord.store.casefile import CaseFile
+from trackrecord.store.grades import WaitingCases, without_grades_of
 from trackrecord.store.records.lessons import save_lessons, stored_lessons
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
@@ -49,6 +50,7 @@ class Loop:
         store: Store,
         recaller: Recaller,
         rememberer: Rememberer,
+        waiting: WaitingCases,
         source: str,
         strategy: Strategy | str,
     ) -> None:
@@ -57,6 +59,7 @@ class Loop:
                 f"strategy {shown(strategy)} is not one of {', '.join(STRATEGIES)}", "strategy"
             )
         self._store, self._recaller, self._rememberer = store, recaller, rememberer
+        self._waiting = waiting
         self.source = _Asker.of(source=source).source
         self._strategy = STRATEGIES[strategy] if isinstance(strategy, str) else strategy
 
@@ -69,7 +72,9 @@ class Loop:
         """Learn from what was graded or corrected since the last step, and store the result."""
         known, head = self.lessons, self._store.log.head()
         learnt = self._learn(known, head.version).model_copy(update={"cursor": head.version})
-        if learnt.model_copy(update={"cursor": known.cursor}) == known:
+        if learnt.model_copy(update={"cursor": known.cursor}) == known or not (
+            learnt.overall or known.overall
+        ):
             return known
         self._store.writer.write(lambda txn: save_lessons(txn, self.source, learnt, head.version))
         return learnt
@@ -142,42 +147,54 @@ class Loop:
         return file
 
     def _learn(self, known: Lessons, version: int) -> Lessons:
-        history, own = (
-            self._store.history,
-            Selection(sources=(self.source,), resolved_after=0, rows="counted"),
-        )
-        changed = history.frame(own.but(touched_after=known.cursor), ["case_id"])[
-            "case_id"
-        ].unique()
-        if changed.is_empty():
+        """From the grades that the scorecard counts, so a case that matures changes them too."""
+        history, waiting = self._store.history, self._waiting.at(version)
+        own = Selection(sources=(self.source,), resolved_after=0, rows="counted")
+        if known.waiting is None:
+            known = Lessons(source=self.source, waiting=0)
+        changed = history.frame(own.but(touched_after=known.cursor), ["case_id"])["case_id"]
+        if changed.is_empty() and len(waiting) == known.waiting:
             return known
+        waited = self._waiting.at(known.cursor) if known.waiting else waiting.clear()
+        cases = sorted({*changed, *{*waiting} ^ {*waited}})
         if (known.overall.n if known.overall else 0) + len(
-            changed
+            cases
         ) > known.clustered_at * _RECLUSTER_GROWTH:
             rows = history.frame(own, ["row", "case_id", "touched_in", *lessons.COLUMNS]).sort(
                 "row"
             )
             later = rows.filter(pl.col("touched_in") > version)["case_id"].unique().to_list()
-            settled = rows.filter(pl.col("touched_in") <= version).select(lessons.COLUMNS)
-            return lessons.learn(self.source, pl.concat([settled, self._rows_at(version, later)]))
-        return known.updated(
-            *(self._rows_at(v, changed.to_list()) for v in (version, known.cursor))
-        )
+            settled = rows.filter(pl.col("touched_in") <= version).select(
+                "case_id", *lessons.COLUMNS
+            )
+            rows = pl.concat([settled, self._rows_at(version, later)])
+            learnt = lessons.learn(self.source, without_grades_of(rows, waiting))
+        else:
+            learnt = known.updated(
+                without_grades_of(self._rows_at(version, cases), waiting),
+                without_grades_of(self._rows_at(known.cursor, cases), waited),
+            )
+        return learnt.model_copy(update={"waiting": len(waiting)})
 
     def _rows_at(self, version: int, cases: list[str]) -> pl.DataFrame:
         rows = pl.concat(self._store.history.from_the_log(version, cases))
-        return rows.filter(source=self.source, counted=True).select(lessons.COLUMNS)
+        return rows.filter(source=self.source, counted=True).select("case_id", *lessons.COLUMNS)
 
     def _lessons_before(self, file: CaseFile) -> Lessons:
-        rows = self._store.history.frame(_before(file).but(sources=(self.source,)), lessons.COLUMNS)
-        return lessons.learn(self.source, rows, with_clusters=False)
+        rows = self._store.history.frame(
+            _before(file).but(sources=(self.source,)), ["case_id", *lessons.COLUMNS]
+        )
+        return lessons.learn(self.source, self._counted(rows), with_clusters=False)
+
+    def _counted(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return without_grades_of(rows, self._waiting.at(self._store.pin())).drop_nulls("graded")
 
     def _similar(self, file: CaseFile, cases: int, **filters: Any) -> pl.DataFrame:
         selection = _before(file).but(**filters)
         rows = self._recaller.recall(Like(file.id, file.details.text), selection, _COLUMNS, cases)
         if rows.is_empty() and not file.details.text:  # Nothing to be similar by: take the latest.
             rows = self._store.history.page(selection, _COLUMNS, cases)
-        return rows.drop_nulls("graded")
+        return self._counted(rows)
 
     def _solved(self, file: CaseFile, count: int) -> pl.DataFrame:
         cases = self._rememberer.nearest_to(file, count)
@@ -187,6 +204,8 @@ class Loop:
 
     def _examples(self, file: CaseFile, chosen: pl.DataFrame, count: int) -> tuple[Example, ...]:
         """Whatever rows a strategy gives, an example shows only this source's own answer."""
+        if "text" in chosen.columns:  # Copies of one text would crowd the others out.
+            chosen = chosen.filter(pl.coalesce("text", "case_id").is_first_distinct())
         ids = chosen["case_id"].unique(maintain_order=True).head(count).to_list()
         rows = self._store.history.frame(_before(file).but(case_ids=ids), EXAMPLE_COLUMNS)
         own = pl.col("source") == self.source
@@ -204,9 +223,18 @@ class Loop:
         calibration = self._store.fits.active(self._store.catalog())
         if calibration and not file.outcomes and file.schema_id in calibration.schemas:
             return calibration.schemas[file.schema_id].curves
-        columns = ["row", "at", "source", "source_version", "domain", "confidence", "graded"]
+        columns = [
+            "row",
+            "case_id",
+            "at",
+            "source",
+            "source_version",
+            "domain",
+            "confidence",
+            "graded",
+        ]
         rows = self._store.history.frame(_before(file).but(rows="training"), columns)
-        rows = oldest_first(rows.drop_nulls("graded")).with_columns(weight=1.0)
+        rows = oldest_first(self._counted(rows)).with_columns(weight=1.0)
         return fit_curves(rows) if len(rows) else None
 
 

@@ -20,7 +20,12 @@ _LEAST_VOTE = 0.001
 _DOUBT = 0.5
 """The vote for "none of these" when the nearest is no nearer than is typical."""
 _COPY = 0.995
-"""From this cosine, two cases are the same input."""
+"""From this cosine, two short texts are as good as the same input."""
+_SAME_VECTOR, _LONG = 1 - 1e-5, 200
+"""Two different texts of so many characters get the same vector where the embedder read only their start."""
+_OLDEST_COPIES, _NEWEST_COPIES = 5, 15
+"""Copies of one input share one vote. So many of them have a part in it."""
+_ORDER = "_known_at", "_version", "_case_id"
 TYPICAL_FROM = 2000
 _ANSWERS: dict[str, Any] = {
     "case_id": pl.String,
@@ -29,6 +34,14 @@ _ANSWERS: dict[str, Any] = {
     "cites": pl.List(pl.String),
     "is_repeat": pl.Boolean,
 }
+
+
+def with_inputs(cases: pl.DataFrame, vectors: Vectors, by_text: bool = True) -> pl.DataFrame:
+    """Add a hash of each case's input, which tells copies apart from cases that are merely alike."""
+    if not by_text:
+        return cases.with_columns(_input=pl.Series(vectors).hash(), _is_long=False)
+    words = pl.col("text").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
+    return cases.with_columns(_input=words.hash(), _is_long=pl.col("text").str.len_chars() >= _LONG)
 
 
 def keyed(cases: pl.DataFrame) -> pl.DataFrame:
@@ -61,36 +74,21 @@ class Memory:
         return cls(keyed(truths).with_columns(is_void=False), vectors)
 
     def nearest(self, askers: pl.DataFrame, vectors: Vectors, count: int) -> tuple[Rows, Vectors]:
-        """For each asking case, the truths that it may read: never its own, or one known later."""
+        """For each asking case, the nearest inputs whose truth it may read, each by its first copy."""
         theirs, ours = _columns(keyed(askers)), self._keys
 
         def visible(rows: Rows, among: Rows | slice) -> Any:
-            def asker(name: str) -> Any:
-                return theirs[name][rows, None]
+            asking = {name: column[rows, None] for name, column in theirs.items()}
+            return (
+                _may_read(asking, {name: column[among] for name, column in ours.items()})
+                & self._is_first[among]
+            )
 
-            found = (ours["_schema_id"][among] == asker("_schema_id")) & ~ours["is_void"][among]
-            found &= ours["_case_id"][among] != asker("_case_id")
-            if np.isinf(asker("_first_version")).all():
-                return found
-            by_dates = (ours["_is_stated"][among] > 0) & np.isfinite(asker("_cutoff"))
-            found &= by_dates | (ours["_version"][among] <= asker("_first_version"))
-            return found & (ours["_known_at"][among] <= asker("_cutoff"))
-
-        return self._without_later_copies(theirs, *nearest(vectors, self.vectors, count, visible))
-
-    def _without_later_copies(
-        self, askers: dict[str, Any], rows: Rows, cosines: Vectors
-    ) -> tuple[Rows, Vectors]:
-        """Of copies that were resolved together, one came first and had none to read."""
-        is_copy = cosines >= _COPY
-        if not is_copy.any():
+        rows, cosines = nearest(vectors, self.vectors, count, visible)
+        if not (is_copy := cosines >= _COPY).any():
             return rows, cosines
-        is_later = np.zeros_like(is_copy)
-        for name in ("_case_id", "_version", "_known_at"):  # The last that differs decides.
-            theirs, own = self._keys[name][rows], askers[name][:, None]
-            is_later = np.where(theirs == own, is_later, theirs > own)
-        is_resolved = np.isin(askers["_case_id"], self._keys["_case_id"])[:, None]
-        cosines = np.where(is_copy & is_later & is_resolved, -np.inf, cosines)
+        asking = np.arange(len(rows))[:, None]
+        cosines = np.where(is_copy & self._came_later(theirs, asking, rows), -np.inf, cosines)
         order = np.argsort(-cosines, kind="stable")
         return np.take_along_axis(rows, order, 1), np.take_along_axis(cosines, order, 1)
 
@@ -99,24 +97,83 @@ class Memory:
         as the `confidence`, and the cases that it `cites` for them, the nearest first."""
         if askers.is_empty() or self.cases.is_empty():
             return pl.DataFrame(schema=_ANSWERS)
+        theirs = _columns(keyed(askers))
         rows, cosines = self.nearest(askers, vectors, NEIGHBOURS)
+        is_same = (self._keys["_input"][rows] == theirs["_input"][:, None]) & np.isfinite(cosines)
+        is_blind = theirs["_is_long"] & ((cosines >= _SAME_VECTOR) & ~is_same).any(1)
         remoteness, is_near = nearness(cosines[:, 0], self._typical)
-        rows, votes = rows[is_near], _votes(cosines[is_near])
-        truths = self._keys["_facts"][rows]
-        is_same = (truths[:, :, None] == truths[:, None, :]) & (votes > 0)[:, None, :]
-        support = np.einsum("aij,aj->ai", is_same, votes)
-        backs = is_same[np.arange(len(rows)), support.argmax(1)]
-        share = support.max(1, initial=0) / (votes.sum(1) + _DOUBT * remoteness[is_near].clip(0))
-        asker = np.nonzero(backs)[0]
-        cited: pl.DataFrame = self.cases.select("case_id", "facts")[rows[backs]]
-        found = cited.group_by(pl.Series("asker", asker), maintain_order=True).agg(
-            pl.first("facts"), cites="case_id"
+        votes = np.zeros(rows.shape)
+        votes[is_near] = _votes(cosines[is_near])
+        votes[is_blind] = is_same[is_blind]  # Only the very same text can speak for it.
+        asker, place = np.nonzero(votes)
+        ballots = pl.DataFrame(
+            {
+                "asker": asker,
+                "place": place,
+                "first": rows[asker, place],
+                "vote": votes[asker, place],
+            }
         )
-        return found.with_columns(
-            askers["case_id"].filter(is_near),
+        ballots = self._shared_among_copies(ballots, theirs)
+        tally = ballots.group_by("asker", "facts", maintain_order=True).agg(
+            pl.sum("vote"), cites=pl.col("case_id").head(NEIGHBOURS)
+        )
+        won = tally.sort(
+            "asker", pl.col("vote").round(12), descending=[False, True], maintain_order=True
+        ).unique("asker", keep="first", maintain_order=True)
+        asker = won["asker"].to_numpy()
+        share = won["vote"].to_numpy() / (votes[asker].sum(1) + _DOUBT * remoteness[asker].clip(0))
+        is_repeat = is_same.any(1) | ((cosines[:, 0] >= _COPY) & ~theirs["_is_long"])
+        return won.with_columns(
+            askers["case_id"].gather(asker),
             confidence=share.clip(0, 1).round(3),
-            is_repeat=cosines[is_near, 0] >= _COPY,
+            is_repeat=is_repeat[asker],
         ).select(*_ANSWERS)
+
+    def _shared_among_copies(self, ballots: pl.DataFrame, askers: dict[str, Any]) -> pl.DataFrame:
+        """Give each input's vote, in equal parts, to those of its copies that the asker may read."""
+        ballots = ballots.join(self._copies, "first", maintain_order="left_right")
+        asking, rows = ballots["asker"].to_numpy(), ballots["row"].to_numpy()
+        theirs, ours = (
+            {name: column[at] for name, column in keys.items()}
+            for keys, at in ((askers, asking), (self._keys, rows))
+        )
+        is_ahead = (theirs["_input"] == ours["_input"]) & self._came_later(askers, asking, rows)
+        read = ballots.filter(_may_read(theirs, ours) & ~is_ahead)
+        truths = self.cases.select("case_id", "facts")[read["row"]]
+        return read.hstack(truths).with_columns(pl.col("vote") / pl.len().over("asker", "place"))
+
+    def _came_later(self, askers: dict[str, Any], asking: Rows, rows: Rows) -> Any:
+        """Of copies that were resolved together, one came first and had none to read."""
+        is_later = np.zeros(rows.shape, bool)
+        for name in reversed(_ORDER):
+            theirs, own = self._keys[name][rows], askers[name][asking]
+            is_later = np.where(theirs == own, is_later, theirs > own)
+        return is_later & np.isin(askers["_case_id"], self._keys["_case_id"])[asking]
+
+    @cached_property
+    def _copies(self) -> pl.DataFrame:
+        """Each `row` that has a part in its input's vote, with the row of that input's `first` copy."""
+        cases = self.cases.select("_schema_id", "_input", "is_void", *_ORDER).with_row_index("row")
+        cases = cases.filter(~pl.col("is_void")).select(
+            "_schema_id", "_input", *_ORDER, pl.col("row").cast(pl.Int64)
+        )
+        is_copied = pl.col("_input").is_duplicated()
+        turn, alike = pl.int_range(pl.len()), ("_schema_id", "_input")
+        has_a_part = (turn < _OLDEST_COPIES) | (turn >= pl.len().cast(pl.Int64) - _NEWEST_COPIES)
+        copied = cases.filter(is_copied).sort(_ORDER).filter(has_a_part.over(alike))
+        return pl.concat(
+            [
+                cases.filter(~is_copied).select("row", first="row"),
+                copied.select("row", first=pl.first("row").over(alike)),
+            ]
+        )
+
+    @cached_property
+    def _is_first(self) -> Any:
+        found = np.zeros(len(self.cases), bool)
+        found[self._copies["first"].to_numpy()] = True
+        return found
 
     @cached_property
     def _keys(self) -> dict[str, Any]:
@@ -125,6 +182,16 @@ class Memory:
     @cached_property
     def _typical(self) -> float:
         return typical_cosine(self.vectors)
+
+
+def _may_read(asker: dict[str, Any], truth: dict[str, Any]) -> Any:
+    """A case never reads its own truth, or one that was known later than its own."""
+    found = (truth["_schema_id"] == asker["_schema_id"]) & (truth["_case_id"] != asker["_case_id"])
+    if np.isinf(asker["_first_version"]).all():
+        return found
+    by_dates = (truth["_is_stated"] > 0) & np.isfinite(asker["_cutoff"])
+    found &= by_dates | (truth["_version"] <= asker["_first_version"])
+    return found & (truth["_known_at"] <= asker["_cutoff"])
 
 
 def typical_cosine(vectors: Vectors) -> float:

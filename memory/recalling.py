@@ -13,7 +13,8 @@ import polars as pl
 
 from trackrecord.errors import Invalid, StoreError
 from trackrecord.memory import embedders
-from trackrecord.memory.embedders import Embedder, Unavailable
+from trackrecord.memory.embedders import Embedder
+from trackrecord.memory.model_files import Unavailable
 from trackrecord.memory.recall import Search, recall
 from trackrecord.progress import Progress
 from trackrecord.signals.embedding_model import EmbeddingModel, Vectors

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from trackrecord.memory import embedders
-from trackrecord.memory.embedders import Unavailable, Words
-from trackrecord.memory.precedents import Memory
+from trackrecord.memory.embedders import Words
+from trackrecord.memory.model_files import Unavailable
+from trackrecord.memory.precedents import Memory, with_inputs
 from trackrecord.memory.recalling import INLINE, Recaller
 from trackrecord.signals.embedding_model import EmbeddingModel, Vectors
 from trackrecord.signals.fingerprints import fingerprints
@@ -83,7 +84,7 @@ class Rememberer:
         if not model.is_brought:
             return self.embedded(model, case)
         vector = brought_for(view, model, file.id)[: len(case)]
-        return case.head(len(vector)), vector
+        return with_inputs(case.head(len(vector)), vector, by_text=False), vector
 
     def embedded(
         self, model: EmbeddingModel, cases: pl.DataFrame, patient: bool = False
@@ -95,7 +96,9 @@ class Rememberer:
             for places, found in self._vectors(model, part, patient):
                 vectors[places.to_numpy()] = found
         has_one = np.asarray(vectors.any(1))
-        return (cases, vectors) if has_one.all() else (cases.filter(has_one), vectors[has_one])
+        if not has_one.all():
+            cases, vectors = cases.filter(has_one), vectors[has_one]
+        return with_inputs(cases, vectors, by_text=not model.is_brought), vectors
 
     def _catch_up(self, held: "_Held", view: Staging, patient: bool) -> None:
         changed = stored.changes(view, held.version)

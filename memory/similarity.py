@@ -6,7 +6,7 @@ from contextlib import suppress
 import polars as pl
 
 from trackrecord.memory import embedders
-from trackrecord.memory.embedders import Unavailable
+from trackrecord.memory.model_files import Unavailable
 from trackrecord.memory.precedents import TYPICAL_FROM, nearness, typical_cosine
 from trackrecord.memory.recalling import Recaller
 from trackrecord.store.vectors import VectorTables

@@ -17,7 +17,7 @@ class Outcome(Record):
     truth: Facts | None = None
     success: StrictBool | None = None
     decided: Facts | None = None
-    """The answer that `success` is about. Null if the outcome came before any decision."""
+    """The answer that `success` is about. Null while the store does not know what was shown."""
     correct: StrictBool | None = None
     """A grade of the answer `signal_id`, which `source` gave."""
     source: Name | None = None
@@ -31,6 +31,8 @@ class Outcome(Record):
     time_to_outcome: timedelta | None = None
     """Since the case's first signal."""
     corrects: Name | None = None
+    field_times: dict[str, Time] = {}
+    """Of a truth that came field by field, when each became known, where that was before `at`."""
 
     @model_validator(mode="after")
     def _one_finding(self) -> Self:

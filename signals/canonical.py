@@ -6,20 +6,23 @@ Each form raises `ValueError` where a value has no single reading.
 import re
 import unicodedata
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
 from trackrecord.record import Record
-from trackrecord.signals.numbers import amount, written_number
+from trackrecord.signals.money import amount
+from trackrecord.signals.numbers import written_number
+from trackrecord.signals.signal import EPOCH
+from trackrecord.signals.units import registry
 
 _DIGITS = r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)?(?:\.\d+)?"
 _NUMBER = re.compile(rf"({_DIGITS})(?:(?:[eE]|\s*[×x*]\s*10\^)([+-]?\d{{1,3}}))?")
 _SUPERSCRIPT = re.compile("[⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
+_POWER = re.compile("(?<=[0-9])(?=[⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹])")
 # One small power per factor: Pint evaluates what it parses.
 _FACTOR = r"[^\W\d]*[°%]?[^\W\d]*(?:(?:\^|\*\*)-?\d)?"
 _UNIT = re.compile(rf"{_FACTOR}(?:[ */·]{_FACTOR}){{0,6}}")
@@ -27,6 +30,8 @@ _ANGLE = r"([+-]?[\d.]+)\s*°?\s*(?:([\d.]+)\s*['′]\s*)?(?:([\d.]+)\s*[\"″]\
 _POSITION = re.compile(rf"{_ANGLE}([NS])?\s*[,\s]\s*{_ANGLE}([EW])?", re.IGNORECASE)
 _LONGEST_MEASURE = 80
 _DATETIME = TypeAdapter(datetime)
+_PLAINLY_UNIX = re.compile(r"(?!(?:19|20)\d\d[01]\d[0-3]\d[0-2]\d$)[1-3]\d{9}(?:\d{3})?(?:\.\d+)?")
+"""From 2001 to 2096, in seconds or milliseconds, unless it also reads as a date with its hour."""
 _DATES = "%Y-%m-%d", "%Y/%m/%d", "%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y"
 
 
@@ -39,17 +44,19 @@ class TimeForm(Record):
     form: Literal["time"]
     timezone: ZoneInfo | None = None
     dates: bool = False
+    unix: Literal["seconds", "milliseconds"] | None = None
+    """What a bare number counts. Unset, only Unix times of this century are read, by their length."""
 
     def apply(self, value: Any) -> str:
-        day = _date(value)
-        if self.dates and not day and re.fullmatch(r"\d{1,8}(\.\d*)?", str(value).strip()):
-            raise ValueError("is not a date; write it as 2026-01-31")
+        day = None if self.unix and _is_a_count(value) else _date(value)
         moment = datetime.combine(day, time(), self.timezone or UTC) if day else self._moment(value)
         if self.dates:
             return moment.astimezone(self.timezone or moment.tzinfo).date().isoformat()
         return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
     def _moment(self, value: Any) -> datetime:
+        if _is_a_count(value):
+            return self._from_unix(str(value).strip())
         try:
             moment = _DATETIME.validate_python(value)
         except ValidationError:
@@ -59,6 +66,15 @@ class TimeForm(Record):
         if moment.tzinfo is None and self.timezone is None:
             raise ValueError("has no UTC offset; add one, or declare a timezone in the schema")
         return moment if moment.tzinfo else moment.replace(tzinfo=self.timezone)
+
+    def _from_unix(self, count: str) -> datetime:
+        if not (self.unix or _PLAINLY_UNIX.fullmatch(count)):
+            raise ValueError(
+                "is not a time whose unit and epoch can be told; write it as 2026-01-31T09:30:00Z, "
+                'or declare "unix": "seconds" or "milliseconds" in the schema'
+            )
+        unit = self.unix or ("seconds" if float(count) < 1e10 else "milliseconds")
+        return EPOCH + timedelta(**{unit: float(count)})
 
 
 class ColourForm(Record):
@@ -93,7 +109,7 @@ class NumberForm(Record):
 
 
 class MoneyForm(Record):
-    """`$1,234.50` or `1.234,50 €`, to a number. With `currency`, a sum in another one is refused."""
+    """`$1,234.50` or `1.234,50 €`, to a number. A sum with a sign or code must be in `currency`."""
 
     form: Literal["money"]
     currency: str | None = Field(None, pattern="^[A-Z]{3}$")
@@ -159,6 +175,7 @@ class TextForm(Record):
         return self._tidy(next(names, text))
 
     def _tidy(self, text: str) -> str:
+        text = _POWER.sub("^", text) if self.unicode == "NFKC" else text  # Or 10² would be 102.
         text = " ".join(unicodedata.normalize(self.unicode, text).split())
         return text.casefold() if self.case == "fold" else text
 
@@ -180,6 +197,10 @@ def read_as(answers: Answers | None, value: Any) -> Any:
     if answers == "text":
         return _FOLDED.apply(value) if isinstance(value, str) else value
     return written_number(str(value)) or value
+
+
+def _is_a_count(value: Any) -> bool:
+    return type(value) in (int, float) or bool(re.fullmatch(r"\s*[+-]?[\d.]+\s*", str(value)))
 
 
 def _date(value: Any) -> date | None:
@@ -212,18 +233,11 @@ def _leading_number(value: Any) -> tuple[float, str]:
     return int(number) if is_whole else float(number), text[found.end() :].strip()
 
 
-@cache
-def _units() -> Any:
-    import pint
-
-    return pint.UnitRegistry()
-
-
 def _convert(number: float, unit: str, target: str) -> float:
     if not _UNIT.fullmatch(unit):
         raise ValueError(f"has {unit!r} where a unit should be")
     try:
-        return float(_units().Quantity(number, unit).to(target).magnitude)
+        return float(registry().Quantity(number, unit).to(target).magnitude)
     except Exception as error:  # Pint's parser raises errors of many unrelated types.
         raise ValueError(f"cannot be converted to {target}: {error}") from None
 

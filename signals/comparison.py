@@ -1,22 +1,14 @@
 """Compares the facts of signals on a case, also where a signal follows another schema."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import Any, NamedTuple
 
 from trackrecord.errors import Invalid
 from trackrecord.outside import outside_the_lock
 from trackrecord.record import Facts, Name, Record, to_json
-from trackrecord.signals.resolvers import (
-    REAL,
-    Custom,
-    Exact,
-    PlainAnswer,
-    Resolver,
-    Rule,
-    Untyped,
-    label,
-)
+from trackrecord.signals.labels import label
+from trackrecord.signals.resolvers import Custom, Equal, PlainAnswer, Resolver, Rule
 from trackrecord.signals.schema import Schema
 from trackrecord.signals.signal import PLAIN
 
@@ -52,20 +44,19 @@ class Comparison:
         schema: Schema,
         bridges: Iterable[Bridge] = (),
         resolvers: Mapping[str, Resolver] | None = None,
-        name: Callable[[Any], str] = label,
     ) -> None:
-        self.schema, self._name, self._bridges = schema, name, tuple(bridges)
-        self._custom = resolvers or {}
-        self._resolvers = {fact: self._own_resolver(fact) for fact in schema.facts}
+        self.schema, self.bridges, self.custom = schema, tuple(bridges), resolvers or {}
+        self._resolvers = {fact: self.resolver_of(fact) for fact in schema.facts}
         self._bridged: dict[str, dict[str, tuple[str, Resolver]]] = {}
-        for bridge in self._bridges:
+        for bridge in self.bridges:
             if schema.id in bridge.schemas:
                 own = bridge.schemas.index(schema.id)
                 facts = self._bridged.setdefault(bridge.schemas[1 - own], {})
                 facts[bridge.keys[own]] = bridge.keys[1 - own], self._named(bridge.compare)
 
-    def naming(self, name: Callable[[Any], str]) -> "Comparison":
-        return Comparison(self.schema, self._bridges, self._custom, name)
+    def label(self, value: Any) -> str:
+        """The name that a value goes by among the candidates."""
+        return label(value)
 
     def admitting(self, schema: Schema) -> "Comparison":
         """With the same schema as a policy has it admit answers."""
@@ -105,7 +96,7 @@ class Comparison:
         alike: dict[tuple[bool, str, str], list[str]] = {}
         for source in sorted(claims):
             value, bridge = claims[source]
-            alike.setdefault((bridge is not None, self._name(value), repr(value)), []).append(
+            alike.setdefault((bridge is not None, self.label(value), repr(value)), []).append(
                 source
             )
         values = {key: claims[alike[key][0]] for key in sorted(alike)}
@@ -121,23 +112,21 @@ class Comparison:
             near = {key: keys for key, keys in near.items() if key not in near[best]}
         return found
 
-    def _own_resolver(self, fact: str) -> Resolver:
-        spec = self.schema.facts[fact]
-        if spec.compare:
-            return self._named(spec.compare)
-        if self.schema.id == PLAIN:
-            return PlainAnswer(self._name)
-        return Exact() if spec.type == "integer" else REAL if spec.type == "number" else Untyped()
+    def resolver_of(self, fact: str) -> Resolver:
+        """Values agree exactly unless the schema declares a rule."""
+        if rule := self.schema.facts[fact].compare:
+            return self._named(rule)
+        return PlainAnswer() if self.schema.id == PLAIN else Equal()
 
     def _named(self, rule: Rule) -> Resolver:
         if not isinstance(rule, Custom):
             return rule
-        if rule.name not in self._custom:
+        if rule.name not in self.custom:
             raise Invalid(
                 f"schema {self.schema.id} compares by the resolver {rule.name!r}; pass it to "
                 "Ledger(resolvers=...), or to commands through TRACKRECORD_SETUP"
             )
-        return _UsersResolver(rule.name, self._custom[rule.name])
+        return _UsersResolver(rule.name, self.custom[rule.name])
 
 
 def _agree(rule: Resolver, a: Any, b: Any) -> bool:

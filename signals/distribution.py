@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from trackrecord.errors import Invalid, shown
 from trackrecord.record import MAX_NAME
 from trackrecord.signals.canonical import Answers, read_as
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.labels import label
 
 MAX_LABELS = 10_000
 ROUNDING = 0.05

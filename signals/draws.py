@@ -7,6 +7,7 @@ from json import loads
 
 from trackrecord.record import to_json
 from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.labels import without_unit
 from trackrecord.signals.signal import Signal, recency
 
 _MOST_TRIED = 32
@@ -15,15 +16,21 @@ _MOST_TRIED = 32
 
 def commonest(draws: Sequence[str], comparison: Comparison) -> tuple[int, float]:
     """Of draws' facts as JSON, the place of the one that agrees most with the rest, fact by fact,
-    and the share of the draws that agree with it wholly. A tie goes to the most repeated, then the earliest."""
+    and the share of the draws that agree with it wholly.
+
+    A tie goes to one with no unit, the most repeated, then the earliest."""
     counts = Counter(draws)
     facts = {draw: loads(draw) for draw in counts}
 
     def verdicts(draw: str) -> list[tuple[int, dict[str, bool]]]:
         return [(n, comparison.by_fact(facts[draw], facts[other])) for other, n in counts.items()]
 
+    def support(draw: str) -> tuple[int, bool]:
+        is_bare = without_unit(facts[draw].get("answer"))[1] is None
+        return sum(n * sum(each.values()) for n, each in verdicts(draw)), is_bare
+
     tried = (draw for draw, _ in counts.most_common(_MOST_TRIED))
-    best = max(tried, key=lambda draw: sum(n * sum(each.values()) for n, each in verdicts(draw)))
+    best = max(tried, key=support)
     alike = sum(n for n, each in verdicts(best) if each and all(each.values()))
     return draws.index(best), alike / len(draws)
 

@@ -64,7 +64,7 @@ def subject_fault(
     if named is None or named in declared:
         return None
     if declared:
-        return f"is not one of {shown(tuple(declared))}"
+        return "is not one of those that its case declares"
     if named in in_use or not (by_source or None in in_use):
         return None
     return "was not declared by its case; open the case with its subjects, or name none"

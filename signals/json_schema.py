@@ -1,6 +1,8 @@
 """Checks JSON Schemas, and facts against them, each by the draft that its `$schema` names."""
 
-from functools import lru_cache
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cache, lru_cache
 from json import loads
 from typing import Any
 
@@ -41,22 +43,31 @@ def without_required(document: dict[str, Any]) -> dict[str, Any]:
     return {key: part for key, part in document.items() if key != "required"}
 
 
-def violation(document: dict[str, Any], facts: Facts) -> tuple[str, str] | None:
-    """The path and description of the worst way in which facts break a JSON Schema."""
-    texts = to_json(document), to_json(facts)
-    return outside_the_lock(texts, lambda: _violation(*texts))
+def violation(
+    document: dict[str, Any], facts: Facts, as_python: bool = False
+) -> tuple[str, str] | None:
+    """The path and description of the worst way in which facts break a JSON Schema.
+
+    `as_python` leaves patterns and `multipleOf` to Python's own rules, as old decisions did.
+    """
+    question = to_json(document), to_json(facts), as_python
+    return outside_the_lock(question, lambda: _violation(*question))
 
 
 @lru_cache(maxsize=1024)
-def _violation(document: str, facts: str) -> tuple[str, str] | None:
+def _violation(document: str, facts: str, as_python: bool) -> tuple[str, str] | None:
     from jsonschema.exceptions import best_match
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
     formats = _declared({}).FORMAT_CHECKER
-    validator = _draft(document)(loads(document), registry=Registry(), format_checker=formats)
+    draft, schema = _draft(document), loads(document)
+    if not as_python:
+        # jsonschema goes back to its own validator wherever it meets `$schema`.
+        draft, schema = _in_decimals(draft), {k: v for k, v in schema.items() if k != "$schema"}
+    validator = draft(schema, registry=Registry(), format_checker=formats)
     try:
-        with in_linear_time():
+        with in_linear_time(as_python):
             error = best_match(validator.iter_errors(loads(facts)))
     except TooSlow as slow:
         return "", str(slow)
@@ -68,6 +79,18 @@ def _violation(document: str, facts: str) -> tuple[str, str] | None:
         return None
     path = ".".join(map(str, error.absolute_path))
     return path, f"{path}: {error.message[:300]}" if path else error.message[:300]
+
+
+@cache
+def _in_decimals(draft: Any) -> Any:
+    """JSON's numbers are decimal, so 19.99 is a multiple of 0.01, though their floats are not."""
+    from jsonschema import ValidationError, validators
+
+    def multiple_of(validator: Any, step: float, number: Any, _: Any) -> Iterator[Exception]:
+        if validator.is_type(number, "number") and Fraction(repr(number)) % Fraction(repr(step)):
+            yield ValidationError(f"{number!r} is not a multiple of {step!r}")
+
+    return validators.extend(draft, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
 
 
 def _declared(document: Any) -> Any:

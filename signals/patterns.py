@@ -22,6 +22,16 @@ MOST_SECONDS = 0.25
 """For all that one value is matched against with look-arounds or back-references."""
 
 _seconds_left: ContextVar[float | None] = ContextVar("seconds_left", default=None)
+_as_python = ContextVar("as_python", default=False)
+_PIECE = re.compile(r"(?s)\\.|\[(?:\\.|[^]\\])*\]|[$.]")
+"""An escape, a whole class, or a sign whose meaning differs between the dialects."""
+_WORD = "0-9A-Za-z_"
+_IN_A_CLASS = {r"\d": "0-9", r"\w": _WORD, r"\D": r"\x00-/:-\U0010ffff"}
+_IN_A_CLASS[r"\W"] = r"\x00-/:-@\[-\^`{-\U0010ffff"
+_IN_ASCII = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\w": f"[{_WORD}]", r"\W": f"[^{_WORD}]"}
+_IN_ASCII["."] = r"[^\n\r\u2028\u2029]"
+_IN_RUST = _IN_ASCII | {r"\b": r"(?-u:\b)", r"\B": r"(?-u:\B)"}
+_IN_REGEX = _IN_ASCII | {r"\b": r"(?a:\b)", r"\B": r"(?a:\B)", "$": r"\Z"}
 
 
 class TooSlow(Exception):
@@ -29,8 +39,10 @@ class TooSlow(Exception):
 
 
 @contextmanager
-def in_linear_time() -> Iterator[None]:
+def in_linear_time(as_python: bool) -> Iterator[None]:
+    """Patterns are read as ECMA-262 has them, which JSON Schema asks for, or else `as_python`."""
     _stand_in()
+    _as_python.set(as_python)
     token = _seconds_left.set(MOST_SECONDS)
     try:
         yield
@@ -50,7 +62,9 @@ def is_a_pattern(pattern: object) -> bool:
 
 class _Re:
     def search(self, pattern: str, text: str) -> object:
-        return re.search(pattern, text) if _seconds_left.get() is None else _matcher(pattern)(text)
+        if _seconds_left.get() is None:
+            return re.search(pattern, text)
+        return _matcher(pattern, _as_python.get())(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(re, name)
@@ -63,12 +77,28 @@ def _stand_in() -> None:
 
 
 @lru_cache(maxsize=256)
-def _matcher(pattern: str) -> Callable[[str], bool]:
+def _matcher(pattern: str, as_python: bool) -> Callable[[str], bool]:
+    for_rust, for_regex = (
+        pattern if as_python else _translated(pattern, own) for own in (_IN_RUST, _IN_REGEX)
+    )
     try:
-        rust = core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")
+        rust = core_schema.str_schema(pattern=for_rust, regex_engine="rust-regex")
         return SchemaValidator(rust).isinstance_python
     except SchemaError:
-        return lambda text: _search_with_deadline(pattern, text)
+        return lambda text: _search_with_deadline(for_regex, text)
+
+
+def _translated(pattern: str, spellings: dict[str, str]) -> str:
+    """In ECMA-262, digits and word characters are ASCII, and `$` is only the very end."""
+
+    def respelt(piece: re.Match[str]) -> str:
+        if piece[0].startswith("["):
+            return re.sub(
+                r"(?s)\\.", lambda escape: _IN_A_CLASS.get(escape[0], escape[0]), piece[0]
+            )
+        return spellings.get(piece[0], piece[0])
+
+    return _PIECE.sub(respelt, pattern)
 
 
 def _search_with_deadline(pattern: str, text: str) -> bool:

@@ -1,28 +1,19 @@
 """Resolvers say whether two canonical values of one fact agree."""
 
-import json
 import math
-import re
-from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
-from decimal import Decimal
 from functools import lru_cache
-from typing import Annotated, Any, Literal, NamedTuple, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field, NonNegativeFloat
 
 from trackrecord.outside import outside_the_lock
 from trackrecord.record import Name, Probability, Record, to_json
+from trackrecord.signals.labels import label, number_spelt, without_unit
 
-RELATIVE_TOLERANCE = 0.001
+_ROUNDING = 5e-15
+"""How far apart, relative to their size, arithmetic may leave two floats that stand for one number."""
 _EARTH_RADIUS_METRES = 6_371_008.8
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*))(?:\.0+)?", re.ASCII)
-
-_REAL_NUMBER = re.compile(
-    r"-?(?:(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII
-)
-_LONGEST_NUMBER = 100
 
 
 class Resolver(Protocol):
@@ -113,64 +104,35 @@ Rule = Annotated[
     Exact | Number | Money | Moment | Distance | Overlap | Colour | Custom,
     Field(discriminator="rule"),
 ]
-REAL = Number(relative=RELATIVE_TOLERANCE)
 
 
-class Untyped:
-    """The default where a schema gives no type: exact, unless one value is a real number."""
-
-    def agree(self, a: Any, b: Any) -> bool:
-        return (REAL if float in (type(a), type(b)) else Exact()).agree(a, b)
-
-
-class PlainAnswer(NamedTuple):
-    """Plain answers agree by their names, and real numbers within 0.1%."""
-
-    name: Callable[[Any], str]
+class Equal:
+    """The default for a fact of a schema: exact, but for a float's rounding error."""
 
     def agree(self, a: Any, b: Any) -> bool:
-        if float in (type(a), type(b)) and _is_number(a) and _is_number(b):
-            return REAL.agree(a, b)
-        return self.name(a) == self.name(b)
+        if _is_number(a) and _is_number(b) and (a % 1 or b % 1):
+            return math.isclose(a, b, rel_tol=_ROUNDING)
+        return Exact().agree(a, b)
 
 
-def label(value: Any) -> str:
-    """The name that a value goes by among candidates.
+class PlainAnswer:
+    """Two texts agree only if they are the same. A number also agrees with any text that spells it.
 
-    Files lose types and spreadsheets respell them, so `"3.0"`, `"2.50"`, `"1e-05"`, `"30,000"` and `"TRUE"`
-    are named `3`, `2.5`, `0.00001`, `30000` and `true`. Other text, such as `"007"`, is its own name.
+    An answer that was read as a number with a unit, such as `5 [km]`, agrees with the bare number.
     """
-    return _with_one_spelling(label_under_rules_1(value))
 
-
-def label_under_rules_1(value: Any) -> str:
-    """It knows the spellings of whole numbers only."""
-    return _respelt(value if isinstance(value, str) else to_json(value))
-
-
-@lru_cache(maxsize=4096)
-def _with_one_spelling(text: str) -> str:
-    if len(text) > _LONGEST_NUMBER or not _REAL_NUMBER.fullmatch(text):
-        return text
-    number = Decimal(text.replace(",", ""))
-    digits = f"{number:f}" if number else "0"
-    return digits.rstrip("0").rstrip(".") if "." in digits else digits
-
-
-def value_named(name: str, like: Any) -> Any:
-    """The value that has this label, as a number or a boolean if `like` is one."""
-    if not isinstance(like, str):
-        with suppress(ValueError):
-            if isinstance(value := json.loads(name), int | float) and math.isfinite(value):
-                return value
-    return name
-
-
-@lru_cache(maxsize=4096)
-def _respelt(text: str) -> str:
-    if whole := _WHOLE_NUMBER.fullmatch(text):
-        return whole[1].replace(",", "")
-    return text.lower() if text.lower() in ("true", "false") else text
+    def agree(self, a: Any, b: Any) -> bool:
+        if label(a) == label(b):
+            return True
+        (a, unit_a), (b, unit_b) = without_unit(a), without_unit(b)
+        if unit_a and unit_b:
+            return False
+        if label(a) == label(b):
+            return True
+        if isinstance(a, str) and isinstance(b, str):
+            return False
+        a, b = (number_spelt(own) if isinstance(own, str) else own for own in (a, b))
+        return _is_number(a) and _is_number(b) and Equal().agree(a, b)
 
 
 @lru_cache(maxsize=4096)

@@ -1,13 +1,15 @@
 """A registered JSON Schema, with the canonical form and the rule of comparison of each fact."""
 
+from contextlib import suppress
 from typing import Any
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.outside import outside_the_lock
 from trackrecord.record import Facts, Record, as_json, to_json
+from trackrecord.signals import keywords
 from trackrecord.signals.canonical import Answers, Form, MoneyForm, TimeForm, read_as
 from trackrecord.signals.json_schema import violation, without_required
-from trackrecord.signals.resolvers import Colour, Money, Rule
+from trackrecord.signals.resolvers import Money, Rule
 from trackrecord.signals.signal import PLAIN
 
 MAX_FACTS = 100
@@ -48,10 +50,23 @@ class Schema:
         self.id = schema_id
         self.document = document
         self.required: tuple[str, ...] = tuple(sorted(document.get("required") or properties))
-        self.facts = {
-            fact: _fact_spec(fact, properties.get(fact)) for fact in {*properties, *self.required}
-        }
+        self.facts = {fact: self._spec(fact) for fact in {*properties, *self.required}}
         self.needs_evidence = document.get("x-evidence") == "required"
+
+    def check_keywords(self) -> None:
+        """Refuse a new schema that has a form or a rule which is malformed, or would be ignored."""
+        for fact in self.facts:
+            fact_spec(fact, keywords.declared(self.document, fact))
+        keywords.check_all_apply(self.document, f"schema {self.id}")
+
+    def _spec(self, fact: str) -> FactSpec:
+        with suppress(Invalid):  # A stored schema must open, whatever lies behind its references.
+            return fact_spec(fact, keywords.declared(self.document, fact))
+        return fact_spec(fact, self.document["properties"].get(fact))
+
+    def violation(self, document: dict[str, Any], facts: Facts) -> tuple[str, str] | None:
+        """How facts of this schema break a JSON Schema, such as a policy's constraints."""
+        return violation(document, facts)
 
     def admit(self, offered: Any, field: str = "answer") -> Facts:
         """The canonical facts, or `Invalid` naming the fact at fault."""
@@ -65,7 +80,7 @@ class Schema:
         """How facts that were each admitted break the schema together. Absent ones may stay so."""
         if self.id == PLAIN:
             return None
-        problem = violation(without_required(self.document), merged)
+        problem = self.violation(without_required(self.document), merged)
         return problem and problem[1]
 
     def _typed(self, offered: Any, field: str) -> Facts:
@@ -95,7 +110,7 @@ class Schema:
             raise Invalid(f"{fact} {shown(value)} {error}", fact) from None
 
 
-def _fact_spec(fact: str, declared: Any) -> FactSpec:
+def fact_spec(fact: str, declared: Any) -> FactSpec:
     declared = declared if isinstance(declared, dict) else {}
     form, rule = declared.get("x-canonical"), declared.get("x-compare")
     try:
@@ -114,8 +129,6 @@ def _fact_spec(fact: str, declared: Any) -> FactSpec:
         spec.check_comparable(spec.compare, fact)
     elif isinstance(spec.canonical, MoneyForm):
         return spec.model_copy(update={"compare": Money(decimals=spec.canonical.decimals)})
-    elif spec.canonical and spec.canonical.form == "colour" and spec.type != "array":
-        return spec.model_copy(update={"compare": Colour()})
     return spec
 
 

@@ -1,14 +1,32 @@
-"""Checks that an S3 server can hold a store, before one is made there."""
+"""Reaches a store's plain files, and checks that an S3 server can hold a store."""
 
 import logging
 import secrets
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trackrecord.errors import StoreError
 from trackrecord.store.database import Database
 
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
 logger = logging.getLogger("trackrecord")
+
+
+def files_of(database: Database) -> "ObjectStore":
+    """The store's folder or bucket, for the files that are not tables."""
+    from obstore.store import LocalStore, S3Store
+
+    if database.is_local:
+        return LocalStore(database.folder)
+    options: dict[str, Any] = {
+        name.lower().removeprefix("aws_"): value for name, value in database.options.items()
+    }
+    client: Any = {"allow_http": options.pop("allow_http")} if "allow_http" in options else None
+    return S3Store.from_url(
+        database.address, client_options=client, retry_config={"max_retries": 1}, **options
+    )
 
 
 def check_conditional_writes(database: Database) -> None:
@@ -16,17 +34,10 @@ def check_conditional_writes(database: Database) -> None:
     if database.is_local:
         return
     from obstore.exceptions import AlreadyExistsError, BaseError, NotSupportedError
-    from obstore.store import S3Store
 
-    options: dict[str, Any] = {
-        name.lower().removeprefix("aws_"): value for name, value in database.options.items()
-    }
-    client: Any = {"allow_http": options.pop("allow_http")} if "allow_http" in options else None
     name = f"probe-{secrets.token_hex(8)}"
     try:
-        bucket = S3Store.from_url(
-            database.address, client_options=client, retry_config={"max_retries": 1}, **options
-        )
+        bucket = files_of(database)
         bucket.put(name, b"first", mode="create")
         try:
             bucket.put(name, b"second", mode="create")

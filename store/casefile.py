@@ -1,7 +1,7 @@
 """One case's records, decoded as they are asked for."""
 
 from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,9 +10,11 @@ from trackrecord.constrainer.grouping import by_subject
 from trackrecord.constrainer.parts import Review
 from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.outcomes.outcome import Outcome
-from trackrecord.record import Facts
+from trackrecord.record import Facts, to_json
 from trackrecord.signals.gate import Earlier
-from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal, in_force_at
+from trackrecord.signals.schema import Schema
+from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal
+from trackrecord.store import feedback
 from trackrecord.store.catalog import Catalog
 from trackrecord.store.records.cases import details_of
 from trackrecord.store.records.decisions import decision_of
@@ -22,6 +24,7 @@ from trackrecord.store.records.signals import signal_of
 from trackrecord.store.rows import CASE_KINDS, RANKS, RECALLED, Row
 from trackrecord.store.times import in_stated_order, opening
 
+_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 Groups = dict[str, list[Row]]
 
 
@@ -80,7 +83,11 @@ class CaseFile:
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        return [outcome_of(row, self.opened_at) for row in self._kept("outcome")]
+        """As stored, without those that only repeat another."""
+        return [
+            outcome_of(row, self.opened_at)
+            for row in sorted(self._aimed, key=lambda row: row.number)
+        ]
 
     @property
     def rejections(self) -> list[Rejection]:
@@ -145,23 +152,36 @@ class CaseFile:
         """In the order in which they were known, whatever the order in which they came."""
         return [outcome_of(row, self.opened_at) for row in self._outcome_rows(subject)]
 
-    def shown(self, subject: str | None, at: datetime | None) -> Facts | None:
-        """The answer of the decision in force at a time, or now. Before any, that of the first.
+    def outcomes_with_repeats(self, subject: str | None) -> list[Outcome]:
+        """As `outcomes_as_known`, with each time that one was stated again."""
+        rows = in_stated_order([row for row in self._kept("outcome") if row.subject == subject])
+        about = {row.number: row for row in self._aimed}
+        return [outcome_of(about.get(row.number, row), self.opened_at) for row in rows]
 
-        With no decision, it is the answer of a lone source. History settles that of several draws.
-        """
-        own = [decision for decision in self.decisions if decision.subject == subject]
-        if not own:
-            signals = [s for s in self.groups.get(subject, ()) if s.schema_id == self.schema_id]
-            is_lone = len({(signal.source, signal.sample) for signal in signals}) == 1
-            return in_force_at(signals, at).facts if is_lone else None
-        made = [decision for decision in own if at is None or decision.at <= at]
-        decision = made[-1] if made else own[0]
-        return decision.facts or decision.leading_facts
+    def shown(self, subject: str | None, at: datetime | None) -> Facts | None:
+        """The answer that a thumb at this time, or now, is about, as far as the store knows yet."""
+        thumb = Row("outcome", self.id, None, subject, at=at or _END_OF_TIME, seq=2**31)
+        return (seen := feedback.shown(self.rows, thumb)) and _facts_of(seen)
+
+    def is_settled(self, subject: str | None, schema: Schema) -> bool:
+        return "outcome" in self._by_kind and feedback.is_settled(
+            self.rows, subject, schema.required
+        )
 
     def decision_id(self, subject: str | None) -> str | None:
         """Of the one in force, without decoding it."""
         return (row := self._last_decision_row(subject)) and row.id
+
+    def stays_accepted(self, subject: str | None) -> bool:
+        """Whether the decision in force accepted, and neither an answer nor a detail has come since."""
+        if (decision := self._last_decision_row(subject)) is None or decision.status != "accept":
+            return False
+        answers = (row for row in self._kept("signal") if row.subject in (None, subject))
+        news = (*self._kept("case"), *(row for row in answers if row.status != RECALLED))
+        return all(row.number < decision.number for row in news)
+
+    def was_acted_on(self, subject: str | None) -> bool:
+        return any(row.subject == subject for row in self._kept("acted"))
 
     def lost_its_decision(self, subject: str | None) -> bool:
         """Whether the last decision on the subject was erased."""
@@ -171,6 +191,12 @@ class CaseFile:
         for row in self._kept("decision"):
             earlier = [other for other in self.rows if other.number < row.number]
             yield PastDecision(row, CaseFile(self.id, earlier))
+
+    @property
+    def was_opened_by_a_source(self) -> bool:
+        """Whether its details are only a source's word. An outcome makes them final."""
+        rows = self._kept("case")
+        return bool(rows and rows[-1].source and not self._kept("outcome"))
 
     def is_only_of(self, source: str) -> bool:
         """Whether nobody but this source has a part in it."""
@@ -186,8 +212,7 @@ class CaseFile:
         """The subject that a call means. It may be left out where there is only one."""
         self.check_open(named)
         if named is None and len(self.groups) > 1 and None not in self.groups:
-            subjects = shown(list(self.groups))
-            raise Invalid(f"case {shown(self.id)} has the subjects {subjects}; name one", "subject")
+            raise Invalid(f"case {shown(self.id)} has several subjects; name one", "subject")
         if named is not None and self.details.subjects and named not in self.groups:
             raise Invalid(f"case {shown(self.id)} has no subject {shown(named)}", "subject")
         return next(iter(self.groups), None) if named is None else named
@@ -206,7 +231,11 @@ class CaseFile:
         return [row for row in self._by_kind.get(kind, ()) if not row.is_erased]
 
     def _outcome_rows(self, subject: str | None) -> list[Row]:
-        return in_stated_order([row for row in self._kept("outcome") if row.subject == subject])
+        return [row for row in self._aimed if row.subject == subject]
+
+    @cached_property
+    def _aimed(self) -> list[Row]:
+        return feedback.aimed(self.rows, lambda _, seen: to_json(_facts_of(seen)))
 
     def _last_decision_row(self, subject: str | None) -> Row | None:
         rows = reversed(self._by_kind.get("decision", ()))
@@ -228,6 +257,15 @@ class PastDecision(NamedTuple):
 
     def catalog_then(self, catalog: Catalog) -> Catalog:
         return catalog.before(self.row.number)
+
+
+def _facts_of(shown: Row) -> Facts | None:
+    if shown.is_erased:
+        return None
+    if shown.kind == "signal":
+        return signal_of(shown).facts
+    decision = decision_of(shown)
+    return decision.leading_facts if decision.action == "escalate" else decision.facts
 
 
 def _extended(groups: Groups, rows: Sequence[Row], column: str) -> Groups:

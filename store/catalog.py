@@ -15,6 +15,7 @@ from trackrecord.signals.schema import Schema
 from trackrecord.store.rows import CATALOG, Row
 
 R = TypeVar("R", bound=Record)
+_AS_STATED = "as stated"
 
 
 class Catalog(Rulebook):
@@ -85,7 +86,7 @@ class Catalog(Rulebook):
             case "bridge":
                 self.bridges.append(Bridge.model_validate_json(row.body or ""))
             case "policy":
-                self.policies.append(policy := _policy(row.body or ""))
+                self.policies.append(policy := _policy(row.body or "", row.status))
                 self._policy_numbers.setdefault(_spelling(policy), len(self.policies) - 1)
             case "policy_in_force":
                 self.put_in_force(int(str(row.id)))
@@ -97,12 +98,16 @@ def _schema(schema_id: str, body: str) -> Schema:
 
 
 @lru_cache(maxsize=4096)
-def _policy(body: str) -> Policy:
-    return Policy.model_validate_json(body)
+def _policy(body: str, status: str | None) -> Policy:
+    settings = json.loads(body)
+    if status != _AS_STATED:  # Earlier formats kept every setting, so a default stands for none.
+        defaults = Policy().model_dump(mode="json") | {"on_breach": "warn"}
+        settings = {name: value for name, value in settings.items() if value != defaults[name]}
+    return Policy(**settings)
 
 
 def _spelling(policy: Policy) -> str:
-    return to_json(policy.model_dump(mode="json"))
+    return to_json(policy.stated)
 
 
 def entry(kind: str, name: str | int, record: Record | None = None) -> Row:
@@ -119,7 +124,7 @@ def bridge_row(number: int, bridge: Bridge) -> Row:
 
 
 def policy_row(number: int, policy: Policy) -> Row:
-    return entry("policy", number, policy)
+    return entry("policy", number)._replace(status=_AS_STATED, body=_spelling(policy))
 
 
 def policy_in_force_row(number: int) -> Row:

@@ -26,7 +26,7 @@ from trackrecord.signals.fingerprints import (
 )
 from trackrecord.signals.signal import in_microseconds, in_steps
 from trackrecord.store.database import to_arrow
-from trackrecord.store.rows import CONTENT, SCHEMA, Row, Run
+from trackrecord.store.rows import CONTENT, FORMAT, SCHEMA, Row, Run
 
 COMMIT = "commit"
 _SALT_BYTES = 16
@@ -76,7 +76,16 @@ def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[p
                 yield sealed
         else:
             yield pa.Table.from_pylist([_seal_row(row, seq, now, link) for row in run], SCHEMA)
-    last = Row(COMMIT, COMMIT, None, status=link.hash, seq=seq, pos=link.rows, recorded_at=now)
+    last = Row(
+        COMMIT,
+        COMMIT,
+        None,
+        source_version=str(FORMAT),
+        status=link.hash,
+        seq=seq,
+        pos=link.rows,
+        recorded_at=now,
+    )
     yield pa.Table.from_pylist([last._asdict()], SCHEMA)
 
 

@@ -70,13 +70,15 @@ def scope_of(
 
 
 def _aged(txn: Transaction, stored_evidence: pl.DataFrame, cutoff: datetime) -> list[str]:
-    """The cases whose every signal, decision and outcome is older.
+    """The cases whose every signal, review and outcome is older.
 
-    A case with none counts from when it was stored, as does a record with no time that can be
-    believed. One in the future is a slip, and does not count.
+    The store's own precedents and decisions renew no case. A case with nothing else counts from when
+    it was stored, as does a record with no time that can be believed. One in the future is a slip.
     """
     events, others = ["signal", "decision", "outcome"], ["case", "rejection"]
-    rows = txn.frame([*events, *others], ["key", "kind", "status", "at", "recorded_at"])
+    rows = txn.frame([*events, *others], ["key", "kind", "source", "status", "at", "recorded_at"])
+    is_unreviewed = (pl.col("kind") == "decision") & pl.col("source").is_null()
+    rows = rows.filter(~is_unreviewed, pl.col("status").ne_missing(RECALLED))
     owned = stored_evidence.drop_nulls("source").select("kind", "recorded_at", key="source")
     by_arrival = pl.col("at").is_null() | pl.col("status").eq_missing(CLAIMED)
     moment = pl.when(by_arrival).then("recorded_at").otherwise(believed_time())

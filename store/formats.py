@@ -46,7 +46,9 @@ def begin_copy(target: Database) -> Table:
 
 
 def discard_copy(target: Database) -> None:
-    for name in ("history", "texts", LOG):
+    """The log goes last, as it marks the place as an unfinished copy."""
+    derived = (name for name in target.names() if name.startswith(("history", "texts", "vectors-")))
+    for name in (*derived, LOG):
         target.drop(name)
 
 

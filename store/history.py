@@ -24,7 +24,11 @@ class History:
     def __init__(self, log: Log, comparisons: Callable[[int | None], Comparisons]) -> None:
         """`comparisons` gives the resolvers in force at a version."""
         self.table = DerivedTable(
-            log, "history", SCHEMA, lambda rows, v: history_rows(rows, comparisons(v)), _INDEXES
+            log,
+            "history",
+            SCHEMA,
+            lambda rows, v: history_rows(rows, comparisons(v), log.last_of_earlier_formats()),
+            _INDEXES,
         )
         self.comparisons, self.pin = comparisons, log.pin
         self._log, self._read = log, log.database.read
@@ -95,8 +99,15 @@ class History:
         if "text" not in rows.columns or not rows["long_text"].any():
             return rows
         ids = rows.filter("long_text")["case_id"].unique()
-        cases = self._log.frame(self._log.head().version, ["case"], ["key", "text"], key=ids)
-        texts = cases.drop_nulls().unique("key").select(case_id="key", whole="text")
+        cases = self._log.frame(
+            self._log.head().version, ["case"], ["seq", "pos", "key", "text"], key=ids
+        )
+        texts = (
+            cases.drop_nulls()
+            .sort("seq", "pos")
+            .unique("key", keep="last")
+            .select(case_id="key", whole="text")
+        )
         rows = rows.join(texts, on="case_id", how="left", maintain_order="left")
         return rows.with_columns(text=pl.when("long_text").then("whole").otherwise("text")).drop(
             "whole"

@@ -3,16 +3,79 @@
 A grade that someone stated comes first, then the truth, then a thumb on that very answer.
 """
 
+from itertools import groupby
+from operator import attrgetter
+
 import polars as pl
 
 from trackrecord.outcomes.grading import Comparisons, by_fact, matching
+from trackrecord.signals.signal import PLAIN
+from trackrecord.store import feedback
 from trackrecord.store.records.outcomes import GRADES, THUMBS, verdict
-from trackrecord.store.rows import DAY, RANKS, REVIEW
-from trackrecord.store.times import known_at
+from trackrecord.store.rows import (
+    DAY,
+    OF_THE_SOURCE,
+    OF_THE_VERSION,
+    RANKS,
+    REVIEW,
+    Row,
+    as_frame,
+    as_rows,
+    completed,
+    number,
+)
+from trackrecord.store.times import known_at, sorted_as_stated
 
 UNIT = ["case_id", "subject"]
 _SIGNAL = ["case_id", "source", "signal_id"]
 _OWN_SCHEMA = "signal_schema_id"
+
+
+def outcomes_of(rows: pl.DataFrame) -> pl.DataFrame:
+    """The outcomes among some cases' rows, in the order known.
+
+    Most cases leave no doubt of what an outcome is about. The others go through `feedback.aimed`,
+    and each of their outcomes `is_aimed`.
+    """
+    outcomes = rows.drop_nulls("id").filter(kind="outcome")
+    doubtful = _doubtful_cases(rows, outcomes).implode()
+    plain = outcomes.filter(~pl.col("case_id").is_in(doubtful)).with_columns(is_aimed=False)
+    theirs = as_rows(
+        completed(rows.filter(pl.col("case_id").is_in(doubtful)).rename({"case_id": "key"}))
+    )
+    by_case = groupby(sorted(theirs, key=attrgetter("key")), attrgetter("key"))
+    found = as_frame([row for _, own in by_case for row in feedback.aimed(list(own), _judged)])
+    found = found.rename({"key": "case_id"}).with_columns(row=number(), is_aimed=True)
+    found = found.join(outcomes.select("row", "spelt"), "row")
+    return sorted_as_stated(pl.concat([plain, found.select(plain.columns)]), UNIT)
+
+
+def _doubtful_cases(rows: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
+    """Those with several outcomes on one topic, or with feedback and more than one thing to be about."""
+    topic = pl.struct(*UNIT, pl.col("status").replace_strict(RANKS), "domain", "text")
+    repeated = outcomes.filter(topic.is_duplicated())["case_id"]
+    goes_by_time = pl.col("status").is_in(list(THUMBS)) | pl.col("schema_id").is_in(
+        [OF_THE_SOURCE, OF_THE_VERSION]
+    )
+    judged = rows.join(outcomes.filter(goes_by_time), "case_id", "semi")
+    is_signal, is_decision = (pl.col("kind") == kind for kind in ("signal", "decision"))
+    cases = judged.group_by("case_id").agg(
+        is_doubtful=pl.struct("subject", "source", "domain").filter(is_signal).is_duplicated().any()
+        | pl.col("subject").filter(is_decision).is_duplicated().any()
+        | (is_decision & ((pl.col("status") == "degrade") | pl.col("source").is_not_null())).any()
+        | (pl.col("row").filter(is_signal).max() > pl.col("row").filter(is_decision).min())
+    )
+    return pl.concat([repeated, cases.filter("is_doubtful")["case_id"]])
+
+
+def _judged(thumb: Row, shown: Row) -> str | None:
+    """The facts by which a thumb grades the sources. A fallback is no source's answer.
+
+    A decision's row has its leading answer, so a reviewer's is taken from the thumb that followed it.
+    """
+    if shown.kind == "decision" and shown.source:
+        return thumb.facts if thumb.number > shown.number else None
+    return None if shown.status == "degrade" else shown.facts
 
 
 def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
@@ -32,6 +95,7 @@ def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
             pl.min("known_at", "told_at"),
             outcome=pl.last("status"),
             outcome_facts=pl.last("facts"),
+            outcome_spelt=pl.last("spelt"),
             measurer=pl.last("source"),
             resolved_at=pl.last("at"),
             resolved_in=pl.max("seq"),
@@ -41,6 +105,7 @@ def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
             outcome_stored_at=pl.min("recorded_at"),
             from_review=pl.last("schema_id") == REVIEW,
             is_day=pl.last("schema_id") == DAY,
+            has_a_thumb=pl.col("status").is_in(list(THUMBS)).any(),
         )
     )
 
@@ -69,7 +134,11 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
     """
     history = history.with_columns(true_facts=pl.when(outcome="truth").then("outcome_facts"))
     thumbs = _thumbs(history, outcomes)
-    grades = history.drop_nulls("stated").sort("row").select(*UNIT, about="facts", says="stated")
+    grades = (
+        history.drop_nulls("stated")
+        .sort("row")
+        .select(*UNIT, about="facts", says="stated", right_spelt="spelt")
+    )
 
     def by_truth(facts: str, schema: str = "schema_id") -> pl.Expr:
         return pl.lit(matching(history, facts, "true_facts", comparisons, schema))
@@ -90,11 +159,39 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
         agreed=matching(history, "facts", "leading_facts", comparisons, _OWN_SCHEMA),
         decision_correct=of_decision("leading_facts"),
         automated_correct=of_decision("automated_facts"),
-        outcome_facts=pl.when(pl.col("outcome").is_in(["truth", *THUMBS])).then(
-            pl.coalesce("outcome_facts", "first_leading")
-        ),
     )
+    last = thumbs.unique(UNIT, keep="last").select(*UNIT, thumbed="about")
+    history = history.join(last, UNIT, "left", nulls_equal=True).with_columns(
+        outcome_facts=pl.coalesce("true_facts", "thumbed")
+    )
+    history = history.with_columns(settled=_is_settled(history, comparisons))
     return _with_sole_right_answers(_with_field_counts(history, comparisons), grades)
+
+
+def _is_settled(history: pl.DataFrame, comparisons: Comparisons) -> pl.Expr:
+    """The columnar twin of `feedback.is_settled`."""
+    typed = (
+        history.filter(pl.col("schema_id") != PLAIN)
+        .select("schema_id", "true_facts")
+        .drop_nulls()
+        .unique()
+    )
+    partial = [
+        f"{name} {truth}"
+        for name, truth in typed.rows()
+        if not feedback.is_whole(truth, comparisons(name).schema.required)
+    ]
+    is_whole = pl.col("true_facts").is_not_null()
+    if partial:
+        is_whole &= ~pl.format("{} {}", "schema_id", "true_facts").is_in(partial)
+    settled = is_whole | pl.col("has_a_thumb").fill_null(False)
+    if history["stated"].is_null().all():
+        return settled
+    is_graded = pl.col("stated").is_not_null()
+    unit = "position", "subject"
+    sources = pl.col("source").filter(~pl.col("is_recalled")).n_unique().over(unit)
+    graded = pl.col("source").filter(is_graded & ~pl.col("is_recalled")).n_unique().over(unit)
+    return settled | (is_graded.any().over(unit) & (graded == sources))
 
 
 def _with_field_counts(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
@@ -118,17 +215,21 @@ def _with_field_counts(history: pl.DataFrame, comparisons: Comparisons) -> pl.Da
 
 
 def _thumbs(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
-    """One that came before any decision is about the first made, or about a lone source's answer."""
-    thumbs = outcomes.select(*UNIT, "facts", says=verdict(THUMBS)).drop_nulls("says")
+    """One that is not aimed yet is about its case's one decision, or else about a lone source's answer."""
+    thumbs = outcomes.select(*UNIT, "facts", "is_aimed", says=verdict(THUMBS)).drop_nulls("says")
     lone = pl.when(pl.col("agreement").is_null() & pl.col("counted")).then("facts")
     judged = history.join(thumbs, on=UNIT, how="semi", nulls_equal=True)
     shown = (
-        judged.select(*UNIT, shown=pl.coalesce("first_leading", lone))
+        judged.select(*UNIT, "decision_id", shown=pl.coalesce("leading_facts", lone))
         .drop_nulls("shown")
         .unique(UNIT)
     )
     thumbs = thumbs.join(shown, on=UNIT, how="left", nulls_equal=True, maintain_order="left")
-    return thumbs.select(*UNIT, about=pl.coalesce("facts", "shown"), says="says")
+    # Only here is it known which of a lone source's draws speaks for them all.
+    is_open = ~pl.col("is_aimed") | (pl.col("facts").is_null() & pl.col("decision_id").is_null())
+    return thumbs.select(
+        *UNIT, about=pl.when(is_open).then("shown").otherwise("facts"), says="says"
+    )
 
 
 def _said_of(
@@ -151,5 +252,7 @@ def _said_of(
 def _with_sole_right_answers(history: pl.DataFrame, grades: pl.DataFrame) -> pl.DataFrame:
     """With no truth, the one answer that was graded right is shown as it. It grades nothing."""
     right = grades.filter("says").unique([*UNIT, "about"]).unique(UNIT, keep="none")
-    history = history.join(right.drop("says"), on=UNIT, how="left", nulls_equal=True)
-    return history.with_columns(pl.coalesce("true_facts", "about"))
+    history = history.join(right.drop("says", "about"), on=UNIT, how="left", nulls_equal=True)
+    return history.with_columns(
+        true_spelt=pl.when(outcome="truth").then("outcome_spelt").otherwise("right_spelt")
+    )

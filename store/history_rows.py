@@ -11,10 +11,11 @@ from trackrecord.signals.distribution import weighed
 from trackrecord.signals.signal import EPOCH, PLAIN
 from trackrecord.store import history_draws, history_grades
 from trackrecord.store.database import PRIMARY_KEY
+from trackrecord.store.earlier_formats import with_numerals_as_numbers
 from trackrecord.store.history_grades import UNIT
 from trackrecord.store.records.signals import sample, usage
 from trackrecord.store.rows import RECALLED, TIME, Row, number
-from trackrecord.store.times import STRAY, believed_time, sorted_as_stated
+from trackrecord.store.times import STRAY, believed_time
 
 LOG_COLUMNS = [name for name in Row._fields if name != "body"]
 _TEXT, _FLAG, _REAL, _INT = pa.string(), pa.bool_(), pa.float64(), pa.int64()
@@ -64,6 +65,7 @@ _INTERNAL = {
     "stated": _FLAG,
     "graded": _FLAG,
     "agreement": _REAL,
+    "settled": _FLAG,
     "automated": _FLAG,
     "automated_correct": _FLAG,
     "from_review": _FLAG,
@@ -92,13 +94,17 @@ _LONG_TEXT = 2000
 """A text of more bytes is not copied into each signal's row. Readers take it from the log."""
 
 
-def history_rows(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
-    """`rows` holds all the rows of some cases. Erased records leave no history."""
+def history_rows(rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0) -> pl.DataFrame:
+    """`rows` holds all the rows of some cases. Erased records leave no history.
+
+    `last_old` is the last version that an earlier format wrote.
+    """
+    rows = with_numerals_as_numbers(rows, last_old)
     rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
     kept = rows.drop_nulls("id")
-    cases, signals, outcomes = (kept.filter(kind=kind) for kind in ("case", "signal", "outcome"))
+    cases, signals = (kept.filter(kind=kind) for kind in ("case", "signal"))
     decisions = rows.filter(kind="decision")
-    outcomes = sorted_as_stated(outcomes, UNIT)
+    outcomes = history_grades.outcomes_of(rows)
     findings = history_grades.findings(outcomes)
     history = (
         _signals(signals, decisions)
@@ -111,9 +117,9 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
     history = _ranked(history_grades.with_stated_grades(history, outcomes))
     history = _with_agreement(history_draws.with_one_voice(history, comparisons))
     history = history_grades.graded(history, outcomes, comparisons).with_columns(
-        answer=display("facts", "signal_schema_id"),
-        leading=display("leading_facts"),
-        truth=display("true_facts"),
+        answer=display("spelt", "signal_schema_id"),
+        leading=display("leading_spelt"),
+        truth=display("true_spelt"),
         automated=pl.col("automated_facts").is_not_null(),
         resolved_in=pl.col("resolved_in").fill_null(0),
         resolved_at_or_epoch=pl.col("resolved_at").fill_null(EPOCH),
@@ -157,11 +163,12 @@ def with_placements(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFr
 def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
     signals = with_placements(signals, decisions)
     return signals.select(
-        *("row", "case_id", "source", "source_version", "confidence", "at", "facts"),
+        *("row", "case_id", "source", "source_version", "confidence", "at", "facts", "spelt"),
         subject="subject",
         made_by=pl.when(pl.col("status").ne_missing(RECALLED)).then(
             pl.col("at").clip(upper_bound=pl.col("recorded_at"))
         ),
+        is_recalled=pl.col("status").eq_missing(RECALLED),
         signal_id="id",
         signal_schema_id="schema_id",
         version="seq",
@@ -231,7 +238,7 @@ def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
         decided_at=pl.last("at"),
         reviewer=pl.last("source"),
         leading_facts=pl.last("facts"),
-        first_leading=pl.first("facts"),
+        leading_spelt=pl.last("spelt"),
     )
     return in_force.drop_nulls("decision_id")
 

@@ -54,6 +54,7 @@ class Log:
         """With `unfinished`, it opens a copy that is still being made."""
         self.database = database
         self.table = formats.open_log(database, create, unfinished)
+        self._last_earlier: int | None = None
         self._is_current = unfinished or formats.is_current(database, self.table)
         self._head, self._seen = Head(), -1
         self._stamp: tuple[int, int] | None = None
@@ -105,6 +106,17 @@ class Log:
             return ""
         commit = (col("seq") == version) & (col("kind") == COMMIT)
         return next(iter(self._stored(commit, ["status"])["status"]), None)
+
+    def last_of_earlier_formats(self) -> int:
+        """The last version that a format before 3 wrote. Their commits' rows name no format."""
+        if self._last_earlier is None:
+            version = self.head().version
+            marked = (col("kind") == COMMIT) & (col("source_version") != "")
+            found = to_frame(self.database.read(select(self.table, marked, ["seq"]).to_arrow))
+            if found.is_empty():
+                return version
+            self._last_earlier = cast(int, found["seq"].min()) - 1
+        return self._last_earlier
 
     def time_at(self, version: int) -> datetime:
         """When a commit was made."""

@@ -1,22 +1,12 @@
-"""Brings a store back after a crash, and copies it."""
+"""Brings a store back after a crash."""
 
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
-from typing import TypeVar
 
-from trackrecord.errors import Conflict, StoreError
-from trackrecord.store import formats
-from trackrecord.store.database import LOG, Database, Table, to_arrow
+from trackrecord.errors import StoreError
+from trackrecord.store.database import LOG, Database
 from trackrecord.store.erasing import finish_erasures
-from trackrecord.store.log import INDEXES, Log
-from trackrecord.store.rows import SCHEMA
 from trackrecord.store.store import Address, Store
 from trackrecord.store.vectors import PREFIX
-
-T = TypeVar("T")
 
 
 def repair(address: Address) -> list[str]:
@@ -33,43 +23,6 @@ def repair(address: Address) -> list[str]:
         derived.rebuild()
         done.append(f"rebuilt the table {derived.name}")
     return done + ["finished an erasure"] * finish_erasures(store)
-
-
-def copy(store: Store, place: str | Path, verify: Callable[[Store], T]) -> T:
-    """Copy the log, and verify the copy. Until both are done, it does not open as a store."""
-    address = replace(store.address, place=place)
-    target = address.database()
-    target.make_folder()
-    with target.lock("copy", wait=False) as held:
-        if not held:
-            raise Conflict(f"another backup is being made at {target.address}")
-        table = formats.begin_copy(target)
-        try:
-            _copy_log(store.log, target, table)
-            copied = Store(address, unfinished=True)
-            finish_erasures(copied)
-            verification = verify(copied)
-            with target.errors("write to"):
-                formats.mark_current(table)
-        except BaseException:
-            with suppress(StoreError):
-                formats.discard_copy(target)
-            raise
-    return verification
-
-
-def _copy_log(log: Log, target: Database, table: Table) -> None:
-    """If an erasure begins meanwhile, the copy goes on until it has the record of that too."""
-    head = log.head()
-    slices = log.in_order(head.version)
-    while True:
-        for rows in slices:
-            with target.errors("write to"):
-                target.stream(table, to_arrow(rows, SCHEMA).to_reader())
-        copied, head = head, log.head()
-        if head.erasures == copied.erasures:
-            return target.tidy(table, INDEXES)
-        slices = log.in_order_after(copied.version, head.version)
 
 
 def _set_aside_torn_manifest(database: Database) -> list[str]:

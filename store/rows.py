@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from trackrecord.store.database import PRIMARY_KEY, to_frame
 
-FORMAT = 2
+FORMAT = 3
 FORMAT_KEY = b"trackrecord:format"
 CATALOG = ""
 """The key of the records that configure a store. No case can have it as its id."""
@@ -22,6 +22,8 @@ RECALLED = "recalled"
 """The status of a precedent. It never reads its case's outcome, so it is never late."""
 DAY, REVIEW = "day", "review"
 """The `schema_id` of an outcome whose time is only a date, and of one that a review gave."""
+OF_THE_SOURCE, OF_THE_VERSION = "by time", "by time and version"
+"""The `schema_id` of a grade that names a time and no answer: it is of the last word by then."""
 RANKS = {"wrong": 0, "right": 0, "failure": 1, "success": 1, "truth": 2}
 """By the status of an outcome. One is never replaced by another of a lower rank."""
 CONTENT = "id", "facts", "text", "body"

@@ -35,6 +35,9 @@ class Selection(Record):
     decided: bool | None = None
     action: str | None = None
     pending: bool | None = None
+    """With no outcome at all."""
+    unsettled: bool | None = None
+    """With none that settles the case, which one field's truth or one source's grade does not."""
     costed: bool | None = None
     resolved_after: int | None = None
     """A store version. 0 selects every resolved case."""
@@ -72,6 +75,7 @@ class Selection(Record):
             "decided": lambda flag: (col("action") != "") if flag else None,
             "action": lambda name: col("action") == name,
             "pending": lambda flag: (col("resolved_in") == 0) if flag else None,
+            "unsettled": lambda flag: ~col("settled") if flag else None,
             "costed": lambda flag: (col("case_cost") >= 0.0) if flag else None,
             "resolved_after": lambda version: col("resolved_in") > version,
             "from_position": lambda position: col("position") >= position,

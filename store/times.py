@@ -16,6 +16,7 @@ AHEAD = timedelta(days=1)
 """A time may lie this far after it was stored, as local times without an offset do."""
 STRAY = timedelta(days=7)
 """Of signals stored together, one dated this long before the middle one is taken for a slip."""
+_REST_OF_THE_DAY = timedelta(days=1, microseconds=-1)
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
@@ -29,8 +30,15 @@ def believed_time() -> pl.Expr:
 
 def known_at() -> pl.Expr:
     """An outcome that gives only its date was known by the end of that day."""
-    slack = pl.when(schema_id=DAY).then(timedelta(days=1, microseconds=-1)).otherwise(timedelta(0))
+    slack = pl.when(schema_id=DAY).then(_REST_OF_THE_DAY).otherwise(timedelta(0))
     return pl.coalesce(pl.col("at") + slack, "recorded_at")
+
+
+def known_by(outcome: Row) -> datetime | None:
+    """`known_at`, for one row."""
+    if outcome.at and outcome.schema_id == DAY:
+        return outcome.at + _REST_OF_THE_DAY
+    return outcome.at or outcome.recorded_at
 
 
 def opening(signals: Sequence[Row]) -> datetime | None:
@@ -57,7 +65,9 @@ def in_stated_order(outcomes: Sequence[Row]) -> list[Row]:
     """
     moments, latest = [], _NEVER
     for row in outcomes:
-        moments.append(min(row.at, row.recorded_at or row.at) if row.at else latest)
+        moments.append(
+            min(known, row.recorded_at or known) if row.at and (known := known_by(row)) else latest
+        )
         latest = max(latest, moments[-1])
     return [row for _, row in sorted(zip(moments, outcomes, strict=True), key=itemgetter(0))]
 
@@ -67,6 +77,6 @@ def sorted_as_stated(outcomes: pl.DataFrame, unit: Sequence[str]) -> pl.DataFram
     outcomes = outcomes.sort(number())
     if outcomes["at"].is_null().all():
         return outcomes
-    stated = pl.col("at").clip(upper_bound=pl.col("recorded_at"))
+    stated = pl.when(pl.col("at").is_not_null()).then(known_at().clip(upper_bound="recorded_at"))
     latest = stated.cum_max().forward_fill().over(unit)
     return outcomes.sort(pl.coalesce(stated, latest), maintain_order=True)

@@ -13,6 +13,7 @@ import polars as pl
 from dateutil import parser
 
 from trackrecord.errors import Invalid, shown
+from trackrecord.signals.labels import label, number_spelt, plain_numeral
 from trackrecord.signals.signal import MAX_USAGE
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.sheet import reals_as_text
@@ -204,3 +205,13 @@ def _written(cell: str, day_first: bool) -> datetime:
     if readings or swapped or re.search(r"(GMT|UTC)\s*[+-]", cell):
         raise ValueError(cell)
     return moment
+
+
+def as_whole_number(cell: Any) -> Any:
+    """Programs pad whole numbers as they save them, so `3.0` and `30,000` are those numbers."""
+    is_whole = isinstance(cell, str) and re.fullmatch(r"-?[\d,]+(?:\.0+)?", cell)
+    return number_spelt(cell) if is_whole and plain_numeral(cell) not in (None, cell) else cell
+
+
+def cell_label(cell: str) -> str:
+    return label(as_whole_number(cell))

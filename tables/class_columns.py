@@ -12,8 +12,8 @@ from trackrecord.errors import Invalid
 from trackrecord.record import to_json
 from trackrecord.signals.canonical import Answers
 from trackrecord.signals.distribution import distribution
-from trackrecord.signals.resolvers import label
 from trackrecord.tables import cells
+from trackrecord.tables.cells import as_whole_number, cell_label
 from trackrecord.tables.input_table import InputTable
 
 CLASS = "#"
@@ -37,7 +37,9 @@ def class_columns(
     Beside an answer, they count only where they name most of the answers.
     """
     labels = {
-        label(value) for name in labelled for value in cells.text(rows[name]).drop_nulls().unique()
+        cell_label(value)
+        for name in labelled
+        for value in cells.text(rows[name]).drop_nulls().unique()
     }
     named = [
         {
@@ -47,12 +49,12 @@ def class_columns(
         }
         for form in _SPELLINGS
     ]
-    bare = {c: c for c in rest if label(c) in labels and _holds_shares(rows[c])}
+    bare = {c: c for c in rest if cell_label(c) in labels and _holds_shares(rows[c])}
     found = [own for own in (*named, bare if _sum_to_one(rows, bare) else {}) if len(own) > 1]
     fitting = [
         own
         for own in found
-        if 2 * len(labels & set(map(label, own))) >= min(len(labels), len(own)) > 0
+        if 2 * len(labels & set(map(cell_label, own))) >= min(len(labels), len(own)) > 0
     ]
     return next(iter(fitting if has_answers else fitting + found), {})
 
@@ -129,7 +131,12 @@ def _read(cell: str, answer: str | None, scale: float, answers: Answers | None) 
     except Invalid as error:
         return None, None, None, str(error).removeprefix("probabilities ")
     likeliest = found.likeliest if isinstance(found.likeliest, str) else to_json(found.likeliest)
-    return to_json(found.chances), likeliest, found.of(answer or likeliest), None
+    return (
+        to_json(found.chances),
+        likeliest,
+        found.of(as_whole_number(answer) if answer else likeliest),
+        None,
+    )
 
 
 def _mapping(cell: str) -> dict[Any, Any]:
@@ -140,7 +147,9 @@ def _mapping(cell: str) -> dict[Any, Any]:
         except cells.UNPARSED:
             continue
         if isinstance(found, dict):
-            return {key: chance for key, chance in found.items() if chance is not None}
+            return {
+                as_whole_number(key): chance for key, chance in found.items() if chance is not None
+            }
     raise Invalid('are not a JSON object of labels and numbers, such as {"cat": 0.7, "dog": 0.3}')
 
 

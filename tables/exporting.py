@@ -23,7 +23,7 @@ def export(store: Store, kind: Kind, path: Path, version: int | None) -> int:
     with TemporaryDirectory() as folder:
         files, rows = [], 0
         for number, part in enumerate(_parts(store, kind, store.pin(version))):
-            part.write_parquet(file := Path(folder, f"{number}.parquet"))
+            write_table(part.lazy(), file := Path(folder, f"{number}.parquet"))
             files.append(file)
             rows += len(part)
         write_table(pl.scan_parquet(files, glob=False), path)

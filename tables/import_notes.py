@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from trackrecord.errors import shown
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.labels import label
 from trackrecord.tables.input_table import InputTable
 from trackrecord.tables.names import ASKED_AS, is_unnamed, plain
 from trackrecord.tables.reading import Layout

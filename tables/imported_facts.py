@@ -16,6 +16,7 @@ from trackrecord.store.catalog import Catalog
 from trackrecord.tables.answer_cells import ACCEPTED
 from trackrecord.tables.class_columns import read_distributions
 from trackrecord.tables.input_table import InputTable
+from trackrecord.tables.numerals import AS_GIVEN
 from trackrecord.tables.shapes import STAND_IN
 
 BY_FIELD = "by_field"
@@ -24,8 +25,7 @@ BY_FIELD = "by_field"
 
 def reads_by_domain(catalog: Catalog) -> bool:
     """Whether rows need their case's domain, to find a policy that changes how they are admitted."""
-    in_force = [catalog.policies[number] for number in catalog.policies_in_force.values()]
-    return any(policy.answers or policy.per_field for policy in in_force)
+    return any(policy.answers or policy.per_field for policy in catalog.in_force())
 
 
 def to_facts(catalog: Catalog, table: InputTable, answers: Answers | None) -> None:
@@ -34,6 +34,8 @@ def to_facts(catalog: Catalog, table: InputTable, answers: Answers | None) -> No
     table.set(
         **{BY_FIELD: pl.any_horizontal(False, *(where for where, gate in gates if gate.by_field))}
     )
+    is_read = (where for where, gate in gates if gate.id != PLAIN or gate.answers)
+    table.set(**{AS_GIVEN: ~pl.any_horizontal(False, *is_read)})
     for role in filter(table.has, ("answer", "truth")):
         for where, gate in gates:
             if gate.id == PLAIN:

@@ -8,14 +8,16 @@ import polars as pl
 from trackrecord.outcomes.grading import Comparisons, matching
 from trackrecord.record import to_json
 from trackrecord.signals.fingerprints import fingerprints
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.resolvers import PlainAnswer
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.records.decisions import decided_among
 from trackrecord.store.transaction import Transaction
 from trackrecord.tables.answer_cells import ACCEPTED
+from trackrecord.tables.cells import as_whole_number
 from trackrecord.tables.imported_outcomes import (
     TIME,
     agreed,
+    known_by,
     not_yet_stored,
     origin,
     with_sole_subjects,
@@ -158,7 +160,10 @@ def _accepted(
         given = given.join(graded, _SIGNAL, "anti")
     pairs = lists.join(given.drop_nulls("facts"), _UNIT, nulls_equal=True)
     right = [
-        label(json.loads(facts).get("answer")) in map(label, own)
+        any(
+            PlainAnswer().agree(json.loads(facts).get("answer"), as_whole_number(cell))
+            for cell in own
+        )
         for facts, own in pairs.select("facts", ACCEPTED).iter_rows()
     ]
     return pairs.drop(ACCEPTED).with_columns(
@@ -179,7 +184,7 @@ def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFr
     )
     given = pl.concat([empty, *signals], how="diagonal").drop_nulls("id")
     rows = table.rows.select(
-        *voice, by=_known_by(table.column("resolved_at", TIME), table.column("is_day", pl.Boolean))
+        *voice, by=known_by(table.column("resolved_at", TIME), table.column("is_day", pl.Boolean))
     ).with_row_index()
     pairs = rows.join(
         given.select(*voice, "id", "facts", "at", about="subject"), voice, nulls_equal=True
@@ -199,11 +204,6 @@ def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFr
     return rows.select("index").join(found, "index", "left", maintain_order="left").drop("index")
 
 
-def _known_by(at: pl.Expr, is_day: pl.Expr) -> pl.Expr:
-    """Feedback that gives only its date may be about anything of that day."""
-    return pl.when(is_day).then(at + pl.duration(days=1, microseconds=-1)).otherwise(at)
-
-
 def _with_implied(
     grades: pl.DataFrame, truths: Sequence[pl.DataFrame], comparisons: Comparisons
 ) -> pl.DataFrame:
@@ -217,7 +217,7 @@ def _with_implied(
 def _with_shown(txn: Transaction, thumbs: pl.DataFrame) -> pl.DataFrame:
     """Add the `facts` that each thumb is about, where its case has been decided."""
     txn.fetch(decided := set(decided_among(txn, thumbs["case_id"].unique())))
-    by = _known_by(pl.col("at"), pl.col("is_day"))
+    by = known_by(pl.col("at"), pl.col("is_day"))
     shown = (
         txn.case(case_id).shown(subject, at) if case_id in decided else None
         for case_id, subject, at in thumbs.select(*_UNIT, by).iter_rows()

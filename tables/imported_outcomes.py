@@ -29,6 +29,11 @@ def origin(table: InputTable, number: int) -> list[pl.Expr]:
     ]
 
 
+def known_by(at: pl.Expr, is_day: pl.Expr) -> pl.Expr:
+    """Feedback that gives only its date may be about anything of that day."""
+    return pl.when(is_day).then(at + pl.duration(days=1, microseconds=-1)).otherwise(at)
+
+
 def with_sole_subjects(outcomes: pl.DataFrame, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """An outcome that names no subject takes the only one that its case's signals have."""
     if not any("subject" in part.columns and part["subject"].count() for part in signals):
@@ -52,14 +57,13 @@ def agreed(
     is_repeated = outcomes.select(topic).is_duplicated()
     if not is_repeated.any():
         return outcomes
-    last_said = pl.max("at").over(*topic, finding)
-    is_outdated = (last_said < pl.max("at").over(topic)).fill_null(False)
+    known = known_by(pl.col("at"), pl.col("is_day"))
+    last_said = known.max().over(*topic, finding)
+    is_outdated = (last_said < known.max().over(topic)).fill_null(False)
     outcomes = outcomes.with_columns(is_outdated=is_outdated)
     # What stands is dated from when it was first said after the last that it corrected.
-    corrected_at = pl.col("at").filter("is_outdated").max().over(topic)
-    standing = outcomes.filter(
-        ~pl.col("is_outdated"), (pl.col("at") > corrected_at).fill_null(True)
-    )
+    corrected_at = known.filter("is_outdated").max().over(topic)
+    standing = outcomes.filter(~pl.col("is_outdated"), (known > corrected_at).fill_null(True))
     first = standing.with_row_index().sort("at", nulls_last=True, maintain_order=True)
     standing = (
         first.unique([*topic, finding], keep="first").sort("index").drop("index", "is_outdated")

@@ -8,7 +8,7 @@ import polars as pl
 from trackrecord.outcomes.outcome import together
 from trackrecord.record import Facts, to_json
 from trackrecord.signals.fingerprints import fingerprints
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.labels import label
 from trackrecord.tables.imported_facts import BY_FIELD
 from trackrecord.tables.imported_outcomes import agreed, not_yet_stored, origin, with_sole_subjects
 from trackrecord.tables.input_table import InputTable

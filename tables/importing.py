@@ -37,6 +37,7 @@ from trackrecord.tables.imported_truths import new_truths, stated_truths
 from trackrecord.tables.input_table import PROBLEM_COLUMNS, InputTable
 from trackrecord.tables.label_files import check_labels
 from trackrecord.tables.names import ASKED_AS, find
+from trackrecord.tables.numerals import read_numerals
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.reading import Layout, Table, read_tables
 from trackrecord.tables.shapes import UNRECORDED
@@ -131,13 +132,15 @@ def _stage(
         if not table.has(UNRECORDED):
             to_facts(txn.catalog, table, options.answers)
     stored = stored_signals(txn, cases.stored_ids)
+    judged = stored_outcomes(txn, cases.stored_ids)
+    read_numerals([t for t in tables if not t.has(UNRECORDED)], [stored["facts"], judged["facts"]])
     for table in without_needless_stand_ins(tables, stored):
         to_facts(txn.catalog, table, options.answers)
     check_subjects(tables, cases.subjects, stored)
     offered, signals = _fresh_signals(tables, stored)
     if check_counts(tables, stored, signals):
         offered, signals = _fresh_signals(tables, stored)
-    outcomes = _new_outcomes(txn, comparer, tables, (stored, signals), cases.stored_ids)
+    outcomes = _new_outcomes(txn, comparer, tables, (stored, signals), judged)
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     # People's labels are dear, so a file of them loses only its bad rows.
     if not skip_invalid and any(len(t.problems) and not t.has(ASKED_AS) for t in tables):
@@ -183,9 +186,8 @@ def _new_outcomes(
     comparer: Comparer,
     tables: Sequence[InputTable],
     signals: Sequence[pl.DataFrame],
-    stored_ids: list[str],
+    stored: pl.DataFrame,
 ) -> pl.DataFrame:
-    stored = stored_outcomes(txn, stored_ids)
     truths = stated_truths(tables, signals, stored)
     grades = new_grades(tables, signals, truths, stored, partial(comparer, txn.catalog))
     return together(

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from trackrecord.errors import Invalid, shown
-from trackrecord.signals.resolvers import label
 from trackrecord.signals.signal import USAGE
 from trackrecord.tables import cells
+from trackrecord.tables.cells import cell_label
 from trackrecord.tables.names import NAMES, find, is_unnamed, plain
 from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.sheet import Sheet
@@ -228,4 +228,4 @@ def _numbers(column: pl.Series) -> pl.Series:
 
 
 def _labels(column: pl.Series) -> list[str | None]:
-    return [cell and label(cell).lower() for cell in cells.text(column.head(_TRIED))]
+    return [cell and cell_label(cell).lower() for cell in cells.text(column.head(_TRIED))]

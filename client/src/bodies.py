@@ -1,5 +1,6 @@
 """The bodies of requests, from what a caller passes, and the records in replies."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -11,6 +12,7 @@ from trackrecord.client.connection import encoded
 from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.signals.distribution import distribution
 from trackrecord.signals.gate import refusal_of
+from trackrecord.signals.labels import label
 from trackrecord.signals.proposal import Proposal, proposals_of
 
 T = TypeVar("T")
@@ -36,13 +38,16 @@ def stated(proposal: Proposal) -> dict[str, Any]:
     if not proposal.evidence:
         del fields["evidence"]
     if isinstance(listed := proposal.probabilities, Mapping):  # A classifier's labels are NumPy's.
-        fields["probabilities"] = {
-            k.item() if hasattr(k, "item") else k: p for k, p in listed.items()
-        }
+        fields["probabilities"] = {_as_key(key): chance for key, chance in listed.items()}
         if proposal.answer is None and not all(isinstance(label, str) for label in listed):
             with suppress(Invalid):  # JSON's keys are texts, and the answer should keep its type.
                 fields["answer"] = distribution(listed).likeliest
     return fields
+
+
+def _as_key(key: Any) -> Any:
+    key = key.item() if hasattr(key, "item") else key
+    return label(key) if type(key) is float and math.isfinite(key) else key
 
 
 def read(kind: type[T], data: bytes, is_exact: bool = False) -> T:

@@ -122,6 +122,10 @@ class Client:
     ) -> Outcome:
         """Record the truth, or with `success` a thumb on the decision."""
         finding = {"truth": truth, "success": success, "metrics": dict(metrics or {})}
+        if self._scorer and success is not None and at is None:
+            at = (
+                self._scorer.now()
+            )  # By the clock of its decisions, which may still be in the spool.
         return self._record("/outcomes", case_id=case_id, subject=subject, at=at, **finding)
 
     def grade(
@@ -141,7 +145,7 @@ class Client:
     def history(
         self, /, source: str | None = None, *, limit: int = 100, offset: int = 0, **filters: Any
     ) -> list[HistoryRow]:
-        """A page of proposals, the oldest first, or with `like` the most similar. Filters as for `Ledger.history`."""
+        """A page of proposals, the newest first, or with `like` the most similar. Filters as for `Ledger.history`."""
         filters = {k: v.isoformat() if isinstance(v, datetime) else v for k, v in filters.items()}
         page = self._server.get(
             "/history", filters | {"source": source, "limit": limit, "offset": offset}

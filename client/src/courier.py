@@ -66,9 +66,9 @@ class Courier:
             self._spool.sync()
         try:
             if time.monotonic() >= self._refresh_at:
+                self._spool.scrub()
                 self._rules.refresh(once_within=self._server.timeout)
                 self._refresh_at = time.monotonic() + self._refresh
-                self._spool.scrub()
         finally:
             has_more = is_waiting and self._send()
         return has_more

@@ -107,6 +107,8 @@ class HeldRules:
         self._spool.keep_rules(body if update.rules else None)
 
     def _take(self, update: RulesUpdate) -> None:
+        if update.rules:
+            self._spool.tie_to(update.rules.store)
         edition = self._edition_of(update.version, update.rules) if update.rules else self._edition
         if edition:
             self._spool.scope = to_json(sorted(edition.sources or ()))
@@ -128,7 +130,5 @@ class HeldRules:
                 return found
             raise Unasked(voices)
 
-        grounds = Grounds(
-            version, rulebook, rules.calibration, rules.precedents, comparison, thresholds
-        )
+        grounds = Grounds(version, rulebook, rules.calibration, comparison, thresholds)
         return Edition(grounds, rules.sources, known)

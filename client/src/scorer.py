@@ -85,7 +85,7 @@ class Scorer:
         with deciding(case_id) as span:
             case = {"case_id": case_id, "text": text, "domain": domain, "subject": subject}
             body = bodies.submission(answers, **case, schema_id=schema, trace_id=span.trace_id)
-            decision = self._decide(Submission.of(**json.loads(body)), self._now())
+            decision = self._decide(Submission.of(**json.loads(body)), self.now())
             self._spool.add(_record(body, decision))
             return span.ending_in(decision)
 
@@ -106,6 +106,7 @@ class Scorer:
             self._courier.stop()
         self._is_closed = True
         self._spool.sync()
+        self._spool.scrub()
         self._spool.close()
 
     def _decide(self, submission: Submission, at: datetime) -> Decision:
@@ -124,7 +125,7 @@ class Scorer:
             edition._replace(grounds=edition.grounds._replace(thresholds=None)), submission, at
         )
 
-    def _now(self) -> datetime:
+    def now(self) -> datetime:
         """Never the same twice, as its time tells a decision's signals from another's."""
         with self._mutex:
             self._last_at = max(datetime.now(UTC), self._last_at + timedelta(microseconds=1))

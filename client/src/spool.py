@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from trackrecord.errors import StoreError
+from trackrecord.errors import Conflict, StoreError
 from trackrecord.record import fingerprint
 
 _SETUP = """
@@ -22,6 +22,7 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS waiting (number INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT, record BLOB);
+CREATE TABLE IF NOT EXISTS store (one INTEGER PRIMARY KEY, identity TEXT);
 CREATE TABLE IF NOT EXISTS rules (token TEXT PRIMARY KEY, body BLOB);
 CREATE TABLE IF NOT EXISTS confirmed (token TEXT PRIMARY KEY, at REAL);
 """
@@ -47,7 +48,7 @@ class Spool:
         self.folder, self.refusals = folder.absolute(), folder.absolute() / "refused.jsonl"
         self._file, self._max_bytes = self.folder / "spool.db", max_bytes
         self._unweighed: float = max_bytes
-        self._token, self._has_remains = fingerprint(token), False
+        self._token = fingerprint(token)
         self.scope = ""
         """The sources that its token may answer for. It sends only what was spooled under the same."""
         self.newest()  # One that cannot be used is refused now.
@@ -102,17 +103,25 @@ class Spool:
                 file.flush()
                 os.fsync(file.fileno())
         self._rows("DELETE FROM waiting WHERE scope = ? AND number <= ?", self.scope, up_to)
-        self._has_remains = True
 
     def scrub(self) -> None:
-        """The journal still holds what was sent. If another process is using it, that is left for next time."""
-        if self._has_remains:
-            with self._open() as database:
-                database.execute("PRAGMA busy_timeout = 0")
-                (self._has_remains, *_) = database.execute(
-                    "PRAGMA wal_checkpoint(TRUNCATE)"
-                ).fetchone()
-                database.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000}")
+        """Empty the journal, which still holds what any process has sent.
+
+        If another process is using it, that one empties it at its next refresh, or as it closes.
+        """
+        with self._open() as database:
+            database.execute("PRAGMA busy_timeout = 0")
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            database.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000}")
+
+    def tie_to(self, store: str) -> None:
+        """A spool serves the first store that uses it, so that no record reaches another."""
+        self._rows("INSERT OR IGNORE INTO store VALUES (1, ?)", store)
+        if self._rows("SELECT identity FROM store") != [(store,)]:
+            raise Conflict(
+                f"the spool {self.folder} belongs to another store; give each store its own",
+                "spool",
+            )
 
     @contextmanager
     def turn_to_send(self) -> Iterator[bool]:

@@ -184,8 +184,7 @@ def _general_policy(context: Context) -> Policy:
 def _calibrate(context: Context, key: str, days: float) -> None:
     with widgets.acting(), st.spinner("Calibrating"):
         if (chosen := st.session_state[key]) != days:
-            horizon = {"horizon": timedelta(days=chosen)}
-            context.ledger.set_policy(_general_policy(context).model_copy(update=horizon))
+            context.ledger.set_policy(_general_policy(context).but(horizon=timedelta(days=chosen)))
         widgets.later(f"Fitted calibration {context.ledger.calibrate().number}.")
 
 
@@ -193,12 +192,18 @@ def _decisions(context: Context) -> None:
     st.subheader("3. Choose a bound, and decide", anchor=False)
     calibration, max_error = context.records.calibration, None
     with st.container():
+        if held := context.records.max_error:
+            st.caption(
+                f"A bound of {held * 100:g}% is in force. Deciding under another replaces it."
+            )
+            st.button("Lift the bound", on_click=_lift, args=(context,))
         if (
             calibration
             and calibration.schemas
-            and st.checkbox("Accept only what is certified under a bound", True)
+            and (held or st.checkbox("Accept only what is certified under a bound", True))
         ):
-            max_error = bound.slider(context.reports).max_error
+            chosen = bound.slider(context.reports).max_error
+            max_error = None if chosen == held else chosen
     st.button("Decide the pending cases", on_click=_decide, args=(context, max_error))
     if "decided" in st.session_state and st.session_state["decided"][1] == context.figures.erasures:
         decided = st.session_state["decided"][0]
@@ -213,6 +218,12 @@ def _decisions(context: Context) -> None:
         )
         if len(decided):
             widgets.table(decided, "decisions")
+
+
+def _lift(context: Context) -> None:
+    with widgets.acting():
+        context.ledger.set_bound(None)
+        widgets.later("No error bound is in force.")
 
 
 def _decide(context: Context, max_error: float | None) -> None:

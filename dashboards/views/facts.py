@@ -31,7 +31,7 @@ def draw(context: Context) -> None:
         _quarantine(snapshot.quarantine())
     with st.container():
         if len(triple := address.every("edge")) == len(_TRIPLE) and context.may_write(
-            "settle facts"
+            "settle facts", "reviewer"
         ):
             _form(context, snapshot, triple)
     st.subheader("What is known", anchor=False)

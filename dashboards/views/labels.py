@@ -37,7 +37,7 @@ def draw(context: Context) -> None:
             if asked
             else "No label has been asked for yet."
         )
-        if context.may_write("ask for labels and give them"):
+        if context.may_write("ask for labels and give them", "reviewer"):
             _queue(context)
     _estimates(context)
 

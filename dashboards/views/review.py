@@ -34,7 +34,7 @@ def draw(context: Context) -> None:
         return
     with st.container():
         dossier.heading(found)
-        if found.decision and context.may_write("record reviews"):
+        if found.decision and context.may_write("record reviews", "reviewer"):
             _form(context, found, found.decision)
     dossier.grounds(context, found)
 

@@ -204,6 +204,7 @@ def drift(
         "kind",
         "source",
         "domain",
+        *["label"] * bool(alerts["label"].count()),
         *["max_error"] * bool(alerts["max_error"].count()),
         "error_before",
         "error_since",

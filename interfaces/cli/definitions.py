@@ -38,13 +38,21 @@ def set_policy(file: Path, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = F
     tell(numbers, as_json, f"In force: policy {', '.join(map(str, numbers))}.")
 
 
+@policy.command()
+def lift(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """Lift every error bound. `decide --max-error` sets one."""
+    with o.opened(store) as ledger:
+        ledger.set_bound(None)
+    tell({"max_error": None}, as_json, "No error bound is in force.")
+
+
 @policy.command("list")
 def list_policies(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
     """The policies in force."""
     with o.opened(store) as ledger:
         policies = ledger.policies
     lines = (
-        f"{number}: {each.model_dump_json(exclude_defaults=True) if number else 'the default'}"
+        f"{number}: {each.model_dump_json(exclude_unset=True) if number else 'the default'}"
         for number, each in policies.items()
     )
     tell(

@@ -19,7 +19,7 @@ def demo(
     open_dashboard: Annotated[
         bool, typer.Option("--dashboard/--no-dashboard", help="End by opening the dashboard.")
     ] = True,
-    port: int = 8501,
+    port: o.Port = 8501,
     as_json: o.Json = False,
 ) -> None:
     """Run the whole loop on real models and text, with no download."""

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trackrecord.errors import Invalid
 from trackrecord.interfaces.cli import options as o
 from trackrecord.interfaces.cli.output import emit, noted, say, show, tell
 
@@ -69,27 +68,23 @@ def decide(
     store: o.Store = o.DEFAULT_STORE,
     max_error: Annotated[
         float | None,
-        typer.Option(help="Accept only what is certified under this error rate, such as 0.05."),
+        typer.Option(
+            help="From now on, accept only what is certified under this error rate, such as 0.05."
+        ),
     ] = None,
-    reasons: Annotated[
-        bool,
-        typer.Option("--reasons", help="Add each decision's reason, and its code, to the file."),
-    ] = False,
     ray_address: o.Ray = None,
     as_json: o.Json = False,
 ) -> None:
-    """Decide every case that has signals and no outcome."""
+    """Decide every pending case. One that was accepted stays so, unless a new signal came."""
     from trackrecord.tables.exporting import check_destination, write_table
 
     if out:
         check_destination(out)
-    elif reasons:
-        raise Invalid("--reasons adds columns to a file; name one with --out", "reasons")
     with o.opened(store) as ledger:
         decided = ledger.decide(max_error=max_error, ray_address=ray_address)
-        bounds = ledger.reports().bounds(max_error)
+        bounds = ledger.reports().bounds()
     if out:
-        write_table(_for_a_file(decided, reasons).lazy(), out)
+        write_table(decided.lazy(), out)
     counts = {
         action: (decided["action"] == action).sum() for action in ("accept", "degrade", "escalate")
     }
@@ -118,18 +113,6 @@ def decide(
         )
     if out:
         say(f"Wrote {out}.")
-
-
-def _for_a_file(decided: "pl.DataFrame", reasons: bool) -> "pl.DataFrame":
-    """Programs read the file's columns by place, so reasons are there only if asked for, or needed."""
-    import polars as pl
-
-    if reasons:
-        return decided
-    rows = decided.drop("reason_code")
-    if not rows["action"].has_nulls():
-        return rows.drop("reason")
-    return rows.with_columns(reason=pl.when(pl.col("action").is_null()).then("reason"))
 
 
 def _why_not_certified(bounds: "pl.DataFrame") -> list[str]:

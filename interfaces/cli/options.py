@@ -45,6 +45,8 @@ def moment(help: str) -> Any:
 Store = Annotated[
     str, typer.Option(envvar="TRACKRECORD_STORE", help="A folder, or an s3:// address.")
 ]
+LAST_PORT = 65_535
+Port = Annotated[int, typer.Option(min=1, max=LAST_PORT, help="The port to listen on.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Version = Annotated[int | None, typer.Option(help="Read the store as it was at this version.")]
 Domain = Annotated[str | None, typer.Option(help="Only cases of this domain.")]

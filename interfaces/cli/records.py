@@ -39,9 +39,6 @@ def explain(
 
 @app.command()
 def history(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[SOURCE]", help="The same as --source.")
-    ] = None,
     store: o.Store = o.DEFAULT_STORE,
     source: Annotated[str | None, typer.Option(help="Only this source.")] = None,
     others_than: Annotated[str | None, typer.Option(help="Every source but this one.")] = None,
@@ -71,7 +68,7 @@ def history(
     span = {"since": since, "until": until, "version": version}
     with o.opened(store) as ledger:
         rows = ledger.history(
-            source or name,
+            source,
             like=like,
             limit=limit,
             offset=offset,
@@ -103,7 +100,9 @@ def briefing(
     source: str,
     case_id: Annotated[str, typer.Argument(metavar="CASE")],
     store: o.Store = o.DEFAULT_STORE,
-    strategy: Annotated[str, typer.Option(help="cautious, bold or specialist.")] = "cautious",
+    strategy: Annotated[
+        str, typer.Option(help="nearest, cautious, bold or specialist.")
+    ] = "nearest",
     budget: Annotated[int, typer.Option(help="The most characters to print.")] = 2000,
     as_json: o.Json = False,
 ) -> None:

@@ -14,13 +14,18 @@ from trackrecord.interfaces.cli.output import say, show, tell
 app = typer.Typer()
 tokens = typer.Typer(help="Create, list and revoke the tokens of HTTP and MCP callers.")
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
+AllowHost = Annotated[
+    list[str] | None,
+    typer.Option(help="A public host name that a proxy forwards. Repeat it for more."),
+]
 LOOPBACK = "127.0.0.1"
+_LOOPBACK_NAMES = LOOPBACK, "localhost", "::1"
 
 
 @app.command()
 def dashboard(
     store: o.Store = o.DEFAULT_STORE,
-    port: int = 8501,
+    port: o.Port = 8501,
     host: Host = LOOPBACK,
     allow_writes: Annotated[
         bool,
@@ -29,10 +34,12 @@ def dashboard(
             help="Allow imports, calibrations, decisions, reviews, labels and settlements.",
         ),
     ] = False,
+    allow_host: AllowHost = None,
 ) -> None:
-    """Open the dashboard. It has no log-in, so keep it on loopback or behind one."""
+    """Open the dashboard. Beyond loopback, or behind a proxy, each visitor logs in with a token."""
     with o.opened(store, create=True):
         pass
+    needs_token = host not in _LOOPBACK_NAMES or bool(allow_host)
     at_a_desk = sys.stdout.isatty() and (sys.platform != "linux" or "DISPLAY" in os.environ)
     settings = {
         "server.address": host,
@@ -48,28 +55,22 @@ def dashboard(
         "theme.light.primaryColor": "#2f7ed8",
         "theme.dark.primaryColor": "#2f7ed8",
     }
-    script = find_spec("trackrecord.dashboards.app").origin  # type: ignore[union-attr]
     flags = [f"--{name}={value}" for name, value in settings.items()]
+    # Any web page can point its own name at loopback, so other names need a token, or are refused.
+    names = [*_LOOPBACK_NAMES, *(allow_host or ())] if allow_host or not needs_token else ["*"]
+    flags += [f"--server.allowedHosts={name}" for name in names]
     say(f"\nThe dashboard is at http://{host}:{port} (Ctrl-C stops it).")
-    arguments = [
-        sys.executable,
-        "-P",
-        "-m",
-        "trackrecord.dashboards.serve",
-        "run",
-        str(script),
-        *flags,
-        "--",
-        store,
-        str(allow_writes),
-    ]
-    os.execv(sys.executable, arguments)
+    if needs_token:
+        say("Visitors log in with a token from `trackrecord tokens create NAME --role analyst`.")
+    script = find_spec("trackrecord.dashboards.app").origin  # type: ignore[union-attr]
+    command = [sys.executable, "-P", "-m", "trackrecord.dashboards.serve", "run", str(script)]
+    os.execv(sys.executable, [*command, *flags, "--", store, str(allow_writes), str(needs_token)])
 
 
 @app.command()
 def serve(
     store: o.Store = o.DEFAULT_STORE,
-    port: int = 8000,
+    port: o.Port = 8000,
     host: Host = LOOPBACK,
     rate: Annotated[
         int, typer.Option(min=1, help="Requests per second allowed to each caller.")
@@ -112,13 +113,14 @@ def mcp(
     ] = None,
     port: Annotated[
         int | None,
-        typer.Option(help="Serve streamable HTTP at /mcp, where each caller sends its token."),
+        typer.Option(
+            min=1,
+            max=o.LAST_PORT,
+            help="Serve streamable HTTP at /mcp, where each caller sends its token.",
+        ),
     ] = None,
     host: Host = LOOPBACK,
-    allow_host: Annotated[
-        list[str] | None,
-        typer.Option(help="A public host name that a proxy forwards. Repeat it for more."),
-    ] = None,
+    allow_host: AllowHost = None,
 ) -> None:
     """Give a model its own history and the right to propose, or a reviewer its tools, over MCP."""
     from trackrecord.interfaces.mcp import server

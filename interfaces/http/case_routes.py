@@ -22,6 +22,7 @@ from trackrecord.interfaces import shapes
 from trackrecord.interfaces.http.guard import Problem
 from trackrecord.interfaces.http.parameters import Caller, Id, access_of
 from trackrecord.ledger.access import CaseView
+from trackrecord.ledger.cases import given
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.evidence import Evidence
 from trackrecord.signals.signal import CaseDetails, Signal
@@ -69,7 +70,7 @@ def add_evidence(access: Caller, new: shapes.NewEvidence) -> Evidence:
 async def propose(request: Request, signal: shapes.NewSignal) -> Signal:
     """Propose an answer as the token's source. Sending it again changes nothing."""
     plan = (await access_of(request)).proposal(**_arguments(signal))
-    stored: Signal = await request.app.state.commits.write(plan)
+    stored: Signal = given(await request.app.state.commits.write(plan))
     return stored
 
 

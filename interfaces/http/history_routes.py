@@ -45,8 +45,9 @@ def history(
     version: Version = None,
     limit: Limit = 100,
     offset: Offset = 0,
+    oldest_first: bool = False,
 ) -> Page[HistoryRow]:
-    """Proposals with their decisions and outcomes, in the order stored or, with `like`, of similarity."""
+    """Proposals with their decisions and outcomes: the newest first or, with `like`, the most similar."""
     filters = {
         "source": source,
         "others_than": others_than,
@@ -56,7 +57,7 @@ def history(
     }
     span = {"schema": schema_id, "since": since, "until": until, "version": version}
     rows = access.history(
-        like=like, limit=limit + 1, offset=offset, oldest_first=True, **filters, **span
+        like=like, limit=limit + 1, offset=offset, oldest_first=oldest_first, **filters, **span
     )
     return paged(rows.to_dicts(), limit, offset)
 
@@ -66,7 +67,7 @@ def briefing(
     access: Caller,
     case_id: Id,
     source: str | None = None,
-    strategy: shapes.StrategyName = "cautious",
+    strategy: shapes.StrategyName = "nearest",
     budget: Annotated[int, Query(ge=0, le=100_000)] = 2000,
 ) -> BriefingReply:
     """What a source should know of its own past before it answers a case."""

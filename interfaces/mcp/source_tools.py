@@ -153,7 +153,7 @@ def _add_answer_tools(server: MCPServer, acting: Acting) -> None:
                 description="Which past cases to show: the nearest with their truths, which helps most; "
                 "your failures, where others beat you, or your successes."
             ),
-        ] = "cautious",
+        ] = "nearest",
     ) -> Advice:
         """Call this before you answer: your record on cases like this one, and what your confidence is worth."""
         with acting(context) as access:

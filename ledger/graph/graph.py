@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trackrecord.constrainer.decision import Decision
+from trackrecord.documents import read_document
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, StoreError
 from trackrecord.graph.edge import Edge, Reading
 from trackrecord.graph.schema import Grant, GraphSchema
@@ -17,7 +18,6 @@ from trackrecord.ledger.evidence import EvidenceStores
 from trackrecord.ledger.graph import run, upkeep, writing
 from trackrecord.ledger.graph.run import Run
 from trackrecord.ledger.graph.snapshot import Snapshot
-from trackrecord.record import read_document
 from trackrecord.signals.evidence import Pointer
 from trackrecord.store.collecting import collect
 from trackrecord.store.erasing import run_erasure

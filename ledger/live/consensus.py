@@ -96,7 +96,7 @@ class Consensus:
         for source in sources:
             if not isinstance(source, Source):
                 raise Invalid(f"{shown(source)} is not a Source(name, proposer)", "sources")
-            ledger.loop(source.name, source.strategy or "cautious")  # Refuses an unknown strategy.
+            ledger.loop(source.name, source.strategy or "nearest")  # Refuses an unknown strategy.
         self._sources = {source.name: source for source in sources}
         if len(self._sources) < len(sources):
             raise Invalid("two sources have one name", "sources")
@@ -176,9 +176,7 @@ class Consensus:
                     self._in_background(self._follow_up(case_id, task, bool(decisions)))
         except StoreError as error:
             schema = self._catalog.schema(details.get("schema") or PLAIN)
-            policy = self._catalog.policies[
-                self._catalog.policy_for(schema.id, details.get("domain"))
-            ]
+            policy = self._catalog.policy(schema.id, details.get("domain"))
             return [unstored(case_id, schema, policy, str(error), datetime.now(UTC))]
 
     def _open(
@@ -219,17 +217,10 @@ class Consensus:
         So too under an error bound, which is not certified for sources that stop when they are sure.
         """
         case, catalog = request.case, self._catalog
-        policy = catalog.policies[
-            catalog.policy_for(schema_id := case.schema_id or PLAIN, case.domain)
-        ]
+        policy = catalog.policy(schema_id := case.schema_id or PLAIN, case.domain)
         names = [name for name in self._sources if name != policy.tiebreaker]
         calibration = self._cases.decider.fits.active(catalog)
-        if (
-            calibration is None
-            or schema_id not in calibration.schemas
-            or policy.max_error
-            or policy.max_miss
-        ):
+        if calibration is None or schema_id not in calibration.schemas or policy.is_bounded:
             return iter([names])
         known = [
             name
@@ -317,7 +308,7 @@ class Consensus:
         return [own.model_copy(update=took) if own.latency is None else own for own in proposals]
 
     def _brief(self, source: Source, request: Request) -> Briefing:
-        loop = self._ledger.loop(source.name, source.strategy or "cautious")
+        loop = self._ledger.loop(source.name, source.strategy or "nearest")
         loop.step()
         return loop.briefing(request.case.id)
 

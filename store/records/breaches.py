@@ -14,6 +14,8 @@ class Breach(Record):
     domains: tuple[str | None, ...]
     """Those of the decisions that were watched together."""
     max_error: float
+    label: str | None = None
+    """Of a bound on one class. `max_error` is then the share of it that may be missed."""
     labels: int
     errors: int
     """Among `labels`, which are those of the run of decisions that showed it."""
@@ -24,18 +26,21 @@ class Breach(Record):
     p_value: float
 
     def in_words(self) -> str:
-        seen = (
-            f"{self.errors:,} of a run of {self.labels:,} labelled automated decisions were wrong"
-        )
-        remedy = "label recent cases, then run calibrate"
-        return f"the {self.max_error * 100:g}% error bound was broken, as {seen}; {remedy}"
+        share, run = f"{self.max_error * 100:g}%", f"{self.errors:,} of a run of {self.labels:,}"
+        if self.label is None:
+            broken = f"the {share} error bound was broken, as {run} labelled automated decisions were wrong"
+        else:
+            broken = f"the bound of missing {share} of {self.label!r} was broken, as {run} such cases were missed"
+        return f"{broken}; label recent cases, then run calibrate"
 
 
 def add_breach(txn: Staging, breach: Breach) -> None:
     """Unless another process has recorded it since the store was watched."""
     since = breaches(txn.catalog)[len(breaches(txn.catalog.at(breach.version))) :]
     if not any(
-        other.policy == breach.policy and {*other.domains} & {*breach.domains} for other in since
+        (other.policy, other.schema_id) == (breach.policy, breach.schema_id)
+        and {*other.domains} & {*breach.domains}
+        for other in since
     ):
         txn.add(entry("breach", breach.policy, breach))
 
@@ -43,7 +48,7 @@ def add_breach(txn: Staging, breach: Breach) -> None:
 def last_breach(catalog: Catalog, schema_id: str, domain: str | None) -> Breach | None:
     """The last that concerns such cases: one in their domain, or under the policy that they share."""
     scope = catalog.scope_for(schema_id, domain)
-    is_pooled = not catalog.policies[catalog.policies_in_force[scope]].per_domain
+    is_pooled = not catalog.policy(schema_id, domain).per_domain
     for breach in reversed(breaches(catalog)):
         scopes = (catalog.scope_for(breach.schema_id, other) for other in breach.domains)
         if breach.schema_id == schema_id and (

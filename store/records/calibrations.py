@@ -15,10 +15,13 @@ from trackrecord.errors import NotFound
 from trackrecord.record import Record, Time
 from trackrecord.store.catalog import Catalog, entry
 from trackrecord.store.log import Log
+from trackrecord.store.records.precedents import are_on
 from trackrecord.store.rows import Row
 from trackrecord.store.staging import Staging
 
 _ROLLBACK = "rollback"
+WITHOUT_PRECEDENTS = "without_precedents"
+"""A column of the stored scores, where there are two sets: whether a row is of the second."""
 
 
 class Listing(Record):
@@ -37,28 +40,40 @@ class Fits:
     def __init__(self, log: Log) -> None:
         self._log = log
         self.get = lru_cache(maxsize=16)(self._calibration)
-        self.held_out = lru_cache(maxsize=2)(self._held_out)
-        self.scores = lru_cache(maxsize=2)(self._scores)
+        self.scores = lru_cache(maxsize=3)(self._scores)
+        self.as_applied = lru_cache(maxsize=16)(self._as_applied)
 
     def active(self, catalog: Catalog) -> Calibration | None:
         number = catalog.active_calibration
-        return None if number is None else self.get(number)
+        return None if number is None else self.as_applied(number, are_on(catalog))
+
+    def active_scores(self, catalog: Catalog) -> pl.DataFrame:
+        """The held-out scores of `active`."""
+        return self.scores(catalog.active_calibration or 0, are_on(catalog))
+
+    def _as_applied(self, number: int, with_precedents: bool) -> Calibration:
+        """Where no precedent is heard, it is as it was fitted without them."""
+        whole = self.get(number)
+        if with_precedents or not whole.without_precedents:
+            return whole
+        schemas = whole.schemas | whole.without_precedents
+        return whole.model_copy(update={"schemas": schemas, "without_precedents": {}})
 
     def _calibration(self, number: int) -> Calibration:
         return Calibration.model_validate_json(self._body("calibration_fit", number))
 
-    def _held_out(self, number: int) -> pl.DataFrame:
-        """Each case's probability and grade, from a fit that did not see the case."""
-        return pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
+    def _scores(self, number: int, with_precedents: bool) -> pl.DataFrame:
+        """Each case's probability and grade, from a fit that did not see the case.
 
-    def is_of_format_1(self, number: int) -> bool:
-        return "panel" not in self.held_out(number).columns
-
-    def _scores(self, number: int) -> pl.DataFrame:
-        """The held-out scores, with today's columns. Format 1 did not record who answered, so each
+        Format 1 did not record who answered, so each
         case is taken to have had every source; where versions differed, none can be vouched for."""
-        scores = self.held_out(number)
-        if not self.is_of_format_1(number):
+        scores = pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
+        if WITHOUT_PRECEDENTS in scores.columns:
+            apart = [] if with_precedents else list(self.get(number).without_precedents)
+            return scores.filter(
+                pl.col(WITHOUT_PRECEDENTS) == pl.col("schema_id").is_in(apart)
+            ).drop(WITHOUT_PRECEDENTS)
+        if "panel" in scores.columns:
             return scores
         panels = {name: _whole_panel(fit) for name, fit in self.get(number).schemas.items()}
         panel = pl.col("schema_id").replace_strict(panels, return_dtype=pl.List(pl.String))

@@ -6,17 +6,35 @@ from typing import NamedTuple
 import polars as pl
 
 from trackrecord.constrainer.decision import Decision
-from trackrecord.record import Facts, to_json
+from trackrecord.record import Facts, Record, to_json
 from trackrecord.signals.signal import Signal
+from trackrecord.store.catalog import Catalog
 from trackrecord.store.log import Keys, Log
 from trackrecord.store.rows import Row, as_frame
 from trackrecord.store.staging import Staging
 
 
+class Bounds(Record):
+    """Those under which a decision was made."""
+
+    max_error: float | None = None
+    max_miss: dict[str, float] = {}
+
+
+def _bounds_of(decision: Decision) -> str | None:
+    """Null for a review, and while no bound is certified, as nothing is then promised."""
+    limit = decision.limit if decision.accepted else None
+    misses = {own.label: own.max_miss for own in decision.misses if own.threshold is not None}
+    if decision.review or not (limit or misses):
+        return None
+    return Bounds(max_error=limit and limit.max_error, max_miss=misses).model_dump_json(
+        exclude_defaults=True
+    )
+
+
 def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
     """`text` lists the signals that their embeddings placed under this decision's subject, and
     `domain` the fields that were accepted one by one."""
-    is_bounded = decision.limit and decision.accepted and not decision.review
     fields = decision.accepted_fields
     placed = [f"{s.source}\t{s.id}" for s in signals if s.subject != decision.subject]
     return Row(
@@ -25,7 +43,7 @@ def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
         decision.id,
         subject=decision.subject,
         source=decision.review.reviewer if decision.review else None,
-        source_version=str(decision.policy) if is_bounded else None,
+        source_version=_bounds_of(decision),
         schema_id=decision.schema_id,
         domain=to_json(sorted(fields)) if fields else None,
         status=decision.action,
@@ -87,11 +105,23 @@ def decided_among(txn: Staging, case_ids: Keys) -> pl.Series:
     return txn.frame(["decision"], ["key"], key=case_ids)["key"].unique()
 
 
-def accepted_under_bounds(log: Log, version: int, policies: Sequence[int]) -> pl.DataFrame:
-    """In order, each `case_id` and `subject` that one of these policies accepted, with the `policy`
-    and the version that it was `decided_in`."""
-    columns, numbers = ["seq", "pos", "key", "subject", "source_version"], list(map(str, policies))
-    rows = log.frame(version, ["decision"], columns, source_version=numbers).sort("seq", "pos")
-    return rows.select(
-        "subject", case_id="key", policy=pl.col("source_version").cast(pl.Int64), decided_in="seq"
+def under_bounds(log: Log, version: int, catalog: Catalog) -> pl.DataFrame:
+    """In order, a row for each bound of each decision that was made under one.
+
+    It has the `case_id` and `subject`, the version that it was `decided_in`, the `bound`, and the
+    `label` of its class, which is null for an error bound.
+    """
+    rows = log.frame(version, ["decision"], ["seq", "pos", "key", "subject", "source_version"])
+    listed = []
+    for text in rows["source_version"].drop_nulls().unique():
+        if text.isdecimal():  # Format 2 names the policy.
+            bounds = Bounds(max_error=catalog.policies[int(text)].max_error)
+        else:
+            bounds = Bounds.model_validate_json(text)
+        named = (None, bounds.max_error), *bounds.max_miss.items()
+        listed += [(text, label, bound) for label, bound in named if bound]
+    columns = {"source_version": pl.String, "label": pl.String, "bound": pl.Float64}
+    found = rows.join(pl.DataFrame(listed, columns, orient="row"), "source_version").sort(
+        "seq", "pos"
     )
+    return found.select("subject", "label", "bound", case_id="key", decided_in="seq")

@@ -29,7 +29,7 @@ def horizon_of(catalog: Catalog, schema_id: str, domain: str | None) -> timedelt
         for each in _declared(catalog)
         if each.schema_id in (None, schema_id) and each.domain in (None, domain)
     ]
-    return max([catalog.policies[catalog.policy_for(schema_id, domain)].horizon, *waits])
+    return max([catalog.policy(schema_id, domain).horizon, *waits])
 
 
 @lru_cache(maxsize=8)

@@ -8,17 +8,21 @@ import polars as pl
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import to_json
 from trackrecord.store.log import Keys
-from trackrecord.store.rows import DAY, REVIEW, Row, number
+from trackrecord.store.rows import DAY, OF_THE_SOURCE, OF_THE_VERSION, REVIEW, Row, number
 from trackrecord.store.staging import Staging
 from trackrecord.store.times import sorted_as_stated
 
 THUMBS = {"success": True, "failure": False}
+_BY_TIME = {"source": OF_THE_SOURCE, "version": OF_THE_VERSION}
 GRADES = {"right": True, "wrong": False}
 
 
-def outcome_row(outcome: Outcome) -> Row:
+def outcome_row(outcome: Outcome, by_time: str | None = None) -> Row:
+    """`by_time` marks a grade that is of the last answer of its `source`, or its `version`, by its time."""
     facts = outcome.decided if outcome.truth is None else outcome.truth
-    rest = outcome.model_dump(include={"metrics", "corrects"}, exclude_defaults=True)
+    rest = outcome.model_dump(
+        mode="json", include={"metrics", "corrects", "field_times"}, exclude_defaults=True
+    )
     return Row(
         "outcome",
         outcome.case_id,
@@ -26,7 +30,7 @@ def outcome_row(outcome: Outcome) -> Row:
         subject=outcome.subject,
         source=outcome.measurer,
         source_version=outcome.measurer_version,
-        schema_id=REVIEW if outcome.from_review else None,
+        schema_id=REVIEW if outcome.from_review else by_time and _BY_TIME[by_time],
         domain=outcome.source,
         status=_status(outcome),
         at=outcome.at,
@@ -66,7 +70,18 @@ def stored_outcomes(txn: Staging, case_ids: Keys) -> pl.DataFrame:
     Each has a `case_id`, `subject`, `measurer` and `at`, and then a truth's `facts`, a thumb's `success`, or
     a grade's `correct`, `source` and `signal_id`.
     """
-    columns = "seq", "pos", "recorded_at", "key", "id", "subject", "status", "facts", "at"
+    columns = (
+        "seq",
+        "pos",
+        "recorded_at",
+        "key",
+        "id",
+        "subject",
+        "status",
+        "schema_id",
+        "facts",
+        "at",
+    )
     rows = txn.frame(["outcome"], [*columns, "domain", "text", "source"], key=case_ids).drop_nulls(
         "id"
     )

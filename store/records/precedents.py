@@ -34,6 +34,16 @@ def are_withdrawn(catalog: Catalog) -> bool:
     return were_ever_on(catalog) and not are_on(catalog)
 
 
+@lru_cache(maxsize=64)
+def without_precedents(catalog: Catalog) -> Catalog:
+    """The catalog as it would be with precedents turned off, which is what a scorer decides by."""
+    if not are_on(catalog):
+        return catalog
+    return catalog.plus(
+        [entry("precedents", "off")._replace(seq=catalog.changed_in, pos=2**32 - 1)]
+    )
+
+
 def switch(txn: Staging, on: bool) -> None:
     if on != are_on(txn.catalog):
         txn.add(entry("precedents", "on" if on else "off"))
@@ -107,10 +117,11 @@ def changes(txn: Staging, after: int) -> pl.DataFrame:
 
 
 def progress_of_cases(txn: Staging, source_version: str) -> pl.DataFrame:
-    """For each `case_id`: whether it is `resolved`, `answered`, and `recalled` under this version."""
-    rows = txn.frame(
-        ["case", "signal", "outcome"], ["key", "kind", "status", "source_version", "seq", "pos"]
-    )
+    """For each `case_id`: whether it is `resolved`, `answered`, `accepted` with no answer since, and
+    `recalled` under this version."""
+    columns = ["key", "kind", "status", "source_version", "seq", "pos"]
+    rows = txn.frame(["case", "signal", "decision", "outcome"], columns)
+    is_news = (pl.col("kind") != "outcome") & pl.col("status").ne_missing(RECALLED)
     is_recalled = (pl.col("status") == RECALLED) & pl.col("source_version").str.starts_with(
         source_version
     )
@@ -120,6 +131,7 @@ def progress_of_cases(txn: Staging, source_version: str) -> pl.DataFrame:
         .agg(
             resolved=(pl.col("kind") == "outcome").any(),
             answered=(pl.col("kind") == "signal").any(),
+            accepted=pl.col("status").filter(is_news).last().eq_missing("accept"),
             recalled=is_recalled.any(),
         )
     )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from trackrecord.record import Name, Record, Time
+from trackrecord.record import Name, Record, Time, fingerprint
 from trackrecord.store.catalog import Catalog, entry
 from trackrecord.store.rows import Row
 
@@ -36,3 +36,8 @@ def token_row(token: StoredToken) -> Row:
 def stored_tokens(catalog: Catalog) -> dict[str, StoredToken]:
     """By id."""
     return {token.sha256[:ID_LENGTH]: token for token in catalog.records("token", StoredToken)}
+
+
+def store_identity(catalog: Catalog) -> str:
+    """A mark that is the store's own, and its backups'. It comes from its first token, which is random."""
+    return fingerprint("store", next(iter(stored_tokens(catalog).values())).sha256)

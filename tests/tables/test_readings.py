@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trackrecord import Invalid
-from trackrecord.signals.resolvers import label
+from trackrecord.signals.labels import label
 
 
 @pytest.fixture

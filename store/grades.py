@@ -5,10 +5,11 @@ from functools import partial
 
 import polars as pl
 
-from trackrecord.analysis.samples import UNIT, with_sample
 from trackrecord.calibration import maturity
 from trackrecord.store.records.horizons import horizon_of
 from trackrecord.store.records.labels import draws
+from trackrecord.store.records.outcomes import resolved_since
+from trackrecord.store.samples import UNIT, with_sample
 from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
@@ -58,3 +59,34 @@ def _read(store: Store, selection: Selection, columns: Sequence[str]) -> pl.Data
 def _in_one_piece(rows: pl.DataFrame) -> pl.DataFrame:
     """A column at a time. Polars would do it for each grouping, and hold all columns twice."""
     return pl.DataFrame([rows.drop_in_place(name).rechunk() for name in rows.columns])
+
+
+class WaitingCases:
+    """The cases whose grades count in no figure yet, for readers that take a few rows at a time."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: tuple[int, int, pl.Series] | None = None
+
+    def at(self, version: int) -> pl.Series:
+        """Their ids. They are found again only after an outcome, or a change to the catalog."""
+        view = self._store.writer.view_at(self._store.log.head())
+        changed_in = view.catalog.at(version).changed_in
+        if (
+            (known := self._known)
+            and known[0] <= version
+            and known[1] == changed_in
+            and resolved_since(view, known[0]).is_empty()
+        ):
+            return known[2]
+        rows = grades(self._store, Selection(version=version), ["case_id"])
+        ids = rows.filter(pl.col("grade").is_not_null(), pl.col("graded").is_null())[
+            "case_id"
+        ].unique()
+        if not known or known[0] <= version:
+            self._known = version, changed_in, ids
+        return ids
+
+
+def without_grades_of(rows: pl.DataFrame, waiting: pl.Series) -> pl.DataFrame:
+    return rows.with_columns(pl.when(~pl.col("case_id").is_in(waiting.implode())).then("graded"))

@@ -1,0 +1,44 @@
+"""Who is visiting. Beyond loopback a visitor logs in with a token, which gives their name and role."""
+
+import streamlit as st
+
+from trackrecord.dashboards import widgets
+from trackrecord.errors import Forbidden
+from trackrecord.ledger.tokens import Tokens
+from trackrecord.store.records.tokens import Identity
+
+_READERS = "analyst", "reviewer", "admin"
+"""The other roles may not read all that the pages show."""
+_SECRET, _IDENTITY = "secret", "identity"
+
+
+def log_in(tokens: Tokens) -> bool:
+    """Whether the visitor has a token that is still valid. If not, this draws the form that asks for one."""
+    secret = st.session_state.get(_SECRET)
+    identity = tokens.identify(secret) if secret else None
+    if identity and identity.role in _READERS:
+        st.session_state[_IDENTITY] = identity
+        return True
+    st.header("Log in", anchor=False)
+    with st.form("log-in", width=480):
+        st.text_input("Token", type="password", key="typed-secret")
+        st.form_submit_button("Log in", type="primary", on_click=_keep_secret)
+    if secret:
+        fault = f"is of the role {identity.role}" if identity else "is unknown, or was revoked"
+        widgets.problem(f"That token {fault}. Use one of the role {' or '.join(_READERS)}.")
+    return False
+
+
+def identity() -> Identity | None:
+    """Null where the dashboard asks for no token."""
+    return st.session_state.get(_IDENTITY)
+
+
+def check_token(tokens: Tokens) -> None:
+    """Streamlit runs a button's work before the page, so before `log_in` could turn its visitor away."""
+    if identity() and tokens.identify(st.session_state[_SECRET]) is None:
+        raise Forbidden("Your token was revoked")
+
+
+def _keep_secret() -> None:
+    st.session_state[_SECRET] = st.session_state["typed-secret"].strip()
