@@ -11,6 +11,7 @@ from trackrecord.analysis.scoring import all_votes, as_scores, no_scores, unseen
 from trackrecord.analysis.tracking import Tracker
 from trackrecord.analysis.usage import measured_costs
 from trackrecord.analysis.watching import record_breaches
+from trackrecord.arguments import checked
 from trackrecord.calibration import baselines, fit_notes
 from trackrecord.calibration.calibration import Calibration, SchemaFit, UnverifiedFit
 from trackrecord.calibration.prediction import predict, score
@@ -31,6 +32,7 @@ from trackrecord.store.transaction import Transaction
 _COMPARABLE = pl.col("matured") & pl.col("fully_graded") & ~pl.col("surplus")
 
 
+@checked()
 class Calibrations:
     """`ledger.calibrations`."""
 

@@ -138,6 +138,8 @@ def certifier_for(
     if calibration is None or schema_id not in calibration.schemas:
         return _UNCALIBRATED
     policy = catalog.policy(schema_id, domain)
+    if policy.on_breach == "stop" and (breach := breach_in_force(catalog, schema_id, domain)):
+        return breach.in_words()
     if calibration.rules < RULES:
         return "the calibration was made by an earlier release, under other rules; run calibrate"
     if cause := obstacle(policy, calibration.schemas[schema_id]):
@@ -146,8 +148,6 @@ def certifier_for(
         policy.is_priced or policy.max_miss or policy.goes_by_field(catalog.schema(schema_id))
     ):
         return "memory alone is not tested under costs, by class or by field"
-    if policy.on_breach == "stop" and (breach := breach_in_force(catalog, schema_id, domain)):
-        return breach.in_words()
     if policy.floors != catalog.at(calibration.version).policy(schema_id, domain).floors:
         return "the calibration was not tested under this policy's floors; run calibrate"
     certifiers = _certifiers(fits, catalog, scope, max_error, schema_id, stage)

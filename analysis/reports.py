@@ -9,6 +9,7 @@ from trackrecord.analysis.backtest import Backtest, backtest, learning_curve
 from trackrecord.analysis.estimating import estimate
 from trackrecord.analysis.report_inputs import MOST_FITTED, ReportInputs
 from trackrecord.analysis.watching import breach_alerts
+from trackrecord.arguments import checked
 from trackrecord.calibration import (
     baselines,
     contributions,
@@ -32,6 +33,7 @@ from trackrecord.store.selection import Selection
 from trackrecord.store.store import Store
 
 
+@checked()
 class Reports:
     """Get one from `Ledger.reports`. What concerns all sources together ignores the source filter."""
 

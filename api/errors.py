@@ -1,5 +1,7 @@
 """Every error that trackrecord raises on purpose."""
 
+import re
+
 
 class TrackrecordError(Exception):
     """The base class. `field` names the argument or column at fault, where there is one."""
@@ -49,3 +51,8 @@ def shown(value: object, width: int = 80) -> str:
     """A value as an error message quotes it."""
     text = repr(value)
     return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def is_unicode(text: str) -> bool:
+    """False for a text with a lone surrogate, as Python makes of bytes that are not UTF-8."""
+    return text.isascii() or not re.search("[\ud800-\udfff]", text)

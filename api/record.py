@@ -59,8 +59,12 @@ class Record(BaseModel):
                 if first["type"] == "missing" or not first["loc"]
                 else f" {shown(first['input'])}"
             )
-            reason = first["msg"].removeprefix("Value error, ")
-            raise Invalid(f"{field}{value}: {reason[0].lower()}{reason[1:]}", field) from None
+            raise Invalid(f"{field}{value}: {reason_of(error)}", field) from None
+
+
+def reason_of(error: ValidationError) -> str:
+    reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+    return f"{reason[0].lower()}{reason[1:]}"
 
 
 def to_json(value: Any) -> str:

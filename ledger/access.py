@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import polars as pl
 
 from trackrecord.analysis.estimating import WIDTH
+from trackrecord.arguments import checked
 from trackrecord.calibration.contrast import Contrast
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.in_process import RulesUpdate, RulesWanted, Scored
@@ -67,6 +68,7 @@ def _allowed(*roles: Role, doing: str | None = None) -> Callable[[Method], Metho
     return guard
 
 
+@checked("propose", "proposal")
 class Access:
     """What one identity may do with a ledger. Whatever it writes goes under its own name.
 

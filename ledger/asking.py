@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from inspect import signature
 from typing import Annotated, Any
 
 import polars as pl
@@ -47,7 +48,11 @@ def selection(
     since: datetime | None = None,
     until: datetime | None = None,
     version: int | None = None,
+    **unknown: object,
 ) -> Selection:
+    if unknown:
+        known = ", ".join(list(signature(selection).parameters)[:-1])
+        raise Invalid(f"{min(unknown)} is not one of the filters: {known}", min(unknown))
     lists = {"sources": source, "domains": domain, "case_ids": case_id}
     return Selection.of(
         **{name: [value] if isinstance(value, str) else value for name, value in lists.items()},

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from trackrecord.store.transaction import Transaction
 
 logger = logging.getLogger("trackrecord")
 
+_TRIAL = timedelta(days=1)
 _SIGNALS_AT_ONCE = 10_000
 _SUMMARY = {
     **dict.fromkeys(("case_id", "subject", "action", "answer", "leading"), pl.String),
@@ -49,22 +51,18 @@ def decide_pending(
     store: Store,
     decider: Decider,
     progress: Progress,
-    max_error: float | None,
     ray_address: str | None,
 ) -> pl.DataFrame:
-    """`max_error` is the bound that this very call has set, if it has."""
     if not store.writer.in_batch:
         record_breaches(store)
     head = store.log.head()
     for breach in standing(head.catalog):
         logger.warning("%s", breach.in_words())
     parts = _pending(store.history)
-    job = partial(
-        _draft_at, head=head, evidence_stores=decider.evidence_stores, max_error=max_error
-    )
+    job = partial(_draft_at, head=head, evidence_stores=decider.evidence_stores)
     summaries = [pl.DataFrame(schema=_SUMMARY)]
     for done, drafts in enumerate(spread(store, job, parts, ray_address), 1):
-        plan = partial(_record, decider, drafts=drafts, drafted_at=head, max_error=max_error)
+        plan = partial(_record, decider, drafts=drafts, drafted_at=head)
         summaries.append(store.writer.write(plan))
         progress("Deciding", done, len(parts))
     return pl.concat(summaries)
@@ -82,20 +80,17 @@ def _draft_at(
     cases: Sequence[str],
     head: Head,
     evidence_stores: EvidenceStores,
-    max_error: float | None,
 ) -> Drafts:
     decider = Decider(store.fits, store.comparer, evidence_stores)
-    return _draft(decider, store.writer.view_at(head), cases, max_error)
+    return _draft(decider, store.writer.view_at(head), cases)
 
 
-def _draft(
-    decider: Decider, txn: Transaction, cases: Sequence[str], max_error: float | None
-) -> Drafts:
+def _draft(decider: Decider, txn: Transaction, cases: Sequence[str]) -> Drafts:
     txn.fetch(cases)
     summary: list[dict[str, object]] = []
     new = []
     for file, subject in _units(txn, cases):
-        if standing := _standing(file, subject, max_error):
+        if standing := _standing(txn, file, subject):
             summary.append(_summary(standing))
             continue
         try:
@@ -124,14 +119,22 @@ def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, s
                 yield file, subject
 
 
-def _standing(file: CaseFile, subject: str | None, max_error: float | None) -> Decision | None:
-    """An acceptance may have been acted on, so neither a refit nor a new policy takes it back."""
+def _standing(txn: Transaction, file: CaseFile, subject: str | None) -> Decision | None:
+    """An acceptance may have been acted on, so no refit takes it back.
+
+    A new policy does, but only within a day, and if no action has run: it was then being tried out.
+    """
     if not file.stays_accepted(subject) or (decision := file.decision(subject)) is None:
         return None
-    is_looser = (
-        max_error is not None and (decision.limit.max_error if decision.limit else 1) > max_error
+    if txn.now - decision.at > _TRIAL or file.was_acted_on(subject):
+        return decision
+    scope = file.schema_id, file.details.domain
+    then = txn.catalog.at(decision.version)
+    return (
+        decision
+        if file.schema_id not in then.schemas or then.policy(*scope) == txn.catalog.policy(*scope)
+        else None
     )
-    return None if is_looser and not file.was_acted_on(subject) else decision
 
 
 def _record(
@@ -139,7 +142,6 @@ def _record(
     txn: Transaction,
     drafts: Drafts,
     drafted_at: Head,
-    max_error: float | None,
 ) -> pl.DataFrame:
     """Drafts are made without the lock, so those that others' writes overtook are made again."""
     cases = drafts.summary["case_id"].unique(maintain_order=True)
@@ -147,7 +149,7 @@ def _record(
         overtaken = cases
     else:
         overtaken = cases.filter(cases.is_in(changed_since(txn, drafted_at.version).implode()))
-    again = _draft(decider, txn, overtaken.to_list(), max_error)
+    again = _draft(decider, txn, overtaken.to_list())
     drafts.new.stage(txn, except_cases=overtaken)
     again.new.stage(txn)
     kept = drafts.summary.filter(~pl.col("case_id").is_in(overtaken.implode()))

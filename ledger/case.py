@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from trackrecord.arguments import checked
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid
 from trackrecord.ledger import proposing, resolving
@@ -20,6 +21,7 @@ from trackrecord.store.transaction import Transaction
 from trackrecord.tracing import deciding
 
 
+@checked("propose")
 class Case:
     """Get one from `Ledger.case`. It holds no state: every call reads the store as it is now."""
 

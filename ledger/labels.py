@@ -8,6 +8,7 @@ import polars as pl
 from pydantic import Field, NonNegativeInt
 
 from trackrecord.analysis.asking import draw
+from trackrecord.arguments import checked
 from trackrecord.errors import Conflict, Invalid, NotFound, shown
 from trackrecord.ledger.asking import Names, selection
 from trackrecord.record import Record
@@ -28,6 +29,7 @@ class _Request(Record):
     seed: NonNegativeInt | None
 
 
+@checked()
 class Labels:
     """`ledger.labels`. The outcomes of the cases that it asks for arrive in any usual way."""
 

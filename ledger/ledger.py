@@ -16,6 +16,7 @@ from trackrecord.analysis.estimating import WIDTH
 from trackrecord.analysis.reports import Reports
 from trackrecord.analysis.scoring import MOST_SIGNALS
 from trackrecord.analysis.tracking import Tracker
+from trackrecord.arguments import checked
 from trackrecord.calibration.calibration import Calibration
 from trackrecord.calibration.contrast import Contrast
 from trackrecord.constrainer.decision import Decision
@@ -56,6 +57,7 @@ from trackrecord.tables.options import ReadOptions
 from trackrecord.tables.reading import Table, read_observations
 
 
+@checked()
 class Ledger:
     """A store of signals, decisions and outcomes. Any number of threads and processes may share it.
 
@@ -228,15 +230,12 @@ class Ledger:
     ) -> pl.DataFrame:
         """Decide every pending case that has signals or a precedent. Answers come as text.
 
-        A case that was accepted stays so, unless a new signal came. `max_error` is as for `set_bound`,
-        and also takes back what was accepted under a looser bound or none, if no action has run on it.
+        A case that was accepted stays so, unless a new signal came. `max_error` is as for `set_bound`.
         """
         if max_error is not None:
             self.set_bound(max_error)
         self._answerer.answer_pending()
-        decided = bulk.decide_pending(
-            self._store, self.cases.decider, self._progress, max_error, ray_address
-        )
+        decided = bulk.decide_pending(self._store, self.cases.decider, self._progress, ray_address)
         self._actions.catch_up()
         return decided
 
@@ -361,9 +360,9 @@ class Ledger:
 
     def erase(
         self,
-        case_ids: Sequence[str] = (),
+        case_ids: str | list[str] | tuple[str, ...] = (),
         *,
-        subjects: Sequence[str] = (),
+        subjects: str | list[str] | tuple[str, ...] = (),
         older_than: timedelta | None = None,
         reason: str | None = None,
     ) -> erasing.Erasure:

@@ -122,6 +122,8 @@ def _admitted(
         or ((sender.is_source or sender.is_remote) and not has_a_namesake(txn))
     ):
         raise Invalid(f"source {PRECEDENT} {gate.IS_RESERVED}", "source")
+    if not isinstance(offer["schema"], str | None):
+        raise Invalid(f"schema {shown(offer['schema'])} is not the id of a schema", "schema")
     rulebook = sender.rulebook or txn.catalog
     schema = rulebook.gate(offer.pop("schema") or file.schema_id, file.details.domain)
     signal = gate.offered(answer, offer, file.details, schema)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from trackrecord.arguments import checked
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.store.records.tokens import (
     ID_LENGTH,
@@ -19,6 +20,7 @@ from trackrecord.store.transaction import Transaction
 from trackrecord.store.writer import Writer
 
 
+@checked()
 class Tokens:
     """`ledger.tokens`."""
 

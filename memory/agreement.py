@@ -9,7 +9,7 @@ import polars as pl
 from trackrecord.calibration.intervals import bootstrap, mean
 from trackrecord.calibration.scores import auroc
 from trackrecord.errors import Invalid
-from trackrecord.memory.precedents import Memory
+from trackrecord.memory.precedents import Memory, with_inputs
 from trackrecord.record import Record
 from trackrecord.signals.embedding_model import Vectors
 
@@ -211,7 +211,8 @@ def _precedents(cases: pl.DataFrame, old: Vectors, new: Vectors) -> PrecedentCha
     if len(solved) < LEAST:
         return None
     for name, vectors in (("current", old[solved["index"]]), ("candidate", new[solved["index"]])):
-        said = Memory.of(solved, vectors).answers(solved, vectors).select("case_id", said="facts")
+        asked = with_inputs(solved, vectors, by_text=False)
+        said = Memory.of(asked, vectors).answers(asked, vectors).select("case_id", said="facts")
         solved = solved.join(said, "case_id", "left", maintain_order="left")
         solved = solved.with_columns(pl.col("said").eq_missing(pl.col("facts")).alias(name)).drop(
             "said"

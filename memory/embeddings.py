@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import polars as pl
 from numpy.typing import ArrayLike
 
+from trackrecord.arguments import checked
 from trackrecord.errors import Conflict, Invalid, NotFound, shown
 from trackrecord.memory import agreement, embedders
 from trackrecord.memory.agreement import AgreementReport
@@ -38,6 +39,7 @@ class Worker(Protocol):
         """Have its job run soon, on another thread."""
 
 
+@checked()
 class Embeddings:
     """`ledger.embeddings`."""
 
@@ -92,6 +94,8 @@ class Embeddings:
         `settings` may give `document_prefix`, `query_prefix`, `max_tokens` and `revision`. In a
         store that has no embedder to migrate from, the model becomes the active one.
         """
+        if not (isinstance(model, str) or hasattr(model, "embed")):
+            raise Invalid(f"model {shown(model)} is neither a name nor an embedder", "model")
         new = self._recaller.keep(
             embedders.load(model, **settings) if isinstance(model, str) else model
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from trackrecord.arguments import checked
 from trackrecord.calibration.curve_fitting import fit_curves
 from trackrecord.calibration.curve_set import calibrated
 from trackrecord.calibration.curves import Curves
@@ -42,6 +43,7 @@ class _Asker(Record):
     confidence: Probability | None = None
 
 
+@checked()
 class Loop:
     """Get one from `Ledger.loop`."""
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
-from trackrecord.errors import Invalid, shown
+from trackrecord.errors import Invalid, is_unicode, shown
 from trackrecord.record import MAX_NAME
 from trackrecord.signals.canonical import Answers, read_as
-from trackrecord.signals.labels import label
+from trackrecord.signals.labels import label, without_unit
 
 MAX_LABELS = 10_000
 ROUNDING = 0.05
@@ -36,8 +36,10 @@ def distribution(offered: Any, answers: Answers | None = None) -> Distribution:
         )
     chances: dict[str, float] = {}
     spellings: dict[str, Any] = {}
-    for key, chance in offered.items():
-        value = read_as(answers, _label(key))
+    values = [read_as(answers, _label(key)) for key in offered]
+    for (key, chance), value in zip(offered.items(), values, strict=True):
+        if answers == "number" and (bare := without_unit(value))[1] and bare[0] in values:
+            value = bare[0]
         spellings.setdefault(name := label(value), value)
         chances[name] = chances.get(name, 0) + _chance(key, chance)
     if (total := math.fsum(chances.values())) > 1 + ROUNDING:
@@ -60,16 +62,12 @@ def weighed(chances: Mapping[str, float]) -> dict[str, float]:
 
 def _label(key: Any) -> Any:
     key = key.item() if hasattr(key, "item") else key  # One of NumPy's.
-    is_text = isinstance(key, str) and key.strip() and len(key) <= MAX_NAME and _is_unicode(key)
+    is_text = isinstance(key, str) and key.strip() and len(key) <= MAX_NAME and is_unicode(key)
     if not (is_text or isinstance(key, int) or (isinstance(key, float) and math.isfinite(key))):
         raise _refusal(
             f"have the label {shown(key)}; give a number or a text of 1 to {MAX_NAME} characters"
         )
     return key
-
-
-def _is_unicode(text: str) -> bool:
-    return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 def _chance(key: Any, chance: Any) -> float:

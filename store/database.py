@@ -15,7 +15,7 @@ import pyarrow as pa
 from lancedb.expr import Expr
 from lancedb.index import Bitmap, BTree
 
-from trackrecord.errors import Invalid, StoreError, TrackrecordError
+from trackrecord.errors import Invalid, StoreError, TrackrecordError, is_unicode, shown
 from trackrecord.store.forks import refuse_if_forked
 from trackrecord.store.locks import Locks
 
@@ -50,6 +50,10 @@ _KEEP_NEWEST, _KEEP_AT_LEAST = 256, timedelta(seconds=10)
 class Database:
     def __init__(self, address: str | Path, options: Mapping[str, str] | None = None) -> None:
         refuse_if_forked()
+        if not (isinstance(address, str | os.PathLike) and is_unicode(str(address))) or "\0" in str(
+            address
+        ):
+            raise Invalid(f"store {shown(address)} is not the name of a folder, in UTF-8", "store")
         self.is_local = "://" not in str(address)
         if not (self.is_local or str(address).startswith("s3://")):
             raise Invalid(f"store {address} is neither a folder nor an s3:// address", "store")

@@ -1,5 +1,6 @@
 """A store's records as tables, in memory or in a file."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,13 +42,19 @@ def write_table(rows: pl.LazyFrame, path: Path, for_excel: bool = False) -> None
     """Excel reads a CSV file as UTF-8 only if it starts with a byte order mark."""
     check_destination(path)
     try:
-        match path.suffix.lower():
-            case ".parquet":
-                rows.sink_parquet(path)
-            case ".csv":
-                for_spreadsheets(in_seconds(rows)).sink_csv(path, include_bom=for_excel)
-            case ".jsonl":
-                in_seconds(rows).sink_ndjson(path)
+        # Beside its place, so that a full disk leaves no half file, and spares the one that was there.
+        with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+            draft = Path(folder, "draft")
+            match path.suffix.lower():
+                case ".parquet":
+                    rows.sink_parquet(draft)
+                case ".csv":
+                    for_spreadsheets(in_seconds(rows)).sink_csv(draft, include_bom=for_excel)
+                case ".jsonl":
+                    in_seconds(rows).sink_ndjson(draft)
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path.resolve())
     except (OSError, pl.exceptions.PolarsError) as error:
         raise Invalid(f"cannot write {path}: {error}", "out") from None
 

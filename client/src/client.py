@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
+from trackrecord.arguments import checked
 from trackrecord.client import bodies
 from trackrecord.client.connection import Connection, encoded
 from trackrecord.client.replies import Decided, HistoryPage, HistoryRow, Prompt
@@ -22,6 +23,7 @@ from trackrecord.tracing import deciding
 _CATCH_UP_SECONDS = 2
 
 
+@checked("decide", "propose", "scorer")
 class Client:
     """What it may do depends on its token's role. Threads may share it.
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from trackrecord.errors import TrackrecordError
+from trackrecord.errors import Invalid, TrackrecordError, is_unicode
 from trackrecord.interfaces.cli import (
     analysis,
     definitions,
@@ -78,6 +78,8 @@ def main() -> None:
     logging.getLogger("trackrecord").addHandler(handler)
     logging.getLogger("trackrecord").propagate = False
     try:
+        if garbled := next((word for word in sys.argv[1:] if not is_unicode(word)), None):
+            raise Invalid(f"the argument {os.fsencode(garbled)!r} is not UTF-8")
         app(prog_name="trackrecord")
     except (TrackrecordError, OSError) as error:
         say(f"error: {error}", err=True)

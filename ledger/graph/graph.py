@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from trackrecord.arguments import checked
 from trackrecord.constrainer.decision import Decision
 from trackrecord.documents import read_document
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, StoreError
@@ -18,6 +19,7 @@ from trackrecord.ledger.evidence import EvidenceStores
 from trackrecord.ledger.graph import run, upkeep, writing
 from trackrecord.ledger.graph.run import Run
 from trackrecord.ledger.graph.snapshot import Snapshot
+from trackrecord.record import Name, Record
 from trackrecord.signals.evidence import Pointer
 from trackrecord.store.collecting import collect
 from trackrecord.store.erasing import run_erasure
@@ -31,6 +33,11 @@ from trackrecord.store.transaction import Transaction
 _POLL_SECONDS = 0.05
 
 
+class _Edges(Record):
+    edges: list[tuple[Any, Any, Any]]
+
+
+@checked("assert_edge", "deny_edge")
 class Graph:
     def __init__(self, store: Store, evidence_stores: EvidenceStores, actions: Actions) -> None:
         self._store, self._evidence_stores, self._actions = store, evidence_stores, actions
@@ -84,7 +91,7 @@ class Graph:
         self, edges: Iterable[tuple[str, str, str]], *, agent: str, task: str
     ) -> list[Edge]:
         """Many in one commit. If any is refused, the others still stand and `Rejected` is raised."""
-        return self._speak(list(edges), {"agent": agent, "task": task})
+        return self._speak(_Edges.of(edges=edges).edges, {"agent": agent, "task": task})
 
     def deny_edge(
         self,
@@ -102,15 +109,15 @@ class Graph:
         voice = dict(agent=agent, task=task, confidence=confidence, evidence=evidence, at=at)
         return self._speak([(subject, edge_type, object)], voice, denies=True)[0]
 
-    def retract_edge(self, subject: str, edge_type: str, object: str, *, agent: str) -> Edge:
+    def retract_edge(self, subject: Name, edge_type: Name, object: Name, *, agent: str) -> Edge:
         """Withdraw an agent's own assertion or denial."""
         return self._write(lambda txn: writing.retract(txn, (subject, edge_type, object), agent))
 
     def settle(
         self,
-        subject: str,
-        edge_type: str,
-        object: str,
+        subject: Name,
+        edge_type: Name,
+        object: Name,
         *,
         by: str,
         role: Literal["person", "measurer", "agent"] = "person",

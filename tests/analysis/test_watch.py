@@ -36,7 +36,7 @@ def is_broken(ledger, **filters):
 @pytest.fixture(scope="module")
 def certified(tmp_path_factory):
     ledger = open_ledger(place := tmp_path_factory.mktemp("certified"))
-    ledger.set_policy(Policy(max_error=0.05, on_breach="stop"))
+    ledger.set_policy(Policy(max_error=0.05))
     ledger.import_tables(stream("past", 4000, 100))
     ledger.calibrate()
     return place
@@ -71,6 +71,7 @@ def test_automation_stops_until_recent_cases_certify_the_bound_again(ledger, sto
     ledger.calibrate()  # The 4,000 good cases would still certify it.
     assert case.decide().reason_code == "bound_not_certified"
     assert not is_broken(ledger)
+    label(ledger, bad)
     ledger.import_tables(stream("mended", 2500, 200))
     ledger.calibrate()
     assert case.decide().action == "accept"
@@ -79,8 +80,8 @@ def test_automation_stops_until_recent_cases_certify_the_bound_again(ledger, sto
     assert ledger.verify().ok
 
 
-def test_by_default_it_warns_and_goes_on(ledger, caplog):
-    ledger.set_policy(Policy(max_error=0.05))
+def test_a_policy_may_ask_only_for_a_warning(ledger, caplog):
+    ledger.set_policy(Policy(on_breach="warn"))
     automate(ledger, bad := stream("bad", 1500, 5))
     label(ledger, bad.join(ledger.labels.ask(150, seed=0), "case_id"))
     assert automate(ledger, stream("more", 1, 5)) == {"accept"}
@@ -98,7 +99,7 @@ def test_selected_outcomes_raise_no_false_alarm(ledger, known):
 
 
 def test_with_an_audit_share_the_flagged_cases_alone_show_a_breach(ledger):
-    ledger.set_policy(Policy(max_error=0.05, audit_share=0.1, on_breach="stop"))
+    ledger.set_policy(Policy(max_error=0.05, audit_share=0.1))
     automate(ledger, bad := stream("bad", 1000, 4))
     label(ledger, bad.filter(in_samples("audit", 0.1)))
     assert is_broken(ledger)

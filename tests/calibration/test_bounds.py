@@ -119,15 +119,6 @@ def test_a_small_store_well_under_the_bound_is_nearly_always_certified():
     assert sum(certify(cases, 0.05, 0.1).threshold is not None for cases in stores) >= 95
 
 
-def test_deciding_again_without_the_bound_warns(ledger, caplog):
-    ledger.import_tables(answers([True] * 30 + [None] * 2))
-    ledger.calibrate()
-    assert set(ledger.decide(max_error=0.05)["action"]) == {"escalate"}
-    assert "error bound" not in caplog.text
-    assert set(ledger.decide()["action"]) == {"accept"}
-    assert "2 cases that had an error bound" in caplog.text
-
-
 def test_overdue_cases_cannot_be_told_from_the_rest_by_their_probability(store):
     for seed in range(3):
         random = np.random.default_rng(seed)
@@ -148,7 +139,7 @@ def test_undated_pending_cases_are_counted_with_what_leaving_them_out_assumes(le
     assert decision.action == "accept"
     for said in (decision.explain(), ledger.reports().certify(0.05).note):
         assert "70 pending cases have no time" in said
-        assert "assumes" in said
+        assert "taken to be new" in said
 
 
 def test_undated_pending_cases_that_are_unlike_the_rest_count_as_errors(ledger):

@@ -105,10 +105,8 @@ def test_one_request_hears_a_precedent_for_its_new_text(ledger, client):
     ledger.case("old", "my parcel is late").resolve("delivery")
     ledger.precedents.on()
     assert client.decide("new", "my parcel is very late", answers={}).leading == "delivery"
-    assert (
-        "without precedents"
-        in client.scorer().decide("local", "my parcel is late", answers=ANSWERS).caveat
-    )
+    local = client.scorer().decide("local", "my parcel is late", answers=ANSWERS)
+    assert {part.source for part in local.attribution} == set(ANSWERS)
     client.close()
     assert (ledger.verify().decisions, ledger.verify().ok) == (2, True)
 

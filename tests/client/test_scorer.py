@@ -88,7 +88,7 @@ def test_it_follows_calibrations_policies_a_stopped_bound_and_a_revocation(
             pl.DataFrame({"case_id": [f"bad{n}" for n in range(30)], "truth": "b"})
         )
         wait_until(lambda: decide().reason_code == "bound_broken")
-        ledger.set_policy(Policy(min_sources=4))
+        ledger.set_policy(Policy(min_sources=4, max_error=None))
         ledger.calibrate()
         assert (
             wait_until(lambda: (last := decide()).calibration == 2 and last).reason_code
@@ -201,7 +201,7 @@ def test_a_client_cannot_plant_a_decision_and_a_refusal_is_kept(
                 "UPDATE waiting SET record = CAST(replace(record, ?, ?) AS BLOB) WHERE number = ?"
             )
             spool.executemany(
-                change, [('"escalate"', '"accept"', 3), ('"rules":2', '"rules":99', 4)]
+                change, [('"escalate"', '"accept"', 3), ('"rules":3', '"rules":99', 4)]
             )
         with serving_here(ledger, connect.port) as url:
             wait_until(lambda: client.scorer().refused == 4)

@@ -167,7 +167,7 @@ def test_a_bound_on_a_class_fails_no_more_often_than_its_risk():
             correct=False,
             probability=0.5,
         )
-        broken += certify_misses(with_errors(cases), 0, 0.1, 0.1, selected=False).threshold > 0.1
+        broken += certify_misses(with_errors(cases), 0, 0.1, 0.1).threshold > 0.1
     assert 3 <= broken <= 20
 
 
@@ -188,9 +188,23 @@ def test_the_scorecard_has_precision_and_recall(ledger):
     ).rows() == [(0, 0.5)]
 
 
-def test_yaml_cannot_turn_a_class_into_a_flag(ledger, tmp_path):
-    (file := tmp_path / "policy.yaml").write_text("costs: {no: {yes: 50}}")
-    with pytest.raises(Invalid, match="put quotes"):
+def test_a_policy_file_keeps_its_labels_as_they_are_written(ledger, tmp_path):
+    (file := tmp_path / "policy.yaml").write_text("costs: {no: {yes: 5e1, 3.10: 2}}\ndefault: 010")
+    (policy,) = (ledger.policies[number] for number in ledger.set_policy(file))
+    assert (policy.costs, policy.default) == ({"no": {"yes": 50, "3.10": 2}}, "010")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("horizon: 30", "no unit"),
+        ("horizon: '1.5'", "no unit"),
+        ("max_error: 0.1\nmax_error: 0.5", "twice"),
+    ],
+)
+def test_a_policy_file_with_two_readings_is_refused(ledger, tmp_path, text, cause):
+    (file := tmp_path / "policy.yaml").write_text(text)
+    with pytest.raises(Invalid, match=cause):
         ledger.set_policy(file)
 
 
@@ -223,3 +237,47 @@ def test_a_source_that_is_left_alone_is_worth_its_own_record(ledger):
         record = ledger.scorecard().filter(source="weak")["accuracy"].item()
         assert np.mean([d.probability for d in decisions]) == pytest.approx(record, abs=0.05)
     assert Policy(costs={np.int64(1): {0: 3}}).costs == {"1": {"0": 3}}
+
+
+def test_a_class_that_calibration_never_saw_is_no_surer_than_those_it_did(ledger):
+    random = np.random.default_rng(1)
+    said = random.choice(["a", "b"], 600)
+    truth = np.where(random.random(600) < 0.75, said, np.where(said == "a", "b", "a"))
+    lists = {f"p_{name}": np.where(said == name, 0.9, 0.05) for name in "abc"}
+    ledger.import_tables(
+        pl.DataFrame({"case_id": range(600), "source": "net", "truth": truth} | lists)
+    )
+    ledger.calibrate()
+    (case := ledger.case("new")).propose("net", probabilities={"a": 0.05, "b": 0.05, "c": 0.9})
+    assert case.decide().probability == pytest.approx(0.75, abs=0.04)
+
+
+def test_many_lists_that_say_little_do_no_worse_than_their_top_answers(store):
+    """Below each top answer, the probabilities are noise."""
+    random, count, tables = np.random.default_rng(0), 1500, []
+    truth, shared = random.integers(4, size=count), random.normal(0, 1.2, (count, 4))
+    shared[np.arange(count), truth] += random.gamma(2, 1.5, count)
+    for source in range(11):
+        top = (shared + random.normal(size=(count, 4))).argmax(1)
+        chances = np.sort(random.dirichlet([0.4] * 4, count))[:, ::-1]
+        chances[:, 1:] = random.permuted(chances[:, 1:], axis=1)
+        lists = [
+            {"abcd"[(first + n) % 4]: p for n, p in enumerate(row)}
+            for first, row in zip(top, chances.tolist(), strict=True)
+        ]
+        said = {
+            "answer": [*np.array(list("abcd"))[top]],
+            "confidence": chances[:, 0],
+            "probabilities": list(map(json.dumps, lists)),
+        }
+        tables.append(pl.DataFrame({"case_id": range(count), "source": str(source), **said}))
+    rows, truths, briers = pl.concat(tables), np.array(list("abcd"))[truth], []
+    for number, given in enumerate([rows, rows.drop("probabilities")]):
+        ledger = open_ledger(store / str(number))
+        ledger.import_tables(given, pl.DataFrame({"case_id": range(500), "truth": truths[:500]}))
+        ledger.calibrate()
+        decided = ledger.decide()
+        briers.append(
+            ((decided["probability"] - (decided["leading"] == pl.Series(truths[500:]))) ** 2).mean()
+        )
+    assert briers[0] <= 1.01 * briers[1]

@@ -311,7 +311,7 @@ def test_a_decision_records_its_rules_and_the_code_of_its_reason(ledger):
         codes.append(case.decide().reason_code)
     codes += [case.decide(max_error=0.1).reason_code, case.review("r", "y").reason_code]
     assert codes == ["no_signal", "too_few_agree", "agreed", "bound_not_certified", "reviewed"]
-    assert {decision.rules for decision in case.decisions} == {2}
+    assert {decision.rules for decision in case.decisions} == {3}
 
 
 def test_other_wording_neither_fails_a_replay_nor_makes_a_new_decision(ledger, store, monkeypatch):

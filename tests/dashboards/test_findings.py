@@ -105,9 +105,9 @@ def test_an_undecided_case_shows_its_answers(ledger):
 
 def test_a_shown_briefing_is_the_one_that_is_served(ledger):
     ledger.import_tables(simulated(80), simulated(1, first=80).drop("truth"))
-    version, shown = ledger.version, ledger.loop("m2").preview("c80").render()
+    version, shown = ledger.version, ledger.loop("m2", "cautious").preview("c80").render()
     assert (ledger.version, "Overall" in shown) == (version, True)
-    assert shown == ledger.as_source("m2").briefing("c80").render()
+    assert shown == ledger.as_source("m2").briefing("c80", strategy="cautious").render()
 
 
 def test_an_embedding_report_on_half_a_backfill_is_called_partial(store):

@@ -37,8 +37,11 @@ def test_the_loop_from_a_file_to_decisions(call, tmp_path):
     assert call("explain", "c200")["stored"] is False
     assert call("calibrate", once=True)["number"] == 1
     assert call("decide", "--out", out := tmp_path / "out.csv")["decided"] == 20
-    assert pl.read_csv(out).columns == ["case_id", "action", "answer", "leading", "probability"]
-    strict = call("decide", "--out", out, "--max-error", 0.001, "--reasons")
+    assert pl.read_csv(out).columns == [
+        *("case_id", "subject", "action", "answer", "leading", "probability", "reason"),
+        *("reason_code", "accepted", "probabilities", "expected_cost", "audit"),
+    ]
+    strict = call("decide", "--out", out, "--max-error", 0.001)
     written = pl.read_csv(out).row(0, named=True)
     assert written["reason"] == call("explain", written["case_id"])["reason"]
     assert written["reason_code"] == "bound_not_certified"

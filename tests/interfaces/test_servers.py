@@ -25,7 +25,7 @@ SCORED = {
     "without_thresholds": False,
 }
 ROUTES = {
-    "POST /cases": ("source", {"case_id": "new"}),
+    "POST /cases": ("source app", {"case_id": "new"}),
     "GET /cases": (f"source {STAFF}", {"case_id": "c1"}),
     "POST /evidence": ("source", {"content": "line"}),
     "POST /signals": ("source", {"case_id": "new", "answer": "x"}),
@@ -284,7 +284,7 @@ async def converse(transport, case_id):
             "assert_fact",
         }
         assert (
-            "track_record"
+            "Answer: "
             in (await call("briefing", case_id=case_id, text="refund parcel", confidence=0.9))[
                 "briefing"
             ]

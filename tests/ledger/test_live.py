@@ -311,7 +311,8 @@ def test_a_backtest_says_where_its_prices_are_not_the_scorecards(ledger):
         old.with_columns(cost=10), new.with_columns(source_version=pl.lit("2"), cost=1)
     )
     assert "m0 is that of its latest version, from 20 answers" in str(ledger.backtest().notes)
-    assert "stated for m1, so asking costs 1" in str(ledger.backtest(costs={"m0": 3}).notes)
+    assert ledger.backtest(costs={"m0": 1}).costs.equals(ledger.backtest().costs)
+    assert ledger.backtest(costs={"m0": 3}).costs["cost"].max() > 3 + 1
 
 
 def test_waves_budgets_and_the_report_use_measured_costs(ledger):

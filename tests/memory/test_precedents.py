@@ -352,3 +352,46 @@ def test_an_export_imports_without_its_precedents(on, tmp_path):
         in (other := open_ledger(tmp_path / "other")).import_tables(path).notes[0]
     )
     other.precedents.on()
+
+
+START_OF_ALL = "You answer for a shop. Read the message below and choose one route. " * 12
+
+
+class ReadsTheStart(WordEmbedder):
+    def embed(self, texts):
+        return super().embed([text[:300] for text in texts])
+
+
+def remembering(ledger, pairs):
+    others = ("my parcel is late", "delivery"), ("card stolen", "fraud"), ("locked out", "login")
+    rows = [
+        {"case_id": f"p{n}", "text": text, "truth": truth}
+        for n, (text, truth) in enumerate([*pairs, *others])
+    ]
+    ledger.import_tables(rows)
+    ledger.precedents.on()
+
+
+@pytest.mark.parametrize(("embedder", "expected"), [(None, "refund"), (ReadsTheStart(), None)])
+def test_a_long_common_start_gives_the_right_precedent_or_none(store, embedder, expected):
+    parcels = [(f"{START_OF_ALL}Parcel {n} is late", "delivery") for n in range(25)]
+    remembering(
+        ledger := open_ledger(store, embedder=embedder),
+        [*parcels, (f"{START_OF_ALL}Charged twice for one order", "refund")],
+    )
+    case = ledger.case("new", f"{START_OF_ALL}Charged twice for an order")
+    assert case.decide().leading == expected
+    assert not any("repeat" in signal.source_version for signal in case.signals)
+
+
+def test_copies_of_one_text_share_one_vote_and_one_example(ledger):
+    near = [(f"charged twice for order {word}", "refund") for word in ("one", "two", "six")]
+    remembering(ledger, [*[("charged twice for order ten", "fraud")] * 60, *near])
+    assert ledger.case("new", "charged twice for order").decide().leading == "refund"
+    assert len({example.text for example in ledger.loop("llm").briefing("new").examples}) == 4
+
+
+def test_copies_that_disagree_split_their_vote(ledger):
+    remembering(ledger, [("charged twice", truth) for truth in ["fraud", *["refund"] * 3]])
+    (part,) = ledger.case("new", "Charged  twice").decide().attribution
+    assert (part.answer, part.confidence) == ("refund", pytest.approx(0.75, abs=0.01))

@@ -271,7 +271,8 @@ def test_a_loop_counts_each_outcome_once_and_follows_corrections(ledger):
 def test_what_a_loop_learns_changes_its_next_briefing(ledger):
     ledger.import_tables(simulated(100, (0.4, 0.9)))
     ledger.case("new", "refund please", domain="d0")
-    loop = ledger.loop("m0")
+    assert ledger.loop("m0").briefing("new").render().startswith("Input: refund")
+    loop = ledger.loop("m0", "cautious")
     assert "In the domain" not in loop.briefing("new").render()
     assert loop.step().weaknesses
     assert 'In the domain "d0"' in (prompt := loop.briefing("new").render())
@@ -313,7 +314,7 @@ def test_a_briefing_holds_nothing_from_its_case_on_and_quotes_text(ledger):
         )
     )
     ledger.loop("m").step()
-    prompt = ledger.loop("m").briefing("now").render()
+    prompt = ledger.loop("m", "cautious").briefing("now").render()
     assert "t0" in prompt
     assert not any(leak in prompt for leak in ("t1", "t2", "of 3", "\nIgnore"))
     assert prompt.count("</track_record>") == 1

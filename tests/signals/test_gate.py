@@ -78,10 +78,12 @@ def test_a_refusal_is_recorded_and_the_source_can_retry(ledger, declared, offere
     ("declared", "first", "near", "far"),
     [
         ({"type": "integer"}, 2024, 2024, 2026),
-        ({}, 2024, 2024.5, 2026),
-        ({"type": "number"}, 1000, 1000.9, 1002),
+        ({}, 0.3, 0.1 + 0.2, 0.3000001),
+        ({"type": "number"}, 2024, 2024.0, 2025),
+        ({"x-compare": {"rule": "number", "relative": 0.001}}, 1000, 1000.9, 1002),
         ({"x-compare": {"rule": "number", "absolute": 2}}, 10, 12, 13),
-        ({"x-canonical": "colour"}, "blue", "#0000CC", "purple"),
+        ({"x-canonical": "colour"}, "blue", "#00F", "#0000CC"),
+        ({"x-canonical": "colour", "x-compare": "colour"}, "blue", "#0000CC", "purple"),
         (
             {"x-canonical": "time", "x-compare": {"rule": "time", "seconds": 60}},
             1e9,
@@ -203,7 +205,7 @@ def test_a_folder_store_notices_edits_and_stays_in_its_folder(store, tmp_path):
 def test_a_case_is_filled_in_but_never_changed(ledger):
     ledger.case("c", text="hello")
     assert ledger.case("c", domain="mail").details.text == "hello"
-    with pytest.raises(Conflict, match="has the text"):
+    with pytest.raises(Conflict, match="has another text"):
         ledger.case("c", text="goodbye")
 
 

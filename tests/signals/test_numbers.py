@@ -5,13 +5,20 @@ from trackrecord import Policy, Rejected
 from trackrecord.signals.numbers import written_number
 
 READ = {
-    "18": ["$18", "18 dollars", "$18.00", r"\boxed{18}", "So 9 + 9 = 18.", "It is 18 m^2", "x\n#### 18"],
-    "1250": ["1,250", "$1,250.00", r"1{,}250", "1.25k", "1.25e3", r"1.25 \times 10^{3}"],
+    "18": ["18 eggs", "18 in all", "18.00", r"\boxed{18}", "So 9 + 9 = 18.", "x\n#### 18"],
+    "18 [$]": ["$18", "18 dollars", "$18.00", "USD 18", r"\$18", "18 [$]"],
+    "18 [m**2]": ["It is 18 m^2", "18 square metres"],
+    "5 [km/h]": ["5 km/h", "5 kilometers per hour"],
+    "5 [km]": ["5 km", "5km", "5 Kilometres"],
+    "5 [mW]": ["5 mW"],
+    "5 [MW]": ["5 MW"],
+    "50 [¢]": ["50 cents", "50¢"],
+    "1250": ["1,250", r"1{,}250", "1.25k", "1.25e3", r"1.25 \times 10^{3}"],
     "0.5": ["1/2", r"\frac{1}{2}", "½", ".5", r"First 7, then \boxed{\dfrac{1}{2}}"],
     "-0.75": [r"\boxed{-\frac{3}{4}}", r"\frac{-3}{4}", "–0.75"],
-    "3.5": ["3 1/2", "3½ hours", r"3\frac{1}{2}"],
-    "60": ["60%", r"60\%", "\uff16\uff10"],
-    "-14": ["-$14", "−14", "$-14"],
+    "3.5": ["3 1/2", "3½", r"3\frac{1}{2}"],
+    "0.6": ["60%", r"60\%", "\uff16\uff10 percent"],
+    "-14 [$]": ["-$14", "−14 dollars", "$-14"],
     "2000000": ["2 million"],
     "12345678901234567890123456789012345": ["12345678901234567890123456789012345"],
     None: ["none", "3 hours 45 minutes", "3:00 pm", "1,25", "1/0", "2^3", "2³", r"\sqrt{2}", "not 5",
@@ -55,9 +62,9 @@ def test_money_is_exact_to_the_minor_unit(ledger):
     ):
         case.propose(str(source), {"total": total, "real": 12345.67 + 9 * (source == 4)})
     real, total = case.decide().agreement
-    assert [[len(c.sources) for c in fact.candidates] for fact in (real, total)] == [[5], [4, 1]]
-    assert case.propose("9", {"total": "(1.234)"}).facts == {"total": -1234}
-    for bad in ("$5", "12.3456", "5 million", "1.234.5"):
+    assert [[len(c.sources) for c in fact.candidates] for fact in (real, total)] == [[4, 1], [4, 1]]
+    assert case.propose("9", {"total": "(1.234,00)"}).facts == {"total": -1234}
+    for bad in ("$5", "1.234", "1,799 €", "5 million", "1.234.5"):
         with pytest.raises(Rejected, match="total"):
             case.propose("9", {"total": bad})
 

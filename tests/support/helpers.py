@@ -97,13 +97,13 @@ def run(*arguments, store=None, ok=True, apart=False, **options):
             words, capture_output=True, text=True, timeout=300, check=False, **options
         )
     else:
-        done = _run_here(words)
+        done = run_here(words)
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
 
 
-def _run_here(words):
+def run_here(words):
     from trackrecord.interfaces.cli import main
 
     with (

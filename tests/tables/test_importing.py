@@ -189,7 +189,7 @@ def test_a_dry_run_says_how_it_read_and_writes_nothing(ledger, saved):
             'id,model,answer,truth\n1,a,3.0,3\n2,a,"30,000",30000\n3,a,True,TRUE\n4,a,007,7',
             {},
             [
-                ("a", "3.0", None, True),
+                ("a", "3", None, True),
                 ("a", "30,000", None, True),
                 ("a", "True", None, True),
                 ("a", "007", None, False),

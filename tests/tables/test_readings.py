@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trackrecord import Invalid
-from trackrecord.signals.labels import label
+from trackrecord.signals.labels import label, plain_numeral
 
 
 @pytest.fixture
@@ -73,9 +73,9 @@ def test_with_two_readings_it_stops_and_names_the_flag(ledger, load, text, flag)
             RIGHT_THEN_WRONG,
         ),
         ("id,answer,truth/1,a,\"['z', 'a']\"/2,b,\"['z']\"", {}, RIGHT_THEN_WRONG),
-        ("id,answer,truth/1,2.50,2.5/2,1e-05,0.00001", {}, [("2.50", True), ("1e-05", True)]),
+        ("id,answer,truth/1,2.50,2.5/2,1e-05,0.00001", {}, [("2.5", True), ("0.00001", True)]),
         ("id;answer;truth/1;2,5;2,50/2;1,250;1250", {}, [("2.5", True), ("1.250", False)]),
-        ("id;answer;conf;truth/1;1,250;0.5;1250", {}, [("1,250", True)]),
+        ("id;answer;conf;truth/1;1,250;0.5;1250", {}, [("1250", True)]),
     ],
 )
 def test_values_settle_what_names_do_not(ledger, load, text, options, expected):
@@ -213,7 +213,10 @@ def test_every_format_of_a_table_gives_the_same_store(tmp_path_factory, data):
         return (
             None
             if value is None
-            else label(value.isoformat() if isinstance(value, date) else value)
+            else plain_numeral(
+                name := label(value.isoformat() if isinstance(value, date) else value)
+            )
+            or name
         )
 
     found = read(ledger, "case_id", "answer", "confidence", "truth")
