@@ -23,6 +23,7 @@ OF_OTHER_PROGRAMS = {
     "--with",
     "--reinstall-package",
     "--extra",
+    "--log_samples",
 }
 
 
