@@ -17,8 +17,8 @@ from common import halves, header, row
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from trackrecord import Ledger
-from trackrecord.calibration.intervals import mean, rate
-from trackrecord.memory.briefing import Example
+from trackrecord.calibration.metrics.intervals import mean, rate
+from trackrecord.memory.briefings.briefing import Example
 
 NAME = sys.argv[1] if sys.argv[1:] else "google/flan-t5-base"
 PAST, NEW, EXAMPLES, AT_ONCE = 1000, 200, 4, 20

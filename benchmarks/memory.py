@@ -23,8 +23,8 @@ from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 
 from trackrecord import Ledger, Policy
-from trackrecord.calibration.bounds import certify, with_errors
-from trackrecord.calibration.intervals import mean
+from trackrecord.calibration.metrics.intervals import mean
+from trackrecord.calibration.risk.bounds import certify, with_errors
 from trackrecord.ledger.live import Consensus, Source
 from trackrecord.memory import embedders
 

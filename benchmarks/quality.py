@@ -13,9 +13,9 @@ import polars as pl
 from alternatives import ALTERNATIVES
 from common import command, halves, header, row, withheld
 
-from trackrecord.calibration.baselines import compare
-from trackrecord.calibration.bounds import with_errors
-from trackrecord.calibration.series import error_coverage
+from trackrecord.calibration.backtest.baselines import compare
+from trackrecord.calibration.metrics.series import error_coverage
+from trackrecord.calibration.risk.bounds import with_errors
 
 SETS = "mmlu-pro", "mmlu-atlas", "sentiment-apis", "solar-flares"
 

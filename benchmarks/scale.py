@@ -15,7 +15,7 @@ from common import command, header, row, synthetic, timed
 from lancedb.expr import col
 
 from trackrecord import Ledger
-from trackrecord.store.history_rows import PUBLIC
+from trackrecord.store.history.build import PUBLIC
 from trackrecord.store.records.edges import key_of
 
 

@@ -14,15 +14,15 @@ import polars as pl
 from common import DATA, halves, header, row
 
 from trackrecord import Ledger
-from trackrecord.analysis.scoring import MOST_SIGNALS, graded_votes
-from trackrecord.calibration import scores
-from trackrecord.calibration.curve_set import calibrated
-from trackrecord.calibration.replay import PLANS
-from trackrecord.calibration.worth import NEIGHBOURS, worth
+from trackrecord.calibration.backtest.replay import PLANS
+from trackrecord.calibration.fit.curve_set import calibrated
+from trackrecord.calibration.fit.worth import NEIGHBOURS, worth
+from trackrecord.calibration.metrics import scores
+from trackrecord.learning.scoring import MOST_SIGNALS, graded_votes
 from trackrecord.memory import embedders
-from trackrecord.signals.canonical import NumberForm, TextForm
-from trackrecord.signals.resolvers import Equal
-from trackrecord.store.selection import Selection
+from trackrecord.signals.values.canonical import NumberForm, TextForm
+from trackrecord.signals.values.resolvers import Equal
+from trackrecord.store.history.selection import Selection
 from trackrecord.store.store import Address, Store
 
 

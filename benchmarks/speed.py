@@ -26,7 +26,7 @@ from trackrecord import Client, Ledger, Signal
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.signals.comparison import Comparison
-from trackrecord.signals.schema import PLAIN_SCHEMA
+from trackrecord.signals.schemas.schema import PLAIN_SCHEMA
 
 CASES, MODEL, PORT = 10_000, "vectors:random/384", 18_765
 VECTORS = np.random.default_rng(0).normal(size=(CASES, 384)).astype(np.float32)

@@ -10,7 +10,7 @@ import streamlit as st
 from trackrecord.dashboards import visitor
 from trackrecord.errors import Invalid
 from trackrecord.record import fingerprint, to_json
-from trackrecord.signals.schema import Schema
+from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN
 
 

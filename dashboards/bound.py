@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from trackrecord.analysis.automation import USUAL_BOUND
-from trackrecord.analysis.reports import Reports
-from trackrecord.calibration.bounds import Bound
+from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.charts import findings
 from trackrecord.dashboards import address, widgets
 from trackrecord.dashboards.context import from_address
+from trackrecord.reports.automation import USUAL_BOUND
+from trackrecord.reports.reports import Reports
 
 
 def default_bound(reports: Reports) -> float:

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.dashboards import address, visitor, widgets
 from trackrecord.dashboards.figures import Figures, Filters
 from trackrecord.errors import shown
 from trackrecord.ledger.ledger import Ledger
+from trackrecord.reports.reports import Reports
 from trackrecord.store.records.tokens import Role
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.ledger.opening import open_ledger
+from trackrecord.reports.reports import Reports
 
 LARGE = 30_000
 """Signals. The figures of a smaller store are worked out while the page waits."""

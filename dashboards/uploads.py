@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import streamlit as st
 
-from trackrecord.tables.options import Role
+from trackrecord.io.options import Role
 
 _NONE = "(none)"
 _CHOICES: dict[str, tuple[str, list[Any]]] = {

@@ -12,7 +12,7 @@ from helpers import ROOT
 from nbclient import NotebookClient
 from typer.testing import CliRunner
 
-from trackrecord.interfaces.cli import app
+from trackrecord.cli import app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -10,10 +10,10 @@ from helpers import ROOT, simulated
 
 import trackrecord
 from trackrecord import Client
+from trackrecord.cli import app
 from trackrecord.client.scorer import Scorer
-from trackrecord.interfaces.cli import app
-from trackrecord.interfaces.http.app import create_app
 from trackrecord.ledger import live
+from trackrecord.server.http.app import create_app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)

@@ -11,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trackrecord import Signal
-from trackrecord.calibration.calibration import Calibration, SchemaFit
 from trackrecord.calibration.classes import Classes
 from trackrecord.calibration.curves import Curve, Curves, VersionCurves
-from trackrecord.calibration.maturity import with_maturity
+from trackrecord.calibration.fit.prediction import predict
+from trackrecord.calibration.fit.votes import votes
+from trackrecord.calibration.metrics.maturity import with_maturity
+from trackrecord.calibration.model import Calibration, SchemaFit
 from trackrecord.calibration.panels import members, panel_of
-from trackrecord.calibration.prediction import predict
-from trackrecord.calibration.sampling import OUTSIDE
-from trackrecord.calibration.votes import votes
+from trackrecord.calibration.sampling.design import OUTSIDE
 from trackrecord.calibration.weights import (
     CANDIDATE_TERMS,
     JOINT,
@@ -35,13 +35,13 @@ from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, in_sample, to_json
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.fingerprints import content_ids, extras, fingerprints, in_samples, sha256
-from trackrecord.signals.schema import PLAIN_SCHEMA
-from trackrecord.store import chain
+from trackrecord.signals.schemas.schema import PLAIN_SCHEMA
 from trackrecord.store.casefile import CaseFile
-from trackrecord.store.history_rows import history_rows
+from trackrecord.store.history.build import history_rows
+from trackrecord.store.log import chain
+from trackrecord.store.log.rows import CLAIMED, Row, as_frame
 from trackrecord.store.records.outcomes import outcome_row
 from trackrecord.store.records.signals import signal_row
-from trackrecord.store.rows import CLAIMED, Row, as_frame
 
 PLAIN = Comparison(PLAIN_SCHEMA)
 NAMES = {"source": "pqrs", "domain": ["", "d1", "d2"], "label": "abc", "said": "ab"}

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.charts import comparison, findings
 from trackrecord.charts.learning import learning_curves
 from trackrecord.dashboards import bound, widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.reports.reports import Reports
 
 _BOUNDS = (
     "domain",

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.charts import calibration, findings
 from trackrecord.dashboards import widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.reports.reports import Reports
 
 _COLUMNS = (
     *("source", "n", "pending", "accuracy", "accuracy_low", "accuracy_high", "mean_confidence"),

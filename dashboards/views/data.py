@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import polars as pl
 import streamlit as st
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.charts.findings import several
 from trackrecord.constrainer.policy import Policy
 from trackrecord.dashboards import bound, uploads, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.errors import TrackrecordError
-from trackrecord.tables.importing import Imported
-from trackrecord.tables.options import ReadOptions
-from trackrecord.tables.reading import columns_of
+from trackrecord.io.importing.importer import Imported
+from trackrecord.io.options import ReadOptions
+from trackrecord.io.reading import columns_of
+from trackrecord.reports.reports import Reports
 
 _MOST_DAYS = 3650.0
 

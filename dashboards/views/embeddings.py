@@ -6,7 +6,7 @@ import streamlit as st
 from trackrecord.dashboards import widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.dashboards.watching import watch
-from trackrecord.memory.agreement import AgreementReport
+from trackrecord.memory.migration.agreement import AgreementReport
 
 _QUICK = 3000
 """The report on so few cases runs unasked."""

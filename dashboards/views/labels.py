@@ -5,7 +5,6 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.charts import comparison, findings
 from trackrecord.charts.findings import several
 from trackrecord.constrainer.explanation import value
@@ -15,6 +14,7 @@ from trackrecord.dashboards.context import Context
 from trackrecord.errors import Conflict
 from trackrecord.ledger.dossiers import Dossier
 from trackrecord.ledger.reviewing import Reviewed, label_if_first
+from trackrecord.reports.reports import Reports
 from trackrecord.signals.signal import PLAIN
 
 _KEYS, _MOST_DRAWN = 9, 40

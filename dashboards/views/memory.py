@@ -5,11 +5,11 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.charts import findings
 from trackrecord.dashboards import address, widgets
 from trackrecord.dashboards.context import Context
-from trackrecord.memory.briefing import STRATEGIES
+from trackrecord.memory.briefings.briefing import STRATEGIES
+from trackrecord.reports.reports import Reports
 
 _COLUMNS = (
     "case_id",

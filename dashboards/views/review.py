@@ -2,7 +2,6 @@
 
 import streamlit as st
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.explanation import value
 from trackrecord.constrainer.parts import Review
@@ -11,6 +10,7 @@ from trackrecord.dashboards.answer_form import AnswerForm, given_name, name_inpu
 from trackrecord.dashboards.context import Context
 from trackrecord.ledger.dossiers import Dossier
 from trackrecord.ledger.reviewing import Reviewed, review_if_first
+from trackrecord.reports.reports import Reports
 
 _COLUMNS = "case_id", "subject", "leading", "probability", "domain", "text"
 

@@ -3,10 +3,10 @@
 import polars as pl
 import streamlit as st
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.charts import comparison, findings
 from trackrecord.dashboards import widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.reports.reports import Reports
 
 _MOST_ACROSS = 40
 

@@ -3,11 +3,11 @@
 import polars as pl
 import streamlit as st
 
-from trackrecord.analysis.reports import Reports
 from trackrecord.charts import calibration, comparison, findings
 from trackrecord.charts.findings import several
 from trackrecord.dashboards import address, widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.reports.reports import Reports
 
 _SCORES = {"accuracy": "Accuracy", "mean_confidence": "Mean confidence", "brier": "Brier score"}
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import START, open_ledger, simulated
 
 from trackrecord import Policy
-from trackrecord.calibration.bounds import certify, with_errors
+from trackrecord.calibration.risk.bounds import certify, with_errors
 
 
 def answers(right, domain="main", first=0, **columns):

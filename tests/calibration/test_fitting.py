@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trackrecord import NotFound
-from trackrecord.calibration import scores
-from trackrecord.calibration.curve_fitting import fit_curves
-from trackrecord.calibration.curve_set import CurveSet
+from trackrecord.calibration.fit.curve_fitting import fit_curves
+from trackrecord.calibration.fit.curve_set import CurveSet
+from trackrecord.calibration.metrics import scores
 
 
 def curve_of(pairs):
@@ -155,7 +155,7 @@ def test_a_backtest_uses_only_what_was_known_and_writes_nothing(ledger, tmp_path
 
 
 def test_drift_is_found_where_it_is_and_seldom_where_it_is_not(ledger):
-    from trackrecord.calibration.drift import alerts
+    from trackrecord.calibration.metrics.drift import alerts
 
     ledger.import_tables(
         simulated(300, (0.9, 0.8), dated=True), simulated(100, (0.4, 0.8), first=300, dated=True)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 from trackrecord import Rejected
-from trackrecord.calibration import scores
+from trackrecord.calibration.metrics import scores
 
 
 def card(ledger, confidences, right, **options):

@@ -9,8 +9,8 @@ import pytest
 from helpers import open_ledger, run, stored_anywhere
 
 from trackrecord import Invalid, Policy, Rejected
-from trackrecord.calibration.bounds import with_errors
-from trackrecord.calibration.misses import certify_misses
+from trackrecord.calibration.risk.bounds import with_errors
+from trackrecord.calibration.risk.misses import certify_misses
 from trackrecord.charts.report import report_page
 
 COSTS = {"no": {"yes": 50}, "yes": {"no": 1}}

@@ -12,7 +12,7 @@ from trackrecord import Invalid, Policy, Signal
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.signals.comparison import Comparison
-from trackrecord.signals.schema import PLAIN_SCHEMA
+from trackrecord.signals.schemas.schema import PLAIN_SCHEMA
 
 CAR = {"properties": {"make": {"type": "string"}, "doors": {"type": "integer"}}}
 
@@ -317,7 +317,7 @@ def test_a_decision_records_its_rules_and_the_code_of_its_reason(ledger):
 def test_other_wording_neither_fails_a_replay_nor_makes_a_new_decision(ledger, store, monkeypatch):
     ledger.case("c").propose("a", "x")
     decision = ledger.case("c").decide(max_error=0.1)
-    monkeypatch.setattr("trackrecord.analysis.error_bound._UNCALIBRATED", "other words")
+    monkeypatch.setattr("trackrecord.learning.error_bound._UNCALIBRATED", "other words")
     reworded = open_ledger(store)
     reworded.case("d").propose("a", "x")
     assert "other words" in reworded.case("d").decide(max_error=0.1).reason

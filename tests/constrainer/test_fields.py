@@ -6,7 +6,7 @@ import pytest
 from helpers import START, open_ledger
 
 from trackrecord import Invalid, Policy
-from trackrecord.calibration.bounds import certify, with_errors
+from trackrecord.calibration.risk.bounds import certify, with_errors
 
 FIELDS = "date", "tax", "total"
 BILL = {"properties": {name: {"type": ["integer", "null"]} for name in FIELDS}, "required": FIELDS}

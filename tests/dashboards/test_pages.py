@@ -8,8 +8,8 @@ from helpers import open_ledger, run, serving
 from playwright.sync_api import expect
 from typer.testing import CliRunner
 
+from trackrecord.cli import app
 from trackrecord.dashboards.app import PAGES
-from trackrecord.interfaces.cli import app
 
 
 @pytest.fixture(scope="module")

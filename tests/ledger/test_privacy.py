@@ -18,7 +18,7 @@ from helpers import (
 )
 
 from trackrecord import Client, Conflict, Forbidden, Policy
-from trackrecord.memory import endpoints
+from trackrecord.memory.embedders import openai_requests
 
 
 @pytest.fixture
@@ -94,8 +94,8 @@ def test_no_header_of_the_environments_openai_account_is_sent(monkeypatch, key):
     for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "SECRET")
     with endpoint(lambda _: (200, {}), seen := []) as url:
-        endpoints.post(url, key, "embeddings", {}, 10, lambda _: False)
-        asyncio.run(endpoints.post_async(url, key, "chat/completions", {}))
+        openai_requests.post(url, key, "embeddings", {}, 10, lambda _: False)
+        asyncio.run(openai_requests.post_async(url, key, "chat/completions", {}))
     assert [headers["Authorization"] for _, headers in seen] == [key and "Bearer ours"] * 2
     assert "SECRET" not in "".join(str(headers) for _, headers in seen)
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trackrecord import Forbidden, Invalid, Rejected
-from trackrecord.interfaces.http.app import create_app
 from trackrecord.outcomes import EventWindow
+from trackrecord.server.http.app import create_app
 
 
 def test_a_source_cannot_get_a_decision_to_itself_by_naming_a_subject(ledger):

@@ -14,7 +14,7 @@ from helpers import START, WordEmbedder, endpoint, open_ledger, simulated, store
 from trackrecord import Conflict, Invalid, Policy, Rejected
 from trackrecord.charts.report import report_page
 from trackrecord.ledger.live import Consensus, OpenAIProposer, Source, Waves
-from trackrecord.memory import neighbours
+from trackrecord.memory.precedents import neighbours
 
 TOPICS = "refund invoice parcel password login delivery warranty coupon".split()  # noqa: SIM905
 TEXT = "my card was charged twice for one order"

@@ -6,7 +6,8 @@ import pytest
 from helpers import START, WordEmbedder, endpoint, open_ledger, simulated
 
 from trackrecord import Conflict, Invalid
-from trackrecord.memory import agreement, embedders
+from trackrecord.memory import embedders
+from trackrecord.memory.migration import agreement
 
 
 @pytest.fixture(scope="module")

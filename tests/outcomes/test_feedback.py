@@ -9,7 +9,7 @@ import pytest
 from helpers import START, open_ledger, simulated, stored_anywhere
 
 from trackrecord import Forbidden, Invalid, NotFound
-from trackrecord.calibration import scores
+from trackrecord.calibration.metrics import scores
 
 
 def grades(ledger, **filters):

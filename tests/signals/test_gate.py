@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from trackrecord import Conflict, Invalid, Pointer, Rejected, Signal
 from trackrecord.signals.evidence import FolderStore
 from trackrecord.signals.fingerprints import content_ids
-from trackrecord.signals.resolvers import colour_difference
+from trackrecord.signals.values.resolvers import colour_difference
 
 BOT = {"properties": {"bot": {"type": "boolean"}}, "required": ["bot"], "x-evidence": "required"}
 

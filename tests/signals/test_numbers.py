@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from trackrecord import Policy, Rejected
-from trackrecord.signals.numbers import written_number
+from trackrecord.signals.values.numbers import written_number
 
 READ = {
     "18": ["18 eggs", "18 in all", "18.00", r"\boxed{18}", "So 9 + 9 = 18.", "x\n#### 18"],

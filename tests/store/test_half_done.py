@@ -13,8 +13,8 @@ from helpers import ROOT, open_ledger, python, simulated, stored_anywhere
 
 from trackrecord import Ledger, NotFound, Policy, Rejected, StoreError
 from trackrecord.ledger.live import Consensus, Source
-from trackrecord.store.database import Database
-from trackrecord.store.log import Log
+from trackrecord.store.log.log import Log
+from trackrecord.store.storage.database import Database
 
 SECRET = "xylophonist"
 

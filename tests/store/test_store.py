@@ -21,7 +21,7 @@ from helpers import (
 )
 
 from trackrecord import Conflict, Invalid, Ledger, NotFound, Rejected, StoreError
-from trackrecord.store.rows import FORMAT, FORMAT_KEY, SCHEMA
+from trackrecord.store.log.rows import FORMAT, FORMAT_KEY, SCHEMA
 
 
 def test_a_batch_is_one_commit_or_none(ledger):

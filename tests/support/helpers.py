@@ -104,7 +104,7 @@ def run(*arguments, store=None, ok=True, apart=False, **options):
 
 
 def run_here(words):
-    from trackrecord.interfaces.cli import main
+    from trackrecord.cli import main
 
     with (
         patch.object(sys, "argv", words),
@@ -194,7 +194,7 @@ def serving_here(ledger, port=None):
     """The HTTP API on a thread of this process, which starts far sooner than the command."""
     import uvicorn
 
-    from trackrecord.interfaces.http.app import create_app
+    from trackrecord.server.http.app import create_app
 
     port = port or free_port()
     server = uvicorn.Server(

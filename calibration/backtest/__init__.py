@@ -1,0 +1,1 @@
+"""Judges methods and sources by fitting them again on parts of history."""

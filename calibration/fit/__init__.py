@@ -1,0 +1,1 @@
+"""Fits curves and weights to votes, and applies them to whole histories."""

@@ -1,0 +1,139 @@
+"""Turns history into votes: one row per source and fact, naming the candidate that it backs.
+
+A `unit` is what gets one decision: a case, or one subject of it. Units are numbered in replay
+order, and `at` is when their case opened. `right` says whether the candidate is right, and is null
+where no outcome tells; `told` is the label that a truth or a thumb names. A unit is `known`
+if it has matured and an outcome tells something, and `fully_graded` if that outcome grades every
+source, as a thumb among rivals does not.
+"""
+
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from trackrecord.calibration.metrics.series import oldest_first
+from trackrecord.signals.comparison import Claim, Comparison
+from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.values.labels import agrees_by_label_alone, label
+
+logger = logging.getLogger("trackrecord")
+
+COLUMNS = (
+    *("position", "case_id", "subject", "schema_id", "signal_schema_id", "domain", "source"),
+    *("source_version", "facts", "confidence", "correct", "outcome", "outcome_facts"),
+    *("opened_at", "stated", "from_review", "listed"),
+)
+"""What it reads of the table of grades, beside the grades and their maturity."""
+UNIT_HAS_A_LIST = pl.col("listed").is_not_null().any().over("unit")
+_KEPT = (
+    *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
+    *("resolved_at", "resolved", "matured", "horizon", "from_review"),
+    *("position", "sample_weight", "sparsity", "asked", "surplus", "grade"),
+    *("graded", "weight", "fact", "label", "right", "listed", "outcome", "told"),
+)
+_GROUPED = {
+    "unit": pl.UInt32,
+    "source": pl.String,
+    "fact": pl.String,
+    "label": pl.String,
+    "right": pl.Boolean,
+    "told": pl.String,
+}
+
+
+def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
+    """The votes of history rows of one schema, at most one row per unit and source."""
+    rows = _numbered(history.rename({"opened_at": "at"})).with_columns(
+        resolved=pl.col("outcome").is_not_null(),
+        resolved_at=pl.when(pl.col("resolved_at").is_not_null()).then("known_at"),
+        graded=pl.when("matured").then("grade"),
+        weight=1 / pl.col("tilt"),
+    )
+    # Only typed facts and some numbers need resolvers to tell which values are one candidate.
+    typed = (pl.col("schema_id") != PLAIN) | (pl.col("signal_schema_id") != PLAIN)
+    numbers = rows.filter(~typed, pl.col("facts").str.contains(r'^\{"answer":"?[-.\d]'))[
+        "facts"
+    ].unique()
+    loose = [facts for facts in numbers if not agrees_by_label_alone(json.loads(facts)["answer"])]
+    compared = (typed | pl.col("facts").is_in(loose)).any().over("unit")
+    parts = _by_label(rows.filter(~compared)), _by_resolver(rows.filter(compared), comparison)
+    found = pl.concat(_with_grades(part).select(_KEPT) for part in parts)
+    return found.sort("unit", "fact", "source").with_columns(
+        known=pl.col("matured") & (pl.col("right").count().over("unit") > 0),
+        fully_graded=pl.col("graded").null_count().over("unit") == 0,
+    )
+
+
+def _with_grades(rows: pl.DataFrame) -> pl.DataFrame:
+    """A candidate is as right as its backers were graded to be. A grade comes before the truth."""
+    if not (rows["outcome"] != "truth").any() and rows["stated"].is_null().all():
+        return rows
+
+    def of_backers(grade: str) -> pl.Expr:
+        return pl.mean(grade).over("unit", "fact", "label") > 0.5
+
+    return rows.with_columns(
+        right=pl.coalesce(of_backers("stated"), "right", of_backers("correct"))
+    )
+
+
+def _numbered(history: pl.DataFrame) -> pl.DataFrame:
+    keys = "position", "subject"
+    units = history.group_by(keys).agg(pl.col("at").max())
+    units = oldest_first(units, keys).with_row_index("unit").drop("at")
+    return history.join(units, on=keys, nulls_equal=True)
+
+
+def _by_label(rows: pl.DataFrame) -> pl.DataFrame:
+    def labelled(column: str) -> pl.Expr:
+        distinct = rows[column].drop_nulls().unique()
+        labels = {facts: label(json.loads(facts)["answer"]) for facts in distinct}
+        return pl.col(column).replace_strict(labels, default=None, return_dtype=pl.String)
+
+    return rows.with_columns(
+        fact=pl.lit("answer"),
+        label=labelled("facts"),
+        told=labelled("outcome_facts"),
+        right=pl.when(outcome="truth").then("correct"),
+    )
+
+
+def _by_resolver(rows: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
+    units = rows.group_by("unit").agg(
+        pl.struct("source", "facts", "signal_schema_id").alias("signals"),
+        pl.col("outcome", "outcome_facts").first(),
+    )
+    grouped = []
+    for unit in units.iter_rows():
+        try:
+            grouped += list(_unit_votes(comparison, *unit))
+        except Exception as error:
+            logger.warning("a case is left out of the fit: its resolver raised %r", error)
+    return rows.join(pl.DataFrame(grouped, _GROUPED, orient="row"), on=["unit", "source"])
+
+
+def _unit_votes(
+    comparison: Comparison,
+    unit: int,
+    signals: list[dict[str, str]],
+    outcome: str | None,
+    outcome_facts: str | None,
+) -> Iterator[tuple[Any, ...]]:
+    claims = {
+        s["source"]: comparison.claims(json.loads(s["facts"]), s["signal_schema_id"])
+        for s in signals
+    }
+    known = json.loads(outcome_facts or "{}")
+    required = comparison.schema.required
+    for fact in required:
+        offered = {source: own[fact] for source, own in claims.items() if fact in own}
+        for candidate in comparison.candidates(fact, offered):
+            right, told = None, label(known[fact]) if fact in known else None
+            if fact in known:
+                # A failure does not say which fact was wrong, so it counts against them all.
+                agrees = comparison.agree(fact, candidate.claim, Claim(known[fact]))
+                right = agrees if outcome == "truth" else (outcome == "success" if agrees else None)
+            yield from ((unit, s, fact, candidate.label, right, told) for s in candidate.sources)

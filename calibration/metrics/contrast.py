@@ -1,0 +1,121 @@
+"""Two sources or versions, set against each other on the cases that both answered."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from trackrecord.calibration.metrics import scorecard, selection
+from trackrecord.calibration.metrics.intervals import Z, wilson
+
+COLUMNS = *scorecard.COLUMNS, "case_id", "subject", "truth"
+_UNIT = ["position", "subject"]
+_A, _B = pl.col("graded"), pl.col("graded_b")
+_ENDS = "difference_low", "difference_high"
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """`difference` is the accuracy of `a` less that of `b`, with its 95% interval."""
+
+    a: str
+    b: str
+    paired: bool
+    """False if no case has a grade for both, so that each is scored on its own cases."""
+    overall: pl.DataFrame
+    domains: pl.DataFrame
+    cases: pl.DataFrame
+    """Those that one got right and the other wrong."""
+    notes: tuple[str, ...]
+
+
+def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contrast:
+    """From the grades of each."""
+    both = a.join(b, on=_UNIT, nulls_equal=True, suffix="_b").filter("matured")
+    both = both.with_columns(labelled=_A.is_not_null() & _B.is_not_null())
+    cases = (
+        both.filter(_A != _B)
+        .sort(_UNIT)
+        .select(
+            *("case_id", "subject", "domain"),
+            right=pl.when(_A).then(pl.lit(names[0])).otherwise(pl.lit(names[1])),
+            answer_a="answer",
+            answer_b="answer_b",
+            truth="truth",
+        )
+    )
+    if not both["labelled"].any():
+        return _unpaired(names, a, b, cases)
+    is_split = pl.col("answer") != pl.col("answer_b")
+    trait = selection.selected_overall(
+        both, {"whether the two agree": is_split, **scorecard.TRAITS}
+    )
+    columns = _paired(is_split, trait is not None)
+    notes = (
+        []
+        if trait is None
+        else [
+            f"{selection.in_words(trait)}, so the accuracies hold only for cases like them. The difference is over "
+            "all cases, and its interval allows for any result where the two disagree and nobody has judged"
+        ]
+    )
+    domains = both.group_by("domain").agg(columns).filter(pl.col("n") > 0).sort("domain")
+    return Contrast(*names, True, both.select(columns), domains, cases, tuple(notes))
+
+
+def _paired(is_split: pl.Expr, is_selected: bool) -> list[pl.Expr]:
+    """The interval is Bonett and Price's (2012), which has some width even where the two never differ."""
+    labelled = pl.col("labelled")
+    only_a, only_b = (
+        (x & ~y).filter(labelled).sum().cast(pl.Int64) for x, y in ((_A, _B), (_B, _A))
+    )
+    n, unjudged = labelled.sum().cast(pl.Int64), pl.lit(0)
+    difference, cases = (only_a - only_b) / n, n
+    if is_selected:  # Where both give one answer, neither gains, whatever the truth.
+        cases, unjudged = pl.len().cast(pl.Int64), (is_split & ~labelled).sum().cast(pl.Int64)
+        judged = (is_split & labelled).sum().clip(1)
+        difference = (only_a - only_b) * (1 + unjudged / judged) / cases
+
+    def end(wins: pl.Expr, losses: pl.Expr, side: int) -> pl.Expr:
+        p, q = (wins + 1) / (cases + 2), (losses + 1) / (cases + 2)
+        return (p - q + side * Z * ((p + q - (p - q) ** 2) / (cases + 2)).sqrt()).clip(-1, 1)
+
+    return [
+        n.alias("n"),
+        _A.filter(labelled).mean().alias("accuracy_a"),
+        _B.filter(labelled).mean().alias("accuracy_b"),
+        difference.alias("difference"),
+        end(only_a, only_b + unjudged, -1).alias("difference_low"),
+        end(only_a + unjudged, only_b, 1).alias("difference_high"),
+        only_a.alias("only_a"),
+        only_b.alias("only_b"),
+    ]
+
+
+def _unpaired(
+    names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame, cases: pl.DataFrame
+) -> Contrast:
+    rows = pl.concat([a, b.rename({"graded": "graded_b"})], how="diagonal")
+    caveats = dict.fromkeys((*scorecard.caveats(a), *scorecard.caveats(b)))
+    is_selected = any(len(scorecard.selected(own, ["source"])) for own in (a, b))
+    ends = [pl.lit(None, pl.Float64).alias(name) for name in _ENDS] if is_selected else _newcombe()
+    columns = [
+        (_A.count() + _B.count()).alias("n"),
+        _A.mean().alias("accuracy_a"),
+        _B.mean().alias("accuracy_b"),
+        (_A.mean() - _B.mean()).alias("difference"),
+        *ends,
+    ]
+    apart = (
+        "no case has a grade for both, so each is scored on its own cases, and those may differ too"
+    )
+    domains = rows.group_by("domain").agg(columns).drop_nulls("difference").sort("domain")
+    return Contrast(*names, False, rows.select(columns), domains, cases, (apart, *caveats))
+
+
+def _newcombe() -> list[pl.Expr]:
+    """The interval for a difference of two independent rates, from their Wilson intervals."""
+    a, b = _A.mean(), _B.mean()
+    (a_low, a_high), (b_low, b_high) = wilson(a, _A.count()), wilson(b, _B.count())
+    low = a - b - ((a - a_low) ** 2 + (b_high - b) ** 2).sqrt()
+    high = a - b + ((a_high - a) ** 2 + (b - b_low) ** 2).sqrt()
+    return [low.alias(_ENDS[0]), high.alias(_ENDS[1])]

@@ -1,0 +1,1 @@
+"""Draws cases to label, and estimates from their labels."""

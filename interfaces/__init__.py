@@ -1,1 +1,0 @@
-"""The command line, the demo, HTTP and MCP. They parse, call and render."""

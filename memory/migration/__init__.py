@@ -1,0 +1,1 @@
+"""Moves a store from one embedding model to another, and compares the two."""

@@ -1,0 +1,1 @@
+"""Answers a case from the truths of the most similar past cases."""

@@ -1,0 +1,1 @@
+"""Finds past cases by their meaning and their words."""

@@ -1,0 +1,265 @@
+"""Each chart's finding in a sentence. Sentences are plain text, and may hold users' names."""
+
+import polars as pl
+
+from trackrecord.calibration.metrics.contrast import Contrast
+from trackrecord.calibration.metrics.drift import UNDATED
+from trackrecord.calibration.risk.bounds import Bound
+
+_FEW = 20
+"""Fewer cases than this get no verdict."""
+
+
+def payoff(methods: pl.DataFrame) -> str:
+    if methods.is_empty():
+        return (
+            "No case has an outcome that grades every source yet, so there is nothing to compare."
+        )
+    ours, *others = methods.to_dicts()
+    if ours["method"] != "trackrecord":
+        return "There is no calibration with unseen cases yet. Calibrate to combine the sources."
+    if ours["n"] < _FEW:
+        return f"Too few to say: {ours['n']} unseen cases have an outcome, and a comparison takes {_FEW}."
+    rival = max(others, key=lambda row: row["accuracy"])
+    low, high, lead = rival["lead_low"] or 0, rival["lead_high"] or 0, rival["lead"] * 100
+    if low == high == 0:
+        return (
+            f"No difference so far: combined decisions and the {rival['method']} are right on the very same "
+            f"{ours['accuracy']:.1%} of {ours['n']:,} unseen cases."
+        )
+    verdict = "Yes" if low > 0 else "No" if high < 0 else "Too close to call"
+    return (
+        f"{verdict}: combined decisions are {ours['accuracy']:.1%} right on {ours['n']:,} unseen cases, "
+        f"{abs(lead):.1f} points {'above' if lead >= 0 else 'below'} the {rival['method']} "
+        f"(95% interval {low * 100:+.1f} to {high * 100:+.1f})."
+    )
+
+
+def belief(scorecard: pl.DataFrame) -> str:
+    scored = scorecard.drop_nulls("verdict")
+    if scored.is_empty() and scorecard["brier"].count():
+        return "The labelled cases are not representative, so it cannot be told whose confidence to believe."
+    if scored.is_empty():
+        return "No graded signal gave a confidence, so sources are weighed by their accuracy alone."
+    off = scored.filter(pl.col("verdict") != "consistent")
+    if off.is_empty() and (most := max(scored["claims"])) < _FEW:
+        return f"Too few to say: no source has more than {most} graded answers with a confidence."
+    if off.is_empty():
+        return "No source's confidence departs from its results by more than chance would explain."
+    worst = off.sort((pl.col("mean_confidence") - pl.col("claims_accuracy")).abs()).row(
+        -1, named=True
+    )
+    return (
+        f"{len(off)} of {len(scored)} sources cannot be taken at their word. The furthest off is "
+        f"{worst['source']}: on {worst['claims']:,} answers it claims {worst['mean_confidence']:.0%}, "
+        f"and is right {worst['claims_accuracy']:.0%} of the time."
+    )
+
+
+def of_sources(scorecard: pl.DataFrame, most: int = 8) -> list[str]:
+    """The scorecard's notes on labels that are no fair sample, each with whom it is about."""
+    rows = scorecard.filter(pl.col("note").str.contains("representative|no chance"))
+    notes = rows.group_by("note", maintain_order=True).agg(pl.col("source").str.join(", "))
+    return [f"for {sources}, {note}" for note, sources in notes.head(most).rows()]
+
+
+def better(found: Contrast) -> str:
+    row = found.overall.row(0, named=True)
+    if row["difference"] is None:
+        return f"{found.a} and {found.b} cannot be compared until each has a graded answer on a matured case."
+    low, high = row["difference_low"], row["difference_high"]
+    scores = f"{found.a} is {row['accuracy_a']:.1%} right and {found.b} {row['accuracy_b']:.1%}"
+    scores += f", on {row['n']:,} graded cases"
+    if low is None:
+        return f"It cannot be told which is better: {scores}."
+    verdict = (
+        f"{found.a} is better"
+        if low > 0
+        else f"{found.b} is better"
+        if high < 0
+        else "Too close to call"
+    )
+    interval = f"95% interval {low * 100:+.1f} to {high * 100:+.1f}"
+    over = "Over all cases, graded or not, the" if found.paired and found.notes else "The"
+    return f"{verdict}: {scores}. {over} difference is {row['difference'] * 100:+.1f} points ({interval})."
+
+
+def several(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def sentence(note: str) -> str:
+    return f"{note[0].upper()}{note[1:]}."
+
+
+def specialists(cells: pl.DataFrame) -> str:
+    if cells.is_empty():
+        return "No signal has been graded yet."
+    if cells["source"].n_unique() == 1:
+        return f"{cells['source'][0]} is the only graded source here, so there is none to compare it with."
+    # A source leads if its whole interval lies above the next one's accuracy.
+    ranked = cells.sort("accuracy", "source", descending=[True, False]).group_by("domain")
+    runner_up = pl.col("accuracy").get(1, null_on_oob=True)
+    is_clear = (pl.first("accuracy_low") > runner_up) & (pl.first("n") >= _FEW)
+    domains = ranked.agg(pl.first("source"), is_clear=is_clear)
+    leaders = domains.filter("is_clear")["source"].value_counts().sort("count", "source")
+    tied = len(domains) - leaders["count"].sum()
+    if len(domains) == 1:
+        found = (
+            "The best sources tie, or are too close to call"
+            if tied
+            else f"{leaders['source'][0]} has the strongest record"
+        )
+        needed = "Label cases of other domains" if domains["domain"][0] else "Give cases a domain"
+        return f"{found}. {needed} to see who specialises."
+    if leaders.is_empty():
+        return (
+            f"In each of the {len(domains)} domains the best sources tie, or are too close to call."
+        )
+    leader, wins = leaders.row(-1)
+    others = f", and others in {len(domains) - tied - wins}" * (len(leaders) > 1)
+    ties = f" In {tied} the best tie, or are too close to call." * bool(tied)
+    return f"{leader} clearly leads in {wins} of {len(domains)} domains{others}.{ties}"
+
+
+def overlap(pairs: pl.DataFrame) -> str:
+    top = pairs.sort(pl.col("same_mistake") / (pl.col("either_wrong") + 10), "source").row(
+        -1, named=True
+    )
+    return (
+        f"{top['source']} and {top['other']} are most alike: when either is wrong, "
+        f"both give the same wrong answer {top['share']:.0%} of the time."
+    )
+
+
+def alike(pairs: pl.DataFrame) -> str:
+    pairs = pairs.filter(pl.col("source") < pl.col("other"))
+    copies = pairs.filter("near_copy").select(pl.format("{} and {}", "source", "other")).to_series()
+    if len(copies):
+        more = f", and {len(copies) - 5} more pairs" * (len(copies) > 5)
+        return f"Near copies, which add little to each other: {'; '.join(copies.head(5))}{more}."
+    top = pairs.sort(pl.col("n") >= 50, "agreement", "source").row(-1, named=True)
+    return (
+        f"No source is a near copy of another. {top['source']} and {top['other']} agree most, "
+        f"on {top['agreement']:.0%} of {top['n']:,} answers."
+    )
+
+
+def estimated(estimates: pl.DataFrame) -> str:
+    sources = estimates.filter(of="source").drop_nulls("estimate")
+    if sources.is_empty():
+        return "The labels do not allow an estimate."
+    best = sources.row(sources["low"].arg_max() or 0, named=True)  # Not one that was lucky twice.
+    return (
+        f"The best-proven source is {best['name']}: {best['estimate']:.1%} right over "
+        f"{several(best['cases'], 'case')} (95% interval {best['low']:.1%} to {best['high']:.1%}). "
+        f"Its {best['labels']:,} labels are worth {best['worth']:,} plain ones."
+    )
+
+
+def remembered(learning: pl.DataFrame) -> str:
+    without, with_it = learning.sort("outcomes", "memory").tail(2).to_dicts()
+    return (
+        f"After {with_it['outcomes']:,} outcomes, decisions on the last {with_it['n']:,} cases are "
+        f"{with_it['accuracy']:.1%} right with memory and {without['accuracy']:.1%} without. Under a 5% bound, "
+        f"{with_it['automated']:.0%} are automated against {without['automated']:.0%}, and asking memory first "
+        f"takes {with_it['calls']:.1f} model calls a case against {without['calls']:.1f}."
+    )
+
+
+def value(lost: pl.DataFrame) -> str:
+    needed = lost.filter(pl.col("accuracy_lost_low") > 0)
+    if needed.is_empty():
+        return "Dropping any one source would cost no more accuracy than chance can explain."
+    source, points = needed.select("source", pl.col("accuracy_lost") * 100).row(0)
+    return (
+        f"{source} adds the most: without it, accuracy falls {points:.1f} points. "
+        f"{len(needed)} of {len(lost)} add more than chance."
+    )
+
+
+def change(alerts: pl.DataFrame) -> str:
+    if alerts.is_empty():
+        return "No error rate is seen to have risen by more than chance would explain."
+    top = alerts.row(0, named=True)
+    if top["kind"] == "bound":
+        where = f" in {top['domain']}" if top["domain"] else ""
+        if top["label"]:
+            return (
+                f"The bound of missing {top['max_error'] * 100:g}% of {top['label']} is broken{where}: "
+                f"{top['error_since']:.0%} of a run of {top['n_since']:,} such cases were missed. "
+                "Label recent cases, then calibrate again."
+            )
+        return (
+            f"The {top['max_error'] * 100:g}% error bound is broken{where}: {top['error_since']:.0%} of a run of "
+            f"{top['n_since']:,} labelled automated decisions were wrong. Label recent cases, then calibrate again."
+        )
+    who = (top["source"] or "accepted decisions") + (
+        f" in {top['domain']}" if top["domain"] else ""
+    )
+    count = (
+        "One error rate has risen"
+        if len(alerts) == 1
+        else f"{len(alerts)} error rates have risen. The clearest"
+    )
+    rise = f"from {top['error_before']:.0%} to {top['error_since']:.0%}"
+    if not (top["since"] and top["earliest"] and top["latest"]):
+        return f"{count}: {who}, {rise} over the last {top['n_since']:,} cases. {UNDATED}"
+    form = "%Y-%m-%d" if (top["latest"] - top["earliest"]).days else "%Y-%m-%d %H:%M"
+    since, earliest, latest = (top[name].strftime(form) for name in ("since", "earliest", "latest"))
+    return f"{count}: {who}, {rise} since about {since} (between {earliest} and {latest})."
+
+
+def cheapest(costs: pl.DataFrame) -> str:
+    """From the rows of one policy, trackrecord's first."""
+    ours, rival = costs.row(0, named=True), costs.slice(1).sort("cost").row(0, named=True)
+    escalating = (
+        f", escalating {ours['escalated']:.0%} at its escalation_cost, or else for free"
+        if ours["escalated"]
+        else ""
+    )
+    return (
+        f"Under policy {ours['policy']}, a case costs {ours['cost']:.3g} on average over {ours['n']:,} unseen "
+        f"ones{escalating}. The cheapest simple rule in hindsight, {rival['method']}, costs {rival['cost']:.3g}."
+    )
+
+
+def bound(found: Bound) -> str:
+    limit, unseen = f"{found.max_error * 100:g}%", f"{found.cases:,} unseen {found.unit}"
+    if found.reason and not found.accepted:
+        return f"A bound of {limit} cannot be certified: {found.reason}."
+    if not found.accepted:
+        return f"Under a bound of {limit}, none of these {unseen} would be automated."
+    wrong = (found.errors - found.unknown) / found.accepted
+    unknown = (
+        f" Another {found.unknown / found.accepted:.1%} have no outcome, "
+        "and the bound counts them as errors."
+    )
+    return (
+        f"Under a bound of {limit}, {found.accepted / found.cases:.0%} of {found.unit} can be automated; "
+        f"{wrong:.1%} of those were wrong among {unseen}.{unknown * bool(found.unknown)}"
+    )
+
+
+def thrift(costs: pl.DataFrame) -> str:
+    """From a backtest's `costs`: the cheapest plan within half a point of asking everyone."""
+    if costs.is_empty():
+        return "Too few outcomes were known before later cases came, so there is nothing to replay."
+    everyone = costs.sort("calls").row(-1, named=True)
+    near = costs.filter(pl.col("accuracy") >= everyone["accuracy"] - 0.005)
+    cheapest = near.sort("cost", "calls").row(0, named=True)
+    if cheapest["cost"] >= everyone["cost"]:
+        return "No plan that asks fewer sources is both cheaper and within half a point of asking them all."
+    spent = "calls" if everyone["cost"] == everyone["calls"] else "cost"
+    saving = f"{1 - cheapest['cost'] / everyone['cost']:.0%} of the {spent}"
+    return (
+        f"The plan “{cheapest['method']}” asks {cheapest['calls']:.1f} sources a case and would save {saving}. It is "
+        f"{cheapest['accuracy']:.1%} right on {cheapest['n']:,} replayed cases, against {everyone['accuracy']:.1%} for "
+        f"all {everyone['calls']:.1f}."
+    )
+
+
+def record(scorecard: pl.DataFrame, source: str) -> str:
+    if (own := scorecard.filter(pl.col("source") == source, pl.col("n") > 0)).is_empty():
+        return f"{source} has no graded answers yet."
+    return f"{source} is right in {own['accuracy'][0]:.1%} of its {own['n'][0]:,} graded answers."

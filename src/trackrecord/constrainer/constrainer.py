@@ -1,0 +1,161 @@
+"""The constrainer: the same inputs always give the same decision."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from trackrecord.calibration.model import DIGITS, SchemaFit
+from trackrecord.constrainer import pricing
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.earlier_rules import as_then
+from trackrecord.constrainer.inputs import RULES, DecisionInputs
+from trackrecord.constrainer.objections import Lead
+from trackrecord.constrainer.parts import Attribution
+from trackrecord.constrainer.policy import AUDIT, Policy
+from trackrecord.constrainer.ruling import default_facts, rule
+from trackrecord.constrainer.weighing import Weighing, weigh
+from trackrecord.record import fingerprint, in_sample
+from trackrecord.signals.draws import last_words
+from trackrecord.signals.schemas.schema import Schema
+from trackrecord.signals.signal import Signal
+
+_UNVERIFIED = "the weights come from the sources' agreement alone, and no outcome has verified them"
+
+
+def decide(inputs: DecisionInputs) -> Decision:
+    inputs = inputs if inputs.rules == RULES else as_then(inputs)
+    schema = inputs.comparison.schema
+    if (policy := inputs.policy.for_schema(schema)) is not inputs.policy:
+        inputs = replace(inputs, policy=policy)
+    fit = inputs.calibration.schemas.get(schema.id) if inputs.calibration else None
+    unverified = inputs.calibration.unverified.get(schema.id) if inputs.calibration else None
+    calibration = inputs.calibration.number if inputs.calibration and (fit or unverified) else None
+    voices = last_words(inputs.signals, inputs.comparison)
+    signals = [signal for signal, _ in voices]
+    excluded = {s.source: why for s in signals if (why := _exclusion(s, inputs))}
+    heard = [signal for signal in signals if signal.source not in excluded]
+    weighing = weigh(heard, inputs.comparison, fit, inputs.domain, policy.quorum, unverified)
+    limit = inputs.limit_for(heard)
+    misses = pricing.with_chances(inputs.misses_for(heard), weighing, fit, policy)
+    caveats = (
+        inputs.caveat,
+        fit.caveat if fit else _UNVERIFIED if unverified else None,
+        pricing.caveat(weighing, fit, policy),
+        _unlisted(heard, fit),
+        _unknown(heard, fit),
+        f"no outcome gives {', '.join(fit.unlabelled)}, so any probability that rests on it is a guess"
+        if fit and fit.unlabelled
+        else None,
+    )
+    weighing = pricing.priced(weighing, fit, policy)
+    ruling = rule(Lead(inputs, weighing, limit, misses))
+    basis = [inputs.case_id, inputs.subject, inputs.supersedes, *(signal.id for signal in signals)]
+    return Decision(
+        id=fingerprint(*basis, str(calibration), inputs.policy_number),
+        case_id=inputs.case_id,
+        subject=inputs.subject,
+        schema_id=schema.id,
+        action=ruling.action,
+        reason=ruling.reason.text,
+        reason_code=ruling.reason.code,
+        facts=ruling.facts,
+        leading_facts=weighing.leading or None,
+        accepted_fields=ruling.accepted_fields,
+        probability=weighing.probability,
+        consensus=weighing.consensus,
+        agreement=weighing.agreement,
+        prices=weighing.prices,
+        attribution=tuple(_attribute(*voice, excluded, weighing, inputs) for voice in voices),
+        escalated_to=ruling.escalated_to,
+        ask=ruling.ask,
+        audit=in_sample(AUDIT, inputs.case_id, policy.audit_share),
+        review=inputs.review,
+        limit=limit,
+        own_bound=inputs.own_bound,
+        misses=misses,
+        caveat="; ".join(filter(None, caveats)) or None,
+        last_accepted=ruling.last_accepted,
+        calibration=calibration,
+        policy=inputs.policy_number,
+        version=inputs.version,
+        at=inputs.at,
+        supersedes=inputs.supersedes,
+        rules=inputs.rules,
+        trace_id=inputs.trace_id,
+        in_process=inputs.in_process,
+        without_thresholds=inputs.without_thresholds,
+    )
+
+
+def unstored(case_id: str, schema: Schema, policy: Policy, cause: str, at: datetime) -> Decision:
+    """The safe default for while the store is unavailable. It is no record, and triggers nothing."""
+    return Decision(
+        id="",
+        case_id=case_id,
+        schema_id=schema.id,
+        action="degrade",
+        reason=f"the store is unavailable, so this is the safe default and was not stored: {cause}",
+        reason_code="store_unavailable",
+        facts=default_facts(policy, schema),
+        rules=RULES,
+        consensus=0,
+        version=0,
+        at=at,
+        stored=False,
+    )
+
+
+def _unlisted(heard: Sequence[Signal], fit: SchemaFit | None) -> str | None:
+    lacking = [
+        s.source for s in heard if fit and s.source in fit.always_listing and not s.probabilities
+    ]
+    return (
+        f"{lacking[0]} gave no probabilities, as it always had when calibrated" if lacking else None
+    )
+
+
+def _unknown(heard: Sequence[Signal], fit: SchemaFit | None) -> str | None:
+    unknown = [s.source for s in heard if fit and s.source not in fit.curves.sources]
+    return (
+        f"the calibration has no outcome of {unknown[0]}, so its weight is a guess"
+        if unknown
+        else None
+    )
+
+
+def _exclusion(signal: Signal, inputs: DecisionInputs) -> str | None:
+    floor = inputs.policy.floors.get(signal.source, 0)
+    if signal.source in inputs.stale:
+        return inputs.stale[signal.source]
+    if signal.confidence is not None and signal.confidence < floor:
+        return f"its confidence {signal.confidence:g} is under its floor of {floor:g}"
+    claims = inputs.comparison.claims(signal.facts, signal.schema_id)
+    if claims.keys().isdisjoint(inputs.comparison.schema.required):
+        if signal.schema_id == inputs.comparison.schema.id:
+            return "it gives none of the required facts"
+        return f"no resolver compares {signal.schema_id} with {inputs.comparison.schema.id}"
+    return None
+
+
+def _attribute(
+    signal: Signal,
+    draws: int,
+    excluded: Mapping[str, str],
+    weighing: Weighing,
+    inputs: DecisionInputs,
+) -> Attribution:
+    chance = weighing.chances.get(signal.source)
+    return Attribution(
+        source=signal.source,
+        source_version=signal.source_version,
+        signal_id=signal.id,
+        schema_id=signal.schema_id,
+        facts=signal.facts,
+        confidence=signal.confidence,
+        draws=draws,
+        calibrated=None if chance is None else round(chance, DIGITS),
+        contribution=weighing.contributions.get(signal.source),
+        agreed=signal.source not in excluded and signal.source not in weighing.dissenters,
+        excluded=excluded.get(signal.source),
+        stale=signal.source in inputs.stale,
+    )

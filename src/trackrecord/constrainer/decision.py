@@ -1,0 +1,150 @@
+"""The audit record of a decision."""
+
+from collections.abc import Collection
+from typing import Any, Literal
+
+from trackrecord.constrainer import explanation
+from trackrecord.constrainer.parts import Agreement, Attribution, Limit, MissLimit, Price, Review
+from trackrecord.record import Facts, Record, Time
+from trackrecord.signals.signal import PRECEDENT, bare
+from trackrecord.signals.values.labels import label
+
+Action = Literal["accept", "degrade", "escalate"]
+Escalation = Literal["review", "tiebreaker", "reanalysis"]
+ReasonCode = Literal[
+    "reviewed",
+    "agreed",
+    "probable",
+    "cheapest",
+    "stale_evidence",
+    "conflict",
+    "no_signal",
+    "bound_not_certified",
+    "bound_broken",
+    "too_few_agree",
+    "improbable",
+    "too_costly",
+    "may_be_missed",
+    "breaks_constraint",
+    "breaks_schema",
+    "stray_subject",
+    "store_unavailable",
+]
+
+
+class Decision(Record):
+    """What the constrainer made of a case's signals, with all that is needed to derive it again."""
+
+    id: str
+    case_id: str
+    subject: str | None = None
+    schema_id: str
+    action: Action
+    reason: str
+    """For people. Its wording may change between releases."""
+    reason_code: ReasonCode | None = None
+    """For programs. Null in a decision of rules 1."""
+    facts: Facts | None = None
+    leading_facts: Facts | None = None
+    accepted_fields: Facts | None = None
+    """Where the policy goes by field, those that were accepted."""
+    probability: float | None = None
+    """The calibrated chance that `leading` is right; null until a calibration has outcomes."""
+    caveat: str | None = None
+    """Why that probability may not hold, where the calibration knows of a reason."""
+    consensus: float
+    agreement: tuple[Agreement, ...] = ()
+    prices: tuple[Price, ...] = ()
+    """Where the policy has costs, the cheapest few answers."""
+    attribution: tuple[Attribution, ...] = ()
+    escalated_to: Escalation | None = None
+    ask: tuple[str, ...] = ()
+    """The sources that an escalation waits for."""
+    audit: bool = False
+    """Whether the case is in the audit sample, and so should be checked whatever the action."""
+    review: Review | None = None
+    limit: Limit | None = None
+    own_bound: float | None = None
+    """The `max_error` that a call set for this case alone. Its later decisions keep it."""
+    misses: tuple[MissLimit, ...] = ()
+    last_accepted: Facts | None = None
+    calibration: int | None = None
+    policy: int = 0
+    version: int
+    """The store version that it read."""
+    at: Time
+    supersedes: str | None = None
+    rules: int = 1
+    """The version of the rules that made it, and by which it replays."""
+    trace_id: str | None = None
+    """Of the OpenTelemetry trace in which it was made."""
+    in_process: bool = False
+    """Whether a scorer made it, from the answers of one call and the rules of `version`."""
+    without_thresholds: bool = False
+    """Whether that scorer could not ask the server what its bounds need of these sources."""
+    stored: bool = True
+    """False for a preview, and for the safe default given while the store is unavailable."""
+
+    @property
+    def answer(self) -> Any:
+        """What may be acted on: null on `escalate`."""
+        return bare(self.facts, self.schema_id)
+
+    @property
+    def leading(self) -> Any:
+        """The best-supported answer, or under costs the cheapest, whatever the action."""
+        return bare(self.leading_facts, self.schema_id)
+
+    @property
+    def conflicts(self) -> tuple[Agreement, ...]:
+        return tuple(fact for fact in self.agreement if fact.is_conflict)
+
+    @property
+    def accepted(self) -> Facts:
+        """The fields that may be acted on, which under `per_field` can be some and not all."""
+        return dict((self.facts if self.action == "accept" else self.accepted_fields) or {})
+
+    @property
+    def unsettled(self) -> tuple[str, ...]:
+        """The required fields that were not accepted."""
+        return tuple(fact.fact for fact in self.agreement if fact.fact not in self.accepted)
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """For an answer of one fact, each label's calibrated chance. The rest is that of any other."""
+        candidates = self.agreement[0].candidates if len(self.agreement) == 1 else ()
+        return {label(c.value): c.probability for c in candidates if c.probability is not None}
+
+    @property
+    def expected_cost(self) -> float | None:
+        """Of the leading answer."""
+        return self.prices[0].expected_cost if self.prices else None
+
+    def as_seen_by(self, sources: Collection[str] | None) -> "Decision":
+        """Without the reviewer's note and, unless `sources` is null, the answers of other sources."""
+        hidden: dict[str, object] = {
+            "review": self.review and self.review.model_copy(update={"note": None})
+        }
+        if sources is not None:
+            seen = {*sources, PRECEDENT}
+            hidden["attribution"] = tuple(part for part in self.attribution if part.source in seen)
+            hidden["agreement"] = tuple(fact.known_to(seen) for fact in self.agreement)
+        return self.model_copy(update=hidden)
+
+    def explain(self) -> str:
+        """The decision in words, for people. Never feed it to a model."""
+        about = f", subject {self.subject}" if self.subject else ""
+        answer = "" if self.answer is None else f" {explanation.value(self.answer)}"
+        headline = f"Case {self.case_id}{about}: {self.action}{answer}"
+        is_overruled = self.review is not None and self.facts != self.leading_facts
+        notes = self.caveat, self.limit.note if self.limit else None, *(m.note for m in self.misses)
+        paragraphs = [
+            f"{headline}\n{explanation.sentence(self.reason)}",
+            explanation.sources(self.attribution, is_overruled),
+            *map(explanation.candidates, self.agreement),
+            explanation.prices(self.prices),
+            *map(explanation.miss, self.misses),
+            explanation.basis(self.consensus, self.calibration, self.policy, self.limit),
+            *map(explanation.sentence, filter(None, notes)),
+        ]
+        return "\n\n".join(filter(None, paragraphs))

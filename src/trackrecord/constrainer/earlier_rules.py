@@ -1,0 +1,130 @@
+"""Where rules 1 and 2 differ from today's. They make no new decision, and are kept so that old ones replay."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from trackrecord.constrainer import objections
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.inputs import DecisionInputs
+from trackrecord.constrainer.parts import Limit, MissLimit
+from trackrecord.constrainer.policy import Policy
+from trackrecord.record import Facts, to_json
+from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.schemas.json_schema import violation
+from trackrecord.signals.schemas.schema import FactSpec, Schema, fact_spec
+from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.values.labels import label, plain_numeral
+from trackrecord.signals.values.resolvers import Colour, Exact, Number, Resolver
+
+OBJECTIONS_OF_RULES_1: tuple[objections.Objection, ...] = (
+    objections.no_signal,
+    objections.bound_not_certified,
+    objections.too_few_agree,
+    objections.improbable,
+    objections.breaks_constraint,
+)
+UNRECORDED_BY_RULES_1 = ("reason_code",)
+_REAL = Number(relative=0.001)
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*))(?:\.0+)?", re.ASCII)
+
+
+def as_then(inputs: DecisionInputs) -> DecisionInputs:
+    """Rules 1 did not read a constraint's `$schema`."""
+    policy, now = inputs.policy, inputs.comparison
+    if inputs.rules == 1 and policy.constraints:
+        constraints = {key: part for key, part in policy.constraints.items() if key != "$schema"}
+        policy = policy.model_copy(update={"constraints": constraints})
+    kind = _ComparisonOfRules1 if inputs.rules == 1 else _ComparisonOfRules2
+    comparison = kind(_as_read_then(now.schema), now.bridges, now.custom)
+    return replace(inputs, policy=policy, comparison=comparison)
+
+
+def as_recorded(inputs: DecisionInputs, stored: Decision, policy: Policy) -> DecisionInputs:
+    """With the one policy that an old decision names, and with its thresholds and its default answer,
+    as bounds are now certified, and values read, in other ways."""
+    if (
+        stored.action == "degrade"
+        and stored.facts
+        and not (stored.last_accepted or stored.accepted_fields)
+    ):
+        policy = policy.model_copy(update={"default": stored.answer})
+    return replace(
+        inputs,
+        policy=policy,
+        policy_number=stored.policy,
+        limit_for=lambda _: stored.limit,
+        misses_for=lambda _: stored.misses,
+        rules=stored.rules,
+    )
+
+
+def thresholds_behind(accepted: bool, policy: Policy) -> tuple[Limit | None, tuple[MissLimit, ...]]:
+    """For a decision that an earlier release's scorer left in its spool, with no word of its thresholds."""
+    reason = "a scorer of an earlier release decided, and did not record its threshold"
+    least, most = (0, 1) if accepted else (None, None)
+    limit = policy.max_error and Limit(
+        max_error=policy.max_error, threshold=least, reason=reason, note=reason
+    )
+    bounds = sorted(policy.max_miss.items())
+    misses = (
+        MissLimit(label=name, max_miss=bound, threshold=most, reason=reason)
+        for name, bound in bounds
+    )
+    return limit or None, tuple(misses)
+
+
+class _Schema(Schema):
+    """Keywords counted only on the fact itself, and colours agreed within a default distance."""
+
+    def violation(self, document: dict[str, Any], facts: Facts) -> tuple[str, str] | None:
+        return violation(document, facts, as_python=True)
+
+    def _spec(self, fact: str) -> FactSpec:
+        spec = fact_spec(fact, self.document["properties"].get(fact))
+        is_colour = spec.canonical and spec.canonical.form == "colour" and spec.type != "array"
+        return spec.model_copy(update={"compare": spec.compare or Colour()}) if is_colour else spec
+
+
+@lru_cache(maxsize=64)
+def _as_read_then(schema: Schema) -> Schema:
+    return _Schema(schema.id, schema.document)
+
+
+class _ComparisonOfRules2(Comparison):
+    """Real numbers agreed within 0.1%, and texts that spelt one number were one answer."""
+
+    def label(self, value: Any) -> str:
+        return plain_numeral(name := label(value)) or name
+
+    def resolver_of(self, fact: str) -> Resolver:
+        spec = self.schema.facts[fact]
+        if spec.compare:
+            return super().resolver_of(fact)
+        if self.schema.id == PLAIN:
+            return _PlainAnswer(self.label)
+        return Exact() if spec.type == "integer" else _REAL if spec.type == "number" else _Untyped()
+
+
+class _ComparisonOfRules1(_ComparisonOfRules2):
+    """Only the spellings of whole numbers were known."""
+
+    def label(self, value: Any) -> str:
+        name = label(value) if isinstance(value, str) else to_json(value)
+        return whole[1].replace(",", "") if (whole := _WHOLE_NUMBER.fullmatch(name)) else name
+
+
+class _Untyped:
+    def agree(self, a: Any, b: Any) -> bool:
+        return (_REAL if float in (type(a), type(b)) else Exact()).agree(a, b)
+
+
+class _PlainAnswer(NamedTuple):
+    label: Callable[[Any], str]
+
+    def agree(self, a: Any, b: Any) -> bool:
+        if {type(a), type(b)} in ({float}, {float, int}):
+            return _REAL.agree(a, b)
+        return self.label(a) == self.label(b)

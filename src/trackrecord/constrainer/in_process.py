@@ -1,0 +1,182 @@
+"""What a scorer and the server exchange, and the one function by which both make its decisions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field, PlainSerializer
+
+from trackrecord.calibration.model import Calibration
+from trackrecord.constrainer.constrainer import decide
+from trackrecord.constrainer.decision import Action, Decision
+from trackrecord.constrainer.inputs import RULES, DecisionInputs
+from trackrecord.constrainer.parts import Limit, MissLimit
+from trackrecord.constrainer.policy import Policy
+from trackrecord.constrainer.rulebook import Rulebook
+from trackrecord.constrainer.submission import MAX_ANSWERS, Submission
+from trackrecord.record import Facts, Name, Record, Time
+from trackrecord.signals.comparison import Bridge, Comparison
+from trackrecord.signals.schemas.schema import Schema
+from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
+
+MAX_RECORDS = 200
+"""In one request."""
+_NO_LAST_ANSWER = (
+    "it was made in process without the last accepted answer, which only the server has"
+)
+_UNASKED = "the server could not be asked for the threshold of these sources"
+
+
+class Voices(Record):
+    """All that a case's thresholds depend on."""
+
+    schema_id: Name
+    domain: Name | None
+    sources: tuple[tuple[Name, Name | None], ...] = Field(max_length=MAX_ANSWERS)
+    """Each with its version, by name."""
+
+
+class Thresholds(Record):
+    voices: Voices
+    limit: Limit | None
+    misses: tuple[MissLimit, ...]
+
+
+class Rules(Record):
+    """What a store decides by."""
+
+    store: str
+    """Tells this store from any other."""
+
+    schemas: dict[str, dict[str, Any]]
+    bridges: list[Bridge]
+    policies: list[Annotated[Policy, PlainSerializer(lambda policy: policy.stated)]]
+    in_force: list[int]
+    calibration: Calibration | None
+    sources: tuple[str, ...] | None
+    """Those that the caller's token may answer for, unless it is any."""
+
+    def rulebook(self) -> Rulebook:
+        book = Rulebook()
+        book.schemas |= {
+            k: Schema(k, document) for k, document in self.schemas.items() if k != PLAIN
+        }
+        book.bridges, book.policies = self.bridges, self.policies
+        for number in self.in_force:
+            book.put_in_force(number)
+        return book
+
+
+class RulesWanted(Record):
+    version: int | None = None
+    """Of the rules that the scorer holds."""
+    voices: Voices | None = None
+    """Those for which it lacks thresholds."""
+
+
+class RulesUpdate(Record):
+    version: int
+    rules: Rules | None
+    """Null if the scorer holds them already."""
+    thresholds: list[Thresholds]
+
+
+class Claim(Record):
+    """What a scorer told its application. The server must come to the same."""
+
+    id: Name
+    action: Action
+    facts: Facts | None
+    leading_facts: Facts | None
+    accepted_fields: Facts | None
+    probability: float | None
+    calibration: int | None
+
+    @classmethod
+    def made_by(cls, decision: Decision) -> "Claim":
+        return cls(**{name: getattr(decision, name) for name in cls.model_fields})
+
+
+class Scored(Record):
+    """A decision that was made in process, on its way to the store."""
+
+    submission: Submission
+    claim: Claim
+    at: Time
+    """The time of the decision, and of each signal that it heard."""
+    version: int = Field(ge=0)
+    rules: int = Field(ge=2, le=RULES)
+    without_thresholds: bool
+
+
+class Receipt(Record):
+    status: Literal["stored", "refused", "erased"]
+    reason: str | None = None
+
+
+class Grounds(NamedTuple):
+    """A store's rules as of a version, on either side."""
+
+    version: int
+    rulebook: Rulebook
+    calibration: Calibration | None
+    comparison: Callable[[str], Comparison]
+    thresholds: Callable[[Voices], Thresholds] | None
+    """Null while they cannot be had."""
+
+
+def decide_in_process(
+    grounds: Grounds,
+    case: CaseDetails,
+    subject: str | None,
+    signals: Sequence[Signal],
+    at: datetime,
+    trace_id: str | None,
+    rules: int = RULES,
+) -> Decision:
+    """From these signals alone, whatever else the store knows of the case."""
+    schema_id = case.schema_id or PLAIN
+    number = grounds.rulebook.policy_for(schema_id, case.domain)
+    policy = grounds.rulebook.policy(schema_id, case.domain)
+    if rules < RULES:  # No policy inherited then.
+        policy = grounds.rulebook.policies[number].for_schema(grounds.rulebook.schema(schema_id))
+    inputs = DecisionInputs(
+        case_id=case.id,
+        subject=subject,
+        domain=case.domain,
+        signals=signals,
+        comparison=grounds.comparison(schema_id),
+        policy=policy,
+        policy_number=number,
+        calibration=grounds.calibration,
+        version=grounds.version,
+        at=at,
+        rules=rules,
+        trace_id=trace_id,
+        in_process=True,
+        caveat=_NO_LAST_ANSWER if policy.fallback == "last_accepted" else None,
+    )
+    if not policy.is_bounded:
+        return decide(inputs)
+
+    def thresholds(heard: Sequence[Signal]) -> Thresholds:
+        sources = tuple((signal.source, signal.source_version) for signal in heard)
+        voices = Voices(schema_id=schema_id, domain=case.domain, sources=sources)
+        return grounds.thresholds(voices) if grounds.thresholds else _uncertified(voices, policy)
+
+    return decide(
+        replace(
+            inputs,
+            limit_for=lambda heard: thresholds(heard).limit,
+            misses_for=lambda heard: thresholds(heard).misses,
+            without_thresholds=grounds.thresholds is None,
+        )
+    )
+
+
+def _uncertified(voices: Voices, policy: Policy) -> Thresholds:
+    limit = Limit(max_error=policy.max_error, reason=_UNASKED) if policy.max_error else None
+    bounds = sorted(policy.max_miss.items())
+    misses = (MissLimit(label=name, max_miss=most, reason=_UNASKED) for name, most in bounds)
+    return Thresholds(voices=voices, limit=limit, misses=tuple(misses))

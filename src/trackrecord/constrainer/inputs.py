@@ -1,0 +1,49 @@
+"""What the constrainer is given."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from trackrecord.calibration.model import Calibration
+from trackrecord.constrainer.parts import Limit, MissLimit, Review
+from trackrecord.constrainer.policy import Policy
+from trackrecord.record import Facts
+from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.signal import Signal
+
+RULES = 3
+"""The version of the rules by which new decisions are made."""
+
+
+@dataclass(frozen=True)
+class DecisionInputs:
+    """Everything that one decision depends on."""
+
+    case_id: str
+    signals: Sequence[Signal]
+    comparison: Comparison
+    version: int
+    at: datetime
+    subject: str | None = None
+    domain: str | None = None
+    policy: Policy = field(default_factory=Policy)
+    policy_number: int = 0
+    calibration: Calibration | None = None
+    limit_for: Callable[[Sequence[Signal]], Limit | None] = lambda _: None
+    """What the policy's error bound asks of a decision that rests on these signals."""
+    misses_for: Callable[[Sequence[Signal]], Sequence[MissLimit]] = lambda _: ()
+    """And what its bounds on classes ask."""
+    stale: Mapping[str, str] = field(default_factory=dict)
+    """By source, why the evidence of its last word no longer holds."""
+    last_accepted: Facts | None = None
+    review: Review | None = None
+    is_stray: bool = False
+    """Whether the signals fell outside their case's subjects, where no rival may have looked."""
+    supersedes: str | None = None
+    """The id of the last decision on this case and subject."""
+    rules: int = RULES
+    trace_id: str | None = None
+    in_process: bool = False
+    without_thresholds: bool = False
+    caveat: str | None = None
+    own_bound: float | None = None

@@ -1,0 +1,147 @@
+"""When a decision may be accepted, and what happens when it may not."""
+
+import json
+import re
+from datetime import timedelta
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from trackrecord.calibration.classes import named_in
+from trackrecord.record import Name, Probability, Record, as_json, to_json
+from trackrecord.signals.schemas.json_schema import check_document
+from trackrecord.signals.schemas.schema import Schema
+from trackrecord.signals.values.canonical import Answers
+from trackrecord.signals.values.labels import label
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+Label = Annotated[Name, BeforeValidator(lambda value: label(as_json(value, "label")))]
+AUDIT = "audit"
+"""The name of the sample that `audit_share` draws."""
+DEFAULT_QUORUM = 2
+_MOST_CLASSES = 1000
+
+
+class Policy(Record):
+    """The rules by which cases are accepted. It is stored, numbered and named by every decision.
+
+    A policy for a schema or a domain takes each setting that it leaves out from the more general
+    policies. To lift an error bound, say so: `Policy(max_error=None)`.
+    """
+
+    schema_id: Name | None = None
+    """With `domain`, the cases that it governs. Null matches any; the most specific policy wins."""
+    domain: Name | None = None
+
+    min_sources: PositiveInt | None = None
+    """Distinct sources that must agree on a fact. Unset: 2, and not enforced once calibrated."""
+    min_agreement: Probability | None = None
+    """The share of required facts that must have that agreement. Unset: all of them."""
+    min_probability: Probability = 0.5
+    """Under `costs` it counts only if it is set, as the cheapest answer may be unlikely."""
+    floors: dict[Name, Probability] = {}
+    """A signal whose raw confidence is under its source's floor is left out."""
+    constraints: dict[str, Any] | None = None
+    """A JSON Schema that the merged facts must satisfy."""
+    on_conflict: Literal["weigh", "degrade", "escalate"] = "weigh"
+    on_stale: Literal["exclude", "reanalyse"] = "exclude"
+
+    answers: Answers | None = None
+    """How plain answers and truths are read as they come in."""
+    per_field: bool = False
+    """Accept the sure fields of an answer that has several, and fall back on the rest."""
+    costs: dict[Label, dict[Label, NonNegativeFloat]] = {}
+    """By the answer given, and then the truth. An error that is not listed costs 1."""
+    escalation_cost: NonNegativeFloat | None = None
+    """Fall back where the cheapest answer is expected to cost more than this."""
+
+    fallback: Literal["escalate", "default", "last_accepted", "insufficient_data"] = "escalate"
+    default: Any = None
+    """The safe answer: for the `default` fallback, and for when the store is unavailable."""
+    tiebreaker: Name | None = None
+    """A source to escalate to before people."""
+
+    max_error: Share | None = None
+    max_miss: dict[Label, Share] = {}
+    """For a class, the most of its cases that may be accepted with another answer."""
+    confidence: Share = 0.9
+    per_domain: bool = False
+    horizon: Annotated[timedelta, Field(ge=timedelta(0))] = timedelta(0)
+    """How long outcomes take. Younger cases play no part in certifying `max_error`."""
+    audit_share: Probability = 0.0
+    on_breach: Literal["stop", "warn"] = "stop"
+    """Once outcomes show a bound broken: accept nothing until the next calibration, or only warn."""
+
+    @field_validator("horizon", mode="before")
+    @classmethod
+    def _has_a_unit(cls, horizon: Any) -> Any:
+        if horizon and re.fullmatch(r"[\d.]+|True", str(horizon).strip()) and horizon != "0":
+            raise ValueError("it has no unit; write it as 30 days, or as P30D")
+        return horizon
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.fallback == "default" and self.default is None:
+            raise ValueError("the fallback 'default' needs a default answer")
+        if len(self.classes) > _MOST_CLASSES:
+            raise ValueError(f"costs and max_miss may name at most {_MOST_CLASSES:,} classes")
+        if self.constraints is not None:
+            _check_constraints(to_json(as_json(self.constraints, "constraints")))
+        return self
+
+    @property
+    def quorum(self) -> int:
+        return self.min_sources or DEFAULT_QUORUM
+
+    @property
+    def classes(self) -> set[str]:
+        """Those that it names."""
+        return {*named_in(self.costs), *self.max_miss}
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.costs) or self.escalation_cost is not None
+
+    @property
+    def least_probability(self) -> float:
+        is_set = "min_probability" in self.model_fields_set
+        return self.min_probability if is_set or not self.is_priced else 0
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self.max_error or self.max_miss)
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The settings that were given, and not left to their defaults, as JSON data."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def goes_by_field(self, schema: Schema) -> bool:
+        return self.per_field and len(schema.required) > 1
+
+    def for_schema(self, schema: Schema) -> "Policy":
+        """Classes are the values of one fact, so a schema with several has neither costs nor misses."""
+        if len(schema.required) == 1 or not (self.is_priced or self.max_miss):
+            return self
+        return self.model_copy(update={"costs": {}, "escalation_cost": None, "max_miss": {}})
+
+    def but(self, **changes: Any) -> "Policy":
+        return Policy.of(**self.stated | changes)
+
+    def inheriting(self, general: "Policy") -> "Policy":
+        """With the settings of a more general policy wherever this one states none."""
+        taken = general.model_fields_set - self.model_fields_set - {"schema_id", "domain"}
+        return self.model_copy(update={name: getattr(general, name) for name in taken})
+
+
+@lru_cache(maxsize=1024)
+def _check_constraints(document: str) -> None:
+    check_document(json.loads(document), "constraints", is_new=False)

@@ -1,0 +1,72 @@
+"""The schemas and policies of a store, and which of them govern a case."""
+
+from functools import lru_cache, reduce
+
+from trackrecord.constrainer.policy import Policy
+from trackrecord.errors import NotFound, shown
+from trackrecord.signals.comparison import Bridge
+from trackrecord.signals.schemas.schema import PLAIN_SCHEMA, Schema
+from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.values.canonical import Answers
+
+Scope = tuple[str | None, str | None]
+"""The schema and the domain that a policy governs."""
+
+
+class Rulebook:
+    def __init__(self) -> None:
+        self.schemas: dict[str, Schema] = {PLAIN: PLAIN_SCHEMA}
+        self.bridges: list[Bridge] = []
+        self.policies: list[Policy] = [Policy()]
+        """By number. Policy 0 is the default."""
+        self.policies_in_force: dict[Scope, int] = {(None, None): 0}
+        self._combined: dict[tuple[int, ...], Policy] = {}
+
+    def put_in_force(self, number: int) -> None:
+        policy = self.policies[number]
+        self.policies_in_force[policy.schema_id, policy.domain] = number
+
+    def schema(self, schema_id: str) -> Schema:
+        if schema_id not in self.schemas:
+            known = shown(sorted(self.schemas))
+            raise NotFound(
+                f"schema {shown(schema_id)} is not one of {known}; add it first", "schema"
+            )
+        return self.schemas[schema_id]
+
+    def gate(self, schema_id: str, domain: str | None) -> Schema:
+        """The schema as it admits answers and truths under the policy in force."""
+        schema, policy = self.schema(schema_id), self.policy(schema_id, domain)
+        if policy.answers is None and not policy.per_field:
+            return schema
+        return _variant(schema, policy.answers, policy.goes_by_field(schema))
+
+    def policy(self, schema_id: str, domain: str | None) -> Policy:
+        """The most specific one in force, with what it inherits, as it applies to this schema."""
+        numbers = tuple(self.policies_in_force[scope] for scope in self._scopes(schema_id, domain))
+        if (policy := self._combined.get(numbers)) is None:
+            layers = (self.policies[number] for number in numbers)
+            policy = self._combined[numbers] = reduce(Policy.inheriting, layers)
+        return policy.for_schema(self.schema(schema_id))
+
+    def in_force(self) -> list[Policy]:
+        """Each as it was stated."""
+        return [self.policies[number] for number in self.policies_in_force.values()]
+
+    def policy_for(self, schema_id: str, domain: str | None) -> int:
+        return self.policies_in_force[self.scope_for(schema_id, domain)]
+
+    def scope_for(self, schema_id: str, domain: str | None) -> Scope:
+        """Of the most specific policy in force."""
+        return self._scopes(schema_id, domain)[0]
+
+    def _scopes(self, schema_id: str, domain: str | None) -> list[Scope]:
+        """Those that have a policy in force, the most specific first."""
+        wider: list[Scope] = [(schema_id, None), (None, None)]
+        scopes = wider if domain is None else [(schema_id, domain), (None, domain), *wider]
+        return [scope for scope in scopes if scope in self.policies_in_force]
+
+
+@lru_cache(maxsize=1024)
+def _variant(schema: Schema, answers: Answers | None, by_field: bool) -> Schema:
+    return Schema(schema.id, schema.document, answers, by_field)

@@ -1,0 +1,1 @@
+"""Gives a table's columns their roles, and reads their cells."""

@@ -1,0 +1,77 @@
+"""Reads what a cell of an answer or a truth may hide: a decimal comma, or a list of accepted answers."""
+
+import polars as pl
+
+from trackrecord.errors import Invalid
+from trackrecord.io.columns import cells
+from trackrecord.io.input_table import InputTable
+from trackrecord.io.options import ReadOptions
+from trackrecord.io.sheet import Sheet, as_texts
+
+ACCEPTED = "accepted"
+"""A column: every answer that the row's truth accepts, where it lists them."""
+_TRIED = 5000
+
+
+def _number(group: str, point: str) -> str:
+    return rf"^-?([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{point}\d+)?([eE][+-]?\d+)?$"
+
+
+_WITH_A_POINT, _WITH_A_COMMA = _number("x2c", "x2e"), _number("x2e", "x2c")
+
+
+def read_decimal_commas(table: InputTable, sheet: Sheet, options: ReadOptions) -> None:
+    """Where the file has them, respell its numbers with points, so that `1,250` is not taken for 1250."""
+    roles = list(filter(table.has, ("answer", "truth")))
+    if roles and (options.decimal or _decimal_mark(table, sheet, roles)) == ",":
+        cell = pl.col(roles)
+        respelt = cell.str.replace_many({".": "", ",": "."})
+        table.rows = table.rows.with_columns(
+            pl.when(cell.str.contains(_WITH_A_COMMA)).then(respelt).otherwise(cell)
+        )
+
+
+def read_accepted(table: InputTable) -> None:
+    """The first of a list is the truth. Where the answers are lists too, they are compared whole."""
+    is_a_list = pl.col("truth").str.starts_with("[")
+    if not table.has("truth") or (lists := table.rows.filter(is_a_list)).is_empty():
+        return
+    if lists.select(table.column("answer").str.contains(r"(?s)^\[.*\]$").mean() > 0.5).item():
+        return
+    found = ((cell, cells.listed_values(cell)) for cell in lists["truth"].unique())
+    read = [
+        (cell, cells.text(as_texts(values)).drop_nulls().to_list())
+        for cell, values in found
+        if values is not None
+    ]
+    known = pl.DataFrame(read, {"truth": pl.String, ACCEPTED: pl.List(pl.String)}, orient="row")
+    table.rows = table.rows.join(known, "truth", "left", maintain_order="left")
+    table.set(
+        truth=pl.when(pl.col(ACCEPTED).is_null())
+        .then("truth")
+        .otherwise(pl.col(ACCEPTED).list.first())
+    )
+
+
+def _decimal_mark(table: InputTable, sheet: Sheet, roles: list[str]) -> str:
+    """By the numbers in any column that have only one reading. A file with commas between its cells has points."""
+    if sheet.separator in (None, ","):
+        return "."
+    top = sheet.rows.head(_TRIED)
+    texts = pl.concat(
+        [top[name].str.strip_chars("% ") for name in sheet.columns]
+        + [table.rows[role] for role in roles]
+    )
+    by_point, by_comma = texts.str.contains(_WITH_A_POINT), texts.str.contains(_WITH_A_COMMA)
+    points, commas = (by_point & ~by_comma).any(), (by_comma & ~by_point).any()
+    if points != commas:
+        return "." if points else ","
+    answers = pl.concat([table.rows[role] for role in roles])
+    unclear = answers.filter(answers.str.contains(r"^-?[1-9]\d{0,2},\d{3}$"))
+    if len(unclear) and (points or sheet.separator == ";"):
+        raise Invalid(
+            f"{sheet.name} does not show whether the comma in {unclear[0]} is a decimal one; "
+            "pass --decimal , or --decimal .",
+            "decimal",
+        )
+    return "."

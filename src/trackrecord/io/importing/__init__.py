@@ -1,0 +1,1 @@
+"""Holds tables against the store, and commits what is new in them."""

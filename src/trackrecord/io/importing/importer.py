@@ -1,0 +1,208 @@
+"""Commits whole tables at once. Every step works on columns, never on one row at a time."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import polars as pl
+
+from trackrecord.errors import Invalid
+from trackrecord.io.columns.names import ASKED_AS, find
+from trackrecord.io.columns.shapes import UNRECORDED
+from trackrecord.io.importing.cases import merge_cases
+from trackrecord.io.importing.facts import to_facts
+from trackrecord.io.importing.feedback import new_grades, new_thumbs, without_needless_stand_ins
+from trackrecord.io.importing.notes import doubts, numbered_ids, unanswered
+from trackrecord.io.importing.numerals import read_numerals
+from trackrecord.io.importing.outcomes import together
+from trackrecord.io.importing.revisions import after_those_they_correct, revision_notes
+from trackrecord.io.importing.signals import (
+    check_counts,
+    check_subjects,
+    settle_subjects,
+    signals_of,
+    skip_precedents,
+)
+from trackrecord.io.importing.truths import new_truths, stated_truths
+from trackrecord.io.input_table import PROBLEM_COLUMNS, InputTable
+from trackrecord.io.label_files import check_labels
+from trackrecord.io.options import ReadOptions
+from trackrecord.io.reading import Layout, Table, read_tables
+from trackrecord.progress import Progress
+from trackrecord.record import Record
+from trackrecord.signals.gate import IS_RESERVED
+from trackrecord.signals.signal import PRECEDENT
+from trackrecord.store.records.cases import case_rows
+from trackrecord.store.records.labels import draws
+from trackrecord.store.records.outcomes import outcome_rows, stored_outcomes
+from trackrecord.store.records.precedents import were_ever_on
+from trackrecord.store.records.rejections import record_problems
+from trackrecord.store.records.signals import signal_rows, stored_signals
+from trackrecord.store.store import Comparer
+from trackrecord.store.writing.transaction import Transaction
+from trackrecord.store.writing.writer import Writer
+
+
+class Imported(Record):
+    """What an import added. Records that the store already had are not counted."""
+
+    cases: int
+    signals: int
+    outcomes: int
+    repeated_signals: int
+    abstentions: int
+    unread: int = 0
+    """The answers and truths that were to be read as numbers, and hold none."""
+    rejected: int
+    reasons: tuple[str, ...]
+    """The first few. `Ledger.rejections` has them all."""
+    notes: tuple[str, ...]
+    tables: tuple[Layout, ...]
+    dry_run: bool
+
+
+class _Staged(NamedTuple):
+    imported: Imported
+    signals: pl.DataFrame
+    outcomes: pl.DataFrame
+
+
+def import_tables(
+    writer: Writer,
+    comparer: Comparer,
+    progress: Progress,
+    tables: Sequence[Table],
+    options: ReadOptions,
+    skip_invalid: bool,
+    dry_run: bool,
+) -> Imported:
+    if not tables:
+        raise Invalid("name at least one table to import", "table")
+    progress("Reading", 0, 2)
+    read = read_tables(tables, options)
+    progress("Checking and storing", 1, 2)
+
+    def plan(txn: Transaction) -> _Staged:
+        kept = len(txn.staged)
+        staged = _stage(
+            txn,
+            comparer,
+            [(how, table.copy()) for how, table in read],
+            options,
+            skip_invalid,
+            dry_run,
+        )
+        if dry_run:
+            txn.roll_back(kept)
+        return staged
+
+    imported, signals, outcomes = plan(writer.view()) if dry_run else writer.write(plan)
+    progress("Checking and storing", 2, 2)
+    notes = (*imported.notes, *numbered_ids(read), *doubts(imported.tables, signals, outcomes))
+    return imported.model_copy(update={"notes": notes})
+
+
+def _stage(
+    txn: Transaction,
+    comparer: Comparer,
+    read: Sequence[tuple[Layout, InputTable]],
+    options: ReadOptions,
+    skip_invalid: bool,
+    dry_run: bool,
+) -> _Staged:
+    layouts, tables = zip(*read, strict=True)
+    abstentions = sum(
+        t.rows["answer"].null_count() - len(t.problems)
+        for t in tables
+        if t.has("answer") and not t.has(UNRECORDED)
+    )
+    for table in tables:
+        if table.has(ASKED_AS):
+            check_labels(txn, table)
+        if table.has("answer"):
+            skip_precedents(table)
+        if table.has("answer") and not table.has(UNRECORDED) and were_ever_on(txn.catalog):
+            table.reject(
+                pl.col("source") == PRECEDENT, "source", IS_RESERVED, ["answer", "correct"]
+            )
+    settle_subjects(txn, tables)
+    layouts = tuple(map(_with_subject, layouts, tables))
+    cases = merge_cases(txn, tables)
+    for table in tables:
+        if not table.has(UNRECORDED):
+            to_facts(txn.catalog, table, options.answers)
+    stored = stored_signals(txn, cases.stored_ids)
+    judged = stored_outcomes(txn, cases.stored_ids)
+    read_numerals([t for t in tables if not t.has(UNRECORDED)], [stored["facts"], judged["facts"]])
+    for table in without_needless_stand_ins(tables, stored):
+        to_facts(txn.catalog, table, options.answers)
+    check_subjects(tables, cases.subjects, stored)
+    offered, signals = _fresh_signals(tables, stored)
+    if check_counts(tables, stored, signals):
+        offered, signals = _fresh_signals(tables, stored)
+    outcomes = _new_outcomes(txn, comparer, tables, (stored, signals), judged)
+    problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
+    # People's labels are dear, so a file of them loses only its bad rows.
+    if not skip_invalid and any(len(t.problems) and not t.has(ASKED_AS) for t in tables):
+        more = f" {len(problems) - 1:,} more cells are invalid." if len(problems) > 1 else ""
+        outcome = "Nothing was imported; --skip-invalid imports the rest."
+        raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
+    txn.add_frame(case_rows(cases.changed))
+    txn.add_frame(signal_rows(signals))
+    txn.add_frame(outcome_rows(outcomes))
+    record_problems(txn, problems)
+    imported = Imported(
+        cases=cases.new,
+        signals=len(signals),
+        outcomes=len(outcomes),
+        repeated_signals=len(offered) - len(signals),
+        abstentions=max(abstentions, 0),
+        unread=sum(table.unread for table in tables),
+        rejected=len(problems),
+        reasons=tuple(problems["reason"].head(5)),
+        notes=(
+            *(note for table in tables for note in table.notes),
+            *revision_notes(offered, signals, stored),
+            *unanswered(outcomes, stored, signals, bool(draws(txn.catalog))),
+        ),
+        tables=layouts,
+        dry_run=dry_run,
+    )
+    return _Staged(imported, signals, outcomes)
+
+
+def _with_subject(how: Layout, table: InputTable) -> Layout:
+    if (
+        not (table.has("subject") and (column := find(how.ignored, "subject")))
+        or "subject" in how.columns
+    ):
+        return how
+    ignored = tuple(name for name in how.ignored if name != column)
+    return how.model_copy(update={"columns": how.columns | {"subject": column}, "ignored": ignored})
+
+
+def _new_outcomes(
+    txn: Transaction,
+    comparer: Comparer,
+    tables: Sequence[InputTable],
+    signals: Sequence[pl.DataFrame],
+    stored: pl.DataFrame,
+) -> pl.DataFrame:
+    truths = stated_truths(tables, signals, stored)
+    grades = new_grades(tables, signals, truths, stored, partial(comparer, txn.catalog))
+    return together(
+        new_truths(truths, stored, tables), grades, new_thumbs(txn, tables, signals, stored)
+    )
+
+
+def _fresh_signals(
+    tables: Sequence[InputTable], stored: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The signals that the tables hold, and those of them that the store lacks."""
+    offered = pl.concat([signals_of(table) for table in tables], how="diagonal")
+    has_repeats = offered["id"].hash().n_unique() < len(offered)
+    distinct = offered.filter(pl.col("id").is_first_distinct()) if has_repeats else offered
+    if stored.is_empty():
+        return offered, distinct
+    fresh = distinct.join(stored, ["source", "id"], "anti", maintain_order="left")
+    return offered, after_those_they_correct(fresh, stored)

@@ -1,0 +1,76 @@
+"""What a user can say about how to read a table. Each is a flag of `import` too."""
+
+import codecs
+import re
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, PositiveFloat, field_validator
+
+from trackrecord.record import Name, Record
+from trackrecord.signals.values.canonical import Answers
+
+Role = Literal[
+    "case_id",
+    "source",
+    "source_version",
+    "answer",
+    "confidence",
+    "probability",
+    "probabilities",
+    "sample",
+    "cost",
+    "tokens",
+    "latency",
+    "at",
+    "text",
+    "domain",
+    "subject",
+    "schema_id",
+    "truth",
+    "correct",
+    "graded_by",
+    "success",
+    "resolved_at",
+]
+
+
+def _joined(names: object) -> object:
+    return ",".join(map(str, names)) if isinstance(names, list | tuple) else names
+
+
+class ReadOptions(Record):
+    columns: dict[Role, Annotated[str, BeforeValidator(_joined)]] = {}
+    """The column or path that plays each role, where its name does not say. An empty name means none."""
+    source: Name | None = None
+    """For a table with no source column. By default, the name of its file."""
+    source_pattern: re.Pattern[str] | None = None
+    """Finds the source in the file's name: its first group, or the whole match."""
+    wide: Literal["answers", "probabilities"] | None = None
+    """Every other column is a source, and holds this."""
+    sources: tuple[str, ...] = ()
+    """With `wide`, only these columns are."""
+    answers: Answers | None = None
+    """How plain answers and truths are read. By default, as the policy in force says."""
+    schema_id: Name | None = None
+    """For a table with no such column."""
+    confidence_scale: PositiveFloat = 1
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of answers in a text file, where its other numbers do not show it."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    missing: tuple[str, ...] = ()
+    """Texts that stand for an empty cell in any column."""
+    harness_filter: str | None = None
+    metric: str | None = None
+    """Which of a tool's metrics, scorers or kinds of feedback is the grade."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError("it is not an encoding; try cp1252, utf-16 or shift_jis") from None

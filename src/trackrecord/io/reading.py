@@ -1,0 +1,152 @@
+"""The way in for files, frames and traces."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import polars as pl
+
+from trackrecord.errors import Invalid
+from trackrecord.io.columns import cells
+from trackrecord.io.columns.layouts import layout
+from trackrecord.io.columns.mapping import mapped
+from trackrecord.io.columns.roles import roles_of
+from trackrecord.io.columns.shapes import shaped
+from trackrecord.io.files import open_file
+from trackrecord.io.input_table import InputTable
+from trackrecord.io.options import ReadOptions, Role
+from trackrecord.io.sheet import LINE, SPILL, Sheet, of_frame, of_records
+from trackrecord.io.tools.harness import check_same_documents
+from trackrecord.io.tools.traces import read_traces
+from trackrecord.outcomes.measurers import Observation
+from trackrecord.record import Record
+
+_SHOWN = 3
+Table = Any
+"""A path, a frame of Polars, pandas or Arrow, or a list of MLflow traces."""
+
+
+class Layout(Record):
+    """How one table was understood."""
+
+    name: str
+    format: str
+    shape: str
+    rows: int
+    columns: dict[str, str]
+    sources: tuple[str, ...]
+    ignored: tuple[str, ...]
+    first_rows: tuple[dict[str, str | None], ...] = ()
+    """By role, as they were read."""
+
+
+def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Layout, InputTable]]:
+    sheets = [_open(table, number, options) for number, table in enumerate(tables, 1)]
+    sheets = mapped(_latest_runs(sheets), options)
+    check_same_documents(sheets)
+    if missing := [
+        name for name in options.sources if all(name not in sheet.columns for sheet in sheets)
+    ]:
+        raise Invalid(f"--sources {missing[0]}: no such column", "sources")
+    return [_read(sheet, options) for sheet in sheets]
+
+
+def columns_of(tables: Sequence[Table], options: ReadOptions) -> list[str]:
+    """Of those that can be opened."""
+    names: list[str] = []
+    for number, table in enumerate(tables, 1):
+        with suppress(Invalid):
+            names += _open(table, number, options).columns
+    return list(dict.fromkeys(names))
+
+
+def read_observations(table: Table, options: ReadOptions) -> list[Observation]:
+    """Each row as an observation. Its values go by their column's name, and by their role's."""
+    if not (sheet := _open(table, 1, options)).columns:
+        return []
+    (sheet,) = mapped([sheet], options)
+    roles, _ = roles_of(sheet, options)
+    if "subject" in sheet.columns:
+        roles.setdefault("subject", "subject")
+    rows = InputTable(
+        sheet.name, sheet.rows.with_columns(**{r: pl.col(c) for r, c in roles.items()})
+    )
+    for name, kind in rows.rows.schema.items():
+        if kind == pl.String or name in ("case_id", "subject"):
+            rows.set(**{name: cells.text(rows.rows[name], options.missing)})
+    rows.rows = rows.rows.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+    rows.reject(rows.column(SPILL).is_not_null(), "case_id", "has more cells than the header")
+    rows.reject(pl.col("case_id").is_null(), "case_id", "is blank")
+    if when := next((role for role in ("resolved_at", "at") if role in roles), None):
+        rows.set(at=cells.filled(rows.rows[when]))
+        moments = cells.times([rows.rows["at"]], options, sheet.name)[0]
+        rows.reject(
+            pl.col("at").is_not_null() & pl.lit(moments).is_null(), "at", "is not a time", ["at"]
+        )
+        rows.set(at=moments)
+    if len(problems := rows.problems):
+        raise Invalid(problems["reason"][0], problems["field"][0])
+    return [
+        Observation.of(
+            case_id=row["case_id"], subject=row.get("subject"), at=row.get("at"), values=row
+        )
+        for row in rows.rows.drop(LINE, SPILL, strict=False).iter_rows(named=True)
+    ]
+
+
+def _open(table: Table, number: int, options: ReadOptions) -> Sheet:
+    name = f"table {number}"
+    if isinstance(table, str | Path):
+        return open_file(Path(table), options)
+    if isinstance(table, list) and table and hasattr(table[0], "to_dict"):
+        return read_traces([trace.to_dict() for trace in table], "the traces", options)
+    if isinstance(table, list) and table and all(isinstance(row, dict) for row in table):
+        return of_records(table, name, "a frame")
+    try:
+        return of_frame(table if isinstance(table, pl.DataFrame) else pl.DataFrame(table), name)
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise Invalid(f"{name} is neither a path nor a frame: {error}", "table") from None
+
+
+def _latest_runs(sheets: list[Sheet]) -> list[Sheet]:
+    """Where a tool ran one model on one task twice, each case counts from the later run."""
+    seen: dict[tuple[str, str], list[str]] = {}
+    kept = dict(enumerate(sheets))
+    runs = ((sheet.run, place) for place, sheet in enumerate(sheets) if sheet.run)
+    for (source, task, _), place in sorted(runs, reverse=True):
+        later, sheet = seen.setdefault((source, task), []), sheets[place]
+        rows = sheet.rows.filter(~pl.col("case_id").is_in(later))
+        if count := len(sheet.rows) - len(rows):
+            note = f"{sheet.name}: {count:,} rows were passed over, as a later run of {source} has their cases"
+            kept[place] = replace(sheet, rows=rows, notes=(*sheet.notes, note))
+        later += rows["case_id"].to_list()
+    return list(kept.values())
+
+
+def _read(sheet: Sheet, options: ReadOptions) -> tuple[Layout, InputTable]:
+    found = layout(sheet, options)
+    table = shaped(sheet, found, options)
+    answered = table.rows.select(
+        table.column("source").filter(table.column("answer").is_not_null()).unique()
+    )
+    reading = Layout(
+        name=sheet.name,
+        format=sheet.description,
+        shape=found.shape,
+        rows=table.rows[LINE].n_unique() if found.sources else len(table.rows),
+        columns=found.roles,
+        sources=tuple(answered["source"].unique().sort()) if len(answered) else (),
+        ignored=tuple(found.ignored),
+        first_rows=tuple(
+            table.rows.head(_SHOWN)
+            .select(
+                pl.col(name).cast(pl.String).str.head(200)
+                for name in get_args(Role)
+                if table.has(name)
+            )
+            .to_dicts()
+        ),
+    )
+    return reading, table

@@ -1,0 +1,1 @@
+"""Reads the logs of evaluation tools, each by that tool's own rules."""

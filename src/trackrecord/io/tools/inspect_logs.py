@@ -1,0 +1,157 @@
+"""Reads a log of Inspect, as JSON or as an `.eval` archive, with its own grades."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from trackrecord.errors import Invalid
+from trackrecord.io.formats.packing import Content, archive
+from trackrecord.io.options import ReadOptions
+from trackrecord.io.sheet import Run, Sheet, of_records
+from trackrecord.io.tools.tool_grades import chosen_metric, how_graded, verdict
+
+Row = dict[str, Any]
+_LETTERS = {"C": 1.0, "I": 0.0, "N": 0.0, "P": 0.5}
+_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_HEADERS = "header.json", "_journal/start.json"
+
+
+def is_log(first: Any) -> bool:
+    return (
+        isinstance(first, dict) and isinstance(first.get("eval"), dict) and "task" in first["eval"]
+    )
+
+
+def read_archive(content: Content, options: ReadOptions) -> Sheet:
+    with archive(content) as packed:
+
+        def member(name: str) -> Any:
+            try:
+                return json.loads(packed.read(name))
+            except (ValueError, RecursionError) as error:
+                raise Invalid(f"{name} in {content.path} is not JSON: {error}", "file") from None
+
+        names = dict.fromkeys(packed.namelist())
+        log = next((member(name) for name in _HEADERS if name in names), None)
+        if log is None or not is_log(log):
+            raise Invalid(
+                f"{content.path} is an archive, but no log of Inspect: it lacks header.json", "file"
+            )
+        log["reductions"] = member("reductions.json") if "reductions.json" in names else None
+        samples = (
+            member(name) for name in names if name.startswith("samples/") and name.endswith(".json")
+        )
+        return read_log(log, samples, content.name, options)
+
+
+def read_log(log: dict[str, Any], samples: Iterable[Any], name: str, options: ReadOptions) -> Sheet:
+    """The task is the domain, and epochs are draws."""
+    try:
+        spec = log["eval"]
+        run = Run(options.source or spec["model"], spec["task"], spec.get("created", ""))
+        rows = sorted(
+            (_row(sample, run) for sample in samples),
+            key=lambda row: (len(row["case_id"]), row["case_id"], row["sample"]),
+        )
+        scored, notes = _graded(rows, log, name, options.metric)
+    except Invalid:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise Invalid(f"cannot read {name} as a log of Inspect: {error!r}", "file") from None
+    return of_records(scored, name, "a log of Inspect", notes=notes, is_of_a_tool=True, run=run)
+
+
+def _graded(
+    rows: list[Row], log: dict[str, Any], name: str, wanted: str | None
+) -> tuple[list[Row], tuple[str, ...]]:
+    metrics = dict.fromkeys(metric for row in rows for metric in row["scores"])
+    if not metrics:
+        raise Invalid(
+            f"{name} has no scored samples; run the task with its samples logged, or `inspect score` it",
+            "file",
+        )
+    scores = {m: [row["scores"][m][0] for row in rows if m in row["scores"]] for m in metrics}
+    metric = chosen_metric(scores, wanted, (), name)
+    notes = how_graded(name, metric, scores[metric], wanted)
+    kept = [row for row in rows if metric in row["scores"]]
+    if unscored := len(rows) - len(kept):
+        notes += (
+            f"{name}: {unscored:,} samples have no score, and are left out as Inspect leaves them",
+        )
+    for row in kept:
+        score, answer = row.pop("scores")[metric]
+        row |= {"correct": verdict(score), "answer": row["answer"] if answer is None else answer}
+    config = log["eval"].get("config") or {}
+    if (config.get("epochs") or 1) == 1:
+        return [row | {"sample": None} for row in kept], notes
+    if "mean" in (reducers := config.get("epochs_reducer") or ["mean"]):
+        return kept, notes
+    note = (
+        f"{name} reduces its epochs by {reducers[0]}, so each sample is one answer with that grade"
+    )
+    return _reduced(kept, log, metric, name), (*notes, note)
+
+
+def _reduced(rows: list[Row], log: dict[str, Any], metric: str, name: str) -> list[Row]:
+    """For each sample, the first epoch that has the grade which the reducer gave."""
+    reductions = (
+        {
+            f"{log['eval']['task']}/{s['sample_id']}": dict(_scores({own["scorer"]: s})).get(
+                metric, [None]
+            )[0]
+            for s in own["samples"]
+        }
+        for own in log.get("reductions") or ()
+    )
+    scores = next(
+        (own for own in reductions if any(score is not None for score in own.values())), {}
+    )
+    chosen_metric(
+        {f"{metric}, reduced over epochs": list(scores.values()) or [None]}, None, (), name
+    )
+    standing: dict[str, Row] = {}
+    for row in sorted(rows, key=lambda row: row["correct"] != verdict(scores[row["case_id"]])):
+        standing.setdefault(
+            row["case_id"], row | {"sample": None, "correct": verdict(scores[row["case_id"]])}
+        )
+    return list(standing.values())
+
+
+def _row(sample: dict[str, Any], run: Run) -> Row:
+    attached = sample.get("attachments") or {}
+
+    def words(content: Any) -> str:
+        if isinstance(content, str):
+            return str(attached.get(content.removeprefix("attachment://"), content))
+        return "\n".join(words(part.get("content") or part.get("text") or "") for part in content)
+
+    choices = (sample.get("output") or {}).get("choices")
+    return {
+        "case_id": f"{run.task}/{sample['id']}",
+        "source": run.source,
+        "sample": sample["epoch"],
+        "domain": run.task,
+        "text": words(sample["input"]),
+        "answer": words(choices[0]["message"]["content"]) if choices else None,
+        "truth": sample.get("target") or None,
+        "metadata": sample.get("metadata") or None,
+        "scores": dict(_scores(sample.get("scores") or {})),
+    }
+
+
+def _scores(scores: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, str | None]]]:
+    """By metric, its value and the answer that it extracted. Each key of an object is a metric."""
+    for scorer, score in scores.items():
+        value = score["value"]
+        for metric, own in value.items() if isinstance(value, dict) else [(scorer, value)]:
+            if own is not None and own == own:  # NaN is unscored.
+                yield metric, (_number(own), score.get("answer"))
+
+
+def _number(value: Any) -> Any:
+    """As Inspect's `value_to_float`."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return float(_LETTERS.get(value, _WORDS.get(value.lower(), value)))
+    return value

@@ -1,0 +1,103 @@
+"""Held-out scores, as a policy would act on them: by field, or on the cheapest answer."""
+
+import polars as pl
+
+from trackrecord.calibration.classes import OTHER, by_cost, cost_of
+from trackrecord.calibration.fit.class_scores import UNSCORED
+from trackrecord.calibration.model import SchemaFit
+from trackrecord.constrainer.policy import Policy
+
+_PRICED = {
+    "probability": pl.Float64,
+    "correct": pl.Boolean,
+    "led_class": pl.Int16,
+    "expected_cost": pl.Float64,
+    "cost": pl.Float64,
+}
+_LIKELIEST = "\0"
+"""Stands for the likeliest answer where it is none of the scored classes."""
+
+
+def obstacle(policy: Policy, fit: SchemaFit) -> str | None:
+    """Why a calibration's scores cannot show what the policy would do."""
+    if missing := sorted(policy.classes - set(fit.classes.scored)):
+        return f"the calibration was made before a policy named {missing[0]!r}; run calibrate"
+    return None
+
+
+def as_decided(policy: Policy, fit: SchemaFit, scores: pl.DataFrame) -> pl.DataFrame:
+    """Add whether the policy would accept each, were its probability high enough: `eligible`.
+
+    Under `per_field` a row is a field, and `field_of` names its case.
+    """
+    scores = scores.with_columns(
+        field_of=pl.lit(None, pl.Int64),
+        expected_cost=pl.lit(None, pl.Float64),
+        cost=pl.lit(None, pl.Float64),
+    )
+    if policy.per_field and len(fit.weights) > 1:
+        scores = _by_field(scores)
+    elif policy.is_priced:
+        scores = _priced(policy, fit, scores)
+    counts_sources = policy.min_sources is not None and policy.min_agreement in (None, 1)
+    has_backers = pl.col("backers") >= (policy.quorum if counts_sources else 0)
+    is_calm = ~pl.col("contested") | (policy.on_conflict == "weigh")
+    is_cheap = (pl.col("expected_cost") <= pl.lit(policy.escalation_cost, pl.Float64)).fill_null(
+        True
+    )
+    return scores.with_columns(eligible=has_backers & is_calm & is_cheap)
+
+
+def _by_field(scores: pl.DataFrame) -> pl.DataFrame:
+    """A field that the truth does not give is pending."""
+    field = pl.col("field").struct
+    return (
+        scores.with_columns(field="fields", field_of="position")
+        .explode("field")
+        .with_columns(
+            field["probability"],
+            field["backers"],
+            field["contested"],
+            correct=pl.when("resolved").then(field["right"]),
+            resolved=pl.col("resolved") & field["right"].is_not_null(),
+        )
+        .drop("field")
+    )
+
+
+def _priced(policy: Policy, fit: SchemaFit, scores: pl.DataFrame) -> pl.DataFrame:
+    """Also the `cost` that each answer turned out to have. One that is not the likeliest may have no backers."""
+    scored, places = fit.classes.scored, {name: n for n, name in enumerate(fit.classes.scored)}
+    rows = []
+    for probability, correct, chances, led, true in scores.select(
+        "probability", "correct", "chances", "led_class", "true_class"
+    ).iter_rows():
+        likeliest = _LIKELIEST if led in (None, UNSCORED) else scored[led]
+        cheapest = by_cost(
+            found := dict(zip(scored, chances or (), strict=False)) | {likeliest: probability},
+            policy.costs,
+        )[0]
+        truth = (
+            likeliest
+            if correct
+            else None
+            if true is None
+            else OTHER
+            if true == UNSCORED
+            else scored[true]
+        )
+        if cheapest.label != likeliest:
+            correct = None if truth is None else truth == cheapest.label
+        cost = None if truth is None else cost_of(cheapest.label, truth, policy.costs)
+        rows.append(
+            (
+                found[cheapest.label],
+                correct,
+                places.get(cheapest.label, UNSCORED),
+                cheapest.cost,
+                cost,
+            )
+        )
+    priced = pl.DataFrame(rows, _PRICED, orient="row")
+    is_changed = (priced["led_class"] != scores["led_class"]).fill_null(False)
+    return scores.with_columns(priced).with_columns(backers=pl.col("backers") * ~is_changed)

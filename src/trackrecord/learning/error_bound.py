@@ -1,0 +1,232 @@
+"""Turns a policy's error bound into the threshold that a decision must reach.
+
+It depends on stored records alone, so that a replay certifies the same thresholds. Decisions,
+reports and pages all ask `bound_for`.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+import polars as pl
+
+from trackrecord.calibration.panels import Panel, panel_of
+from trackrecord.calibration.risk.bounds import Bound
+from trackrecord.calibration.risk.certifier import Certifier
+from trackrecord.calibration.stages import Stage, is_memory_alone
+from trackrecord.constrainer.in_process import Thresholds, Voices
+from trackrecord.constrainer.inputs import RULES
+from trackrecord.constrainer.parts import Limit, MissLimit
+from trackrecord.constrainer.policy import AUDIT, Policy
+from trackrecord.constrainer.rulebook import Scope
+from trackrecord.constrainer.weighing import weigh
+from trackrecord.learning.as_decided import as_decided, obstacle
+from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.fingerprints import in_samples
+from trackrecord.signals.schemas.schema import Schema
+from trackrecord.signals.signal import PRECEDENT, Signal
+from trackrecord.store.log.catalog import Catalog
+from trackrecord.store.records.breaches import Breach, breach_in_force, last_breach
+from trackrecord.store.records.calibrations import Fits
+from trackrecord.store.records.horizons import horizon_of
+from trackrecord.store.records.precedents import are_on
+
+_UNCALIBRATED = "no calibration covers these cases; record outcomes, then run calibrate"
+
+
+def limit_for(
+    fits: Fits,
+    catalog: Catalog,
+    policy: Policy,
+    comparison: Comparison,
+    domain: str | None,
+    memory_came_first: bool,
+    heard: Sequence[Signal],
+) -> Limit | None:
+    """Where memory was asked first and was not sure enough, the case is harder than most."""
+    if policy.max_error is None:
+        return None
+    schema_id, calibration = comparison.schema.id, fits.active(catalog)
+    bound_of = partial(bound_for, fits, catalog, policy.max_error, schema_id, domain)
+    recalled = [signal for signal in heard if signal.source == PRECEDENT]
+    left_under = None
+    if memory_came_first and len(heard) > len(recalled) > 0 and calibration:
+        alone = weigh(
+            recalled, comparison, calibration.schemas.get(schema_id), domain, 1
+        ).probability
+        if (least := bound_of(_panel(recalled)).threshold) and (alone or 0) < least:
+            left_under = least
+    return _as_limit(bound_of(_panel(heard), left_under))
+
+
+def thresholds_for(fits: Fits, catalog: Catalog, voices: Voices) -> Thresholds:
+    """What `limit_for` and `misses_for` give where there is no precedent."""
+    schema, domain, panel = (
+        catalog.schema(voices.schema_id),
+        voices.domain,
+        panel_of(voices.sources),
+    )
+    policy, limit = catalog.policy(schema.id, domain), None
+    if policy.max_error:
+        limit = _as_limit(bound_for(fits, catalog, policy.max_error, schema.id, domain, panel))
+    misses = _misses(fits, catalog, policy, schema, domain, panel)
+    return Thresholds(voices=voices, limit=limit, misses=tuple(misses))
+
+
+def _as_limit(bound: Bound) -> Limit:
+    return Limit(**bound.model_dump(include=set(Limit.model_fields)))
+
+
+def misses_for(
+    fits: Fits,
+    catalog: Catalog,
+    policy: Policy,
+    schema: Schema,
+    domain: str | None,
+    heard: Sequence[Signal],
+) -> list[MissLimit]:
+    return _misses(fits, catalog, policy, schema, domain, _panel(heard)) if policy.max_miss else []
+
+
+def _misses(
+    fits: Fits, catalog: Catalog, policy: Policy, schema: Schema, domain: str | None, panel: Panel
+) -> list[MissLimit]:
+    if not (max_miss := policy.for_schema(schema).max_miss):
+        return []
+    limits = [MissLimit(label=name, max_miss=max_miss[name]) for name in sorted(max_miss)]
+    found = certifier_for(
+        fits, catalog, min(max_miss.values()), schema.id, domain, Stage(is_memory_alone(panel))
+    )
+    if isinstance(found, str):
+        is_stop = _is_a_stop(found, breach_in_force(catalog, schema.id, domain))
+        return [limit.model_copy(update={"reason": found, "stopped": is_stop}) for limit in limits]
+    return [
+        limit.model_copy(
+            update={"threshold": bound.threshold, "reason": bound.reason, "note": bound.note}
+        )
+        for limit, bound in zip(limits, found.misses(panel), strict=True)
+    ]
+
+
+def bound_for(
+    fits: Fits,
+    catalog: Catalog,
+    max_error: float,
+    schema_id: str,
+    domain: str | None,
+    panel: Panel,
+    left_under: float | None = None,
+) -> Bound:
+    """Under the policy in force for the schema and domain, with this `max_error` for its own."""
+    stage = Stage(is_memory_alone(panel), left_under)
+    found = certifier_for(fits, catalog, max_error, schema_id, domain, stage)
+    breach = breach_in_force(catalog, schema_id, domain)
+    if isinstance(found, str):
+        return Bound(max_error=max_error, cases=0, reason=found, stopped=_is_a_stop(found, breach))
+    bound = found.bound(panel)
+    if bound.reason and left_under:
+        bound = bound.model_copy(
+            update={"reason": f"among the cases that memory leaves, {bound.reason}"}
+        )
+    return bound.model_copy(update={"note": breach.in_words()}) if breach else bound
+
+
+def certifier_for(
+    fits: Fits, catalog: Catalog, max_error: float, schema_id: str, domain: str | None, stage: Stage
+) -> Certifier | str:
+    """Or why there is none."""
+    calibration, scope = fits.active(catalog), catalog.scope_for(schema_id, domain)
+    if calibration is None or schema_id not in calibration.schemas:
+        return _UNCALIBRATED
+    policy = catalog.policy(schema_id, domain)
+    if policy.on_breach == "stop" and (breach := breach_in_force(catalog, schema_id, domain)):
+        return breach.in_words()
+    if calibration.rules < RULES:
+        return "the calibration was made by an earlier release, under other rules; run calibrate"
+    if cause := obstacle(policy, calibration.schemas[schema_id]):
+        return cause
+    if stage.memory_alone and (
+        policy.is_priced or policy.max_miss or policy.goes_by_field(catalog.schema(schema_id))
+    ):
+        return "memory alone is not tested under costs, by class or by field"
+    if policy.floors != catalog.at(calibration.version).policy(schema_id, domain).floors:
+        return "the calibration was not tested under this policy's floors; run calibrate"
+    certifiers = _certifiers(fits, catalog, scope, max_error, schema_id, stage)
+    found = certifiers.get(domain if policy.per_domain else None)
+    if found and domain in found.unsampled:
+        return "the bound rests on labels that were asked for in other domains; ask for some in this one"
+    return found or "no matured case is of this domain"
+
+
+def _is_a_stop(reason: str, breach: Breach | None) -> bool:
+    return breach is not None and reason == breach.in_words()
+
+
+def _panel(signals: Sequence[Signal]) -> Panel:
+    return panel_of((signal.source, signal.source_version) for signal in signals)
+
+
+@lru_cache(maxsize=4096)
+def _certifiers(
+    fits: Fits, catalog: Catalog, scope: Scope, max_error: float, schema_id: str, stage: Stage
+) -> dict[str | None, Certifier]:
+    policy = catalog.policy(schema_id, scope[1])
+    fit = fits.as_applied(catalog.active_calibration or 0, are_on(catalog)).schemas[schema_id]
+    cases = _scores(fits, catalog, schema_id).get(scope, fits.active_scores(catalog).clear())
+    if policy.audit_share:
+        cases = cases.with_columns(pl.col("matured") & in_samples(AUDIT, policy.audit_share))
+    cases = as_decided(policy, fit, stage.of(cases)).filter("eligible")
+    groups: dict[str | None, pl.DataFrame] = {None: cases}
+    if policy.per_domain:
+        cases = cases.filter((pl.col("matured") | pl.col("asked")).any().over("domain"))
+        groups = {key[0]: group for key, group in cases.group_by("domain")}
+    risk = (1 - policy.confidence) / max(len(groups), 1)
+    max_miss = {
+        fit.classes.scored.index(name): policy.max_miss[name] for name in sorted(policy.max_miss)
+    }
+    return {
+        key: Certifier(own, max_error, risk, key, max_miss, fit.influence)
+        for key, own in groups.items()
+    }
+
+
+@lru_cache(maxsize=8)
+def _scores(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.DataFrame]:
+    """The active calibration's scores, by the scope of the policy that governs them.
+
+    Cases from before a breach would certify the broken bound again, so they are left out.
+    """
+    calibration = fits.get(catalog.active_calibration or 0)
+    scores = fits.active_scores(catalog).filter(schema_id=schema_id)
+    parts: dict[Scope, list[pl.DataFrame]] = {}
+    for (domain,), own in scores.group_by("domain", maintain_order=True):
+        if horizon := horizon_of(catalog, schema_id, domain):  # It may have been given since.
+            is_old = (calibration.fitted_at - pl.col("at") >= horizon).fill_null(True)
+            own = own.with_columns(pl.col("matured") & is_old)
+        if breach := last_breach(catalog.at(calibration.version), schema_id, domain):
+            own = own.filter(pl.col("position") >= breach.from_position)
+        parts.setdefault(catalog.scope_for(schema_id, domain), []).append(own)
+    return {scope: pl.concat(own) for scope, own in parts.items()}
+
+
+def with_acceptance(
+    fits: Fits, catalog: Catalog, schema_id: str, cases: pl.DataFrame
+) -> pl.DataFrame:
+    """Add whether the policy in force, with its bounds, would have `accepted` each of some cases `as_decided`."""
+    parts = []
+    for (domain, _), own in cases.group_by("domain", key=pl.col("panel").list.join("\n")):
+        policy, panel = catalog.policy(schema_id, domain), tuple(own["panel"][0])
+        tests = [pl.col("eligible"), pl.col("probability") >= policy.least_probability]
+        if policy.max_error:
+            least = bound_for(fits, catalog, policy.max_error, schema_id, domain, panel).threshold
+            tests.append(pl.col("probability") >= (least or 2))
+        if policy.max_miss:
+            found = certifier_for(
+                fits, catalog, min(policy.max_miss.values()), schema_id, domain, Stage()
+            )
+            tests += (
+                [pl.lit(False)]
+                if isinstance(found, str)
+                else [miss.allows() for miss in found.misses(panel)]
+            )
+        parts.append(own.with_columns(accepted=pl.all_horizontal(tests)))
+    return pl.concat(parts) if parts else cases.with_columns(accepted=True)

@@ -1,0 +1,81 @@
+"""What precedents would have said: in a replay of history, or in a store that has them off."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from trackrecord.calibration.backtest.replay import Recall
+from trackrecord.calibration.metrics.intervals import mean
+from trackrecord.memory import embedders
+from trackrecord.memory.embedders import Words
+from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.memory.precedents.voting import Memory, with_inputs
+from trackrecord.signals.signal import PLAIN, PRECEDENT
+from trackrecord.signals.values.labels import label
+from trackrecord.store.log.staging import Staging
+from trackrecord.store.records import precedents as stored
+from trackrecord.store.store import Store
+
+_LEAST_TRIED, _MOST_TRIED = 100, 2000
+_SURE, _WORTHWHILE = 0.7, 0.01
+
+
+def recall_for(view: Staging, rememberer: Rememberer, votes: pl.DataFrame) -> Recall:
+    """For votes on plain answers. Stored precedents may have read what a replay has not reached."""
+    truths = stored.truths(view, votes["case_id"].unique())
+    truths, vectors = rememberer.embedded(rememberer.model, truths, patient=True)
+    labels = {facts: label(json.loads(facts)["answer"]) for facts in truths["facts"].unique()}
+    cases = truths.select(
+        "case_id",
+        "schema_id",
+        "_input",
+        "_is_long",
+        facts=pl.col("facts").replace_strict(labels, return_dtype=pl.String),
+    )
+
+    def among(some: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
+        is_among = cases["case_id"].is_in(some["case_id"].implode())
+        return cases.filter(is_among), vectors[is_among.to_numpy()]
+
+    def recall(asking: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
+        answers = Memory.of(*among(known)).answers(*among(asking))
+        answers = answers.join(cases.select("case_id", truth="facts"), "case_id")
+        is_right = pl.col("facts") == pl.col("truth")
+        said = answers.select(
+            "case_id", "confidence", label="facts", right=is_right, graded=is_right, grade=is_right
+        )
+        units = asking.unique("unit").drop(said.columns[1:])
+        recalled = units.join(said, "case_id").with_columns(
+            source=pl.lit(PRECEDENT),
+            source_version=pl.lit(None, pl.String),
+            heard=True,
+            listed=pl.lit(None, asking.schema["listed"]),
+        )
+        return pl.concat([asking, recalled.select(asking.columns)]).sort("unit", "source")
+
+    return recall
+
+
+def suggestion(store: Store, version: int, scores: pl.DataFrame) -> Iterator[str]:
+    """To turn precedents on, if by words alone they would mend more held-out decisions than they spoil."""
+    if stored.were_ever_on(store.catalog(version)) or len(scores) < _LEAST_TRIED:
+        return
+    tried = scores.drop_nulls("correct").filter(schema_id=PLAIN).tail(_MOST_TRIED)
+    truths = stored.truths(store.writer.view(), tried["case_id"]).drop_nulls("text")
+    if len(truths) < _LEAST_TRIED:
+        return
+    truths = truths.select("case_id", "schema_id", "facts", "text")
+    vectors = embedders.embed(Words(), truths["text"].to_list())
+    truths = with_inputs(truths, vectors)
+    answers = Memory.of(truths, vectors).answers(truths, vectors)
+    both = tried.join(truths, "case_id").join(answers, "case_id", "left", suffix="_recalled")
+    overrules = (pl.col("confidence") >= pl.max_horizontal(_SURE, "probability")).fill_null(False)
+    change = (pl.col("facts_recalled") == pl.col("facts")).cast(pl.Float64) - pl.col("correct")
+    gain, low, _ = both.select(mean(pl.when(overrules).then(change).otherwise(0), "gain")).row(0)
+    if low > _WORTHWHILE:
+        yield (
+            f"the truths of similar cases would have added {gain * 100:.0f} points of accuracy or more "
+            f"on {len(both):,} of these, by their words alone; run `trackrecord precedents on`, and calibrate again"
+        )

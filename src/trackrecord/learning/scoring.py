@@ -1,0 +1,132 @@
+"""Reads history as votes, and scores cases by a calibration that did not see them."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from trackrecord.calibration.fit import class_scores
+from trackrecord.calibration.fit.prediction import FIELD, score
+from trackrecord.calibration.fit.votes import COLUMNS, votes
+from trackrecord.calibration.panels import members
+from trackrecord.calibration.stages import IS_PRECEDENT
+from trackrecord.store.grades import read_grades
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.log.catalog import Catalog
+from trackrecord.store.records.precedents import are_on, are_withdrawn
+from trackrecord.store.samples import UNIT
+from trackrecord.store.store import Store
+
+MOST_SIGNALS = 1_000_000
+"""A fit reads the cases of at most this many of the latest resolved signals, and as many pending."""
+_LABELS_PER_SIGNAL = 3
+"""So many listed labels take the room of one more signal."""
+_SCORES: dict[str, Any] = {
+    **dict.fromkeys((*UNIT, "domain"), pl.String),
+    "at": pl.Datetime("us", "UTC"),
+    **dict.fromkeys(
+        ("resolved", "matured", "fully_graded", "from_review", "correct", "contested"), pl.Boolean
+    ),
+    **dict.fromkeys(("asked", "surplus", "correct_alone"), pl.Boolean),
+    **dict.fromkeys(("probability", "sample_weight", "sparsity", "alone"), pl.Float64),
+    "position": pl.Int64,
+    "backers": pl.UInt32,
+    "panel": pl.List(pl.String),
+    "fields": pl.List(FIELD),
+    **class_scores.COLUMNS,
+}
+_EVER = datetime.min.replace(tzinfo=UTC)
+
+
+def all_votes(
+    store: Store, selection: Selection, most: int = MOST_SIGNALS, undated_pending: bool = True
+) -> Iterator[tuple[str, pl.DataFrame]]:
+    """By schema, the votes of the latest cases, leaving out signals made after their outcome."""
+    selection = selection.but(rows="training")
+    resolved = _latest(store, selection.but(resolved_after=selection.resolved_after or 0), most)
+    pending = selection.but(pending=True, resolved_after=None, from_position=resolved.from_position)
+    if not undated_pending:  # Dated ones show how far outcomes have come in.
+        pending = pending.but(since=selection.since or _EVER)
+    return _votes_of(store, [resolved, _latest(store, pending, most)])
+
+
+def population(
+    store: Store, selection: Selection, most: int = 2 * MOST_SIGNALS
+) -> tuple[dict[str, pl.DataFrame], int]:
+    """By schema, the votes that sources are scored on in the latest cases; and where those begin."""
+    latest = _latest(store, selection.but(rows="counted"), most)
+    return dict(_votes_of(store, [latest])), latest.from_position or 0
+
+
+def _votes_of(store: Store, parts: Sequence[Selection]) -> Iterator[tuple[str, pl.DataFrame]]:
+    rows, version = read_grades(store, parts, COLUMNS), parts[0].version
+    comparisons, catalog = store.history.comparisons(version), store.catalog(version)
+    if are_withdrawn(catalog):
+        rows = rows.filter(~IS_PRECEDENT)
+    for (schema_id,), own in sorted(rows.group_by("schema_id"), key=lambda group: group[0]):
+        if len(found := votes(own, comparisons(schema_id))):
+            yield schema_id, _with_floors(found, catalog, schema_id)
+
+
+def graded_votes(
+    store: Store, selection: Selection, most: int
+) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Those of the matured cases on which every source has a grade, so that methods can be compared."""
+    for schema_id, found in all_votes(store, selection, most, undated_pending=False):
+        if len(graded := found.filter("known", "fully_graded", ~pl.col("surplus"))):
+            yield schema_id, graded.with_columns(unit=pl.col("unit").rle_id())
+
+
+def as_scores(predicted: pl.DataFrame, votes: pl.DataFrame, schema_id: str) -> pl.DataFrame:
+    """What is kept of each case. Its leading answer is only a number, since erasure cannot reach it."""
+    panels = votes.filter("heard").group_by("unit").agg(panel=members().unique().sort())
+    scores = predicted.join(panels, on="unit", maintain_order="left")
+    return scores.select(
+        *_SCORES, leading=pl.col("leading").rank("dense"), schema_id=pl.lit(schema_id)
+    )
+
+
+def unseen_scores(store: Store, number: int, version: int | None = None) -> pl.DataFrame:
+    """A calibration's held-out scores, and its predictions for the cases resolved `since`."""
+    with_precedents = are_on(store.catalog(version))
+    calibration = store.fits.as_applied(number, with_precedents)
+    held_out = store.fits.scores(number, with_precedents).with_columns(since=False)
+    later, selection = [], Selection(resolved_after=calibration.version, version=version)
+    for schema_id, own in all_votes(store, selection, undated_pending=False):
+        if schema_id in calibration.schemas and len(own := own.filter("resolved", "heard")):
+            predicted = score(calibration.schemas[schema_id], own)
+            later.append(as_scores(predicted, own, schema_id).with_columns(since=True))
+    parts = held_out.filter("resolved"), *later, held_out.filter(~pl.col("resolved"))
+    return pl.concat(parts, how="diagonal").unique(UNIT, keep="first", maintain_order=True)
+
+
+def no_scores() -> pl.DataFrame:
+    return pl.DataFrame(schema=_SCORES | {"leading": pl.UInt32, "schema_id": pl.String})
+
+
+def _latest(store: Store, selection: Selection, most: int) -> Selection:
+    rows = store.history.frame(selection, ["position", "labels_listed"])
+    size = 1 + pl.col("labels_listed") / _LABELS_PER_SIGNAL
+    if rows.select(size.sum()).item() <= most:
+        return selection
+    kept = rows.sort("position", descending=True).filter(size.cum_sum() - size < most)
+    return selection.but(from_position=kept["position"].min())
+
+
+def _with_floors(votes: pl.DataFrame, catalog: Catalog, schema_id: str) -> pl.DataFrame:
+    """Add whether each vote is `heard`, under the floors of the policy in force."""
+    floors = [
+        (domain, source, floor)
+        for domain in votes["domain"].unique()
+        for source, floor in catalog.policy(schema_id, domain).floors.items()
+    ]
+    if not floors:
+        return votes.with_columns(heard=True)
+    table = pl.DataFrame(
+        floors, {"domain": pl.String, "source": pl.String, "floor": pl.Float64}, orient="row"
+    )
+    votes = votes.join(table, ["domain", "source"], "left", nulls_equal=True, maintain_order="left")
+    return votes.with_columns(heard=(pl.col("confidence") >= pl.col("floor")).fill_null(True)).drop(
+        "floor"
+    )

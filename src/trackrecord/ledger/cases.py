@@ -1,0 +1,150 @@
+"""The writes on cases that `Case`, `Access` and `Consensus` share. It is not public."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.submission import Submission
+from trackrecord.errors import Rejected
+from trackrecord.ledger.deciding import precedents
+from trackrecord.ledger.deciding.actions import Actions
+from trackrecord.ledger.deciding.decider import Decider
+from trackrecord.ledger.deciding.precedents import Answerer
+from trackrecord.ledger.deciding.watch import Watch
+from trackrecord.ledger.writes import proposing, submitting
+from trackrecord.ledger.writes.evidence import EvidenceStores
+from trackrecord.signals.signal import CaseDetails, Signal
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.store import Store
+from trackrecord.store.writing.transaction import Transaction
+from trackrecord.store.writing.writer import Plan
+from trackrecord.tracing import deciding
+
+T = TypeVar("T")
+
+
+def given(result: T | Rejected) -> T:
+    """A plan returns its refusal, so that the record of it is committed."""
+    if isinstance(result, Rejected):
+        raise result
+    return result
+
+
+class Cases:
+    def __init__(self, store: Store, evidence_stores: EvidenceStores, answerer: Answerer) -> None:
+        self.answerer = answerer
+        self.writer, self.evidence_stores = store.writer, evidence_stores
+        self.decider = Decider(store.fits, store.comparer, evidence_stores)
+        self.actions = Actions(store.writer, store.locks, store.comparer)
+        self.watch, self.count_signals = Watch(store), store.history.size
+
+    def open(
+        self,
+        id: str,
+        text: str | None = None,
+        *,
+        domain: str | None = None,
+        subject: str | Sequence[str] | None = None,
+        schema: str | None = None,
+        by: str | None = None,
+    ) -> CaseDetails:
+        """Check a case's id, and record its details if any are given, `by` a source or not."""
+        subjects = [subject] if isinstance(subject, str) else subject or ()
+        details = CaseDetails.of(
+            id=id, text=text, domain=domain, subjects=subjects, schema_id=schema
+        )
+        if details != CaseDetails(id=details.id):
+            self.writer.write(lambda txn: proposing.open_case(txn, details, by), [details.id])
+        return details
+
+    def file(self, case_id: str) -> CaseFile:
+        return self.writer.view().case(case_id)
+
+    def propose(
+        self, case_id: str, answer: Any, offer: dict[str, Any], sender: proposing.Sender
+    ) -> Signal:
+        """`offer` has the other arguments of `Case.propose`."""
+        signal: Signal = given(self.writer.write(*self.proposal(case_id, answer, offer, sender)))
+        return signal
+
+    def proposal(
+        self, case_id: str, answer: Any, offer: dict[str, Any], sender: proposing.Sender
+    ) -> Plan:
+        stores = self.evidence_stores
+        return Plan(
+            lambda txn: proposing.propose(txn, stores, case_id, answer, offer, sender), [case_id]
+        )
+
+    def record_failure(self, case_id: str, source: str, cause: str) -> None:
+        """Why a source that was asked gave no answer. It is listed with the refusals."""
+        offer, refusal = (
+            {"source": source, "confidence": None, "subject": None},
+            Rejected(cause[:2000], "proposer"),
+        )
+
+        def plan(txn: Transaction) -> None:
+            if not (file := txn.case(case_id)).is_closed(None):
+                proposing.refuse(txn, file, None, offer, refusal)
+
+        self.writer.write(plan, [case_id])
+
+    def decide_all(
+        self, case_id: str, max_error: float | None = None, acting: bool = True
+    ) -> list[Decision]:
+        """Without `acting`, the caller has the actions follow."""
+        with deciding(case_id) as span:
+            terms: dict[str, Any] = {"max_error": max_error, "trace_id": span.trace_id}
+            plan = self.prepared(
+                case_id, partial(self.decider.decide_all, case_id=case_id, **terms), max_error
+            )
+            decisions = self.writer.write(plan, [case_id], self.actions.follow if acting else None)
+            return list(map(span.ending_in, decisions))
+
+    def submit(self, submission: Submission) -> Decision:
+        """Open a case, take its answers and decide, in one commit. If one is refused, only that is recorded."""
+        self.watch.look()
+        found = self.answerer.find(submission.case_id, submission.details)
+
+        def plan(txn: Transaction) -> Decision | Rejected:
+            if refusal := submitting.take(txn, self.evidence_stores, submission):
+                return refusal
+            precedents.stage(txn, found)
+            subject = txn.case(submission.case_id).subject(submission.subject)
+            return self.decider.decide(
+                txn, submission.case_id, subject, trace_id=submission.trace_id
+            )
+
+        decision = given(self.writer.write(plan, [submission.case_id]))
+        self.actions.follow([decision])
+        return decision
+
+    def prepared(
+        self, case_id: str, decide: Callable[[Transaction], T], max_error: float | None
+    ) -> Callable[[Transaction], T]:
+        """Do now what a decision needs outside the write lock. Its precedent then shares its commit."""
+        self.watch.look(has_own_bound=max_error is not None)
+        found = self.answerer.find(case_id)
+
+        def plan(txn: Transaction) -> T:
+            precedents.stage(txn, found)
+            return decide(txn)
+
+        return plan
+
+    def ask_memory(self, case_id: str) -> bool:
+        """Store the case's precedent now, and say whether it has one."""
+        if (found := self.answerer.find(case_id)).answers:
+            self.writer.write(partial(precedents.stage, found=found), [case_id])
+        return bool(found.answers)
+
+    def preview(self, case_id: str) -> list[Decision]:
+        found, view = self.answerer.find(case_id), self.writer.view()
+        kept = len(view.staged)
+        try:
+            precedents.stage(view, found)
+            file = view.case(case_id)
+            drafts = [self.decider.draft(view, file, subject) for subject in file.groups]
+        finally:
+            view.roll_back(kept)  # In a batch, the view is the batch's own.
+        return [d.decision.model_copy(update={"stored": not d.is_new}) for d in drafts]

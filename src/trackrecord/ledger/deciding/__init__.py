@@ -1,0 +1,1 @@
+"""Makes, stores and replays decisions, and runs their actions."""

@@ -1,0 +1,212 @@
+"""Gathers a decision's inputs from the store, and records what the constrainer makes of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from trackrecord.constrainer import constrainer
+from trackrecord.constrainer.comparing import differences, repeats
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.earlier_rules import as_recorded
+from trackrecord.constrainer.in_process import Grounds, Thresholds, decide_in_process
+from trackrecord.constrainer.inputs import RULES, DecisionInputs
+from trackrecord.constrainer.parts import Review
+from trackrecord.constrainer.policy import Policy
+from trackrecord.learning.error_bound import limit_for, misses_for, thresholds_for
+from trackrecord.ledger.deciding.precedents import cites_only_erased
+from trackrecord.ledger.writes.evidence import EvidenceStores, finder
+from trackrecord.signals.draws import last_words
+from trackrecord.signals.gate import first_fault
+from trackrecord.signals.signal import PRECEDENT, Signal
+from trackrecord.store.casefile import CaseFile, PastDecision
+from trackrecord.store.log.catalog import Catalog
+from trackrecord.store.records.calibrations import Fits
+from trackrecord.store.records.cases import case_row
+from trackrecord.store.records.decisions import decision_row, last_accepted
+from trackrecord.store.records.precedents import are_withdrawn, were_ever_on, without_precedents
+from trackrecord.store.store import Comparer
+from trackrecord.store.writing.transaction import Transaction
+
+
+class Draft(NamedTuple):
+    decision: Decision
+    signals: Sequence[Signal]
+    is_new: bool
+    """False where the decision in force still stands, as nothing that it depends on has changed."""
+
+
+@dataclass(frozen=True)
+class Decider:
+    fits: Fits
+    comparer: Comparer
+    evidence_stores: EvidenceStores
+
+    def decide(
+        self,
+        txn: Transaction,
+        case_id: str,
+        subject: str | None,
+        max_error: float | None = None,
+        review: Review | None = None,
+        trace_id: str | None = None,
+    ) -> Decision:
+        """The decision in force, which is staged if it is new."""
+        file = txn.case(case_id)
+        draft = self.draft(txn, file, subject, max_error, review, trace_id)
+        if draft.is_new and not file.exists:
+            txn.add(case_row(file.details))
+        if draft.is_new:
+            txn.add(decision_row(draft.decision, draft.signals))
+        return draft.decision
+
+    def decide_all(
+        self,
+        txn: Transaction,
+        case_id: str,
+        max_error: float | None = None,
+        trace_id: str | None = None,
+    ) -> list[Decision]:
+        (file := txn.case(case_id)).check_open()
+        return [
+            self.decide(txn, case_id, subject, max_error, trace_id=trace_id)
+            for subject in file.groups
+        ]
+
+    def draft(
+        self,
+        txn: Transaction,
+        file: CaseFile,
+        subject: str | None,
+        max_error: float | None = None,
+        review: Review | None = None,
+        trace_id: str | None = None,
+    ) -> Draft:
+        """Stages nothing. `max_error` bounds this case, now and later, if its policy's is looser."""
+        previous = file.decision(subject)
+        own_bound = previous.own_bound if previous else None
+        if max_error is not None:
+            own_bound = Policy.of(max_error=max_error).max_error
+        inputs = self._inputs(txn.catalog, file, subject, own_bound, txn.version, txn.now)
+        looks_back = inputs.policy.fallback == "last_accepted"
+        inputs = replace(
+            inputs,
+            stale=self._stale(txn, inputs),
+            last_accepted=last_accepted(txn, file.id, subject, file.schema_id)
+            if looks_back
+            else None,
+            review=review or file.review(subject),
+            trace_id=trace_id,
+        )
+        decision = constrainer.decide(inputs)
+        if previous and repeats(decision, previous):
+            return Draft(previous, inputs.signals, is_new=False)
+        return Draft(decision, inputs.signals, is_new=True)
+
+    def replay(self, catalog: Catalog, past: PastDecision) -> list[str]:
+        """The fields in which a stored decision differs from one made again from the records before it.
+
+        What came from outside the case (the state of its evidence, a review, the subject's last
+        accepted answer) is taken from the record. So are the thresholds that earlier rules certified.
+        """
+        stored, file, then = past.decode(), past.before, past.catalog_then(catalog)
+        is_old = stored.rules < RULES
+        if stored.in_process:
+            grounds = self.grounds(then, stored.version, stored.without_thresholds)
+            if is_old and grounds.thresholds:
+                recorded = partial(Thresholds, limit=stored.limit, misses=stored.misses)
+                grounds = grounds._replace(thresholds=lambda voices: recorded(voices=voices))
+            signals = file.said_at(stored.at, {part.source for part in stored.attribution})
+            again = decide_in_process(
+                grounds,
+                file.details,
+                stored.subject,
+                signals,
+                stored.at,
+                stored.trace_id,
+                stored.rules,
+            )
+            return differences(stored, again)
+        inputs = self._inputs(
+            then, file, stored.subject, stored.own_bound, stored.version, stored.at
+        )
+        if file.lost_its_decision(stored.subject):
+            inputs = replace(inputs, supersedes=stored.supersedes)
+        if is_old:
+            inputs = as_recorded(inputs, stored, then.policies[stored.policy])
+        inputs = replace(
+            inputs,
+            stale={part.source: part.excluded or "" for part in stored.attribution if part.stale},
+            last_accepted=stored.last_accepted,
+            review=stored.review,
+            trace_id=stored.trace_id,
+        )
+        return differences(stored, constrainer.decide(inputs))
+
+    def grounds(self, catalog: Catalog, version: int, without_thresholds: bool) -> Grounds:
+        """What a scorer that held the rules of this version decided by."""
+        then = without_precedents(catalog.at(version))
+        thresholds = None if without_thresholds else partial(thresholds_for, self.fits, then)
+        return Grounds(
+            version, then, self.fits.active(then), partial(self.comparer, then), thresholds
+        )
+
+    def _inputs(
+        self,
+        catalog: Catalog,
+        file: CaseFile,
+        subject: str | None,
+        own_bound: float | None,
+        version: int,
+        at: datetime,
+    ) -> DecisionInputs:
+        signals, domain = file.groups.get(subject, []), file.details.domain
+        if are_withdrawn(catalog):
+            signals = [signal for signal in signals if signal.source != PRECEDENT]
+        comparison, policy = (
+            self.comparer(catalog, file.schema_id),
+            catalog.policy(file.schema_id, domain),
+        )
+        if own_bound and own_bound < (policy.max_error or 1):
+            policy = policy.model_copy(update={"max_error": own_bound})
+        memory_came_first = file.began_with_a_precedent
+        return DecisionInputs(
+            case_id=file.id,
+            subject=subject,
+            domain=domain,
+            signals=signals,
+            comparison=comparison,
+            policy=policy,
+            policy_number=catalog.policy_for(file.schema_id, domain),
+            own_bound=own_bound,
+            calibration=self.fits.active(catalog),
+            limit_for=partial(
+                limit_for, self.fits, catalog, policy, comparison, domain, memory_came_first
+            ),
+            misses_for=partial(misses_for, self.fits, catalog, policy, comparison.schema, domain),
+            is_stray=file.is_stray(subject),
+            supersedes=file.decision_id(subject),
+            version=version,
+            at=at,
+        )
+
+    def _stale(self, txn: Transaction, inputs: DecisionInputs) -> Mapping[str, str]:
+        if not any(signal.evidence for signal in inputs.signals):
+            return {}
+        find = finder(txn, self.evidence_stores)
+
+        def fault_of(signal: Signal) -> str | None:
+            if signal.source == PRECEDENT and were_ever_on(txn.catalog):
+                return (
+                    "the cases that it cites were erased"
+                    if cites_only_erased(txn, signal)
+                    else None
+                )
+            return first_fault(signal.evidence, signal.source, find, txn.now)
+
+        faults = {
+            signal.source: fault_of(signal)
+            for signal, _ in last_words(inputs.signals, inputs.comparison)
+        }
+        return {source: fault for source, fault in faults.items() if fault}

@@ -1,0 +1,387 @@
+"""`Ledger`: the way in. It coordinates, and the modules beside it do the work."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from copy import deepcopy
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from trackrecord.arguments import checked
+from trackrecord.calibration.metrics.contrast import Contrast
+from trackrecord.calibration.model import Calibration
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.policy import Policy
+from trackrecord.errors import Invalid, shown
+from trackrecord.io import exporting
+from trackrecord.io.importing.importer import Imported, import_tables
+from trackrecord.io.options import ReadOptions
+from trackrecord.io.reading import Table, read_observations
+from trackrecord.learning.calibrations import Calibrations
+from trackrecord.learning.scoring import MOST_SIGNALS
+from trackrecord.learning.tracking import Tracker
+from trackrecord.ledger import reads
+from trackrecord.ledger.access import Access
+from trackrecord.ledger.background import Background
+from trackrecord.ledger.case import Case
+from trackrecord.ledger.cases import Cases
+from trackrecord.ledger.deciding import bulk
+from trackrecord.ledger.deciding.actions import Action, Handler
+from trackrecord.ledger.deciding.cluster import spread
+from trackrecord.ledger.deciding.precedents import Answerer, Precedents
+from trackrecord.ledger.deciding.verifying import Verification, verify
+from trackrecord.ledger.graph.graph import Graph
+from trackrecord.ledger.labels import Labels
+from trackrecord.ledger.tokens import Tokens
+from trackrecord.ledger.writes import definitions, evidence
+from trackrecord.ledger.writes.measuring import Measured, measure
+from trackrecord.memory.briefings.briefing import Strategy
+from trackrecord.memory.briefings.loop import Loop
+from trackrecord.memory.embedders import DEFAULT, Embedder
+from trackrecord.memory.migration.embeddings import Embeddings
+from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.memory.search.recaller import Recaller
+from trackrecord.outcomes.measurers import Measurer
+from trackrecord.progress import Progress, silent
+from trackrecord.reports.backtest import Backtest, backtest
+from trackrecord.reports.estimates import WIDTH
+from trackrecord.reports.reports import Reports
+from trackrecord.signals.comparison import Bridge
+from trackrecord.signals.evidence import Evidence, EvidenceStore, Extent
+from trackrecord.signals.schemas.json_schema import check_document
+from trackrecord.signals.values.resolvers import Resolver
+from trackrecord.store.erasure import erasing
+from trackrecord.store.records.rejections import rejections
+from trackrecord.store.records.tokens import Identity
+from trackrecord.store.store import Address, Store
+from trackrecord.store.upkeep import backup, repair
+
+
+@checked()
+class Ledger:
+    """A store of signals, decisions and outcomes. Any number of threads and processes may share it.
+
+    `store` is a folder or an `s3://` address, and is created unless `create` is false. `resolvers`
+    and `evidence_stores` go by the names that schemas and pointers use. `embedder` serves recall
+    until the store has chosen a model; null keeps recall to full text. `refit_every` refits in the
+    background after that many outcomes. `mlflow=False` logs no runs.
+    """
+
+    def __init__(
+        self,
+        store: str | Path,
+        *,
+        create: bool = True,
+        resolvers: Mapping[str, Resolver] | None = None,
+        evidence_stores: Mapping[str, EvidenceStore] | None = None,
+        embedder: Embedder | str | None = DEFAULT,
+        refit_every: int | None = None,
+        mlflow: bool = True,
+        progress: Progress | None = None,
+        storage_options: Mapping[str, str] | None = None,
+    ) -> None:
+        self._store = opened = Store(Address(store, storage_options, resolvers or {}), create)
+        self._write, self._progress = opened.writer.write, progress or silent
+        self._tracker = Tracker(opened, self._progress, mlflow)
+        recaller = Recaller(opened, embedder, partial(spread, opened), self._progress)
+        self._rememberer = Rememberer(opened, recaller)
+        self._answerer = Answerer(opened, self._rememberer, self._progress)
+        self.cases = Cases(opened, evidence_stores or {}, self._answerer)
+        self._reads = reads.Reads(opened, recaller, self._rememberer)
+        self._actions = self.cases.actions
+        self.calibrations = Calibrations(
+            opened, self._tracker, self._progress, self._answerer.answer_for_a_fit
+        )
+        self.embeddings = Embeddings(opened, recaller, self._tracker.run, Background)
+        self.precedents = Precedents(opened, self.embeddings.update)
+        self.graph = Graph(opened, self.cases.evidence_stores, self._actions)
+        self.labels = Labels(opened, partial(self.import_tables, skip_invalid=True, dry_run=True))
+        self.tokens = Tokens(opened.writer)
+        if refit_every is not None:
+            refit = Background("refit", partial(self.calibrations.refit, refit_every))
+            opened.writer.listeners.append(refit.wake)
+
+    def __repr__(self) -> str:
+        return f"Ledger({self._store.address.place!r})"
+
+    @property
+    def version(self) -> int:
+        """The number of commits so far. Pass it as `version=` to pin a read."""
+        return self._store.log.head().version
+
+    def case(
+        self,
+        id: str,
+        text: str | None = None,
+        *,
+        domain: str | None = None,
+        subject: str | Sequence[str] | None = None,
+        schema: str | None = None,
+    ) -> Case:
+        """Open a case, or reopen one by its id alone. Details can be filled in, never changed."""
+        details = self.cases.open(id, text, domain=domain, subject=subject, schema=schema)
+        return Case(self.cases, details.id)
+
+    def batch(self) -> AbstractContextManager[None]:
+        """Make the writes in a `with` block one commit. History shows them once it ends."""
+        return self._store.writer.batch()
+
+    def import_tables(
+        self, *tables: Table, skip_invalid: bool = False, dry_run: bool = False, **options: Any
+    ) -> Imported:
+        """Import files or frames, joined on `case_id`, in one commit. See docs/files.md for `options`."""
+        return import_tables(
+            self._store.writer,
+            self._store.comparer,
+            self._progress,
+            tables,
+            ReadOptions.of(**options),
+            skip_invalid,
+            dry_run,
+        )
+
+    def add_schema(self, schema_id: str, schema: definitions.SchemaSource) -> None:
+        """Register a JSON Schema, from a mapping, a file or a pydantic model. It never changes."""
+        self._write(
+            partial(definitions.add_schema, schema=definitions.read_schema(schema_id, schema))
+        )
+
+    @property
+    def schemas(self) -> dict[str, dict[str, Any]]:
+        """Each registered JSON Schema, by id."""
+        return {name: deepcopy(s.document) for name, s in self._store.catalog().schemas.items()}
+
+    def add_resolver(
+        self, schemas: tuple[str, str], keys: tuple[str, str], compare: str | Mapping[str, Any]
+    ) -> None:
+        """Let a fact of one schema be compared with a fact of another, by a rule as in `x-compare`."""
+        rule = {"rule": compare} if isinstance(compare, str) else compare
+        self._write(
+            partial(
+                definitions.add_bridge, bridge=Bridge.of(schemas=schemas, keys=keys, compare=rule)
+            )
+        )
+
+    def add_evidence(
+        self,
+        content: str | bytes,
+        *,
+        id: str | None = None,
+        case_id: str | None = None,
+        readers: Sequence[str] | None = None,
+        expires_at: datetime | None = None,
+        extent: Extent | Mapping[str, float] | None = None,
+    ) -> Evidence:
+        """Store text or bytes to cite. With `case_id`, it is erased with that case even if uncited."""
+        terms = {"id": id, "readers": readers, "expires_at": expires_at, "extent": extent}
+        return evidence.add(self._store.writer, content, case_id, **terms)
+
+    def revoke_evidence(self, id: str) -> None:
+        self._write(lambda txn: evidence.revoke(txn, id))
+
+    def set_policy(self, policy: Policy | str | Path) -> list[int]:
+        """Put a policy, or those in a file, in force for its schema and domain. Gives their numbers."""
+        if not isinstance(policy, Policy | str | Path):
+            raise Invalid(f"policy {shown(policy)} is neither a Policy nor a file", "policy")
+        policies = [policy] if isinstance(policy, Policy) else definitions.read_policies(policy)
+        for constraints in filter(None, (each.constraints for each in policies)):
+            check_document(constraints, "constraints")
+        return self._write(lambda txn: [definitions.set_policy(txn, each) for each in policies])
+
+    def set_bound(self, max_error: float | None) -> None:
+        """Accept only what is certified under this error rate, from now on and in every process.
+
+        A policy that has a stricter bound of its own keeps it. `None` lifts every error bound.
+        """
+        self._write(
+            partial(definitions.set_bound, max_error=Policy.of(max_error=max_error).max_error)
+        )
+
+    @property
+    def policies(self) -> dict[int, Policy]:
+        """Those in force, by number."""
+        catalog = self._store.catalog()
+        return {number: catalog.policies[number] for number in catalog.policies_in_force.values()}
+
+    def add_action(
+        self,
+        name: str,
+        run: Handler,
+        *,
+        on_change: Handler | None = None,
+        when: Callable[[Decision], bool] | None = None,
+    ) -> None:
+        """Run a side effect once for each accepted decision, and now for any that a crash left.
+
+        If a later accepted decision has another answer, `on_change` is called instead.
+        """
+        self._actions.add(Action(name, run, on_change, when))
+
+    def run_actions(self) -> int:
+        """Run what is due: after a handler failed, or for decisions made by other processes."""
+        return self._actions.catch_up()
+
+    def calibrate(self, *, half_life: timedelta | None = None) -> Calibration:
+        """Fit a calibration and put it in force. `half_life` weights recent outcomes more."""
+        return self.calibrations.fit(half_life)
+
+    def decide(
+        self, *, max_error: float | None = None, ray_address: str | None = None
+    ) -> pl.DataFrame:
+        """Decide every pending case that has signals or a precedent. Answers come as text.
+
+        A case that was accepted stays so, unless a new signal came. `max_error` is as for `set_bound`.
+        """
+        if max_error is not None:
+            self.set_bound(max_error)
+        self._answerer.answer_pending()
+        decided = bulk.decide_pending(self._store, self.cases.decider, self._progress, ray_address)
+        self._actions.catch_up()
+        return decided
+
+    def measure(
+        self,
+        measurer: Measurer,
+        observations: Table,
+        *,
+        domain: str | None = None,
+        schema: str | None = None,
+        **options: Any,
+    ) -> Measured:
+        """Turn observations into outcomes. `domain` and `schema` limit which cases it sees."""
+        seen = read_observations(observations, ReadOptions.of(**options))
+        scope, stores = reads.selection(domain=domain, schema=schema), self.cases.evidence_stores
+        return measure(self._store, stores, self._progress, measurer, seen, scope)
+
+    def scorecard(
+        self,
+        *,
+        bins: int = 15,
+        by_version: bool = False,
+        by_class: bool = False,
+        by_field: bool = False,
+        **filters: Any,
+    ) -> pl.DataFrame:
+        """Each source's accuracy and the scores of its raw confidence. Filters as for `reports`.
+
+        `by_class` gives each class's precision and recall instead, and `by_field` each field's accuracy.
+        """
+        return self._reads.scorecard(
+            reads.selection(**filters), bins, by_version, by_class, by_field
+        )
+
+    def estimate(self, *, width: float = WIDTH, **filters: Any) -> pl.DataFrame:
+        """Each source's accuracy and each answer's true share over all cases, from labels on some.
+
+        `more_labels` is about how many more would narrow its 95% interval to `width`.
+        """
+        return self._reads.estimate(reads.selection(**filters), width)
+
+    def compare(self, a: str, b: str, **filters: Any) -> Contrast:
+        """Two sources, or versions written `SOURCE@VERSION`, on the cases that both answered."""
+        return self._reads.compare(reads.selection(**filters), a, b)
+
+    def backtest(
+        self,
+        *,
+        half_life: timedelta | None = None,
+        costs: Mapping[str, float] | None = None,
+        **filters: Any,
+    ) -> Backtest:
+        """Replay history with only the outcomes known at each time. It records nothing."""
+        result = backtest(
+            self._store,
+            self._rememberer,
+            self._progress,
+            reads.selection(**filters),
+            half_life,
+            costs,
+            MOST_SIGNALS,
+        )
+        self._tracker.backtest(
+            result.methods, result.costs, {"store_version": result.version, "half_life": half_life}
+        )
+        return result
+
+    def reports(self, **filters: Any) -> Reports:
+        """Findings as frames, filtered by `source`, `domain`, `schema`, `since`, `until`, `version`."""
+        return Reports(self._store, self._rememberer, self._progress, reads.selection(**filters))
+
+    def history(
+        self,
+        source: str | None = None,
+        *,
+        like: Any = None,
+        limit: int | None = None,
+        offset: int = 0,
+        oldest_first: bool = False,
+        **filters: Any,
+    ) -> pl.DataFrame:
+        """One row per proposal, with its decision and outcome, the newest first.
+
+        Filters are those of `reports`, and `others_than`, `correct` and `case_id`. With `like`, a
+        text or a vector, the rows are those of the most similar cases, 10 unless `limit` says.
+        """
+        page = reads.Page.of(limit=limit, offset=offset, oldest_first=oldest_first)
+        return self._reads.history(reads.selection(source=source, **filters), like, page)
+
+    def query(
+        self, text: str, *, limit: int | None = None, version: int | None = None
+    ) -> pl.DataFrame:
+        """History by the text form `decisions WHERE ... ORDER BY ...`."""
+        return self._reads.query(text, reads.Page.of(limit=limit), reads.selection(version=version))
+
+    def rejections(self, *, version: int | None = None) -> pl.DataFrame:
+        """Every signal and edge that was refused, with the reason."""
+        return rejections(self._store.log, self._store.pin(version))
+
+    def export(self, kind: exporting.Kind, out: str | Path, *, version: int | None = None) -> int:
+        """Write records as Parquet, JSON Lines or CSV, by the ending of `out`. Gives their number."""
+        return exporting.export(self._store, kind, Path(out), version)
+
+    def loop(self, source: str, strategy: Strategy | str = "nearest") -> Loop:
+        """A source's learning loop: its lessons, its briefings and what its confidence is worth."""
+        return self._reads.loop(source, strategy)
+
+    def as_source(self, source: str) -> Access:
+        """A handle that can do only what that source may over HTTP or MCP."""
+        return Access(Identity.of(name=source, role="source"), self.cases, self._reads, self.graph)
+
+    def as_token(self, secret: str) -> Access | None:
+        """A handle that can do only what a token may. Null if it is unknown or revoked."""
+        identity = self.tokens.identify(secret)
+        return Access(identity, self.cases, self._reads, self.graph) if identity else None
+
+    def verify(self) -> Verification:
+        """Check the hash chain, replay every decision, and hold history against the log."""
+        return verify(self._store, self._progress)
+
+    def erase(
+        self,
+        case_ids: str | list[str] | tuple[str, ...] = (),
+        *,
+        subjects: str | list[str] | tuple[str, ...] = (),
+        older_than: timedelta | None = None,
+        reason: str | None = None,
+    ) -> erasing.Erasure:
+        """Remove the content of cases, by id, subject or age, from every file. It cannot be undone."""
+        cases, named = (
+            [names] if isinstance(names, str) else list(names) for names in (case_ids, subjects)
+        )
+        if older_than is not None and older_than < timedelta(0):
+            raise Invalid(f"older_than {older_than} is negative", "older_than")
+        return erasing.erase(self._store, cases, named, older_than, reason)
+
+    def backup(self, to: str | Path) -> Verification:
+        """Copy the store as it is now, while others write, and verify the copy. The copy is a store."""
+        return backup.copy(self._store, to, partial(verify, progress=self._progress))
+
+    @staticmethod
+    def repair(store: str | Path, **setup: Any) -> list[str]:
+        """Recover a store after a crash, even one that does not open, and rebuild what is derived."""
+        return repair.repair(
+            Address(store, setup.get("storage_options"), setup.get("resolvers") or {})
+        )

@@ -1,0 +1,76 @@
+"""The plans that record a person's answer. At a shared queue, whoever comes second is told."""
+
+from typing import Any, NamedTuple
+
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.explanation import value
+from trackrecord.constrainer.parts import Review
+from trackrecord.errors import Conflict, NotFound, shown
+from trackrecord.ledger.cases import Cases
+from trackrecord.ledger.deciding.decider import Decider
+from trackrecord.ledger.writes import resolving
+from trackrecord.outcomes.outcome import Outcome
+from trackrecord.signals.signal import bare
+from trackrecord.store.writing.transaction import Transaction
+
+
+class Reviewed(NamedTuple):
+    reviewer: str
+    answer: Any
+    subject: str | None = None
+    note: str | None = None
+    as_truth: bool = False
+
+
+def review(txn: Transaction, decider: Decider, case_id: str, given: Reviewed) -> Decision:
+    if not (file := txn.case(case_id)).exists:
+        raise NotFound(f"there is no case {shown(case_id)} to review", "case_id")
+    last = file.decision(subject := file.subject(given.subject))
+    new = resolving.review(
+        txn, file, subject, given.answer, reviewer=given.reviewer, note=given.note
+    )
+    if given.as_truth:
+        resolving.resolve(
+            txn, case_id, given.answer, subject=subject, measurer=given.reviewer, from_review=True
+        )
+    if last and last.review and last.review.model_copy(update={"at": txn.now}) == new:
+        return last
+    return decider.decide(txn, case_id, subject, review=new)
+
+
+def review_if_first(
+    cases: Cases, case_id: str, given: Reviewed, replacing: Review | None
+) -> Decision:
+    """It overwrites no review but the one that it is `replacing`. By field, it may add to any."""
+
+    def plan(txn: Transaction) -> Decision:
+        file = txn.case(case_id)
+        standing = file.review(given.subject)
+        only_adds = (
+            standing and standing.is_partial and standing.facts.keys().isdisjoint(given.answer)
+        )
+        if standing and standing != replacing and not only_adds:
+            answer = value(bare(standing.facts, file.schema_id))
+            raise Conflict(
+                f"{standing.reviewer} reviewed {case_id} first, with {answer}, so yours was not recorded"
+            )
+        return review(txn, cases.decider, case_id, given)
+
+    return cases.writer.write(plan, [case_id], lambda made: cases.actions.follow([made]))
+
+
+def label_if_first(cases: Cases, case_id: str, given: Reviewed) -> Outcome:
+    """It corrects no truth."""
+
+    def plan(txn: Transaction) -> Outcome:
+        held = txn.case(case_id).outcome(given.subject)
+        new = resolving.resolve(
+            txn, case_id, given.answer, subject=given.subject, measurer=given.reviewer
+        )
+        if held and held.truth and not held.truth.items() <= (new.truth or {}).items():
+            raise Conflict(
+                f"{held.measurer} labelled {case_id} first, saying that {held.describe()}, so yours was not recorded"
+            )
+        return new
+
+    return cases.writer.write(plan, [case_id])

@@ -1,0 +1,1 @@
+"""The checks and rows of each write that is not a decision."""

@@ -1,0 +1,1 @@
+"""Read-only figures, as frames. `trackrecord.charts` draws them."""

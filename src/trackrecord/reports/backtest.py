@@ -1,0 +1,115 @@
+"""Replays the store's history without writing to it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+import polars as pl
+
+from trackrecord.calibration.backtest import learning_curve as curves
+from trackrecord.calibration.backtest.baselines import BEST, OURS, VOTE, compare
+from trackrecord.calibration.backtest.replay import (
+    EVERYONE,
+    PLANS,
+    PRICED_PLANS,
+    Recall,
+    replay,
+    stretches,
+)
+from trackrecord.calibration.metrics import scorecard
+from trackrecord.errors import Invalid
+from trackrecord.learning.calibrations import check_half_life
+from trackrecord.learning.hindsight import recall_for
+from trackrecord.learning.prices import prices
+from trackrecord.learning.scoring import graded_votes
+from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.progress import Progress
+from trackrecord.signals.schemas.schema import PLAIN_SCHEMA
+from trackrecord.signals.signal import PLAIN, PRECEDENT
+from trackrecord.store.grades import grades
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.log.log import Head
+from trackrecord.store.records.precedents import are_on, were_ever_on
+from trackrecord.store.store import Store
+
+_MOST_IN_A_CURVE = 30_000
+"""Signals, the latest."""
+_COLD_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Backtest:
+    methods: pl.DataFrame
+    """trackrecord, the best source so far and the vote. `lead` is trackrecord's paired lead."""
+    costs: pl.DataFrame
+    """Accuracy against calls and cost per case, for ways of asking fewer sources."""
+    version: int
+    notes: tuple[str, ...] = ()
+    """Why the cases that were replayed may not stand for the rest."""
+    learning: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=curves.SCHEMA))
+    """Where precedents are on, the learning curve with them and without."""
+
+
+def backtest(
+    store: Store,
+    rememberer: Rememberer,
+    progress: Progress,
+    selection: Selection,
+    half_life: timedelta | None,
+    costs: Mapping[str, float] | None,
+    most: int,
+) -> Backtest:
+    version = store.pin(selection.version)
+    selection = selection.but(version=version)
+    check_half_life(half_life)
+    costs, priced = prices(store, selection, costs)
+    parts, first_unit = [], 0
+    for schema_id, votes, recall in _replayable(store, rememberer, selection, most):
+        facts, units = store.catalog().schema(schema_id).required, votes["unit"].n_unique()
+        for done, part in enumerate(replay(votes, facts, half_life, costs, recall), 1):
+            parts.append(part.with_columns(pl.col("unit") + first_unit))
+            progress("Replaying", done, len(stretches(units)))
+        first_unit += votes["unit"][-1] + 1
+    if not parts:
+        raise Invalid(
+            "there is nothing to replay: no matured case has signals and a later outcome that grades them all"
+        )
+    found = {key[0]: own for key, own in pl.concat(parts, how="diagonal").group_by("method")}
+    methods = compare({name: found[name] for name in (OURS, BEST, VOTE)})
+    plans = {name: found[name] for name in (EVERYONE, *PLANS, *PRICED_PLANS) if name in found}
+    notes = *scorecard.caveats(grades(store, selection, scorecard.COLUMNS)), *priced
+    if (cold := found[OURS]["cold"].sum()) > _COLD_SHARE * len(found[OURS]):
+        notes += (
+            f"no outcome was known yet when {cold:,} of the {len(found[OURS]):,} cases were answered, so there every "
+            "method is the majority vote; the report compares them on held-out cases instead",
+        )
+    curve = learning_curve(store, rememberer, selection)
+    if not plans:
+        return Backtest(
+            methods, methods.clear().with_columns(calls=0.0, cost=0.0), version, notes, curve
+        )
+    spent = pl.concat(own.select(pl.mean("calls", "cost")) for own in plans.values())
+    return Backtest(
+        methods, compare(plans).hstack(spent).sort("cost", "method"), version, notes, curve
+    )
+
+
+def learning_curve(store: Store, rememberer: Rememberer, selection: Selection) -> pl.DataFrame:
+    if are_on(store.catalog(selection.version)):
+        for _, votes, recall in _replayable(store, rememberer, selection, _MOST_IN_A_CURVE):
+            if recall:
+                return curves.learning_curve(votes, PLAIN_SCHEMA.required, recall)
+    return pl.DataFrame(schema=curves.SCHEMA)
+
+
+def _replayable(
+    store: Store, rememberer: Rememberer, selection: Selection, most: int
+) -> Iterator[tuple[str, pl.DataFrame, Recall | None]]:
+    """The other sources' votes. Precedents for plain answers are found anew as the replay goes."""
+    catalog = store.catalog(version := store.pin(selection.version))
+    if were_ever_on(catalog):
+        selection = selection.but(others_than=PRECEDENT)
+    view = store.writer.view_at(Head(version, "", catalog))
+    for schema_id, votes in graded_votes(store, selection, most):
+        remembers = are_on(catalog) and schema_id == PLAIN
+        yield schema_id, votes, recall_for(view, rememberer, votes) if remembers else None

@@ -1,0 +1,105 @@
+"""Reads what the scorecards by class and by field need, for each source and for the decisions."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from trackrecord.calibration.metrics import breakdowns, scorecard
+from trackrecord.outcomes.grading import by_fact
+from trackrecord.signals.values.labels import label
+from trackrecord.store.grades import grades
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.store import Store
+
+DECISIONS = "(decisions)"
+"""Stands in place of a source for the leading answers of the stored decisions."""
+_COLUMNS = (
+    *scorecard.COLUMNS,
+    "subject",
+    "signal_schema_id",
+    "facts",
+    "outcome_facts",
+    "leading_facts",
+    "automated_correct",
+)
+
+
+def by_class(store: Store, selection: Selection, by_version: bool) -> pl.DataFrame:
+    """Of the schemas that have one required fact."""
+    rows, note = _answers(store, selection, by_version)
+    schemas = store.catalog(selection.version).schemas
+    sole = {
+        name: schema.required[0] for name, schema in schemas.items() if len(schema.required) == 1
+    }
+    rows = rows.filter(pl.col("schema_id").is_in(list(sole)), pl.col("verdicts").list.len() == 1)
+
+    def named(schema_id: str, facts: dict[str, Any]) -> str:
+        return label(facts.get(sole[schema_id]))
+
+    rows = rows.with_columns(
+        given=_read(rows, "facts", named, pl.String()),
+        true=_read(rows, "outcome_facts", named, pl.String()),
+        is_missed=pl.when(source=DECISIONS).then(~pl.col("automated_correct").fill_null(True)),
+        correct=pl.col("verdicts").list.first().struct["right"],
+    )
+    return breakdowns.by_class(rows, _names(by_version)).with_columns(note=note)
+
+
+def by_field(store: Store, selection: Selection, by_version: bool) -> pl.DataFrame:
+    rows, note = _answers(store, selection, by_version)
+    schemas = store.catalog(selection.version).schemas
+
+    def fields(schema_id: str, truth: dict[str, Any]) -> list[str]:
+        return [fact for fact in schemas[schema_id].required if fact in truth]
+
+    rows = rows.with_row_index().with_columns(
+        field=_read(rows, "outcome_facts", fields, pl.List(pl.String))
+    )
+    verdicts = rows.select("index", "verdicts").explode("verdicts").unnest("verdicts")
+    due = (
+        rows.select("index", "schema_id", "field", *_names(by_version))
+        .explode("field")
+        .drop_nulls("field")
+    )
+    due = due.join(verdicts, left_on=["index", "field"], right_on=["index", "fact"], how="left")
+    return breakdowns.by_field(due, _names(by_version)).with_columns(note=note)
+
+
+def _answers(store: Store, selection: Selection, by_version: bool) -> tuple[pl.DataFrame, pl.Expr]:
+    """Those of matured cases that have a truth, with their `verdicts` by fact; and what holds for them all."""
+    rows = grades(store, selection, _COLUMNS, by_version)
+    note = pl.lit("; ".join(scorecard.caveats(rows)) or None, pl.String)
+    rows = rows.filter("matured", ~pl.col("surplus"), outcome="truth")
+    if selection.sources is None:
+        decided = rows.drop_nulls("leading_facts").unique(["position", "subject"])
+        decided = decided.with_columns(
+            source=pl.lit(DECISIONS),
+            source_version=pl.lit(None, pl.String),
+            facts="leading_facts",
+            signal_schema_id="schema_id",
+        )
+        rows = pl.concat([rows, decided])
+    comparisons = store.history.comparisons(selection.version)
+    return rows.with_columns(
+        verdicts=by_fact(rows, "facts", "outcome_facts", comparisons, "signal_schema_id")
+    ), note
+
+
+def _read(
+    rows: pl.DataFrame, column: str, read: Callable[[str, Any], Any], kind: pl.DataType
+) -> pl.Series:
+    """What `read` makes of each schema and facts, once for each distinct pair."""
+    keys = ["schema_id", column]
+    distinct = rows.select(keys).unique()
+    found = pl.Series(
+        "found", [read(name, json.loads(facts)) for name, facts in distinct.iter_rows()], kind
+    )
+    return rows.select(keys).join(
+        distinct.with_columns(found), keys, "left", maintain_order="left"
+    )["found"]
+
+
+def _names(by_version: bool) -> list[str]:
+    return ["source", *["source_version"] * by_version]

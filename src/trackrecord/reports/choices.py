@@ -1,0 +1,91 @@
+"""What a store has to choose from, and what a choice of filters comes to."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from trackrecord.calibration.metrics.series import oldest_first
+from trackrecord.errors import shown
+from trackrecord.signals.signal import PLAIN
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.history.table import History
+from trackrecord.store.samples import UNIT
+from trackrecord.store.store import Store
+
+_LISTED = (
+    *UNIT,
+    "action",
+    "leading",
+    "probability",
+    "truth",
+    "decision_correct",
+    "outcome",
+    "domain",
+    "text",
+    "decision_id",
+)
+_RECENT = 20_000
+
+
+def decisions(
+    history: History, selection: Selection, search: str, action: str | None, limit: int
+) -> pl.DataFrame:
+    words = search.lower().split()
+    about = pl.concat_str(
+        "case_id", "subject", "text", separator=" ", ignore_nulls=True
+    ).str.to_lowercase()
+
+    def choose(rows: pl.DataFrame) -> pl.DataFrame:
+        rows = rows.unique(["position", "subject"]).sort("row", descending=True)
+        if words:
+            rows = rows.filter(about.str.contains(word, literal=True) for word in words)
+            rows = rows.sort(pl.col("case_id") != search.strip(), maintain_order=True)
+        return rows.head(limit)
+
+    by = ["position", "subject", *(("case_id", "text") if words else ())]
+    selection = selection.but(decided=True, action=action, unsettled=action == "escalate")
+    return history.pick(selection, _LISTED, by, choose)
+
+
+def basis(store: Store, selection: Selection) -> str:
+    lists = {"source": selection.sources, "domain": selection.domains}
+    filters = [f"{name} {' or '.join(values)}" for name, values in lists.items() if values]
+    filters += [f"schema {selection.schema_id}"] if selection.schema_id else []
+    times = {"from": selection.since, "before": selection.until}
+    filters += [f"{name} {at:%Y-%m-%d %H:%M} UTC" for name, at in times.items() if at]
+    version = store.pin(selection.version)
+    return f"the store {store.address.place} at version {version:,}, with {'; '.join(filters) or 'no filter'}"
+
+
+def mismatch(
+    history: History, selection: Selection, choices: Mapping[str, Sequence[str]]
+) -> str | None:
+    schemas = [selection.schema_id] if selection.schema_id else None
+    named = {"source": selection.sources, "domain": selection.domains, "schema": schemas}
+    for kind, names in named.items():
+        if unknown := [name for name in names or () if name not in choices[kind]]:
+            return f"nothing matches the {kind} {shown(unknown[0])}; the store has {shown(list(choices[kind]), 300)}"
+    is_filtered = selection != Selection(version=selection.version)
+    if is_filtered and history.page(selection, ["case_id"], 1).is_empty():
+        undated = "; a filter on time leaves out signals that have none" * bool(
+            selection.since or selection.until
+        )
+        return f"nothing matches these filters{undated}"
+    return None
+
+
+def versions(history: History, version: int | None) -> list[str]:
+    """The versions of sources that have several, the newest first, and then the sources."""
+    voice = ["source", "source_version"]
+    rows = history.frame(Selection(rows="all", version=version), ["row", "at", *voice])
+    voices = oldest_first(rows).unique(voice, keep="first", maintain_order=True).reverse()
+    several = voices.filter(pl.len().over("source") > 1)
+    named = several.select(pl.format("{}@{}", "source", pl.col("source_version").fill_null("")))
+    return [*named.to_series(), *voices["source"].unique().sort()]
+
+
+def common_answers(history: History, selection: Selection) -> list[str]:
+    """The plain answers that recur among the latest signals, the commonest first."""
+    rows = history.page(selection.but(schema_id=PLAIN), ["case_id", "answer"], _RECENT).unique()
+    counts = rows["answer"].value_counts().filter(pl.col("count") > 1)
+    return counts.sort("count", "answer", descending=[True, False])["answer"].to_list()

@@ -1,0 +1,136 @@
+"""Chooses the labels on which estimates rest, and says what they leave out."""
+
+import json
+from collections.abc import Iterator
+
+import polars as pl
+
+from trackrecord.calibration.fit.training import held_out_chances
+from trackrecord.calibration.metrics import scorecard, selection
+from trackrecord.calibration.sampling import estimates
+from trackrecord.errors import Invalid, NotFound, shown
+from trackrecord.learning.scoring import population
+from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.values.labels import label
+from trackrecord.store.grades import grades
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.samples import UNIT, progress
+from trackrecord.store.store import Store
+
+WIDTH = 0.05
+_ENOUGH_ASKED = 30
+"""From so many, the labels that were asked for are used even where more came by themselves."""
+_ASK = "label a sample from `labels ask`"
+_IS_LABELLED = pl.col("grade").is_not_null()
+
+
+def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFrame:
+    """The predictions learn from every domain, and the filters choose the cases to average over."""
+    if not 0 < width < 1:
+        raise Invalid(f"width {width} is not between 0 and 1; for 5 points write 0.05", "width")
+    chosen = chosen.but(version=(version := store.pin(chosen.version)))
+    everything, from_position = population(store, Selection(version=version))
+    rows = grades(
+        store, chosen.but(sources=None, from_position=from_position), [*scorecard.COLUMNS, *UNIT]
+    )
+    if rows.is_empty() and (chosen.domains or chosen.schema_id):
+        raise NotFound(
+            f"no case with signals is of {shown(', '.join(chosen.domains or [chosen.schema_id or '']))}",
+            "domain",
+        )
+    units, notes, is_selected = _sample(rows)
+    notes += scorecard.drawn(rows)
+    sources: list[pl.DataFrame] = []
+    quantities: list[estimates.Quantity] = []
+    for schema_id, votes in everything.items():
+        own = votes.drop("sample_weight").join(units, UNIT, nulls_equal=True, maintain_order="left")
+        if own.is_empty():
+            continue
+        facts = store.catalog(version).schema(schema_id).required
+        needs_predictions = own["grade"].has_nulls() and not is_selected
+        chances = held_out_chances(votes if needs_predictions else votes.clear(), facts)
+        sources.append(estimates.accuracies(own, chances))
+        quantities += _answers(store, version, schema_id, own, chances)
+    for own in pl.concat(sources).partition_by("source") if sources else ():
+        if chosen.sources is None or own["source"][0] in chosen.sources:
+            quantities.append(("source", own["source"][0], own))
+    found = estimates.table(quantities, width)
+    if is_selected:
+        found = found.with_columns(
+            pl.when(False).then(name) for name in ("estimate", "plain", "worth", "more_labels")
+        )
+    notes += ["only the latest cases are read, as the store is large"] * bool(from_position)
+    return found.with_columns(
+        note=pl.lit("; ".join([*notes, *_missing(store, version)]) or None, pl.String)
+    )
+
+
+def _sample(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str], bool]:
+    """The units to average over with their `sample_weight`, notes, and whether the labels are selected."""
+    units = rows.group_by(UNIT).agg(
+        pl.first("sample_weight", "asked", "surplus", "matured"), labelled=_IS_LABELLED.any()
+    )
+    asked = len(units.filter("asked", "labelled", pl.col("sample_weight") > 0))
+    traits = scorecard.selected(rows, ["source"])["selected_by"]
+    if asked and (asked >= _ENOUGH_ASKED or len(traits) or 2 * asked > units["labelled"].sum()):
+        return (
+            units.drop_nulls("sample_weight").select(*UNIT, "sample_weight"),
+            _left_out(units),
+            False,
+        )
+    notes, units = list(scorecard.waiting(rows)), units.filter("matured")
+    counts = pl.col("labelled") & ~pl.col("surplus")
+    if len(traits):
+        cause = selection.in_words(traits.mode().sort()[0])
+        notes.append(f"{cause}, so the intervals allow for any result on the rest; {_ASK}")
+    elif not units["labelled"].any():
+        notes.append(f"no case has a label, so nothing can be estimated; {_ASK}")
+    elif not units["labelled"].all():
+        notes.append(
+            f"the labels were not asked for, and are taken to be a random sample; to be sure, {_ASK}"
+        )
+    weight = pl.lit(1.0) if len(traits) else counts.cast(pl.Float64)
+    return units.select(*UNIT, sample_weight=weight), notes, bool(len(traits))
+
+
+def _left_out(units: pl.DataFrame) -> list[str]:
+    unreached, unasked = (
+        units["sample_weight"].null_count(),
+        len(units.filter("labelled", sample_weight=0)),
+    )
+    notes = {
+        f"{unreached:,} cases had no chance of a label, and are left out; ask again to include them": unreached,
+        f"{unasked:,} labels that came unasked after the last draw only improve the predictions": unasked,
+    }
+    return [note for note, count in notes.items() if count]
+
+
+def _missing(store: Store, version: int) -> Iterator[str]:
+    asked, skipped, waiting = (
+        progress(store, version).select(pl.sum("asked", "skipped", "waiting")).row(0)
+    )
+    if skipped or waiting:
+        yield f"{skipped + waiting:,} of the {asked:,} labels that were asked for have not come"
+    if skipped:
+        allowed = f"the intervals allow for any result on the {skipped:,} of them that were skipped"
+        yield f"{allowed}, until those are labelled; `labels pending` lists them"
+
+
+def _answers(
+    store: Store, version: int, schema_id: str, votes: pl.DataFrame, chances: pl.DataFrame
+) -> Iterator[estimates.Quantity]:
+    """Grades and thumbs do not say what the truth is, so labels that are all such give no shares."""
+    resolved = Selection(version=version, schema_id=schema_id, resolved_after=0)
+    truths = store.history.frame(resolved, [*UNIT, "outcome", "outcome_facts"])
+    if (truths := truths.filter(outcome="truth").unique(UNIT)).is_empty() and len(
+        votes.filter("resolved")
+    ):
+        return
+    decoded = {facts: json.loads(facts) for facts in truths["outcome_facts"].unique()}
+    for own in votes.partition_by("fact"):
+        fact = own["fact"][0]
+        labels = {text: label(facts[fact]) for text, facts in decoded.items() if fact in facts}
+        truth = pl.col("outcome_facts").replace_strict(labels, default=None, return_dtype=pl.String)
+        own = own.join(truths.select(*UNIT, truth=truth), UNIT, "left", nulls_equal=True)
+        for name, cases in estimates.shares(own, chances.filter(fact=fact)):
+            yield "answer", name if schema_id == PLAIN else f"{schema_id} {fact}={name}", cases

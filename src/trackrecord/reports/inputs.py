@@ -1,0 +1,88 @@
+"""The tables that reports are made from. Each is read once, when first asked for."""
+
+from functools import cached_property
+
+import polars as pl
+
+from trackrecord.calibration.fit import agreement
+from trackrecord.calibration.metrics import scorecard, series
+from trackrecord.learning.scoring import graded_votes, no_scores, population, unseen_scores
+from trackrecord.store.grades import grades
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.log.catalog import Catalog
+from trackrecord.store.samples import UNIT
+from trackrecord.store.store import Store
+
+MOST_FITTED = 200_000
+"""Reports that fit something read the cases of at most this many of the latest signals."""
+_SIGNALS = *scorecard.COLUMNS, *UNIT, "facts", "resolved_in"
+_DECISIONS = (
+    *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
+    *("settled", "agreement", "from_review", "automated", "automated_correct"),
+)
+_AS_OF_NOW = "matured", "sample_weight", "sparsity", "asked", "surplus"
+_BY_CASE_TIME = {"opened_at": "at"}
+
+
+class ReportInputs:
+    def __init__(self, store: Store, catalog: Catalog, selection: Selection) -> None:
+        self._store, self._catalog, self._selection = store, catalog, selection
+        self._everyone = selection.but(sources=None)
+
+    @cached_property
+    def population(self) -> pl.DataFrame:
+        """The votes of the schema that has the most, with outcomes or not."""
+        found = population(self._store, self._everyone, MOST_FITTED)[0].values()
+        return max(found, key=len, default=pl.DataFrame(schema=agreement.VOTES))
+
+    @cached_property
+    def signals(self) -> pl.DataFrame:
+        return grades(self._store, self._selection, _SIGNALS).rename(_BY_CASE_TIME)
+
+    @cached_property
+    def graded(self) -> pl.DataFrame:
+        return self.signals.drop_nulls("graded").with_columns(correct="graded")
+
+    @cached_property
+    def latest(self) -> pl.DataFrame:
+        return self.graded.filter(pl.col("position") >= pl.col("position").top_k(MOST_FITTED).min())
+
+    @cached_property
+    def timeline(self) -> pl.DataFrame:
+        return series.in_order(self.graded)
+
+    @cached_property
+    def units(self) -> pl.DataFrame:
+        rows = grades(self._store, self._everyone, _DECISIONS).rename(_BY_CASE_TIME)
+        return rows.sort("position", "grade", "agreement").unique(
+            ["position", "subject"], keep="first", maintain_order=True
+        )
+
+    @cached_property
+    def accepted(self) -> pl.DataFrame:
+        """The matured decisions that were accepted with no person's help, in the form of signals."""
+        return self.units.filter("automated", "matured").with_columns(
+            correct=pl.when(~pl.col("surplus")).then("automated_correct"),
+            answer="leading",
+            confidence="probability",
+            source_version=None,
+        )
+
+    @cached_property
+    def votes(self) -> list[tuple[tuple[str, ...], pl.DataFrame]]:
+        found = self.votes_by_schema.items()
+        return [(self._catalog.schema(schema_id).required, votes) for schema_id, votes in found]
+
+    @cached_property
+    def votes_by_schema(self) -> dict[str, pl.DataFrame]:
+        return dict(graded_votes(self._store, self._everyone, MOST_FITTED))
+
+    @cached_property
+    def unseen(self) -> pl.DataFrame:
+        """The selected cases that have matured or are in the sample."""
+        if (number := self._catalog.active_calibration) is None:
+            return no_scores().with_columns(since=False)
+        scores = unseen_scores(self._store, number, self._selection.version)
+        now = self.units.filter(pl.col("matured") | (pl.col("sample_weight") > 0))
+        now = now.select(*UNIT, *_AS_OF_NOW)
+        return scores.drop(_AS_OF_NOW).join(now, UNIT, nulls_equal=True, maintain_order="left")

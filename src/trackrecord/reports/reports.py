@@ -1,0 +1,323 @@
+"""The numbers behind the dashboard, as frames. Each is computed once, when first asked for."""
+
+from functools import cached_property
+
+import polars as pl
+
+from trackrecord.arguments import checked
+from trackrecord.calibration.backtest import baselines, contributions
+from trackrecord.calibration.backtest.reliability import cross_calibrated, reliability
+from trackrecord.calibration.fit import agreement
+from trackrecord.calibration.metrics import drift, scorecard, selection, series
+from trackrecord.calibration.metrics.intervals import rate, widened
+from trackrecord.calibration.risk.bounds import Bound
+from trackrecord.calibration.stages import IS_PRECEDENT
+from trackrecord.constrainer.policy import Policy
+from trackrecord.learning.breaches import breach_alerts
+from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.progress import Progress
+from trackrecord.reports import automation, breakdowns, choices, costs
+from trackrecord.reports.backtest import Backtest, backtest, learning_curve
+from trackrecord.reports.estimates import estimate
+from trackrecord.reports.inputs import MOST_FITTED, ReportInputs
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.history.table import sources_by_arrival
+from trackrecord.store.records.calibrations import listings
+from trackrecord.store.samples import UNIT
+from trackrecord.store.store import Store
+
+
+@checked()
+class Reports:
+    """Get one from `Ledger.reports`. What concerns all sources together ignores the source filter."""
+
+    def __init__(
+        self, store: Store, rememberer: Rememberer, progress: Progress, selection: Selection
+    ) -> None:
+        self._rememberer = rememberer
+        self._store, self._progress, self._selection = store, progress, selection
+        self._everyone = selection.but(sources=None)
+        self._catalog = store.catalog(selection.version)
+        self._inputs = ReportInputs(store, self._catalog, selection)
+        self._alerts: dict[float, pl.DataFrame] = {}
+        self._bounds: dict[float | None, pl.DataFrame] = {}
+        self.calibration = store.fits.active(self._catalog)
+
+    @cached_property
+    def choices(self) -> dict[str, list[str]]:
+        """The store's sources, in order of arrival, domains and schemas, whatever the filters."""
+        everything = Selection(version=self._selection.version)
+        rows = self._store.history.frame(everything, ["row", "source", "domain", "schema_id"])
+        domains, schemas = (
+            rows[name].drop_nulls().unique().sort() for name in ("domain", "schema_id")
+        )
+        return {
+            "source": sources_by_arrival(rows),
+            "domain": domains.to_list(),
+            "schema": schemas.to_list(),
+        }
+
+    @cached_property
+    def scorecard(self) -> pl.DataFrame:
+        return scorecard.scorecard(self._inputs.signals)
+
+    @cached_property
+    def classes(self) -> pl.DataFrame:
+        """As `Ledger.scorecard(by_class=True)`."""
+        return breakdowns.by_class(self._store, self._selection, by_version=False)
+
+    @cached_property
+    def fields(self) -> pl.DataFrame:
+        """As `Ledger.scorecard(by_field=True)`. It is empty unless a schema has several."""
+        several = [
+            name for name in self.choices["schema"] if len(self._catalog.schema(name).required) > 1
+        ]
+        selection = self._selection if several else self._selection.but(case_ids=())
+        return breakdowns.by_field(self._store, selection, by_version=False).filter(
+            pl.col("schema_id").is_in(several)
+        )
+
+    @cached_property
+    def costs(self) -> pl.DataFrame:
+        """For each `policy` in force that has costs, the mean cost of an unseen case, beside simpler rules."""
+        catalog, found = (
+            self._catalog,
+            [pl.DataFrame(schema=costs.SCHEMA).with_columns(policy=0).clear()],
+        )
+        if not any(policy.is_priced for policy in catalog.in_force()):
+            return found[0]
+        for schema_id, votes in self._inputs.votes_by_schema.items():
+            numbers = {
+                domain: catalog.policy_for(schema_id, domain) for domain in votes["domain"].unique()
+            }
+            for (number,), own in votes.group_by(policy=pl.col("domain").replace_strict(numbers)):
+                spent = costs.costs_of_methods(
+                    self._store.fits,
+                    catalog,
+                    schema_id,
+                    self._inputs.unseen,
+                    own.drop("policy", strict=False),
+                )
+                found.append(spent.with_columns(policy=number))
+        return pl.concat(found).sort("policy", maintain_order=True)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What holds for every figure here: outcomes left out, and labels that are no fair sample."""
+        return scorecard.caveats(self._inputs.signals)
+
+    @cached_property
+    def methods(self) -> pl.DataFrame:
+        """trackrecord on cases that its calibration did not see, beside the vote and the best source.
+
+        The best source is chosen in hindsight, which favours it.
+        """
+        found: dict[str, list[pl.DataFrame]] = {baselines.BEST: [], baselines.VOTE: []}
+        rivals = [
+            (facts, own)
+            for facts, votes in self._inputs.votes
+            if len(own := votes.filter(~IS_PRECEDENT))
+        ]
+        for facts, votes in rivals:
+            found[baselines.BEST].append(baselines.best_source(votes, votes, len(facts)))
+            found[baselines.VOTE].append(baselines.majority_vote(votes, len(facts)))
+        if not rivals:
+            return pl.DataFrame()
+        methods = {
+            name: pl.concat(parts).with_columns(unit=pl.int_range(pl.len()))
+            for name, parts in found.items()
+        }
+        ours = (
+            methods[baselines.VOTE]
+            .select("unit", *UNIT)
+            .join(
+                self._inputs.unseen.select(*UNIT, "probability", "correct"),
+                on=UNIT,
+                nulls_equal=True,
+            )
+        )
+        return baselines.compare({baselines.OURS: ours} | methods if len(ours) else methods)
+
+    @cached_property
+    def automation(self) -> pl.DataFrame:
+        """One row: how many cases are pending, decided and accepted, and the errors of the accepted.
+
+        A decision that a person corrected afterwards still counts, as it was made.
+        """
+        is_accepted = pl.col("automated") | (
+            (pl.col("action") == "accept") & pl.col("reviewer").is_null()
+        )
+        counts = self._inputs.units.select(
+            cases=pl.len(),
+            pending=(~pl.col("settled")).sum(),
+            ungradable=(pl.col("settled") & pl.col("grade").is_null()).sum(),
+            decided=pl.col("action").count(),
+            accepted=is_accepted.sum(),
+            waiting=((pl.col("action") == "escalate") & ~pl.col("settled")).sum(),
+        )
+        accepted, correct = self._inputs.accepted, pl.col("correct")
+        trait = selection.selected_overall(
+            accepted.with_columns(labelled=correct.is_not_null()), scorecard.TRAITS
+        )
+        errors = accepted.select(
+            *rate(~correct, "error"),
+            graded=correct.count(),
+            note=pl.lit(trait and selection.in_words(trait), pl.String),
+        )
+        ungraded = pl.lit(accepted["correct"].null_count())
+        return errors.with_columns(
+            widened("error", pl.col("graded"), ungraded, pl.lit(bool(trait)))
+        ).hstack(counts)
+
+    @cached_property
+    def max_error(self) -> float | None:
+        """The store's error bound or, where only some policies have one, the strictest."""
+        general, *others = (policy.max_error for policy in self._catalog.in_force())
+        return general or min(filter(None, others), default=None)
+
+    @cached_property
+    def reliability(self) -> pl.DataFrame:
+        """Of raw confidence, and of calibrated confidence from curves that did not see the case."""
+        fair = self._inputs.latest.filter(~pl.col("late"))
+        calibrated = reliability(cross_calibrated(fair), "calibrated")
+        return pl.concat([reliability(self._inputs.graded, "confidence"), calibrated])
+
+    @cached_property
+    def specialisation(self) -> pl.DataFrame:
+        """Accuracy by source and domain, with what a typical answer there adds to its candidate."""
+        cells = self._inputs.graded.group_by("source", "domain").agg(
+            *rate(pl.col("correct"), "accuracy"),
+            n=pl.len(),
+            schema_id=pl.col("schema_id").mode().min(),
+        )
+        fits = self.calibration.schemas if self.calibration else {}
+        weights = [
+            fits[schema].typical_weight(source, domain) if schema in fits else None
+            for source, domain, schema in cells.select("source", "domain", "schema_id").iter_rows()
+        ]
+        cells = cells.with_columns(weight=pl.Series(weights, dtype=pl.Float64))
+        return cells.drop("schema_id").sort("source", "domain")
+
+    @cached_property
+    def estimates(self) -> pl.DataFrame:
+        """As `Ledger.estimate`."""
+        return estimate(self._store, self._selection)
+
+    @cached_property
+    def agreement(self) -> pl.DataFrame:
+        """For each pair of sources, how often they give the same answer. It needs no outcome."""
+        return agreement.pair_agreement(self._inputs.population)
+
+    @cached_property
+    def unverified_ranking(self) -> pl.DataFrame:
+        """The sources by the weight that their agreement earns. It is no measure of accuracy."""
+        return agreement.ranking(self._inputs.population)
+
+    @cached_property
+    def shared_mistakes(self) -> pl.DataFrame:
+        return contributions.shared_mistakes(self._inputs.latest)
+
+    @cached_property
+    def added_value(self) -> pl.DataFrame:
+        """The accuracy lost without each source, on the schema with the most signals."""
+        facts, votes = max(
+            self._inputs.votes, key=lambda pair: len(pair[1]), default=((), pl.DataFrame())
+        )
+        if len(votes) == 0 or votes["unit"].n_unique() < 10:
+            return pl.DataFrame()
+        lost, chosen = contributions.added_value(votes, facts), self._selection.sources
+        return lost if chosen is None else lost.filter(pl.col("source").is_in(chosen))
+
+    @cached_property
+    def trends(self) -> pl.DataFrame:
+        """Each source's scores in periods of equal count, along `when`: a time, or a case number."""
+        return series.trends(self._inputs.timeline)
+
+    @cached_property
+    def events(self) -> pl.DataFrame:
+        """Drift alerts, refits and new source versions, placed along the same `when`."""
+        refits = listings(self._catalog)
+        return series.events(
+            self._inputs.timeline, self.alerts(), [(r.number, r.version) for r in refits]
+        )
+
+    def alerts(self, false_alarms: float = 0.01) -> pl.DataFrame:
+        """Error rates that have risen. With nothing changed, a call alerts with at most this chance.
+
+        Rows of the kind `bound` come first. They are error bounds that were broken, at their own risk.
+        """
+        if false_alarms not in self._alerts:
+            fair = self._inputs.signals.filter("matured", ~pl.col("late")).with_columns(
+                correct="graded"
+            )
+            risen = drift.alerts(fair, self._inputs.accepted, false_alarms)
+            self._alerts[false_alarms] = pl.concat(
+                [risen.clear(), self._breaches, risen], how="diagonal"
+            )
+        return self._alerts[false_alarms]
+
+    @cached_property
+    def error_coverage(self) -> pl.DataFrame:
+        """The error rate among the surest so many unseen cases. As for a bound, an overdue one is an error."""
+        return series.error_coverage(
+            automation.counted(self._inputs.unseen, automation.USUAL_BOUND)
+        )
+
+    def certify(self, max_error: float) -> Bound:
+        """What `decide` would accept of the selected unseen cases under this bound. It decides nothing."""
+        fitted = self.calibration.cases if self.calibration else 0
+        return automation.overall(
+            self.bounds(max_error), max_error, automation.advice(self._inputs.unseen, fitted)
+        )
+
+    def bounds(self, max_error: float | None = None) -> pl.DataFrame:
+        """By domain, the thresholds that `decide` would use and the errors under them."""
+        if Policy.of(max_error=max_error).max_error is None and not any(
+            p.max_error for p in self._catalog.in_force()
+        ):
+            return pl.DataFrame()
+        if max_error not in self._bounds:
+            self._bounds[max_error] = automation.by_domain(
+                self._store, self._catalog, self._everyone, self._inputs.unseen, max_error
+            )
+        return self._bounds[max_error]
+
+    @cached_property
+    def backtest(self) -> Backtest:
+        return backtest(
+            self._store, self._rememberer, self._progress, self._everyone, None, None, MOST_FITTED
+        )
+
+    @cached_property
+    def learning(self) -> pl.DataFrame:
+        """The backtest's learning curve, which is empty unless precedents are on."""
+        return learning_curve(self._store, self._rememberer, self._everyone)
+
+    def decisions(
+        self, search: str = "", action: str | None = None, limit: int = 200
+    ) -> pl.DataFrame:
+        """The latest decided cases whose id or text holds each word of `search`, an exact id first."""
+        return choices.decisions(self._store.history, self._selection, search, action, limit)
+
+    @cached_property
+    def basis(self) -> str:
+        """The store, the version and the filters, in words."""
+        return choices.basis(self._store, self._selection)
+
+    @cached_property
+    def mismatch(self) -> str | None:
+        """What the filters name that the store lacks, or that they match nothing."""
+        return choices.mismatch(self._store.history, self._selection, self.choices)
+
+    @cached_property
+    def versions(self) -> list[str]:
+        """What `Ledger.compare` can be given: each source, and each version of one that has several."""
+        return choices.versions(self._store.history, self._selection.version)
+
+    @cached_property
+    def common_answers(self) -> list[str]:
+        return choices.common_answers(self._store.history, self._everyone)
+
+    @cached_property
+    def _breaches(self) -> pl.DataFrame:
+        return breach_alerts(self._store, self._selection)

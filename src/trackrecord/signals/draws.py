@@ -1,0 +1,55 @@
+"""Several draws of one source are one voice: their commonest answer, as sure as they agree."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from json import loads
+
+from trackrecord.record import to_json
+from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.signal import Signal, recency
+from trackrecord.signals.values.labels import without_unit
+
+_MOST_TRIED = 32
+"""Only so many of the most repeated answers are held against all others."""
+
+
+def commonest(draws: Sequence[str], comparison: Comparison) -> tuple[int, float]:
+    """Of draws' facts as JSON, the place of the one that agrees most with the rest, fact by fact,
+    and the share of the draws that agree with it wholly.
+
+    A tie goes to one with no unit, the most repeated, then the earliest."""
+    counts = Counter(draws)
+    facts = {draw: loads(draw) for draw in counts}
+
+    def verdicts(draw: str) -> list[tuple[int, dict[str, bool]]]:
+        return [(n, comparison.by_fact(facts[draw], facts[other])) for other, n in counts.items()]
+
+    def support(draw: str) -> tuple[int, bool]:
+        is_bare = without_unit(facts[draw].get("answer"))[1] is None
+        return sum(n * sum(each.values()) for n, each in verdicts(draw)), is_bare
+
+    tried = (draw for draw, _ in counts.most_common(_MOST_TRIED))
+    best = max(tried, key=support)
+    alike = sum(n for n, each in verdicts(best) if each and all(each.values()))
+    return draws.index(best), alike / len(draws)
+
+
+def last_words(signals: Iterable[Signal], comparison: Comparison) -> list[tuple[Signal, int]]:
+    """Each source's last word, by the sources' names, with the number of draws that it stands for."""
+    ordered = sorted(signals, key=lambda signal: (signal.source, recency(signal)))
+    return [_voice(list(own), comparison) for _, own in groupby(ordered, lambda s: s.source)]
+
+
+def _voice(own: Sequence[Signal], comparison: Comparison) -> tuple[Signal, int]:
+    """Where the last signal is a draw, the last of each number from that version of the source."""
+    if (last := own[-1]).sample is None:
+        return last, 1
+    run = last.source_version, last.schema_id
+    latest = {
+        s.sample: s for s in own if s.sample is not None and (s.source_version, s.schema_id) == run
+    }
+    if len(draws := [latest[number] for number in sorted(latest)]) == 1:
+        return last, 1
+    place, agreement = commonest([to_json(draw.facts) for draw in draws], comparison)
+    return draws[place].model_copy(update={"confidence": agreement}), len(draws)

@@ -1,0 +1,158 @@
+"""The gate: the one place where an offered signal is validated and made canonical."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from trackrecord.errors import Invalid, Rejected, TrackrecordError, shown
+from trackrecord.record import fingerprint
+from trackrecord.signals.distribution import distribution
+from trackrecord.signals.evidence import Evidence, Pointer, fault
+from trackrecord.signals.schemas.schema import Schema
+from trackrecord.signals.signal import PLAIN, CaseDetails, Signal, recency
+
+MAX_SIGNALS_PER_CASE = 10_000
+MAX_SIGNALS_PER_TOKEN = 2_000
+"""On one case, so that no source can use up the case's limit before its rivals answer."""
+IS_RESERVED = "is the name of the store's own source; give yours another"
+ARE_FOR_PLAIN_ANSWERS = "are for plain answers, and this case has a schema; give a confidence"
+_LAST_MOMENT = datetime.max.replace(tzinfo=UTC) - timedelta(microseconds=1)
+
+FindEvidence = Callable[[Pointer], Evidence | None]
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What the gate may know of a case's signals. It sees no rival's, so it can give none away."""
+
+    own: Sequence[Signal]
+    """The source's last word on the subject, and its signals with the same id, time or sample."""
+    own_count: int
+    count: int
+
+
+def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, schema: Schema) -> Signal:
+    """A valid signal with canonical facts. `offer` holds the caller's other fields of it."""
+    subject = case.sole_subject if offer["subject"] is None else offer["subject"]
+    fields = offer | {"id": offer["id"] or "unnamed", "subject": subject}
+    fields["embeddings"] = _embeddings(offer.get("embeddings") or {})
+    for name in ("sample", "tokens"):
+        if hasattr(count := fields.get(name), "__index__") and not isinstance(count, bool):
+            fields[name] = int(count)  # type: ignore[arg-type]
+    if fields.get("probabilities") is None:
+        fields["facts"] = schema.admit(answer)
+    elif schema.id == PLAIN:
+        listed = distribution(fields["probabilities"], schema.answers)
+        facts = schema.admit(listed.likeliest if answer is None else answer)
+        fields |= {"facts": facts, "probabilities": listed.chances}
+        if fields.get("confidence") is None:
+            fields["confidence"] = listed.of(facts["answer"])
+    else:
+        raise Invalid(f"probabilities {ARE_FOR_PLAIN_ANSWERS}", "probabilities")
+    return Signal.of(case_id=case.id, schema_id=schema.id, **fields)
+
+
+def subject_fault(
+    named: str | None, declared: Sequence[str], in_use: Collection[str | None], by_source: bool
+) -> str | None:
+    """Why a signal cannot be about this subject, under which it would be decided on its own.
+
+    On a case that declares none, the application may bring in subjects, but not beside signals
+    that have none.
+    """
+    if named is None or named in declared:
+        return None
+    if declared:
+        return "is not one of those that its case declares"
+    if named in in_use or not (by_source or None in in_use):
+        return None
+    return "was not declared by its case; open the case with its subjects, or name none"
+
+
+def admit(
+    signal: Signal,
+    given_id: str | None,
+    schema: Schema,
+    earlier: Earlier,
+    find: FindEvidence,
+    now: datetime,
+    by_source: bool,
+) -> Signal:
+    """The signal to store, or the earlier one that it repeats. Raises `Invalid` with the reason."""
+    if repeated := _repeated(signal, given_id, earlier.own):
+        return repeated
+    if earlier.count >= MAX_SIGNALS_PER_CASE:
+        raise Invalid(f"case {shown(signal.case_id)} {is_full(MAX_SIGNALS_PER_CASE)}")
+    if by_source and earlier.own_count >= MAX_SIGNALS_PER_TOKEN:
+        raise Invalid(
+            f"case {shown(signal.case_id)} {is_full(MAX_SIGNALS_PER_TOKEN)} of one source"
+        )
+    if schema.needs_evidence and not signal.evidence:
+        raise Invalid(f"schema {schema.id} requires evidence, and none was cited", "evidence")
+    if reason := first_fault(signal.evidence, signal.source, find, now):
+        raise Invalid(reason, "evidence")
+    return _stamped(signal, given_id, _last_word(signal, earlier.own), now)
+
+
+def refusal_of(source: str, error: TrackrecordError) -> Rejected:
+    """For a call that has several sources' answers."""
+    return Rejected(
+        f"the answer of {shown(source)} was refused, so nothing was decided: {error}", error.field
+    )
+
+
+def is_full(limit: int) -> str:
+    return f"has its limit of {limit:,} signals"
+
+
+def first_fault(
+    pointers: Iterable[Pointer], source: str, find: FindEvidence, now: datetime
+) -> str | None:
+    faults = (fault(pointer, find(pointer), source, now) for pointer in pointers)
+    return next(filter(None, faults), None)
+
+
+def _embeddings(vectors: Any) -> list[dict[str, Any]]:
+    if not isinstance(vectors, Mapping):
+        raise Invalid(f"embeddings {shown(vectors)} must map models to vectors", "embeddings")
+    return [{"model": model, "vector": vector} for model, vector in vectors.items()]
+
+
+def _last_word(signal: Signal, earlier: Sequence[Signal]) -> Signal | None:
+    own = (s for s in earlier if (s.source, s.subject) == (signal.source, signal.subject))
+    return max(own, key=recency, default=None)
+
+
+def _of_its_draw(signal: Signal, earlier: Sequence[Signal]) -> list[Signal]:
+    """A draw may repeat the last of its number, while the source's other draws came in between."""
+    last = _last_word(signal, earlier)
+    if signal.sample is None or last is None or last.sample is None:
+        return list(earlier)
+    if last.source_version != signal.source_version:
+        return [last]
+    return [other for other in earlier if other.sample == signal.sample]
+
+
+def _repeated(signal: Signal, given_id: str | None, earlier: Sequence[Signal]) -> Signal | None:
+    """An offer without a time repeats only the source's last word: A, B, A ends on A."""
+    if given_id is not None:
+        rivals = [s for s in earlier if s.id == given_id]
+    elif signal.at:
+        rivals = [s for s in earlier if s.at == signal.at and s.source == signal.source]
+    else:
+        rivals = list(filter(None, [_last_word(signal, _of_its_draw(signal, earlier))]))
+    for rival in rivals:
+        if rival.content_id(None) == signal.content_id(None) and signal.at in (None, rival.at):
+            return rival
+    if given_id is not None and rivals:
+        raise Invalid(f"id {shown(given_id)} belongs to a signal with other content", "id")
+    return None
+
+
+def _stamped(signal: Signal, given_id: str | None, last: Signal | None, now: datetime) -> Signal:
+    signal_id = signal.content_id(signal.at)
+    if signal.at is None and last is not None:
+        signal_id = fingerprint(signal_id, last.id)
+        now = max(now, min(last.at, _LAST_MOMENT) + timedelta(microseconds=1)) if last.at else now
+    return signal.model_copy(update={"id": given_id or signal_id, "at": signal.at or now})

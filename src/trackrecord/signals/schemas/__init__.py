@@ -1,0 +1,1 @@
+"""JSON Schemas of typed answers, and the validation of facts against them."""

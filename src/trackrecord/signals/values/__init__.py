@@ -1,0 +1,1 @@
+"""Single values: their canonical forms, their labels, and when two agree."""

@@ -1,0 +1,148 @@
+"""Resolvers say whether two canonical values of one fact agree."""
+
+import math
+from datetime import datetime
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import Field, NonNegativeFloat
+
+from trackrecord.outside import outside_the_lock
+from trackrecord.record import Name, Probability, Record, to_json
+from trackrecord.signals.values.labels import label, number_spelt, without_unit
+
+_ROUNDING = 5e-15
+"""How far apart, relative to their size, arithmetic may leave two floats that stand for one number."""
+_EARTH_RADIUS_METRES = 6_371_008.8
+
+
+class Resolver(Protocol):
+    """Must be deterministic and symmetric. It need not be transitive."""
+
+    def agree(self, a: Any, b: Any) -> bool: ...
+
+
+class Exact(Record):
+    rule: Literal["exact"] = "exact"
+
+    def agree(self, a: Any, b: Any) -> bool:
+        return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
+
+
+class Number(Record):
+    rule: Literal["number"] = "number"
+    relative: NonNegativeFloat = 0
+    absolute: NonNegativeFloat = 0
+
+    def agree(self, a: Any, b: Any) -> bool:
+        if not (_is_number(a) and _is_number(b)):
+            return Exact().agree(a, b)
+        return math.isclose(a, b, rel_tol=self.relative, abs_tol=self.absolute)
+
+
+class Money(Record):
+    """Equal to the minor unit."""
+
+    rule: Literal["money"] = "money"
+    decimals: int = Field(2, ge=0, le=8)
+
+    def agree(self, a: Any, b: Any) -> bool:
+        if not (_is_number(a) and _is_number(b)):
+            return Exact().agree(a, b)
+        return bool(round(a, self.decimals) == round(b, self.decimals))
+
+
+class Moment(Record):
+    rule: Literal["time"] = "time"
+    seconds: NonNegativeFloat
+
+    def agree(self, a: str, b: str) -> bool:
+        gap = datetime.fromisoformat(a) - datetime.fromisoformat(b)
+        return abs(gap.total_seconds()) <= self.seconds
+
+
+class Distance(Record):
+    """Great-circle distance by the haversine formula."""
+
+    rule: Literal["distance"] = "distance"
+    metres: NonNegativeFloat
+
+    def agree(self, a: dict[str, float], b: dict[str, float]) -> bool:
+        lat_a, lat_b, east = map(math.radians, (a["lat"], b["lat"], b["lon"] - a["lon"]))
+        chord = math.sin((lat_b - lat_a) / 2) ** 2
+        chord += math.cos(lat_a) * math.cos(lat_b) * math.sin(east / 2) ** 2
+        return 2 * _EARTH_RADIUS_METRES * math.asin(min(1, math.sqrt(chord))) <= self.metres
+
+
+class Overlap(Record):
+    """Two lists as sets, by their Jaccard index."""
+
+    rule: Literal["set"] = "set"
+    overlap: Probability = 1.0
+
+    def agree(self, a: list[Any], b: list[Any]) -> bool:
+        left, right = set(map(to_json, a)), set(map(to_json, b))
+        return left == right or len(left & right) / len(left | right) >= self.overlap
+
+
+class Colour(Record):
+    rule: Literal["colour"] = "colour"
+    delta_e: NonNegativeFloat = 10
+
+    def agree(self, a: str, b: str) -> bool:
+        return outside_the_lock(("colour", a, b), lambda: colour_difference(a, b)) <= self.delta_e
+
+
+class Custom(Record):
+    """Stands for the resolver passed under this name to `Ledger(resolvers=...)`."""
+
+    rule: Literal["custom"] = "custom"
+    name: Name
+
+
+Rule = Annotated[
+    Exact | Number | Money | Moment | Distance | Overlap | Colour | Custom,
+    Field(discriminator="rule"),
+]
+
+
+class Equal:
+    """The default for a fact of a schema: exact, but for a float's rounding error."""
+
+    def agree(self, a: Any, b: Any) -> bool:
+        if _is_number(a) and _is_number(b) and (a % 1 or b % 1):
+            return math.isclose(a, b, rel_tol=_ROUNDING)
+        return Exact().agree(a, b)
+
+
+class PlainAnswer:
+    """Two texts agree only if they are the same. A number also agrees with any text that spells it.
+
+    An answer that was read as a number with a unit, such as `5 [km]`, agrees with the bare number.
+    """
+
+    def agree(self, a: Any, b: Any) -> bool:
+        if label(a) == label(b):
+            return True
+        (a, unit_a), (b, unit_b) = without_unit(a), without_unit(b)
+        if unit_a and unit_b:
+            return False
+        if label(a) == label(b):
+            return True
+        if isinstance(a, str) and isinstance(b, str):
+            return False
+        a, b = (number_spelt(own) if isinstance(own, str) else own for own in (a, b))
+        return _is_number(a) and _is_number(b) and Equal().agree(a, b)
+
+
+@lru_cache(maxsize=4096)
+def colour_difference(a: str, b: str) -> float:
+    """CIEDE2000 between two CSS colours."""
+    from coloraide import Color
+
+    return Color(a).delta_e(b, method="2000")
+
+
+def _is_number(value: Any) -> bool:
+    # An integer too large for a float can only be compared exactly.
+    return type(value) is float or (type(value) is int and value.bit_length() < 1000)

@@ -1,0 +1,1 @@
+"""Removes content from every file of a store."""

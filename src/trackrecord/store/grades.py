@@ -1,0 +1,92 @@
+"""The one table of grades, which scorecards, fits, the error bound, drift and reports all read."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import polars as pl
+
+from trackrecord.calibration.metrics import maturity
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.records.horizons import horizon_of
+from trackrecord.store.records.labels import draws
+from trackrecord.store.records.outcomes import resolved_since
+from trackrecord.store.samples import UNIT, with_sample
+from trackrecord.store.store import Store
+
+
+def grades(
+    store: Store, selection: Selection, columns: Sequence[str], by_version: bool = False
+) -> pl.DataFrame:
+    """The answers that sources are scored on, with these columns of history."""
+    counted = selection.but(rows="counted_by_version" if by_version else "counted")
+    return read_grades(store, [counted], columns)
+
+
+def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]) -> pl.DataFrame:
+    """`grade` is what is known. `graded` is that, where it can be averaged with no weights.
+
+    So `graded` is null unless the case has `matured`, and `early` marks a grade that must wait. It
+    is null for a `surplus` label too, which was asked for because its case is unsure. The present is
+    the time of the commit that is read, so that a pinned read never changes.
+    """
+    version = store.pin(parts[0].version)
+    catalog = store.catalog(version)
+    keys = UNIT if draws(catalog) else []
+    columns = list(dict.fromkeys([*columns, *maturity.COLUMNS, *keys, "graded", "from_review"]))
+    rows = _in_one_piece(pl.concat(_read(store, part, columns) for part in parts))
+    rows = maturity.with_maturity(rows, partial(horizon_of, catalog), store.log.time_at(version))
+    # A label that was asked for comes whichever way it goes, and not for its case being hard.
+    rows = with_sample(store, version, rows).with_columns(
+        pl.col("from_review") & ~pl.col("asked"),
+        matured=pl.col("matured") | (pl.col("asked") & pl.col("known_at").is_not_null()),
+        grade="graded",
+    )
+    return rows.with_columns(
+        early=~pl.col("matured") & pl.col("grade").is_not_null(),
+        graded=pl.when(pl.col("matured") & ~pl.col("surplus")).then("grade"),
+    )
+
+
+def _read(store: Store, selection: Selection, columns: Sequence[str]) -> pl.DataFrame:
+    """A row that speaks for several draws has their agreement as its confidence."""
+    if "confidence" not in columns:
+        return store.history.frame(selection, columns)
+    pooled = "trained_confidence" if selection.rows == "training" else "drawn_confidence"
+    rows = store.history.frame(selection, [*columns, pooled])
+    return rows.with_columns(confidence=pl.coalesce(pooled, "confidence")).drop(pooled)
+
+
+def _in_one_piece(rows: pl.DataFrame) -> pl.DataFrame:
+    """A column at a time. Polars would do it for each grouping, and hold all columns twice."""
+    return pl.DataFrame([rows.drop_in_place(name).rechunk() for name in rows.columns])
+
+
+class WaitingCases:
+    """The cases whose grades count in no figure yet, for readers that take a few rows at a time."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: tuple[int, int, pl.Series] | None = None
+
+    def at(self, version: int) -> pl.Series:
+        """Their ids. They are found again only after an outcome, or a change to the catalog."""
+        view = self._store.writer.view_at(self._store.log.head())
+        changed_in = view.catalog.at(version).changed_in
+        if (
+            (known := self._known)
+            and known[0] <= version
+            and known[1] == changed_in
+            and resolved_since(view, known[0]).is_empty()
+        ):
+            return known[2]
+        rows = grades(self._store, Selection(version=version), ["case_id"])
+        ids = rows.filter(pl.col("grade").is_not_null(), pl.col("graded").is_null())[
+            "case_id"
+        ].unique()
+        if not known or known[0] <= version:
+            self._known = version, changed_in, ids
+        return ids
+
+
+def without_grades_of(rows: pl.DataFrame, waiting: pl.Series) -> pl.DataFrame:
+    return rows.with_columns(pl.when(~pl.col("case_id").is_in(waiting.implode())).then("graded"))

@@ -1,0 +1,340 @@
+"""Derives history, one row per signal with its decision and outcome, from rows of the log."""
+
+import json
+from datetime import timedelta
+
+import polars as pl
+import pyarrow as pa
+
+from trackrecord.outcomes.grading import Comparisons
+from trackrecord.signals.distribution import weighed
+from trackrecord.signals.signal import EPOCH, PLAIN
+from trackrecord.store.history import draws, grading
+from trackrecord.store.history.grading import UNIT
+from trackrecord.store.legacy.rows import with_numerals_as_numbers
+from trackrecord.store.log.rows import RECALLED, TIME, Row, number
+from trackrecord.store.log.times import STRAY, believed_time
+from trackrecord.store.records.signals import sample, usage
+from trackrecord.store.storage.database import PRIMARY_KEY
+
+LOG_COLUMNS = [name for name in Row._fields if name != "body"]
+_TEXT, _FLAG, _REAL, _INT = pa.string(), pa.bool_(), pa.float64(), pa.int64()
+PUBLIC = {
+    "case_id": _TEXT,
+    "source": _TEXT,
+    "answer": _TEXT,
+    "confidence": _REAL,
+    "correct": _FLAG,
+    "truth": _TEXT,
+    "domain": _TEXT,
+    "text": pa.large_string(),
+    "subject": _TEXT,
+    "source_version": _TEXT,
+    "schema_id": _TEXT,
+    "signal_id": _TEXT,
+    "at": TIME,
+    "action": _TEXT,
+    "leading": _TEXT,
+    "probability": _REAL,
+    "agreed": _FLAG,
+    "decision_correct": _FLAG,
+    "decision_id": _TEXT,
+    "decided_at": TIME,
+    "reviewer": _TEXT,
+    "outcome": _TEXT,
+    "measurer": _TEXT,
+    "resolved_at": TIME,
+    "time_to_outcome": pa.duration("us"),
+    "late": _FLAG,
+    "version": _INT,
+    "sample": _INT,
+    "cost": _REAL,
+    "tokens": _INT,
+    "latency": _REAL,
+}
+_INTERNAL = {
+    "position": _INT,
+    "signal_schema_id": _TEXT,
+    "facts": _TEXT,
+    "outcome_facts": _TEXT,
+    "leading_facts": _TEXT,
+    "superseded": _FLAG,
+    "trains": _FLAG,
+    "counted": _FLAG,
+    "counted_by_version": _FLAG,
+    "stated": _FLAG,
+    "graded": _FLAG,
+    "agreement": _REAL,
+    "settled": _FLAG,
+    "automated": _FLAG,
+    "automated_correct": _FLAG,
+    "from_review": _FLAG,
+    "known_at": TIME,
+    "resolved_in": _INT,
+    "answered_in": _INT,
+    "labelled_in": _INT,
+    "resolved_at_or_epoch": TIME,  # LanceDB's expressions cannot test for null.
+    "touched_in": _INT,
+    "opened_at": TIME,
+    "long_text": _FLAG,
+    "listed": pa.large_list(pa.struct({"label": _TEXT, "chance": _REAL})),
+    "labels_listed": _INT,
+    "draws": _INT,
+    "draws_right": _REAL,
+    "drawn_confidence": _REAL,
+    "trained_confidence": _REAL,
+    "fields_accepted": _INT,
+    "fields_graded": _INT,
+    "fields_wrong": _INT,
+    "case_cost": _REAL,
+    "case_tokens": _INT,
+}
+SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
+_LONG_TEXT = 2000
+"""A text of more bytes is not copied into each signal's row. Readers take it from the log."""
+
+
+def history_rows(rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0) -> pl.DataFrame:
+    """`rows` holds all the rows of some cases. Erased records leave no history.
+
+    `last_old` is the last version that an earlier format wrote.
+    """
+    rows = with_numerals_as_numbers(rows, last_old)
+    rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
+    kept = rows.drop_nulls("id")
+    cases, signals = (kept.filter(kind=kind) for kind in ("case", "signal"))
+    decisions = rows.filter(kind="decision")
+    outcomes = grading.outcomes_of(rows)
+    findings = grading.findings(outcomes)
+    history = (
+        _signals(signals, decisions)
+        .join(_cases(cases, rows), on="case_id")
+        .join(_openings(rows.filter(kind="signal")), on="case_id", how="left")
+        .join(_decisions(decisions), on=UNIT, how="left", nulls_equal=True)
+        .join(_automated(decisions, findings), on=UNIT, how="left", nulls_equal=True)
+        .join(findings, on=UNIT, how="left", nulls_equal=True)
+    )
+    history = _ranked(grading.with_stated_grades(history, outcomes))
+    history = _with_agreement(draws.with_one_voice(history, comparisons))
+    history = grading.graded(history, outcomes, comparisons).with_columns(
+        answer=display("spelt", "signal_schema_id"),
+        leading=display("leading_spelt"),
+        truth=display("true_spelt"),
+        automated=pl.col("automated_facts").is_not_null(),
+        resolved_in=pl.col("resolved_in").fill_null(0),
+        resolved_at_or_epoch=pl.col("resolved_at").fill_null(EPOCH),
+        time_to_outcome=_time_to_outcome(),
+        answered_in=pl.min("version").over("position", "subject"),
+        labelled_in=_labelled_in(),
+        labels_listed=pl.col("listed").list.len().fill_null(0),
+        draws_right=draws.share_right() if history["draws"].count() else None,
+        case_cost=_on_its_case(history["cost"]),
+        case_tokens=_on_its_case(history["tokens"]),
+    )
+    return history.select(SCHEMA.names).sort("row")
+
+
+def display(facts: str, schema: str = "schema_id") -> pl.Expr:
+    """A column of facts as text: a plain answer bare, and typed facts as JSON."""
+    number = pl.col(facts).str.strip_prefix('{"answer":').str.strip_suffix("}")
+    is_whole = number.str.strip_chars("-0123456789") == ""  # A JSON parser would round a long one.
+    bare = pl.when(is_whole).then(number).otherwise(pl.col(facts).str.json_path_match("$.answer"))
+    return pl.when(pl.col(schema) == PLAIN).then(bare).otherwise(facts)
+
+
+def with_placements(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
+    """Give signals that their embeddings placed the `subject` under which a decision lists them."""
+    placed = (
+        decisions.drop_nulls("text")
+        .sort(number())
+        .select(
+            "case_id", under="subject", entry=pl.col("text").str.json_decode(pl.List(pl.String))
+        )
+        .explode("entry")
+        .unique(["case_id", "entry"], keep="last")
+    )
+    # Format 1 lists a signal by its id alone.
+    for entry in () if placed.is_empty() else (pl.format("{}\t{}", "source", "id"), pl.col("id")):
+        found = signals.with_columns(entry=entry).join(placed, ["case_id", "entry"], "left")
+        signals = found.with_columns(pl.coalesce("subject", "under")).drop("entry", "under")
+    return signals
+
+
+def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
+    signals = with_placements(signals, decisions)
+    return signals.select(
+        *("row", "case_id", "source", "source_version", "confidence", "at", "facts", "spelt"),
+        subject="subject",
+        made_by=pl.when(pl.col("status").ne_missing(RECALLED)).then(
+            pl.col("at").clip(upper_bound=pl.col("recorded_at"))
+        ),
+        is_recalled=pl.col("status").eq_missing(RECALLED),
+        signal_id="id",
+        signal_schema_id="schema_id",
+        version="seq",
+        sample=sample(),
+        draw=pl.format("{} {}", "domain", pl.col("source_version").fill_null("")),
+        listed=_listed(signals["text"]),
+        cost=usage("cost"),
+        tokens=usage("tokens").cast(pl.Int64),
+        latency=usage("latency"),
+    )
+
+
+def _listed(extras: pl.Series) -> pl.Series:
+    """The labels that are weighed, with their probabilities."""
+    has_any = extras.str.contains('"probabilities":', literal=True).fill_null(False)
+    lists = [weighed(json.loads(text)["probabilities"]) for text in extras.filter(has_any)]
+    entries = pl.DataFrame(
+        {
+            "at": has_any.arg_true(),
+            "label": list(map(list, lists)),
+            "chance": [[*own.values()] for own in lists],
+        },
+        {"at": pl.UInt32, "label": pl.List(pl.String), "chance": pl.List(pl.Float64)},
+    )
+    found = (
+        entries.explode("label", "chance").group_by("at").agg(listed=pl.struct("label", "chance"))
+    )
+    if found.is_empty():
+        return found["listed"].clear(len(extras))
+    places = pl.select(at=pl.int_range(len(extras), dtype=pl.UInt32))
+    return places.join(found, "at", "left", maintain_order="left")["listed"]
+
+
+def _cases(cases: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    spans = rows.group_by("case_id").agg(position=pl.min("row"), touched_in=pl.max("seq"))
+    is_long = (pl.col("text").str.len_bytes() > _LONG_TEXT).fill_null(False)
+    return (
+        cases.unique("case_id", keep="last")
+        .select(
+            *("case_id", "domain", pl.col("schema_id").fill_null(PLAIN)),
+            text=pl.when(~is_long).then("text"),
+            long_text=is_long,
+        )
+        .join(spans, on="case_id")
+    )
+
+
+def _openings(signals: pl.DataFrame) -> pl.DataFrame:
+    """The columnar twin of `times.opening`."""
+    dated = signals.drop_nulls("at")
+    first = dated.filter(pl.col("seq") == pl.col("seq").min().over("case_id"))
+    times = first.select("case_id", "recorded_at", at=believed_time()).sort("at")
+    middle = pl.col("at").drop_nulls().get(pl.col("at").count() // 2, null_on_oob=True)
+    anchors = times.group_by("case_id").agg(pl.first("recorded_at"), middle=middle)
+    near = times.join(anchors, on="case_id").filter(pl.col("at") >= pl.col("middle") - STRAY)
+    return anchors.join(
+        near.group_by("case_id").agg(pl.min("at")), on="case_id", how="left"
+    ).select("case_id", opened_at=pl.coalesce("at", "recorded_at"))
+
+
+def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
+    """Where the last decision was erased, none is in force."""
+    in_force = decisions.group_by(UNIT).agg(
+        decision_id=pl.last("id"),
+        action=pl.last("status"),
+        probability=pl.last("confidence"),
+        decided_at=pl.last("at"),
+        reviewer=pl.last("source"),
+        leading_facts=pl.last("facts"),
+        leading_spelt=pl.last("spelt"),
+    )
+    return in_force.drop_nulls("decision_id")
+
+
+def _automated(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
+    """The answer that was accepted with no person's help, when the outcome became known.
+
+    Neither a review nor a decision that was made afterwards takes its place.
+    """
+    unaided = decisions.filter(pl.col("source").is_null()).join(
+        findings.select(*UNIT, "outcome_row", "outcome_in", "outcome_stored_at", "known_at"),
+        UNIT,
+        "left",
+        nulls_equal=True,
+    )
+    # A scorer's decision can reach the store after its outcome.
+    was_spooled = (pl.col("seq") > pl.col("outcome_in")) & (
+        pl.col("at") < pl.col("outcome_stored_at")
+    )
+    blind = unaided.filter(((pl.col("row") < pl.col("outcome_row")) | was_spooled).fill_null(True))
+    in_time = (pl.col("at") <= pl.col("known_at")).fill_null(True)
+    last = blind.sort(in_time, "row").unique(UNIT, keep="last")
+    return last.filter((pl.col("status") == "accept") | pl.col("domain").is_not_null()).select(
+        *UNIT,
+        automated_facts=pl.when(status="accept").then("facts"),
+        automated_fields=pl.struct(names="domain", facts="facts"),
+    )
+
+
+def _ranked(history: pl.DataFrame) -> pl.DataFrame:
+    """A source's last word is in force, and its last word before the outcome trains.
+
+    It is scored on its last word too, unless that replaced an answer which had been judged: or
+    trying again after a thumb down would hide the error. Each draw is ranked on its own.
+    """
+    voice = "position", "subject", "source", "draw"
+    is_repeated = history.select(pl.struct(voice).is_duplicated()).to_series()
+    undated_in = pl.when(pl.col("at").is_null()).then("version")
+    repeated = history.filter(is_repeated).sort("at", undated_in, "signal_id")
+    model, is_graded = (*voice, "source_version"), pl.col("stated").is_not_null()
+    follows_a_grade = (is_graded.cum_sum() > is_graded).over(model)
+    is_regraded = is_graded & pl.col("at").is_null()  # A new run of the same file.
+    is_retry = (pl.col("late") | (follows_a_grade & ~is_regraded)) & pl.col("outcome").ne_missing(
+        "truth"
+    )
+    repeated = repeated.with_columns(is_retry=is_retry).with_columns(
+        is_scored=~pl.col("is_retry") | pl.col("is_retry").all().over(model),
+        is_in_time=~pl.col("is_retry") & ~pl.col("late"),
+    )
+
+    def last(flag: str, among: tuple[str, ...]) -> pl.Expr:
+        return pl.struct(*among, flag).is_last_distinct() & pl.col(flag)
+
+    repeated = repeated.with_columns(
+        superseded=~pl.struct(voice).is_last_distinct(),
+        trains=last("is_in_time", voice),
+        counted_by_version=last("is_scored", model),
+    ).drop("is_retry", "is_scored", "is_in_time")
+    is_last_version = pl.col("source_version").eq_missing(
+        pl.col("source_version").last().over(voice)
+    )
+    return pl.concat(
+        [
+            history.filter(~is_repeated).with_columns(
+                superseded=False, trains=~pl.col("late"), counted_by_version=True, counted=True
+            ),
+            repeated.with_columns(counted=pl.col("counted_by_version") & is_last_version),
+        ]
+    )
+
+
+def _with_agreement(history: pl.DataFrame) -> pl.DataFrame:
+    """`agreement` is the share of the other sources that gave the very same answer, if any answered."""
+    in_force = pl.col("speaks").cast(pl.Int32)
+    others = in_force.sum().over("position", "subject") - 1
+    alike = in_force.sum().over("position", "subject", "facts") - in_force
+    return history.with_columns(agreement=pl.when(others > 0).then((alike / others).clip(0, 1)))
+
+
+def _on_its_case(used: pl.Series) -> pl.Expr:
+    """What all of a source version's answers and draws on a case took together."""
+    own = pl.col(used.name)
+    total = pl.when(own.count() > 0).then(own.sum())
+    return total.over("position", "subject", "source", "source_version") if used.count() else own
+
+
+def _labelled_in() -> pl.Expr:
+    """The version since which a unit needs no label: it has a truth, or every answer has a grade.
+
+    A source that answers after the last grade does not undo that.
+    """
+    is_due = pl.col("counted") & (pl.col("version") <= pl.col("resolved_in"))
+    is_graded = (pl.col("graded").is_not_null() | ~is_due).all().over("position", "subject")
+    return pl.coalesce("truth_in", pl.when(is_graded).then("outcome_in"))
+
+
+def _time_to_outcome() -> pl.Expr:
+    waited = pl.col("resolved_at") - pl.col("opened_at")
+    return pl.when("is_day").then(waited.clip(timedelta(0))).otherwise(waited)

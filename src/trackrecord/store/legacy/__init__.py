@@ -1,0 +1,1 @@
+"""All that only the stores of earlier releases need."""

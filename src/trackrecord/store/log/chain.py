@@ -1,0 +1,120 @@
+"""The hash chain over commits.
+
+A row's content enters the chain only through `digest`, a hash of the content and a random salt.
+Erasure nulls the content and the salt and keeps the digest, so the chain still holds and the
+digest gives nothing away.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trackrecord import record
+from trackrecord.signals.fingerprints import (
+    SLICE,
+    confidence_steps,
+    framed,
+    framed_rows,
+    in_parallel,
+    sha256,
+)
+from trackrecord.signals.signal import in_microseconds, in_steps
+from trackrecord.store.log.rows import CONTENT, FORMAT, SCHEMA, Row, Run
+from trackrecord.store.storage.database import to_arrow
+
+COMMIT = "commit"
+_SALT_BYTES = 16
+_NAMES = "seq pos kind key subject source source_version schema_id domain status".split()  # noqa: SIM905
+
+_DIGESTED = pl.col("salt").bin.encode("hex"), *map(pl.col, CONTENT)
+_CHAINED = (
+    *map(pl.col, _NAMES),
+    *(pl.col(name).dt.epoch("us") for name in ("recorded_at", "at")),
+    confidence_steps(),
+    pl.col("digest").bin.encode("hex"),
+)
+DIGEST = sha256(framed(*_DIGESTED)).str.decode("hex")
+
+
+class Link:
+    """The hash of one commit: of the hash before it, then of each of its rows in order."""
+
+    def __init__(self, previous: str) -> None:
+        self._hash = hashlib.sha256(previous.encode())
+        self.rows = 0
+
+    def add(self, text: bytes, count: int) -> None:
+        self._hash.update(text)
+        self.rows += count
+
+    @property
+    def hash(self) -> str:
+        return self._hash.hexdigest()
+
+
+def lines() -> pl.Expr:
+    return framed(*_CHAINED).str.join().cast(pl.Binary).alias("lines")
+
+
+def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[pa.Table]:
+    """A commit's rows as they are stored, a slice at a time, ending with the commit's own row."""
+    for run in runs:
+        if isinstance(run, pl.DataFrame):
+            placed = run.with_columns(
+                seq=pl.lit(seq, pl.Int64),
+                pos=pl.int_range(link.rows, link.rows + len(run)),
+                recorded_at=pl.lit(now),
+            )
+            for sealed, text in in_parallel(_seal_frame, placed.iter_slices(SLICE)):
+                link.add(text, len(sealed))
+                yield sealed
+        else:
+            yield pa.Table.from_pylist([_seal_row(row, seq, now, link) for row in run], SCHEMA)
+    last = Row(
+        COMMIT,
+        COMMIT,
+        None,
+        source_version=str(FORMAT),
+        status=link.hash,
+        seq=seq,
+        pos=link.rows,
+        recorded_at=now,
+    )
+    yield pa.Table.from_pylist([last._asdict()], SCHEMA)
+
+
+def _seal_frame(rows: pl.DataFrame) -> tuple[pa.Table, bytes]:
+    """The rows as they are stored, and their lines in the chain."""
+    rows = rows.with_columns(salt=_salts(len(rows)))
+    rows = rows.with_columns(digest=sha256(framed_rows(rows, *_DIGESTED)).str.decode("hex"))
+    texts = (
+        rows.select(framed_rows(rows, *_CHAINED))
+        .to_series()
+        .rechunk()
+        .to_arrow()
+        .cast(pa.large_string())
+    )
+    size = pc.sum(pc.binary_length(texts)).as_py()
+    return to_arrow(rows, SCHEMA), texts.buffers()[2][:size]
+
+
+def _seal_row(row: Row, seq: int, now: datetime, link: Link) -> dict[str, Any]:
+    """The twin of `_seal_frame`, whose fixed cost would be a third of a small commit's."""
+    salt = os.urandom(_SALT_BYTES)
+    sealed = row._asdict()
+    sealed.update(seq=seq, pos=link.rows, recorded_at=now, salt=salt)
+    digest = hashlib.sha256(record.framed(salt.hex(), *(sealed[name] for name in CONTENT)))
+    numbers = in_microseconds(now), in_microseconds(row.at), in_steps(row.confidence)
+    link.add(record.framed(*(sealed[name] for name in _NAMES), *numbers, digest.hexdigest()), 1)
+    return sealed | {"digest": digest.digest()}
+
+
+def _salts(count: int) -> pl.Series:
+    random = pa.py_buffer(os.urandom(_SALT_BYTES * count))
+    return pl.Series(pa.Array.from_buffers(pa.binary(_SALT_BYTES), count, [None, random]))

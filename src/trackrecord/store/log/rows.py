@@ -1,0 +1,106 @@
+"""The one shape of every row in the log. docs/format.md says what each kind puts where."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import polars as pl
+import pyarrow as pa
+
+from trackrecord.store.storage.database import PRIMARY_KEY, to_frame
+
+FORMAT = 3
+FORMAT_KEY = b"trackrecord:format"
+CATALOG = ""
+"""The key of the records that configure a store. No case can have it as its id."""
+CASE_KINDS = "case", "signal", "decision", "outcome", "erased", "redacted"
+LISTED = "erased_rows"
+"""The kind and the key of the rows that list what an erasure takes."""
+CLAIMED = "claimed"
+"""The status of a signal whose time is only its source's word."""
+RECALLED = "recalled"
+"""The status of a precedent. It never reads its case's outcome, so it is never late."""
+DAY, REVIEW = "day", "review"
+"""The `schema_id` of an outcome whose time is only a date, and of one that a review gave."""
+OF_THE_SOURCE, OF_THE_VERSION = "by time", "by time and version"
+"""The `schema_id` of a grade that names a time and no answer: it is of the last word by then."""
+RANKS = {"wrong": 0, "right": 0, "failure": 1, "success": 1, "truth": 2}
+"""By the status of an outcome. One is never replaced by another of a lower rank."""
+CONTENT = "id", "facts", "text", "body"
+"""The columns that erasure nulls. `id` is among them because most ids are hashes of content."""
+
+TIME = pa.timestamp("us", "UTC")
+_ZSTD = {"lance-encoding:compression": "zstd"}
+SCHEMA = pa.schema(
+    [
+        pa.field("seq", pa.int64(), nullable=False, metadata=PRIMARY_KEY),
+        ("pos", pa.int64()),
+        ("recorded_at", TIME),
+        *((name, pa.string()) for name in ("kind", "key", "subject", "source", "source_version")),
+        *((name, pa.string()) for name in ("schema_id", "domain", "status")),
+        ("at", TIME),
+        ("confidence", pa.float64()),
+        *((name, pa.string()) for name in ("id", "facts")),
+        *(pa.field(name, pa.large_string(), metadata=_ZSTD) for name in ("text", "body")),
+        ("salt", pa.binary()),
+        ("digest", pa.binary()),
+    ],
+    metadata={FORMAT_KEY: str(FORMAT)},
+)
+
+
+class Row(NamedTuple):
+    """`key` is what the row is looked up by: for most kinds, the id of its case."""
+
+    kind: str
+    key: str
+    id: str | None
+    subject: str | None = None
+    source: str | None = None
+    source_version: str | None = None
+    schema_id: str | None = None
+    domain: str | None = None
+    status: str | None = None
+    at: datetime | None = None
+    confidence: float | None = None
+    facts: str | None = None
+    text: str | None = None
+    body: str | None = None
+    seq: int = 0
+    pos: int = 0
+    recorded_at: datetime | None = None
+
+    @property
+    def is_erased(self) -> bool:
+        return self.id is None
+
+    @property
+    def number(self) -> int:
+        return (self.seq << 32) + self.pos
+
+
+Run = list[Row] | pl.DataFrame
+"""Rows that follow each other in a commit, staged one by one or in bulk."""
+
+TYPES = to_frame(SCHEMA.empty_table()).select(Row._fields).schema
+
+
+def number() -> pl.Expr:
+    """A row's place in the whole log, as one integer."""
+    return pl.col("seq") * 2**32 + pl.col("pos")
+
+
+def as_frame(rows: Sequence[Row]) -> pl.DataFrame:
+    return pl.DataFrame(rows, TYPES, orient="row")
+
+
+def as_rows(frame: pl.DataFrame) -> list[Row]:
+    return list(map(Row._make, frame.select(Row._fields).sort("seq", "pos").iter_rows()))
+
+
+def completed(frame: pl.DataFrame) -> pl.DataFrame:
+    """A frame with some of a row's columns, with nulls for the others."""
+    return frame.select(
+        (pl.col(name) if name in frame.columns else pl.lit(None)).cast(kind).alias(name)
+        for name, kind in TYPES.items()
+    )

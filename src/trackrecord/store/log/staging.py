@@ -1,0 +1,116 @@
+"""The rows that a write sees and adds, before it is committed."""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
+
+import polars as pl
+
+from trackrecord.store.log.catalog import Catalog
+from trackrecord.store.log.log import Head, Keys, Log
+from trackrecord.store.log.rows import CATALOG, Row, Run, as_frame, as_rows, completed
+
+
+class Staging:
+    """The store at one version, plus the rows staged on top of it. Unused, it is a snapshot.
+
+    Every read gives both, and only the rows that were asked for.
+    """
+
+    def __init__(self, log: Log, head: Head, now: datetime) -> None:
+        self.log, self.head, self.now = log, head, now
+        self.version = head.version
+        self.catalog: Catalog = head.catalog
+        self.staged: list[Row | pl.DataFrame] = []
+        self.size = 0
+        self._bulk: list[pl.DataFrame] = []
+        self._by_key: dict[str, list[Row]] = {}
+
+    def rows(self, key: str, *kinds: str) -> list[Row]:
+        self.fetch([key])
+        return [row for row in self._by_key[key] if row.kind in kinds]
+
+    def fetch(self, keys: Iterable[str]) -> None:
+        """Read the rows of many keys in one query."""
+        missing = [key for key in dict.fromkeys(keys) if key not in self._by_key]
+        if not missing:
+            return
+        found = self.log.lookup(self.version, "key", missing)
+        for frame in self._bulk:
+            found += as_rows(frame.filter(pl.col("key").is_in(missing)))
+        self._by_key.update({key: [] for key in missing})
+        for row in found:
+            self._by_key[row.key].append(row)
+
+    def about(self, subject: str, kind: str) -> list[Row]:
+        """The rows of one kind with this subject, whatever their key."""
+        rows = self.log.lookup(self.version, "subject", [subject])
+        for part in self.staged:
+            rows += [part] if isinstance(part, Row) else as_rows(part.filter(subject=subject))
+        return [row for row in rows if row.kind == kind and row.subject == subject]
+
+    def frame(
+        self, kinds: Collection[str], columns: Sequence[str], *, after: int = 0, **one_of: Keys
+    ) -> pl.DataFrame:
+        """As `Log.frame`."""
+        stored = self.log.frame(self.version, kinds, columns, after=after, between=None, **one_of)
+        wanted = [
+            pl.col(name).is_in(pl.Series(values, dtype=pl.String).implode())
+            for name, values in (one_of | {"kind": list(kinds)}).items()
+        ]
+        staged = (as_frame(run) if isinstance(run, list) else run for run in self._runs())
+        return pl.concat([stored, *(rows.filter(wanted).select(columns) for rows in staged)])
+
+    def has_erased_since(self, version: int) -> bool:
+        """If so, what was read at that version may hold content that must not be written back."""
+        return any(row.seq > version for row in self.catalog.rows("erasure_begun"))
+
+    def add(self, row: Row) -> Row:
+        row = row._replace(seq=self.version + 1, pos=self.size, recorded_at=self.now)
+        if row.key == CATALOG:
+            self.catalog = self.catalog.plus([row])
+        else:
+            self.fetch([row.key])
+            self._by_key[row.key].append(row)
+        self.staged.append(row)
+        self.size += 1
+        return row
+
+    def add_frame(self, frame: pl.DataFrame) -> None:
+        """Stage many rows at once, outside the catalog. Missing columns are null."""
+        if frame.is_empty():
+            return
+        frame = completed(frame).with_columns(
+            seq=pl.lit(self.version + 1, pl.Int64),
+            pos=pl.int_range(self.size, self.size + len(frame)),
+            recorded_at=pl.lit(self.now),
+        )
+        if self._by_key:
+            for row in as_rows(frame.filter(pl.col("key").is_in(list(self._by_key)))):
+                self._by_key[row.key].append(row)
+        self.staged.append(frame)
+        self._bulk.append(frame)
+        self.size += len(frame)
+
+    def roll_back(self, kept: int) -> None:
+        """Unstage all but the first `kept` additions."""
+        if kept == len(self.staged):
+            return
+        dropped, self.staged = self.staged[kept:], self.staged[:kept]
+        self.size -= sum(1 if isinstance(part, Row) else len(part) for part in dropped)
+        self._bulk = [part for part in self.staged if isinstance(part, pl.DataFrame)]
+        for rows in self._by_key.values():
+            rows[:] = [row for row in rows if row.seq <= self.version or row.pos < self.size]
+        self.catalog = self.catalog.before(((self.version + 1) << 32) + self.size)
+
+    def commit(self) -> bool:
+        return not self.staged or self.log.append(self._runs(), self.catalog, self.head, self.now)
+
+    def _runs(self) -> list[Run]:
+        """All that is staged, in order."""
+        runs: list[Run] = []
+        for part in self.staged:
+            if isinstance(part, Row) and runs and isinstance(runs[-1], list):
+                runs[-1].append(part)
+            else:
+                runs.append([part] if isinstance(part, Row) else part)
+        return runs

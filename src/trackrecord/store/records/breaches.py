@@ -1,0 +1,89 @@
+"""Findings that automated decisions broke their error bound."""
+
+from functools import lru_cache
+
+from trackrecord.record import Record
+from trackrecord.store.log.catalog import Catalog, entry
+from trackrecord.store.log.staging import Staging
+from trackrecord.store.records.calibrations import listings
+
+
+class Breach(Record):
+    policy: int
+    schema_id: str
+    domains: tuple[str | None, ...]
+    """Those of the decisions that were watched together."""
+    max_error: float
+    label: str | None = None
+    """Of a bound on one class. `max_error` is then the share of it that may be missed."""
+    labels: int
+    errors: int
+    """Among `labels`, which are those of the run of decisions that showed it."""
+    from_position: int
+    """Of the earliest case in that run."""
+    version: int
+    """The store version that was watched."""
+    p_value: float
+
+    def in_words(self) -> str:
+        share, run = f"{self.max_error * 100:g}%", f"{self.errors:,} of a run of {self.labels:,}"
+        if self.label is None:
+            broken = f"the {share} error bound was broken, as {run} labelled automated decisions were wrong"
+        else:
+            broken = f"the bound of missing {share} of {self.label!r} was broken, as {run} such cases were missed"
+        return f"{broken}; label recent cases, then run calibrate"
+
+
+def add_breach(txn: Staging, breach: Breach) -> None:
+    """Unless another process has recorded it since the store was watched."""
+    since = breaches(txn.catalog)[len(breaches(txn.catalog.at(breach.version))) :]
+    if not any(
+        (other.policy, other.schema_id) == (breach.policy, breach.schema_id)
+        and {*other.domains} & {*breach.domains}
+        for other in since
+    ):
+        txn.add(entry("breach", breach.policy, breach))
+
+
+def last_breach(catalog: Catalog, schema_id: str, domain: str | None) -> Breach | None:
+    """The last that concerns such cases: one in their domain, or under the policy that they share."""
+    scope = catalog.scope_for(schema_id, domain)
+    is_pooled = not catalog.policy(schema_id, domain).per_domain
+    for breach in reversed(breaches(catalog)):
+        scopes = (catalog.scope_for(breach.schema_id, other) for other in breach.domains)
+        if breach.schema_id == schema_id and (
+            domain in breach.domains or (is_pooled and scope in scopes)
+        ):
+            return breach
+    return None
+
+
+def breach_in_force(catalog: Catalog, schema_id: str, domain: str | None) -> Breach | None:
+    """One that the active calibration was fitted without knowing of."""
+    breach = last_breach(catalog, schema_id, domain)
+    return breach if breach and is_in_force(catalog, breach) else None
+
+
+def standing(catalog: Catalog) -> list[Breach]:
+    return [breach for breach in breaches(catalog) if is_in_force(catalog, breach)]
+
+
+def is_in_force(catalog: Catalog, breach: Breach) -> bool:
+    active = catalog.active_calibration
+    return active is not None and breach not in breaches(catalog.at(_fitted_at(catalog, active)))
+
+
+def answered_at(catalog: Catalog, breach: Breach) -> int:
+    """The version on which the first calibration that knew of it was fitted."""
+    versions = (listing.version for listing in listings(catalog))
+    return min(version for version in versions if breach in breaches(catalog.at(version)))
+
+
+@lru_cache(maxsize=16)
+def breaches(catalog: Catalog) -> list[Breach]:
+    return catalog.records("breach", Breach)
+
+
+@lru_cache(maxsize=16)
+def _fitted_at(catalog: Catalog, number: int) -> int:
+    return listings(catalog)[number - 1].version

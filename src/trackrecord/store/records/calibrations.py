@@ -1,0 +1,137 @@
+"""Calibrations: each one's fit, its held-out scores, its listing, and which is in force."""
+
+import base64
+import io
+from datetime import timedelta
+from functools import lru_cache
+
+import polars as pl
+
+from trackrecord.calibration.fit import class_scores
+from trackrecord.calibration.fit.prediction import FIELD
+from trackrecord.calibration.model import Calibration, SchemaFit
+from trackrecord.calibration.panels import member
+from trackrecord.errors import NotFound
+from trackrecord.record import Record, Time
+from trackrecord.store.log.catalog import Catalog, entry
+from trackrecord.store.log.log import Log
+from trackrecord.store.log.rows import Row
+from trackrecord.store.log.staging import Staging
+from trackrecord.store.records.precedents import are_on
+
+_ROLLBACK = "rollback"
+WITHOUT_PRECEDENTS = "without_precedents"
+"""A column of the stored scores, where there are two sets: whether a row is of the second."""
+
+
+class Listing(Record):
+    number: int
+    version: int
+    fitted_at: Time
+    cases: int
+    half_life: timedelta | None = None
+    held_out_accuracy: float | None = None
+    note: str | None = None
+
+
+class Fits:
+    """Reads calibrations by number. They never change, so the last few are kept."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self.get = lru_cache(maxsize=16)(self._calibration)
+        self.scores = lru_cache(maxsize=3)(self._scores)
+        self.as_applied = lru_cache(maxsize=16)(self._as_applied)
+
+    def active(self, catalog: Catalog) -> Calibration | None:
+        number = catalog.active_calibration
+        return None if number is None else self.as_applied(number, are_on(catalog))
+
+    def active_scores(self, catalog: Catalog) -> pl.DataFrame:
+        """The held-out scores of `active`."""
+        return self.scores(catalog.active_calibration or 0, are_on(catalog))
+
+    def _as_applied(self, number: int, with_precedents: bool) -> Calibration:
+        """Where no precedent is heard, it is as it was fitted without them."""
+        whole = self.get(number)
+        if with_precedents or not whole.without_precedents:
+            return whole
+        schemas = whole.schemas | whole.without_precedents
+        return whole.model_copy(update={"schemas": schemas, "without_precedents": {}})
+
+    def _calibration(self, number: int) -> Calibration:
+        return Calibration.model_validate_json(self._body("calibration_fit", number))
+
+    def _scores(self, number: int, with_precedents: bool) -> pl.DataFrame:
+        """Each case's probability and grade, from a fit that did not see the case.
+
+        Format 1 did not record who answered, so each
+        case is taken to have had every source; where versions differed, none can be vouched for."""
+        scores = pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
+        if WITHOUT_PRECEDENTS in scores.columns:
+            apart = [] if with_precedents else list(self.get(number).without_precedents)
+            return scores.filter(
+                pl.col(WITHOUT_PRECEDENTS) == pl.col("schema_id").is_in(apart)
+            ).drop(WITHOUT_PRECEDENTS)
+        if "panel" in scores.columns:
+            return scores
+        panels = {name: _whole_panel(fit) for name, fit in self.get(number).schemas.items()}
+        panel = pl.col("schema_id").replace_strict(panels, return_dtype=pl.List(pl.String))
+        return scores.with_columns(
+            panel=panel,
+            backers=panel.list.len(),
+            leading=pl.lit(0, pl.UInt32),
+            **dict.fromkeys(("matured", "fully_graded"), True),
+            **dict.fromkeys(("contested", "from_review", "asked", "surplus"), False),
+            **dict.fromkeys(("sample_weight", "sparsity", "alone"), pl.lit(None, pl.Float64)),
+            correct_alone=pl.lit(None, pl.Boolean),
+            position=pl.lit(0, pl.Int64),
+            fields=pl.lit(None, pl.List(FIELD)),
+            **{name: pl.lit(None, kind) for name, kind in class_scores.COLUMNS.items()},
+        )
+
+    def _body(self, kind: str, number: int) -> str:
+        rows = self._log.lookup(self._log.head().version, "key", [f"{kind}/{number}"])
+        if not (bodies := [row.body for row in rows if row.kind == kind and row.body]):
+            raise NotFound(f"there is no calibration {number}", "calibration")
+        return bodies[0]
+
+
+def _whole_panel(fit: SchemaFit) -> list[str]:
+    sources = fit.curves.sources.items()
+    return sorted(
+        member(name, own[0].source_version) for name, own in sources if len(own) == 1
+    ) or [member("", None)]
+
+
+def listings(catalog: Catalog) -> list[Listing]:
+    return catalog.records("calibration", Listing)
+
+
+def add_calibration(
+    txn: Staging, calibration: Calibration, held_out: pl.DataFrame, listing: Listing
+) -> None:
+    held_out.write_parquet(packed := io.BytesIO())
+    bodies = {
+        "calibration_fit": calibration.model_dump_json(),
+        "calibration_scores": base64.b64encode(packed.getvalue()).decode(),
+    }
+    for kind, body in bodies.items():
+        txn.add(Row(kind, f"{kind}/{listing.number}", str(listing.number), body=body))
+    txn.add(entry("calibration", listing.number, listing))
+
+
+def activate(txn: Staging, number: int) -> None:
+    if txn.catalog.active_calibration != number:
+        txn.add(entry("calibration_in_force", number))
+
+
+def roll_back(txn: Staging) -> int:
+    """Undo the last activation that has not been undone, and give the number then in force."""
+    trail: list[int] = []
+    for row in txn.catalog.rows("calibration_in_force"):
+        trail = trail[:-1] if row.status == _ROLLBACK else [*trail, int(str(row.id))]
+    if len(trail) < 2:
+        raise NotFound("no calibration was in force before this one", "calibration")
+    txn.add(entry("calibration_in_force", trail[-2])._replace(status=_ROLLBACK))
+    return trail[-2]

@@ -1,0 +1,51 @@
+"""Requests for labels: each draw, and each case that it asked for."""
+
+from functools import lru_cache
+
+import polars as pl
+
+from trackrecord.calibration.sampling.design import Draw
+from trackrecord.store.log.catalog import Catalog, entry
+from trackrecord.store.log.log import Log
+from trackrecord.store.log.staging import Staging
+
+_COLUMNS = "key", "subject", "confidence", "body"
+_BODY = pl.Struct({"draw": pl.Int64, "turn": pl.Int64, "tilt": pl.Float64, "surplus": pl.Boolean})
+
+
+@lru_cache(maxsize=8)
+def draws(catalog: Catalog) -> list[Draw]:
+    return catalog.records("draw", Draw)
+
+
+def add_draw(txn: Staging, draw: Draw, units: pl.DataFrame) -> bool:
+    """`units` is as `sampling.drawn` gives it. False if another draw or an erasure came first."""
+    if txn.has_erased_since(draw.version) or len(draws(txn.catalog)) >= draw.number:
+        return False
+    txn.add(entry("draw", draw.number, draw))
+    rows = units.with_columns(draw=draw.number).select(
+        "subject",
+        kind=pl.lit("asked"),
+        key="case_id",
+        id=pl.lit(str(draw.number)),
+        confidence="chance",
+        body=pl.struct(*_BODY.to_schema()).struct.json_encode(),
+    )
+    txn.add_frame(rows)
+    return True
+
+
+def asked_for(log: Log, version: int) -> pl.DataFrame:
+    """Each one's `case_id`, `subject`, `chance`, `draw`, `turn`, `tilt` and `surplus`, in order."""
+    return _decoded(log.frame(version, ["asked"], _COLUMNS))
+
+
+def _decoded(rows: pl.DataFrame) -> pl.DataFrame:
+    body = pl.col("body").str.json_decode(_BODY).struct.unnest()
+    asked = rows.drop_nulls("body").select("subject", body, case_id="key", chance="confidence")
+    return asked.sort("draw", "turn")
+
+
+def asked_in(txn: Staging) -> pl.DataFrame:
+    """As `asked_for`."""
+    return _decoded(txn.frame(["asked"], _COLUMNS))

@@ -1,0 +1,155 @@
+"""Whether precedents are on, the truths that they read, and the cases that they answer."""
+
+from datetime import timedelta
+from functools import lru_cache
+
+import polars as pl
+
+from trackrecord.signals.signal import PLAIN, PRECEDENT, Signal
+from trackrecord.store.log.catalog import Catalog, entry
+from trackrecord.store.log.log import Keys, Log
+from trackrecord.store.log.rows import RECALLED, Row
+from trackrecord.store.log.staging import Staging
+from trackrecord.store.log.times import believed_time, known_at, sorted_as_stated
+from trackrecord.store.records.cases import stored_cases
+from trackrecord.store.records.signals import signal_row
+
+_LIVE = timedelta(minutes=1)
+"""A signal dated longer than this before it was stored is of the past, and not of a running system."""
+_NO_TRUTH = '{"answer":"(none of these)"}'
+"""What format 1 stored where every answer was graded wrong."""
+
+
+def are_on(catalog: Catalog) -> bool:
+    rows = catalog.rows("precedents")
+    return bool(rows) and rows[-1].id == "on"
+
+
+def were_ever_on(catalog: Catalog) -> bool:
+    return bool(catalog.rows("precedents"))
+
+
+def are_withdrawn(catalog: Catalog) -> bool:
+    """Whether the store may hold precedents, which no longer count."""
+    return were_ever_on(catalog) and not are_on(catalog)
+
+
+@lru_cache(maxsize=64)
+def without_precedents(catalog: Catalog) -> Catalog:
+    """The catalog as it would be with precedents turned off, which is what a scorer decides by."""
+    if not are_on(catalog):
+        return catalog
+    return catalog.plus(
+        [entry("precedents", "off")._replace(seq=catalog.changed_in, pos=2**32 - 1)]
+    )
+
+
+def switch(txn: Staging, on: bool) -> None:
+    if on != are_on(txn.catalog):
+        txn.add(entry("precedents", "on" if on else "off"))
+
+
+def has_a_namesake(txn: Staging) -> bool:
+    """Whether an ordinary source took the name before it was kept for precedents."""
+    return (
+        not were_ever_on(txn.catalog)
+        and len(txn.frame(["signal"], ["key"], source=[PRECEDENT])) > 0
+    )
+
+
+def precedent_row(signal: Signal) -> Row:
+    return signal_row(signal, is_time_claimed=False)._replace(status=RECALLED)
+
+
+def truths(txn: Staging, case_ids: Keys) -> pl.DataFrame:
+    """Of those with one subject or none: `case_id`, `text`, `schema_id` and the true `facts`.
+
+    The truth was stored at `version`, and `known_at` a time if one `is_stated` or its case is of the
+    past. `cutoff` is the last time whose truths the case itself may read.
+    """
+    columns = (
+        "seq",
+        "pos",
+        "recorded_at",
+        "key",
+        "id",
+        "subject",
+        "status",
+        "schema_id",
+        "facts",
+        "at",
+    )
+    rows = txn.frame(["outcome"], columns, key=case_ids).drop_nulls("id").filter(status="truth")
+    rows = sorted_as_stated(rows, ["key", "subject"]).with_columns(
+        stated=pl.when(pl.col("at").is_not_null()).then(known_at().clip(upper_bound="recorded_at"))
+    )
+    found = rows.group_by(case_id="key").agg(
+        pl.last("facts", "stated"),
+        version=pl.last("seq"),
+        first_version=pl.min("seq"),
+        first_stated=pl.min("stated"),
+        subjects_resolved=pl.n_unique("subject"),
+    )
+    found = found.filter(pl.col("subjects_resolved") == 1, pl.col("facts") != _NO_TRUTH)
+    return (
+        found.join(to_recall_by(txn, found["case_id"]), "case_id")
+        .join(_past_openings(txn, found["case_id"]), "case_id", "left")
+        .select(
+            *("case_id", "text", "schema_id", "facts", "version", "first_version"),
+            known_at=pl.coalesce("stated", "opened_at"),
+            is_stated=pl.col("stated").is_not_null(),
+            cutoff=pl.coalesce("opened_at", "first_stated"),
+        )
+        .sort("version", "case_id")
+    )
+
+
+def to_recall_by(txn: Staging, case_ids: Keys) -> pl.DataFrame:
+    """The `case_id`, `text` and `schema_id` of those that do not declare several subjects."""
+    cases = stored_cases(txn, case_ids).filter(pl.col("subjects").list.len().fill_null(0) <= 1)
+    return cases.select("case_id", "text", pl.col("schema_id").fill_null(PLAIN))
+
+
+def changes(txn: Staging, after: int) -> pl.DataFrame:
+    """Each `case_id` whose outcome, details or vector came since, and whether it `has_outcome` so."""
+    rows = txn.frame(["outcome", "case", "vector"], ["key", "kind"], after=after)
+    return rows.group_by(case_id="key").agg(has_outcome=(pl.col("kind") == "outcome").any())
+
+
+def progress_of_cases(txn: Staging, source_version: str) -> pl.DataFrame:
+    """For each `case_id`: whether it is `resolved`, `answered`, `accepted` with no answer since, and
+    `recalled` under this version."""
+    columns = ["key", "kind", "status", "source_version", "seq", "pos"]
+    rows = txn.frame(["case", "signal", "decision", "outcome"], columns)
+    is_news = (pl.col("kind") != "outcome") & pl.col("status").ne_missing(RECALLED)
+    is_recalled = (pl.col("status") == RECALLED) & pl.col("source_version").str.starts_with(
+        source_version
+    )
+    return (
+        rows.sort("seq", "pos")
+        .group_by(case_id="key", maintain_order=True)
+        .agg(
+            resolved=(pl.col("kind") == "outcome").any(),
+            answered=(pl.col("kind") == "signal").any(),
+            accepted=pl.col("status").filter(is_news).last().eq_missing("accept"),
+            recalled=is_recalled.any(),
+        )
+    )
+
+
+def erased_ids(txn: Staging) -> frozenset[str]:
+    begun = txn.catalog.rows("erasure_begun")
+    return _erased_by(txn.log, begun[-1].seq) if begun else frozenset()
+
+
+@lru_cache(maxsize=2)
+def _erased_by(log: Log, version: int) -> frozenset[str]:
+    return frozenset(log.frame(version, ["erased"], ["key"])["key"])
+
+
+def _past_openings(txn: Staging, case_ids: Keys) -> pl.DataFrame:
+    signals = txn.frame(["signal"], ["key", "status", "at", "recorded_at"], key=case_ids)
+    of_the_past = signals.filter(
+        pl.col("status").ne_missing(RECALLED), believed_time() < pl.col("recorded_at") - _LIVE
+    )
+    return of_the_past.group_by(case_id="key").agg(opened_at=pl.min("at"))

@@ -1,0 +1,1 @@
+"""The texts and vectors by which cases are recalled."""

@@ -1,0 +1,1 @@
+"""Verifies, repairs and copies a store."""

@@ -1,0 +1,1 @@
+"""Transactions, and the writer that commits them."""
