@@ -25,8 +25,7 @@ from common import header, row, synthetic, timed
 from trackrecord import Client, Ledger, Signal
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
-from trackrecord.signals.comparison import Comparison
-from trackrecord.signals.schemas.schema import PLAIN_SCHEMA
+from trackrecord.tasks.labels import Labels
 
 CASES, MODEL, PORT = 10_000, "vectors:random/384", 18_765
 VECTORS = np.random.default_rng(0).normal(size=(CASES, 384)).astype(np.float32)
@@ -265,7 +264,7 @@ def constrainer_alone(ledger, signals, cases):
     inputs = DecisionInputs(
         "c",
         heard,
-        Comparison(PLAIN_SCHEMA),
+        Labels().comparison(),
         0,
         datetime.now(UTC),
         domain="domain-1",

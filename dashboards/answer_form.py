@@ -10,19 +10,18 @@ import streamlit as st
 from trackrecord.dashboards import visitor
 from trackrecord.errors import Invalid
 from trackrecord.record import fingerprint, to_json
-from trackrecord.signals.schemas.schema import Schema
-from trackrecord.signals.signal import PLAIN
+from trackrecord.tasks.task import Task
 
 
 class AnswerForm:
-    def __init__(self, schema: Schema, *record: str | None) -> None:
-        self.key, self._schema = fingerprint(*record), schema
+    def __init__(self, task: Task, *record: str | None) -> None:
+        self.key, self._task = fingerprint(*record), task
         self._offered: dict[str, list[Any]] = {}
 
     def field(self, fact: str, offered: Sequence[Any] = (), is_optional: bool = False) -> None:
         """A choice among the `offered` values, if there are any, and a box for another."""
         self._offered[fact] = list(offered)
-        if self._schema.id != PLAIN:
+        if not self._task.is_plain:
             st.text(fact)
         columns = st.columns(2) if offered else [st]
         if offered:
@@ -44,11 +43,11 @@ class AnswerForm:
                 facts[fact] = json.loads(chosen)
         if not facts:
             raise Invalid("Give an answer")
-        return facts["answer"] if self._schema.id == PLAIN else facts
+        return self._task.present(facts)
 
     def _read(self, fact: str, typed: str, offered: Sequence[Any]) -> Any:
         """Among numbers, 9 is the number."""
-        kind = self._schema.facts[fact].type
+        kind = self._task.schema.facts[fact].type
         is_text = (
             "string" in str(kind)
             if kind

@@ -34,6 +34,8 @@ class Situation:
     """What the signals behind the decision cite."""
     is_valid: Callable[[Pointer], bool]
     comparison: Comparison
+    read: Callable[[Any, str], Facts]
+    """Gives the canonical facts of a truth, and takes the name by which to refuse one."""
     now: datetime
 
     def latest(self, column: str) -> Observation | None:
@@ -78,7 +80,7 @@ class Truth:
         if (seen := situation.latest(self.column)) is None:
             return None
         truth = seen.values[self.column]
-        facts = situation.comparison.schema.admit(truth, self.column)
+        facts = situation.read(truth, self.column)
         right = situation.comparison.matches(situation.decided or {}, facts)
         metrics = {} if right is None else {"decision_correct": float(right)}
         return Measurement(truth=truth, metrics=metrics, at=seen.at)

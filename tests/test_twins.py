@@ -33,17 +33,16 @@ from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, in_sample, to_json
-from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.fingerprints import content_ids, extras, fingerprints, in_samples, sha256
-from trackrecord.signals.schemas.schema import PLAIN_SCHEMA
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.history.build import history_rows
 from trackrecord.store.log import chain
 from trackrecord.store.log.rows import CLAIMED, Row, as_frame
 from trackrecord.store.records.outcomes import outcome_row
 from trackrecord.store.records.signals import signal_row
+from trackrecord.tasks.labels import Labels
 
-PLAIN = Comparison(PLAIN_SCHEMA)
+PLAIN = Labels().comparison()
 NAMES = {"source": "pqrs", "domain": ["", "d1", "d2"], "label": "abc", "said": "ab"}
 NAMES["source_version"] = ["", "1"]
 texts = st.text(max_size=8)

@@ -16,8 +16,7 @@ import polars as pl
 
 from trackrecord.calibration.metrics.series import oldest_first
 from trackrecord.signals.comparison import Claim, Comparison
-from trackrecord.signals.signal import PLAIN
-from trackrecord.signals.values.labels import agrees_by_label_alone, label
+from trackrecord.signals.values.labels import label
 
 logger = logging.getLogger("trackrecord")
 
@@ -53,12 +52,13 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
         weight=1 / pl.col("tilt"),
     )
     # Only typed facts and some numbers need resolvers to tell which values are one candidate.
-    typed = (pl.col("schema_id") != PLAIN) | (pl.col("signal_schema_id") != PLAIN)
-    numbers = rows.filter(~typed, pl.col("facts").str.contains(r'^\{"answer":"?[-.\d]'))[
-        "facts"
-    ].unique()
-    loose = [facts for facts in numbers if not agrees_by_label_alone(json.loads(facts)["answer"])]
-    compared = (typed | pl.col("facts").is_in(loose)).any().over("unit")
+    is_own = pl.col("signal_schema_id") == comparison.schema.id
+    labels = [
+        facts
+        for facts in rows.filter(is_own)["facts"].unique()
+        if comparison.goes_by_label(json.loads(facts))
+    ]
+    compared = ~(is_own & pl.col("facts").is_in(labels)).all().over("unit")
     parts = _by_label(rows.filter(~compared)), _by_resolver(rows.filter(compared), comparison)
     found = pl.concat(_with_grades(part).select(_KEPT) for part in parts)
     return found.sort("unit", "fact", "source").with_columns(

@@ -15,7 +15,6 @@ from trackrecord.errors import Conflict
 from trackrecord.ledger.dossiers import Dossier
 from trackrecord.ledger.reviewing import Reviewed, label_if_first
 from trackrecord.reports.reports import Reports
-from trackrecord.signals.signal import PLAIN
 
 _KEYS, _MOST_DRAWN = 9, 40
 _KEY = "labeller"
@@ -59,13 +58,10 @@ def _queue(context: Context) -> None:
 
 def _entry(context: Context, found: Dossier) -> None:
     """The choices are the store's commonest answers, and say nothing of what the sources gave here."""
-    form, is_plain = (
-        AnswerForm(found.schema, "label", found.file.id, found.subject),
-        found.schema.id == PLAIN,
-    )
+    form = AnswerForm(found.task, "label", found.file.id, found.subject)
     keys = st.container(horizontal=True)
     for number, answer in enumerate(
-        sorted(context.reports.common_answers[:_KEYS]) if is_plain else (), 1
+        sorted(context.reports.common_answers[:_KEYS]) if found.task.is_plain else (), 1
     ):
         pick = {
             "key": f"label-{form.key}-{answer}",
@@ -75,7 +71,7 @@ def _entry(context: Context, found: Dossier) -> None:
         keys.button(widgets.as_label(answer), shortcut=str(number), **pick)  # type: ignore[arg-type]
     keys.button("Skip", shortcut="0", key=f"skip-{form.key}", on_click=_skip, args=(found,))
     with st.form(form.key, border=False):
-        for fact in found.schema.required:
+        for fact in found.task.schema.required:
             form.field(fact)
         st.form_submit_button("Record label", on_click=_label, args=(context, found, form))
 

@@ -41,10 +41,10 @@ def draw(context: Context) -> None:
 
 def _form(context: Context, found: Dossier, decision: Decision) -> None:
     form, standing = (
-        AnswerForm(found.schema, "review", found.file.id, found.subject),
+        AnswerForm(found.task, "review", found.file.id, found.subject),
         found.file.review(found.subject),
     )
-    by_field = found.schema.by_field
+    by_field = found.task.by_field
     with st.container():
         if standing:
             widgets.notes(
@@ -72,7 +72,7 @@ def _form(context: Context, found: Dossier, decision: Decision) -> None:
 
 def _record(context: Context, found: Dossier, form: AnswerForm, standing: Review | None) -> None:
     state = st.session_state
-    leading = found.decision.leading_facts if found.decision and not found.schema.by_field else None
+    leading = found.decision.leading_facts if found.decision and not found.task.by_field else None
     with widgets.acting():
         answer, name = form.answer(leading), given_name(form.key)
         given = Reviewed(

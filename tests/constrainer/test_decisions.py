@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from trackrecord import Invalid, Policy, Signal
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
-from trackrecord.signals.comparison import Comparison
-from trackrecord.signals.schemas.schema import PLAIN_SCHEMA
+from trackrecord.store.legacy.rules import as_then
+from trackrecord.tasks.labels import Labels
 
 CAR = {"properties": {"make": {"type": "string"}, "doors": {"type": "integer"}}}
 
@@ -66,7 +66,7 @@ def test_order_retries_and_duplicates_never_change_a_decision(
             DecisionInputs(
                 "c",
                 s,
-                Comparison(PLAIN_SCHEMA),
+                Labels().comparison(),
                 1,
                 START,
                 calibration=calibration if calibrated else None,
@@ -328,6 +328,7 @@ def test_other_wording_neither_fails_a_replay_nor_makes_a_new_decision(ledger, s
 def test_rules_1_still_tell_decimals_apart_by_their_spelling():
     signals = [Signal(id=a, case_id="c", source=a, facts={"answer": a}) for a in ("2.5", "2.50")]
     inputs = (
-        DecisionInputs("c", signals, Comparison(PLAIN_SCHEMA), 1, START, rules=n) for n in (1, 2)
+        as_then(DecisionInputs("c", signals, Labels().comparison(), 1, START), n, Policy())
+        for n in (1, 2)
     )
     assert [decide(own).action for own in inputs] == ["escalate", "accept"]

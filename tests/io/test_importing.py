@@ -190,7 +190,7 @@ def test_a_dry_run_says_how_it_read_and_writes_nothing(ledger, saved):
             {},
             [
                 ("a", "3", None, True),
-                ("a", "30,000", None, True),
+                ("a", "30000", None, True),
                 ("a", "True", None, True),
                 ("a", "007", None, False),
             ],

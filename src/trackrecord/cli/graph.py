@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Shared facts: who may write them, and what happens when they conflict.")
 Agent = Annotated[str, typer.Option(help="Who writes.")]
-Task = Annotated[str, typer.Option(help="As part of what.")]
+TaskName = Annotated[str, typer.Option(help="As part of what.")]
 By = Annotated[str, typer.Option(help="Who says so.")]
 
 
@@ -33,7 +33,7 @@ def assert_(
     edge_type: str,
     object: str,
     agent: Agent,
-    task: Task,
+    task: TaskName,
     store: o.Store = o.DEFAULT_STORE,
     confidence: float | None = None,
     replaces: Annotated[str | None, typer.Option(help="The object that this updates.")] = None,
@@ -59,7 +59,7 @@ def deny(
     edge_type: str,
     object: str,
     agent: Agent,
-    task: Task,
+    task: TaskName,
     store: o.Store = o.DEFAULT_STORE,
     confidence: float | None = None,
     as_json: o.Json = False,
@@ -178,7 +178,7 @@ def diff(
 def grant(
     edge_type: str,
     agent: Agent,
-    task: Task,
+    task: TaskName,
     by: By,
     expires_at: Annotated[datetime, o.moment("When the grant ends.")],
     store: o.Store = o.DEFAULT_STORE,

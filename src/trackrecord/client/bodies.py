@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from trackrecord.client.connection import encoded
+from trackrecord.constrainer.gate import refusal_of
 from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.signals.distribution import distribution
-from trackrecord.signals.gate import refusal_of
 from trackrecord.signals.proposal import Proposal, proposals_of
 from trackrecord.signals.values.labels import label
 

@@ -22,6 +22,7 @@ from trackrecord.errors import Forbidden, StoreError, TrackrecordError
 from trackrecord.record import to_json
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.values.resolvers import Resolver
+from trackrecord.tasks.choosing import task_for
 
 _MOST_THRESHOLDS = 20_000
 
@@ -123,7 +124,9 @@ class HeldRules:
 
         @lru_cache
         def comparison(schema_id: str) -> Comparison:
-            return Comparison(rulebook.schema(schema_id), rulebook.bridges, self._resolvers)
+            return task_for(rulebook.schema(schema_id)).comparison(
+                rulebook.bridges, self._resolvers
+            )
 
         def thresholds(voices: Voices) -> Thresholds:
             if found := known.get(voices):

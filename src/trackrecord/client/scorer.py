@@ -18,13 +18,14 @@ from trackrecord.client.connection import Connection
 from trackrecord.client.courier import Courier
 from trackrecord.client.held_rules import Edition, HeldRules, Unasked
 from trackrecord.client.spool import Spool
+from trackrecord.constrainer import gate
+from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.decision import Decision
-from trackrecord.constrainer.in_process import Claim, decide_in_process
+from trackrecord.constrainer.in_process import Claim, inputs_in_process
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.constrainer.submission import Submission
 from trackrecord.errors import Invalid, NotFound, StoreError
 from trackrecord.record import Record, fingerprint
-from trackrecord.signals import gate
 from trackrecord.signals.signal import PLAIN, PRECEDENT, CaseDetails, Signal
 from trackrecord.tracing import deciding
 
@@ -149,7 +150,9 @@ def _decided(edition: Edition, submission: Submission, at: datetime) -> Decision
         _admitted(grounds.rulebook, case, answer, offer, at)
         for answer, offer in submission.offers()
     ]
-    return decide_in_process(grounds, case, submission.subject, signals, at, submission.trace_id)
+    return decide(
+        inputs_in_process(grounds, case, submission.subject, signals, at, submission.trace_id)
+    )
 
 
 def _admitted(
@@ -162,9 +165,9 @@ def _admitted(
             raise Invalid("only the server can check evidence; use Client.decide", "evidence")
         if offer["subject"] != case.sole_subject:
             raise Invalid("a scorer's answers are all about the subject of the call", "subject")
-        schema = rulebook.gate(offer.pop("schema") or case.schema_id or PLAIN, case.domain)
-        signal = gate.offered(answer, offer | {"at": at}, case, schema)
-        return gate.admit(signal, None, schema, _FIRST, lambda _: None, at, by_source=False)
+        task = rulebook.task(offer.pop("schema") or case.schema_id or PLAIN, case.domain)
+        signal = gate.offered(answer, offer | {"at": at}, case, task)
+        return gate.admit(signal, None, task.schema, _FIRST, lambda _: None, at, by_source=False)
     except (Invalid, NotFound) as error:
         raise gate.refusal_of(offer["source"], error) from None
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from trackrecord.calibration.model import DIGITS
 from trackrecord.constrainer.decision import Decision
-from trackrecord.constrainer.earlier_rules import UNRECORDED_BY_RULES_1
 from trackrecord.record import to_json
 
 _WORDING: Any = {
@@ -42,7 +41,7 @@ def differences(stored: Decision, replayed: Decision) -> list[str]:
     """The fields in which a replay departs from the record, beyond a platform's rounding."""
     if stored == replayed:
         return []
-    ignored = _WORDING | dict.fromkeys(UNRECORDED_BY_RULES_1 if stored.rules == 1 else (), True)
+    ignored = _WORDING | {"reason_code": True} if stored.reason_code is None else _WORDING
     a, b = (each.model_dump(mode="json", exclude=ignored) for each in (stored, replayed))
     return unlike(a, b)
 

@@ -7,23 +7,21 @@ from datetime import datetime
 from trackrecord.calibration.model import DIGITS, SchemaFit
 from trackrecord.constrainer import pricing
 from trackrecord.constrainer.decision import Decision
-from trackrecord.constrainer.earlier_rules import as_then
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.objections import Lead
 from trackrecord.constrainer.parts import Attribution
 from trackrecord.constrainer.policy import AUDIT, Policy
 from trackrecord.constrainer.ruling import default_facts, rule
-from trackrecord.constrainer.weighing import Weighing, weigh
 from trackrecord.record import fingerprint, in_sample
 from trackrecord.signals.draws import last_words
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import Signal
+from trackrecord.tasks.weighing import Weighing
 
 _UNVERIFIED = "the weights come from the sources' agreement alone, and no outcome has verified them"
 
 
 def decide(inputs: DecisionInputs) -> Decision:
-    inputs = inputs if inputs.rules == RULES else as_then(inputs)
     schema = inputs.comparison.schema
     if (policy := inputs.policy.for_schema(schema)) is not inputs.policy:
         inputs = replace(inputs, policy=policy)
@@ -34,7 +32,9 @@ def decide(inputs: DecisionInputs) -> Decision:
     signals = [signal for signal, _ in voices]
     excluded = {s.source: why for s in signals if (why := _exclusion(s, inputs))}
     heard = [signal for signal in signals if signal.source not in excluded]
-    weighing = weigh(heard, inputs.comparison, fit, inputs.domain, policy.quorum, unverified)
+    weighing = inputs.task.weigh(
+        heard, inputs.comparison, inputs.calibration, inputs.domain, policy.quorum
+    )
     limit = inputs.limit_for(heard)
     misses = pricing.with_chances(inputs.misses_for(heard), weighing, fit, policy)
     caveats = (

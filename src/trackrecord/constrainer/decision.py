@@ -4,10 +4,11 @@ from collections.abc import Collection
 from typing import Any, Literal
 
 from trackrecord.constrainer import explanation
-from trackrecord.constrainer.parts import Agreement, Attribution, Limit, MissLimit, Price, Review
+from trackrecord.constrainer.parts import Attribution, Limit, MissLimit, Review
 from trackrecord.record import Facts, Record, Time
 from trackrecord.signals.signal import PRECEDENT, bare
 from trackrecord.signals.values.labels import label
+from trackrecord.tasks.support import Agreement, Price
 
 Action = Literal["accept", "degrade", "escalate"]
 Escalation = Literal["review", "tiebreaker", "reanalysis"]

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from trackrecord.constrainer.parts import Agreement, Attribution, Limit, MissLimit, Price, Support
+from trackrecord.constrainer.parts import Attribution, Limit, MissLimit
 from trackrecord.record import to_json
+from trackrecord.tasks.support import Agreement, Price, Support
 
 _WIDEST_VALUE = 60
 _MOST_UNBACKED = 10

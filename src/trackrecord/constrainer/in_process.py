@@ -1,14 +1,12 @@
-"""What a scorer and the server exchange, and the one function by which both make its decisions."""
+"""What a scorer and the server exchange, and the inputs from which both make its decisions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, PlainSerializer
 
 from trackrecord.calibration.model import Calibration
-from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.decision import Action, Decision
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Limit, MissLimit
@@ -126,52 +124,40 @@ class Grounds(NamedTuple):
     """Null while they cannot be had."""
 
 
-def decide_in_process(
+def inputs_in_process(
     grounds: Grounds,
     case: CaseDetails,
     subject: str | None,
     signals: Sequence[Signal],
     at: datetime,
     trace_id: str | None,
-    rules: int = RULES,
-) -> Decision:
-    """From these signals alone, whatever else the store knows of the case."""
+) -> DecisionInputs:
+    """Return the inputs of a decision on these signals alone, whatever else the store knows of the case."""
     schema_id = case.schema_id or PLAIN
-    number = grounds.rulebook.policy_for(schema_id, case.domain)
     policy = grounds.rulebook.policy(schema_id, case.domain)
-    if rules < RULES:  # No policy inherited then.
-        policy = grounds.rulebook.policies[number].for_schema(grounds.rulebook.schema(schema_id))
-    inputs = DecisionInputs(
-        case_id=case.id,
-        subject=subject,
-        domain=case.domain,
-        signals=signals,
-        comparison=grounds.comparison(schema_id),
-        policy=policy,
-        policy_number=number,
-        calibration=grounds.calibration,
-        version=grounds.version,
-        at=at,
-        rules=rules,
-        trace_id=trace_id,
-        in_process=True,
-        caveat=_NO_LAST_ANSWER if policy.fallback == "last_accepted" else None,
-    )
-    if not policy.is_bounded:
-        return decide(inputs)
 
     def thresholds(heard: Sequence[Signal]) -> Thresholds:
         sources = tuple((signal.source, signal.source_version) for signal in heard)
         voices = Voices(schema_id=schema_id, domain=case.domain, sources=sources)
         return grounds.thresholds(voices) if grounds.thresholds else _uncertified(voices, policy)
 
-    return decide(
-        replace(
-            inputs,
-            limit_for=lambda heard: thresholds(heard).limit,
-            misses_for=lambda heard: thresholds(heard).misses,
-            without_thresholds=grounds.thresholds is None,
-        )
+    return DecisionInputs(
+        case_id=case.id,
+        subject=subject,
+        domain=case.domain,
+        signals=signals,
+        comparison=grounds.comparison(schema_id),
+        policy=policy,
+        policy_number=grounds.rulebook.policy_for(schema_id, case.domain),
+        calibration=grounds.calibration,
+        limit_for=lambda heard: thresholds(heard).limit if policy.max_error else None,
+        misses_for=lambda heard: thresholds(heard).misses if policy.max_miss else (),
+        without_thresholds=policy.is_bounded and grounds.thresholds is None,
+        version=grounds.version,
+        at=at,
+        trace_id=trace_id,
+        in_process=True,
+        caveat=_NO_LAST_ANSWER if policy.fallback == "last_accepted" else None,
     )
 
 

@@ -1,8 +1,9 @@
 """What the constrainer is given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from trackrecord.calibration.model import Calibration
 from trackrecord.constrainer.parts import Limit, MissLimit, Review
@@ -10,6 +11,7 @@ from trackrecord.constrainer.policy import Policy
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.signal import Signal
+from trackrecord.tasks.task import Task
 
 RULES = 3
 """The version of the rules by which new decisions are made."""
@@ -47,3 +49,9 @@ class DecisionInputs:
     without_thresholds: bool = False
     caveat: str | None = None
     own_bound: float | None = None
+    waived: Collection[str] = ()
+    """The codes of the objections that its `rules` did not have."""
+
+    @cached_property
+    def task(self) -> Task:
+        return self.policy.task_of(self.comparison.schema)

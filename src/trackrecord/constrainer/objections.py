@@ -9,9 +9,10 @@ from trackrecord.calibration.model import DIGITS
 from trackrecord.constrainer.decision import ReasonCode
 from trackrecord.constrainer.explanation import percent, small_percent, value
 from trackrecord.constrainer.inputs import DecisionInputs
-from trackrecord.constrainer.parts import Agreement, Limit, MissLimit
-from trackrecord.constrainer.weighing import Weighing
+from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.record import Facts
+from trackrecord.tasks.support import Agreement
+from trackrecord.tasks.weighing import Weighing
 
 
 class Reason(NamedTuple):
@@ -140,7 +141,7 @@ def breaks_constraint(lead: Lead) -> Reason | None:
 
 def breaks_schema(lead: Lead) -> Reason | None:
     schema = lead.inputs.comparison.schema
-    if not (breach := schema.breach(lead.facts)):
+    if not (breach := lead.inputs.task.breach(lead.facts)):
         return None
     return Reason("breaks_schema", f"the merged answer breaks the schema {schema.id}: {breach}")
 

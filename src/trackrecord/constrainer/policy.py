@@ -21,6 +21,8 @@ from trackrecord.signals.schemas.json_schema import check_document
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.values.canonical import Answers
 from trackrecord.signals.values.labels import label
+from trackrecord.tasks.choosing import task_for
+from trackrecord.tasks.task import Task
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Label = Annotated[Name, BeforeValidator(lambda value: label(as_json(value, "label")))]
@@ -124,12 +126,12 @@ class Policy(Record):
         """The settings that were given, and not left to their defaults, as JSON data."""
         return self.model_dump(mode="json", exclude_unset=True)
 
-    def goes_by_field(self, schema: Schema) -> bool:
-        return self.per_field and len(schema.required) > 1
+    def task_of(self, schema: Schema) -> Task:
+        return task_for(schema, self.answers, self.per_field)
 
     def for_schema(self, schema: Schema) -> "Policy":
         """Classes are the values of one fact, so a schema with several has neither costs nor misses."""
-        if len(schema.required) == 1 or not (self.is_priced or self.max_miss):
+        if not (self.is_priced or self.max_miss) or self.task_of(schema).has_classes:
             return self
         return self.model_copy(update={"costs": {}, "escalation_cost": None, "max_miss": {}})
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from trackrecord.calibration.classes import by_cost
 from trackrecord.calibration.model import DIGITS, SchemaFit
-from trackrecord.constrainer.parts import MissLimit, Price, Support
+from trackrecord.constrainer.parts import MissLimit
 from trackrecord.constrainer.policy import Policy
-from trackrecord.constrainer.weighing import Weighing
 from trackrecord.signals.values.labels import value_named
+from trackrecord.tasks.support import Price, Support
+from trackrecord.tasks.weighing import Weighing
 
 _MOST_PRICES = 5
 """So many are recorded."""

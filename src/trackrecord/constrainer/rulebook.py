@@ -1,13 +1,14 @@
 """The schemas and policies of a store, and which of them govern a case."""
 
-from functools import lru_cache, reduce
+from functools import reduce
 
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import NotFound, shown
 from trackrecord.signals.comparison import Bridge
-from trackrecord.signals.schemas.schema import PLAIN_SCHEMA, Schema
+from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN
-from trackrecord.signals.values.canonical import Answers
+from trackrecord.tasks.labels import PLAIN_SCHEMA
+from trackrecord.tasks.task import Task
 
 Scope = tuple[str | None, str | None]
 """The schema and the domain that a policy governs."""
@@ -34,12 +35,9 @@ class Rulebook:
             )
         return self.schemas[schema_id]
 
-    def gate(self, schema_id: str, domain: str | None) -> Schema:
-        """The schema as it admits answers and truths under the policy in force."""
-        schema, policy = self.schema(schema_id), self.policy(schema_id, domain)
-        if policy.answers is None and not policy.per_field:
-            return schema
-        return _variant(schema, policy.answers, policy.goes_by_field(schema))
+    def task(self, schema_id: str, domain: str | None) -> Task:
+        """The kind of answer that such cases have, under the policy in force."""
+        return self.policy(schema_id, domain).task_of(self.schema(schema_id))
 
     def policy(self, schema_id: str, domain: str | None) -> Policy:
         """The most specific one in force, with what it inherits, as it applies to this schema."""
@@ -65,8 +63,3 @@ class Rulebook:
         wider: list[Scope] = [(schema_id, None), (None, None)]
         scopes = wider if domain is None else [(schema_id, domain), (None, domain), *wider]
         return [scope for scope in scopes if scope in self.policies_in_force]
-
-
-@lru_cache(maxsize=1024)
-def _variant(schema: Schema, answers: Answers | None, by_field: bool) -> Schema:
-    return Schema(schema.id, schema.document, answers, by_field)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from trackrecord.constrainer.decision import Action, Escalation
-from trackrecord.constrainer.earlier_rules import OBJECTIONS_OF_RULES_1
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.objections import (
     OBJECTIONS,
@@ -15,12 +14,13 @@ from trackrecord.constrainer.objections import (
     Reason,
     stray_subject,
 )
-from trackrecord.constrainer.parts import Agreement
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Invalid
 from trackrecord.record import Facts
 from trackrecord.signals.schemas.json_schema import without_required
 from trackrecord.signals.schemas.schema import Schema
+from trackrecord.tasks.choosing import task_for
+from trackrecord.tasks.support import Agreement
 
 
 class Ruling(NamedTuple):
@@ -35,13 +35,12 @@ class Ruling(NamedTuple):
 
 def rule(lead: Lead) -> Ruling:
     inputs = lead.inputs
-    review, schema = inputs.review, inputs.comparison.schema
-    if inputs.policy.goes_by_field(schema):
+    review = inputs.review
+    if inputs.task.by_field:
         return _by_field(lead)
     if review and not review.is_partial:
         return Ruling("accept", Reason("reviewed", f"reviewed by {review.reviewer}"), review.facts)
-    objections = OBJECTIONS_OF_RULES_1 if inputs.rules == 1 else OBJECTIONS
-    return _refused(lead, objections) or Ruling("accept", lead.grounds, lead.facts)
+    return _refused(lead, OBJECTIONS) or Ruling("accept", lead.grounds, lead.facts)
 
 
 def _refused(lead: Lead, objections: Sequence[Objection]) -> Ruling | None:
@@ -54,7 +53,7 @@ def _refused(lead: Lead, objections: Sequence[Objection]) -> Ruling | None:
         reason = Reason("conflict", f"the sources conflict on {', '.join(disputed)}")
         return _refusal(reason, inputs, escalates=policy.on_conflict == "escalate")
     for objection in objections:
-        if raised := objection(lead):
+        if (raised := objection(lead)) and raised.code not in inputs.waived:
             return _refusal(raised, inputs, escalates=policy.fallback == "escalate")
     return None
 
@@ -105,7 +104,7 @@ def _breach(facts: Facts, inputs: DecisionInputs, is_whole: bool) -> Reason | No
         constraints if is_whole else without_required(constraints), facts
     ):
         return Reason("breaks_constraint", f"the sure fields break a constraint: {broken[1]}")
-    if breach := schema.breach(facts):
+    if breach := inputs.task.breach(facts):
         return Reason("breaks_schema", f"the sure fields break the schema {schema.id}: {breach}")
     return None
 
@@ -113,7 +112,7 @@ def _breach(facts: Facts, inputs: DecisionInputs, is_whole: bool) -> Reason | No
 def default_facts(policy: Policy, schema: Schema) -> Facts | None:
     """A policy for every schema has one default, which cannot fit them all."""
     try:
-        return None if policy.default is None else schema.admit(policy.default, "default")
+        return None if policy.default is None else task_for(schema).read(policy.default, "default")
     except Invalid:
         return None
 

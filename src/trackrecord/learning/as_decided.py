@@ -6,6 +6,7 @@ from trackrecord.calibration.classes import OTHER, by_cost, cost_of
 from trackrecord.calibration.fit.class_scores import UNSCORED
 from trackrecord.calibration.model import SchemaFit
 from trackrecord.constrainer.policy import Policy
+from trackrecord.signals.schemas.schema import Schema
 
 _PRICED = {
     "probability": pl.Float64,
@@ -25,7 +26,9 @@ def obstacle(policy: Policy, fit: SchemaFit) -> str | None:
     return None
 
 
-def as_decided(policy: Policy, fit: SchemaFit, scores: pl.DataFrame) -> pl.DataFrame:
+def as_decided(
+    policy: Policy, schema: Schema, fit: SchemaFit, scores: pl.DataFrame
+) -> pl.DataFrame:
     """Add whether the policy would accept each, were its probability high enough: `eligible`.
 
     Under `per_field` a row is a field, and `field_of` names its case.
@@ -35,7 +38,7 @@ def as_decided(policy: Policy, fit: SchemaFit, scores: pl.DataFrame) -> pl.DataF
         expected_cost=pl.lit(None, pl.Float64),
         cost=pl.lit(None, pl.Float64),
     )
-    if policy.per_field and len(fit.weights) > 1:
+    if policy.task_of(schema).by_field:
         scores = _by_field(scores)
     elif policy.is_priced:
         scores = _priced(policy, fit, scores)

@@ -10,7 +10,7 @@ from trackrecord.arguments import checked
 from trackrecord.calibration.backtest import baselines
 from trackrecord.calibration.fit.agreement import unverified_fit
 from trackrecord.calibration.fit.prediction import predict, score
-from trackrecord.calibration.fit.training import FOLDS, train
+from trackrecord.calibration.fit.training import FOLDS
 from trackrecord.calibration.model import Calibration, SchemaFit, UnverifiedFit
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.constrainer.inputs import RULES
@@ -194,7 +194,7 @@ class Calibrations:
             if p.schema_id in (None, schema_id)
             for name in p.classes
         }
-        return train(own, catalog.schema(schema_id).required, half_life, advance, named)
+        return catalog.task(schema_id, None).train(own, half_life, advance, named)
 
 
 _NOTHING_TO_LEARN = (

@@ -18,7 +18,6 @@ from trackrecord.constrainer.inputs import RULES
 from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.constrainer.policy import AUDIT, Policy
 from trackrecord.constrainer.rulebook import Scope
-from trackrecord.constrainer.weighing import weigh
 from trackrecord.learning.as_decided import as_decided, obstacle
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.fingerprints import in_samples
@@ -50,9 +49,8 @@ def limit_for(
     recalled = [signal for signal in heard if signal.source == PRECEDENT]
     left_under = None
     if memory_came_first and len(heard) > len(recalled) > 0 and calibration:
-        alone = weigh(
-            recalled, comparison, calibration.schemas.get(schema_id), domain, 1
-        ).probability
+        task = policy.task_of(comparison.schema)
+        alone = task.weigh(recalled, comparison, calibration, domain, quorum=1).probability
         if (least := bound_of(_panel(recalled)).threshold) and (alone or 0) < least:
             left_under = least
     return _as_limit(bound_of(_panel(heard), left_under))
@@ -145,7 +143,7 @@ def certifier_for(
     if cause := obstacle(policy, calibration.schemas[schema_id]):
         return cause
     if stage.memory_alone and (
-        policy.is_priced or policy.max_miss or policy.goes_by_field(catalog.schema(schema_id))
+        policy.is_priced or policy.max_miss or catalog.task(schema_id, domain).by_field
     ):
         return "memory alone is not tested under costs, by class or by field"
     if policy.floors != catalog.at(calibration.version).policy(schema_id, domain).floors:
@@ -174,7 +172,7 @@ def _certifiers(
     cases = _scores(fits, catalog, schema_id).get(scope, fits.active_scores(catalog).clear())
     if policy.audit_share:
         cases = cases.with_columns(pl.col("matured") & in_samples(AUDIT, policy.audit_share))
-    cases = as_decided(policy, fit, stage.of(cases)).filter("eligible")
+    cases = as_decided(policy, catalog.schema(schema_id), fit, stage.of(cases)).filter("eligible")
     groups: dict[str | None, pl.DataFrame] = {None: cases}
     if policy.per_domain:
         cases = cases.filter((pl.col("matured") | pl.col("asked")).any().over("domain"))

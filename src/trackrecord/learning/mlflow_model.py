@@ -11,10 +11,11 @@ from trackrecord.calibration.model import Calibration
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.errors import Invalid
-from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.distribution import distribution
-from trackrecord.signals.schemas.schema import PLAIN_SCHEMA, Schema
+from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN, Signal
+from trackrecord.tasks.choosing import task_for
+from trackrecord.tasks.labels import PLAIN_SCHEMA
 
 
 class CalibrationModel:
@@ -45,13 +46,15 @@ class CalibrationModel:
                 id=f"{number:09}",
                 case_id=case_id,
                 schema_id=schema.id,
-                facts=schema.admit(row["answer"]),
+                facts=task_for(schema).read(row["answer"]),
             )
             for number, row in enumerate(rows)
         ]
         details: dict[str, Any] = {"domain": rows[0].get("domain"), "calibration": self.calibration}
         found = decide(
-            DecisionInputs(case_id, signals, Comparison(schema), 0, datetime.now(UTC), **details)
+            DecisionInputs(
+                case_id, signals, task_for(schema).comparison(), 0, datetime.now(UTC), **details
+            )
         )
         return {"case_id": case_id, "leading": found.leading, "probability": found.probability}
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from trackrecord.calibration.fit import class_scores
 from trackrecord.calibration.fit.prediction import FIELD, score
-from trackrecord.calibration.fit.votes import COLUMNS, votes
+from trackrecord.calibration.fit.votes import COLUMNS
 from trackrecord.calibration.panels import members
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.store.grades import read_grades
@@ -65,7 +65,7 @@ def _votes_of(store: Store, parts: Sequence[Selection]) -> Iterator[tuple[str, p
     if are_withdrawn(catalog):
         rows = rows.filter(~IS_PRECEDENT)
     for (schema_id,), own in sorted(rows.group_by("schema_id"), key=lambda group: group[0]):
-        if len(found := votes(own, comparisons(schema_id))):
+        if len(found := catalog.task(schema_id, None).votes(own, comparisons(schema_id))):
             yield schema_id, _with_floors(found, catalog, schema_id)
 
 

@@ -14,9 +14,9 @@ from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Facts, to_json
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.evidence import Pointer
-from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import CASES, bare
 from trackrecord.store.casefile import CaseFile
+from trackrecord.tasks.task import Task
 
 _ANSWERS = dict.fromkeys(("source", "answer"), pl.String) | {"confidence": pl.Float64}
 _PARTS = {
@@ -33,8 +33,7 @@ _PRECEDENTS = dict.fromkeys(("case_id", "truth", "text"), pl.String)
 class Dossier:
     file: CaseFile
     subject: str | None
-    schema: Schema
-    """As it admits answers under the policy in force."""
+    task: Task
     comparison: Comparison
 
     @property
@@ -135,8 +134,10 @@ def dossier(cases: Cases, case_id: str, subject: str | None, version: int) -> Do
     if not file.exists:
         raise NotFound(f"there is no case {shown(case_id)} at version {version:,}", "case_id")
     view.case(case_id).check_open(subject)  # An erasure shows at every version.
-    schema = catalog.gate(file.schema_id, file.details.domain)
-    return Dossier(file, file.subject(subject), schema, cases.decider.comparer(catalog, schema.id))
+    task = catalog.task(file.schema_id, file.details.domain)
+    return Dossier(
+        file, file.subject(subject), task, cases.decider.comparer(catalog, file.schema_id)
+    )
 
 
 def precedents_of(cases: Cases, found: Dossier, version: int) -> pl.DataFrame:

@@ -5,19 +5,17 @@ from functools import lru_cache
 
 from trackrecord.calibration.panels import parts
 from trackrecord.constrainer.comparing import unlike
+from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.decision import Decision
-from trackrecord.constrainer.earlier_rules import thresholds_behind
 from trackrecord.constrainer.in_process import (
     Claim,
-    Grounds,
     Receipt,
     Rules,
     RulesUpdate,
     RulesWanted,
     Scored,
-    Thresholds,
     Voices,
-    decide_in_process,
+    inputs_in_process,
 )
 from trackrecord.constrainer.inputs import RULES
 from trackrecord.errors import Conflict, Invalid, StoreError, TrackrecordError
@@ -26,6 +24,7 @@ from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.deciding.decider import Decider
 from trackrecord.ledger.writes import submitting
 from trackrecord.signals.signal import PRECEDENT
+from trackrecord.store.legacy.rules import as_spooled
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.decisions import decision_row
@@ -96,17 +95,20 @@ def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
             f"it was decided by version {record.version}, and the store is at {txn.version}"
         )
     grounds = decider.grounds(txn.catalog, record.version, record.without_thresholds)
-    if record.rules < RULES:
-        grounds = _of_an_earlier_release(txn, grounds, record)
+    if record.rules < RULES and record.version > txn.log.last_of_earlier_formats():
+        raise Invalid("it was made by a scorer of an earlier release; upgrade trackrecord-client")
     if refusal := submitting.take(
         txn, decider.evidence_stores, submission, record.at, grounds.rulebook
     ):
         raise refusal
     file = txn.case(submission.case_id)
     subject, signals = file.subject(submission.subject), file.said_at(record.at, submission.answers)
-    decision = decide_in_process(
-        grounds, file.details, subject, signals, record.at, submission.trace_id, record.rules
+    inputs = inputs_in_process(
+        grounds, file.details, subject, signals, record.at, submission.trace_id
     )
+    if record.rules < RULES:
+        inputs = as_spooled(inputs, record, grounds.rulebook.policies[inputs.policy_number])
+    decision = decide(inputs)
     if differing := unlike(dict(record.claim), dict(Claim.made_by(decision))):
         remedy = "give the scorer the domain, schema and subject that the case has"
         raise Conflict(f"made again, the decision differs in {', '.join(differing)}; {remedy}")
@@ -115,21 +117,6 @@ def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
     if (standing := file.decision(subject)) and (standing.review or standing.at > decision.at):
         decider.decide(txn, file.id, subject, review=standing.review)
     return decision
-
-
-def _of_an_earlier_release(txn: Transaction, grounds: Grounds, record: Scored) -> Grounds:
-    """Its spool is still taken in, but no decision by later rules may pass for one of its."""
-    if record.version > txn.log.last_of_earlier_formats():
-        raise Invalid("it was made by a scorer of an earlier release; upgrade trackrecord-client")
-
-    def thresholds(voices: Voices) -> Thresholds:
-        policy = grounds.rulebook.policies[
-            grounds.rulebook.policy_for(voices.schema_id, voices.domain)
-        ]
-        limit, misses = thresholds_behind(record.claim.action == "accept", policy)
-        return Thresholds(voices=voices, limit=limit, misses=misses)
-
-    return grounds._replace(thresholds=grounds.thresholds and thresholds)
 
 
 @lru_cache(maxsize=2)

@@ -161,7 +161,7 @@ def _row(
         outcomes_needed=pl.lit(bound.outcomes_needed, pl.Int64),
         note=pl.lit(bound.note, pl.String),
         stopped=pl.lit(bound.stopped),
-        unit=pl.lit("fields" if policy.goes_by_field(catalog.schema(schema_id)) else "cases"),
+        unit=pl.lit(catalog.task(schema_id, domain).unit),
     )
 
 
@@ -178,6 +178,6 @@ def _as_decided(
     if isinstance(certifier, str):
         return cases.with_columns(eligible=False)
     fit = fits.as_applied(catalog.active_calibration or 0, are_on(catalog)).schemas[schema_id]
-    cases = with_errors(as_decided(policy, fit, cases))
+    cases = with_errors(as_decided(policy, catalog.schema(schema_id), fit, cases))
     allowed = (miss.allows() for miss in certifier.misses(panel))
     return cases.with_columns(eligible=pl.all_horizontal("eligible", *allowed))

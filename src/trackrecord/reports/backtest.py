@@ -24,13 +24,13 @@ from trackrecord.learning.prices import prices
 from trackrecord.learning.scoring import graded_votes
 from trackrecord.memory.precedents.index import Rememberer
 from trackrecord.progress import Progress
-from trackrecord.signals.schemas.schema import PLAIN_SCHEMA
-from trackrecord.signals.signal import PLAIN, PRECEDENT
+from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.grades import grades
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.log.log import Head
 from trackrecord.store.records.precedents import are_on, were_ever_on
 from trackrecord.store.store import Store
+from trackrecord.tasks.labels import PLAIN_SCHEMA
 
 _MOST_IN_A_CURVE = 30_000
 """Signals, the latest."""
@@ -111,5 +111,5 @@ def _replayable(
         selection = selection.but(others_than=PRECEDENT)
     view = store.writer.view_at(Head(version, "", catalog))
     for schema_id, votes in graded_votes(store, selection, most):
-        remembers = are_on(catalog) and schema_id == PLAIN
+        remembers = are_on(catalog) and catalog.task(schema_id, None).is_plain
         yield schema_id, votes, recall_for(view, rememberer, votes) if remembers else None

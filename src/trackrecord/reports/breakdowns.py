@@ -12,6 +12,7 @@ from trackrecord.signals.values.labels import label
 from trackrecord.store.grades import grades
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.store import Store
+from trackrecord.tasks.choosing import task_for
 
 DECISIONS = "(decisions)"
 """Stands in place of a source for the leading answers of the stored decisions."""
@@ -31,7 +32,7 @@ def by_class(store: Store, selection: Selection, by_version: bool) -> pl.DataFra
     rows, note = _answers(store, selection, by_version)
     schemas = store.catalog(selection.version).schemas
     sole = {
-        name: schema.required[0] for name, schema in schemas.items() if len(schema.required) == 1
+        name: schema.required[0] for name, schema in schemas.items() if task_for(schema).has_classes
     }
     rows = rows.filter(pl.col("schema_id").is_in(list(sole)), pl.col("verdicts").list.len() == 1)
 

@@ -36,7 +36,9 @@ def costs_of_methods(
     )
     if votes.is_empty() or not (fit and policy.is_priced) or obstacle(policy, fit):
         return pl.DataFrame(schema=SCHEMA)
-    ours = as_decided(policy, fit, unseen.join(votes, UNIT, "semi", nulls_equal=True))
+    ours = as_decided(
+        policy, catalog.schema(schema_id), fit, unseen.join(votes, UNIT, "semi", nulls_equal=True)
+    )
     ours, escalated = with_acceptance(fits, catalog, schema_id, ours), ~pl.col("accepted")
     paid = pl.when(escalated).then(policy.escalation_cost or 0).otherwise("cost")
     rows = [_summary(baselines.OURS, ours.select(cost=paid, escalated=escalated))]

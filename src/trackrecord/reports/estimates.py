@@ -10,7 +10,6 @@ from trackrecord.calibration.metrics import scorecard, selection
 from trackrecord.calibration.sampling import estimates
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.learning.scoring import population
-from trackrecord.signals.signal import PLAIN
 from trackrecord.signals.values.labels import label
 from trackrecord.store.grades import grades
 from trackrecord.store.history.selection import Selection
@@ -126,6 +125,7 @@ def _answers(
         votes.filter("resolved")
     ):
         return
+    is_plain = store.catalog(version).task(schema_id, None).is_plain
     decoded = {facts: json.loads(facts) for facts in truths["outcome_facts"].unique()}
     for own in votes.partition_by("fact"):
         fact = own["fact"][0]
@@ -133,4 +133,4 @@ def _answers(
         truth = pl.col("outcome_facts").replace_strict(labels, default=None, return_dtype=pl.String)
         own = own.join(truths.select(*UNIT, truth=truth), UNIT, "left", nulls_equal=True)
         for name, cases in estimates.shares(own, chances.filter(fact=fact)):
-            yield "answer", name if schema_id == PLAIN else f"{schema_id} {fact}={name}", cases
+            yield "answer", name if is_plain else f"{schema_id} {fact}={name}", cases

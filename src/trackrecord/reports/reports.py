@@ -70,7 +70,9 @@ class Reports:
     def fields(self) -> pl.DataFrame:
         """As `Ledger.scorecard(by_field=True)`. It is empty unless a schema has several."""
         several = [
-            name for name in self.choices["schema"] if len(self._catalog.schema(name).required) > 1
+            name
+            for name in self.choices["schema"]
+            if not self._catalog.task(name, None).has_classes
         ]
         selection = self._selection if several else self._selection.but(case_ids=())
         return breakdowns.by_field(self._store, selection, by_version=False).filter(

@@ -1,16 +1,14 @@
 """Compares the facts of signals on a case, also where a signal follows another schema."""
 
 from collections.abc import Iterable, Mapping
-from copy import copy
 from typing import Any, NamedTuple
 
 from trackrecord.errors import Invalid
 from trackrecord.outside import outside_the_lock
 from trackrecord.record import Facts, Name, Record, to_json
 from trackrecord.signals.schemas.schema import Schema
-from trackrecord.signals.signal import PLAIN
-from trackrecord.signals.values.labels import label
-from trackrecord.signals.values.resolvers import Custom, Equal, PlainAnswer, Resolver, Rule
+from trackrecord.signals.values.labels import agrees_by_label_alone, label
+from trackrecord.signals.values.resolvers import Custom, PlainAnswer, Resolver, Rule
 
 
 class Bridge(Record):
@@ -42,9 +40,12 @@ class Comparison:
     def __init__(
         self,
         schema: Schema,
+        usual: Resolver,
         bridges: Iterable[Bridge] = (),
         resolvers: Mapping[str, Resolver] | None = None,
     ) -> None:
+        """`usual` compares the facts for which the schema declares no rule."""
+        self._usual = usual
         self.schema, self.bridges, self.custom = schema, tuple(bridges), resolvers or {}
         self._resolvers = {fact: self.resolver_of(fact) for fact in schema.facts}
         self._bridged: dict[str, dict[str, tuple[str, Resolver]]] = {}
@@ -58,11 +59,9 @@ class Comparison:
         """The name that a value goes by among the candidates."""
         return label(value)
 
-    def admitting(self, schema: Schema) -> "Comparison":
-        """With the same schema as a policy has it admit answers."""
-        twin = copy(self)
-        twin.schema = schema
-        return twin
+    def goes_by_label(self, facts: Facts) -> bool:
+        """Whether these facts agree with just those that have the same label, which is quicker to find."""
+        return isinstance(self._usual, PlainAnswer) and agrees_by_label_alone(facts["answer"])
 
     def claims(self, facts: Facts, schema_id: str | None = None) -> dict[str, Claim]:
         """What facts of the given schema say about this schema's facts."""
@@ -116,7 +115,7 @@ class Comparison:
         """Values agree exactly unless the schema declares a rule."""
         if rule := self.schema.facts[fact].compare:
             return self._named(rule)
-        return PlainAnswer() if self.schema.id == PLAIN else Equal()
+        return self._usual
 
     def _named(self, rule: Rule) -> Resolver:
         if not isinstance(rule, Custom):

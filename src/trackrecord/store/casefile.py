@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.gate import Earlier
 from trackrecord.constrainer.grouping import by_subject
 from trackrecord.constrainer.parts import Review
 from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Facts, to_json
-from trackrecord.signals.gate import Earlier
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal
 from trackrecord.store import feedback

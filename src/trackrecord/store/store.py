@@ -16,6 +16,7 @@ from trackrecord.store.search.texts import Texts
 from trackrecord.store.search.vectors import VectorTables
 from trackrecord.store.storage.database import Database
 from trackrecord.store.writing.writer import Writer
+from trackrecord.tasks.choosing import task_for
 
 Comparer = Callable[[Catalog, str], Comparison]
 """Gives the comparison for a schema's id, by the resolvers of a catalog."""
@@ -60,4 +61,6 @@ class Store:
         return lambda schema_id: self.comparer(catalog, schema_id)
 
     def _comparison(self, catalog: Catalog, schema_id: str) -> Comparison:
-        return Comparison(catalog.schema(schema_id), catalog.bridges, self.address.resolvers)
+        return task_for(catalog.schema(schema_id)).comparison(
+            catalog.bridges, self.address.resolvers
+        )

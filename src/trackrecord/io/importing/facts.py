@@ -7,17 +7,15 @@ import polars as pl
 
 from trackrecord.errors import Invalid
 from trackrecord.io.columns.answer_cells import ACCEPTED
-from trackrecord.io.columns.class_columns import read_distributions
 from trackrecord.io.columns.shapes import STAND_IN
 from trackrecord.io.importing.numerals import AS_GIVEN
 from trackrecord.io.input_table import InputTable
 from trackrecord.record import to_json
-from trackrecord.signals.gate import ARE_FOR_PLAIN_ANSWERS
-from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN
-from trackrecord.signals.values.canonical import Answers, read_as
-from trackrecord.signals.values.numbers import written_number
+from trackrecord.signals.values.canonical import Answers
 from trackrecord.store.log.catalog import Catalog
+from trackrecord.tasks.choosing import task_for
+from trackrecord.tasks.task import Task
 
 BY_FIELD = "by_field"
 """A column: whether the row's case is decided by field."""
@@ -30,57 +28,52 @@ def reads_by_domain(catalog: Catalog) -> bool:
 
 def to_facts(catalog: Catalog, table: InputTable, answers: Answers | None) -> None:
     """Add `answer_facts` and `truth_facts`. Under a schema a cell is JSON, and passes its checks."""
-    gates = list(_gates(catalog, table, answers))
+    tasks = list(_tasks(catalog, table, answers))
+    by_field = pl.any_horizontal(False, *(where for where, task in tasks if task.by_field))
     table.set(
-        **{BY_FIELD: pl.any_horizontal(False, *(where for where, gate in gates if gate.by_field))}
+        **{BY_FIELD: by_field, AS_GIVEN: ~pl.any_horizontal(False, *(where for where, _ in tasks))}
     )
-    is_read = (where for where, gate in gates if gate.id != PLAIN or gate.answers)
-    table.set(**{AS_GIVEN: ~pl.any_horizontal(False, *is_read)})
     for role in filter(table.has, ("answer", "truth")):
-        for where, gate in gates:
-            if gate.id == PLAIN:
-                _read_plain(table, role, where, gate.answers)
+        for where, task in tasks:
+            if task.is_plain:
+                _read_plain(table, role, where, task)
         plain = pl.struct(answer=role).struct.json_encode()
         table.set(**{f"{role}_facts": pl.when(pl.col(role).is_not_null()).then(plain)})
-        for where, gate in gates:
-            if gate.id != PLAIN:
-                _read_typed(table, role, where, gate)
-    if table.has("probabilities"):
-        for where, gate in gates:
-            _read_labels(table, where, gate)
+        for where, task in tasks:
+            if not task.is_plain:
+                _read_typed(table, role, where, task)
+    for where, task in tasks if table.has("probabilities") else ():
+        _read_probabilities(table, where, task)
 
 
-def _gates(
+def _tasks(
     catalog: Catalog, table: InputTable, answers: Answers | None
-) -> Iterator[tuple[pl.Expr, Schema]]:
-    """Each schema that does more than take a plain answer as it is, with the rows that it admits."""
+) -> Iterator[tuple[pl.Expr, Task]]:
+    """Yield each task that does more than take a cell as it is, with the rows that it reads."""
     by_domain = reads_by_domain(catalog)
     if not (answers or by_domain or table.has("schema_id")):
         return
     schema_id = table.column("schema_id").fill_null(PLAIN)
     domain = table.column("domain") if by_domain else pl.lit(None, pl.String)
-    domains: dict[Schema, list[str | None]] = {}
+    domains: dict[Task, list[str | None]] = {}
     for name, own in table.rows.select(a=schema_id, b=domain).unique().sort("a", "b").iter_rows():
-        domains.setdefault(catalog.gate(name, own), []).append(own)
-    for gate, among in domains.items():
-        where = (schema_id == gate.id) & domain.is_in(
-            pl.Series(among, dtype=pl.String).implode(), nulls_equal=True
-        )
-        if gate.id != PLAIN or gate.answers or answers:
-            yield (
-                where,
-                Schema(PLAIN, gate.document, answers) if gate.id == PLAIN and answers else gate,
-            )
+        policy = catalog.policy(name, own)
+        task = task_for(catalog.schema(name), answers or policy.answers, policy.per_field)
+        domains.setdefault(task, []).append(own)
+    for task, among in domains.items():
+        is_among = domain.is_in(pl.Series(among, dtype=pl.String).implode(), nulls_equal=True)
+        if not task.reads_as_given:
+            yield (schema_id == task.schema.id) & is_among, task
 
 
-def _read_plain(table: InputTable, role: str, where: pl.Expr, answers: Answers | None) -> None:
+def _read_plain(table: InputTable, role: str, where: pl.Expr, task: Task) -> None:
     where &= ~pl.col(role).str.starts_with(STAND_IN)
     cells = table.rows.filter(where)[role]
-    readings = {cell: read_as(answers, cell) for cell in cells.unique()}
+    readings = {cell: task.read_cell(cell) for cell in cells.drop_nulls().unique()}
     table.set(**{role: pl.when(where).then(pl.col(role).replace(readings)).otherwise(role)})
     if role == "truth" and table.has(ACCEPTED):
         listed = {
-            cell: read_as(answers, cell)
+            cell: task.read_cell(cell)
             for cell in table.rows[ACCEPTED].explode().drop_nulls().unique()
         }
         table.set(
@@ -90,9 +83,7 @@ def _read_plain(table: InputTable, role: str, where: pl.Expr, answers: Answers |
                 .otherwise(ACCEPTED)
             }
         )
-    unread = sorted(
-        cell for cell in readings if answers == "number" and written_number(cell) is None
-    )
+    unread = sorted(cell for cell in readings if task.leaves_unread(cell))
     if count := cells.is_in(unread).sum():
         table.unread += int(count)
         table.notes.append(
@@ -101,9 +92,9 @@ def _read_plain(table: InputTable, role: str, where: pl.Expr, answers: Answers |
         )
 
 
-def _read_typed(table: InputTable, role: str, where: pl.Expr, gate: Schema) -> None:
+def _read_typed(table: InputTable, role: str, where: pl.Expr, task: Task) -> None:
     verdicts = {
-        cell: _admit(gate, cell, role)
+        cell: _admit(task, cell, role)
         for cell in table.rows.filter(where)[role].drop_nulls().unique()
     }
 
@@ -115,30 +106,27 @@ def _read_typed(table: InputTable, role: str, where: pl.Expr, gate: Schema) -> N
     table.reject(where & part(1).is_not_null(), role, part(1), [role])
 
 
-def _read_labels(table: InputTable, where: pl.Expr, gate: Schema) -> None:
-    """Of the probabilities, so that they match answers that were read in another way."""
-    if gate.id != PLAIN:
-        table.reject(
-            where & pl.col("probabilities").is_not_null(),
-            "probabilities",
-            ARE_FOR_PLAIN_ANSWERS,
-            ["answer"],
-        )
-        return
-    again = table.copy()
-    read_distributions(again, 1, gate.answers)
-    table.set(
-        probabilities=pl.when(where).then(again.rows["probabilities"]).otherwise("probabilities")
-    )
+def _read_probabilities(table: InputTable, where: pl.Expr, task: Task) -> None:
+    """Read their labels as the answers were read, so that the two match."""
+    read, faults = {}, {}
+    for cell in table.rows.filter(where)["probabilities"].drop_nulls().unique():
+        try:
+            read[cell] = to_json(task.read_probabilities(json.loads(cell)).chances)
+        except Invalid as error:
+            faults[cell] = str(error).removeprefix("probabilities ")
+    cell = pl.col("probabilities")
+    fault = cell.replace_strict(faults, default=None, return_dtype=pl.String)
+    table.reject(where & fault.is_not_null(), "probabilities", fault, ["answer"])
+    table.set(probabilities=pl.when(where).then(cell.replace(read)).otherwise(cell))
 
 
-def _admit(gate: Schema, cell: str, role: str) -> tuple[str | None, str | None]:
+def _admit(task: Task, cell: str, role: str) -> tuple[str | None, str | None]:
     """The facts, or the fault."""
-    if gate.needs_evidence and role == "answer":
-        return None, f"cites no evidence, which {gate.id} requires; use propose"
+    if task.schema.needs_evidence and role == "answer":
+        return None, f"cites no evidence, which {task.schema.id} requires; use propose"
     try:
-        return to_json(gate.admit(json.loads(cell), role)), None
+        return to_json(task.read(json.loads(cell), role)), None
     except Invalid as error:
         return None, f"is refused: {error}"
     except (ValueError, RecursionError):
-        return None, f"is not JSON, as a case of the schema {gate.id} needs"
+        return None, f"is not JSON, as a case of the schema {task.schema.id} needs"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from trackrecord.constrainer.gate import IS_RESERVED
 from trackrecord.errors import Invalid
 from trackrecord.io.columns.names import ASKED_AS, find
 from trackrecord.io.columns.shapes import UNRECORDED
@@ -30,7 +31,6 @@ from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Layout, Table, read_tables
 from trackrecord.progress import Progress
 from trackrecord.record import Record
-from trackrecord.signals.gate import IS_RESERVED
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.records.cases import case_rows
 from trackrecord.store.records.labels import draws

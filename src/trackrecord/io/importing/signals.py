@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from trackrecord.constrainer.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
 from trackrecord.io.columns.shapes import MAYBE_SUBJECT
 from trackrecord.io.input_table import InputTable
 from trackrecord.record import MAX_NAME
 from trackrecord.signals.fingerprints import SLICE, content_ids, extras, in_parallel
-from trackrecord.signals.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
 from trackrecord.signals.signal import EXTRAS, PLAIN, PRECEDENT, USAGE
 from trackrecord.store.records.cases import stored_cases
 from trackrecord.store.records.signals import stored_signals

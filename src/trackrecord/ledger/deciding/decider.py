@@ -9,8 +9,8 @@ from typing import NamedTuple
 from trackrecord.constrainer import constrainer
 from trackrecord.constrainer.comparing import differences, repeats
 from trackrecord.constrainer.decision import Decision
-from trackrecord.constrainer.earlier_rules import as_recorded
-from trackrecord.constrainer.in_process import Grounds, Thresholds, decide_in_process
+from trackrecord.constrainer.gate import first_fault
+from trackrecord.constrainer.in_process import Grounds, inputs_in_process
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Review
 from trackrecord.constrainer.policy import Policy
@@ -18,9 +18,9 @@ from trackrecord.learning.error_bound import limit_for, misses_for, thresholds_f
 from trackrecord.ledger.deciding.precedents import cites_only_erased
 from trackrecord.ledger.writes.evidence import EvidenceStores, finder
 from trackrecord.signals.draws import last_words
-from trackrecord.signals.gate import first_fault
 from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.casefile import CaseFile, PastDecision
+from trackrecord.store.legacy.rules import as_recorded
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.cases import case_row
@@ -105,43 +105,34 @@ class Decider:
         return Draft(decision, inputs.signals, is_new=True)
 
     def replay(self, catalog: Catalog, past: PastDecision) -> list[str]:
-        """The fields in which a stored decision differs from one made again from the records before it.
+        """Make a stored decision again from the records before it, and name the fields that differ.
 
         What came from outside the case (the state of its evidence, a review, the subject's last
-        accepted answer) is taken from the record. So are the thresholds that earlier rules certified.
+        accepted answer) is taken from the record.
         """
         stored, file, then = past.decode(), past.before, past.catalog_then(catalog)
-        is_old = stored.rules < RULES
         if stored.in_process:
             grounds = self.grounds(then, stored.version, stored.without_thresholds)
-            if is_old and grounds.thresholds:
-                recorded = partial(Thresholds, limit=stored.limit, misses=stored.misses)
-                grounds = grounds._replace(thresholds=lambda voices: recorded(voices=voices))
             signals = file.said_at(stored.at, {part.source for part in stored.attribution})
-            again = decide_in_process(
-                grounds,
-                file.details,
-                stored.subject,
-                signals,
-                stored.at,
-                stored.trace_id,
-                stored.rules,
+            inputs = inputs_in_process(
+                grounds, file.details, stored.subject, signals, stored.at, stored.trace_id
             )
-            return differences(stored, again)
-        inputs = self._inputs(
-            then, file, stored.subject, stored.own_bound, stored.version, stored.at
-        )
-        if file.lost_its_decision(stored.subject):
-            inputs = replace(inputs, supersedes=stored.supersedes)
-        if is_old:
+        else:
+            inputs = replace(
+                self._inputs(
+                    then, file, stored.subject, stored.own_bound, stored.version, stored.at
+                ),
+                stale={
+                    part.source: part.excluded or "" for part in stored.attribution if part.stale
+                },
+                last_accepted=stored.last_accepted,
+                review=stored.review,
+                trace_id=stored.trace_id,
+            )
+            if file.lost_its_decision(stored.subject):
+                inputs = replace(inputs, supersedes=stored.supersedes)
+        if stored.rules < RULES:
             inputs = as_recorded(inputs, stored, then.policies[stored.policy])
-        inputs = replace(
-            inputs,
-            stale={part.source: part.excluded or "" for part in stored.attribution if part.stale},
-            last_accepted=stored.last_accepted,
-            review=stored.review,
-            trace_id=stored.trace_id,
-        )
         return differences(stored, constrainer.decide(inputs))
 
     def grounds(self, catalog: Catalog, version: int, without_thresholds: bool) -> Grounds:

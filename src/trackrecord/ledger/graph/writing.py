@@ -8,13 +8,13 @@ import polars as pl
 
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.fit.curve_fitting import fit_curves
+from trackrecord.constrainer.gate import first_fault
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
 from trackrecord.graph.edge import Edge, Voice
 from trackrecord.graph.rules import Rules
 from trackrecord.graph.schema import EdgeType, Writer
 from trackrecord.ledger.writes.evidence import EvidenceStores, finder
 from trackrecord.record import Name, Record
-from trackrecord.signals.gate import first_fault
 from trackrecord.store.records.edges import (
     StoredEdges,
     edge_grade_row,

@@ -186,7 +186,8 @@ class Consensus:
         view = self._cases.writer.view()
         self._catalog, file = view.catalog, view.case(case_id)
         self._cases.decider.fits.active(self._catalog)  # Read here, off the event loop.
-        request = Request(file.details, view.catalog.schema(file.schema_id).document)
+        task = view.catalog.task(file.schema_id, file.details.domain)
+        request = Request(file.details, task.schema.document, task=task)
         return request, {signal.source for signal in file.signals}
 
     async def _inquire(self, inquiry: _Inquiry, answered: set[str]) -> None:

@@ -13,7 +13,6 @@ from trackrecord.ledger.live.proposers import NoAnswer, Request
 from trackrecord.memory.embedders import openai_requests
 from trackrecord.record import to_json
 from trackrecord.signals.proposal import Proposal
-from trackrecord.signals.signal import PLAIN
 
 _UNKNOWN_LOG_PROBABILITY = -9999.0
 _ENDINGS = {
@@ -118,12 +117,7 @@ class OpenAIProposer:
         }
 
     def _format(self, request: Request) -> dict[str, Any]:
-        is_plain = (request.case.schema_id or PLAIN) == PLAIN
-        answer = (
-            {"type": "string"} | ({"enum": list(self.choices)} if self.choices else {})
-            if is_plain
-            else dict(request.schema)
-        )
+        answer = request.task.reply_schema(self.choices)
         # References start from the root, so what they point to moves up with it.
         shared = {name: answer.pop(name) for name in ("$defs", "definitions") if name in answer}
         answer = {key: part for key, part in answer.items() if key not in ("$schema", "$id")}
@@ -137,16 +131,15 @@ class OpenAIProposer:
             "additionalProperties": False,
         }
         # Strict mode takes only a subset of JSON Schema, which a user's may exceed. The gate checks anyway.
-        return {"name": "signal", "strict": is_plain, "schema": schema | shared}
+        return {"name": "signal", "strict": request.task.is_plain, "schema": schema | shared}
 
 
 def _turns(text: str, truth: str, request: Request) -> Iterator[dict[str, str]]:
     """A past case in the very form of the present one."""
-    is_plain = (request.case.schema_id or PLAIN) == PLAIN
     yield {"role": "user", "content": to_json(text)}
     yield {
         "role": "assistant",
-        "content": to_json({"answer": truth if is_plain else json.loads(truth)}),
+        "content": to_json({"answer": truth if request.task.is_plain else json.loads(truth)}),
     }
 
 

@@ -10,6 +10,8 @@ from typing import Any, Protocol
 from trackrecord.memory.briefings.briefing import Briefing
 from trackrecord.signals.proposal import Proposal, proposals_of
 from trackrecord.signals.signal import CaseDetails
+from trackrecord.tasks.labels import Labels
+from trackrecord.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Request:
     briefing: Briefing | None = None
     rejection: str | None = None
     """Why the gate refused the last try."""
+    task: Task = field(default_factory=Labels, repr=False)
+    """The kind of answer that is wanted."""
 
 
 class NoAnswer(ValueError):

@@ -15,6 +15,7 @@ from trackrecord.signals.schemas.json_schema import check_document
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.store.log.catalog import bridge_row, policy_in_force_row, policy_row, schema_row
 from trackrecord.store.writing.transaction import Transaction
+from trackrecord.tasks.choosing import task_for
 
 SchemaSource = Mapping[str, Any] | str | Path | type[BaseModel]
 _BOUNDS = {"max_error", "max_miss"}
@@ -89,7 +90,7 @@ def set_policy(txn: Transaction, policy: Policy) -> int:
             )
             raise Invalid(f"{fault}; bound its fields with per_field and max_error", "costs")
         if policy.default is not None:
-            schema.admit(policy.default, "default")
+            task_for(schema).read(policy.default, "default")
     if (number := txn.catalog.policy_number(policy)) is None:
         txn.add(policy_row(number := len(txn.catalog.policies), policy))
     if replaced != number:

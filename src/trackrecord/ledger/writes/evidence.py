@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from trackrecord.constrainer.gate import FindEvidence
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.outside import outside_the_lock
 from trackrecord.record import Name, Record, fingerprint
 from trackrecord.signals.evidence import LEDGER, Evidence, EvidenceStore, Pointer, describe
-from trackrecord.signals.gate import FindEvidence
 from trackrecord.store.records.evidence import (
     add_evidence,
     evidence_row,

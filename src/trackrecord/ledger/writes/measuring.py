@@ -219,8 +219,7 @@ def _situation(
         opened_at=file.opened_at,
         citations=[pointer for pointer, _ in cited],
         is_valid=is_valid,
-        comparison=comparer(txn.catalog, file.schema_id).admitting(
-            txn.catalog.gate(file.schema_id, file.details.domain)
-        ),
+        comparison=comparer(txn.catalog, file.schema_id),
+        read=txn.catalog.task(file.schema_id, file.details.domain).read,
         now=txn.now,
     )

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from trackrecord.constrainer import gate
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.errors import Conflict, Forbidden, Invalid, NotFound, Rejected, shown
 from trackrecord.ledger.writes.evidence import EvidenceStores, finder
-from trackrecord.signals import gate
 from trackrecord.signals.signal import EXTRAS, PLAIN, PRECEDENT, CaseDetails, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records import signals as stored
@@ -125,13 +125,13 @@ def _admitted(
     if not isinstance(offer["schema"], str | None):
         raise Invalid(f"schema {shown(offer['schema'])} is not the id of a schema", "schema")
     rulebook = sender.rulebook or txn.catalog
-    schema = rulebook.gate(offer.pop("schema") or file.schema_id, file.details.domain)
-    signal = gate.offered(answer, offer, file.details, schema)
+    task = rulebook.task(offer.pop("schema") or file.schema_id, file.details.domain)
+    signal = gate.offered(answer, offer, file.details, task)
     declared, in_use = file.details.subjects, file.subjects_in_use
     if fault := gate.subject_fault(signal.subject, declared, in_use, sender.is_source):
         raise Invalid(f"subject {shown(signal.subject)} {fault}", "subject")
     earlier, find = file.earlier(signal), finder(txn, evidence_stores)
-    signal = gate.admit(signal, offer["id"], schema, earlier, find, txn.now, sender.is_source)
+    signal = gate.admit(signal, offer["id"], task.schema, earlier, find, txn.now, sender.is_source)
     if sender.is_blind and not signal.version and _is_resolved(file, signal.subject):
         raise Invalid(f"case {shown(file.id)} is resolved, so it is too late to answer", "case_id")
     return signal

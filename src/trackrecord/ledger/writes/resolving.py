@@ -9,25 +9,25 @@ from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.draws import last_words
-from trackrecord.signals.signal import EPOCH, PLAIN, Signal, in_force_at, recency
-from trackrecord.signals.values.labels import label
+from trackrecord.signals.signal import EPOCH, Signal, in_force_at, recency
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.outcomes import outcome_row
 from trackrecord.store.store import Comparer
 from trackrecord.store.writing.transaction import Transaction
+from trackrecord.tasks.task import Task
 
 
 def resolve(txn: Transaction, case_id: str, truth: Any, **fields: Any) -> Outcome:
     """Record the truth, or a thumb on the decision that was in force at its time."""
     file = txn.case(case_id)
     subject = file.subject(fields.pop("subject"))
-    schema = txn.catalog.gate(file.schema_id, file.details.domain)
-    facts = None if truth is None else schema.admit(truth, "truth")
+    task = txn.catalog.task(file.schema_id, file.details.domain)
+    facts = None if truth is None else task.read(truth, "truth")
     outcome = Outcome.of(id="new", case_id=case_id, subject=subject, truth=facts, **fields)
     if truth is None:
         outcome = outcome.model_copy(update={"decided": file.shown(subject, outcome.at)})
-    elif schema.by_field and (
+    elif task.by_field and (
         held := [own for own in file.outcomes_with_repeats(subject) if own.truth]
     ):
         outcome = _added_to(held[-1], outcome, txn.now)
@@ -61,11 +61,11 @@ def grade(
 def review(
     txn: Transaction, file: CaseFile, subject: str | None, answer: Any, **fields: Any
 ) -> Review:
-    schema = txn.catalog.gate(file.schema_id, file.details.domain)
-    facts = schema.admit(answer, "review" if schema.by_field else "answer")
-    if schema.by_field:
+    task = txn.catalog.task(file.schema_id, file.details.domain)
+    facts = task.read(answer, "review" if task.by_field else "answer")
+    if task.by_field:
         facts = (last.facts if (last := file.review(subject)) else {}) | facts
-        fields["is_partial"] = not facts.keys() >= set(schema.required)
+        fields["is_partial"] = not facts.keys() >= set(task.schema.required)
     return Review.of(facts=facts, at=txn.now, **fields)
 
 
@@ -106,13 +106,14 @@ def _record(
     outcome from between the two may yet arrive."""
     if any(signal.source == outcome.measurer for signal in file.signals):
         raise Invalid(f"{outcome.measurer} answered this case, so cannot grade it", "measurer")
+    task = txn.catalog.task(file.schema_id, file.details.domain)
     known = file.outcomes_with_repeats(outcome.subject)
     alike = [other for other in known if _topic(other) == _topic(outcome)]
-    repeated = _repeated(outcome, alike, file)
+    repeated = _repeated(outcome, alike, task)
     if repeated and not _is_said_anew(outcome, repeated):
         return repeated
     stamp = {
-        "id": fingerprint(file.id, outcome.subject, _finding(outcome, file), len(known)),
+        "id": fingerprint(file.id, outcome.subject, _finding(outcome, task), len(known)),
         "at": outcome.at or txn.now,
         "corrects": None if repeated else _corrected(outcome, known, alike, txn.now),
     }
@@ -146,7 +147,7 @@ def _topic(outcome: Outcome) -> tuple[object, ...]:
     return outcome.truth is None, outcome.source, outcome.signal_id
 
 
-def _repeated(outcome: Outcome, alike: list[Outcome], file: CaseFile) -> Outcome | None:
+def _repeated(outcome: Outcome, alike: list[Outcome], task: Task) -> Outcome | None:
     """One that said the same at the same time, or else the latest if it says the same."""
     rivals = [other for other in reversed(alike) if outcome.at and other.at == outcome.at] + alike[
         -1:
@@ -157,15 +158,13 @@ def _repeated(outcome: Outcome, alike: list[Outcome], file: CaseFile) -> Outcome
     is_of_any_answer = outcome.measurer_version is not None
     for other in rivals:
         is_same_answer = is_of_any_answer or other.decided in (None, outcome.decided)
-        says_the_same = _finding(other, file) == _finding(outcome, file)
+        says_the_same = _finding(other, task) == _finding(outcome, task)
         if is_same_answer and says_the_same and new_metrics.items() <= other.metrics.items():
             return other
     return None
 
 
-def _finding(outcome: Outcome, file: CaseFile) -> str:
-    if outcome.truth and file.schema_id == PLAIN:
-        return label(outcome.truth["answer"])
-    return to_json(
-        outcome.truth or (outcome.success if outcome.correct is None else outcome.correct)
-    )
+def _finding(outcome: Outcome, task: Task) -> str:
+    if outcome.truth:
+        return task.name_of(outcome.truth)
+    return to_json(outcome.success if outcome.correct is None else outcome.correct)

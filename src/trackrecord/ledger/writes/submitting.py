@@ -2,12 +2,12 @@
 
 from datetime import datetime
 
+from trackrecord.constrainer.gate import refusal_of
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.constrainer.submission import Submission
 from trackrecord.errors import Rejected
 from trackrecord.ledger.writes import proposing
 from trackrecord.ledger.writes.evidence import EvidenceStores
-from trackrecord.signals.gate import refusal_of
 from trackrecord.store.writing.transaction import Transaction
 
 

@@ -4,12 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from trackrecord.errors import Invalid, shown
-from trackrecord.outside import outside_the_lock
-from trackrecord.record import Facts, Record, as_json, to_json
+from trackrecord.record import Facts, Record
 from trackrecord.signals.schemas import keywords
-from trackrecord.signals.schemas.json_schema import violation, without_required
-from trackrecord.signals.signal import PLAIN
-from trackrecord.signals.values.canonical import Answers, Form, MoneyForm, TimeForm, read_as
+from trackrecord.signals.schemas.json_schema import violation
+from trackrecord.signals.values.canonical import Form, MoneyForm, TimeForm
 from trackrecord.signals.values.resolvers import Money, Rule
 
 MAX_FACTS = 100
@@ -33,17 +31,9 @@ class FactSpec(Record):
 
 
 class Schema:
-    """Turns what a source offers into valid, canonical facts."""
+    """The facts that an answer has, and what is declared of each."""
 
-    def __init__(
-        self,
-        schema_id: str,
-        document: dict[str, Any],
-        answers: Answers | None = None,
-        by_field: bool = False,
-    ) -> None:
-        """`answers` is how plain ones are read. Where a policy goes `by_field`, any fact may be absent."""
-        self.answers, self.by_field = answers, by_field
+    def __init__(self, schema_id: str, document: dict[str, Any]) -> None:
         properties = document.get("properties")
         if not isinstance(properties, dict) or not 0 < len(properties) <= MAX_FACTS:
             raise Invalid(f"schema {schema_id} needs 1 to {MAX_FACTS} facts under properties")
@@ -68,37 +58,8 @@ class Schema:
         """How facts of this schema break a JSON Schema, such as a policy's constraints."""
         return violation(document, facts)
 
-    def admit(self, offered: Any, field: str = "answer") -> Facts:
-        """The canonical facts, or `Invalid` naming the fact at fault."""
-        offered = as_json(offered, field)
-        if self.id == PLAIN:
-            return {"answer": read_as(self.answers, _scalar(offered, field))}
-        question = "admit", self.id, to_json(offered), field, self.by_field
-        return dict(outside_the_lock(question, lambda: self._typed(offered, field)))
-
-    def breach(self, merged: Facts) -> str | None:
-        """How facts that were each admitted break the schema together. Absent ones may stay so."""
-        if self.id == PLAIN:
-            return None
-        problem = self.violation(without_required(self.document), merged)
-        return problem and problem[1]
-
-    def _typed(self, offered: Any, field: str) -> Facts:
-        if not isinstance(offered, dict):
-            wanted = ", ".join(self.required)
-            raise Invalid(f"{field} {shown(offered)}: {self.id} takes a mapping of {wanted}", field)
-        facts = as_json({k: self._canonical(k, value) for k, value in offered.items()}, field)
-        if self.by_field and field != "answer" and (not facts or facts.keys() - self.facts.keys()):
-            raise Invalid(
-                f"{field} {shown(facts)} must give one or more of {shown(sorted(self.facts))}, and no other field",
-                field,
-            )
-        document = without_required(self.document) if self.by_field else self.document
-        if problem := violation(document, facts):
-            raise Invalid(f"{self.id}: {problem[1]}", problem[0] or field)
-        return dict(facts)
-
-    def _canonical(self, fact: str, value: Any) -> Any:
+    def canonical(self, fact: str, value: Any) -> Any:
+        """Return a value in its fact's canonical form, or raise `Invalid`."""
         form = self.facts[fact].canonical if fact in self.facts else None
         if form is None or value is None:
             return value
@@ -130,15 +91,3 @@ def fact_spec(fact: str, declared: Any) -> FactSpec:
     elif isinstance(spec.canonical, MoneyForm):
         return spec.model_copy(update={"compare": Money(decimals=spec.canonical.decimals)})
     return spec
-
-
-def _scalar(value: Any, field: str) -> Any:
-    if value is None or (isinstance(value, str) and not value.strip()):
-        raise Invalid(f"{field} {shown(value)} is blank; to abstain, propose nothing", field)
-    if isinstance(value, dict | list):
-        remedy = "for several facts, add a schema and open the case with schema=..."
-        raise Invalid(f"{field} {shown(value)} is not a text, number or boolean; {remedy}", field)
-    return value
-
-
-PLAIN_SCHEMA = Schema(PLAIN, {"properties": {"answer": {}}, "required": ["answer"]})

@@ -7,16 +7,15 @@ from typing import Any
 
 from trackrecord.errors import Invalid, Rejected, TrackrecordError, shown
 from trackrecord.record import fingerprint
-from trackrecord.signals.distribution import distribution
 from trackrecord.signals.evidence import Evidence, Pointer, fault
 from trackrecord.signals.schemas.schema import Schema
-from trackrecord.signals.signal import PLAIN, CaseDetails, Signal, recency
+from trackrecord.signals.signal import CaseDetails, Signal, recency
+from trackrecord.tasks.task import Task
 
 MAX_SIGNALS_PER_CASE = 10_000
 MAX_SIGNALS_PER_TOKEN = 2_000
 """On one case, so that no source can use up the case's limit before its rivals answer."""
 IS_RESERVED = "is the name of the store's own source; give yours another"
-ARE_FOR_PLAIN_ANSWERS = "are for plain answers, and this case has a schema; give a confidence"
 _LAST_MOMENT = datetime.max.replace(tzinfo=UTC) - timedelta(microseconds=1)
 
 FindEvidence = Callable[[Pointer], Evidence | None]
@@ -32,7 +31,7 @@ class Earlier:
     count: int
 
 
-def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, schema: Schema) -> Signal:
+def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, task: Task) -> Signal:
     """A valid signal with canonical facts. `offer` holds the caller's other fields of it."""
     subject = case.sole_subject if offer["subject"] is None else offer["subject"]
     fields = offer | {"id": offer["id"] or "unnamed", "subject": subject}
@@ -41,16 +40,14 @@ def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, schema: Schem
         if hasattr(count := fields.get(name), "__index__") and not isinstance(count, bool):
             fields[name] = int(count)  # type: ignore[arg-type]
     if fields.get("probabilities") is None:
-        fields["facts"] = schema.admit(answer)
-    elif schema.id == PLAIN:
-        listed = distribution(fields["probabilities"], schema.answers)
-        facts = schema.admit(listed.likeliest if answer is None else answer)
+        fields["facts"] = task.read(answer)
+    else:
+        listed = task.read_probabilities(fields["probabilities"])
+        facts = task.read(listed.likeliest if answer is None else answer)
         fields |= {"facts": facts, "probabilities": listed.chances}
         if fields.get("confidence") is None:
-            fields["confidence"] = listed.of(facts["answer"])
-    else:
-        raise Invalid(f"probabilities {ARE_FOR_PLAIN_ANSWERS}", "probabilities")
-    return Signal.of(case_id=case.id, schema_id=schema.id, **fields)
+            fields["confidence"] = listed.of(task.present(facts))
+    return Signal.of(case_id=case.id, schema_id=task.schema.id, **fields)
 
 
 def subject_fault(

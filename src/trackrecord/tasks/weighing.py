@@ -6,12 +6,12 @@ from typing import Any
 
 from trackrecord.calibration.model import DIGITS, SchemaFit, UnverifiedFit
 from trackrecord.calibration.weights import Listing
-from trackrecord.constrainer.parts import Agreement, Price, Support
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Candidate, Claim, Comparison
 from trackrecord.signals.distribution import weighed
 from trackrecord.signals.signal import Signal
 from trackrecord.signals.values.labels import value_named
+from trackrecord.tasks.support import Agreement, Price, Support
 
 
 @dataclass(frozen=True)

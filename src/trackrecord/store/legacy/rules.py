@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from trackrecord.constrainer import objections
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.in_process import Scored
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.constrainer.policy import Policy
@@ -19,27 +19,21 @@ from trackrecord.signals.signal import PLAIN
 from trackrecord.signals.values.labels import label, plain_numeral
 from trackrecord.signals.values.resolvers import Colour, Exact, Number, Resolver
 
-OBJECTIONS_OF_RULES_1: tuple[objections.Objection, ...] = (
-    objections.no_signal,
-    objections.bound_not_certified,
-    objections.too_few_agree,
-    objections.improbable,
-    objections.breaks_constraint,
-)
-UNRECORDED_BY_RULES_1 = ("reason_code",)
+_NOT_IN_RULES_1 = "breaks_schema", "stray_subject"
 _REAL = Number(relative=0.001)
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*))(?:\.0+)?", re.ASCII)
 
 
-def as_then(inputs: DecisionInputs) -> DecisionInputs:
-    """Rules 1 did not read a constraint's `$schema`."""
-    policy, now = inputs.policy, inputs.comparison
-    if inputs.rules == 1 and policy.constraints:
+def as_then(inputs: DecisionInputs, rules: int, policy: Policy) -> DecisionInputs:
+    """Return inputs that decide as earlier rules did, under one policy that inherits nothing."""
+    now = inputs.comparison
+    if rules == 1 and policy.constraints:  # Their `$schema` was not read.
         constraints = {key: part for key, part in policy.constraints.items() if key != "$schema"}
         policy = policy.model_copy(update={"constraints": constraints})
-    kind = _ComparisonOfRules1 if inputs.rules == 1 else _ComparisonOfRules2
-    comparison = kind(_as_read_then(now.schema), now.bridges, now.custom)
-    return replace(inputs, policy=policy, comparison=comparison)
+    kind = _ComparisonOfRules1 if rules == 1 else _ComparisonOfRules2
+    comparison = kind(_as_read_then(now.schema), _Untyped(), now.bridges, now.custom)
+    waived = _NOT_IN_RULES_1 if rules == 1 else ()
+    return replace(inputs, policy=policy, comparison=comparison, rules=rules, waived=waived)
 
 
 def as_recorded(inputs: DecisionInputs, stored: Decision, policy: Policy) -> DecisionInputs:
@@ -52,28 +46,33 @@ def as_recorded(inputs: DecisionInputs, stored: Decision, policy: Policy) -> Dec
     ):
         policy = policy.model_copy(update={"default": stored.answer})
     return replace(
-        inputs,
-        policy=policy,
+        as_then(inputs, stored.rules, policy),
         policy_number=stored.policy,
         limit_for=lambda _: stored.limit,
         misses_for=lambda _: stored.misses,
-        rules=stored.rules,
+        without_thresholds=stored.without_thresholds,
     )
 
 
-def thresholds_behind(accepted: bool, policy: Policy) -> tuple[Limit | None, tuple[MissLimit, ...]]:
-    """For a decision that an earlier release's scorer left in its spool, with no word of its thresholds."""
+def as_spooled(inputs: DecisionInputs, record: Scored, policy: Policy) -> DecisionInputs:
+    """Return the inputs of a decision that an earlier release left in its spool, with no word of its thresholds."""
     reason = "a scorer of an earlier release decided, and did not record its threshold"
-    least, most = (0, 1) if accepted else (None, None)
-    limit = policy.max_error and Limit(
-        max_error=policy.max_error, threshold=least, reason=reason, note=reason
+    least, most = (0, 1) if record.claim.action == "accept" else (None, None)
+    limit = (
+        Limit(max_error=policy.max_error, threshold=least, reason=reason, note=reason)
+        if policy.max_error
+        else None
     )
-    bounds = sorted(policy.max_miss.items())
-    misses = (
+    bounds = sorted(policy.for_schema(inputs.comparison.schema).max_miss.items())
+    misses = [
         MissLimit(label=name, max_miss=bound, threshold=most, reason=reason)
         for name, bound in bounds
+    ]
+    return replace(
+        as_then(inputs, record.rules, policy),
+        limit_for=lambda _: limit,
+        misses_for=lambda _: misses,
     )
-    return limit or None, tuple(misses)
 
 
 class _Schema(Schema):
