@@ -32,10 +32,11 @@ def member(source: str, version: str | None) -> str:
 
 
 def members() -> pl.Expr:
-    """The columnar twin of `member`."""
-    source = pl.col("source")
+    """The columnar twin of `member`, of a `version_with_draws`."""
+    source, most = pl.col("source"), 2 ** pl.col("draws").log(2).round(9).ceil().cast(pl.Int64)
+    draws = pl.when(pl.col("draws") > 1).then(pl.format(" (up to {} draws)", most)).fill_null("")
     return pl.format(
-        "{}:{}{}", source.str.len_chars(), source, pl.col("source_version").fill_null("")
+        "{}:{}{}{}", source.str.len_chars(), source, pl.col("source_version").fill_null(""), draws
     )
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, timedelta
 import polars as pl
 import pytest
 from helpers import START
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from trackrecord import Signal
@@ -33,8 +33,10 @@ from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, in_sample, to_json
+from trackrecord.signals.draws import version_with_draws
 from trackrecord.signals.fingerprints import content_ids, extras, fingerprints, in_samples, sha256
 from trackrecord.store.casefile import CaseFile
+from trackrecord.store.feedback import is_settled
 from trackrecord.store.history.build import history_rows
 from trackrecord.store.log import chain
 from trackrecord.store.log.rows import CLAIMED, Row, as_frame
@@ -224,7 +226,11 @@ def test_rows_sealed_alone_or_in_bulk_check_as_part_of_a_frame(in_bulk, rows):
     assert again.hash == link.hash
 
 
-days = st.none() | st.integers(-20, 3).map(lambda n: START + timedelta(n))
+def day(n):
+    return START + timedelta(n)
+
+
+days = st.none() | st.integers(-20, 3).map(day)
 
 
 @given(st.lists(st.tuples(st.integers(2, 3), days, st.sampled_from([None, CLAIMED])), min_size=1))
@@ -238,6 +244,7 @@ def test_a_case_opens_at_one_time(signals):
 
 
 @given(st.lists(st.tuples(st.sampled_from(["a", "b", True, False, None]), days), min_size=1))
+@example([("a", day(-9)), ("b", day(-5)), ("a", None), ("b", day(-7))])
 def test_one_outcome_is_in_force(findings):
     def outcome(n, finding, at):
         said = {"success": finding} if isinstance(finding, bool) else {"truth": {"answer": finding}}
@@ -248,14 +255,17 @@ def test_one_outcome_is_in_force(findings):
     outcomes = (outcome(n, *finding) for n, finding in enumerate(findings))
     rows = stored(Row("case", "c", "c"), signal("c", "m"), *outcomes)
     assert history(rows)["measurer"][0] == CaseFile("c", rows).outcome(None).measurer
+    assert history(rows)["settled"][0] == is_settled(rows, None, ["answer"])
+    rows = stored(*rows, signal("c", "ungraded"))
+    assert history(rows)["settled"][0] == is_settled(rows, None, ["answer"])
 
 
-@given(st.lists(st.tuples(names, st.none() | names), min_size=1, max_size=4))
+@given(st.lists(st.tuples(names, st.none() | names, st.integers(1, 70)), min_size=1, max_size=4))
 def test_a_panel_is_spelt_one_way(voices):
-    rows = pl.DataFrame(
-        voices, dict.fromkeys(("source", "source_version"), pl.String), orient="row"
-    )
-    assert tuple(rows.select(members().sort()).to_series()) == panel_of(voices)
+    columns = {"source": pl.String, "source_version": pl.String, "draws": pl.Int64}
+    rows = pl.DataFrame(voices, columns, orient="row")
+    single = panel_of((source, version_with_draws(*drawn)) for source, *drawn in voices)
+    assert tuple(rows.select(members().sort()).to_series()) == single
 
 
 def test_a_hashed_column_is_freed_without_a_garbage_collection():

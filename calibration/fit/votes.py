@@ -23,7 +23,7 @@ logger = logging.getLogger("trackrecord")
 COLUMNS = (
     *("position", "case_id", "subject", "schema_id", "signal_schema_id", "domain", "source"),
     *("source_version", "facts", "confidence", "correct", "outcome", "outcome_facts"),
-    *("opened_at", "stated", "from_review", "listed"),
+    *("opened_at", "stated", "from_review", "listed", "draws"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 UNIT_HAS_A_LIST = pl.col("listed").is_not_null().any().over("unit")
@@ -31,7 +31,7 @@ _KEPT = (
     *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
     *("resolved_at", "resolved", "matured", "horizon", "from_review"),
     *("position", "sample_weight", "sparsity", "asked", "surplus", "grade"),
-    *("graded", "weight", "fact", "label", "right", "listed", "outcome", "told"),
+    *("graded", "weight", "fact", "label", "right", "listed", "outcome", "told", "draws"),
 )
 _GROUPED = {
     "unit": pl.UInt32,

@@ -138,7 +138,7 @@ def _without_undated_pending(cases: pl.DataFrame) -> tuple[pl.DataFrame, str | N
     is_undated = pl.col("at").is_null()
     if not (pending := len(cases.filter(is_undated, ~pl.col("resolved")))):
         return cases, None
-    unit = "fields" if are_fields(cases) else "cases"
+    unit = "answers" if are_fields(cases) else "cases"
     first, last = _stretch_with_outcomes(cases.filter(is_undated))
     kept = cases.filter(~is_undated | pl.col("position").is_between(first, last))
     if len(kept) < len(cases) and (trait := _selected(cases)):

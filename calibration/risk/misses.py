@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from trackrecord.calibration.risk.bounds import least_cases, passes, running_totals
+from trackrecord.calibration.risk.bounds import are_fields, least_cases, passes, running_totals
 
 
 class MissBound(NamedTuple):
@@ -34,6 +34,10 @@ def certify_misses(cases: pl.DataFrame, place: int, max_miss: float, risk: float
     members = cases.filter(is_member, pl.col("weight") > 0).with_columns(
         chance=_at_risk(place).fill_null(1), error=True
     )
+    if are_fields(
+        members
+    ):  # The subjects of a case may be missed together, so its worst stands for it.
+        members = members.sort("chance").unique("field_of", keep="first")
     members = members.sort("chance").with_columns(sparsity=0.0)
     weight, chance = members["weight"].to_numpy(), members["chance"].to_numpy()
     worth = running_totals(members)["worth"][-1] if len(members) else 0

@@ -51,7 +51,7 @@ def _adapters(function: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
     """Objects of the user's own, which fit a protocol, are checked where they are used."""
     found, hints = {}, get_type_hints(function, include_extras=True)
     for name, parameter in inspect.signature(function).parameters.items():
-        if name in hints and parameter.kind not in (
+        if hints.get(name, Any) is not Any and parameter.kind not in (
             parameter.VAR_POSITIONAL,
             parameter.VAR_KEYWORD,
         ):

@@ -229,3 +229,39 @@ def test_a_bound_on_a_class_is_watched_and_its_breach_stops_automation(ledger):
     (case := ledger.case("next")).propose("m", "legit")
     assert case.decide().reason_code == "bound_broken"
     assert ledger.verify().ok
+
+
+def drawn(prefix, count, draws, truth):
+    rows = [(f"{prefix}{number}", sample) for number in range(count) for sample in range(draws)]
+    return pl.DataFrame(rows, ["case_id", "sample"], orient="row").with_columns(
+        source=pl.lit("m"), answer=pl.lit("x"), truth=pl.lit(truth, pl.String)
+    )
+
+
+def test_a_bound_goes_by_the_number_of_draws(ledger):
+    ledger.import_tables(drawn("old", 200, 7, "x"))
+    ledger.calibrate()
+    ledger.import_tables(*(drawn(f"of {draws}: ", 1, draws, None) for draws in (7, 5, 2, 1)))
+    assert ledger.decide(max_error=0.05)["action"].to_list() == [
+        "accept",
+        "accept",
+        "escalate",
+        "escalate",
+    ]
+
+
+@pytest.mark.parametrize(("cases", "is_certified"), [(4, False), (240, True)])
+def test_the_subjects_of_a_case_are_not_certified_as_cases(ledger, cases, is_certified):
+    rows = [
+        {
+            "case_id": str(n % cases),
+            "subject_id": str(n),
+            "source": "m",
+            "answer": "x",
+            "truth": "x",
+        }
+        for n in range(240)
+    ]
+    ledger.import_tables(rows)
+    ledger.calibrate()
+    assert (ledger.reports().certify(0.05).threshold is not None) == is_certified

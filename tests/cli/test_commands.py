@@ -68,9 +68,9 @@ def test_the_loop_from_a_file_to_decisions(call, tmp_path):
         "best single source",
         "majority vote",
     ]
-    assert {row["correct"] for row in call("history", "m1", "--wrong", "--like", "refund")} == {
-        False
-    }
+    assert {
+        row["correct"] for row in call("history", "--source", "m1", "--wrong", "--like", "refund")
+    } == {False}
     assert len(call("query", "decisions WHERE case_id = 'c7'")) == 3
     assert len(call("sources")["added_value"]) == 3
     assert call("briefing", "m2", "c200")["examples"]
@@ -147,7 +147,7 @@ def test_an_error_is_one_message_and_a_failing_status(store, tmp_path):
 
 def test_help_imports_nothing_heavy():
     script = (
-        "import sys\nfrom trackrecord.interfaces.cli import app\n"
+        "import sys\nfrom trackrecord.cli import app\n"
         "app(['--help'], standalone_mode=False)\nprint(*sys.modules, file=sys.stderr)"
     )
     loaded = subprocess.run(

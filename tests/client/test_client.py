@@ -106,7 +106,7 @@ def test_one_request_hears_a_precedent_for_its_new_text(ledger, client):
     ledger.precedents.on()
     assert client.decide("new", "my parcel is very late", answers={}).leading == "delivery"
     local = client.scorer().decide("local", "my parcel is late", answers=ANSWERS)
-    assert {part.source for part in local.attribution} == set(ANSWERS)
+    assert {part.source for part in local.attribution} == {"llm", "rules"}
     client.close()
     assert (ledger.verify().decisions, ledger.verify().ok) == (2, True)
 

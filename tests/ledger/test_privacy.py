@@ -45,6 +45,16 @@ def test_an_application_learns_nothing_of_a_case_that_is_not_its_own(ledger, url
     assert [reply.text for reply in replies if "SECRET" in reply.text] == []
 
 
+def test_a_limited_token_can_neither_read_nor_judge_a_case_that_has_no_text(ledger, url):
+    ledger.case("t").propose("llm", "SECRET")
+    token = ledger.tokens.create("other", "app", sources=["own"])
+    replies = [
+        post(url, token, "decide", case_id="t", answers={}, text=text) for text in (None, "?")
+    ]
+    replies.append(post(url, token, "outcomes", case_id="t", success=False))
+    assert [reply.status_code for reply in replies] == [403] * 3
+
+
 def test_an_application_is_shown_no_note_and_no_rival_of_another_source(ledger, url):
     case = ledger.case("t", "text")
     case.propose("other", "zSECRET"), case.propose("own", "x")

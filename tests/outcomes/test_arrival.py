@@ -50,7 +50,7 @@ def test_calls_in_any_order_give_the_same_grades(store):
         columns = "case_id", "source", "at", "answer", "correct", "truth", "outcome", "resolved_at"
         found.append(
             (
-                ledger.history().select(columns).sort("case_id", "source"),
+                ledger.history().select(columns).sort("case_id", "source", "at"),
                 ledger.scorecard().select("source", "n", "accuracy").sort("source"),
             )
         )
@@ -85,7 +85,10 @@ def test_spooled_decisions_and_thumbs_in_any_order_give_the_same_grades(ledger, 
             steps[step]()
         thumbs = {own.decided["answer"]: own.success for own in ledger.case(name).outcomes}
         assert thumbs == {"old": True, "new": False}, order
-    assert ledger.history().select("answer", "correct").unique().rows() == [("new", False)]
+    assert ledger.history().select("answer", "correct").unique().sort("answer").rows() == [
+        ("new", False),
+        ("old", True),
+    ]
     assert ledger.verify().problems == ()
 
 
@@ -170,3 +173,11 @@ def test_lessons_and_worth_count_the_outcomes_that_the_scorecard_counts(ledger):
     assert loop.worth("new", 0.9) > 0.8
     ledger.set_policy(Policy(horizon="1 day"))
     assert loop.step().overall.accuracy == ledger.scorecard()["accuracy"].item() == 0.6
+
+
+def test_history_shows_the_failed_try_that_the_scorecard_counts(ledger):
+    case = ledger.case("chat")
+    for answer, success in {"A": False, "B": True}.items():
+        case.propose("llm", answer), case.resolve(success=success)
+    assert ledger.scorecard()["accuracy"].item() == 0
+    assert ledger.history().select("answer", "correct").rows() == [("B", True), ("A", False)]

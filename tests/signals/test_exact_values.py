@@ -39,13 +39,28 @@ def test_plain_answers_agree_only_where_they_are_one_value(ledger):
 
 def test_a_number_keeps_its_unit_and_its_scale(ledger):
     ledger.set_policy(Policy(answers="number"))
-    same = ("60%", "0.6"), ("5 km", "5"), ("5 km", "5 kilometres"), ("18 eggs", "$18")
+    same = (
+        ("60%", "0.6"),
+        ("5 km", "5"),
+        ("5 km", "5 kilometres"),
+        ("18 eggs", "$18"),
+        ("US$5", "$5"),
+        ('"7"', "7 km"),
+    )
     other = (
         ("0.6%", "0.6"),
         ("5 km", "5 m"),
         ("50 cents", "$50"),
         ("€50", "$50"),
         ("20 °C", "20 °F"),
+        ("$5m", "$5"),
+        ("5 bn", "5"),
+        ("5 lakh", "5 crore"),
+        ("5万", "5"),
+        ("3 pm", "3 am"),
+        ("US$5", "A$5"),
+        ("5 кг", "5 \u0433"),
+        ("5'", '5"'),
     )
     assert [pair for pair in (*same, *other) if agree(ledger, *pair)] == list(same)
 
@@ -63,6 +78,12 @@ def test_a_file_in_which_a_spelling_may_matter_is_refused(ledger):
     with pytest.raises(Invalid, match=r"3\.10.*--answers number or --answers text"):
         imported(ledger, *versions)
     assert imported(ledger, *versions, answers="text")["correct"].to_list() == [False, False, True]
+
+
+def test_so_is_a_second_file_that_meets_such_a_spelling_in_the_store(ledger):
+    imported(ledger, ["3.10", "3.9"], [None, None])
+    with pytest.raises(Invalid, match=r"the store has 3\.10"):
+        ledger.import_tables([{"id": "0", "truth": "3.1"}, {"id": "1", "truth": "3.9"}])
 
 
 def test_a_cell_keeps_its_spelling_and_meets_a_later_one_as_a_number(ledger):
@@ -88,6 +109,7 @@ TIME = {"x-canonical": "time"}
 READINGS = [
     (money(currency="USD"), {"$3.499": 3.5, "$1,234": 1234, "50¢": Rejected, "$12⁹⁹": Rejected}),
     (money(currency="EUR"), {"1.234,50 €": 1234.5, "1,799 €": Rejected, "1.799 €": Rejected}),
+    (money(currency="KWD"), {1.234: 1.234}),
     (money(), {"1,234.50": 1234.5, "$50": Rejected, "5M": Rejected, "1.005": Rejected}),
     (
         TIME,

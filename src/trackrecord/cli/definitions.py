@@ -43,7 +43,11 @@ def lift(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
     """Lift every error bound. `decide --max-error` sets one."""
     with o.opened(store) as ledger:
         ledger.set_bound(None)
-    tell({"max_error": None}, as_json, "No error bound is in force.")
+    tell(
+        {"max_error": None},
+        as_json,
+        "Every error bound is lifted, also those of single domains and schemas.",
+    )
 
 
 @policy.command("list")

@@ -13,7 +13,7 @@ from trackrecord.constrainer.parts import Attribution
 from trackrecord.constrainer.policy import AUDIT, Policy
 from trackrecord.constrainer.ruling import default_facts, rule
 from trackrecord.record import fingerprint, in_sample
-from trackrecord.signals.draws import last_words
+from trackrecord.signals.draws import last_words, version_with_draws
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import Signal
 from trackrecord.tasks.weighing import Weighing
@@ -35,8 +35,9 @@ def decide(inputs: DecisionInputs) -> Decision:
     weighing = inputs.task.weigh(
         heard, inputs.comparison, inputs.calibration, inputs.domain, policy.quorum
     )
-    limit = inputs.limit_for(heard)
-    misses = pricing.with_chances(inputs.misses_for(heard), weighing, fit, policy)
+    panel = [_as_member(*voice) for voice in voices if voice[0].source not in excluded]
+    limit = inputs.limit_for(panel)
+    misses = pricing.with_chances(inputs.misses_for(panel), weighing, fit, policy)
     caveats = (
         inputs.caveat,
         fit.caveat if fit else _UNVERIFIED if unverified else None,
@@ -102,6 +103,14 @@ def unstored(case_id: str, schema: Schema, policy: Policy, cause: str, at: datet
         version=0,
         at=at,
         stored=False,
+    )
+
+
+def _as_member(signal: Signal, draws: int) -> Signal:
+    if draws == 1:
+        return signal
+    return signal.model_copy(
+        update={"source_version": version_with_draws(signal.source_version, draws)}
     )
 
 

@@ -13,7 +13,7 @@ from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.constrainer.submission import MAX_ANSWERS, Submission
-from trackrecord.record import Facts, Name, Record, Time
+from trackrecord.record import Facts, Name, Record, Text, Time
 from trackrecord.signals.comparison import Bridge, Comparison
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
@@ -31,7 +31,7 @@ class Voices(Record):
 
     schema_id: Name
     domain: Name | None
-    sources: tuple[tuple[Name, Name | None], ...] = Field(max_length=MAX_ANSWERS)
+    sources: tuple[tuple[Name, Text | None], ...] = Field(max_length=MAX_ANSWERS)
     """Each with its version, by name."""
 
 

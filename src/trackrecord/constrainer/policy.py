@@ -24,7 +24,7 @@ from trackrecord.signals.values.labels import label
 from trackrecord.tasks.choosing import task_for
 from trackrecord.tasks.task import Task
 
-Share = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[float, Field(ge=1e-9, lt=1)]
 Label = Annotated[Name, BeforeValidator(lambda value: label(as_json(value, "label")))]
 AUDIT = "audit"
 """The name of the sample that `audit_share` draws."""

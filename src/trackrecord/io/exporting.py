@@ -79,6 +79,6 @@ def _parts(store: Store, kind: Kind, version: int) -> Iterator[pl.DataFrame]:
         yield rejections(store.log, version)
     elif kind == "history":
         for rows in store.history.from_the_log(version):
-            yield rows.filter(~pl.col("superseded")).select(list(PUBLIC))
+            yield rows.filter(~pl.col("superseded") | pl.col("counted")).select(list(PUBLIC))
     else:
         yield from listed(store.log, kind, version)

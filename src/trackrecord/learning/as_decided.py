@@ -31,10 +31,11 @@ def as_decided(
 ) -> pl.DataFrame:
     """Add whether the policy would accept each, were its probability high enough: `eligible`.
 
-    Under `per_field` a row is a field, and `field_of` names its case.
+    Under `per_field` a row is a field. Where a case has several rows, fields or subjects, they may
+    fail together, and `field_of` names their case.
     """
     scores = scores.with_columns(
-        field_of=pl.lit(None, pl.Int64),
+        field_of=pl.when(scores["position"].is_duplicated().any()).then("position"),
         expected_cost=pl.lit(None, pl.Float64),
         cost=pl.lit(None, pl.Float64),
     )

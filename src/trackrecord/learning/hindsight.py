@@ -51,6 +51,7 @@ def recall_for(view: Staging, rememberer: Rememberer, votes: pl.DataFrame) -> Re
             source=pl.lit(PRECEDENT),
             source_version=pl.lit(None, pl.String),
             heard=True,
+            draws=pl.lit(None, pl.Int64),
             listed=pl.lit(None, asking.schema["listed"]),
         )
         return pl.concat([asking, recalled.select(asking.columns)]).sort("unit", "source")

@@ -22,6 +22,7 @@ from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.reads import Page, Reads, selection
 from trackrecord.ledger.writes import evidence
 from trackrecord.ledger.writes.proposing import Sender
+from trackrecord.ledger.writes.submitting import check_has_a_part
 from trackrecord.memory.briefings.briefing import Briefing
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Record, fingerprint
@@ -148,12 +149,9 @@ class Access:
         """Decide on an application's answers. It is shown no reviewer's note, and no answer of a
         source that its token does not answer for."""
         submission.check_sources(self.identity.sources)
-        if submission.text is None and self._is_stranger_to(submission.case_id):
-            raise Forbidden(
-                f"none of this token's sources has answered case {shown(submission.case_id)}; "
-                "send the case's text, to show that it is yours",
-                "text",
-            )
+        check_has_a_part(
+            self._cases.file(submission.case_id), self.identity.sources, submission.text
+        )
         return self._cases.submit(submission).as_seen_by(self.identity.sources)
 
     @_allowed("app", doing="a scorer")
@@ -180,9 +178,8 @@ class Access:
             raise Forbidden(
                 "a truth needs the role measurer or admin; an app reports only success", "truth"
             )
-        outcome = self._case(case_id).resolve(truth, measurer=self._name, **fields)
-        is_hidden = self._is_stranger_to(case_id)
-        return outcome.model_copy(update={"decided": None}) if is_hidden else outcome
+        check_has_a_part(self._cases.file(case_id), self.identity.sources, None)
+        return self._case(case_id).resolve(truth, measurer=self._name, **fields)
 
     @_allowed("measurer", "reviewer")
     def grade(self, case_id: str, source: str, **fields: Any) -> Outcome:
@@ -315,13 +312,6 @@ class Access:
 
     def _case(self, case_id: str) -> Case:
         return Case(self._cases, self._cases.open(case_id).id)
-
-    def _is_stranger_to(self, case_id: str) -> bool:
-        """Whether the token is limited to sources that have no part in a case which has a text."""
-        if (sources := self.identity.sources) is None:
-            return False
-        file = self._cases.file(case_id)
-        return bool(file.details.text) and not any(map(file.words_of, sources))
 
     def _about(self, source: str | None) -> str:
         if self._is_source and source not in (None, self._name):

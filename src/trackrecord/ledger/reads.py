@@ -71,6 +71,7 @@ class Reads:
         self._store, self._history, self._recaller = store, store.history, recaller
 
     def history(self, chosen: Selection, like: Any, page: Page) -> pl.DataFrame:
+        chosen = chosen.but(rows="shown")
         if like is None:
             return self._history.page(
                 chosen, list(PUBLIC), page.limit, page.offset, page.oldest_first
@@ -86,7 +87,9 @@ class Reads:
         from trackrecord.store.history.query import parse
 
         parsed = parse(text, page.limit)
-        return self._history.pick(chosen, list(PUBLIC), parsed.columns, parsed.choose)
+        return self._history.pick(
+            chosen.but(rows="shown"), list(PUBLIC), parsed.columns, parsed.choose
+        )
 
     def scorecard(
         self,

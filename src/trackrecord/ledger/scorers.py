@@ -80,6 +80,7 @@ def _attempt(
         return Receipt(status="stored"), None
     try:
         record.submission.check_sources(sources)
+        submitting.check_has_a_part(file, sources, record.submission.text)
         return Receipt(status="stored"), _stage(txn, decider, record)
     except StoreError:
         raise

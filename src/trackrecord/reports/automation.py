@@ -89,12 +89,12 @@ def _panels_in_use(
     store: Store, selection: Selection, unseen: pl.DataFrame
 ) -> Iterator[tuple[tuple[Any, ...], Panel]]:
     """For each schema and domain, the commonest panel of its latest cases."""
-    scope = ["schema_id", "domain"]
+    scope, selection = ["schema_id", "domain"], selection.but(rows="counted")
     signals = store.history.page(
         selection.but(others_than=PRECEDENT)
         if are_withdrawn(store.catalog(selection.version))
         else selection,
-        [*scope, "position", "subject", "opened_at", "source", "source_version"],
+        [*scope, "position", "subject", "opened_at", "source", "source_version", "draws"],
         _RECENT_SIGNALS,
     )
     recent = signals.group_by(*scope, "position", "subject").agg(

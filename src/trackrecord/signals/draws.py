@@ -53,3 +53,10 @@ def _voice(own: Sequence[Signal], comparison: Comparison) -> tuple[Signal, int]:
         return last, 1
     place, agreement = commonest([to_json(draw.facts) for draw in draws], comparison)
     return draws[place].model_copy(update={"confidence": agreement}), len(draws)
+
+
+def version_with_draws(version: str | None, draws: int) -> str | None:
+    """Agreement among few draws is worth less than among many, so a bound takes each doubling for a version."""
+    return (
+        f"{version or ''} (up to {2 ** (draws - 1).bit_length()} draws)" if draws > 1 else version
+    )

@@ -52,7 +52,11 @@ def _read(store: Store, selection: Selection, columns: Sequence[str]) -> pl.Data
     if "confidence" not in columns:
         return store.history.frame(selection, columns)
     pooled = "trained_confidence" if selection.rows == "training" else "drawn_confidence"
-    rows = store.history.frame(selection, [*columns, pooled])
+    if selection.rows == "training" and "draws" in columns:
+        rows = store.history.frame(selection, [*columns, pooled, "trained_draws"])
+        rows = rows.with_columns(draws="trained_draws").drop("trained_draws")
+    else:
+        rows = store.history.frame(selection, [*columns, pooled])
     return rows.with_columns(confidence=pl.coalesce(pooled, "confidence")).drop(pooled)
 
 

@@ -20,19 +20,19 @@ _ROLES = "answer", "truth"
 _MAY_BE_A_NUMERAL = r"^-?[\d.][\d.,eE+-]*$"
 
 
-def read_numerals(tables: Sequence[InputTable], stored: Sequence[pl.Series]) -> None:
+def read_numerals(tables: Sequence[InputTable], stored: Sequence[pl.DataFrame]) -> None:
     """Store a cell as a number if it is a padded one, or meets another spelling of itself.
 
-    `stored` holds the facts that the same cases have already. Raises `Invalid` where a column shows
+    `stored` holds the signals and the outcomes that the same cases have already. Raises `Invalid` where a column shows
     that its spellings may be meant to differ.
     """
     columns = [
         (table, role, _cells(table, role)) for table in tables for role in _ROLES if table.has(role)
     ]
-    held = (facts.drop_nulls().unique().str.extract(r'^\{"answer":"(.*)"\}$') for facts in stored)
+    held = [_stored_cells(rows) for rows in stored]
     spellings: dict[str | None, set[str]] = {}
-    for texts in (*(cells["cell"] for *_, cells in columns), *held):
-        for cell in texts.filter(texts.str.contains(_MAY_BE_A_NUMERAL)).unique():
+    for cells in (*(cells for *_, cells in columns), *held):
+        for cell in cells["cell"]:
             spellings.setdefault(plain_numeral(cell), set()).add(cell)
     spellings.pop(None, None)
     if all(own == {plain} for plain, own in spellings.items()):
@@ -43,8 +43,13 @@ def read_numerals(tables: Sequence[InputTable], stored: Sequence[pl.Series]) -> 
         for cell in own
         if len(own) > 1 or as_whole_number(cell) != cell
     }
+    given = {cell for *_, cells in columns for cell in cells["cell"]}
+    for cells in held:
+        _check_one_reading(
+            "the store has", cells, {plain: own & given for plain, own in spellings.items()}
+        )
     for table, role, cells in columns:
-        _check_one_reading(table, role, cells, spellings)
+        _check_one_reading(f"{table.name} has the {role}", cells, spellings)
         as_number = pl.col(role).replace_strict(numbers, default=pl.col(f"{role}_facts"))
         table.set(
             **{
@@ -62,8 +67,14 @@ def _cells(table: InputTable, role: str) -> pl.DataFrame:
     return numerals.select(cell=role, writer=writer).unique().sort("cell")
 
 
+def _stored_cells(rows: pl.DataFrame) -> pl.DataFrame:
+    texts = rows.select("facts", writer=pl.col("source").fill_null("")).unique()
+    cells = texts.select("writer", cell=pl.col("facts").str.extract(r'^\{"answer":"(.*)"\}$'))
+    return cells.filter(pl.col("cell").str.contains(_MAY_BE_A_NUMERAL)).sort("cell")
+
+
 def _check_one_reading(
-    table: InputTable, role: str, cells: pl.DataFrame, spellings: Mapping[str | None, set[str]]
+    holder: str, cells: pl.DataFrame, spellings: Mapping[str | None, set[str]]
 ) -> None:
     """A program that writes numbers gives them all as many decimals, or pads none: never 3.10 beside 3.9."""
     decimals = pl.col("cell").str.extract(r"\.(\d*[1-9]\d*)$").str.len_chars()
@@ -71,7 +82,7 @@ def _check_one_reading(
     for cell in cells.filter(is_odd)["cell"]:
         if others := spellings.get(plain_numeral(cell), set()) - {cell}:
             raise Invalid(
-                f"{table.name} has the {role} {cell}, and nothing shows whether that is {min(others)}, as "
+                f"{holder} {cell}, and nothing shows whether that is {min(others)}, as "
                 "a number would be, or differs, as a version would; pass --answers number or --answers text",
                 "answers",
             )

@@ -1,13 +1,16 @@
 """The plan that opens a case and takes all of an application's answers to it, or none."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from trackrecord.constrainer.gate import refusal_of
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.constrainer.submission import Submission
-from trackrecord.errors import Rejected
+from trackrecord.errors import Forbidden, Rejected, shown
 from trackrecord.ledger.writes import proposing
 from trackrecord.ledger.writes.evidence import EvidenceStores
+from trackrecord.signals.signal import PRECEDENT
+from trackrecord.store.casefile import CaseFile
 from trackrecord.store.writing.transaction import Transaction
 
 
@@ -34,3 +37,21 @@ def take(
             proposing.refuse(txn, txn.case(case_id), answer, offer, result)
             return refusal_of(offer["source"], result)
     return None
+
+
+def check_has_a_part(file: CaseFile, sources: Collection[str] | None, text: str | None) -> None:
+    """A token that is limited to `sources` may not touch a case that only others have answered.
+
+    Knowing the case's text shows that the case is its own after all.
+    """
+    if sources is None or any(map(file.words_of, sources)) or (text and text == file.details.text):
+        return
+    if (
+        any(signal.source != PRECEDENT for signal in file.signals)
+        and not file.was_opened_by_a_source
+    ):
+        raise Forbidden(
+            f"only other sources than this token's have answered case {shown(file.id)}; "
+            "to add to it, send the text with which it was opened",
+            "case_id",
+        )

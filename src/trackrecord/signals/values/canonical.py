@@ -15,7 +15,7 @@ from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
 from trackrecord.record import Record
 from trackrecord.signals.signal import EPOCH
-from trackrecord.signals.values.money import amount
+from trackrecord.signals.values.money import MINOR_UNITS, amount
 from trackrecord.signals.values.numbers import written_number
 from trackrecord.signals.values.units import registry
 
@@ -113,7 +113,9 @@ class MoneyForm(Record):
 
     form: Literal["money"]
     currency: str | None = Field(None, pattern="^[A-Z]{3}$")
-    decimals: int = Field(2, ge=0, le=8)
+    decimals: int = Field(
+        default_factory=lambda given: MINOR_UNITS.get(given.get("currency", ""), 2), ge=0, le=8
+    )
 
     def apply(self, value: Any) -> float:
         if type(value) in (int, float):

@@ -7,6 +7,8 @@ from decimal import Decimal
 _AMOUNT = re.compile(r"(?P<before>[^\d]*?)(?P<digits>\d[\d.,' ]*\d|\d)(?P<after>[^\d]*)")
 _SIGNS = {"USD": "$ US$", "EUR": "€", "GBP": "£", "JPY": "¥", "CNY": "¥ 元", "INR": "₹", "KRW": "₩"}
 _SIGNS |= dict.fromkeys(("AUD", "CAD", "MXN", "NZD", "SGD"), "$")
+MINOR_UNITS = dict.fromkeys(("BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"), 3) | {"BTC": 8}
+"""The decimals of the currencies that have more than two."""
 _WRITTEN_WITH_A_POINT = _SIGNS.keys() - {"EUR"}
 
 

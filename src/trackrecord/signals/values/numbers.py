@@ -13,10 +13,11 @@ _DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+"
 _NUMBER = re.compile(
     rf"(?P<sign>(?<![\w)])-[^\w\s]?)?(?<![A-Za-z\d])(?:(?:(?P<whole>\d+) )?(?P<over>\d+) ?/ ?(?P<under>\d+)"
     rf"|(?P<digits>{_DIGITS})(?:(?:e| ?[×x*] ?10\^)(?P<power>[+-]?\d{{1,3}}))?)"
-    r"(?: ?(?P<scale>thousand|million|billion|trillion)\b|(?P<k>k)\b)?",
+    r"(?: ?(?P<scale>(?:thousand|million|billion|trillion|lakh|crore|mn|bn)s?\b|[千万萬亿億])|(?P<k>k)\b)?",
     re.IGNORECASE,
 )
 _SCALES = {"k": 3, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_SCALES |= {"lakh": 5, "crore": 7, "mn": 6, "bn": 9, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
 _TEX = (
     (r"(?<=\d)(?=\\[dt]?frac)", " "),
     (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2"),
@@ -34,8 +35,10 @@ _NOT_JUST_A_NUMBER = re.compile(
     r"\b(?:not|negative|minus|hundreds?|dozens?|sqrt|pi|(?:less|more|fewer) than|at (?:least|most))\b",
     re.I,
 )
-_IS_OPEN = re.compile(r"[!<>]=|\d (?:or|and) \w ?=|\d!(?! |$)|^\s*\d+!\s*$|\d(?:[BMTixyz]|bn|mn)\b")
+_IS_OPEN = re.compile(r"[!<>]=|\d (?:or|and) \w ?=|\d!(?! |$)|^\s*\d+!\s*$|\d[BMTixyz]\b")
 """An inequality, several solutions, a factorial, a variable, or a letter that may be a scale."""
+_MAY_BE_A_SCALE = re.compile(r" ?(?:[mbt]|mm|mil|mio|mln|bil|bln|grand)\b", re.IGNORECASE)
+"""After a sum of money."""
 _PARTS = re.compile(r" ?(?:%|per ?cent\b|(?P<thousand>‰|per ?mille?\b))", re.IGNORECASE)
 
 
@@ -67,6 +70,10 @@ def written_number(text: str) -> str | None:
     if not is_alone or (size := _size_of(number := found[0])) is None:
         return None
     after = text[number.end() :]
+    if _MAY_BE_A_SCALE.match(after) and unit_between(
+        text[: number.start()] + (number["sign"] or ""), ""
+    ):
+        return None
     if part := _PARTS.match(after):
         return in_digits(size.scaleb(-3 if part["thousand"] else -2))
     return with_unit(
@@ -83,5 +90,5 @@ def _size_of(found: re.Match[str]) -> Decimal | None:
     else:
         return None
     if scale := found["scale"] or found["k"]:
-        size = size.scaleb(_SCALES[scale.lower()])
+        size = size.scaleb(_SCALES[scale.lower().removesuffix("s")])
     return size.copy_negate() if found["sign"] else size

@@ -16,10 +16,12 @@ _CURRENCIES = {
     "pence": "pence penny pennies",
 }
 _BY_NAME = {name: sign for sign, names in _CURRENCIES.items() for name in names.split()}
-_BEFORE = re.compile(r"(?:(?<![A-Za-z])(?P<code>[A-Z]{3}) ?|(?P<sign>[^\w\s]) ?)-?$")
+_BEFORE = re.compile(
+    r"(?:(?<![A-Za-z])(?P<code>[A-Z]{3}) ?|(?:US)?(?P<sign>[A-Z]{0,2}[^\w\s]) ?)-?$"
+)
 _WORD = r"(?:(?:square|sq|cubic) )?°? ?[^\W\d_]+"
 _AFTER = re.compile(rf"[ -]?(?P<first>[^\w\s°]|{_WORD}|°)(?:(?: per | ?/ ?)(?P<second>{_WORD}))?")
-_ORDINARY_WORDS = frozenset(("a", "am", "are", "as", "at", "has", "in", "pm", "st", "th", "us"))
+_ORDINARY_WORDS = frozenset(("a", "are", "as", "at", "has", "in", "st", "th", "us"))
 """Pint has a unit of each of these names."""
 
 
@@ -36,6 +38,8 @@ def unit_between(before: str, after: str) -> str | None:
         currency := _currency(found["code"] or found["sign"])
     ):
         return currency
+    if after.startswith(("'", '"')) and after[0] in before:  # It closes a quotation.
+        return None
     if not (found := _AFTER.match(after)) or not (
         first := _currency(found["first"]) or _measure(found["first"])
     ):
@@ -45,7 +49,7 @@ def unit_between(before: str, after: str) -> str | None:
 
 
 def _currency(word: str) -> str | None:
-    if len(word) == 1 and unicodedata.category(word) == "Sc":
+    if unicodedata.category(word[-1]) == "Sc":
         return word
     is_a_code = word in ("AUD", "BRL", "CAD", "CHF", "CNY", "HKD", "MXN", "NZD", "SEK", "SGD")
     return word if is_a_code else _BY_NAME.get(word.lower())
@@ -54,6 +58,8 @@ def _currency(word: str) -> str | None:
 @lru_cache(maxsize=4096)
 def _measure(word: str) -> str | None:
     """Its symbol, so that `kilometres` is `km`. Letter case counts where it can, as in `mW` and `MW`."""
+    if word.lower() in ("am", "pm", "'", '"') or (word.isalpha() and not word.isascii()):
+        return word.lower()
     if word in _ORDINARY_WORDS or not (word.startswith("°") or word[-1].isalpha()):
         return None
     for spelling in word, word.lower():

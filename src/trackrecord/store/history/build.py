@@ -82,6 +82,7 @@ _INTERNAL = {
     "draws": _INT,
     "draws_right": _REAL,
     "drawn_confidence": _REAL,
+    "trained_draws": _INT,
     "trained_confidence": _REAL,
     "fields_accepted": _INT,
     "fields_graded": _INT,

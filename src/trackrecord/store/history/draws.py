@@ -29,7 +29,7 @@ def with_one_voice(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFr
     """
     history = history.with_columns(
         speaks=~pl.col("superseded"),
-        draws=pl.lit(None, pl.Int64),
+        **dict.fromkeys(("draws", "trained_draws"), pl.lit(None, pl.Int64)),
         **dict.fromkeys(("drawn_confidence", "trained_confidence"), pl.lit(None, pl.Float64)),
         in_scored_run=False,
     )
@@ -50,6 +50,7 @@ def with_one_voice(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFr
         in_scored_run=pl.col("row").is_in(runs["counted_by_version"]["row"].implode()),
         draws=of("counted_by_version", "draws"),
         drawn_confidence=of("counted_by_version", "agreement"),
+        trained_draws=of("trains", "draws"),
         trained_confidence=of("trains", "agreement"),
     )
     return pl.concat([history.filter(~has_draws), rows], how="vertical_relaxed")

@@ -46,8 +46,9 @@ def outcomes_of(rows: pl.DataFrame) -> pl.DataFrame:
     by_case = groupby(sorted(theirs, key=attrgetter("key")), attrgetter("key"))
     found = as_frame([row for _, own in by_case for row in feedback.aimed(list(own), _judged)])
     found = found.rename({"key": "case_id"}).with_columns(row=number(), is_aimed=True)
-    found = found.join(outcomes.select("row", "spelt"), "row")
-    return sorted_as_stated(pl.concat([plain, found.select(plain.columns)]), UNIT)
+    found = found.join(outcomes.select("row", "spelt"), "row", maintain_order="left")
+    # Sorting these again would lose the times of the repeats that were left out.
+    return pl.concat([sorted_as_stated(plain, UNIT), found.select(plain.columns)])
 
 
 def _doubtful_cases(rows: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:

@@ -13,6 +13,7 @@ _LASTING = "sources", "others_than", "case_ids", "case_span", "except_case", "si
 """The filters on what no later record changes."""
 _ROWS = {
     "current": ~col("superseded"),
+    "shown": ~col("superseded") | col("counted"),
     "training": col("trains"),
     "counted": col("counted"),
     "counted_by_version": col("counted_by_version"),
@@ -52,7 +53,8 @@ class Selection(Record):
     """A source, which may see others' signals only once their case is resolved."""
     rows: str = "current"
     """`current`: each source's last word. `training`: its last before the outcome. `counted` and
-    `counted_by_version`: the one that it, or each version of it, is scored on. Or `all`."""
+    `counted_by_version`: the one that it, or each version of it, is scored on. `shown`: both `current`
+    and `counted`, so that a second try hides no error. Or `all`."""
 
     def but(self, **changes: object) -> "Selection":
         return self.model_copy(update=changes)
