@@ -54,19 +54,28 @@ class SchemaFit(Record):
 
     def typical_weight(self, source: str, domain: str | None) -> float:
         """What a source's answer adds to its candidate, at the source's usual chance of being right."""
-        chance = {source: self.curves.of_source(source, None, domain).base_rate}
+        return self._weight(source, self.curves.of_source(source, None, domain).base_rate, domain)
+
+    def _weight(self, source: str, chance: float, domain: str | None) -> float:
         alone = (
-            panels[-1].standings([("", [source])], chance, domain)
+            panels[-1].standings([("", [source])], {source: chance}, domain)
             for panels in self.weights.values()
         )
         return fmean(only.contributions[source] for (only,) in alone)
 
     @property
     def influence(self) -> dict[str, float]:
-        """Each source's share of the typical weights, and at least an even share."""
-        weights = {source: abs(self.typical_weight(source, None)) for source in self.curves.sources}
-        total = math.fsum(weights.values()) or 1
-        return {source: max(weight / total, 1 / len(weights)) for source, weight in weights.items()}
+        """Each source's share of the weight, where each is at its most telling confidence.
+
+        It is at least half an even share, so that no source of a small panel counts as slight.
+        """
+        weights = {}
+        for source in self.curves.sources:
+            curve = self.curves.of_source(source, None, None)
+            chances = curve.base_rate, *curve.chances[:1], *curve.chances[-1:]
+            weights[source] = max(abs(self._weight(source, chance, None)) for chance in chances)
+        total, least = math.fsum(weights.values()) or 1, 0.5 / max(len(weights), 1)
+        return {source: max(weight / total, least) for source, weight in weights.items()}
 
     def all_right(self, chances: Iterable[float]) -> float:
         """The chance that every fact is right, given the chance of each."""

@@ -102,6 +102,17 @@ def test_the_bound_holds_by_every_way_of_deciding(ledger, seed, precedents):
     assert ledger.verify().problems == ()
 
 
+def test_a_panel_that_lacks_a_slight_source_keeps_the_bound(ledger):
+    skills = 0.95, 0.9, 0.9, 0.9, 0.9, 0.9, 0.3
+    past = table(tickets(0, 0, 600, skills))
+    ledger.import_tables(past.filter((pl.col("case_id") != "c7") | (pl.col("source") != "m6")))
+    ledger.calibrate()
+    ledger.import_tables(
+        table(tickets(0, 600, 50, skills)).drop("truth").filter(pl.col("source") != "m6")
+    )
+    assert "accept" in ledger.decide(max_error=0.05)["action"]
+
+
 def test_a_panel_that_lacks_its_best_source_has_no_share_in_the_bound(ledger):
     skills = 0.95, 0.4, 0.4, 0.4, 0.4
     past = table(tickets(0, 0, 600, skills))
