@@ -15,6 +15,7 @@ from common import DATA, halves, header, row
 
 from trackrecord import Ledger
 from trackrecord.calibration.backtest.replay import PLANS
+from trackrecord.calibration.backtest.routed import Routed
 from trackrecord.calibration.fit.curve_set import calibrated
 from trackrecord.calibration.fit.worth import NEIGHBOURS, worth
 from trackrecord.calibration.metrics import scores
@@ -44,7 +45,7 @@ def waves(ledger):
     ((_, ahead),) = graded_votes(store, Selection(resolved_after=1), MOST_SIGNALS)
     header("Plan", "Calls a case", "Accuracy", "ECE")
     for name, plan in PLANS.items():
-        units = plan.replay(fit, ahead)
+        units = Routed(fit, ahead).by(plan)
         p, y = units["probability"].to_numpy(), units["correct"].cast(float).to_numpy()
         row(name, f"{units['calls'].mean():.2f}", f"{y.mean():.4f}", f"{scores.ece(p, y):.3f}")
 

@@ -6,9 +6,10 @@ from datetime import timedelta
 import polars as pl
 
 from trackrecord.calibration.backtest.baselines import BEST, OURS, VOTE, best_source, majority_vote
-from trackrecord.calibration.backtest.waves import Waves
+from trackrecord.calibration.backtest.routed import Routed
 from trackrecord.calibration.fit.prediction import predict
 from trackrecord.calibration.fit.training import fit, weighed
+from trackrecord.calibration.routing import Waves
 
 _FIRST_REFIT, _GROWTH = 20, 1.4
 Recall = Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]
@@ -65,8 +66,9 @@ def replay(
             fitted = fit(weighed(past, half_life), facts, start=fitted, panels_for=panels_for)
             methods[OURS] = predict(fitted, ahead)
         if fitted and len(past) and is_late:
-            methods |= {name: plan.replay(fitted, ahead, costs) for name, plan in plans.items()}
-            methods[EVERYONE] = Waves(explore=1, sizes=(1,)).replay(fitted, ahead, costs)
+            routed = Routed(fitted, ahead, costs)
+            methods |= {name: routed.by(plan) for name, plan in plans.items()}
+            methods[EVERYONE] = routed.by(Waves(explore=1))
         parts = (scored.with_columns(method=pl.lit(name)) for name, scored in methods.items())
         yield pl.concat(parts, how="diagonal").with_columns(cold=past.is_empty())
 

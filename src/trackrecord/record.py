@@ -46,6 +46,12 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """Pickle the fields alone, and not what `cached_property` keeps beside them."""
+        return super().__getstate__() | {
+            "__dict__": {name: getattr(self, name) for name in type(self).model_fields}
+        }
+
     @classmethod
     def of(cls, **fields: Any) -> Self:
         """Build from a caller's input, raising `Invalid` with the field and the value."""

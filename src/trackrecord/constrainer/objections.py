@@ -37,7 +37,7 @@ class Lead:
         """The leading facts, less any that lack the agreement which the policy asks for."""
         policy, weighing = self.inputs.policy, self.weighing
         is_calibrated = weighing.probability is not None
-        if is_calibrated and policy.min_sources is None and policy.min_agreement is None:
+        if is_calibrated and not policy.enforces_quorum:
             return weighing.leading
         unsettled = {
             fact.fact
@@ -49,7 +49,7 @@ class Lead:
     @property
     def least_probability(self) -> float:
         certified = self.limit.threshold if self.limit else None
-        return max(self.inputs.policy.least_probability, certified or 0)
+        return self.inputs.policy.least_probability_under(certified)
 
     @property
     def grounds(self) -> Reason:

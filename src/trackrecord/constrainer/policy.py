@@ -117,6 +117,19 @@ class Policy(Record):
         is_set = "min_probability" in self.model_fields_set
         return self.min_probability if is_set or not self.is_priced else 0
 
+    def least_probability_under(self, certified: float | None) -> float:
+        """Return what an answer must reach, where the error bound is certified from this threshold."""
+        return max(self.least_probability, certified or 0)
+
+    @property
+    def enforces_quorum(self) -> bool:
+        """Whether sources are still counted once there is a calibration."""
+        return self.min_sources is not None or self.min_agreement is not None
+
+    @property
+    def minds_conflict(self) -> bool:
+        return self.on_conflict != "weigh"
+
     @property
     def is_bounded(self) -> bool:
         return bool(self.max_error or self.max_miss)

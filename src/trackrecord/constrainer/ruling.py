@@ -49,7 +49,7 @@ def _refused(lead: Lead, objections: Sequence[Objection]) -> Ruling | None:
         reason = Reason("stale_evidence", f"the evidence of {', '.join(stale)} no longer holds")
         return Ruling("escalate", reason, escalated_to="reanalysis", ask=stale)
     disputed = [fact.fact for fact in lead.weighing.agreement if fact.is_conflict]
-    if disputed and policy.on_conflict != "weigh":
+    if disputed and policy.minds_conflict:
         reason = Reason("conflict", f"the sources conflict on {', '.join(disputed)}")
         return _refusal(reason, inputs, escalates=policy.on_conflict == "escalate")
     for objection in objections:

@@ -39,13 +39,15 @@ def as_decided(
         expected_cost=pl.lit(None, pl.Float64),
         cost=pl.lit(None, pl.Float64),
     )
-    if policy.task_of(schema).by_field:
+    if by_field := policy.task_of(schema).by_field:
         scores = _by_field(scores)
     elif policy.is_priced:
         scores = _priced(policy, fit, scores)
-    counts_sources = policy.min_sources is not None and policy.min_agreement in (None, 1)
+    # Scores keep the backers of a case's weakest fact, which tells nothing of a share of its facts.
+    needs_every_fact = by_field or len(schema.required) == 1 or policy.min_agreement in (None, 1)
+    counts_sources = policy.enforces_quorum and needs_every_fact
     has_backers = pl.col("backers") >= (policy.quorum if counts_sources else 0)
-    is_calm = ~pl.col("contested") | (policy.on_conflict == "weigh")
+    is_calm = ~(pl.col("contested") & policy.minds_conflict)
     is_cheap = (pl.col("expected_cost") <= pl.lit(policy.escalation_cost, pl.Float64)).fill_null(
         True
     )

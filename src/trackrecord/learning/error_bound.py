@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 
 import polars as pl
 
+from trackrecord.calibration.model import SchemaFit
 from trackrecord.calibration.panels import Panel, panel_of
 from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.calibration.risk.certifier import Certifier
@@ -51,9 +52,9 @@ def limit_for(
     if memory_came_first and len(heard) > len(recalled) > 0 and calibration:
         task = policy.task_of(comparison.schema)
         alone = task.weigh(recalled, comparison, calibration, domain, quorum=1).probability
-        if (least := bound_of(_panel(recalled)).threshold) and (alone or 0) < least:
+        if (least := bound_of(panel_heard(recalled)).threshold) and (alone or 0) < least:
             left_under = least
-    return _as_limit(bound_of(_panel(heard), left_under))
+    return as_limit(bound_of(panel_heard(heard), left_under))
 
 
 def thresholds_for(fits: Fits, catalog: Catalog, voices: Voices) -> Thresholds:
@@ -65,12 +66,12 @@ def thresholds_for(fits: Fits, catalog: Catalog, voices: Voices) -> Thresholds:
     )
     policy, limit = catalog.policy(schema.id, domain), None
     if policy.max_error:
-        limit = _as_limit(bound_for(fits, catalog, policy.max_error, schema.id, domain, panel))
+        limit = as_limit(bound_for(fits, catalog, policy.max_error, schema.id, domain, panel))
     misses = _misses(fits, catalog, policy, schema, domain, panel)
     return Thresholds(voices=voices, limit=limit, misses=tuple(misses))
 
 
-def _as_limit(bound: Bound) -> Limit:
+def as_limit(bound: Bound) -> Limit:
     return Limit(**bound.model_dump(include=set(Limit.model_fields)))
 
 
@@ -82,7 +83,11 @@ def misses_for(
     domain: str | None,
     heard: Sequence[Signal],
 ) -> list[MissLimit]:
-    return _misses(fits, catalog, policy, schema, domain, _panel(heard)) if policy.max_miss else []
+    return (
+        _misses(fits, catalog, policy, schema, domain, panel_heard(heard))
+        if policy.max_miss
+        else []
+    )
 
 
 def _misses(
@@ -159,7 +164,7 @@ def _is_a_stop(reason: str, breach: Breach | None) -> bool:
     return breach is not None and reason == breach.in_words()
 
 
-def _panel(signals: Sequence[Signal]) -> Panel:
+def panel_heard(signals: Sequence[Signal]) -> Panel:
     return panel_of((signal.source, signal.source_version) for signal in signals)
 
 
@@ -172,7 +177,14 @@ def _certifiers(
     cases = _scores(fits, catalog, schema_id).get(scope, fits.active_scores(catalog).clear())
     if policy.audit_share:
         cases = cases.with_columns(pl.col("matured") & in_samples(AUDIT, policy.audit_share))
-    cases = as_decided(policy, catalog.schema(schema_id), fit, stage.of(cases)).filter("eligible")
+    return certifiers_of(policy, catalog.schema(schema_id), fit, stage.of(cases), max_error)
+
+
+def certifiers_of(
+    policy: Policy, schema: Schema, fit: SchemaFit, scores: pl.DataFrame, max_error: float
+) -> dict[str | None, Certifier]:
+    """Return one for each domain under `per_domain`, and otherwise one for all, under None."""
+    cases = as_decided(policy, schema, fit, scores).filter("eligible")
     groups: dict[str | None, pl.DataFrame] = {None: cases}
     if policy.per_domain:
         cases = cases.filter((pl.col("matured") | pl.col("asked")).any().over("domain"))
@@ -204,27 +216,3 @@ def _scores(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.Data
             own = own.filter(pl.col("position") >= breach.from_position)
         parts.setdefault(catalog.scope_for(schema_id, domain), []).append(own)
     return {scope: pl.concat(own) for scope, own in parts.items()}
-
-
-def with_acceptance(
-    fits: Fits, catalog: Catalog, schema_id: str, cases: pl.DataFrame
-) -> pl.DataFrame:
-    """Add whether the policy in force, with its bounds, would have `accepted` each of some cases `as_decided`."""
-    parts = []
-    for (domain, _), own in cases.group_by("domain", key=pl.col("panel").list.join("\n")):
-        policy, panel = catalog.policy(schema_id, domain), tuple(own["panel"][0])
-        tests = [pl.col("eligible"), pl.col("probability") >= policy.least_probability]
-        if policy.max_error:
-            least = bound_for(fits, catalog, policy.max_error, schema_id, domain, panel).threshold
-            tests.append(pl.col("probability") >= (least or 2))
-        if policy.max_miss:
-            found = certifier_for(
-                fits, catalog, min(policy.max_miss.values()), schema_id, domain, Stage()
-            )
-            tests += (
-                [pl.lit(False)]
-                if isinstance(found, str)
-                else [miss.allows() for miss in found.misses(panel)]
-            )
-        parts.append(own.with_columns(accepted=pl.all_horizontal(tests)))
-    return pl.concat(parts) if parts else cases.with_columns(accepted=True)

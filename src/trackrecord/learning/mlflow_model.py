@@ -10,17 +10,17 @@ import polars as pl
 from trackrecord.calibration.model import Calibration
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
-from trackrecord.errors import Invalid
-from trackrecord.signals.distribution import distribution
+from trackrecord.learning.frames import answered_cases, as_polars
 from trackrecord.signals.schemas.schema import Schema
-from trackrecord.signals.signal import PLAIN, Signal
+from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
 from trackrecord.tasks.choosing import task_for
 from trackrecord.tasks.labels import PLAIN_SCHEMA
 
 
 class CalibrationModel:
     def __init__(self, calibration: Calibration, schemas: dict[str, Schema]) -> None:
-        self.calibration, self._schemas = calibration, schemas
+        self.calibration = calibration
+        self._tasks = {name: task_for(schema) for name, schema in schemas.items()}
 
     def predict(self, signals: Any, params: Any = None) -> Any:
         """From rows of `case_id, source, answer`, a row per case of `leading` and `probability`.
@@ -28,35 +28,23 @@ class CalibrationModel:
         `confidence`, `domain`, `source_version`, `schema_id`, `sample` and JSON `probabilities`
         are read where they are given.
         """
-        rows = pl.from_pandas(signals)
-        if missing := {"case_id", "source", "answer"} - set(rows.columns):
-            raise Invalid(f"the input lacks the columns {sorted(missing)}")
-        cases = rows.drop_nulls("answer").partition_by("case_id")
-        return pl.DataFrame([self._decide(case.to_dicts()) for case in cases]).to_pandas()
+        rows = as_polars(signals, "the input", ("case_id", "source", "answer"))
+        cases = answered_cases(rows, self._tasks)
+        return pl.DataFrame([self._decide(*each) for each in cases if each.signals]).to_pandas()
 
-    def _decide(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        case_id, schema = str(rows[0]["case_id"]), self._schemas[rows[0].get("schema_id") or PLAIN]
-        signals = [
-            Signal.of(
-                **{name: row.get(name) for name in ("source", "source_version", "confidence")},
-                sample=None if row.get("sample") is None else int(row["sample"]),
-                probabilities=distribution(json.loads(listed)).chances
-                if (listed := row.get("probabilities"))
-                else None,
-                id=f"{number:09}",
-                case_id=case_id,
-                schema_id=schema.id,
-                facts=task_for(schema).read(row["answer"]),
-            )
-            for number, row in enumerate(rows)
-        ]
-        details: dict[str, Any] = {"domain": rows[0].get("domain"), "calibration": self.calibration}
-        found = decide(
-            DecisionInputs(
-                case_id, signals, task_for(schema).comparison(), 0, datetime.now(UTC), **details
-            )
+    def _decide(self, case: CaseDetails, signals: list[Signal]) -> dict[str, Any]:
+        comparison = self._tasks[case.schema_id or PLAIN].comparison()
+        inputs = DecisionInputs(
+            case.id,
+            signals,
+            comparison,
+            version=0,
+            at=datetime.now(UTC),
+            domain=case.domain,
+            calibration=self.calibration,
         )
-        return {"case_id": case_id, "leading": found.leading, "probability": found.probability}
+        found = decide(inputs)
+        return {"case_id": case.id, "leading": found.leading, "probability": found.probability}
 
 
 def load(path: str) -> CalibrationModel:

@@ -9,16 +9,15 @@ import polars as pl
 from trackrecord.calibration.metrics.intervals import wilson
 from trackrecord.calibration.panels import Panel, members
 from trackrecord.calibration.risk.bounds import Bound, with_errors
-from trackrecord.calibration.risk.certifier import Certifier, testable
+from trackrecord.calibration.risk.certifier import testable
 from trackrecord.calibration.stages import Stage, is_memory_alone
-from trackrecord.constrainer.policy import Policy
-from trackrecord.learning.as_decided import as_decided
+from trackrecord.learning.acceptance import with_acceptance
 from trackrecord.learning.error_bound import bound_for, certifier_for
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
-from trackrecord.store.records.precedents import are_on, are_withdrawn
+from trackrecord.store.records.precedents import are_withdrawn
 from trackrecord.store.store import Store
 
 USUAL_BOUND = 0.05
@@ -122,25 +121,18 @@ def _row(
     cases: pl.DataFrame,
 ) -> pl.DataFrame:
     policy = catalog.policy(schema_id, domain)
-    bound_of = partial(bound_for, fits, catalog, max_error, schema_id, domain)
-    bound = bound_of(panel)
+    bound = bound_for(fits, catalog, max_error, schema_id, domain, panel)
     stage = Stage(is_memory_alone(panel))
-    certifier, cases = (
-        certifier_for(fits, catalog, max_error, schema_id, domain, stage),
-        stage.of(cases),
+    certifier = certifier_for(fits, catalog, max_error, schema_id, domain, stage)
+    cases = with_errors(
+        with_acceptance(fits, catalog, schema_id, domain, stage.of(cases), max_error)
     )
-    cases = _as_decided(fits, catalog, policy, schema_id, cases, certifier, panel)
-    panels = cases.select("panel").unique()
-    thresholds: list[float | None] = [None] * len(panels)
-    if not (isinstance(certifier, str) or certifier.panels.untested(panel)):
+    if isinstance(certifier, str) or certifier.panels.untested(panel):
+        cases = cases.with_columns(accepted=False)
+    else:  # What an earlier version answered says nothing of what will be accepted now.
         replaced = pl.Series(list(certifier.panels.replaced_by(panel)), dtype=pl.String).implode()
-        panels = panels.filter(pl.col("panel").list.set_intersection(replaced).list.len() == 0)
-        thresholds = [bound_of(tuple(each)).threshold for each in panels["panel"]]
-    cases = cases.join(
-        panels.with_columns(least=pl.Series(thresholds, dtype=pl.Float64)), on="panel"
-    )
-    least = pl.col("least").clip(policy.least_probability)
-    accepted = ((pl.col("probability") >= least) & pl.col("eligible")).fill_null(False)
+        cases = cases.filter(pl.col("panel").list.set_intersection(replaced).list.len() == 0)
+    accepted = pl.col("accepted")
     weight = pl.col("weight").filter(accepted)
     errors = (pl.col("weight") * pl.col("error")).filter(accepted).sum()
     error = (errors / weight.sum()).fill_nan(None)
@@ -163,21 +155,3 @@ def _row(
         stopped=pl.lit(bound.stopped),
         unit=pl.lit(catalog.task(schema_id, domain).unit),
     )
-
-
-def _as_decided(
-    fits: Fits,
-    catalog: Catalog,
-    policy: Policy,
-    schema_id: str,
-    cases: pl.DataFrame,
-    certifier: Certifier | str,
-    panel: Panel,
-) -> pl.DataFrame:
-    """Bounds on classes are those of the usual panel."""
-    if isinstance(certifier, str):
-        return cases.with_columns(eligible=False)
-    fit = fits.as_applied(catalog.active_calibration or 0, are_on(catalog)).schemas[schema_id]
-    cases = with_errors(as_decided(policy, catalog.schema(schema_id), fit, cases))
-    allowed = (miss.allows() for miss in certifier.misses(panel))
-    return cases.with_columns(eligible=pl.all_horizontal("eligible", *allowed))

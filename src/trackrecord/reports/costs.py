@@ -9,8 +9,8 @@ from trackrecord.calibration.classes import Costs, cost_of
 from trackrecord.calibration.metrics.intervals import mean
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.constrainer.policy import Policy
-from trackrecord.learning.as_decided import as_decided, obstacle
-from trackrecord.learning.error_bound import with_acceptance
+from trackrecord.learning.acceptance import with_acceptance
+from trackrecord.learning.as_decided import obstacle
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.samples import UNIT
@@ -36,10 +36,12 @@ def costs_of_methods(
     )
     if votes.is_empty() or not (fit and policy.is_priced) or obstacle(policy, fit):
         return pl.DataFrame(schema=SCHEMA)
-    ours = as_decided(
-        policy, catalog.schema(schema_id), fit, unseen.join(votes, UNIT, "semi", nulls_equal=True)
+    domains = unseen.join(votes, UNIT, "semi", nulls_equal=True).group_by("domain")
+    ours = pl.concat(
+        with_acceptance(fits, catalog, schema_id, domain, own, policy.max_error)
+        for (domain,), own in domains
     )
-    ours, escalated = with_acceptance(fits, catalog, schema_id, ours), ~pl.col("accepted")
+    escalated = ~pl.col("accepted")
     paid = pl.when(escalated).then(policy.escalation_cost or 0).otherwise("cost")
     rows = [_summary(baselines.OURS, ours.select(cost=paid, escalated=escalated))]
     truths = votes.group_by("unit").agg(

@@ -1,11 +1,13 @@
 """The one table of grades, which scorecards, fits, the error bound, drift and reports all read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 from functools import partial
 
 import polars as pl
 
 from trackrecord.calibration.metrics import maturity
+from trackrecord.calibration.sampling.design import OUTSIDE
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.horizons import horizon_of
 from trackrecord.store.records.labels import draws
@@ -32,11 +34,24 @@ def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]
     version = store.pin(parts[0].version)
     catalog = store.catalog(version)
     keys = UNIT if draws(catalog) else []
-    columns = list(dict.fromkeys([*columns, *maturity.COLUMNS, *keys, "graded", "from_review"]))
-    rows = _in_one_piece(pl.concat(_read(store, part, columns) for part in parts))
+    pieces = (
+        _read(partial(store.history.frame, part), part.rows, [*columns, *keys]) for part in parts
+    )
+    rows = _in_one_piece(pl.concat(pieces))
     rows = maturity.with_maturity(rows, partial(horizon_of, catalog), store.log.time_at(version))
+    return _as_grades(with_sample(store, version, rows))
+
+
+def training_grades(history: pl.DataFrame, columns: Sequence[str], now: datetime) -> pl.DataFrame:
+    """As `read_grades`, for the rows that a fit learns from, in a history that no store holds."""
+    rows = _read(history.filter("trains").select, "training", columns)
+    rows = maturity.with_maturity(rows, lambda *_: timedelta(0), now)
+    return _as_grades(rows.with_columns(**OUTSIDE))
+
+
+def _as_grades(rows: pl.DataFrame) -> pl.DataFrame:
     # A label that was asked for comes whichever way it goes, and not for its case being hard.
-    rows = with_sample(store, version, rows).with_columns(
+    rows = rows.with_columns(
         pl.col("from_review") & ~pl.col("asked"),
         matured=pl.col("matured") | (pl.col("asked") & pl.col("known_at").is_not_null()),
         grade="graded",
@@ -47,16 +62,22 @@ def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]
     )
 
 
-def _read(store: Store, selection: Selection, columns: Sequence[str]) -> pl.DataFrame:
-    """A row that speaks for several draws has their agreement as its confidence."""
+def _read(
+    select: Callable[[Sequence[str]], pl.DataFrame], which: str, columns: Sequence[str]
+) -> pl.DataFrame:
+    """A row that speaks for several draws has their agreement as its confidence.
+
+    `which` is the `Selection.rows` that `select` gives.
+    """
+    columns = list(dict.fromkeys([*columns, *maturity.COLUMNS, "graded", "from_review"]))
     if "confidence" not in columns:
-        return store.history.frame(selection, columns)
-    pooled = "trained_confidence" if selection.rows == "training" else "drawn_confidence"
-    if selection.rows == "training" and "draws" in columns:
-        rows = store.history.frame(selection, [*columns, pooled, "trained_draws"])
+        return select(columns)
+    pooled = "trained_confidence" if which == "training" else "drawn_confidence"
+    if which == "training" and "draws" in columns:
+        rows = select([*columns, pooled, "trained_draws"])
         rows = rows.with_columns(draws="trained_draws").drop("trained_draws")
     else:
-        rows = store.history.frame(selection, [*columns, pooled])
+        rows = select([*columns, pooled])
     return rows.with_columns(confidence=pl.coalesce(pooled, "confidence")).drop(pooled)
 
 

@@ -11,11 +11,11 @@ import polars as pl
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.learning.breaches import record_breaches
+from trackrecord.learning.frames import SUMMARY, summary
 from trackrecord.ledger.deciding.cluster import spread
 from trackrecord.ledger.deciding.decider import Decider
 from trackrecord.ledger.writes.evidence import EvidenceStores
 from trackrecord.progress import Progress
-from trackrecord.record import to_json
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import History
@@ -31,13 +31,6 @@ logger = logging.getLogger("trackrecord")
 
 _TRIAL = timedelta(days=1)
 _SIGNALS_AT_ONCE = 10_000
-_SUMMARY = {
-    **dict.fromkeys(("case_id", "subject", "action", "answer", "leading"), pl.String),
-    "probability": pl.Float64,
-    **dict.fromkeys(("reason", "reason_code", "accepted", "probabilities"), pl.String),
-    "expected_cost": pl.Float64,
-    "audit": pl.Boolean,
-}
 
 
 class Drafts(NamedTuple):
@@ -60,7 +53,7 @@ def decide_pending(
         logger.warning("%s", breach.in_words())
     parts = _pending(store.history)
     job = partial(_draft_at, head=head, evidence_stores=decider.evidence_stores)
-    summaries = [pl.DataFrame(schema=_SUMMARY)]
+    summaries = [pl.DataFrame(schema=SUMMARY)]
     for done, drafts in enumerate(spread(store, job, parts, ray_address), 1):
         plan = partial(_record, decider, drafts=drafts, drafted_at=head)
         summaries.append(store.writer.write(plan))
@@ -87,11 +80,11 @@ def _draft_at(
 
 def _draft(decider: Decider, txn: Transaction, cases: Sequence[str]) -> Drafts:
     txn.fetch(cases)
-    summary: list[dict[str, object]] = []
+    rows: list[dict[str, object]] = []
     new = []
     for file, subject in _units(txn, cases):
         if standing := _standing(txn, file, subject):
-            summary.append(_summary(standing))
+            rows.append(summary(standing))
             continue
         try:
             decision, signals, is_new = decider.draft(txn, file, subject)
@@ -99,7 +92,7 @@ def _draft(decider: Decider, txn: Transaction, cases: Sequence[str]) -> Drafts:
             raise
         except Exception as error:
             logger.warning("case %s was left undecided: %r", shown(file.id), error)
-            summary.append(
+            rows.append(
                 {
                     "case_id": file.id,
                     "subject": subject,
@@ -107,9 +100,9 @@ def _draft(decider: Decider, txn: Transaction, cases: Sequence[str]) -> Drafts:
                 }
             )
             continue
-        summary.append(_summary(decision))
+        rows.append(summary(decision))
         new += [(decision, signals)] if is_new else []
-    return Drafts(pl.DataFrame(summary, _SUMMARY), EncodedDecisions.of(new))
+    return Drafts(pl.DataFrame(rows, SUMMARY), EncodedDecisions.of(new))
 
 
 def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, str | None]]:
@@ -154,27 +147,3 @@ def _record(
     again.new.stage(txn)
     kept = drafts.summary.filter(~pl.col("case_id").is_in(overtaken.implode()))
     return pl.concat([kept, again.summary])
-
-
-def _summary(decision: Decision) -> dict[str, object]:
-    has_lists = any(support.listed for fact in decision.agreement for support in fact.candidates)
-    as_they_are = (
-        "case_id",
-        "subject",
-        "action",
-        "probability",
-        "reason",
-        "reason_code",
-        "expected_cost",
-        "audit",
-    )
-    return {name: getattr(decision, name) for name in as_they_are} | {
-        "answer": _text(decision.answer),
-        "leading": _text(decision.leading),
-        "accepted": _text(decision.accepted_fields),
-        "probabilities": to_json(decision.probabilities) if has_lists else None,
-    }
-
-
-def _text(answer: object) -> str | None:
-    return answer if answer is None or isinstance(answer, str) else to_json(answer)

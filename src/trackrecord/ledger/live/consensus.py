@@ -4,13 +4,13 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self
 
-from trackrecord.calibration.backtest.waves import Waves
+from trackrecord.calibration.routing import Asking, Router, Waves
 from trackrecord.constrainer.constrainer import unstored
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, Rejected, StoreError, shown
@@ -22,7 +22,7 @@ from trackrecord.ledger.writes.proposing import Sender
 from trackrecord.memory.briefings.briefing import Briefing, Strategy
 from trackrecord.signals.evidence import Evidence
 from trackrecord.signals.proposal import Proposal, as_offer
-from trackrecord.signals.signal import PLAIN, Signal
+from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
 from trackrecord.store.records.precedents import are_on
 
 logger = logging.getLogger("trackrecord")
@@ -104,7 +104,8 @@ class Consensus:
             s.name: s.proposer if hasattr(s.proposer, "propose") else FunctionProposer(s.proposer)
             for s in sources
         }
-        self._waves, self._budget = waves or Waves(), budget or Budget()
+        self._router: Router = waves or Waves()
+        self._budget = budget or Budget()
         self.breaker = Breaker(cooldown, store_timeout)
         self._catalog = self._cases.writer.view().catalog
         self._subscriptions: list[Subscription] = []
@@ -192,45 +193,41 @@ class Consensus:
 
     async def _inquire(self, inquiry: _Inquiry, answered: set[str]) -> None:
         """A retry asks only the sources that have not answered."""
-        if await self._is_settled_by_memory(inquiry):
-            return
-        for wave in self._plan(inquiry.request):
+        asking = self._unasked(inquiry.request.case, await self._memory_alone(inquiry))
+        drafts = None
+        while wave := self._router.next_sources(asking):
             self._launch(inquiry, [name for name in wave if name not in answered])
-            drafts = await self._listen(inquiry)
-            if all(_is_sure(draft, self._waves.sure_at) for draft in drafts):
-                return
-        if wanted := {name for draft in await self._drafts(inquiry) for name in draft.ask}:
+            asking = asking.after(wave, _sureness(drafts := await self._listen(inquiry)))
+        if wanted := {
+            name for draft in drafts or await self._drafts(inquiry) for name in draft.ask
+        }:
             self._launch(inquiry, sorted(wanted & self._sources.keys()))
             await self._listen(inquiry)
 
-    async def _is_settled_by_memory(self, inquiry: _Inquiry) -> bool:
-        case_id, waves = inquiry.request.case.id, self._waves
-        if not (are_on(self._catalog) and waves.memory_first) or waves.explores(case_id):
-            return False
+    async def _memory_alone(self, inquiry: _Inquiry) -> float | None:
+        """How sure the precedent is, if it is asked first. One that an error bound accepts is sure enough."""
+        case_id = inquiry.request.case.id
+        if not (are_on(self._catalog) and self._router.asks_memory_first(case_id)):
+            return None
         if not await self.breaker.call(partial(self._cases.ask_memory, case_id)):
-            return False
+            return None
         drafts = await self._drafts(inquiry)
-        return all(_is_sure(draft, 0 if draft.limit else waves.memory_sure_at) for draft in drafts)
+        is_certified = all(draft.limit and draft.action == "accept" for draft in drafts)
+        return 1 if is_certified else _sureness(drafts)
 
-    def _plan(self, request: Request) -> Iterator[Sequence[str]]:
-        """The most accurate in the domain first. Before a calibration, everyone at once.
+    def _unasked(self, case: CaseDetails, probability: float | None) -> Asking:
+        """Everyone is needed before a calibration, and under an error bound.
 
-        So too under an error bound, which is not certified for sources that stop when they are sure.
+        A bound is not certified for sources that stop when they are sure.
         """
-        case, catalog = request.case, self._catalog
-        policy = catalog.policy(schema_id := case.schema_id or PLAIN, case.domain)
-        names = [name for name in self._sources if name != policy.tiebreaker]
-        calibration = self._cases.decider.fits.active(catalog)
-        if calibration is None or schema_id not in calibration.schemas or policy.is_bounded:
-            return iter([names])
-        known = [
-            name
-            for name in calibration.schemas[schema_id].curves.ranking(case.domain)
-            if name in names
-        ]
-        order = [*known, *(name for name in names if name not in known)]
-        return self._waves.split(
-            case.id, sorted(order, key=self._cost) if self._waves.cheapest_first else order
+        policy = self._catalog.policy(schema_id := case.schema_id or PLAIN, case.domain)
+        calibration = self._cases.decider.fits.active(self._catalog)
+        fit = calibration.schemas.get(schema_id) if calibration else None
+        known = fit.curves.ranking(case.domain) if fit and not policy.is_bounded else []
+        names = self._sources.keys() - {policy.tiebreaker}
+        ranked = [name for name in dict.fromkeys([*known, *self._sources]) if name in names]
+        return Asking(
+            case.id, ranked, self._cost, probability=probability, needs_everyone=not known
         )
 
     def _cost(self, name: str) -> float:
@@ -332,8 +329,13 @@ class Consensus:
         task.add_done_callback(self._late.discard)
 
 
-def _is_sure(draft: Decision, sure_at: float) -> bool:
-    return draft.action == "accept" and (draft.probability is None or draft.probability >= sure_at)
+def _sureness(drafts: Sequence[Decision]) -> float | None:
+    """The least probability among a case's subjects, or None unless all would be accepted."""
+    if any(draft.action != "accept" for draft in drafts):
+        return None
+    return min(
+        (1 if draft.probability is None else draft.probability for draft in drafts), default=1
+    )
 
 
 def _is_settled(draft: Decision, outstanding: int) -> bool:
@@ -341,6 +343,6 @@ def _is_settled(draft: Decision, outstanding: int) -> bool:
     if draft.limit or draft.misses:
         return False
     if draft.probability is not None or draft.action != "accept":
-        return _is_sure(draft, _EARLY_AT)
+        return (_sureness([draft]) or 0) >= _EARLY_AT
     backing = [[len(c.sources) for c in fact.candidates] for fact in draft.agreement]
     return all(counts and 2 * counts[0] > sum(counts) + outstanding for counts in backing)

@@ -1,0 +1,92 @@
+"""Signals from the rows of a frame, and decisions as rows, with no store between them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.gate import offered
+from trackrecord.errors import Invalid, shown
+from trackrecord.record import to_json
+from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
+from trackrecord.tasks.task import Task
+
+SUMMARY = {
+    **dict.fromkeys(("case_id", "subject", "action", "answer", "leading"), pl.String),
+    "probability": pl.Float64,
+    **dict.fromkeys(("reason", "reason_code", "accepted", "probabilities"), pl.String),
+    "expected_cost": pl.Float64,
+    "audit": pl.Boolean,
+}
+"""The columns in which `decide` gives many decisions."""
+
+
+class Answered(NamedTuple):
+    case: CaseDetails
+    signals: list[Signal]
+
+
+def as_polars(frame: Any, name: str, needs: Iterable[str]) -> pl.DataFrame:
+    """Return a Polars or pandas frame as a Polars one, in which NaN is null."""
+    try:
+        rows = pl.DataFrame(frame).fill_nan(None)
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise Invalid(f"{name} cannot be read as a frame: {error}", name) from None
+    if missing := sorted(set(needs) - set(rows.columns)):
+        raise Invalid(f"{name} lacks the columns {missing}", name)
+    if rows["case_id"].has_nulls():
+        raise Invalid(f"a row of {name} has no case_id", name)
+    return rows.with_columns(pl.col("case_id").cast(pl.String))
+
+
+def answered_cases(rows: pl.DataFrame, tasks: Mapping[str, Task]) -> list[Answered]:
+    """Return the cases in the order of their first rows. A row with no answer abstains."""
+    cases: dict[str, Answered] = {}
+    for number, row in enumerate(rows.iter_rows(named=True)):
+        try:
+            case = CaseDetails.of(
+                id=row["case_id"], domain=row.get("domain"), schema_id=row.get("schema_id") or PLAIN
+            )
+            first = cases.setdefault(case.id, Answered(case, []))
+            if first.case != case:
+                raise Invalid("its domain or schema_id is not that of the case's first row")
+            if row["answer"] is not None or row.get("probabilities"):
+                first.signals.append(_signal(row, f"{number:09}", case, tasks))
+        except Invalid as error:
+            where = f"row {number + 1}, of case {shown(row['case_id'])}"
+            raise Invalid(f"{where}: {error}", error.field) from None
+    return list(cases.values())
+
+
+def _signal(
+    row: dict[str, Any], signal_id: str, case: CaseDetails, tasks: Mapping[str, Task]
+) -> Signal:
+    if (task := tasks.get(case.schema_id or PLAIN)) is None:
+        raise Invalid(f"schema {shown(case.schema_id)} is not known here", "schema_id")
+    offer = {name: row.get(name) for name in ("source", "source_version", "confidence", "sample")}
+    if isinstance(offer["sample"], float) and offer["sample"].is_integer():
+        offer["sample"] = int(offer["sample"])  # pandas has no null among whole numbers.
+    if listed := row.get("probabilities"):
+        try:
+            offer["probabilities"] = json.loads(listed)
+        except (TypeError, ValueError):
+            raise Invalid(f"probabilities {shown(listed)} is not JSON", "probabilities") from None
+    return offered(row["answer"], offer | {"id": signal_id, "subject": None}, case, task)
+
+
+def summary(decision: Decision) -> dict[str, object]:
+    """Return a row of `SUMMARY`."""
+    has_lists = any(support.listed for fact in decision.agreement for support in fact.candidates)
+    as_text = {
+        "answer": _text(decision.answer),
+        "leading": _text(decision.leading),
+        "accepted": _text(decision.accepted_fields),
+        "probabilities": to_json(decision.probabilities) if has_lists else None,
+    }
+    return {name: getattr(decision, name) for name in SUMMARY.keys() - as_text} | as_text
+
+
+def _text(answer: object) -> str | None:
+    return answer if answer is None or isinstance(answer, str) else to_json(answer)
