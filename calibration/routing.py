@@ -23,7 +23,8 @@ class Asking(NamedTuple):
     """Whether a decision cannot rest on fewer than all the sources."""
 
     def after(self, wave: Sequence[str], probability: float | None) -> "Asking":
-        return self._replace(waves=(*self.waves, wave), probability=probability)
+        waves = (*self.waves, wave)
+        return Asking(self.case_id, self.ranked, self.cost, waves, probability, self.needs_everyone)
 
 
 class Router(Protocol):

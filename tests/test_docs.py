@@ -60,3 +60,13 @@ def test_a_notebook_runs(name):
     place = {"metadata": {"path": str(ROOT / "notebooks")}}
     NotebookClient(notebook, timeout=300, resources=place).execute()
     assert [cell for cell in notebook.cells if cell.cell_type == "code"][-1].outputs
+
+
+def test_every_path_in_the_architecture_exists():
+    page = next(page for page in PAGES if page.name == "architecture.md")
+    root = page.parents[1]
+    paths = set(re.findall(r"`([a-z_]+/[a-z_/.]*)`", page.read_text())) - {"build/"}
+    assert len(paths) > 30
+    assert [
+        p for p in paths if not any((at / p).exists() for at in (root, root / "src/trackrecord"))
+    ] == []

@@ -199,13 +199,32 @@ def test_labelling_only_the_hard_cases_from_some_day_on_is_no_drift(ledger):
     assert ledger.reports().alerts().is_empty()
 
 
+REPRESENTATIVE = (
+    feedback.thumbs_on_one_source,
+    feedback.late_good_news,
+    feedback.a_model_swapped_midway,
+)
+
+
 @pytest.mark.parametrize("way", feedback.WAYS)
 def test_stated_numbers_hold_under_simulated_feedback(shared, way):
     found = feedback.simulate(world := feedback.World("sentiment-apis"), way, runs=1)
-    assert found["intervals declined"] == 1 or found["intervals hold"] >= 0.75
-    assert (found["errors among the automated"] or 0) <= 1.2 * world.max_error
+    expected = (0, 1) if way in REPRESENTATIVE else (1, None)
+    assert (found["intervals declined"], found["intervals hold"]) == expected
     assert found["no drift alert"] == 1
-    assert (found["bound declined"] == 1) == (way is feedback.labels_only_on_disagreements)
+    if way is feedback.labels_only_on_disagreements:
+        assert found["bound declined"] == 1
+    else:
+        assert found["errors among the automated"] <= world.max_error
+        assert found["automated, where not declined"] > 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", REPRESENTATIVE)
+def test_intervals_cover_over_many_runs(shared, way):
+    found = feedback.simulate(feedback.World("sentiment-apis"), way, runs=14)
+    assert found["intervals hold"] >= 0.9
+    assert found["intervals declined"] <= (0.125 if way is feedback.a_model_swapped_midway else 0)
 
 
 def test_a_backtest_claims_no_lead_where_no_outcome_was_known_in_time(ledger):

@@ -12,7 +12,14 @@ import pytest
 from helpers import open_ledger
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from trackrecord import Conflict, Invalid, Ledger, NotFound
 
@@ -175,9 +182,10 @@ class Sequences(RuleBasedStateMachine):
         assert ledger.verify().problems == ()
 
 
-TestSequences = Sequences.TestCase
-TestSequences.settings = settings(
-    max_examples=int(os.environ.get("SEQUENCES", "3")),
-    stateful_step_count=10,
-    phases=[Phase.generate],
+@pytest.mark.parametrize(
+    ("sequences", "steps"),
+    [(5, 25), pytest.param(int(os.environ.get("SEQUENCES", "10")), 50, marks=pytest.mark.slow)],
 )
+def test_sequences(sequences, steps):
+    many = settings(max_examples=sequences, stateful_step_count=steps, phases=[Phase.generate])
+    run_state_machine_as_test(Sequences, settings=many)
