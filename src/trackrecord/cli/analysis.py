@@ -283,15 +283,15 @@ def report(
     """Save the main findings as one page that works offline."""
     from trackrecord.charts.report import report_page
 
-    filters = {
-        "source": source or None,
-        "domain": domain or None,
-        "schema": schema,
-        "since": since,
-        "until": until,
-    }
     with o.opened(store) as ledger:
-        reports = ledger.reports(version=ledger.version if version is None else version, **filters)
+        reports = ledger.reports(
+            version=ledger.version if version is None else version,
+            source=source or None,
+            domain=domain or None,
+            schema=schema,
+            since=since,
+            until=until,
+        )
         if reports.mismatch:
             raise NotFound(reports.mismatch)
         out.write_text(report_page(reports, max_error), "utf-8")

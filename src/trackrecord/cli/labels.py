@@ -85,9 +85,10 @@ def estimate(
     as_json: o.Json = False,
 ) -> None:
     """Each source's accuracy and each answer's true share, from labels on some cases."""
-    filters = {"domain": domain, "schema": schema, "since": since, "until": until}
     with o.opened(store) as ledger:
-        found = ledger.estimate(width=width, version=version, **filters)
+        found = ledger.estimate(
+            width=width, version=version, domain=domain, schema=schema, since=since, until=until
+        )
     if as_json:
         emit(found)
         return

@@ -58,14 +58,6 @@ def history(
     as_json: o.Json = False,
 ) -> None:
     """Proposals, each with its decision and outcome, the newest first."""
-    filters = {
-        "others_than": others_than,
-        "correct": correct,
-        "case_id": case_id,
-        "domain": domain,
-        "schema": schema,
-    }
-    span = {"since": since, "until": until, "version": version}
     with o.opened(store) as ledger:
         rows = ledger.history(
             source,
@@ -73,8 +65,14 @@ def history(
             limit=limit,
             offset=offset,
             oldest_first=oldest_first,
-            **filters,
-            **span,
+            others_than=others_than,
+            correct=correct,
+            case_id=case_id,
+            domain=domain,
+            schema=schema,
+            since=since,
+            until=until,
+            version=version,
         )
     show(rows, as_json, [*_COLUMNS, *["text"] * bool(like)])
 

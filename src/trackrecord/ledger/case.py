@@ -50,12 +50,30 @@ class Case:
         tokens: int | None = None,
         latency: float | None = None,
     ) -> Signal:
-        """Store a source's answer durably, or record why not and raise `Rejected`.
+        """Store a source's answer durably, and return it as a signal.
 
-        `confidence` is the source's probability that this answer is right. Repeating a call
-        changes nothing; a different answer replaces the source's earlier one. `probabilities`, by
-        label, give the answer and the confidence where those are left out. `sample` numbers one
-        of several draws, which together count as one source. `latency` is in seconds.
+        Repeating a call changes nothing. A different answer replaces the source's earlier one.
+
+        Args:
+            source: The name of the model, rule or person that answers.
+            answer: A text, number or boolean, or a mapping that fits the case's schema.
+            confidence: The source's own probability, from 0 to 1, that this answer is right.
+            probabilities: A probability for each label. They give the answer and the confidence
+                where those are left out.
+            sample: The number of one of several draws, which together count as one source.
+            evidence: Pointers to what the answer rests on.
+            subject: Which of the case's subjects, where it has several.
+            schema: The id of the answer's schema, if it is not the case's.
+            source_version: The source's version. Each version earns its own record.
+            embeddings: The source's own vectors of the input, by embedding model.
+            at: When the answer was given. By default, now.
+            id: The caller's own id for the signal. By default it follows from the content.
+            cost: What the answer cost, in a unit that all sources share.
+            tokens: How many tokens it took.
+            latency: How many seconds it took.
+
+        Raises:
+            Rejected: The answer is not valid. The reason is kept in `rejections`.
         """
         offer = {"id": id, "source_version": source_version, "subject": subject, "schema": schema}
         claim = {"confidence": confidence, "evidence": evidence, "embeddings": embeddings, "at": at}
@@ -66,9 +84,14 @@ class Case:
         )
 
     def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
-        """Decide, and run the actions if it is accepted. Unless something changed, it is a repeat.
+        """Decide the case, and run the actions if the decision is accepted.
 
-        `max_error` bounds this case alone, now and in its later decisions. It never loosens its policy's.
+        If nothing has changed since the last decision, that one is returned.
+
+        Args:
+            subject: Which of the case's subjects, where it has several.
+            max_error: An error bound for this case alone, now and in its later decisions. It never
+                loosens the policy's.
         """
 
         def plan(txn: Transaction) -> Decision:
@@ -79,11 +102,11 @@ class Case:
             return span.ending_in(self._decided(self._cases.prepared(self.id, plan, max_error)))
 
     def decide_all(self, *, max_error: float | None = None) -> list[Decision]:
-        """One decision for each subject."""
+        """Decide each of the case's subjects, as `decide` does one."""
         return self._cases.decide_all(self.id, max_error)
 
     def preview(self) -> list[Decision]:
-        """What `decide_all` would give now. Nothing is stored, and no action runs."""
+        """Return what `decide_all` would now. Nothing is stored, and no action runs."""
         return self._cases.preview(self.id)
 
     def review(
@@ -97,8 +120,13 @@ class Case:
     ) -> Decision:
         """Record a person's answer as an accepted decision. It stands until the next review.
 
-        With `as_truth` it is also the outcome, and is known to be of a case chosen for being hard.
-        Where the policy goes by field, it may give only some fields, and adds to the last review.
+        Args:
+            reviewer: The person's name.
+            answer: Their answer. Where the policy goes by field, it may give only some fields, and
+                adds to the last review.
+            subject: Which of the case's subjects, where it has several.
+            note: Why they chose it.
+            as_truth: Also record it as the truth, marked as that of a case chosen for being hard.
         """
         given = Reviewed(reviewer, answer, subject, note, as_truth)
         return self._decided(lambda txn: review(txn, self._decider, self.id, given))
@@ -113,10 +141,20 @@ class Case:
         measurer: str = "manual",
         at: datetime | None = None,
     ) -> Outcome:
-        """Record the truth, which grades every source, or only whether the decision succeeded.
+        """Record the truth, or only whether the decision succeeded. A different outcome later
+        corrects it.
 
-        A different outcome later is a correction. `at` is when it became known, by default now, and
-        `success` is about the decision that was in force then.
+        Args:
+            truth: The right answer, which grades every source.
+            success: In place of a truth, whether the decision in force at `at` was right.
+            subject: Which of the case's subjects, where it has several.
+            metrics: Any numbers to keep with the outcome, by name.
+            measurer: Who or what found it out.
+            at: When it became known. By default, now.
+
+        Raises:
+            Invalid: Both or neither of `truth` and `success` are given, the truth does not fit the
+                schema, or the measurer is one of the case's sources.
         """
         fields = {"success": success, "metrics": metrics or {}, "measurer": measurer, "at": at}
         return self._cases.writer.write(
@@ -133,7 +171,19 @@ class Case:
         source_version: str | None = None,
         at: datetime | None = None,
     ) -> Outcome:
-        """Record whether one source's answer was right, with no truth. It says nothing of the others."""
+        """Record whether one source's answer was right. It says nothing of the other sources.
+
+        Args:
+            source: Whose answer is graded. It is the last that the source had given by `at`.
+            correct: Whether that answer was right.
+            by: Who or what graded it.
+            subject: Which of the case's subjects, where it has several.
+            source_version: Grade this version's answer, where several versions answered.
+            at: When the grade was given. By default, now.
+
+        Raises:
+            NotFound: The source has not answered this case.
+        """
         fields = {"correct": correct, "measurer": by, "subject": subject, "at": at}
         return self._cases.writer.write(
             lambda txn: resolving.grade(
@@ -164,7 +214,7 @@ class Case:
         return self._file().rejections
 
     def evidence(self, pointer: Pointer) -> Evidence | None:
-        """What a pointer cites. Null if it is gone, or in a store that the ledger was not given."""
+        """Return what a pointer cites, or None if it is gone or in a store that the ledger lacks."""
         with suppress(Invalid):
             return finder(self._cases.writer.view(), self._cases.evidence_stores)(pointer)
         return None

@@ -6,7 +6,7 @@ from copy import deepcopy
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
@@ -64,10 +64,17 @@ from trackrecord.store.upkeep import backup, repair
 class Ledger:
     """A store of signals, decisions and outcomes. Any number of threads and processes may share it.
 
-    `store` is a folder or an `s3://` address, and is created unless `create` is false. `resolvers`
-    and `evidence_stores` go by the names that schemas and pointers use. `embedder` serves recall
-    until the store has chosen a model; null keeps recall to full text. `refit_every` refits in the
-    background after that many outcomes. `mlflow=False` logs no runs.
+    Args:
+        store: A folder or an `s3://` address.
+        create: Whether to make the store if there is none.
+        resolvers: Your own rules of agreement, by the names that schemas use.
+        evidence_stores: Your own stores of evidence, by the names that pointers use.
+        embedder: The embedding model for recall, until the store has chosen one. With None, recall
+            is by full text.
+        refit_every: Refit in the background after this many outcomes.
+        mlflow: Whether to log runs to MLflow.
+        progress: Is called as long jobs advance.
+        storage_options: The endpoint, region and keys of an S3 store.
     """
 
     def __init__(
@@ -121,7 +128,15 @@ class Ledger:
         subject: str | Sequence[str] | None = None,
         schema: str | None = None,
     ) -> Case:
-        """Open a case, or reopen one by its id alone. Details can be filled in, never changed."""
+        """Open a case, or reopen one by its id alone. Details can be filled in, never changed.
+
+        Args:
+            id: The caller's own name for the input.
+            text: The input as text, by which similar cases are found.
+            domain: The group in which it is scored, and for which a policy may be set.
+            subject: What it is about. Each of several subjects gets its own decision.
+            schema: The id of a registered schema. Without one, answers are single values.
+        """
         details = self.cases.open(id, text, domain=domain, subject=subject, schema=schema)
         return Case(self.cases, details.id)
 
@@ -132,7 +147,14 @@ class Ledger:
     def import_tables(
         self, *tables: Table, skip_invalid: bool = False, dry_run: bool = False, **options: Any
     ) -> Imported:
-        """Import files or frames, joined on `case_id`, in one commit. See docs/files.md for `options`."""
+        """Import files or frames in one commit, and return the counts of what was new.
+
+        Args:
+            tables: Paths or frames, joined on `case_id`.
+            skip_invalid: Import the valid rows, where one bad row would refuse them all.
+            dry_run: Read and check the tables, and store nothing.
+            options: How to read them, as in docs/files.md.
+        """
         return import_tables(
             self._store.writer,
             self._store.comparer,
@@ -175,15 +197,25 @@ class Ledger:
         expires_at: datetime | None = None,
         extent: Extent | Mapping[str, float] | None = None,
     ) -> Evidence:
-        """Store text or bytes to cite. With `case_id`, it is erased with that case even if uncited."""
+        """Store a text or bytes that signals can cite.
+
+        Args:
+            content: The evidence itself.
+            id: The caller's own id for it.
+            case_id: A case with which it is erased, even if no signal cites it.
+            readers: The sources that may cite it. By default, all.
+            expires_at: When it stops holding.
+            extent: Its size, against which pointers into it are checked.
+        """
         terms = {"id": id, "readers": readers, "expires_at": expires_at, "extent": extent}
         return evidence.add(self._store.writer, content, case_id, **terms)
 
     def revoke_evidence(self, id: str) -> None:
+        """Withdraw a piece of evidence, so that the signals which cite it are stale."""
         self._write(lambda txn: evidence.revoke(txn, id))
 
     def set_policy(self, policy: Policy | str | Path) -> list[int]:
-        """Put a policy, or those in a file, in force for its schema and domain. Gives their numbers."""
+        """Put a policy, or those of a YAML or JSON file, in force. Return their numbers."""
         if not isinstance(policy, Policy | str | Path):
             raise Invalid(f"policy {shown(policy)} is neither a Policy nor a file", "policy")
         policies = [policy] if isinstance(policy, Policy) else definitions.read_policies(policy)
@@ -216,7 +248,11 @@ class Ledger:
     ) -> None:
         """Run a side effect once for each accepted decision, and now for any that a crash left.
 
-        If a later accepted decision has another answer, `on_change` is called instead.
+        Args:
+            name: The name under which the store remembers what has run.
+            run: Is called for each accepted decision.
+            on_change: Is called instead where a later accepted decision has another answer.
+            when: Chooses the decisions to act on. By default, all that are accepted.
         """
         self._actions.add(Action(name, run, on_change, when))
 
@@ -225,15 +261,26 @@ class Ledger:
         return self._actions.catch_up()
 
     def calibrate(self, *, half_life: timedelta | None = None) -> Calibration:
-        """Fit a calibration and put it in force. `half_life` weights recent outcomes more."""
+        """Fit a calibration to the outcomes so far, and put it in force.
+
+        Args:
+            half_life: The age at which an outcome counts half. By default all count alike.
+
+        Raises:
+            Invalid: There is nothing to learn from yet.
+        """
         return self.calibrations.fit(half_life)
 
     def decide(
         self, *, max_error: float | None = None, ray_address: str | None = None
     ) -> pl.DataFrame:
-        """Decide every pending case that has signals or a precedent. Answers come as text.
+        """Decide every pending case, and return a row for each, with answers as text.
 
-        A case that was accepted stays so, unless a new signal came. `max_error` is as for `set_bound`.
+        A case that was accepted stays so, unless a new signal came.
+
+        Args:
+            max_error: Set the store's error bound first, as `set_bound` does.
+            ray_address: A Ray cluster to spread the work over.
         """
         if max_error is not None:
             self.set_bound(max_error)
@@ -251,7 +298,15 @@ class Ledger:
         schema: str | None = None,
         **options: Any,
     ) -> Measured:
-        """Turn observations into outcomes. `domain` and `schema` limit which cases it sees."""
+        """Turn observations into outcomes.
+
+        Args:
+            measurer: The rule that makes an outcome of them.
+            observations: A path or a frame.
+            domain: Measure only the cases of this domain.
+            schema: Measure only the cases of this schema.
+            options: How to read the observations, as in docs/files.md.
+        """
         seen = read_observations(observations, ReadOptions.of(**options))
         scope, stores = reads.selection(domain=domain, schema=schema), self.cases.evidence_stores
         return measure(self._store, stores, self._progress, measurer, seen, scope)
@@ -263,25 +318,35 @@ class Ledger:
         by_version: bool = False,
         by_class: bool = False,
         by_field: bool = False,
-        **filters: Any,
+        **filters: Unpack[reads.Filters],
     ) -> pl.DataFrame:
-        """Each source's accuracy and the scores of its raw confidence. Filters as for `reports`.
+        """Return each source's accuracy, and the scores of its raw confidence.
 
-        `by_class` gives each class's precision and recall instead, and `by_field` each field's accuracy.
+        Args:
+            bins: The number of bins in the calibration error.
+            by_version: Give each version of a source its own row.
+            by_class: Give each class's precision and recall instead.
+            by_field: Give each field's accuracy instead.
+            filters: Which records count. See `Filters`.
         """
         return self._reads.scorecard(
             reads.selection(**filters), bins, by_version, by_class, by_field
         )
 
-    def estimate(self, *, width: float = WIDTH, **filters: Any) -> pl.DataFrame:
-        """Each source's accuracy and each answer's true share over all cases, from labels on some.
+    def estimate(self, *, width: float = WIDTH, **filters: Unpack[reads.Filters]) -> pl.DataFrame:
+        """Estimate each source's accuracy and each answer's true share, from labels on some cases.
 
-        `more_labels` is about how many more would narrow its 95% interval to `width`.
+        Args:
+            width: The width of 95% interval that you want. The column `more_labels` is about how
+                many more labels it takes.
+            filters: Which records count. See `Filters`.
         """
         return self._reads.estimate(reads.selection(**filters), width)
 
-    def compare(self, a: str, b: str, **filters: Any) -> Contrast:
-        """Two sources, or versions written `SOURCE@VERSION`, on the cases that both answered."""
+    def compare(self, a: str, b: str, **filters: Unpack[reads.Filters]) -> Contrast:
+        """Compare two sources, or versions written `SOURCE@VERSION`, on the cases that both
+        answered.
+        """
         return self._reads.compare(reads.selection(**filters), a, b)
 
     def backtest(
@@ -289,9 +354,15 @@ class Ledger:
         *,
         half_life: timedelta | None = None,
         costs: Mapping[str, float] | None = None,
-        **filters: Any,
+        **filters: Unpack[reads.Filters],
     ) -> Backtest:
-        """Replay history with only the outcomes known at each time. It records nothing."""
+        """Replay history with only the outcomes known at each time. No record is stored.
+
+        Args:
+            half_life: The age at which an outcome counts half. By default all count alike.
+            costs: What a call to each source costs, by which plans to ask fewer are priced.
+            filters: Which records count. See `Filters`.
+        """
         result = backtest(
             self._store,
             self._rememberer,
@@ -306,8 +377,10 @@ class Ledger:
         )
         return result
 
-    def reports(self, **filters: Any) -> Reports:
-        """Findings as frames, filtered by `source`, `domain`, `schema`, `since`, `until`, `version`."""
+    def reports(self, **filters: Unpack[reads.Filters]) -> Reports:
+        """Return the figures that the dashboard shows, as frames, for the records that `Filters`
+        allow.
+        """
         return Reports(self._store, self._rememberer, self._progress, reads.selection(**filters))
 
     def history(
@@ -318,12 +391,17 @@ class Ledger:
         limit: int | None = None,
         offset: int = 0,
         oldest_first: bool = False,
-        **filters: Any,
+        **filters: Unpack[reads.CaseFilters],
     ) -> pl.DataFrame:
-        """One row per proposal, with its decision and outcome, the newest first.
+        """Return a row for each proposal, with its decision and outcome, the newest first.
 
-        Filters are those of `reports`, and `others_than`, `correct` and `case_id`. With `like`, a
-        text or a vector, the rows are those of the most similar cases, 10 unless `limit` says.
+        Args:
+            source: Only this source's proposals.
+            like: A text or a vector. The rows are then those of the most similar cases.
+            limit: The most rows. By default all, or 10 with `like`.
+            offset: How many rows to skip.
+            oldest_first: Reverse the order.
+            filters: Which records count. See `CaseFilters`.
         """
         page = reads.Page.of(limit=limit, offset=offset, oldest_first=oldest_first)
         return self._reads.history(reads.selection(source=source, **filters), like, page)
@@ -351,7 +429,7 @@ class Ledger:
         return Access(Identity.of(name=source, role="source"), self.cases, self._reads, self.graph)
 
     def as_token(self, secret: str) -> Access | None:
-        """A handle that can do only what a token may. Null if it is unknown or revoked."""
+        """A handle that can do only what a token may. None if it is unknown or revoked."""
         identity = self.tokens.identify(secret)
         return Access(identity, self.cases, self._reads, self.graph) if identity else None
 
@@ -367,7 +445,14 @@ class Ledger:
         older_than: timedelta | None = None,
         reason: str | None = None,
     ) -> erasing.Erasure:
-        """Remove the content of cases, by id, subject or age, from every file. It cannot be undone."""
+        """Remove the content of cases from every file. It cannot be undone.
+
+        Args:
+            case_ids: The cases with these ids.
+            subjects: The cases about these subjects.
+            older_than: The cases of at least this age.
+            reason: Why, for the record that the erasure leaves.
+        """
         cases, named = (
             [names] if isinstance(names, str) else list(names) for names in (case_ids, subjects)
         )

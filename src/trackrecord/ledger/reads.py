@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from inspect import signature
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import polars as pl
 from pydantic import Field
@@ -29,6 +29,29 @@ from trackrecord.store.store import Store
 Names = str | Sequence[str] | None
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 _RECALLED, _MOST_RECALLED = 10, 10_000
+
+
+class CaseFilters(TypedDict, total=False):
+    """Which records to read. What is left out allows all."""
+
+    domain: Names
+    schema: str | None
+    case_id: Names
+    since: datetime | None
+    until: datetime | None
+    """The first time that is left out."""
+    version: int | None
+    """Read the store as it was at this `Ledger.version`."""
+    others_than: str | None
+    """Every source but this one."""
+    correct: bool | None
+    """Only the answers that were right, or only those that were wrong."""
+
+
+class Filters(CaseFilters, total=False):
+    """`CaseFilters`, and the sources to keep."""
+
+    source: Names
 
 
 class Page(Record):

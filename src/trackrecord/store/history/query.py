@@ -2,6 +2,7 @@
 
 The text is parsed, never executed. Only the nodes below are translated, into Polars expressions
 over the columns of history, so a query cannot write, or reach a file or another table.
+Polars' own `sql_expr` would not do: a subquery in it can read any file.
 """
 
 import operator
