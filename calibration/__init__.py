@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trackrecord.learning.combiner import Combiner
+    from trackrecord.combiner import Combiner
 
 __all__ = ["Combiner"]
 
@@ -13,4 +13,4 @@ def __getattr__(name: str) -> Any:
     """`Combiner` is loaded on first use: it needs the constrainer, which needs this package."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module("trackrecord.learning.combiner").Combiner
+    return import_module("trackrecord.combiner").Combiner

@@ -10,6 +10,7 @@ from typing import Any, get_args
 import streamlit as st
 
 from trackrecord.io.options import Role
+from trackrecord.signals.values.canonical import Answers
 
 _NONE = "(none)"
 _CHOICES: dict[str, tuple[str, list[Any]]] = {
@@ -18,7 +19,7 @@ _CHOICES: dict[str, tuple[str, list[Any]]] = {
     "date_order": ("Date order", ["dmy", "mdy"]),
     "decimal": ("Decimal mark", [",", "."]),
     "wide": ("Each other column is a source's", ["answers", "probabilities"]),
-    "answers": ("Read answers as", ["number", "text"]),
+    "answers": ("Read answers as", list(get_args(Answers))),
     "sheet": ("Sheet", []),
     "metric": ("Metric", []),
     "harness_filter": ("Harness filter", []),

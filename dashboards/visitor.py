@@ -25,7 +25,7 @@ def log_in(tokens: Tokens) -> bool:
         st.form_submit_button("Log in", type="primary", on_click=_keep_secret)
     if secret:
         fault = f"is of the role {identity.role}" if identity else "is unknown, or was revoked"
-        widgets.problem(f"That token {fault}. Use one of the role {' or '.join(_READERS)}.")
+        widgets.problem(f"That token {fault}. These roles can log in: {', '.join(_READERS)}.")
     return False
 
 

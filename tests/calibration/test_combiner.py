@@ -54,6 +54,25 @@ def test_it_takes_pandas_and_a_mapping_and_writes_no_file(fitted, tmp_path, monk
     assert not list(tmp_path.iterdir())
 
 
+def test_messy_frames_give_the_same_as_clean_ones(fitted):
+    def messy(rows):
+        padding = pl.when(source="m0").then(pl.lit(" ")).otherwise(pl.lit(""))
+        rows = rows.with_columns(
+            pl.col("case_id", "answer") + padding, pl.col("confidence").cast(str)
+        )
+        silent = rows.filter(source="m1").with_columns(source=pl.lit("m9"), answer=pl.lit(""))
+        return pl.concat([rows, silent]).rename({"confidence": "Confidence"})
+
+    truths = PAST.unique("case_id").to_pandas()[["case_id", "truth"]]
+    found = clone(fitted).fit(messy(PAST.drop("truth")), truths).predict(messy(NEW))
+    assert_frame_equal(found, fitted.predict(NEW))
+
+
+def test_it_warns_where_no_answer_is_spelt_like_a_truth():
+    with pytest.warns(UserWarning, match="every source is at 0%"):
+        Combiner().fit(PAST.head(90).with_columns(pl.col("truth") + "x"))
+
+
 def test_it_can_be_pickled_and_must_be_fitted(fitted):
     assert_frame_equal(pickle.loads(pickle.dumps(fitted)).predict(NEW), fitted.predict(NEW))
     with pytest.raises(NotFittedError):
@@ -62,7 +81,8 @@ def test_it_can_be_pickled_and_must_be_fitted(fitted):
 
 def test_an_untested_source_or_no_answer_is_never_accepted(fitted):
     renamed = NEW.with_columns(pl.col("source").replace("m0", "other"))
-    assert set(fitted.predict(renamed)["reason_code"]) == {"bound_not_certified"}
+    with pytest.warns(UserWarning, match="no outcome of other"):
+        assert set(fitted.predict(renamed)["reason_code"]) == {"bound_not_certified"}
     silent = NEW.head(3).with_columns(answer=None)
     assert fitted.predict(silent).select("case_id", "reason_code").rows() == [("c500", "no_signal")]
 
@@ -70,12 +90,18 @@ def test_an_untested_source_or_no_answer_is_never_accepted(fitted):
 @pytest.mark.parametrize(
     ("signals", "truths", "cause"),
     [
-        (PAST.drop("source"), PAST, "lacks the columns"),
-        (PAST.with_columns(pl.col("confidence") * 100), PAST, "row 1, of case 'c0': confidence"),
-        (pl.concat([PAST, PAST.head(1)]), PAST, "'m0' answers case 'c0' twice"),
+        (PAST.drop("answer"), PAST, "none for the answer"),
+        (PAST.with_columns(confidence=pl.lit("sure")), PAST, "confidence sure in row 1"),
+        (
+            pl.concat([PAST, PAST.head(1).with_columns(answer=pl.lit("z"))]),
+            None,
+            "'m0' answers case 'c0' twice",
+        ),
         (PAST, PAST.with_columns(truth="answer"), "two different truths"),
-        (PAST, {"elsewhere": "a"}, "case_id of both must match"),
-        (PAST, PAST["truth"], "truths lacks the columns"),
+        (PAST, {"elsewhere": "a"}, "and the truths .'elsewhere'"),
+        (PAST.drop("truth"), None, "no answered case has a truth"),
+        (PAST, PAST.to_pandas()["truth"], "does not say whose they are"),
+        (PAST, {}, "no answered case has a truth"),
     ],
 )
 def test_bad_frames_are_refused_by_their_cause(signals, truths, cause):

@@ -28,32 +28,24 @@ class Answered(NamedTuple):
     signals: list[Signal]
 
 
-def as_polars(frame: Any, name: str, needs: Iterable[str]) -> pl.DataFrame:
-    """Return a Polars or pandas frame as a Polars one, in which NaN is null."""
-    try:
-        rows = pl.DataFrame(frame).fill_nan(None)
-    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        raise Invalid(f"{name} cannot be read as a frame: {error}", name) from None
-    if missing := sorted(set(needs) - set(rows.columns)):
-        raise Invalid(f"{name} lacks the columns {missing}", name)
-    if rows["case_id"].has_nulls():
-        raise Invalid(f"a row of {name} has no case_id", name)
-    return rows.with_columns(pl.col("case_id").cast(pl.String))
-
-
-def answered_cases(rows: pl.DataFrame, tasks: Mapping[str, Task]) -> list[Answered]:
+def answered_cases(rows: Iterable[dict[str, Any]], tasks: Mapping[str, Task]) -> list[Answered]:
     """Return the cases in the order of their first rows. A row with no answer abstains."""
     cases: dict[str, Answered] = {}
-    for number, row in enumerate(rows.iter_rows(named=True)):
+    for number, row in enumerate(rows):
         try:
             case = CaseDetails.of(
-                id=row["case_id"], domain=row.get("domain"), schema_id=row.get("schema_id") or PLAIN
+                id=str(row["case_id"]),
+                domain=row.get("domain"),
+                schema_id=row.get("schema_id") or PLAIN,
             )
             first = cases.setdefault(case.id, Answered(case, []))
-            if first.case != case:
+            if any(
+                row.get(name) not in (None, getattr(first.case, name))
+                for name in ("domain", "schema_id")
+            ):
                 raise Invalid("its domain or schema_id is not that of the case's first row")
             if row["answer"] is not None or row.get("probabilities"):
-                first.signals.append(_signal(row, f"{number:09}", case, tasks))
+                first.signals.append(_signal(row, f"{number:09}", first.case, tasks))
         except Invalid as error:
             where = f"row {number + 1}, of case {shown(row['case_id'])}"
             raise Invalid(f"{where}: {error}", error.field) from None

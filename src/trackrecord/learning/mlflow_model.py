@@ -10,7 +10,8 @@ import polars as pl
 from trackrecord.calibration.model import Calibration
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
-from trackrecord.learning.frames import answered_cases, as_polars
+from trackrecord.errors import Invalid
+from trackrecord.learning.frames import answered_cases
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
 from trackrecord.tasks.choosing import task_for
@@ -28,8 +29,10 @@ class CalibrationModel:
         `confidence`, `domain`, `source_version`, `schema_id`, `sample` and JSON `probabilities`
         are read where they are given.
         """
-        rows = as_polars(signals, "the input", ("case_id", "source", "answer"))
-        cases = answered_cases(rows, self._tasks)
+        rows = pl.from_pandas(signals)
+        if missing := {"case_id", "source", "answer"} - set(rows.columns):
+            raise Invalid(f"the input lacks the columns {sorted(missing)}")
+        cases = answered_cases(rows.to_dicts(), self._tasks)
         return pl.DataFrame([self._decide(*each) for each in cases if each.signals]).to_pandas()
 
     def _decide(self, case: CaseDetails, signals: list[Signal]) -> dict[str, Any]:

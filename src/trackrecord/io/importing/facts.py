@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.errors import Invalid
 from trackrecord.io.columns.answer_cells import ACCEPTED
 from trackrecord.io.columns.shapes import STAND_IN
@@ -13,7 +14,6 @@ from trackrecord.io.input_table import InputTable
 from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN
 from trackrecord.signals.values.canonical import Answers
-from trackrecord.store.log.catalog import Catalog
 from trackrecord.tasks.choosing import task_for
 from trackrecord.tasks.task import Task
 
@@ -21,14 +21,14 @@ BY_FIELD = "by_field"
 """A column: whether the row's case is decided by field."""
 
 
-def reads_by_domain(catalog: Catalog) -> bool:
+def reads_by_domain(rulebook: Rulebook) -> bool:
     """Whether rows need their case's domain, to find a policy that changes how they are admitted."""
-    return any(policy.answers or policy.per_field for policy in catalog.in_force())
+    return any(policy.answers or policy.per_field for policy in rulebook.in_force())
 
 
-def to_facts(catalog: Catalog, table: InputTable, answers: Answers | None) -> None:
+def to_facts(rulebook: Rulebook, table: InputTable, answers: Answers | None) -> None:
     """Add `answer_facts` and `truth_facts`. Under a schema a cell is JSON, and passes its checks."""
-    tasks = list(_tasks(catalog, table, answers))
+    tasks = list(_tasks(rulebook, table, answers))
     by_field = pl.any_horizontal(False, *(where for where, task in tasks if task.by_field))
     table.set(
         **{BY_FIELD: by_field, AS_GIVEN: ~pl.any_horizontal(False, *(where for where, _ in tasks))}
@@ -47,18 +47,18 @@ def to_facts(catalog: Catalog, table: InputTable, answers: Answers | None) -> No
 
 
 def _tasks(
-    catalog: Catalog, table: InputTable, answers: Answers | None
+    rulebook: Rulebook, table: InputTable, answers: Answers | None
 ) -> Iterator[tuple[pl.Expr, Task]]:
     """Yield each task that does more than take a cell as it is, with the rows that it reads."""
-    by_domain = reads_by_domain(catalog)
+    by_domain = reads_by_domain(rulebook)
     if not (answers or by_domain or table.has("schema_id")):
         return
     schema_id = table.column("schema_id").fill_null(PLAIN)
     domain = table.column("domain") if by_domain else pl.lit(None, pl.String)
     domains: dict[Task, list[str | None]] = {}
     for name, own in table.rows.select(a=schema_id, b=domain).unique().sort("a", "b").iter_rows():
-        policy = catalog.policy(name, own)
-        task = task_for(catalog.schema(name), answers or policy.answers, policy.per_field)
+        policy = rulebook.policy(name, own)
+        task = task_for(rulebook.schema(name), answers or policy.answers, policy.per_field)
         domains.setdefault(task, []).append(own)
     for task, among in domains.items():
         is_among = domain.is_in(pl.Series(among, dtype=pl.String).implode(), nulls_equal=True)

@@ -1,5 +1,6 @@
 """`Combiner`: a calibration and its error bound, fitted on frames."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -16,9 +17,11 @@ from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Limit
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Invalid, shown
+from trackrecord.io.importing.unstored import read_unstored
+from trackrecord.io.reading import Table
 from trackrecord.learning import fit_notes
 from trackrecord.learning.error_bound import as_limit, certifiers_of, panel_heard
-from trackrecord.learning.frames import SUMMARY, Answered, answered_cases, as_polars, summary
+from trackrecord.learning.frames import SUMMARY, Answered, answered_cases, summary
 from trackrecord.learning.scoring import as_scores
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.signal import PLAIN, PRECEDENT, Signal
@@ -58,19 +61,19 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         self.min_probability = min_probability
         self.answers = answers
 
-    def fit(self, signals: Any, truths: Any) -> Self:
+    def fit(self, signals: Table, truths: Any = None) -> Self:
         """Fit the sources, and keep the held-out scores that certify the bound.
 
         Args:
-            signals: A Polars or pandas frame with `case_id`, `source` and `answer`, and any of
-                `confidence`, `domain`, `source_version`, `sample` and JSON `probabilities`.
-            truths: A frame with `case_id` and `truth`, or a mapping from the one to the other.
-                A case without a truth is pending.
+            signals: A Polars or pandas frame of the sources' answers, read as an import reads it.
+            truths: A frame with `case_id` and `truth`, or a mapping from the one to the
+                other. By default, the truth column of `signals`. A case without one is pending.
         """
         policy = Policy.of(**self.get_params())
         task, now = policy.task_of(PLAIN_SCHEMA), datetime.now(UTC)
-        cases = _cases(signals, task)
-        outcomes = _outcomes(truths, {case.id for case, said in cases if said}, task)
+        tables = [signals] if truths is None else [signals, _as_table(truths)]
+        cases, known = _read(tables, task, policy.answers)
+        outcomes = _outcomes(known, cases, task)
         said = [signal for _, own in cases for signal in own]
         history = history_of([case for case, _ in cases], said, outcomes, task.comparison(), now)
         votes = task.votes(training_grades(history, COLUMNS, now), task.comparison())
@@ -87,7 +90,7 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         self._scores, self._policy = as_scores(scored, votes, PLAIN), policy
         return self
 
-    def predict(self, signals: Any) -> pl.DataFrame:
+    def predict(self, signals: Table) -> pl.DataFrame:
         """Return a row for each case, in the order given, with the columns of `Ledger.decide`.
 
         Args:
@@ -104,10 +107,10 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
             calibration=self.calibration_,
             limit_for=self._limits(),
         )
-        decisions = (
-            decide(inputs(case.id, said, domain=case.domain))
-            for case, said in _cases(signals, task)
-        )
+        cases, _ = _read([signals], task, self._policy.answers)
+        decisions = [decide(inputs(case.id, said, domain=case.domain)) for case, said in cases]
+        for caveat in dict.fromkeys(filter(None, (own.caveat for own in decisions))):
+            warnings.warn(caveat, stacklevel=2)
         return pl.DataFrame(map(summary, decisions), SUMMARY)
 
     def _limits(self) -> Callable[[Sequence[Signal]], Limit | None]:
@@ -118,30 +121,39 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         return lambda heard: as_limit(certifier.bound(panel_heard(heard)))
 
 
-def _cases(signals: Any, task: Task) -> list[Answered]:
-    rows = as_polars(signals, "signals", ("case_id", "source", "answer"))
-    if "subject" in rows and rows["subject"].count():
-        raise Invalid("a Combiner has no subjects; give each its own case_id", "signals")
-    voice = rows.select(name for name in ("case_id", "source", "sample") if name in rows)
-    if len(twice := voice.filter(voice.is_duplicated())):
-        case_id, source, *_ = twice.row(0)
-        problem = f"{shown(source)} answers case {shown(case_id)} twice"
-        raise Invalid(f"{problem}; keep one row, or number them in a column sample", "signals")
-    if PRECEDENT in rows["source"].cast(pl.String):
+def _read(
+    tables: Sequence[Table], task: Task, answers: Answers | None
+) -> tuple[list[Answered], dict[str, Any]]:
+    """Return the cases and their truths, and warn of what an import would note."""
+    read = read_unstored(tables, answers)
+    for note in read.notes:
+        warnings.warn(note, stacklevel=3)
+    if any(row["source"] == PRECEDENT for row in read.signals):
         raise Invalid(f"the source {PRECEDENT!r} is a store's own; rename it", "signals")
-    return answered_cases(rows, {PLAIN: task})
+    return answered_cases(read.signals, {PLAIN: task}), read.truths
 
 
-def _outcomes(truths: Any, answered: set[str], task: Task) -> list[Outcome]:
-    if isinstance(truths, Mapping):
-        truths = {"case_id": list(truths), "truth": list(truths.values())}
-    rows = as_polars(truths, "truths", ("case_id", "truth")).select("case_id", "truth")
-    rows = rows.drop_nulls().filter(pl.col("case_id").is_in(answered)).unique(maintain_order=True)
-    if rows.is_empty():
-        raise Invalid("no case of signals has a truth; the case_id of both must match", "truths")
-    if len(twice := rows.filter(pl.col("case_id").is_duplicated())):
-        raise Invalid(f"case {shown(twice['case_id'][0])} has two different truths", "truths")
+def _as_table(truths: Any) -> Table:
+    """A series or a list might go by case or by row, so neither is taken."""
+    if hasattr(truths, "columns"):
+        return truths
+    if not isinstance(truths, Mapping):
+        raise Invalid(
+            f"truths is a {type(truths).__name__}, which does not say whose they are; give a frame "
+            "with case_id and truth, or a dict by case_id, or leave them in a column of the signals",
+            "truths",
+        )
+    rows = [{"case_id": case_id, "truth": truth} for case_id, truth in truths.items()]
+    return rows or {"case_id": [], "truth": []}
+
+
+def _outcomes(truths: Mapping[str, Any], cases: Sequence[Answered], task: Task) -> list[Outcome]:
+    known = [case.id for case, said in cases if said and case.id in truths]
+    if not known:
+        ids = shown([case.id for case, _ in cases[:3]]), shown(list(truths)[:3])
+        problem = "no answered case has a truth: the signals have the ids {}, and the truths {}"
+        raise Invalid(problem.format(*ids), "truths")
     return [
-        Outcome(id=case_id, case_id=case_id, measurer="fit", truth=task.read(truth, "truth"))
-        for case_id, truth in rows.iter_rows()
+        Outcome(id=own, case_id=own, measurer="fit", truth=task.read(truths[own], "truth"))
+        for own in known
     ]
