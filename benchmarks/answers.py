@@ -205,12 +205,12 @@ def numbers(folder):
         ledger.import_tables(scored.select("case_id", "truth"), answers=answers)
         right = (
             ledger.query("decisions WHERE decision_id IS NOT NULL", limit=100_000)
-            .select("case_id", "leading", "truth")
+            .select("case_id", "decision_correct")
             .unique()
         )
         row(
             answers or "as written",
-            f"{(right['leading'] == right['truth']).mean():.1%}",
+            f"{right['decision_correct'].mean():.1%}",
             f"{imported.unread:,} of {len(signals):,}",
         )
 

@@ -41,6 +41,8 @@ def test_a_number_keeps_its_unit_and_its_scale(ledger):
     ledger.set_policy(Policy(answers="number"))
     same = (
         ("60%", "0.6"),
+        ("3/5", "60%"),
+        ("60%", "60"),
         ("5 km", "5"),
         ("5 km", "5 kilometres"),
         ("18 eggs", "$18"),
@@ -49,6 +51,8 @@ def test_a_number_keeps_its_unit_and_its_scale(ledger):
     )
     other = (
         ("0.6%", "0.6"),
+        ("60%", "$60"),
+        ("60%", "6"),
         ("5 km", "5 m"),
         ("50 cents", "$50"),
         ("€50", "$50"),
@@ -80,7 +84,14 @@ def test_a_file_in_which_a_spelling_may_matter_is_refused(ledger):
     assert imported(ledger, *versions, answers="text")["correct"].to_list() == [False, False, True]
 
 
-def test_so_is_a_second_file_that_meets_such_a_spelling_in_the_store(ledger):
+def test_spellings_that_meet_no_truth_stay_as_text(ledger):
+    for _ in range(2):
+        found = imported(ledger, ["1.50", "1.5", "2.0"], ["7", "7", "2"])
+        assert found.select("answer", "correct").rows()[:2] == [("1.50", False), ("1.5", False)]
+        assert found["correct"][2]
+
+
+def test_a_truth_that_meets_such_a_spelling_in_the_store_is_refused(ledger):
     imported(ledger, ["3.10", "3.9"], [None, None])
     with pytest.raises(Invalid, match=r"the store has 3\.10"):
         ledger.import_tables([{"id": "0", "truth": "3.1"}, {"id": "1", "truth": "3.9"}])

@@ -133,7 +133,7 @@ def _stage(
             to_facts(txn.catalog, table, options.answers)
     stored = stored_signals(txn, cases.stored_ids)
     judged = stored_outcomes(txn, cases.stored_ids)
-    read_numerals([t for t in tables if not t.has(UNRECORDED)], [stored, judged])
+    read_numerals([t for t in tables if not t.has(UNRECORDED)], {"answer": stored, "truth": judged})
     for table in without_needless_stand_ins(tables, stored):
         to_facts(txn.catalog, table, options.answers)
     check_subjects(tables, cases.subjects, stored)

@@ -20,44 +20,44 @@ _ROLES = "answer", "truth"
 _MAY_BE_A_NUMERAL = r"^-?[\d.][\d.,eE+-]*$"
 
 
-def read_numerals(tables: Sequence[InputTable], stored: Sequence[pl.DataFrame]) -> None:
+def read_numerals(tables: Sequence[InputTable], stored: Mapping[str, pl.DataFrame]) -> None:
     """Store a cell as a number if it is a padded one, or meets another spelling of itself.
 
-    `stored` holds the signals and the outcomes that the same cases have already. Raises `Invalid` where a column shows
-    that its spellings may be meant to differ.
+    `stored` holds what the same cases have already: signals under `answer`, outcomes under `truth`.
+    Where a column shows that its spellings may be meant to differ, they stay as text. If one of
+    them is a truth, a grade hangs on the reading, and this raises `Invalid`.
     """
     columns = [
         (table, role, _cells(table, role)) for table in tables for role in _ROLES if table.has(role)
     ]
-    held = [_stored_cells(rows) for rows in stored]
+    given = [(f"{table.name} has the {role}", role, cells) for table, role, cells in columns]
+    held = [("the store has", role, _stored_cells(rows)) for role, rows in stored.items()]
     spellings: dict[str | None, set[str]] = {}
-    for cells in (*(cells for *_, cells in columns), *held):
-        for cell in cells["cell"]:
-            spellings.setdefault(plain_numeral(cell), set()).add(cell)
+    for cell in (cell for *_, cells in given + held for cell in cells["cell"]):
+        spellings.setdefault(plain_numeral(cell), set()).add(cell)
     spellings.pop(None, None)
     if all(own == {plain} for plain, own in spellings.items()):
         return
+    truths = {cell for _, role, cells in given + held if role == "truth" for cell in cells["cell"]}
+    new = {cell for *_, cells in given for cell in cells["cell"]}
+    in_doubt: set[str] = set()
+    for holder, _, cells in held + given:
+        for cell in _unlike_numbers(cells):
+            own = spellings.get(plain_numeral(cell), set())
+            if others := (own if cell in new else own & new) - {cell}:
+                if own & truths:
+                    raise _has_two_readings(holder, cell, min(others))
+                in_doubt |= own
     numbers = {
         cell: to_json({"answer": number_spelt(cell)})
         for own in spellings.values()
-        for cell in own
+        for cell in own - in_doubt
         if len(own) > 1 or as_whole_number(cell) != cell
     }
-    given = {cell for *_, cells in columns for cell in cells["cell"]}
-    for cells in held:
-        _check_one_reading(
-            "the store has", cells, {plain: own & given for plain, own in spellings.items()}
-        )
-    for table, role, cells in columns:
-        _check_one_reading(f"{table.name} has the {role}", cells, spellings)
-        as_number = pl.col(role).replace_strict(numbers, default=pl.col(f"{role}_facts"))
-        table.set(
-            **{
-                f"{role}_facts": pl.when(pl.col(AS_GIVEN))
-                .then(as_number)
-                .otherwise(f"{role}_facts")
-            }
-        )
+    for table, role, _ in columns:
+        facts = f"{role}_facts"
+        as_number = pl.col(role).replace_strict(numbers, default=pl.col(facts))
+        table.set(**{facts: pl.when(pl.col(AS_GIVEN)).then(as_number).otherwise(facts)})
 
 
 def _cells(table: InputTable, role: str) -> pl.DataFrame:
@@ -73,16 +73,16 @@ def _stored_cells(rows: pl.DataFrame) -> pl.DataFrame:
     return cells.filter(pl.col("cell").str.contains(_MAY_BE_A_NUMERAL)).sort("cell")
 
 
-def _check_one_reading(
-    holder: str, cells: pl.DataFrame, spellings: Mapping[str | None, set[str]]
-) -> None:
+def _unlike_numbers(cells: pl.DataFrame) -> pl.Series:
     """A program that writes numbers gives them all as many decimals, or pads none: never 3.10 beside 3.9."""
     decimals = pl.col("cell").str.extract(r"\.(\d*[1-9]\d*)$").str.len_chars()
     is_odd = pl.col("cell").str.ends_with("0") & (decimals > decimals.min().over("writer"))
-    for cell in cells.filter(is_odd)["cell"]:
-        if others := spellings.get(plain_numeral(cell), set()) - {cell}:
-            raise Invalid(
-                f"{holder} {cell}, and nothing shows whether that is {min(others)}, as "
-                "a number would be, or differs, as a version would; pass --answers number or --answers text",
-                "answers",
-            )
+    return cells.filter(is_odd)["cell"]
+
+
+def _has_two_readings(holder: str, cell: str, other: str) -> Invalid:
+    return Invalid(
+        f"{holder} {cell}, and nothing shows whether that is {other}, as a number would be, "
+        "or differs, as a version would; pass --answers number or --answers text",
+        "answers",
+    )

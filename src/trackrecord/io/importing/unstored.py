@@ -40,7 +40,7 @@ def read_unstored(tables: Sequence[Table], answers: Answers | None) -> Read:
         to_facts(Rulebook(), table, answers)
         if len(problems := table.problems):
             raise Invalid(problems["reason"][0], problems["field"][0])
-    read_numerals(read, stored=[])
+    read_numerals(read, stored={})
     signals, truths = _signals(read[0]), _truths(read[-1])
     outcomes = truths.with_columns(correct=False, success=None)
     notes = [note for table in read for note in table.notes]

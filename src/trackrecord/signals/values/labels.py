@@ -15,6 +15,7 @@ _NUMERAL = re.compile(
 )
 _WITH_A_UNIT = re.compile(r"(-?\d+(?:\.\d+)?) \[([^][]+)\]", re.ASCII)
 _LONGEST_NUMERAL = 100
+PERCENT = "%"
 
 
 def label(value: Any) -> str:

@@ -5,7 +5,7 @@ import unicodedata
 from decimal import Decimal
 from fractions import Fraction
 
-from trackrecord.signals.values.labels import in_digits, with_unit, without_unit
+from trackrecord.signals.values.labels import PERCENT, in_digits, with_unit, without_unit
 from trackrecord.signals.values.units import unit_between
 
 _LONGEST = 500
@@ -45,8 +45,8 @@ _PARTS = re.compile(r" ?(?:%|per ?cent\b|(?P<thousand>‰|per ?mille?\b))", re.I
 def written_number(text: str) -> str | None:
     """The one number in a text, spelt plainly: `1,250.00` and `\\boxed{1250}` give `1250`.
 
-    A boxed number, or one after `####` or a last `=`, is the answer. `60%` gives `0.6`, and a
-    unit or a currency is kept, as in `1250 [km]`.
+    A boxed number, or one after `####` or a last `=`, is the answer. A unit or a currency is
+    kept, as in `1250 [km]` and `60 [%]`. But `0.6%` gives `0.006`, since a bare 0.6 may mean 60%.
     """
     if without_unit(text)[1]:
         return text
@@ -75,6 +75,8 @@ def written_number(text: str) -> str | None:
     ):
         return None
     if part := _PARTS.match(after):
+        if not part["thousand"] and abs(size) > 1:
+            return with_unit(in_digits(size), PERCENT)
         return in_digits(size.scaleb(-3 if part["thousand"] else -2))
     return with_unit(
         in_digits(size), unit_between(text[: number.start()] + (number["sign"] or ""), after)

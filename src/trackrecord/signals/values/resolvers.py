@@ -2,6 +2,7 @@
 
 import math
 from datetime import datetime
+from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Protocol
 
@@ -9,7 +10,7 @@ from pydantic import Field, NonNegativeFloat
 
 from trackrecord.outside import outside_the_lock
 from trackrecord.record import Name, Probability, Record, to_json
-from trackrecord.signals.values.labels import label, number_spelt, without_unit
+from trackrecord.signals.values.labels import PERCENT, in_digits, label, number_spelt, without_unit
 
 _ROUNDING = 5e-15
 """How far apart, relative to their size, arithmetic may leave two floats that stand for one number."""
@@ -119,12 +120,17 @@ class PlainAnswer:
     """Two texts agree only if they are the same. A number also agrees with any text that spells it.
 
     An answer that was read as a number with a unit, such as `5 [km]`, agrees with the bare number.
+    `60 [%]` agrees with 0.6 as well.
     """
 
     def agree(self, a: Any, b: Any) -> bool:
         if label(a) == label(b):
             return True
         (a, unit_a), (b, unit_b) = without_unit(a), without_unit(b)
+        if {unit_a, unit_b} == {PERCENT, None}:
+            percent, bare = (a, b) if unit_a else (b, a)
+            if self.agree(in_digits(Decimal(percent).scaleb(-2)), bare):
+                return True
         if unit_a and unit_b:
             return False
         if label(a) == label(b):
