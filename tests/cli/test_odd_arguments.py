@@ -182,7 +182,8 @@ def test_a_port_must_exist(store, command):
     assert (done.returncode, "65535" in done.stderr) == (2, True)
 
 
-def test_a_full_disk_is_told_in_a_line_and_spares_the_last_export(store):
+def test_a_full_disk_is_told_in_a_line_and_spares_the_last_export(store, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # The limit would cut cached bytecode short.
     run("export", "history", "--out", "out.csv", store=store)
     before = Path("out.csv").read_bytes()
     full = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (300, 300))
