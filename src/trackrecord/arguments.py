@@ -40,7 +40,10 @@ def _checking(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         given, adapters = signature.bind(*args, **kwargs), _adapters(function)
         for name in adapters.keys() & given.arguments.keys():
-            given.arguments[name] = _fitted(name, given.arguments[name], adapters[name])
+            value = given.arguments[name]
+            # Where any value will do, as in an answer, a number is no count and has no limit.
+            if not (signature.parameters[name].annotation is Any and isinstance(value, int)):
+                given.arguments[name] = _fitted(name, value, adapters[name])
         return function(*given.args, **given.kwargs)
 
     return call
@@ -51,7 +54,7 @@ def _adapters(function: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
     """Objects of the user's own, which fit a protocol, are checked where they are used."""
     found, hints = {}, get_type_hints(function, include_extras=True)
     for name, parameter in inspect.signature(function).parameters.items():
-        if hints.get(name, Any) is not Any and parameter.kind not in (
+        if name in hints and parameter.kind not in (
             parameter.VAR_POSITIONAL,
             parameter.VAR_KEYWORD,
         ):
