@@ -53,10 +53,8 @@ def _thresholds(
     max_error: float | None,
 ) -> tuple[float, tuple[MissBound, ...]] | None:
     """The least probability, and the bounds on classes. None if a bound is not certified."""
-    policy, certified = (
-        catalog.policy(schema_id, domain).for_schema(catalog.schema(schema_id)),
-        None,
-    )
+    policy = catalog.policy(schema_id, domain).for_schema(catalog.schema(schema_id))
+    certified = None
     if max_error:
         certified = bound_for(fits, catalog, max_error, schema_id, domain, panel).threshold
         if certified is None:

@@ -15,6 +15,11 @@ from trackrecord.store.log.times import sorted_as_stated
 THUMBS = {"success": True, "failure": False}
 _BY_TIME = {"source": OF_THE_SOURCE, "version": OF_THE_VERSION}
 GRADES = {"right": True, "wrong": False}
+OUTCOME_COLUMNS = (
+    *("seq", "pos", "recorded_at", "key", "id"),
+    *("subject", "status", "schema_id", "facts", "at"),
+)
+"""What it takes to put outcomes in the order in which they were known, and to read their truths."""
 
 
 def outcome_row(outcome: Outcome, by_time: str | None = None) -> Row:
@@ -70,21 +75,9 @@ def stored_outcomes(txn: Staging, case_ids: Keys) -> pl.DataFrame:
     Each has a `case_id`, `subject`, `measurer` and `at`, and then a truth's `facts`, a thumb's `success`, or
     a grade's `correct`, `source` and `signal_id`.
     """
-    columns = (
-        "seq",
-        "pos",
-        "recorded_at",
-        "key",
-        "id",
-        "subject",
-        "status",
-        "schema_id",
-        "facts",
-        "at",
-    )
-    rows = txn.frame(["outcome"], [*columns, "domain", "text", "source"], key=case_ids).drop_nulls(
-        "id"
-    )
+    rows = txn.frame(
+        ["outcome"], [*OUTCOME_COLUMNS, "domain", "text", "source"], key=case_ids
+    ).drop_nulls("id")
     return sorted_as_stated(rows, ["key", "subject"]).select(
         *("subject", "at"),
         case_id="key",

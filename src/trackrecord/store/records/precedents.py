@@ -12,6 +12,7 @@ from trackrecord.store.log.rows import RECALLED, Row
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.log.times import believed_time, known_at, sorted_as_stated
 from trackrecord.store.records.cases import stored_cases
+from trackrecord.store.records.outcomes import OUTCOME_COLUMNS
 from trackrecord.store.records.signals import signal_row
 
 _LIVE = timedelta(minutes=1)
@@ -67,19 +68,11 @@ def truths(txn: Staging, case_ids: Keys) -> pl.DataFrame:
     The truth was stored at `version`, and `known_at` a time if one `is_stated` or its case is of the
     past. `cutoff` is the last time whose truths the case itself may read.
     """
-    columns = (
-        "seq",
-        "pos",
-        "recorded_at",
-        "key",
-        "id",
-        "subject",
-        "status",
-        "schema_id",
-        "facts",
-        "at",
+    rows = (
+        txn.frame(["outcome"], OUTCOME_COLUMNS, key=case_ids)
+        .drop_nulls("id")
+        .filter(status="truth")
     )
-    rows = txn.frame(["outcome"], columns, key=case_ids).drop_nulls("id").filter(status="truth")
     rows = sorted_as_stated(rows, ["key", "subject"]).with_columns(
         stated=pl.when(pl.col("at").is_not_null()).then(known_at().clip(upper_bound="recorded_at"))
     )
