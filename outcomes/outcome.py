@@ -1,6 +1,6 @@
 """What was measured after the fact."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Self
 
 from pydantic import Field, StrictBool, model_validator
@@ -47,12 +47,3 @@ class Outcome(Record):
         if self.truth is None:
             return f"the decision {'succeeded' if self.success else 'failed'}"
         return f"the truth is {to_json(self.truth['answer'] if self.truth.keys() == {'answer'} else self.truth)}"
-
-
-PartialTruth = tuple[Facts, datetime | None]
-
-
-def together(held: PartialTruth, new: PartialTruth) -> PartialTruth:
-    """Two truths that each give some fields, with their times. The one known later stands where both speak."""
-    is_older = held[1] is not None and new[1] is not None and new[1] < held[1]
-    return (new[0] | held[0], held[1]) if is_older else (held[0] | new[0], new[1])

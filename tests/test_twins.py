@@ -34,7 +34,7 @@ from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, in_sample, to_json
 from trackrecord.signals.draws import version_with_draws
-from trackrecord.signals.fingerprints import content_ids, extras, fingerprints, in_samples, sha256
+from trackrecord.signals.fingerprints import content_ids, fingerprints, in_samples, sha256
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.feedback import is_settled
 from trackrecord.store.history.build import history_rows
@@ -192,9 +192,7 @@ def test_a_signal_has_one_id_however_it_comes(
     bulk = bulk.with_columns(
         probabilities=pl.lit(listed and to_json(listed), pl.String), sample=pl.lit(sample, pl.Int64)
     )
-    assert content_ids(
-        bulk.with_columns(extras=extras(["probabilities", "sample"]))
-    ).item() == single.content_id(at)
+    assert content_ids(bulk).item() == single.content_id(at)
 
 
 @given(
@@ -208,6 +206,11 @@ def test_a_signal_has_one_id_however_it_comes(
             at=times,
             confidence=claims,
             text=st.none() | texts,
+            cost=st.none() | st.floats(0, 1e12),
+            sample=st.none() | st.integers(0, 9),
+            from_review=st.none() | st.booleans(),
+            graded_signal=st.none() | texts,
+            tokens=st.none() | st.integers(0, 10**12),
             seq=st.just(0),
             pos=st.just(0),
             recorded_at=st.none(),
@@ -221,8 +224,8 @@ def test_rows_sealed_alone_or_in_bulk_check_as_part_of_a_frame(in_bulk, rows):
         [as_frame(rows) if in_bulk else rows], 7, START, link := chain.Link("before")
     )
     sealed, again = pl.from_arrow(parts[0]), chain.Link("before")
-    again.add(sealed.select(chain.lines()).item(), len(sealed))
-    assert sealed.select(chain.DIGEST).to_series().to_list() == sealed["digest"].to_list()
+    again.add("".join(sealed.select(chain.lines(sealed)).to_series()).encode(), len(sealed))
+    assert sealed.select(chain.digests(sealed)).to_series().to_list() == sealed["digest"].to_list()
     assert again.hash == link.hash
 
 
@@ -237,7 +240,7 @@ days = st.none() | st.integers(-20, 3).map(day)
 def test_a_case_opens_at_one_time(signals):
     signals = enumerate(sorted(signals, key=lambda each: each[0]))
     dated = (
-        signal("c", f"m{n}", seq=seq, at=at, status=status) for n, (seq, at, status) in signals
+        signal("c", f"m{n}", seq=seq, at=at, time_basis=status) for n, (seq, at, status) in signals
     )
     rows = stored(Row("case", "c", "c"), *dated)
     assert history(rows)["opened_at"][0] == CaseFile("c", rows).opened_at

@@ -9,13 +9,14 @@ from trackrecord.errors import Invalid, Rejected, TrackrecordError, shown
 from trackrecord.record import fingerprint
 from trackrecord.signals.evidence import Evidence, Pointer, fault
 from trackrecord.signals.schemas.schema import Schema
-from trackrecord.signals.signal import CaseDetails, Signal, recency
+from trackrecord.signals.signal import MAX_SUBJECTS, CaseDetails, Signal, recency
 from trackrecord.tasks.task import Task
 
 MAX_SIGNALS_PER_CASE = 10_000
 MAX_SIGNALS_PER_TOKEN = 2_000
 """On one case, so that no source can use up the case's limit before its rivals answer."""
 IS_RESERVED = "is the name of the store's own source; give yours another"
+IS_A_SUBJECT_TOO_MANY = f"is refused, as its case has its limit of {MAX_SUBJECTS:,} subjects"
 _LAST_MOMENT = datetime.max.replace(tzinfo=UTC) - timedelta(microseconds=1)
 
 FindEvidence = Callable[[Pointer], Evidence | None]
@@ -62,9 +63,11 @@ def subject_fault(
         return None
     if declared:
         return "is not one of those that its case declares"
-    if named in in_use or not (by_source or None in in_use):
+    if named in in_use:
         return None
-    return "was not declared by its case; open the case with its subjects, or name none"
+    if by_source or None in in_use:
+        return "was not declared by its case; open the case with its subjects, or name none"
+    return IS_A_SUBJECT_TOO_MANY if len(in_use) >= MAX_SUBJECTS else None
 
 
 def admit(

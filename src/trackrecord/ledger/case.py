@@ -11,8 +11,9 @@ from trackrecord.errors import Invalid
 from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.deciding.verifying import check_case
 from trackrecord.ledger.reviewing import Reviewed, review
-from trackrecord.ledger.writes import proposing, resolving
+from trackrecord.ledger.writes import proposing
 from trackrecord.ledger.writes.evidence import finder
+from trackrecord.outcomes.feedback import Grade, truth_or_thumb
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.evidence import Evidence, Pointer
 from trackrecord.signals.signal import CaseDetails, Rejection, Signal
@@ -156,10 +157,8 @@ class Case:
             Invalid: Both or neither of `truth` and `success` are given, the truth does not fit the
                 schema, or the measurer is one of the case's sources.
         """
-        fields = {"success": success, "metrics": metrics or {}, "measurer": measurer, "at": at}
-        return self._cases.writer.write(
-            lambda txn: resolving.resolve(txn, self.id, truth, subject=subject, **fields), [self.id]
-        )
+        common = {"subject": subject, "metrics": metrics or {}, "measurer": measurer, "at": at}
+        return self._cases.record(self.id, truth_or_thumb(truth, success, **common))
 
     def grade(
         self,
@@ -184,13 +183,8 @@ class Case:
         Raises:
             NotFound: The source has not answered this case.
         """
-        fields = {"correct": correct, "measurer": by, "subject": subject, "at": at}
-        return self._cases.writer.write(
-            lambda txn: resolving.grade(
-                txn, self._decider.comparer, self.id, source, source_version, **fields
-            ),
-            [self.id],
-        )
+        grade = Grade(source, correct, source_version, subject=subject, measurer=by, at=at)
+        return self._cases.record(self.id, grade)
 
     @property
     def details(self) -> CaseDetails:

@@ -14,9 +14,12 @@ from trackrecord.ledger.deciding.precedents import Answerer
 from trackrecord.ledger.deciding.watch import Watch
 from trackrecord.ledger.writes import proposing, submitting
 from trackrecord.ledger.writes.evidence import EvidenceStores
+from trackrecord.outcomes.feedback import Feedback
+from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.signal import CaseDetails, Signal
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.store import Store
+from trackrecord.store.writing.feedback import record
 from trackrecord.store.writing.transaction import Transaction
 from trackrecord.store.writing.writer import Plan
 from trackrecord.tracing import deciding
@@ -75,6 +78,10 @@ class Cases:
         return Plan(
             lambda txn: proposing.propose(txn, stores, case_id, answer, offer, sender), [case_id]
         )
+
+    def record(self, case_id: str, feedback: Feedback) -> Outcome:
+        comparer = self.decider.comparer
+        return self.writer.write(lambda txn: record(txn, comparer, case_id, feedback), [case_id])
 
     def record_failure(self, case_id: str, source: str, cause: str) -> None:
         """Why a source that was asked gave no answer. It is listed with the refusals."""

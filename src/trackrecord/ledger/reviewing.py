@@ -8,9 +8,10 @@ from trackrecord.constrainer.parts import Review
 from trackrecord.errors import Conflict, NotFound, shown
 from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.deciding.decider import Decider
-from trackrecord.ledger.writes import resolving
+from trackrecord.outcomes.feedback import Truth
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.signal import bare
+from trackrecord.store.writing.feedback import record
 from trackrecord.store.writing.transaction import Transaction
 
 
@@ -26,13 +27,15 @@ def review(txn: Transaction, decider: Decider, case_id: str, given: Reviewed) ->
     if not (file := txn.case(case_id)).exists:
         raise NotFound(f"there is no case {shown(case_id)} to review", "case_id")
     last = file.decision(subject := file.subject(given.subject))
-    new = resolving.review(
-        txn, file, subject, given.answer, reviewer=given.reviewer, note=given.note
+    task = txn.catalog.task(file.schema_id, file.details.domain)
+    facts = task.reviewed(given.answer, held.facts if (held := file.review(subject)) else None)
+    is_partial = not facts.keys() >= set(task.schema.required)
+    new = Review.of(
+        reviewer=given.reviewer, facts=facts, note=given.note, at=txn.now, is_partial=is_partial
     )
     if given.as_truth:
-        resolving.resolve(
-            txn, case_id, given.answer, subject=subject, measurer=given.reviewer, from_review=True
-        )
+        truth = Truth(given.answer, from_review=True, subject=subject, measurer=given.reviewer)
+        record(txn, decider.comparer, case_id, truth)
     if last and last.review and last.review.model_copy(update={"at": txn.now}) == new:
         return last
     return decider.decide(txn, case_id, subject, review=new)
@@ -64,9 +67,8 @@ def label_if_first(cases: Cases, case_id: str, given: Reviewed) -> Outcome:
 
     def plan(txn: Transaction) -> Outcome:
         held = txn.case(case_id).outcome(given.subject)
-        new = resolving.resolve(
-            txn, case_id, given.answer, subject=given.subject, measurer=given.reviewer
-        )
+        truth = Truth(given.answer, subject=given.subject, measurer=given.reviewer)
+        new = record(txn, cases.decider.comparer, case_id, truth)
         if held and held.truth and not held.truth.items() <= (new.truth or {}).items():
             raise Conflict(
                 f"{held.measurer} labelled {case_id} first, saying that {held.describe()}, so yours was not recorded"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import polars as pl
 import polars_hash  # noqa: F401  Registers the `chash` namespace.
 
-from trackrecord.signals.signal import CONFIDENCE_STEPS
+from trackrecord.signals.signal import CONFIDENCE_STEPS, EXTRAS
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -66,14 +66,13 @@ def content_ids(signals: pl.DataFrame) -> pl.Series:
     names = "case_id", "subject", "source", "source_version", "schema_id", "facts"
     moment = pl.col("at").dt.epoch("us")
     usual = framed_rows(signals, *map(pl.col, names), confidence_steps(), moment, pl.lit(None))
-    if "extras" in signals.columns:
-        usual += (
-            pl.when(pl.col("extras").is_not_null()).then(framed(pl.col("extras"))).fill_null("")
-        )
+    if stated := [name for name in EXTRAS if name in signals.columns]:
+        extras = _extras(stated)
+        usual += pl.when(extras.is_not_null()).then(framed(extras)).fill_null("")
     return signals.select(id=sha256(usual).str.head(32)).to_series()
 
 
-def extras(names: Sequence[str]) -> pl.Expr:
+def _extras(names: Sequence[str]) -> pl.Expr:
     """`Signal.extras`, from those of its columns that there are, each holding JSON."""
     members = (pl.format(f'"{name}":{{}}', name) for name in sorted(names))
     listed = pl.concat_str(members, separator=",", ignore_nulls=True)

@@ -17,6 +17,7 @@ PRECEDENT = "precedent"
 CASES = "cases"
 """What its pointers name in place of an evidence store."""
 
+MAX_SUBJECTS = 1000
 MAX_DIMENSIONS = 16_384
 MAX_SAMPLE = 2**31 - 1
 CONFIDENCE_STEPS = 2.0**53
@@ -39,7 +40,7 @@ class CaseDetails(Record):
     text: Text | None = None
     domain: Name | None = None
     schema_id: Name | None = None
-    subjects: tuple[Name, ...] = Field((), max_length=1000)
+    subjects: tuple[Name, ...] = Field((), max_length=MAX_SUBJECTS)
 
     @property
     def sole_subject(self) -> str | None:
@@ -89,9 +90,9 @@ class Signal(Record):
             return None
         return to_json(self.model_dump(mode="json", include={"evidence", "embeddings"}))
 
-    def extras(self, names: Iterable[str] = EXTRAS) -> str | None:
-        """What else the source stated, as JSON, or null where there is nothing."""
-        stated = {name: value for name in names if (value := getattr(self, name)) is not None}
+    def extras(self) -> str | None:
+        """Return what else the source stated, as JSON, or None where there is nothing."""
+        stated = {name: value for name in EXTRAS if (value := getattr(self, name)) is not None}
         return to_json(stated) if stated else None
 
     def content_id(self, at: datetime | None) -> str:

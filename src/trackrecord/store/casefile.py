@@ -10,14 +10,15 @@ from trackrecord.constrainer.gate import Earlier
 from trackrecord.constrainer.grouping import by_subject
 from trackrecord.constrainer.parts import Review
 from trackrecord.errors import Conflict, Invalid, shown
+from trackrecord.outcomes.feedback import RANKS
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Facts, to_json
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal
 from trackrecord.store import feedback
 from trackrecord.store.log.catalog import Catalog
-from trackrecord.store.log.rows import CASE_KINDS, RANKS, RECALLED, Row
-from trackrecord.store.log.times import in_stated_order, opening
+from trackrecord.store.log.rows import CASE_KINDS, RECALLED, Row
+from trackrecord.store.log.times import opening
 from trackrecord.store.records.cases import details_of
 from trackrecord.store.records.decisions import decision_of
 from trackrecord.store.records.outcomes import outcome_of
@@ -86,7 +87,7 @@ class CaseFile:
         """As stored, without those that only repeat another."""
         return [
             outcome_of(row, self.opened_at)
-            for row in sorted(self._aimed, key=lambda row: row.number)
+            for row in sorted(feedback.without_repeats(self._aimed), key=lambda row: row.number)
         ]
 
     @property
@@ -105,7 +106,9 @@ class CaseFile:
         on_subject = [row for row in kept if row.subject == signal.subject]
         latest = max((row.at for row in on_subject if row.at), default=None)
         last_words = [row for row in on_subject if row.at == latest]
-        draws = [row for row in on_subject if row.domain == str(signal.sample)]
+        draws = [
+            row for row in on_subject if row.sample is not None and row.sample == signal.sample
+        ]
         signals = [signal_of(row) for row in (*alike, *last_words, *draws)]
         return Earlier(signals, len(own), len(self._by_kind.get("signal", ())))
 
@@ -154,9 +157,7 @@ class CaseFile:
 
     def outcomes_with_repeats(self, subject: str | None) -> list[Outcome]:
         """As `outcomes_as_known`, with each time that one was stated again."""
-        rows = in_stated_order([row for row in self._kept("outcome") if row.subject == subject])
-        about = {row.number: row for row in self._aimed}
-        return [outcome_of(about.get(row.number, row), self.opened_at) for row in rows]
+        return [outcome_of(row, self.opened_at) for row in self._aimed if row.subject == subject]
 
     def shown(self, subject: str | None, at: datetime | None) -> Facts | None:
         """The answer that a thumb at this time, or now, is about, as far as the store knows yet."""
@@ -231,7 +232,7 @@ class CaseFile:
         return [row for row in self._by_kind.get(kind, ()) if not row.is_erased]
 
     def _outcome_rows(self, subject: str | None) -> list[Row]:
-        return [row for row in self._aimed if row.subject == subject]
+        return [row for row in feedback.without_repeats(self._aimed) if row.subject == subject]
 
     @cached_property
     def _aimed(self) -> list[Row]:

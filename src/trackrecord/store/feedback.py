@@ -5,12 +5,12 @@ whenever a case is read, from its rows, which are given in the order stored.
 """
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from trackrecord.store.log.rows import OF_THE_SOURCE, OF_THE_VERSION, RANKS, RECALLED, Row
+from trackrecord.outcomes.feedback import RANKS, Grade, Thumb
+from trackrecord.store.log.rows import RECALLED, Row
 from trackrecord.store.log.times import in_stated_order, known_by
-from trackrecord.store.records.outcomes import GRADES, THUMBS
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
@@ -30,29 +30,35 @@ def shown(rows: Sequence[Row], thumb: Row) -> Row | None:
         return decision
     latest = _last_word(answers, thumb)
     is_unheard = decision is not None and latest.number > decision.number
-    if len({(row.source, row.domain) for row in answers}) == 1:
+    if len({(row.source, row.sample) for row in answers}) == 1:
         return latest if is_unheard or not made else decision
     return None if is_unheard and decision and decision.status == "escalate" else decision
 
 
 def aimed(rows: Sequence[Row], answer_of: Callable[[Row, Row], str | None]) -> list[Row]:
-    """A case's outcomes in the order known, each naming what it is about, and without mere repeats.
+    """Return a case's outcomes in the order known, each naming what it is about.
 
     `answer_of` gives the facts for a thumb, from the thumb and the row that was `shown`.
     """
     found = []
     for subject in dict.fromkeys(row.subject for row in rows if row.kind == "outcome"):
-        last: dict[object, Row] = {}
         for row in in_stated_order(_of_kind(rows, "outcome", subject)):
-            if row.status in THUMBS:
+            if row.status in Thumb.statuses:
                 row = row._replace(facts=(seen := shown(rows, row)) and answer_of(row, seen))
-            elif row.schema_id in (OF_THE_SOURCE, OF_THE_VERSION):
-                row = row._replace(text=_graded_signal(rows, row))
-            topic = RANKS[row.status or ""], row.domain, row.text
-            if not (topic in last and _says_no_more(row, last[topic])):
-                found.append(row)
-                last[topic] = row
+            elif row.grade_follows:
+                row = row._replace(graded_signal=_graded_signal(rows, row))
+            found.append(row)
     return found
+
+
+def without_repeats(outcomes: Iterable[Row]) -> Iterator[Row]:
+    """Leave out those of a case's `aimed` outcomes that say no more than the last on their topic."""
+    last: dict[object, Row] = {}
+    for row in outcomes:
+        topic = row.subject, RANKS[row.status or ""], row.graded_source, row.graded_signal
+        if not (topic in last and _says_no_more(row, last[topic])):
+            last[topic] = row
+            yield row
 
 
 def is_settled(rows: Sequence[Row], subject: str | None, required: Collection[str]) -> bool:
@@ -60,10 +66,10 @@ def is_settled(rows: Sequence[Row], subject: str | None, required: Collection[st
     outcomes = in_stated_order(_of_kind(rows, "outcome", subject))
     truths = [row for row in outcomes if row.status == "truth"]
     if (truths and is_whole(truths[-1].facts or "", required)) or any(
-        row.status in THUMBS for row in outcomes
+        row.status in Thumb.statuses for row in outcomes
     ):
         return True
-    graded = {row.domain for row in outcomes if row.status in GRADES}
+    graded = {row.graded_source for row in outcomes if row.status in Grade.statuses}
     answers = (row for row in _of_kind(rows, "signal", subject) if row.status != RECALLED)
     return bool(graded) and {row.source for row in answers} <= graded
 
@@ -88,11 +94,13 @@ def _last_word(signals: Sequence[Row], outcome: Row) -> Row:
 
 def _graded_signal(rows: Sequence[Row], grade: Row) -> str | None:
     """A grade of several draws stays with their commonest."""
-    own = [row for row in _of_kind(rows, "signal", grade.subject) if row.source == grade.domain]
-    named = next((row for row in own if row.id == grade.text), None)
-    if named is None or any(row.domain for row in own):
-        return grade.text
-    if grade.schema_id == OF_THE_VERSION:
+    own = [
+        row for row in _of_kind(rows, "signal", grade.subject) if row.source == grade.graded_source
+    ]
+    named = next((row for row in own if row.id == grade.graded_signal), None)
+    if named is None or any(row.sample is not None for row in own):
+        return grade.graded_signal
+    if grade.grade_follows == "version":
         own = [row for row in own if row.source_version == named.source_version]
     return _last_word(own, grade).id
 

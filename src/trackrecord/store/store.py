@@ -1,6 +1,6 @@
 """One open store, and its parts. A function that needs one or two of them takes those alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -9,7 +9,7 @@ from trackrecord.outcomes.grading import Comparisons
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.values.resolvers import Resolver
 from trackrecord.store.history.table import History
-from trackrecord.store.log.catalog import Catalog
+from trackrecord.store.log.catalog import Catalog, Comparer
 from trackrecord.store.log.log import Log
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.search.texts import Texts
@@ -17,9 +17,6 @@ from trackrecord.store.search.vectors import VectorTables
 from trackrecord.store.storage.database import Database
 from trackrecord.store.writing.writer import Writer
 from trackrecord.tasks.choosing import task_for
-
-Comparer = Callable[[Catalog, str], Comparison]
-"""Gives the comparison for a schema's id, by the resolvers of a catalog."""
 
 
 @dataclass(frozen=True)

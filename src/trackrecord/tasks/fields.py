@@ -54,6 +54,9 @@ class SeparateFields(Fields):
 
     by_field = True
 
+    def reviewed(self, answer: Any, earlier: Facts | None) -> Facts:
+        return (earlier or {}) | self.read(answer, "review")
+
     def _document(self, facts: Facts, role: str) -> dict[str, Any]:
         if role != "answer" and (not facts or facts.keys() - self.schema.facts.keys()):
             known = shown(sorted(self.schema.facts))

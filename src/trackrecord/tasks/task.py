@@ -52,6 +52,10 @@ class Task(ABC):
     def read(self, offered: Any, role: str = "answer") -> Facts:
         """Return the canonical facts of an `answer`, a `truth` or a `review`, or raise `Invalid`."""
 
+    def reviewed(self, answer: Any, earlier: Facts | None) -> Facts:
+        """Return the facts that stand after a person's answer, given those of the last review."""
+        return self.read(answer)
+
     def read_cell(self, cell: str) -> str:
         """Return the text of a file's cell, as this task would store it."""
         return cell

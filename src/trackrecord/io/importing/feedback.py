@@ -1,36 +1,38 @@
-"""Finds the grades and the thumbs that tables add to a store."""
+"""Reads the truths, grades and thumbs that tables state."""
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
 from trackrecord.io.columns.answer_cells import ACCEPTED
 from trackrecord.io.columns.cells import as_whole_number
 from trackrecord.io.columns.shapes import STAND_IN, UNRECORDED
-from trackrecord.io.importing.outcomes import (
-    TIME,
-    agreed,
-    known_by,
-    not_yet_stored,
-    origin,
-    with_sole_subjects,
-)
+from trackrecord.io.columns.value_cells import YES_NO
+from trackrecord.io.importing.facts import BY_FIELD
 from trackrecord.io.importing.signals import signals_of
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.sheet import LINE
+from trackrecord.outcomes.feedback import REST_OF_THE_DAY
 from trackrecord.outcomes.grading import Comparisons, matching
 from trackrecord.record import to_json
-from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.signals.signal import PLAIN
 from trackrecord.signals.values.resolvers import PlainAnswer
-from trackrecord.store.records.decisions import decided_among
-from trackrecord.store.writing.transaction import Transaction
 
 _UNIT = ["case_id", "subject"]
 _BY_A_LIST = "accepted answers"
 """The measurer of the grades that a list of truths gives."""
 _SIGNAL = ["case_id", "source", "signal_id"]
+_TIME = pl.Datetime("us", "UTC")
+_COLUMNS: dict[str, Any] = {
+    **dict.fromkeys(("case_id", "subject", "facts", "measurer"), pl.String),
+    **dict.fromkeys(("source", "source_version", "signal_id", "follows"), pl.String),
+    **dict.fromkeys(("success", "correct", "is_day", BY_FIELD), pl.Boolean),
+    "at": _TIME,
+    **dict.fromkeys(("table", LINE), pl.Int64),
+}
+_YES_OR_NO = [to_json({"answer": word}) for word in ("yes", "no")]
 
 
 def without_needless_stand_ins(
@@ -50,65 +52,81 @@ def without_needless_stand_ins(
     return lacking
 
 
-def new_grades(
+def stated_feedback(
     tables: Sequence[InputTable],
     signals: Sequence[pl.DataFrame],
-    truths: pl.DataFrame,
     stored: pl.DataFrame,
     comparisons: Comparisons,
 ) -> pl.DataFrame:
-    """`truths` are those of the tables. A grade that the truth implies anyway is not stored."""
-    stated = [_grades(t, number, signals) for number, t in enumerate(tables) if t.has("correct")]
-    stated += [
-        _accepted(t, number, signals, stated, stored)
-        for number, t in enumerate(tables)
-        if t.has(ACCEPTED)
+    """Return a row for each: a truth's `facts`, a thumb's `success`, or a grade's `correct`.
+
+    `signals` are those that the cases have or are about to have, and `stored` their outcomes.
+    """
+    truths = _together(
+        [_truths(t, n, signals) for n, t in enumerate(tables) if t.has("truth")], signals
+    )
+    grades = [_grades(t, n, signals) for n, t in enumerate(tables) if t.has("correct")]
+    _note_differences(tables, grades, [stored.drop_nulls("facts"), truths], comparisons)
+    grades += [
+        _accepted(t, n, signals, grades, stored) for n, t in enumerate(tables) if t.has(ACCEPTED)
     ]
-    if not stated or (grades := pl.concat(stated, how="diagonal_relaxed")).is_empty():
-        return pl.DataFrame()
-    grades = agreed(
-        grades, _SIGNAL, "correct", tables, "correct", "is one of several grades of one answer"
-    )
-    grades = _with_implied(grades, [stored.drop_nulls("facts"), truths], comparisons)
-    for (number,), own in grades.filter(pl.col("implied") != pl.col("correct")).group_by("table"):
-        if tables[number].is_of_a_tool or tables[number].has(ACCEPTED):
-            continue
-        tables[number].notes.append(
-            f"{tables[number].name}: {len(own):,} grades differ from a comparison with the truth, as in "
-            f"row {own[LINE][0]}; the file's grades stand. To go by the truth, pass --map correct="
-        )
-    stored = stored.drop_nulls("correct")
-    was_graded = grades.join(stored, on=_SIGNAL, how="semi")["signal_id"].implode()
-    needed = grades.filter(
-        pl.col("correct").ne_missing(pl.col("implied")) | pl.col("signal_id").is_in(was_graded)
-    )
-    return _with_ids(
-        not_yet_stored(needed, stored, _SIGNAL, "correct", tables).drop("facts"), _SIGNAL, "correct"
-    )
-
-
-def new_thumbs(
-    txn: Transaction,
-    tables: Sequence[InputTable],
-    signals: Sequence[pl.DataFrame],
-    stored: pl.DataFrame,
-) -> pl.DataFrame:
-    stated = [
-        table.rows.select(*origin(table, number), "success").drop_nulls("success")
+    thumbs = [
+        table.rows.select(*_origin(table, number), "success").drop_nulls("success")
         for number, table in enumerate(tables)
         if table.has("success")
     ]
-    if not stated or (thumbs := pl.concat(stated)).is_empty():
-        return pl.DataFrame()
-    thumbs = _with_shown(txn, with_sole_subjects(thumbs, signals))
-    thumbs = agreed(
-        thumbs, [*_UNIT, "facts"], "success", tables, "success", "is one of several thumbs given"
-    )
-    return _with_ids(
-        not_yet_stored(thumbs, stored.drop_nulls("success"), _UNIT, "success", tables),
-        _UNIT,
-        "success",
-    )
+    others = _together([*(own.drop("facts") for own in grades), *thumbs], signals)
+    return pl.concat([truths, others])
+
+
+def known_by(at: pl.Expr, is_day: pl.Expr) -> pl.Expr:
+    return pl.when(is_day).then(at + REST_OF_THE_DAY).otherwise(at)
+
+
+def _origin(table: InputTable, number: int) -> list[pl.Expr]:
+    """An outcome's case, subject and time, and the row that it came from."""
+    return [
+        pl.col("case_id", LINE),
+        table.column("subject"),
+        table.column("resolved_at", _TIME).alias("at"),
+        table.column("is_day", pl.Boolean),
+        pl.lit(number).alias("table"),
+    ]
+
+
+def _together(parts: Sequence[pl.DataFrame], signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    rows = pl.concat([pl.DataFrame(schema=_COLUMNS), *parts], how="diagonal_relaxed")
+    rows = rows.select(list(_COLUMNS)).with_columns(pl.col("measurer").fill_null("import"))
+    return _with_sole_subjects(rows, signals)
+
+
+def _with_sole_subjects(outcomes: pl.DataFrame, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Give an outcome that names no subject its case's only one. Of several, it `lacks_subject`."""
+    if not any("subject" in part.columns and part["subject"].count() for part in signals):
+        return outcomes.with_columns(lacks_subject=False)
+    columns = pl.selectors.by_name("case_id", "subject", require_all=False)
+    units = pl.concat([part.select(columns) for part in signals], how="diagonal").unique()
+    cases = units.group_by("case_id").agg(sole=pl.first("subject"), several=pl.len() > 1)
+    outcomes = outcomes.join(cases, on="case_id", how="left", maintain_order="left")
+    return outcomes.with_columns(
+        pl.coalesce("subject", pl.when(~pl.col("several")).then("sole")),
+        lacks_subject=pl.col("subject").is_null() & pl.col("several"),
+    ).drop("sole", "several")
+
+
+def _truths(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Where all of a case's answers are "yes" or "no", a truth such as 1 is read as that word."""
+    rows = table.rows.filter(pl.col("truth").is_not_null())
+    truths = rows.select(*_origin(table, number), BY_FIELD, facts="truth_facts")
+    truths = truths.unique([*_UNIT, "facts", "at"], keep="first", maintain_order=True)
+    answers = pl.concat(part.select("case_id", "facts") for part in signals)
+    if not (worded := answers["facts"].is_in(_YES_OR_NO)).any():
+        return truths
+    events = answers.with_columns(worded=worded).group_by("case_id").agg(pl.col("worded").all())
+    words = {to_json({"answer": said}): to_json({"answer": word}) for said, word in YES_NO.items()}
+    as_word = pl.col("facts").str.to_lowercase().replace_strict(words, default=pl.col("facts"))
+    is_event = pl.col("case_id").is_in(events.filter("worded")["case_id"].implode())
+    return truths.with_columns(facts=pl.when(is_event).then(as_word).otherwise("facts"))
 
 
 def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -128,13 +146,20 @@ def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> 
         table.reject(
             pl.col("is_ambiguous") & pl.col("correct").is_not_null(), "correct", fault, ["correct"]
         )
+        is_versioned = table.column("source_version").is_not_null()
+        among = pl.when(is_versioned).then(pl.lit("version")).otherwise(pl.lit("source"))
+        is_dated = table.column("resolved_at").is_not_null() & table.column("sample").is_null()
+        table.set(
+            subject=pl.coalesce(table.column("subject"), "about"),
+            follows=pl.when(is_dated).then(among),
+        )
         rows = table.rows.drop_nulls(["correct", "signal_id"])
     else:
-        named = signals_of(table).select(signal_id="id", facts="facts")
+        named = signals_of(table).select(signal_id="id", facts="facts", follows=None)
         rows = table.rows.drop_nulls("answer").hstack(named).drop_nulls("correct")
     return rows.select(
-        *origin(table, number),
-        *("source", "signal_id", "facts", "correct"),
+        *_origin(table, number),
+        *("source", "signal_id", "facts", "correct", "follows", table.column("source_version")),
         schema_id=table.column("schema_id").fill_null(PLAIN),
         measurer=table.column("graded_by"),
     )
@@ -149,9 +174,9 @@ def _accepted(
 ) -> pl.DataFrame:
     """Grades by a list of accepted answers, for the signals of its case that nobody has graded."""
     lists = table.rows.filter(pl.col(ACCEPTED).list.len() > 0).select(
-        *origin(table, number), ACCEPTED
+        *_origin(table, number), ACCEPTED
     )
-    lists = with_sole_subjects(lists.unique(_UNIT, keep="last"), signals)
+    lists = _with_sole_subjects(lists.unique(_UNIT, keep="last"), signals)
     empty = pl.DataFrame(schema={"subject": pl.String})
     given = pl.concat([empty, *signals], how="diagonal").select(
         *_UNIT, "source", "facts", signal_id="id"
@@ -168,7 +193,6 @@ def _accepted(
     ]
     return pairs.drop(ACCEPTED).with_columns(
         correct=pl.Series(right, dtype=pl.Boolean),
-        schema_id=pl.lit(PLAIN),
         measurer=pl.lit(_BY_A_LIST),
     )
 
@@ -178,16 +202,20 @@ def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFr
 
     It `is_ambiguous` where the source has several, and no time tells which it had given by then.
     """
-    voice = ["case_id", "source", *filter(table.has, ("subject", "source_version", "sample"))]
+    voice, optional = (
+        ["case_id", "source", *filter(table.has, ["sample"])],
+        ("subject", "source_version"),
+    )
     empty = pl.DataFrame(
-        schema={"subject": pl.String, "source_version": pl.String, "at": TIME, "sample": pl.Int64}
+        schema=dict.fromkeys(optional, pl.String) | {"at": _TIME, "sample": pl.Int64}
     )
     given = pl.concat([empty, *signals], how="diagonal").drop_nulls("id")
-    rows = table.rows.select(
-        *voice, by=known_by(table.column("resolved_at", TIME), table.column("is_day", pl.Boolean))
-    ).with_row_index()
-    pairs = rows.join(
-        given.select(*voice, "id", "facts", "at", about="subject"), voice, nulls_equal=True
+    by = known_by(table.column("resolved_at", _TIME), table.column("is_day", pl.Boolean))
+    rows = table.rows.select(*voice, *map(table.column, optional), by=by).with_row_index()
+    given = given.select(*voice, "id", "facts", "at", about="subject", version="source_version")
+    pairs = rows.join(given, voice, nulls_equal=True).filter(
+        pl.col("subject").is_null() | (pl.col("subject") == pl.col("about")),
+        pl.col("source_version").is_null() | (pl.col("source_version") == pl.col("version")),
     )
     is_real = ~pl.col("facts").str.starts_with(f'{{"answer":"{STAND_IN}')
     pairs = pairs.filter(is_real | ~is_real.any().over("index"))
@@ -195,39 +223,34 @@ def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFr
         pl.n_unique("about") == 1
     )
     found = (
-        pairs.sort(pl.col("at") <= pl.col("by"), "at")
+        pairs.sort(pl.when(pl.col("at") <= pl.col("by")).then("at"), "at", descending=[False, True])
         .group_by("index")
         .agg(
-            signal_id=pl.last("id"), facts=pl.last("facts"), is_ambiguous=(pl.len() > 1) & ~is_timed
+            pl.last("about"),
+            signal_id=pl.last("id"),
+            facts=pl.last("facts"),
+            is_ambiguous=(pl.len() > 1) & ~is_timed,
         )
     )
     return rows.select("index").join(found, "index", "left", maintain_order="left").drop("index")
 
 
-def _with_implied(
-    grades: pl.DataFrame, truths: Sequence[pl.DataFrame], comparisons: Comparisons
-) -> pl.DataFrame:
-    if not (known := [part.select(*_UNIT, truth="facts") for part in truths if len(part)]):
-        return grades.with_columns(implied=pl.lit(None, pl.Boolean))
-    last = pl.concat(known).unique(_UNIT, keep="last")
-    grades = grades.join(last, on=_UNIT, how="left", nulls_equal=True, maintain_order="left")
-    return grades.with_columns(implied=matching(grades, "facts", "truth", comparisons))
-
-
-def _with_shown(txn: Transaction, thumbs: pl.DataFrame) -> pl.DataFrame:
-    """Add the `facts` that each thumb is about, where its case has been decided."""
-    txn.fetch(decided := set(decided_among(txn, thumbs["case_id"].unique())))
-    by = known_by(pl.col("at"), pl.col("is_day"))
-    shown = (
-        txn.case(case_id).shown(subject, at) if case_id in decided else None
-        for case_id, subject, at in thumbs.select(*_UNIT, by).iter_rows()
-    )
-    return thumbs.with_columns(
-        facts=pl.Series([facts and to_json(facts) for facts in shown], dtype=pl.String)
-    )
-
-
-def _with_ids(outcomes: pl.DataFrame, topic: list[str], finding: str) -> pl.DataFrame:
-    return outcomes.with_columns(
-        id=fingerprints(*map(pl.col, [*topic, finding]), pl.col("at").dt.epoch("us"))
-    )
+def _note_differences(
+    tables: Sequence[InputTable],
+    grades: Sequence[pl.DataFrame],
+    truths: Sequence[pl.DataFrame],
+    comparisons: Comparisons,
+) -> None:
+    """Say where a file's grades are not what the truth gives. An evaluation tool's may well differ."""
+    last = pl.concat(part.select(*_UNIT, truth="facts") for part in truths)
+    for own in filter(len, grades):
+        pairs = own.join(
+            last.unique(_UNIT, keep="last"), _UNIT, nulls_equal=True, maintain_order="left"
+        )
+        differing = pairs.filter(matching(pairs, "facts", "truth", comparisons) != pairs["correct"])
+        table = tables[own["table"][0]]
+        if len(differing) and not (table.is_of_a_tool or table.has(ACCEPTED)):
+            table.notes.append(
+                f"{table.name}: {len(differing):,} grades differ from a comparison with the truth, as in "
+                f"row {differing[LINE][0]}; the file's grades stand. To go by the truth, pass --map correct="
+            )

@@ -12,19 +12,18 @@ from trackrecord.io.columns.names import ASKED_AS, find
 from trackrecord.io.columns.shapes import UNRECORDED
 from trackrecord.io.importing.cases import merge_cases
 from trackrecord.io.importing.facts import to_facts
-from trackrecord.io.importing.feedback import new_grades, new_thumbs, without_needless_stand_ins
+from trackrecord.io.importing.feedback import stated_feedback, without_needless_stand_ins
 from trackrecord.io.importing.notes import doubts, numbered_ids, unanswered
 from trackrecord.io.importing.numerals import read_numerals
-from trackrecord.io.importing.outcomes import together
+from trackrecord.io.importing.outcomes import stage_outcomes
 from trackrecord.io.importing.revisions import after_those_they_correct, revision_notes
 from trackrecord.io.importing.signals import (
-    check_counts,
+    check_limits,
     check_subjects,
     settle_subjects,
     signals_of,
     skip_precedents,
 )
-from trackrecord.io.importing.truths import new_truths, stated_truths
 from trackrecord.io.input_table import PROBLEM_COLUMNS, InputTable
 from trackrecord.io.label_files import check_labels
 from trackrecord.io.options import ReadOptions
@@ -32,13 +31,13 @@ from trackrecord.io.reading import Layout, Table, read_tables
 from trackrecord.progress import Progress
 from trackrecord.record import Record
 from trackrecord.signals.signal import PRECEDENT
+from trackrecord.store.log.catalog import Comparer
 from trackrecord.store.records.cases import case_rows
 from trackrecord.store.records.labels import draws
-from trackrecord.store.records.outcomes import outcome_rows, stored_outcomes
+from trackrecord.store.records.outcomes import stored_outcomes
 from trackrecord.store.records.precedents import were_ever_on
 from trackrecord.store.records.rejections import record_problems
 from trackrecord.store.records.signals import signal_rows, stored_signals
-from trackrecord.store.store import Comparer
 from trackrecord.store.writing.transaction import Transaction
 from trackrecord.store.writing.writer import Writer
 
@@ -83,18 +82,12 @@ def import_tables(
     progress("Checking and storing", 1, 2)
 
     def plan(txn: Transaction) -> _Staged:
-        kept = len(txn.staged)
-        staged = _stage(
-            txn,
-            comparer,
-            [(how, table.copy()) for how, table in read],
-            options,
-            skip_invalid,
-            dry_run,
-        )
-        if dry_run:
-            txn.roll_back(kept)
-        return staged
+        kept, fresh = len(txn.staged), [(how, table.copy()) for how, table in read]
+        try:
+            return _stage(txn, comparer, fresh, options, skip_invalid, dry_run)
+        finally:
+            if dry_run:
+                txn.roll_back(kept)
 
     imported, signals, outcomes = plan(writer.view()) if dry_run else writer.write(plan)
     progress("Checking and storing", 2, 2)
@@ -138,18 +131,18 @@ def _stage(
         to_facts(txn.catalog, table, options.answers)
     check_subjects(tables, cases.subjects, stored)
     offered, signals = _fresh_signals(tables, stored)
-    if check_counts(tables, stored, signals):
+    if check_limits(tables, stored, signals):
         offered, signals = _fresh_signals(tables, stored)
-    outcomes = _new_outcomes(txn, comparer, tables, (stored, signals), judged)
+    txn.add_frame(case_rows(cases.changed))
+    txn.add_frame(signal_rows(signals))
+    stated = stated_feedback(tables, (stored, signals), judged, partial(comparer, txn.catalog))
+    outcomes = stage_outcomes(txn, comparer, tables, stated, judged)
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     # People's labels are dear, so a file of them loses only its bad rows.
     if not skip_invalid and any(len(t.problems) and not t.has(ASKED_AS) for t in tables):
         more = f" {len(problems) - 1:,} more cells are invalid." if len(problems) > 1 else ""
         outcome = "Nothing was imported; --skip-invalid imports the rest."
         raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
-    txn.add_frame(case_rows(cases.changed))
-    txn.add_frame(signal_rows(signals))
-    txn.add_frame(outcome_rows(outcomes))
     record_problems(txn, problems)
     imported = Imported(
         cases=cases.new,
@@ -179,20 +172,6 @@ def _with_subject(how: Layout, table: InputTable) -> Layout:
         return how
     ignored = tuple(name for name in how.ignored if name != column)
     return how.model_copy(update={"columns": how.columns | {"subject": column}, "ignored": ignored})
-
-
-def _new_outcomes(
-    txn: Transaction,
-    comparer: Comparer,
-    tables: Sequence[InputTable],
-    signals: Sequence[pl.DataFrame],
-    stored: pl.DataFrame,
-) -> pl.DataFrame:
-    truths = stated_truths(tables, signals, stored)
-    grades = new_grades(tables, signals, truths, stored, partial(comparer, txn.catalog))
-    return together(
-        new_truths(truths, stored, tables), grades, new_thumbs(txn, tables, signals, stored)
-    )
 
 
 def _fresh_signals(

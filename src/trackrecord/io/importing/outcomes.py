@@ -1,110 +1,176 @@
-"""What imported truths, thumbs and grades have in common. A `topic` is what one of them is about."""
+"""Stages the feedback of tables, so that it ends as the same calls would.
 
+Most rows are the first word on their topic, and no rule has anything to say about them. Those are
+staged as whole columns. Each of the others goes through `record`, as a call does.
+"""
+
+import json
 from collections.abc import Sequence
+from itertools import starmap
+from typing import Any
 
 import polars as pl
 
+from trackrecord.errors import Invalid
+from trackrecord.io.importing.facts import BY_FIELD
+from trackrecord.io.importing.feedback import known_by
 from trackrecord.io.importing.revisions import passed_over
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.sheet import LINE
+from trackrecord.outcomes.feedback import Feedback, Grade, Thumb, Truth
+from trackrecord.record import to_json
+from trackrecord.signals.fingerprints import fingerprints
+from trackrecord.signals.values.labels import label
+from trackrecord.store.log.catalog import Comparer
+from trackrecord.store.records.decisions import decided_among
+from trackrecord.store.records.outcomes import outcome_rows
+from trackrecord.store.writing.feedback import record
+from trackrecord.store.writing.transaction import Transaction
 
-TIME = pl.Datetime("us", "UTC")
-COLUMNS: dict[str, pl.DataType | type[pl.DataType]] = {
-    **dict.fromkeys(
-        ("id", "case_id", "subject", "facts", "source", "signal_id", "measurer"), pl.String
-    ),
-    **dict.fromkeys(("success", "correct", "is_day"), pl.Boolean),
-    "at": TIME,
+_ABOUT = ["case_id", "subject", "source", "signal_id"]
+_TOPIC = [*_ABOUT, "role", "field"]
+"""Rows that share these can correct each other."""
+_SEVERAL = {
+    "truth": "truths given",
+    "correct": "grades of one answer",
+    "success": "thumbs given",
 }
 
 
-def origin(table: InputTable, number: int) -> list[pl.Expr]:
-    """An outcome's case, subject and time, and the row that it came from."""
-    return [
-        pl.col("case_id", LINE),
-        table.column("subject"),
-        table.column("resolved_at", TIME).alias("at"),
-        table.column("is_day", pl.Boolean),
-        pl.lit(number).alias("table"),
-    ]
-
-
-def known_by(at: pl.Expr, is_day: pl.Expr) -> pl.Expr:
-    """Feedback that gives only its date may be about anything of that day."""
-    return pl.when(is_day).then(at + pl.duration(days=1, microseconds=-1)).otherwise(at)
-
-
-def with_sole_subjects(outcomes: pl.DataFrame, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """An outcome that names no subject takes the only one that its case's signals have."""
-    if not any("subject" in part.columns and part["subject"].count() for part in signals):
-        return outcomes
-    columns = pl.selectors.by_name("case_id", "subject", require_all=False)
-    units = pl.concat([part.select(columns) for part in signals], how="diagonal").unique()
-    sole = units.unique("case_id", keep="none").select("case_id", sole="subject")
-    outcomes = outcomes.join(sole, on="case_id", how="left", maintain_order="left")
-    return outcomes.with_columns(pl.coalesce("subject", "sole")).drop("sole")
-
-
-def agreed(
-    outcomes: pl.DataFrame,
-    topic: list[str],
-    finding: str,
+def stage_outcomes(
+    txn: Transaction,
+    comparer: Comparer,
     tables: Sequence[InputTable],
-    role: str,
-    fault: str,
-) -> pl.DataFrame:
-    """One for each topic: the latest, where times tell. Others that differ are all rejected."""
-    is_repeated = outcomes.select(topic).is_duplicated()
-    if not is_repeated.any():
-        return outcomes
-    known = known_by(pl.col("at"), pl.col("is_day"))
-    last_said = known.max().over(*topic, finding)
-    is_outdated = (last_said < known.max().over(topic)).fill_null(False)
-    outcomes = outcomes.with_columns(is_outdated=is_outdated)
-    # What stands is dated from when it was first said after the last that it corrected.
-    corrected_at = known.filter("is_outdated").max().over(topic)
-    standing = outcomes.filter(~pl.col("is_outdated"), (known > corrected_at).fill_null(True))
-    first = standing.with_row_index().sort("at", nulls_last=True, maintain_order=True)
-    standing = (
-        first.unique([*topic, finding], keep="first").sort("index").drop("index", "is_outdated")
-    )
-    clashes = standing.select(topic).is_duplicated()
-    for (number,), own in standing.filter(clashes).group_by("table", maintain_order=True):
-        reason = pl.format(
-            f"{fault} for case {{}}; keep one, or say when each was known in resolved_at", "case_id"
-        )
-        tables[number].reject(pl.col(LINE).is_in(own[LINE].implode()), role, reason, [role])
-    return standing.filter(~clashes)
-
-
-def not_yet_stored(
-    outcomes: pl.DataFrame,
+    stated: pl.DataFrame,
     stored: pl.DataFrame,
-    topic: list[str],
-    finding: str,
-    tables: Sequence[InputTable],
 ) -> pl.DataFrame:
-    """One is new unless it is the one in force, or was imported before with the same time.
+    """Stage what is new among the `stated` rows, and return those that added an outcome."""
+    if stated.is_empty():
+        return stated
+    stated = stated.with_row_index("number")
+    claims = _without_clashes(_claims(stated), tables)
+    if len(stored):
+        by_field = pl.col("case_id").is_in(stated.filter(BY_FIELD)["case_id"].implode())
+        claims = _unstored(claims, _claims(stored.with_columns(by_field=by_field)), tables)
+    new = stated.filter(pl.col("number").is_in(claims["number"].implode()))
+    is_plain = _needs_no_rule(txn, new, stored)
+    plain = new.filter(is_plain)
+    said = map(pl.col, [*_ABOUT, "facts", "success", "correct"])
+    ids = fingerprints(*said, pl.col("at").dt.epoch("us"))
+    txn.add_frame(outcome_rows(plain.with_columns(id=ids)))
+    first = plain.filter(pl.struct(*_ABOUT, _role()).is_first_distinct())
+    return pl.concat([first, _record_each(txn, comparer, tables, new.filter(~is_plain))])
 
-    So an old file imported again does not undo a later correction.
-    """
-    in_force = stored.unique(topic, keep="last")
-    differing = outcomes.join(
-        in_force, [*topic, finding], "anti", nulls_equal=True, maintain_order="left"
+
+def _role() -> pl.Expr:
+    """The column of the table that a row's feedback came from."""
+    said = (
+        pl.when(pl.col(role).is_not_null()).then(pl.lit(role)) for role in ("correct", "success")
     )
-    as_before = [*topic, finding, "at"]
-    undone = differing.join(stored, as_before, "semi", nulls_equal=True)
-    restated = outcomes.join(in_force, [*topic, finding], "semi", nulls_equal=True)
-    if len(undone := undone.join(restated, topic, "anti", nulls_equal=True)):
-        tables[undone["table"][0]].notes.append(
-            passed_over(len(undone), "outcomes", "a later resolved_at")
-        )
-    return differing.join(stored, as_before, "anti", nulls_equal=True, maintain_order="left")
+    return pl.coalesce(*said, pl.lit("truth")).alias("role")
 
 
-def together(*kinds: pl.DataFrame) -> pl.DataFrame:
-    parts = [
-        kind.select(name for name in COLUMNS if name in kind.columns) for kind in kinds if len(kind)
+def _claims(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Add what each row `says`. A truth that goes by field has a row for each `field`."""
+
+    def parts(facts: str, by_field: bool) -> list[dict[str, str | None]]:
+        values = json.loads(facts)
+        if by_field:
+            return [{"field": name, "says": to_json(value)} for name, value in values.items()]
+        is_plain = values.keys() == {"answer"}
+        return [{"field": None, "says": label(values["answer"]) if is_plain else facts}]
+
+    truths = outcomes.select("facts", BY_FIELD).drop_nulls().unique()
+    part = pl.Struct({"field": pl.String, "says": pl.String})
+    listed = pl.Series("part", list(starmap(parts, truths.iter_rows())), pl.List(part))
+    truths = truths.with_columns(listed).explode("part").unnest("part")
+    claims = outcomes.join(truths, ["facts", BY_FIELD], "left", maintain_order="left")
+    verdict = pl.coalesce("correct", "success").cast(pl.String)
+    return claims.with_columns(_role(), says=pl.coalesce("says", verdict))
+
+
+def _without_clashes(claims: pl.DataFrame, tables: Sequence[InputTable]) -> pl.DataFrame:
+    """Reject rows that differ where no time tells which is the last, and drop plain repeats."""
+    if not claims.select(_TOPIC).is_duplicated().any():
+        return claims
+    known = known_by(pl.col("at"), pl.col("is_day"))
+    may_be_last = (known == known.max().over(_TOPIC)).fill_null(True)
+    last = claims.filter(may_be_last)
+    clashes = last.filter(pl.col("says").n_unique().over(_TOPIC) > 1)
+    for (number, role), own in clashes.group_by("table", "role", maintain_order=True):
+        remedy = "keep one, or say when each was known in resolved_at"
+        reason = pl.format(f"is one of several {_SEVERAL[role]} for case {{}}; {remedy}", "case_id")
+        tables[number].reject(pl.col(LINE).is_in(own[LINE].implode()), role, reason, [role])
+    claims = claims.filter(~pl.col("number").is_in(clashes["number"].implode()))
+    is_dated_elsewhere = pl.col("at").is_null() & (pl.col("at").count().over(_TOPIC) > 0)
+    return claims.filter(~is_dated_elsewhere, pl.struct(*_TOPIC, "says", "at").is_first_distinct())
+
+
+def _unstored(
+    claims: pl.DataFrame, stored: pl.DataFrame, tables: Sequence[InputTable]
+) -> pl.DataFrame:
+    """Leave out what was imported before, so that an old file undoes no later correction."""
+    same, as_before = [*_TOPIC, "says"], [*_TOPIC, "says", "at"]
+    in_force = stored.unique(_TOPIC, keep="last").select(*same, stands=True)
+    claims = claims.join(in_force, same, "left", nulls_equal=True, maintain_order="left")
+    is_replaced = pl.col("stands").is_null().all().over(_TOPIC)
+    undone = claims.filter(is_replaced).join(stored, as_before, "semi", nulls_equal=True)
+    if len(undone):
+        note = passed_over(undone["number"].n_unique(), "outcomes", "a later resolved_at")
+        tables[undone["table"][0]].notes.append(note)
+    # A thumb that says what the last did may be about another answer.
+    says_no_more = (
+        pl.col("stands").is_not_null() & pl.col("at").is_null() & (pl.col("role") != "success")
+    )
+    claims = claims.filter(~says_no_more)
+    return claims.join(stored, as_before, "anti", nulls_equal=True, maintain_order="left")
+
+
+def _needs_no_rule(txn: Transaction, new: pl.DataFrame, stored: pl.DataFrame) -> pl.Series:
+    """Whether each row corrects nothing, and leaves no doubt of what it is about."""
+    thumbed = new.filter(pl.col("success").is_not_null())["case_id"].unique()
+    follows_another = stored.select(_ABOUT).unique().with_columns(follows_another=True)
+    rows = new.join(follows_another, _ABOUT, "left", nulls_equal=True, maintain_order="left")
+    doubts = [
+        pl.col("follows_another"),
+        pl.col("lacks_subject"),
+        # A stored grade may have moved to an answer that arrived after it.
+        pl.col("follows").is_not_null() & pl.col("case_id").is_in(stored["case_id"].implode()),
+        pl.col("success").is_not_null()
+        & pl.col("case_id").is_in(decided_among(txn, thumbed).implode()),
     ]
-    outcomes = pl.concat([pl.DataFrame(schema=COLUMNS), *parts], how="diagonal")
-    return outcomes.with_columns(pl.col("measurer").fill_null("import"))
+    if new.select(_ABOUT).is_duplicated().any():
+        findings = pl.struct("facts", "success", "correct").n_unique()
+        doubts.append(
+            pl.when(BY_FIELD).then(pl.len()).otherwise(findings).over(*_ABOUT, _role()) > 1
+        )
+    return rows.select(~pl.any_horizontal(doubts).fill_null(False)).to_series()
+
+
+def _record_each(
+    txn: Transaction, comparer: Comparer, tables: Sequence[InputTable], rows: pl.DataFrame
+) -> pl.DataFrame:
+    txn.fetch(rows["case_id"])
+    is_added = []
+    refusals: dict[tuple[int, str], dict[int, str]] = {}
+    for row in rows.with_columns(_role()).iter_rows(named=True):
+        before = len(txn.case(row["case_id"]).outcomes)
+        try:
+            record(txn, comparer, row["case_id"], _feedback(row), dated_now=False)
+        except Invalid as error:
+            refusals.setdefault((row["table"], row["role"]), {})[row[LINE]] = f"is refused: {error}"
+        is_added.append(len(txn.case(row["case_id"]).outcomes) > before)
+    for (number, role), reasons in refusals.items():
+        reason = pl.col(LINE).replace_strict(reasons, default=None, return_dtype=pl.String)
+        tables[number].reject(reason.is_not_null(), role, reason, [role])
+    return rows.filter(pl.Series(is_added, dtype=pl.Boolean))
+
+
+def _feedback(row: dict[str, Any]) -> Feedback:
+    common = {name: row[name] for name in ("subject", "measurer", "at", "is_day")}
+    if row["role"] == "truth":
+        return Truth(json.loads(row["facts"]), is_canonical=True, **common)
+    if row["role"] == "success":
+        return Thumb(row["success"], **common)
+    named = None if row["follows"] else row["signal_id"]
+    return Grade(row["source"], row["correct"], row["source_version"], named, **common)

@@ -1,15 +1,21 @@
 """Makes signals of the rows of tables, and holds them to the gate's rules on subjects and on the size of a case."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import polars as pl
 
-from trackrecord.constrainer.gate import MAX_SIGNALS_PER_CASE, is_full, subject_fault
+from trackrecord.constrainer.gate import (
+    IS_A_SUBJECT_TOO_MANY,
+    MAX_SIGNALS_PER_CASE,
+    is_full,
+    subject_fault,
+)
 from trackrecord.io.columns.shapes import MAYBE_SUBJECT
 from trackrecord.io.input_table import InputTable
 from trackrecord.record import MAX_NAME
-from trackrecord.signals.fingerprints import SLICE, content_ids, extras, in_parallel
-from trackrecord.signals.signal import EXTRAS, PLAIN, PRECEDENT, USAGE
+from trackrecord.signals.fingerprints import SLICE, content_ids, in_parallel
+from trackrecord.signals.signal import EXTRAS, MAX_SUBJECTS, PLAIN, PRECEDENT, USAGE
 from trackrecord.store.records.cases import stored_cases
 from trackrecord.store.records.signals import stored_signals
 from trackrecord.store.writing.transaction import Transaction
@@ -27,10 +33,8 @@ def signals_of(table: InputTable) -> pl.DataFrame:
     """One for each row that has an answer, with its `id`."""
     if not table.has("answer"):
         return pl.DataFrame(schema=dict.fromkeys(("id", "case_id", "source", "facts"), pl.String))
-    stated = list(filter(table.has, EXTRAS))
     rows = table.rows.filter(pl.col("answer").is_not_null()).select(
-        *("case_id", "source", *filter(table.has, [*_OPTIONAL, "sample", *USAGE])),
-        *([extras(stated).alias("extras")] if stated else []),
+        *("case_id", "source", *filter(table.has, [*_OPTIONAL, *EXTRAS, *USAGE])),
         facts="answer_facts",
         schema_id=pl.col("schema_id").fill_null(PLAIN) if table.has("schema_id") else pl.lit(PLAIN),
     )
@@ -100,21 +104,28 @@ def check_subjects(
         _reject_subjects(table, units, declared, stored.join(units, _UNIT, "semi"))
 
 
-def check_counts(tables: Sequence[InputTable], stored: pl.DataFrame, fresh: pl.DataFrame) -> bool:
-    """Reject the answers on cases that would pass their limit, and say whether there were any."""
-    cases = pl.concat([stored["case_id"], fresh["case_id"]])
-    counts = cases.value_counts().filter(pl.col("count") > MAX_SIGNALS_PER_CASE)
-    if counts.is_empty():  # As it nearly always is; a join would still index every signal.
+def check_limits(tables: Sequence[InputTable], stored: pl.DataFrame, fresh: pl.DataFrame) -> bool:
+    """Reject the answers that come after their case is full, and say whether there were any."""
+    counts = pl.concat([stored["case_id"], fresh["case_id"]]).value_counts()
+    crowded = counts.filter(pl.col("count") > MAX_SUBJECTS)["case_id"]
+    if crowded.is_empty():  # As it nearly always is; a join would still index every signal.
         return False
-    full = counts.join(fresh.select("case_id"), on="case_id", how="semi")["case_id"]
-    if full.is_empty():
-        return False
-    fault = pl.format(f"is refused, as case {{}} then {is_full(MAX_SIGNALS_PER_CASE)}", "case_id")
-    for table in tables:
+    signals = pl.concat([stored, fresh], how="diagonal_relaxed").filter(
+        pl.col("case_id").is_in(crowded.implode())
+    )
+    subjects = signals.select(_UNIT).drop_nulls().unique(maintain_order=True)
+    place = pl.int_range(pl.len()).over("case_id")
+    unplaced = signals.join(subjects.filter(place >= MAX_SUBJECTS), _UNIT, "semi")["id"]
+    placed = signals.filter(~pl.col("id").is_in(unplaced.implode()))
+    surplus = placed.filter(place >= MAX_SIGNALS_PER_CASE)["id"]
+    is_surplus = pl.format(f"is refused, as case {{}} {is_full(MAX_SIGNALS_PER_CASE)}", "case_id")
+    refusals = (unplaced, "subject", pl.lit(IS_A_SUBJECT_TOO_MANY)), (surplus, "answer", is_surplus)
+    for table, (ids, field, fault) in product(tables, refusals):
         if table.has("answer"):
-            too_many = pl.col("case_id").is_in(full.implode()) & pl.col("answer").is_not_null()
-            table.reject(too_many, "answer", fault, ["answer"])
-    return True
+            is_refused = signals_of(table)["id"].is_in(ids.implode())
+            places = table.rows["answer"].is_not_null().arg_true().filter(is_refused)
+            table.reject(pl.int_range(pl.len()).is_in(places.implode()), field, fault, ["answer"])
+    return len(unplaced) + len(surplus) > 0
 
 
 def _reject_subjects(

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Conflict, Invalid, StoreError, shown
 from trackrecord.record import Name, Record, fingerprint
+from trackrecord.store.log.catalog import Comparer
 from trackrecord.store.records import actions as stored
 from trackrecord.store.storage.locks import Locks
-from trackrecord.store.store import Comparer
 from trackrecord.store.writing.transaction import Transaction
 from trackrecord.store.writing.writer import Writer
 

@@ -21,12 +21,11 @@ from trackrecord.signals.draws import last_words
 from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.casefile import CaseFile, PastDecision
 from trackrecord.store.legacy.rules import as_recorded
-from trackrecord.store.log.catalog import Catalog
+from trackrecord.store.log.catalog import Catalog, Comparer
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.decisions import decision_row, last_accepted
 from trackrecord.store.records.precedents import are_withdrawn, were_ever_on, without_precedents
-from trackrecord.store.store import Comparer
 from trackrecord.store.writing.transaction import Transaction
 
 

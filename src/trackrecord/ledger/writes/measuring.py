@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.ledger.writes.evidence import EvidenceStores, finder
-from trackrecord.ledger.writes.resolving import resolve
+from trackrecord.outcomes.feedback import truth_or_thumb
 from trackrecord.outcomes.measurers import (
     Measurement,
     Measurer,
@@ -23,8 +23,10 @@ from trackrecord.record import Record
 from trackrecord.signals.evidence import Pointer, fault
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.history.selection import Selection
+from trackrecord.store.log.catalog import Comparer
 from trackrecord.store.records.horizons import Horizon, declare
-from trackrecord.store.store import Comparer, Store
+from trackrecord.store.store import Store
+from trackrecord.store.writing.feedback import record
 from trackrecord.store.writing.transaction import Transaction
 from trackrecord.store.writing.writer import Writer
 
@@ -83,6 +85,7 @@ def measure(
         findings = list(_findings(store.writer, progress, cases, scope, measure_one))
         plan = partial(
             _record,
+            comparer=store.comparer,
             findings=findings,
             by=_Stamp(measurer.name, measurer.version),
             horizons=horizons,
@@ -135,7 +138,11 @@ def _findings(
 
 
 def _record(
-    txn: Transaction, findings: Sequence[_Finding], by: _Stamp, horizons: Sequence[Horizon]
+    txn: Transaction,
+    comparer: Comparer,
+    findings: Sequence[_Finding],
+    by: _Stamp,
+    horizons: Sequence[Horizon],
 ) -> tuple[Counter[str], list[_Finding]]:
     """The counts, and the findings of the cases that have changed since they were measured."""
     for horizon in horizons:
@@ -144,12 +151,16 @@ def _record(
     txn.fetch(finding.case_id for finding in made)
     changed = {f.case_id for f in made if _basis(txn.case(f.case_id), f.subject) != f.basis}
     counts = Counter(
-        _record_one(txn, f, by, waits=bool(horizons)) for f in findings if f.case_id not in changed
+        _record_one(txn, comparer, f, by, waits=bool(horizons))
+        for f in findings
+        if f.case_id not in changed
     )
     return counts, [finding for finding in findings if finding.case_id in changed]
 
 
-def _record_one(txn: Transaction, finding: _Finding, by: _Stamp, waits: bool) -> str:
+def _record_one(
+    txn: Transaction, comparer: Comparer, finding: _Finding, by: _Stamp, waits: bool
+) -> str:
     case_id, subject, _, found = finding
     if found is None:
         return "pending"
@@ -167,7 +178,8 @@ def _record_one(txn: Transaction, finding: _Finding, by: _Stamp, waits: bool) ->
             # An event that is reported after its window closed became known now.
             found = found.model_copy(update={"at": None})
         with _naming(case_id):
-            resolve(txn, case_id, subject=subject, **dict(found), **by._asdict())
+            feedback = truth_or_thumb(**dict(found), subject=subject, **by._asdict())
+            record(txn, comparer, case_id, feedback)
     return "recorded" if len(txn.case(case_id).outcomes) > before else "unchanged"
 
 

@@ -15,6 +15,7 @@ import polars as pl
 from trackrecord.errors import Invalid, StoreError, shown
 from trackrecord.record import Record, Time
 from trackrecord.store.erasure.scope import OF_A_CASE, scope_of
+from trackrecord.store.legacy.erasures import erased_unasked
 from trackrecord.store.log.catalog import entry
 from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import LISTED, Row, as_frame
@@ -113,25 +114,6 @@ def was_interrupted(log: Log) -> bool:
             return idle and bool(log.head().erasing("erasure_purged"))
     except StoreError:  # Nobody is erasing in a folder that cannot be written.
         return True
-
-
-def erased_unasked(log: Log) -> list[str]:
-    """The cases that a format 1 erasure took because they were being written in its commit.
-
-    The log does not say which cases were asked for, but one that was has lost its earlier rows too.
-    """
-    version, columns = log.head().version, ["seq", "key", "kind", "subject", "id"]
-    lists = log.frame(version, [LISTED], ["seq", "status"]).filter(pl.col("status").is_null())
-    found: list[str] = []
-    for seq in lists["seq"].unique():
-        shared = log.frame(seq, [*OF_A_CASE, "erased"], columns, after=seq - 1)
-        written = shared.filter(pl.col("kind") != "erased", pl.col("id").is_null())
-        cases = written.join(shared.filter(kind="erased"), on="key", how="semi")["key"].unique()
-        rows = log.frame(version, [*OF_A_CASE, "erased"], columns, key=cases)
-        lost_earlier = (pl.col("seq") < seq) & pl.col("id").is_null()
-        erased_again = (pl.col("seq") > seq) & (pl.col("kind") == "erased")
-        found += set(cases) - set(rows.filter(lost_earlier | erased_again)["key"])
-    return sorted(found)
 
 
 def _finish(store: Store) -> bool:

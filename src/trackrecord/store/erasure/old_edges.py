@@ -14,7 +14,7 @@ def collect(txn: Transaction, before: int) -> int:
     """The plan for the versions under `before`. Returns how many states go."""
     earlier = collected_so_far(txn.catalog)
     before = max(before, earlier.before)
-    rows = txn.frame([EDGE], ["seq", "pos", "key", "schema_id", "subject", "domain", "id"])
+    rows = txn.frame([EDGE], ["seq", "pos", "key", "schema_id", "subject", "with_case", "id"])
     needed = {*pinned_versions(txn), *_made_by_decisions(txn, rows)}
     kept = sorted(v for v in needed if v < before and (v >= earlier.before or v in earlier.kept))
     rows = rows.sort(number()).with_columns(
@@ -35,7 +35,7 @@ def collect(txn: Transaction, before: int) -> int:
 
 def _made_by_decisions(txn: Transaction, rows: pl.DataFrame) -> list[int]:
     """The version at which each decision's edge first stood."""
-    keys = rows.drop_nulls(["domain", "id"])["key"].unique()
+    keys = rows.drop_nulls(["with_case", "id"])["key"].unique()
     first: dict[str | None, int] = {}
     for row in as_rows(txn.frame([EDGE], Row._fields, key=keys)):
         for voice in parsed(row).supporters if row.body else ():

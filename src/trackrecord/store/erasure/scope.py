@@ -29,7 +29,7 @@ OF_A_CASE = (
     "asked",
     "review",
 )
-_COLUMNS = "seq", "pos", "kind", "key", "subject", "source", "domain", "status", "id"
+_COLUMNS = "seq", "pos", "kind", "key", "subject", "source", "with_case", "status", "id"
 _CITING = pl.Struct({"evidence": pl.List(pl.Struct({"store": pl.String, "id": pl.String}))})
 _VOICES = pl.Struct({"supporters": pl.List(_CITING), "deniers": pl.List(_CITING)})
 
@@ -54,7 +54,7 @@ def scope_of(
     asked = [*case_ids, *(_aged(txn, stored, cutoff) if cutoff else ())]
     whole, parts = _of_subjects(txn, subjects)
     whole = pl.concat([txn.frame(OF_A_CASE, _COLUMNS, key=asked).drop_nulls("id"), whole])
-    owners = stored.filter(pl.col("source").is_in(_listed(asked)))["source"]
+    owners = stored.filter(pl.col("with_case").is_in(_listed(asked)))["with_case"]
     cases, own = pl.concat([whole["key"], owners]).unique().sort(), pl.concat([whole, parts])
     others = _elsewhere(txn, own, cases, subjects)
     cited, kept = _evidence(txn, stored, pl.concat([own, others]), cases, cutoff)
@@ -76,11 +76,12 @@ def _aged(txn: Transaction, stored_evidence: pl.DataFrame, cutoff: datetime) -> 
     it was stored, as does a record with no time that can be believed. One in the future is a slip.
     """
     events, others = ["signal", "decision", "outcome"], ["case", "rejection"]
-    rows = txn.frame([*events, *others], ["key", "kind", "source", "status", "at", "recorded_at"])
+    columns = ["key", "kind", "source", "status", "time_basis", "at", "recorded_at"]
+    rows = txn.frame([*events, *others], columns)
     is_unreviewed = (pl.col("kind") == "decision") & pl.col("source").is_null()
     rows = rows.filter(~is_unreviewed, pl.col("status").ne_missing(RECALLED))
-    owned = stored_evidence.drop_nulls("source").select("kind", "recorded_at", key="source")
-    by_arrival = pl.col("at").is_null() | pl.col("status").eq_missing(CLAIMED)
+    owned = stored_evidence.drop_nulls("with_case").select("kind", "recorded_at", key="with_case")
+    by_arrival = pl.col("at").is_null() | pl.col("time_basis").eq_missing(CLAIMED)
     moment = pl.when(by_arrival).then("recorded_at").otherwise(believed_time())
     last = pl.coalesce(moment.filter(pl.col("kind").is_in(events)).max(), pl.max("recorded_at"))
     cases = pl.concat([rows, owned], how="diagonal").group_by("key").agg(last=last)
@@ -90,7 +91,7 @@ def _aged(txn: Transaction, stored_evidence: pl.DataFrame, cutoff: datetime) -> 
 def _of_subjects(txn: Transaction, subjects: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows of cases that are about these subjects alone, and their rows in other cases."""
     keys = txn.frame(OF_A_CASE, ["key"], subject=subjects)["key"].unique()
-    rows = txn.frame(OF_A_CASE, [*_COLUMNS, "text"], key=keys).drop_nulls("id")
+    rows = txn.frame(OF_A_CASE, [*_COLUMNS, "placed_signals"], key=keys).drop_nulls("id")
     rows = rows.with_columns(case_id="key")
     signals = with_placements(rows.filter(kind="signal"), rows.filter(kind="decision"))
     rows = pl.concat([signals, rows.filter(pl.col("kind") != "signal")])
@@ -107,10 +108,10 @@ def _elsewhere(
     """Edges and runs that came of these cases or name these subjects, and signals' reserved ids."""
     entities = [key_of(subject) for subject in subjects]
     kinds = [EDGE, "rejection", "run", "run_step"]
-    reserved = txn.frame(["signal_id"], _COLUMNS, source=own["key"].unique())
+    reserved = txn.frame(["signal_id"], _COLUMNS, with_case=own["key"].unique())
     found = (
         reserved.join(own, on="id", how="semi"),
-        txn.frame([EDGE, "run", "run_step"], _COLUMNS, domain=cases),
+        txn.frame([EDGE, "run", "run_step"], _COLUMNS, with_case=cases),
         txn.frame(kinds, _COLUMNS, key=entities),
         txn.frame(kinds, _COLUMNS, subject=entities),
     )
@@ -128,14 +129,14 @@ def _evidence(
     if stored.is_empty():
         return stored, 0
     is_going = number().is_in(going.select(number()).to_series().implode())
-    is_owned = pl.col("source").is_in(cases.implode()).fill_null(False)
+    is_owned = pl.col("with_case").is_in(cases.implode()).fill_null(False)
     cited = _citations(txn, key=going["key"].unique()).filter(is_going)
     wanted = {*cited["id"], *stored.filter(is_owned)["id"]}
     aged = set(stored.filter(pl.max("recorded_at").over("id") < cutoff)["id"] if cutoff else ())
     if not (wanted or aged):
         return stored.clear(), 0
     staying = _citations(txn).filter(~is_going, pl.col("kind") != "rejection")
-    used = {*staying["id"], *stored.filter(pl.col("source").is_not_null(), ~is_owned)["id"]}
+    used = {*staying["id"], *stored.filter(pl.col("with_case").is_not_null(), ~is_owned)["id"]}
     unused = (wanted | aged) - used
     return stored.filter(pl.col("id").is_in(_listed(list(unused)))), len(wanted & used)
 

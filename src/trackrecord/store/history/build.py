@@ -8,13 +8,12 @@ import pyarrow as pa
 
 from trackrecord.outcomes.grading import Comparisons
 from trackrecord.signals.distribution import weighed
-from trackrecord.signals.signal import EPOCH, PLAIN
+from trackrecord.signals.signal import EPOCH, PLAIN, USAGE
 from trackrecord.store.history import draws, grading
 from trackrecord.store.history.grading import UNIT
 from trackrecord.store.legacy.rows import with_numerals_as_numbers
 from trackrecord.store.log.rows import RECALLED, TIME, Row, number
 from trackrecord.store.log.times import STRAY, believed_time
-from trackrecord.store.records.signals import sample, usage
 from trackrecord.store.storage.database import PRIMARY_KEY
 
 LOG_COLUMNS = [name for name in Row._fields if name != "body"]
@@ -146,10 +145,12 @@ def display(facts: str, schema: str = "schema_id") -> pl.Expr:
 def with_placements(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
     """Give signals that their embeddings placed the `subject` under which a decision lists them."""
     placed = (
-        decisions.drop_nulls("text")
+        decisions.drop_nulls("placed_signals")
         .sort(number())
         .select(
-            "case_id", under="subject", entry=pl.col("text").str.json_decode(pl.List(pl.String))
+            "case_id",
+            under="subject",
+            entry=pl.col("placed_signals").str.json_decode(pl.List(pl.String)),
         )
         .explode("entry")
         .unique(["case_id", "entry"], keep="last")
@@ -165,7 +166,7 @@ def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
     signals = with_placements(signals, decisions)
     return signals.select(
         *("row", "case_id", "source", "source_version", "confidence", "at", "facts", "spelt"),
-        subject="subject",
+        *("subject", "sample", *USAGE),
         made_by=pl.when(pl.col("status").ne_missing(RECALLED)).then(
             pl.col("at").clip(upper_bound=pl.col("recorded_at"))
         ),
@@ -173,19 +174,15 @@ def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
         signal_id="id",
         signal_schema_id="schema_id",
         version="seq",
-        sample=sample(),
-        draw=pl.format("{} {}", "domain", pl.col("source_version").fill_null("")),
-        listed=_listed(signals["text"]),
-        cost=usage("cost"),
-        tokens=usage("tokens").cast(pl.Int64),
-        latency=usage("latency"),
+        draw=pl.format("{} {}", "sample", pl.col("source_version").fill_null("")),
+        listed=_listed(signals["probabilities"]),
     )
 
 
-def _listed(extras: pl.Series) -> pl.Series:
-    """The labels that are weighed, with their probabilities."""
-    has_any = extras.str.contains('"probabilities":', literal=True).fill_null(False)
-    lists = [weighed(json.loads(text)["probabilities"]) for text in extras.filter(has_any)]
+def _listed(probabilities: pl.Series) -> pl.Series:
+    """Return the labels that are weighed, with their probabilities."""
+    has_any = probabilities.is_not_null()
+    lists = [weighed(json.loads(text)) for text in probabilities.drop_nulls()]
     entries = pl.DataFrame(
         {
             "at": has_any.arg_true(),
@@ -198,8 +195,8 @@ def _listed(extras: pl.Series) -> pl.Series:
         entries.explode("label", "chance").group_by("at").agg(listed=pl.struct("label", "chance"))
     )
     if found.is_empty():
-        return found["listed"].clear(len(extras))
-    places = pl.select(at=pl.int_range(len(extras), dtype=pl.UInt32))
+        return found["listed"].clear(len(probabilities))
+    places = pl.select(at=pl.int_range(len(probabilities), dtype=pl.UInt32))
     return places.join(found, "at", "left", maintain_order="left")["listed"]
 
 
@@ -262,10 +259,12 @@ def _automated(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
     blind = unaided.filter(((pl.col("row") < pl.col("outcome_row")) | was_spooled).fill_null(True))
     in_time = (pl.col("at") <= pl.col("known_at")).fill_null(True)
     last = blind.sort(in_time, "row").unique(UNIT, keep="last")
-    return last.filter((pl.col("status") == "accept") | pl.col("domain").is_not_null()).select(
+    return last.filter(
+        (pl.col("status") == "accept") | pl.col("accepted_fields").is_not_null()
+    ).select(
         *UNIT,
         automated_facts=pl.when(status="accept").then("facts"),
-        automated_fields=pl.struct(names="domain", facts="facts"),
+        automated_fields=pl.struct(names="accepted_fields", facts="facts"),
     )
 
 

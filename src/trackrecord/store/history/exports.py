@@ -6,14 +6,14 @@ from typing import Literal
 
 import polars as pl
 
+from trackrecord.outcomes.feedback import Grade, Thumb
 from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.history.build import display
 from trackrecord.store.history.derived_table import key_spans
 from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import Row
-from trackrecord.store.records.outcomes import GRADES, THUMBS, verdict
-from trackrecord.store.records.signals import usage
+from trackrecord.store.records.outcomes import verdict
 
 Kind = Literal["signals", "decisions", "outcomes"]
 _ROWS_AT_ONCE = 500_000
@@ -31,12 +31,8 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
     details = cases.select(
         "key", "text", "domain", case_schema=pl.col("schema_id").fill_null(PLAIN)
     )
-    rows = (
-        rows.filter(kind=kind[:-1])
-        .rename({"domain": "graded_source"})
-        .rename({"text": "extras"})
-        .join(details, on="key", maintain_order="left")
-    )
+    rows = rows.filter(kind=kind[:-1]).drop("text", "domain")
+    rows = rows.join(details, on="key", maintain_order="left")
     if kind == "decisions":
         rows = rows.hstack(_rulings(rows["body"]))
     body, facts = pl.col("body").str.json_path_match, display("facts", "case_schema")
@@ -46,11 +42,7 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
             "answer": display("facts"),
             **{name: name for name in ("confidence", "at", "domain", "text")},
             "attachments": "body",
-            "probabilities": pl.col("extras").str.json_path_match("$.probabilities"),
-            "sample": pl.col("graded_source").cast(pl.Int64, strict=False),
-            "cost": usage("cost", "extras"),
-            "tokens": usage("tokens", "extras").cast(pl.Int64),
-            "latency": usage("latency", "extras"),
+            **{name: name for name in ("probabilities", "sample", "cost", "tokens", "latency")},
         },
         "decisions": {
             "action": "status",
@@ -64,9 +56,9 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         "outcomes": {
             "schema_id": "case_schema",
             "truth": pl.when(pl.col("status") == "truth").then(facts),
-            "success": verdict(THUMBS),
+            "success": verdict(Thumb),
             "source": "graded_source",
-            "correct": verdict(GRADES),
+            "correct": verdict(Grade),
             "metrics": body("$.metrics"),
             "measurer": "source",
             "resolved_at": "at",

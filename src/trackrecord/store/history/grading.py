@@ -8,23 +8,13 @@ from operator import attrgetter
 
 import polars as pl
 
+from trackrecord.outcomes.feedback import RANKS, Grade, Thumb
 from trackrecord.outcomes.grading import Comparisons, by_fact, matching
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store import feedback
-from trackrecord.store.log.rows import (
-    DAY,
-    OF_THE_SOURCE,
-    OF_THE_VERSION,
-    RANKS,
-    REVIEW,
-    Row,
-    as_frame,
-    as_rows,
-    completed,
-    number,
-)
+from trackrecord.store.log.rows import DAY, Row, as_frame, as_rows, completed, number
 from trackrecord.store.log.times import known_at, sorted_as_stated
-from trackrecord.store.records.outcomes import GRADES, THUMBS, verdict
+from trackrecord.store.records.outcomes import is_a, verdict
 
 UNIT = ["case_id", "subject"]
 _SIGNAL = ["case_id", "source", "signal_id"]
@@ -44,7 +34,8 @@ def outcomes_of(rows: pl.DataFrame) -> pl.DataFrame:
         completed(rows.filter(pl.col("case_id").is_in(doubtful)).rename({"case_id": "key"}))
     )
     by_case = groupby(sorted(theirs, key=attrgetter("key")), attrgetter("key"))
-    found = as_frame([row for _, own in by_case for row in feedback.aimed(list(own), _judged)])
+    aimed = (feedback.aimed(list(own), _judged) for _, own in by_case)
+    found = as_frame([row for own in aimed for row in feedback.without_repeats(own)])
     found = found.rename({"key": "case_id"}).with_columns(row=number(), is_aimed=True)
     found = found.join(outcomes.select("row", "spelt"), "row", maintain_order="left")
     # Sorting these again would lose the times of the repeats that were left out.
@@ -53,15 +44,15 @@ def outcomes_of(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _doubtful_cases(rows: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
     """Those with several outcomes on one topic, or with feedback and more than one thing to be about."""
-    topic = pl.struct(*UNIT, pl.col("status").replace_strict(RANKS), "domain", "text")
-    repeated = outcomes.filter(topic.is_duplicated())["case_id"]
-    goes_by_time = pl.col("status").is_in(list(THUMBS)) | pl.col("schema_id").is_in(
-        [OF_THE_SOURCE, OF_THE_VERSION]
+    topic = pl.struct(
+        *UNIT, pl.col("status").replace_strict(RANKS), "graded_signal", "graded_source"
     )
+    repeated = outcomes.filter(topic.is_duplicated())["case_id"]
+    goes_by_time = is_a(Thumb) | pl.col("grade_follows").is_not_null()
     judged = rows.join(outcomes.filter(goes_by_time), "case_id", "semi")
     is_signal, is_decision = (pl.col("kind") == kind for kind in ("signal", "decision"))
     cases = judged.group_by("case_id").agg(
-        is_doubtful=pl.struct("subject", "source", "domain").filter(is_signal).is_duplicated().any()
+        is_doubtful=pl.struct("subject", "source", "sample").filter(is_signal).is_duplicated().any()
         | pl.col("subject").filter(is_decision).is_duplicated().any()
         | (is_decision & ((pl.col("status") == "degrade") | pl.col("source").is_not_null())).any()
         | (pl.col("row").filter(is_signal).max() > pl.col("row").filter(is_decision).min())
@@ -81,7 +72,7 @@ def _judged(thumb: Row, shown: Row) -> str | None:
 
 def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
     """For each case and subject: the outcome in force, as `CaseFile.outcome` picks it, and the first."""
-    is_grade = pl.col("status").is_in(list(GRADES))
+    is_grade = is_a(Grade)
     ranked = outcomes.sort(
         pl.col("status").replace_strict(RANKS, return_dtype=pl.Int8), maintain_order=True
     )
@@ -104,9 +95,9 @@ def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
             truth_in=pl.col("seq").filter(status="truth").min(),
             outcome_row=pl.min("row"),
             outcome_stored_at=pl.min("recorded_at"),
-            from_review=pl.last("schema_id") == REVIEW,
-            is_day=pl.last("schema_id") == DAY,
-            has_a_thumb=pl.col("status").is_in(list(THUMBS)).any(),
+            from_review=pl.last("from_review"),
+            is_day=pl.last("time_basis") == DAY,
+            has_a_thumb=is_a(Thumb).any(),
         )
     )
 
@@ -114,8 +105,14 @@ def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
 def with_stated_grades(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
     """Add `stated`, and `late`: made after a truth, a thumb, or a grade of that same model."""
     stated = (
-        outcomes.filter(pl.col("status").is_in(list(GRADES)))
-        .select("case_id", source="domain", signal_id="text", stated=verdict(GRADES), at=known_at())
+        outcomes.filter(is_a(Grade))
+        .select(
+            "case_id",
+            source="graded_source",
+            signal_id="graded_signal",
+            stated=verdict(Grade),
+            at=known_at(),
+        )
         .group_by(_SIGNAL)
         .agg(pl.last("stated"), graded_at=pl.min("at"))
     )
@@ -217,7 +214,7 @@ def _with_field_counts(history: pl.DataFrame, comparisons: Comparisons) -> pl.Da
 
 def _thumbs(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
     """One that is not aimed yet is about its case's one decision, or else about a lone source's answer."""
-    thumbs = outcomes.select(*UNIT, "facts", "is_aimed", says=verdict(THUMBS)).drop_nulls("says")
+    thumbs = outcomes.select(*UNIT, "facts", "is_aimed", says=verdict(Thumb)).drop_nulls("says")
     lone = pl.when(pl.col("agreement").is_null() & pl.col("counted")).then("facts")
     judged = history.join(thumbs, on=UNIT, how="semi", nulls_equal=True)
     shown = (

@@ -10,12 +10,15 @@ from typing import Any, TypeVar
 from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.record import Record, to_json
-from trackrecord.signals.comparison import Bridge
+from trackrecord.signals.comparison import Bridge, Comparison
 from trackrecord.signals.schemas.schema import Schema
+from trackrecord.store.legacy.records import stated_settings
 from trackrecord.store.log.rows import CATALOG, Row
 
 R = TypeVar("R", bound=Record)
 _AS_STATED = "as stated"
+Comparer = Callable[["Catalog", str], Comparison]
+"""Returns the comparison for a schema's id, by the resolvers of a catalog."""
 
 
 class Catalog(Rulebook):
@@ -100,10 +103,7 @@ def _schema(schema_id: str, body: str) -> Schema:
 @lru_cache(maxsize=4096)
 def _policy(body: str, status: str | None) -> Policy:
     settings = json.loads(body)
-    if status != _AS_STATED:  # Earlier formats kept every setting, so a default stands for none.
-        defaults = Policy().model_dump(mode="json") | {"on_breach": "warn"}
-        settings = {name: value for name, value in settings.items() if value != defaults[name]}
-    return Policy(**settings)
+    return Policy(**settings if status == _AS_STATED else stated_settings(settings))
 
 
 def _spelling(policy: Policy) -> str:

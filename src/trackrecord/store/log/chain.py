@@ -7,6 +7,7 @@ digest gives nothing away.
 
 import hashlib
 import os
+import struct
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
@@ -25,21 +26,29 @@ from trackrecord.signals.fingerprints import (
     sha256,
 )
 from trackrecord.signals.signal import in_microseconds, in_steps
-from trackrecord.store.log.rows import CONTENT, FORMAT, SCHEMA, Row, Run
+from trackrecord.store.log.rows import (
+    ADDED_ATTRIBUTION,
+    ADDED_CONTENT,
+    FORMAT,
+    SCHEMA,
+    TYPES,
+    Row,
+    Run,
+)
 from trackrecord.store.storage.database import to_arrow
 
 COMMIT = "commit"
 _SALT_BYTES = 16
 _NAMES = "seq pos kind key subject source source_version schema_id domain status".split()  # noqa: SIM905
 
-_DIGESTED = pl.col("salt").bin.encode("hex"), *map(pl.col, CONTENT)
+_CONTENT = "id", "facts", "text", "body"
+_DIGESTED = pl.col("salt").bin.encode("hex"), *map(pl.col, _CONTENT)
 _CHAINED = (
     *map(pl.col, _NAMES),
     *(pl.col(name).dt.epoch("us") for name in ("recorded_at", "at")),
     confidence_steps(),
     pl.col("digest").bin.encode("hex"),
 )
-DIGEST = sha256(framed(*_DIGESTED)).str.decode("hex")
 
 
 class Link:
@@ -58,8 +67,15 @@ class Link:
         return self._hash.hexdigest()
 
 
-def lines() -> pl.Expr:
-    return framed(*_CHAINED).str.join().cast(pl.Binary).alias("lines")
+def digests(rows: pl.DataFrame) -> pl.Expr:
+    """Return the hash of each row's salt and content."""
+    text = framed_rows(rows, *_DIGESTED) + _added_columns(rows, ADDED_CONTENT)
+    return sha256(text).str.decode("hex")
+
+
+def lines(rows: pl.DataFrame) -> pl.Expr:
+    """Return the text by which each row enters its commit's hash."""
+    return framed_rows(rows, *_CHAINED) + _added_columns(rows, ADDED_ATTRIBUTION)
 
 
 def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[pa.Table]:
@@ -90,29 +106,48 @@ def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[p
 
 
 def _seal_frame(rows: pl.DataFrame) -> tuple[pa.Table, bytes]:
-    """The rows as they are stored, and their lines in the chain."""
+    """Return the rows as they are stored, and their lines in the chain."""
     rows = rows.with_columns(salt=_salts(len(rows)))
-    rows = rows.with_columns(digest=sha256(framed_rows(rows, *_DIGESTED)).str.decode("hex"))
-    texts = (
-        rows.select(framed_rows(rows, *_CHAINED))
-        .to_series()
-        .rechunk()
-        .to_arrow()
-        .cast(pa.large_string())
-    )
+    rows = rows.with_columns(digest=digests(rows))
+    texts = rows.select(lines(rows)).to_series().rechunk().to_arrow().cast(pa.large_string())
     size = pc.sum(pc.binary_length(texts)).as_py()
     return to_arrow(rows, SCHEMA), texts.buffers()[2][:size]
 
 
 def _seal_row(row: Row, seq: int, now: datetime, link: Link) -> dict[str, Any]:
-    """The twin of `_seal_frame`, whose fixed cost would be a third of a small commit's."""
+    """Do for one row what `_seal_frame` does, whose fixed cost would be a third of a small commit's."""
     salt = os.urandom(_SALT_BYTES)
-    sealed = row._asdict()
-    sealed.update(seq=seq, pos=link.rows, recorded_at=now, salt=salt)
-    digest = hashlib.sha256(record.framed(salt.hex(), *(sealed[name] for name in CONTENT)))
+    sealed = row._asdict() | {"seq": seq, "pos": link.rows, "recorded_at": now, "salt": salt}
+    content: tuple[Any, ...] = (
+        *(sealed[name] for name in _CONTENT),
+        *_added_values(row, ADDED_CONTENT),
+    )
+    digest = hashlib.sha256(record.framed(salt.hex(), *content))
     numbers = in_microseconds(now), in_microseconds(row.at), in_steps(row.confidence)
-    link.add(record.framed(*(sealed[name] for name in _NAMES), *numbers, digest.hexdigest()), 1)
+    chained: tuple[Any, ...] = *(sealed[name] for name in _NAMES), *numbers, digest.hexdigest()
+    link.add(record.framed(*chained, *_added_values(row, ADDED_ATTRIBUTION)), 1)
     return sealed | {"digest": digest.digest()}
+
+
+def _added_columns(rows: pl.DataFrame, names: Iterable[str]) -> pl.Expr:
+    """Spell each value after its column's name. A null adds nothing, so older rows keep their hashes."""
+    spelt = []
+    for name in (name for name in names if rows[name].count()):
+        value = pl.col(name)
+        if TYPES[name] == pl.Float64:  # By its bits, as a float has many spellings.
+            value = value.reinterpret(dtype=pl.Int64)
+        spelt.append(pl.when(value.is_not_null()).then(framed(pl.lit(name), value)))
+    return pl.concat_str(pl.lit(""), *spelt, ignore_nulls=True)
+
+
+def _added_values(row: Row, names: Iterable[str]) -> Iterator[str | int]:
+    """Do for one row what `_added_columns` does."""
+    for name in names:
+        if (value := getattr(row, name)) is None:
+            continue
+        if TYPES[name] == pl.Float64:
+            (value,) = struct.unpack("q", struct.pack("d", value))
+        yield from (name, str(value).lower() if isinstance(value, bool) else value)
 
 
 def _salts(count: int) -> pl.Series:

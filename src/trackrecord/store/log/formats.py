@@ -27,14 +27,16 @@ def is_current(database: Database, table: Table) -> bool:
     return int(_notes(database, table)[FORMAT_KEY]) == FORMAT
 
 
-def mark_current(table: Table) -> None:
-    """Later formats only add to earlier ones, so an upgrade changes no row."""
+def upgrade(table: Table) -> None:
+    """Add the columns that an earlier format lacks, and mark the log as whole. No row is changed."""
+    if missing := [field for field in SCHEMA if field.name not in table.schema.names]:
+        table.add_columns(missing)
     notes = {FORMAT_KEY.decode(): str(FORMAT), _UNFINISHED_KEY.decode(): None}
     table.to_lance().update_schema_metadata(notes)
 
 
 def begin_copy(target: Database) -> Table:
-    """An empty log that opens as a store only after `mark_current`. It replaces a failed copy."""
+    """An empty log that opens as a store only after `upgrade`. It replaces a failed copy."""
     if (table := target.open(LOG)) is None:
         _check_never_written(target)
     elif _UNFINISHED_KEY not in _notes(target, table):

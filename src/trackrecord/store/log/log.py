@@ -5,7 +5,7 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import cast
 
 import polars as pl
@@ -13,11 +13,24 @@ import pyarrow as pa
 from lancedb.expr import Expr, col
 
 from trackrecord.errors import NotFound, StoreError
+from trackrecord.store.legacy.rows import upgraded
 from trackrecord.store.log import formats
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.log.chain import COMMIT, Link, seal
 from trackrecord.store.log.key_filter import KeyFilter
-from trackrecord.store.log.rows import CATALOG, CONTENT, LISTED, SCHEMA, Row, Run, as_rows, number
+from trackrecord.store.log.recent import RecentCases
+from trackrecord.store.log.rows import (
+    ADDED,
+    CATALOG,
+    CONTENT,
+    LISTED,
+    SCHEMA,
+    TYPES,
+    Row,
+    Run,
+    as_rows,
+    number,
+)
 from trackrecord.store.storage.database import BITMAP, BTREE, LOG, Database, select, to_frame
 from trackrecord.store.storage.forks import refuse_if_forked
 
@@ -67,6 +80,7 @@ class Log:
         self._was_replaced = False
         self._looks = self._answered = 0
         self._following = threading.Lock()
+        self.recent = RecentCases()
         self._keys = KeyFilter(self.database, self.table)
         self._unnulled = lru_cache(maxsize=1)(self.listed)
 
@@ -109,6 +123,8 @@ class Log:
 
     def last_of_earlier_formats(self) -> int:
         """The last version that a format before 3 wrote. Their commits' rows name no format."""
+        if not self._began_earlier:
+            return 0
         if self._last_earlier is None:
             version = self.head().version
             marked = (col("kind") == COMMIT) & (col("source_version") != "")
@@ -150,13 +166,17 @@ class Log:
             where &= (col("key") >= between[0]) & (col("key") <= between[1])
         if kinds is not None:
             where &= col("kind").isin(list(kinds))
-        # A long list is quicker to apply after reading than as a filter.
-        long = {name: values for name, values in one_of.items() if len(values) > _MOST_LISTED}
-        for name in one_of.keys() - long.keys():
+        # A long list is quicker to apply after reading, and old rows get some columns only then.
+        later = [
+            name
+            for name, values in one_of.items()
+            if len(values) > _MOST_LISTED or (name in ADDED and self._began_earlier)
+        ]
+        for name in one_of.keys() - later:
             where &= col(name).isin(list(one_of[name]))
-        found = self._read(where, list(dict.fromkeys([*columns, *long])))
-        wanted = [pl.col(name).is_in(pl.Series(long[name]).implode()) for name in long]
-        return found.filter(wanted).select(columns) if long else found
+        found = self._read(where, list(dict.fromkeys([*columns, *later])))
+        wanted = [pl.col(name).is_in(pl.Series(one_of[name]).implode()) for name in later]
+        return found.filter(wanted).select(columns) if later else found
 
     def rows(
         self,
@@ -199,6 +219,7 @@ class Log:
             self.database.lock("write"),
             self.database.errors("erase from"),
         ):
+            self._upgrade()
             for start in range(0, len(numbers), _MOST_LISTED):
                 part = numbers[start : start + _MOST_LISTED].to_list()
                 listed = (col("seq") * 2**32 + col("pos")).isin(part)
@@ -214,7 +235,7 @@ class Log:
         for run in _runs_of_commits(sizes):
             commits = (col("seq") >= run["seq"][0]) & (col("seq") <= run["seq"][-1])
             for places in _slices_of(run["count"][0]):
-                yield self._read(commits & places, SCHEMA.names).sort("seq", "pos")
+                yield self._unerased(commits & places, SCHEMA.names).sort("seq", "pos")
 
     def append(self, runs: Sequence[Run], catalog: Catalog, head: Head, now: datetime) -> bool:
         """Commit after `head`, durably. False means that another writer got there first."""
@@ -227,9 +248,7 @@ class Log:
                 SCHEMA, (batch for part in sealed for batch in part.to_batches())
             )
         with self.database.errors("write to"):
-            if not self._is_current:
-                formats.mark_current(self.table)
-                self._is_current = True
+            self._upgrade()
             if (written := self._write(data)) is None:
                 return False
         with self._following:
@@ -273,6 +292,7 @@ class Log:
         if self._was_replaced or is_another or seen < self._seen:
             raise self._replaced()
         if seen != self._seen:
+            self._is_current = self._is_current or formats.is_current(self.database, self.table)
             self._head, self._seen, self._stamp = self._follow(self._head), seen, stamp
         self._confirmed = self._head, seen, stamp, listed_at
 
@@ -306,7 +326,24 @@ class Log:
             "opened here; open it again, or restart this process. Nothing was written"
         )
 
+    def _upgrade(self) -> None:
+        if not self._is_current:
+            formats.upgrade(self.table)
+            self._is_current = True
+
+    @cached_property
+    def _began_earlier(self) -> bool:
+        """Whether the log may have rows of format 1 or 2, whose commits name no format."""
+        first = self._stored((col("seq") == 1) & (col("kind") == COMMIT), ["source_version"])
+        return not self._is_current or first["source_version"].has_nulls()
+
     def _read(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
+        """Return rows as format 3 has them, whichever format wrote them."""
+        if self._began_earlier:
+            return upgraded(partial(self._unerased, where), columns)
+        return self._unerased(where, columns)
+
+    def _unerased(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
         """A row is erased from the commit that lists it, even while its content is still on disk."""
         hidden = [name for name in columns if name in _ERASED]
         if not (hidden and (erasing := self._head.erasing("erasure"))):
@@ -316,7 +353,12 @@ class Log:
         return rows.with_columns(pl.when(stays).then(name) for name in hidden).select(columns)
 
     def _stored(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
-        return to_frame(self.database.read(select(self.table, where, columns).to_arrow))
+        """Until its first write, a log of an earlier format lacks some columns. They read as null."""
+        lacking = [] if self._is_current else [name for name in columns if name in ADDED]
+        present = [name for name in columns if name not in lacking]
+        rows = to_frame(self.database.read(select(self.table, where, present).to_arrow))
+        nulls = (pl.lit(None, TYPES[name]).alias(name) for name in lacking)
+        return rows.with_columns(nulls).select(columns) if lacking else rows
 
 
 def _runs_of_commits(sizes: pl.DataFrame) -> list[pl.DataFrame]:

@@ -16,17 +16,32 @@ CATALOG = ""
 CASE_KINDS = "case", "signal", "decision", "outcome", "erased", "redacted"
 LISTED = "erased_rows"
 """The kind and the key of the rows that list what an erasure takes."""
-CLAIMED = "claimed"
-"""The status of a signal whose time is only its source's word."""
 RECALLED = "recalled"
 """The status of a precedent. It never reads its case's outcome, so it is never late."""
-DAY, REVIEW = "day", "review"
-"""The `schema_id` of an outcome whose time is only a date, and of one that a review gave."""
-OF_THE_SOURCE, OF_THE_VERSION = "by time", "by time and version"
-"""The `schema_id` of a grade that names a time and no answer: it is of the last word by then."""
-RANKS = {"wrong": 0, "right": 0, "failure": 1, "success": 1, "truth": 2}
-"""By the status of an outcome. One is never replaced by another of a lower rank."""
-CONTENT = "id", "facts", "text", "body"
+CLAIMED, DAY = "claimed", "day"
+"""Values of `time_basis`: the time is only its source's word, or only a date."""
+
+ADDED_ATTRIBUTION = {
+    "with_case": pa.string(),
+    "time_basis": pa.string(),
+    "sample": pa.int64(),
+    "bounds": pa.string(),
+    "accepted_fields": pa.string(),
+    "from_review": pa.bool_(),
+    "graded_source": pa.string(),
+    "grade_follows": pa.string(),
+}
+ADDED_CONTENT = {
+    "probabilities": pa.string(),
+    "cost": pa.float64(),
+    "tokens": pa.int64(),
+    "latency": pa.float64(),
+    "placed_signals": pa.string(),
+    "graded_signal": pa.string(),
+}
+ADDED = ADDED_ATTRIBUTION | ADDED_CONTENT
+"""The columns that format 3 added. They are hashed only where they hold a value."""
+CONTENT = "id", "facts", "text", "body", *ADDED_CONTENT
 """The columns that erasure nulls. `id` is among them because most ids are hashes of content."""
 
 TIME = pa.timestamp("us", "UTC")
@@ -44,6 +59,7 @@ SCHEMA = pa.schema(
         *(pa.field(name, pa.large_string(), metadata=_ZSTD) for name in ("text", "body")),
         ("salt", pa.binary()),
         ("digest", pa.binary()),
+        *ADDED.items(),
     ],
     metadata={FORMAT_KEY: str(FORMAT)},
 )
@@ -66,6 +82,20 @@ class Row(NamedTuple):
     facts: str | None = None
     text: str | None = None
     body: str | None = None
+    with_case: str | None = None
+    time_basis: str | None = None
+    sample: int | None = None
+    bounds: str | None = None
+    accepted_fields: str | None = None
+    from_review: bool | None = None
+    graded_source: str | None = None
+    grade_follows: str | None = None
+    probabilities: str | None = None
+    cost: float | None = None
+    tokens: int | None = None
+    latency: float | None = None
+    placed_signals: str | None = None
+    graded_signal: str | None = None
     seq: int = 0
     pos: int = 0
     recorded_at: datetime | None = None

@@ -34,7 +34,10 @@ class Staging:
         missing = [key for key in dict.fromkeys(keys) if key not in self._by_key]
         if not missing:
             return
-        found = self.log.lookup(self.version, "key", missing)
+        recent = self.log.recent.among(missing, self.version)
+        found = [row for rows in recent.values() for row in rows]
+        if unread := [key for key in missing if key not in recent]:
+            found += self.log.lookup(self.version, "key", unread)
         for frame in self._bulk:
             found += as_rows(frame.filter(pl.col("key").is_in(missing)))
         self._by_key.update({key: [] for key in missing})
@@ -103,7 +106,18 @@ class Staging:
         self.catalog = self.catalog.before(((self.version + 1) << 32) + self.size)
 
     def commit(self) -> bool:
-        return not self.staged or self.log.append(self._runs(), self.catalog, self.head, self.now)
+        """Make what is staged durable. Return False if another writer got there first."""
+        if not self.staged:
+            return True
+        is_written = self.log.append(self._runs(), self.catalog, self.head, self.now)
+        if is_written and not self._bulk and not self.has_erased_since(self.version):
+            stored = {key: list(map(self._as_stored, rows)) for key, rows in self._by_key.items()}
+            self.log.recent.committed(self.version + 1, stored)
+        return is_written
+
+    def _as_stored(self, row: Row) -> Row:
+        """The rows of a batch were staged at several times, and are stored with one."""
+        return row._replace(recorded_at=self.now) if row.seq > self.version else row
 
     def _runs(self) -> list[Run]:
         """All that is staged, in order."""

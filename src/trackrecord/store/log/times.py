@@ -10,19 +10,19 @@ from operator import itemgetter
 
 import polars as pl
 
+from trackrecord.outcomes.feedback import REST_OF_THE_DAY
 from trackrecord.store.log.rows import CLAIMED, DAY, Row, number
 
 AHEAD = timedelta(days=1)
 """A time may lie this far after it was stored, as local times without an offset do."""
 STRAY = timedelta(days=7)
 """Of signals stored together, one dated this long before the middle one is taken for a slip."""
-_REST_OF_THE_DAY = timedelta(days=1, microseconds=-1)
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 def believed_time() -> pl.Expr:
     """A row's time, or null if it is in the future or only a source's word."""
-    is_believed = pl.col("status").ne_missing(CLAIMED) & (
+    is_believed = pl.col("time_basis").ne_missing(CLAIMED) & (
         pl.col("at") <= pl.col("recorded_at") + AHEAD
     )
     return pl.when(is_believed).then("at")
@@ -30,14 +30,14 @@ def believed_time() -> pl.Expr:
 
 def known_at() -> pl.Expr:
     """An outcome that gives only its date was known by the end of that day."""
-    slack = pl.when(schema_id=DAY).then(_REST_OF_THE_DAY).otherwise(timedelta(0))
+    slack = pl.when(time_basis=DAY).then(REST_OF_THE_DAY).otherwise(timedelta(0))
     return pl.coalesce(pl.col("at") + slack, "recorded_at")
 
 
 def known_by(outcome: Row) -> datetime | None:
     """`known_at`, for one row."""
-    if outcome.at and outcome.schema_id == DAY:
-        return outcome.at + _REST_OF_THE_DAY
+    if outcome.at and outcome.time_basis == DAY:
+        return outcome.at + REST_OF_THE_DAY
     return outcome.at or outcome.recorded_at
 
 
@@ -53,7 +53,7 @@ def opening(signals: Sequence[Row]) -> datetime | None:
 
 
 def _is_believed(row: Row) -> bool:
-    return row.status != CLAIMED and bool(
+    return row.time_basis != CLAIMED and bool(
         row.at and row.recorded_at and row.at <= row.recorded_at + AHEAD
     )
 

@@ -7,12 +7,10 @@ from functools import lru_cache
 
 import polars as pl
 
-from trackrecord.calibration.fit import class_scores
-from trackrecord.calibration.fit.prediction import FIELD
-from trackrecord.calibration.model import Calibration, SchemaFit
-from trackrecord.calibration.panels import member
+from trackrecord.calibration.model import Calibration
 from trackrecord.errors import NotFound
 from trackrecord.record import Record, Time
+from trackrecord.store.legacy.records import completed_scores
 from trackrecord.store.log.catalog import Catalog, entry
 from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import Row
@@ -63,45 +61,20 @@ class Fits:
         return Calibration.model_validate_json(self._body("calibration_fit", number))
 
     def _scores(self, number: int, with_precedents: bool) -> pl.DataFrame:
-        """Each case's probability and grade, from a fit that did not see the case.
-
-        Format 1 did not record who answered, so each
-        case is taken to have had every source; where versions differed, none can be vouched for."""
+        """Each case's probability and grade, from a fit that did not see the case."""
         scores = pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
         if WITHOUT_PRECEDENTS in scores.columns:
             apart = [] if with_precedents else list(self.get(number).without_precedents)
             return scores.filter(
                 pl.col(WITHOUT_PRECEDENTS) == pl.col("schema_id").is_in(apart)
             ).drop(WITHOUT_PRECEDENTS)
-        if "panel" in scores.columns:
-            return scores
-        panels = {name: _whole_panel(fit) for name, fit in self.get(number).schemas.items()}
-        panel = pl.col("schema_id").replace_strict(panels, return_dtype=pl.List(pl.String))
-        return scores.with_columns(
-            panel=panel,
-            backers=panel.list.len(),
-            leading=pl.lit(0, pl.UInt32),
-            **dict.fromkeys(("matured", "fully_graded"), True),
-            **dict.fromkeys(("contested", "from_review", "asked", "surplus"), False),
-            **dict.fromkeys(("sample_weight", "sparsity", "alone"), pl.lit(None, pl.Float64)),
-            correct_alone=pl.lit(None, pl.Boolean),
-            position=pl.lit(0, pl.Int64),
-            fields=pl.lit(None, pl.List(FIELD)),
-            **{name: pl.lit(None, kind) for name, kind in class_scores.COLUMNS.items()},
-        )
+        return scores if "panel" in scores.columns else completed_scores(scores, self.get(number))
 
     def _body(self, kind: str, number: int) -> str:
         rows = self._log.lookup(self._log.head().version, "key", [f"{kind}/{number}"])
         if not (bodies := [row.body for row in rows if row.kind == kind and row.body]):
             raise NotFound(f"there is no calibration {number}", "calibration")
         return bodies[0]
-
-
-def _whole_panel(fit: SchemaFit) -> list[str]:
-    sources = fit.curves.sources.items()
-    return sorted(
-        member(name, own[0].source_version) for name, own in sources if len(own) == 1
-    ) or [member("", None)]
 
 
 def listings(catalog: Catalog) -> list[Listing]:

@@ -33,8 +33,7 @@ def _bounds_of(decision: Decision) -> str | None:
 
 
 def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
-    """`text` lists the signals that their embeddings placed under this decision's subject, and
-    `domain` the fields that were accepted one by one."""
+    """`signals` are those that it heard. Any that name another subject were placed by their embeddings."""
     fields = decision.accepted_fields
     placed = [f"{s.source}\t{s.id}" for s in signals if s.subject != decision.subject]
     return Row(
@@ -43,14 +42,14 @@ def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
         decision.id,
         subject=decision.subject,
         source=decision.review.reviewer if decision.review else None,
-        source_version=_bounds_of(decision),
+        bounds=_bounds_of(decision),
         schema_id=decision.schema_id,
-        domain=to_json(sorted(fields)) if fields else None,
+        accepted_fields=to_json(sorted(fields)) if fields else None,
         status=decision.action,
         at=decision.at,
         confidence=decision.probability,
         facts=to_json(decision.leading_facts) if decision.leading_facts else None,
-        text=to_json(placed) if placed else None,
+        placed_signals=to_json(placed) if placed else None,
         body=decision.model_dump_json(exclude_defaults=True),
     )
 
@@ -111,17 +110,15 @@ def under_bounds(log: Log, version: int, catalog: Catalog) -> pl.DataFrame:
     It has the `case_id` and `subject`, the version that it was `decided_in`, the `bound`, and the
     `label` of its class, which is null for an error bound.
     """
-    rows = log.frame(version, ["decision"], ["seq", "pos", "key", "subject", "source_version"])
+    rows = log.frame(version, ["decision"], ["seq", "pos", "key", "subject", "bounds"])
     listed = []
-    for text in rows["source_version"].drop_nulls().unique():
+    for text in rows["bounds"].drop_nulls().unique():
         if text.isdecimal():  # Format 2 names the policy.
             bounds = Bounds(max_error=catalog.policies[int(text)].max_error)
         else:
             bounds = Bounds.model_validate_json(text)
         named = (None, bounds.max_error), *bounds.max_miss.items()
         listed += [(text, label, bound) for label, bound in named if bound]
-    columns = {"source_version": pl.String, "label": pl.String, "bound": pl.Float64}
-    found = rows.join(pl.DataFrame(listed, columns, orient="row"), "source_version").sort(
-        "seq", "pos"
-    )
+    columns = {"bounds": pl.String, "label": pl.String, "bound": pl.Float64}
+    found = rows.join(pl.DataFrame(listed, columns, orient="row"), "bounds").sort("seq", "pos")
     return found.select("subject", "label", "bound", case_id="key", decided_in="seq")

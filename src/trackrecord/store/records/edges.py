@@ -29,7 +29,7 @@ def key_of(entity: str) -> str:
 
 
 def edge_row(edge: Edge) -> Row:
-    """`domain` ties the row to the case whose decision asserted it, for erasure."""
+    """`with_case` ties the row to the case whose decision asserted it, for erasure."""
     return Row(
         EDGE,
         key_of(edge.subject),
@@ -37,7 +37,7 @@ def edge_row(edge: Edge) -> Row:
         subject=key_of(edge.object),
         source=edge.owner,
         schema_id=edge.edge_type,
-        domain=next((voice.case_id for voice in edge.supporters if voice.case_id), None),
+        with_case=next((voice.case_id for voice in edge.supporters if voice.case_id), None),
         status=edge.status,
         at=edge.asserted_at if edge.supporters else None,
         text=edge.subject,

@@ -22,7 +22,7 @@ def evidence_row(evidence: Evidence, content: str | bytes, case_id: str | None) 
         "evidence",
         key_of(evidence.id),
         evidence.id,
-        source=case_id,
+        with_case=case_id,
         status="text" if isinstance(content, str) else "bytes",
         text=evidence.text if isinstance(content, str) else base64.b64encode(content).decode(),
         body=evidence.model_dump_json(exclude={"text"}),
@@ -34,7 +34,7 @@ def add_evidence(txn: Staging, row: Row) -> None:
     same = [other for other in txn.rows(row.key, "evidence") if other.id == row.id]
     if any(other.body != row.body for other in same):
         raise Conflict(f"evidence {shown(row.id)} exists with other content or terms", "id")
-    if all(other.source != row.source for other in same):
+    if all(other.with_case != row.with_case for other in same):
         txn.add(row)
 
 

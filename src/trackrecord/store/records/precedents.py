@@ -6,6 +6,7 @@ from functools import lru_cache
 import polars as pl
 
 from trackrecord.signals.signal import PLAIN, PRECEDENT, Signal
+from trackrecord.store.legacy.rows import NO_TRUTH
 from trackrecord.store.log.catalog import Catalog, entry
 from trackrecord.store.log.log import Keys, Log
 from trackrecord.store.log.rows import RECALLED, Row
@@ -17,8 +18,6 @@ from trackrecord.store.records.signals import signal_row
 
 _LIVE = timedelta(minutes=1)
 """A signal dated longer than this before it was stored is of the past, and not of a running system."""
-_NO_TRUTH = '{"answer":"(none of these)"}'
-"""What format 1 stored where every answer was graded wrong."""
 
 
 def are_on(catalog: Catalog) -> bool:
@@ -83,7 +82,7 @@ def truths(txn: Staging, case_ids: Keys) -> pl.DataFrame:
         first_stated=pl.min("stated"),
         subjects_resolved=pl.n_unique("subject"),
     )
-    found = found.filter(pl.col("subjects_resolved") == 1, pl.col("facts") != _NO_TRUTH)
+    found = found.filter(pl.col("subjects_resolved") == 1, pl.col("facts") != NO_TRUTH)
     return (
         found.join(to_recall_by(txn, found["case_id"]), "case_id")
         .join(_past_openings(txn, found["case_id"]), "case_id", "left")
@@ -141,7 +140,9 @@ def _erased_by(log: Log, version: int) -> frozenset[str]:
 
 
 def _past_openings(txn: Staging, case_ids: Keys) -> pl.DataFrame:
-    signals = txn.frame(["signal"], ["key", "status", "at", "recorded_at"], key=case_ids)
+    signals = txn.frame(
+        ["signal"], ["key", "status", "time_basis", "at", "recorded_at"], key=case_ids
+    )
     of_the_past = signals.filter(
         pl.col("status").ne_missing(RECALLED), believed_time() < pl.col("recorded_at") - _LIVE
     )

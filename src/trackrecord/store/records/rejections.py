@@ -40,7 +40,7 @@ def record_problems(txn: Staging, problems: pl.DataFrame) -> None:
         key=pl.col("case_id").str.head(MAX_NAME).fill_null(_NO_CASE),
         id=fingerprints(pl.col("source"), pl.col("reason"), pl.col("offered")),
         source=pl.col("source").str.head(MAX_NAME),
-        status="field",
+        facts=pl.struct("field").struct.json_encode(),
         text="reason",
         body="offered",
     )
@@ -54,7 +54,7 @@ def rejections(log: Log, version: int) -> pl.DataFrame:
     return rows.select(
         case_id.alias("case_id"),
         "source",
-        field=pl.coalesce(pl.col("facts").str.json_path_match("$.field"), "status"),
+        field=pl.col("facts").str.json_path_match("$.field"),
         reason="text",
         offered="body",
         at="recorded_at",
@@ -94,7 +94,7 @@ def _ledger_pointers(cited: Any) -> list[dict[str, str]]:
 
 
 def rejection_of(row: Row) -> Rejection:
-    field = json.loads(row.facts)["field"] if row.facts else row.status
+    field = json.loads(row.facts or "")["field"]
     return Rejection(
         source=row.source, field=field, reason=row.text, offered=row.body, at=row.recorded_at
     )

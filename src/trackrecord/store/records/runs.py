@@ -30,13 +30,13 @@ class RunStart(NamedTuple):
 def begin_run(txn: Staging, start: RunStart) -> None:
     if txn.rows(key := _key(start.run_id), RUN):
         raise Conflict(f"run {shown(start.run_id)} exists; replay it, or use another id", "run_id")
-    txn.add(Row(RUN, key, start.run_id, domain=start.case_id, status=str(start.version)))
+    txn.add(Row(RUN, key, start.run_id, with_case=start.case_id, body=str(start.version)))
 
 
 def add_step(txn: Staging, start: RunStart, place: int, step: Step, entity: str | None) -> None:
     """Erasing the run's case, or the `entity` that the step read, erases the step."""
     about, body = entity and key_of(entity), to_json(dict(step))
-    row = Row(STEP, _key(start.run_id), str(place), about, domain=start.case_id, body=body)
+    row = Row(STEP, _key(start.run_id), str(place), about, with_case=start.case_id, body=body)
     txn.add_frame(as_frame([row]))  # As a frame, which does not read the earlier ones.
 
 
@@ -44,7 +44,7 @@ def stored_run(txn: Staging, run_id: str) -> tuple[RunStart, list[Step]]:
     first, *steps = _rows(txn, run_id)
     if any(row.is_erased for row in (first, *steps)):
         raise NotFound(f"run {shown(run_id)} was erased", "run_id")
-    start = RunStart(run_id, int(first.status or 0), first.domain)
+    start = RunStart(run_id, int(first.body or 0), first.with_case)
     return start, [Step(**json.loads(row.body or "")) for row in steps]
 
 
@@ -54,10 +54,10 @@ def release_run(txn: Staging, run_id: str) -> None:
 
 
 def pinned_versions(txn: Staging) -> list[int]:
-    """Those of the runs that have not been released."""
-    rows = txn.frame([RUN, RELEASED], ["kind", "key", "status"])
+    """Those of the runs that have been neither released nor erased."""
+    rows = txn.frame([RUN, RELEASED], ["kind", "key", "body"])
     retained = rows.filter(kind=RUN).join(rows.filter(kind=RELEASED), on="key", how="anti")
-    return retained["status"].cast(pl.Int64).to_list()
+    return retained["body"].drop_nulls().cast(pl.Int64).to_list()
 
 
 def _rows(txn: Staging, run_id: str) -> list[Row]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import polars as pl
 
 from trackrecord.progress import Progress
-from trackrecord.store.log.chain import COMMIT, DIGEST, Link, lines
+from trackrecord.store.log.chain import COMMIT, Link, digests, lines
 from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import CONTENT, number
 
@@ -31,10 +31,11 @@ def check_chain(log: Log, progress: Progress) -> ChainCheck:
         # An erasure that began after `version` may have reached these rows.
         allowed = listed(log.head().erasures)
         _check_content(rows.filter(pl.col("kind") != COMMIT), due, allowed, check)
-        parts = rows.group_by("seq", ends=pl.col("kind") == COMMIT, maintain_order=True)
-        for seq, ends, text, count, stated in parts.agg(
-            lines(), pl.len(), pl.last("status")
-        ).rows():
+        parts = rows.with_columns(line=lines(rows)).group_by(
+            "seq", ends=pl.col("kind") == COMMIT, maintain_order=True
+        )
+        joined = pl.col("line").str.join().cast(pl.Binary)
+        for seq, ends, text, count, stated in parts.agg(joined, pl.len(), pl.last("status")).rows():
             if not ends:
                 link.add(text, count)
                 continue
@@ -69,7 +70,7 @@ def _check_content(
         .then(pl.lit("is still to be erased; run `trackrecord repair`"))
         .when(blank & ~listed)
         .then(pl.lit("lost its content with no erasure on record"))
-        .when(~blank & DIGEST.ne_missing(pl.col("digest")))
+        .when(~blank & digests(rows).ne_missing(pl.col("digest")))
         .then(pl.lit("has altered content"))
     )
     check.records += len(rows)

@@ -42,7 +42,7 @@ def copy(store: Store, place: str | Path, verify: Callable[[Store], T]) -> T:
             _drop_erased_vectors(copied.log)
             verification = verify(copied)
             with target.errors("write to"):
-                formats.mark_current(table)
+                formats.upgrade(table)
         except BaseException:
             with suppress(StoreError):
                 formats.discard_copy(target)

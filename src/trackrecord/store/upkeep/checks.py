@@ -9,10 +9,11 @@ import polars as pl
 from trackrecord.errors import TrackrecordError
 from trackrecord.progress import Progress
 from trackrecord.store.casefile import CaseFile
-from trackrecord.store.erasure.erasing import erased_unasked, was_interrupted
+from trackrecord.store.erasure.erasing import was_interrupted
 from trackrecord.store.history.build import SCHEMA
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import History
+from trackrecord.store.legacy.erasures import erased_unasked
 from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import CASE_KINDS
 from trackrecord.store.records.decisions import decided_cases

@@ -1,0 +1,98 @@
+"""Records feedback. Calls, reviews, measurers and imports all come through `record`."""
+
+from functools import partial
+
+from trackrecord.errors import Invalid
+from trackrecord.outcomes.feedback import Feedback, Grade, Judged
+from trackrecord.outcomes.outcome import Outcome
+from trackrecord.record import fingerprint, to_json
+from trackrecord.store.casefile import CaseFile
+from trackrecord.store.log.catalog import Comparer
+from trackrecord.store.records.cases import case_row
+from trackrecord.store.records.outcomes import outcome_row
+from trackrecord.store.writing.transaction import Transaction
+from trackrecord.tasks.task import Task
+
+
+def record(
+    txn: Transaction, comparer: Comparer, case_id: str, feedback: Feedback, dated_now: bool = True
+) -> Outcome:
+    """Stage an outcome and return it, or return the one that it repeats.
+
+    A repeat with a time of its own is staged too, as a different outcome from between the two may
+    yet arrive. Feedback with no time gets the present one, unless `dated_now` is false.
+    """
+    file = txn.case(case_id)
+    judged = _judged(txn, comparer, file, file.subject(feedback.subject))
+    outcome = feedback.outcome(judged)
+    if any(signal.source == outcome.measurer for signal in file.signals):
+        raise Invalid(f"{outcome.measurer} answered this case, so cannot grade it", "measurer")
+    alike = [other for other in judged.outcomes if _topic(other) == _topic(outcome)]
+    repeated = _repeated(outcome, alike, judged.task)
+    if repeated and (outcome.at is None or _times(outcome) == _times(repeated)):
+        return repeated
+    finding = _finding(outcome, judged.task)
+    stamp = {
+        "id": fingerprint(file.id, outcome.subject, finding, len(judged.outcomes)),
+        "at": outcome.at or (txn.now if dated_now else None),
+        "corrects": None if repeated else _corrected(outcome, alike, judged),
+    }
+    outcome = outcome.model_copy(update=stamp)
+    if not file.exists:
+        txn.add(case_row(file.details))
+    follows = feedback.follows if isinstance(feedback, Grade) else None
+    txn.add(outcome_row(outcome, feedback.is_day, follows))
+    listed = (own for own in txn.case(file.id).outcomes if own.id == outcome.id)
+    return next(listed, repeated or outcome)
+
+
+def _judged(txn: Transaction, comparer: Comparer, file: CaseFile, subject: str | None) -> Judged:
+    return Judged(
+        case_id=file.id,
+        subject=subject,
+        task=txn.catalog.task(file.schema_id, file.details.domain),
+        comparison=comparer(txn.catalog, file.schema_id),
+        signals=file.groups.get(subject, ()),
+        outcomes=file.outcomes_with_repeats(subject),
+        shown=partial(file.shown, subject),
+        now=txn.now,
+    )
+
+
+def _topic(outcome: Outcome) -> tuple[object, ...]:
+    """Outcomes correct each other only if they are about the same thing."""
+    return outcome.truth is None, outcome.source, outcome.signal_id
+
+
+def _times(outcome: Outcome) -> tuple[object, ...]:
+    return outcome.at, outcome.field_times
+
+
+def _finding(outcome: Outcome, task: Task) -> str:
+    if outcome.truth:
+        return task.name_of(outcome.truth)
+    return to_json(outcome.success if outcome.correct is None else outcome.correct)
+
+
+def _repeated(outcome: Outcome, alike: list[Outcome], task: Task) -> Outcome | None:
+    """Return one that said the same at the same time, or else the latest if it says the same."""
+    simultaneous = [other for other in reversed(alike) if outcome.at and other.at == outcome.at]
+    # A repeat may bring metrics that the first lacked, or correct them.
+    new_metrics = outcome.metrics if outcome.truth is None else {}
+    # A measurer that runs again on one observation must not blame a later decision for it.
+    is_of_any_answer = outcome.measurer_version is not None
+    for other in simultaneous + alike[-1:]:
+        is_same_answer = is_of_any_answer or other.decided in (None, outcome.decided)
+        says_the_same = _finding(other, task) == _finding(outcome, task)
+        if is_same_answer and says_the_same and new_metrics.items() <= other.metrics.items():
+            return other
+    return None
+
+
+def _corrected(outcome: Outcome, alike: list[Outcome], judged: Judged) -> str | None:
+    """Return the id of the outcome that it replaces. A truth replaces a thumb, and none a later one."""
+    if not alike:
+        thumbs = [other.id for other in judged.outcomes if other.success is not None]
+        return thumbs[-1] if thumbs and outcome.truth else None
+    last = alike[-1]
+    return None if outcome.at and last.at and outcome.at < min(last.at, judged.now) else last.id
