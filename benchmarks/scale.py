@@ -15,8 +15,8 @@ from common import command, header, row, synthetic, timed
 from lancedb.expr import col
 
 from trackrecord import Ledger
+from trackrecord.store.graph.edges import key_of
 from trackrecord.store.history.build import PUBLIC
-from trackrecord.store.records.edges import key_of
 
 
 def bare(store, name):

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 from statistics import fmean
 
+from pydantic import AliasChoices, Field
+
 from trackrecord.calibration.classes import Classes
 from trackrecord.calibration.curves import Curves
 from trackrecord.calibration.weights import Weights, log_odds
@@ -27,7 +29,8 @@ class SchemaFit(Record):
     """The same for a case on which no source gives probabilities, if all that it learnt from had some."""
     joint: tuple[float, float] = (0.0, 1.0)
     """Intercept and slope that correct the log-odds of several facts all being right."""
-    looseness: float
+    prior_scale: float = Field(validation_alias=AliasChoices("prior_scale", "looseness"))
+    """What the widths of the priors were multiplied by. Earlier formats call it `looseness`."""
     cases: int
     classes: Classes = Classes()
     """Of a schema with one required fact."""

@@ -32,7 +32,7 @@ class Stage(NamedTuple):
             pl.col("panel").list.filter(is_its_own),
             probability="alone",
             correct="correct_alone",
-            backers=pl.lit(1, pl.UInt32),
+            supporters=pl.lit(1, pl.UInt32),
             contested=False,
         )
 

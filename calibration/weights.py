@@ -1,6 +1,6 @@
 """The joint weights of one fact, and the sum by which they score a case's candidates.
 
-A candidate's score is what its backers contribute, what the sources' listed probabilities add, and
+A candidate's score is what its supporters contribute, what the sources' listed probabilities add, and
 a lean toward its label. "None of these"
 has a score too, and a softmax of all the scores gives the probabilities. `design.py` lays out the
 same sum as a matrix, for fitting and for whole histories.
@@ -77,7 +77,7 @@ SLIGHT, MAGNITUDE_SCALE = 1e-4, 4
 """A probability's `magnitude` is its log, shifted so that 0, or not being listed, adds nothing."""
 
 
-class Listing(NamedTuple):
+class ClassProbabilities(NamedTuple):
     """A source's answer, and its probabilities."""
 
     said: str
@@ -112,7 +112,7 @@ class Weights(Record):
         candidates: Sequence[tuple[str, Sequence[str]]],
         chances: Mapping[str, float],
         domain: str | None,
-        lists: Mapping[str, Listing] | None = None,
+        lists: Mapping[str, ClassProbabilities] | None = None,
         versions: Mapping[str, str] | None = None,
     ) -> list[Standing]:
         """Score candidates, each a label and its sources in order, given each source's chance."""
@@ -162,7 +162,7 @@ class Weights(Record):
         line = self._totals("candidate", "", domain, label)
         return line["one"] if sources else line["one"] + line["unbacked"]
 
-    def _listed(self, lists: Mapping[str, Listing]) -> dict[str, dict[str, float]]:
+    def _listed(self, lists: Mapping[str, ClassProbabilities]) -> dict[str, dict[str, float]]:
         """By label and source."""
         parts: dict[str, dict[str, float]] = defaultdict(dict)
         for source, (said, chances) in lists.items():

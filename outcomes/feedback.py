@@ -11,7 +11,7 @@ from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.draws import last_words
-from trackrecord.signals.signal import EPOCH, Signal, in_force_at, recency
+from trackrecord.signals.signal import EPOCH, Signal, last_by, recency
 from trackrecord.tasks.task import Task
 
 REST_OF_THE_DAY = timedelta(days=1, microseconds=-1)
@@ -137,7 +137,7 @@ class Grade(Feedback):
             who = shown(self.source) + (f" version {shown(version)}" if version else "")
             problem = f"{who} has not answered case {shown(judged.case_id)}"
             raise NotFound(f"{problem}; propose its answer first", "source")
-        last = recency(in_force_at(own, at))
+        last = recency(last_by(own, at))
         return last_words((s for s in own if recency(s) <= last), judged.comparison)[0][0]
 
 

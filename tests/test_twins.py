@@ -89,7 +89,7 @@ fits = st.builds(
     weights=st.fixed_dictionaries({"answer": st.tuples(weights(1), weights(2), weights(None))}),
     joint=st.tuples(st.floats(-1, 1), st.floats(0.5, 2)),
     classes=st.just(Classes(counts={"a": 30, "c": 2, "e": 0}, rare=5, scored=("a", "e"))),
-    looseness=st.just(1),
+    prior_scale=st.just(1),
     cases=st.just(1),
 )
 lists = st.none() | st.dictionaries(st.sampled_from("abcd"), st.floats(0, 0.25), min_size=1)

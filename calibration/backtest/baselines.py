@@ -51,7 +51,9 @@ def _scored(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.Dat
     right = pl.coalesce("right", pl.when("some_right").then(False))
     candidates = candidates.join(backed, on=["unit", "fact"])
     return per_unit(
-        candidates.with_columns(right=right, loss=0.0, backers=pl.lit(1, pl.UInt32)), votes, facts
+        candidates.with_columns(right=right, loss=0.0, supporters=pl.lit(1, pl.UInt32)),
+        votes,
+        facts,
     )
 
 

@@ -33,7 +33,7 @@ def added_value(votes: pl.DataFrame, facts: Sequence[str]) -> pl.DataFrame:
             others = (pl.col("fact") == fact) & pl.col("source").ne_missing(source)
             if len(learn.filter(others)) and len(test.filter(others)):
                 design = Design(learn.filter(others), specialists=full.curves.has_specialists)
-                weights = design.fit(full.looseness, panels[-1])
+                weights = design.fit(full.prior_scale, panels[-1])
                 scored = Design(test.filter(others), weights).chances(weights)
                 chances.append(scored.with_columns(fact=pl.lit(fact)))
         return per_unit(pl.concat(chances), test, len(facts)) if chances else everyone.clear()

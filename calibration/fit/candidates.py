@@ -31,17 +31,17 @@ def candidate_rows(votes: pl.DataFrame, listed: pl.DataFrame | None) -> pl.DataF
     """`allowed` marks the rows that may be the truth, given the outcome."""
     proposed = votes.group_by("unit", "label").agg(
         pl.col("domain", "weight", "right").first(),
-        backers=pl.len(),
+        supporters=pl.len(),
         total_log_odds=pl.col("log_odds").sum(),
         lists=pl.col("listed").count() if listed is not None else pl.lit(0, pl.UInt32),
     )
-    backers = pl.col("backers")
+    supporters = pl.col("supporters")
     none = proposed.group_by("unit").agg(
         pl.col("domain", "weight").first(),
-        top_share=backers.max() / backers.sum(),
-        mean_log_odds=pl.col("total_log_odds").sum() / backers.sum(),
+        top_share=supporters.max() / supporters.sum(),
+        mean_log_odds=pl.col("total_log_odds").sum() / supporters.sum(),
         contested=(pl.len() > 1).cast(pl.Float64),
-        listing=pl.sum("lists") / backers.sum(),
+        listing=pl.sum("lists") / supporters.sum(),
     )
     parts = [proposed, none, *(() if listed is None else [_unbacked(listed, proposed)])]
     some_right = pl.col("right").any().over("unit")
@@ -51,7 +51,7 @@ def candidate_rows(votes: pl.DataFrame, listed: pl.DataFrame | None) -> pl.DataF
         .with_row_index("row")
         .with_columns(
             one=1.0,
-            unbacked=(backers == 0).cast(pl.Float64),
+            unbacked=(supporters == 0).cast(pl.Float64),
             allowed=pl.when(some_right)
             .then(pl.col("right").fill_null(False))
             .otherwise(pl.col("right").is_null()),
@@ -62,5 +62,5 @@ def candidate_rows(votes: pl.DataFrame, listed: pl.DataFrame | None) -> pl.DataF
 def _unbacked(listed: pl.DataFrame, proposed: pl.DataFrame) -> pl.DataFrame:
     only_listed = listed.unique(["unit", "label"]).join(proposed, ["unit", "label"], "anti")
     return only_listed.select(
-        "unit", "label", "domain", "weight", "right", backers=pl.lit(0, pl.UInt32)
+        "unit", "label", "domain", "weight", "right", supporters=pl.lit(0, pl.UInt32)
     )

@@ -69,11 +69,11 @@ class Design:
         self._starts = np.flatnonzero(np.diff(self._unit, prepend=-1))
         self.ends = np.flatnonzero(np.diff(self._unit, append=-1))
 
-    def fit(self, looseness: float = 1.0, start: Weights | None = None) -> Weights:
-        """The most probable weights. `looseness` scales the priors of all but shared terms."""
+    def fit(self, prior_scale: float = 1.0, start: Weights | None = None) -> Weights:
+        """The most probable weights. `prior_scale` scales the priors of all but shared terms."""
         from scipy.optimize import minimize
 
-        centre, width = self._prior(looseness)
+        centre, width = self._prior(prior_scale)
         origin = self._vector(start) if start else centre
         loss = _Loss(self) if self.exclusive else _SeparateLoss(self)
         # In units of each weight's curvature, L-BFGS needs several times fewer steps.
@@ -174,14 +174,16 @@ class Design:
         known = weights.terms
         return np.array([known.get(t.name, {}).get(k, 0.0) for t, ks in self.columns for k in ks])
 
-    def _prior(self, looseness: float) -> tuple[Array, Array]:
+    def _prior(self, prior_scale: float) -> tuple[Array, Array]:
         """Centred on a vote weighted by agreement, so that a few outcomes cannot do worse than one."""
         panel = np.sqrt(len(self._votes) / len(self.ends))
         centres, widths = [], []
         for term, keys in self.columns:
             scale = 1 / panel if term.per_panel else 1
             centres.append(self._centres(term, keys) * scale)
-            widths.append(np.full(len(keys), term.width * scale * (looseness if term.keys else 1)))
+            widths.append(
+                np.full(len(keys), term.width * scale * (prior_scale if term.keys else 1))
+            )
         return np.concatenate(centres), np.concatenate(widths)
 
     def _centres(self, term: Term, keys: list[str]) -> Array:

@@ -25,7 +25,12 @@ CASE_COLUMNS = (
     *("position", "sample_weight", "sparsity", "asked", "surplus"),
 )
 FIELD = pl.Struct(
-    {"probability": pl.Float64, "right": pl.Boolean, "backers": pl.UInt32, "contested": pl.Boolean}
+    {
+        "probability": pl.Float64,
+        "right": pl.Boolean,
+        "supporters": pl.UInt32,
+        "contested": pl.Boolean,
+    }
 )
 """What is kept of each answered field's leading value, where a schema has several."""
 
@@ -84,7 +89,7 @@ def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.Da
     """Pick each fact's most probable candidate, and multiply over the facts."""
     candidates = candidates.with_columns(
         rank=-pl.col("probability").round(DIGITS),
-        contested=(pl.col("backers") > 0).sum().over("unit", "fact") > 1,
+        contested=(pl.col("supporters") > 0).sum().over("unit", "fact") > 1,
     )
     leading = (
         candidates.drop_nulls("label")
@@ -98,7 +103,7 @@ def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.Da
         complete=complete,
         loss=pl.col("loss").sum(),
         leading=pl.col("label").str.join("\t"),
-        backers=pl.min("backers"),
+        supporters=pl.min("supporters"),
         contested=pl.any("contested"),
         fields=pl.struct(*FIELD.to_schema()).cast(FIELD)
         if facts > 1

@@ -27,8 +27,8 @@ from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
 from trackrecord.calibration.weights import Weights
 
 FOLDS = 5
-USUAL_LOOSENESS = 0.7
-_LOOSENESSES = (USUAL_LOOSENESS, 0.35, 1.4)
+USUAL_PRIOR_SCALE = 0.7
+_PRIOR_SCALES = (USUAL_PRIOR_SCALE, 0.35, 1.4)
 _SELECT_BETWEEN = 100, 20_000
 """With fewer cases the choice of prior is noise, and with more the prior hardly matters."""
 _PANELS = 1, 2, 3, 4, 6, 10, 20, 50, 100
@@ -42,7 +42,7 @@ _CHANCES = pl.Schema(
 )
 
 _Trial = tuple[Layout, dict[float, SchemaFit]]
-"""A fold's votes, and the fits that did not see them, by looseness."""
+"""A fold's votes, and the fits that did not see them, by prior_scale."""
 Designs = dict[int | None, Design]
 """Of one fact: by the most sources of each small panel, and last, under null, the usual one."""
 
@@ -65,7 +65,7 @@ def train(
     votes = with_standing(votes).with_columns(fold=_folds(votes))
     known = weighed(votes.filter("known"), half_life)
     selecting = _SELECT_BETWEEN[0] <= known["unit"].n_unique() <= _SELECT_BETWEEN[1]
-    loosenesses = _LOOSENESSES[: None if selecting else 1]
+    prior_scales = _PRIOR_SCALES[: None if selecting else 1]
     trials: list[_Trial] = []
     recalls: list[_Trial] = []
     fitted = None
@@ -78,20 +78,24 @@ def train(
                 [test, recalled.with_columns(pl.col("unit") + votes["unit"].max() + 1)]
             )
             designs, cases = _designs(learn, curves, facts, panels), learn["unit"].n_unique()
-            for looseness in loosenesses:
-                fits[looseness] = fitted = _fit_weights(designs, curves, looseness, fitted, cases)
-            trials.append((Layout(fits[USUAL_LOOSENESS], test), fits))
+            for prior_scale in prior_scales:
+                fits[prior_scale] = fitted = _fit_weights(
+                    designs, curves, prior_scale, fitted, cases
+                )
+            trials.append((Layout(fits[USUAL_PRIOR_SCALE], test), fits))
             if len(recalled):
-                recalls.append((Layout(fits[USUAL_LOOSENESS], recalled), fits))
+                recalls.append((Layout(fits[USUAL_PRIOR_SCALE], recalled), fits))
         advance()
-    looseness = USUAL_LOOSENESS
+    prior_scale = USUAL_PRIOR_SCALE
     if selecting:
-        looseness = min(loosenesses, key=lambda k: sum(test.loss(fits[k]) for test, fits in trials))
+        prior_scale = min(
+            prior_scales, key=lambda k: sum(test.loss(fits[k]) for test, fits in trials)
+        )
     classes = {"classes": count_classes(known, named)} if len(facts) == 1 else {}
-    held_out = [test.predict(fits[looseness].model_copy(update=classes)) for test, fits in trials]
-    fitted = fit(known, facts, looseness, start=fitted).model_copy(update=classes)
+    held_out = [test.predict(fits[prior_scale].model_copy(update=classes)) for test, fits in trials]
+    fitted = fit(known, facts, prior_scale, start=fitted).model_copy(update=classes)
     if known.select(UNIT_HAS_A_LIST.all()).item():
-        plain = fit(without_lists(known), facts, looseness)
+        plain = fit(without_lists(known), facts, prior_scale)
         fitted = fitted.model_copy(update={"without_lists": plain.weights})
     listing = (
         known.group_by("source").agg(always=pl.col("listed").is_not_null().all()).filter("always")
@@ -105,7 +109,9 @@ def train(
         }
     )
     scores = pl.concat(held_out or [predict(fitted, known).clear()]).sort("unit")
-    alone = pl.concat([test.predict(fits[looseness]) for test, fits in recalls] or [scores.clear()])
+    alone = pl.concat(
+        [test.predict(fits[prior_scale]) for test, fits in recalls] or [scores.clear()]
+    )
     if len(facts) > 1:
         fitted = fitted.model_copy(update={"joint": _fit_joint(scores.filter("matured"))})
         scores, alone = (
@@ -139,7 +145,7 @@ def _at_most(units: pl.Series, most: int) -> pl.Series:
 def fit(
     votes: pl.DataFrame,
     facts: Sequence[str],
-    looseness: float = USUAL_LOOSENESS,
+    prior_scale: float = USUAL_PRIOR_SCALE,
     start: SchemaFit | None = None,
     panels_for: pl.DataFrame | None = None,
 ) -> SchemaFit:
@@ -148,7 +154,7 @@ def fit(
     votes = votes if "standing" in votes.columns else with_standing(votes)
     votes = votes.with_columns(calibrated(curves, votes))
     designs = _designs(votes, curves, facts, panels_for)
-    return _fit_weights(designs, curves, looseness, start, votes["unit"].n_unique())
+    return _fit_weights(designs, curves, prior_scale, start, votes["unit"].n_unique())
 
 
 def curves_of(votes: pl.DataFrame) -> Curves:
@@ -176,7 +182,7 @@ def _expected(votes: pl.DataFrame) -> pl.DataFrame:
     chance = pl.col("probability")
     if design.exclusive:
         chance = chance * pl.col("allowed") / chance.filter("allowed").sum().over("unit")
-    rows = design.chances(design.fit(USUAL_LOOSENESS))
+    rows = design.chances(design.fit(USUAL_PRIOR_SCALE))
     return rows.select("unit", "label", fact=pl.lit(votes["fact"][0]), expected=chance)
 
 
@@ -197,20 +203,20 @@ def _designs(
 def _fit_weights(
     designs: dict[str, Designs],
     curves: Curves,
-    looseness: float,
+    prior_scale: float,
     start: SchemaFit | None,
     cases: int,
 ) -> SchemaFit:
     def fitted(fact: str, up_to: int | None) -> Weights:
         origin = start.weights[fact][-1] if start and up_to is None else None
-        return designs[fact][up_to].fit(looseness, origin).model_copy(update={"up_to": up_to})
+        return designs[fact][up_to].fit(prior_scale, origin).model_copy(update={"up_to": up_to})
 
     unanswered = (Weights(terms={}),)
     weights = {
         fact: tuple(fitted(fact, up_to) for up_to in own) or unanswered
         for fact, own in designs.items()
     }
-    return SchemaFit(curves=curves, weights=weights, looseness=looseness, cases=cases)
+    return SchemaFit(curves=curves, weights=weights, prior_scale=prior_scale, cases=cases)
 
 
 def _folds(votes: pl.DataFrame) -> pl.Series:

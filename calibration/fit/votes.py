@@ -49,7 +49,7 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
         resolved=pl.col("outcome").is_not_null(),
         resolved_at=pl.when(pl.col("resolved_at").is_not_null()).then("known_at"),
         graded=pl.when("matured").then("grade"),
-        weight=1 / pl.col("tilt"),
+        weight=1 / pl.col("oversampling"),
     )
     # Only typed facts and some numbers need resolvers to tell which values are one candidate.
     is_own = pl.col("signal_schema_id") == comparison.schema.id
@@ -68,15 +68,15 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
 
 
 def _with_grades(rows: pl.DataFrame) -> pl.DataFrame:
-    """A candidate is as right as its backers were graded to be. A grade comes before the truth."""
+    """A candidate is as right as its supporters were graded to be. A grade comes before the truth."""
     if not (rows["outcome"] != "truth").any() and rows["stated"].is_null().all():
         return rows
 
-    def of_backers(grade: str) -> pl.Expr:
+    def of_supporters(grade: str) -> pl.Expr:
         return pl.mean(grade).over("unit", "fact", "label") > 0.5
 
     return rows.with_columns(
-        right=pl.coalesce(of_backers("stated"), "right", of_backers("correct"))
+        right=pl.coalesce(of_supporters("stated"), "right", of_supporters("correct"))
     )
 
 

@@ -18,7 +18,7 @@ COLUMNS = "position", "subject", "case_id", "schema_id", "domain", "answered_in"
 """What it reads of history."""
 FLOOR = 2 / 3
 """No case has less than this part of the average chance."""
-_MOST_TILT = 3.0
+_MOST_OVERSAMPLING = 3.0
 _DOUBT = 0.3
 """The chance of an error that a source's very lowest confidence is guessed to mean."""
 _UNIT = ["case_id", "subject"]
@@ -30,7 +30,7 @@ OUTSIDE = {
     "sparsity": pl.lit(None, pl.Float64),
     "asked": pl.lit(False),
     "surplus": pl.lit(False),
-    "tilt": pl.lit(1.0),
+    "oversampling": pl.lit(1.0),
 }
 """The columns of `sample`, for a unit that no draw reached."""
 
@@ -55,27 +55,27 @@ class Draw(Record):
 def drawn(
     pool: pl.DataFrame, earlier: Sequence[Draw], count: int, seed: int | None
 ) -> tuple[pl.DataFrame, float]:
-    """`count` of the units, which have an `unsureness`, in random order; and the level reached.
+    """`count` of the units, which have an `uncertainty`, in random order; and the level reached.
 
-    Each has its `chance`, and its `tilt`, which is that chance over an average case's. Those that
+    Each has its `chance`, and its `oversampling`, which is that chance over an average case's. Those that
     are not `surplus` are an even sample.
     """
     random = np.random.default_rng(seed)
     pool = pool[random.permutation(len(pool))]
     before = sum(_rises(pool, earlier), np.zeros(len(pool)))
-    tilt = _tilts(pool["unsureness"].to_numpy())
-    level = _level(before, tilt, count)
+    oversampling = _oversampling(pool["uncertainty"].to_numpy())
+    level = _level(before, oversampling, count)
     rise = (level - before).clip(0)
-    chance = (tilt * rise).clip(0, 1) if count < len(pool) else np.ones(len(pool))
+    chance = (oversampling * rise).clip(0, 1) if count < len(pool) else np.ones(len(pool))
     # Systematic sampling takes exactly `count` units, each with exactly its chance.
     steps = random.random() + np.arange(min(count, len(pool)))
     chosen = np.unique(np.searchsorted(chance.cumsum(), steps).clip(0, len(pool) - 1))
     chosen = random.permutation(chosen)
-    even = (tilt.min() * rise[chosen]).clip(0, 1)
+    even = (oversampling.min() * rise[chosen]).clip(0, 1)
     found = pool[chosen].with_columns(
         turn=pl.int_range(1, len(chosen) + 1),
         chance=chance[chosen],
-        tilt=chance[chosen] / rise[chosen],
+        oversampling=chance[chosen] / rise[chosen],
         surplus=random.random(len(chosen)) * chance[chosen] > even,
     )
     return found, level
@@ -106,7 +106,7 @@ def _last_reached(asked: pl.DataFrame) -> pl.DataFrame:
 
 
 def sample(units: pl.DataFrame, draws: Sequence[Draw]) -> pl.DataFrame | None:
-    """For units `with_progress`: whether each was `asked` for, its `tilt`, `surplus` and `sample_weight`.
+    """For units `with_progress`: whether each was `asked` for, its `oversampling`, `surplus` and `sample_weight`.
 
     The weight is how many units it stands for: 0 if it is not in the sample, and null if it had
     no chance to be. One that was skipped has a weight but no label. `sparsity` is how many
@@ -124,7 +124,7 @@ def sample(units: pl.DataFrame, draws: Sequence[Draw]) -> pl.DataFrame | None:
         "sparsity",
         asked=pl.col("draw").is_not_null(),
         surplus=pl.col("surplus").fill_null(False) & is_labelled,
-        tilt=pl.col("tilt").fill_null(1.0),
+        oversampling=pl.col("oversampling").fill_null(1.0),
     )
 
 
@@ -157,25 +157,27 @@ def _rises(units: pl.DataFrame, draws: Sequence[Draw]) -> Iterator[Array]:
         yield rise
 
 
-def _tilts(unsureness: Array) -> Array:
-    if not unsureness.any():
-        return np.ones(len(unsureness))
-    return np.asarray((FLOOR + (1 - FLOOR) * unsureness / unsureness.mean()).clip(0, _MOST_TILT))
-
-
-def _level(before: Array, tilt: Array, count: int) -> float:
-    """The level at which the chances sum to `count`, or at which all are 1."""
-    from scipy.optimize import brentq
-
-    highest = float((before + 1 / tilt).max())
-    if count >= len(tilt):
-        return highest
-    return float(
-        brentq(lambda level: (tilt * (level - before)).clip(0, 1).sum() - count, 0, highest)
+def _oversampling(uncertainty: Array) -> Array:
+    if not uncertainty.any():
+        return np.ones(len(uncertainty))
+    return np.asarray(
+        (FLOOR + (1 - FLOOR) * uncertainty / uncertainty.mean()).clip(0, _MOST_OVERSAMPLING)
     )
 
 
-def unsureness(votes: pl.DataFrame) -> pl.DataFrame:
+def _level(before: Array, oversampling: Array, count: int) -> float:
+    """The level at which the chances sum to `count`, or at which all are 1."""
+    from scipy.optimize import brentq
+
+    highest = float((before + 1 / oversampling).max())
+    if count >= len(oversampling):
+        return highest
+    return float(
+        brentq(lambda level: (oversampling * (level - before)).clip(0, 1).sum() - count, 0, highest)
+    )
+
+
+def uncertainty(votes: pl.DataFrame) -> pl.DataFrame:
     """Per unit, with no calibration: how far the sources disagree, and how low for each its confidence is."""
     backing = pl.sum("standing").over("unit", "fact", "label") / pl.sum("standing").over(
         "unit", "fact"
@@ -194,4 +196,4 @@ def unsureness(votes: pl.DataFrame) -> pl.DataFrame:
 def of_probability(units: pl.DataFrame) -> pl.DataFrame:
     """A label's standard deviation, by which Neyman's allocation samples."""
     p = pl.col("probability").clip(0.5, 1)
-    return units.select("unit", unsureness=(p * (1 - p)).sqrt())
+    return units.select("unit", uncertainty=(p * (1 - p)).sqrt())

@@ -24,7 +24,7 @@ from trackrecord.memory.briefings.briefing import (
     nearest,
 )
 from trackrecord.memory.briefings.lessons import Lessons
-from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.memory.search.recaller import Like, Recaller
 from trackrecord.record import Name, Probability, Record
 from trackrecord.store.casefile import CaseFile
@@ -51,7 +51,7 @@ class Loop:
         self,
         store: Store,
         recaller: Recaller,
-        rememberer: Rememberer,
+        precedent_index: PrecedentIndex,
         waiting: WaitingCases,
         source: str,
         strategy: Strategy | str,
@@ -60,7 +60,7 @@ class Loop:
             raise Invalid(
                 f"strategy {shown(strategy)} is not one of {', '.join(STRATEGIES)}", "strategy"
             )
-        self._store, self._recaller, self._rememberer = store, recaller, rememberer
+        self._store, self._recaller, self._precedent_index = store, recaller, precedent_index
         self._waiting = waiting
         self.source = _Asker.of(source=source).source
         self._strategy = STRATEGIES[strategy] if isinstance(strategy, str) else strategy
@@ -199,7 +199,7 @@ class Loop:
         return self._counted(rows)
 
     def _solved(self, file: CaseFile, count: int) -> pl.DataFrame:
-        cases = self._rememberer.nearest_to(file, count)
+        cases = self._precedent_index.nearest_to(file, count)
         own = Selection(sources=(self.source,), case_ids=cases["case_id"].to_list(), rows="counted")
         said = self._store.history.frame(own, ["case_id", "answer", "confidence", "correct"])
         return cases.join(said.unique("case_id"), "case_id", "left", maintain_order="left")

@@ -48,7 +48,7 @@ def load(spec: str, revision: str = "", **settings: Any) -> Embedder:
     if spec == DEFAULT:  # So that it loads from a cache with no network.
         settings.setdefault("pooling", None)
     if kind == "vectors":
-        return Brought(spec, **settings)
+        return Precomputed(spec, **settings)
     try:
         if kind == "openai":
             return Endpoint(spec, revision, **settings)
@@ -62,7 +62,7 @@ def load(spec: str, revision: str = "", **settings: Any) -> Embedder:
         raise Unavailable(f"cannot load the embedding model {spec}: {cause}", "model") from error
 
 
-class Brought:
+class Precomputed:
     """Stands for a model whose vectors come through `Embeddings.add_vectors`."""
 
     def __init__(self, spec: str, **settings: Any) -> None:

@@ -277,7 +277,9 @@ class Embeddings:
             raise Invalid(f"threshold {threshold} is not from 0 to 1", "threshold")
         cases = self._store.texts.frame(["case_id", "digest", "domain", "position"])
         cases = cases.sort("position", descending=True)
-        if not (old.is_brought and new.is_brought):  # Copies of one text agree under any model.
+        if not (
+            old.is_precomputed and new.is_precomputed
+        ):  # Copies of one text agree under any model.
             cases = cases.unique("digest", keep="first", maintain_order=True)
         cases = cases.head(agreement.SAMPLE)
         ids = cases["case_id"].to_list()
@@ -292,7 +294,7 @@ class Embeddings:
         )
         cases = cases.join(outcomes, on="case_id", how="left", maintain_order="left")
         solved = truths(self._store.writer.view(), ids).filter(
-            pl.col("text").is_not_null() | new.is_brought
+            pl.col("text").is_not_null() | new.is_precomputed
         )
         cases = cases.join(
             solved.select("case_id", "schema_id", "facts"), "case_id", "left", maintain_order="left"

@@ -18,7 +18,7 @@ from trackrecord.store.casefile import CaseFile
 from trackrecord.store.history.build import display
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.records import precedents as stored
-from trackrecord.store.records.embeddings import brought_for
+from trackrecord.store.records.embeddings import precomputed_for
 from trackrecord.store.store import Store
 
 MOST_REMEMBERED = 200_000
@@ -26,7 +26,7 @@ MOST_REMEMBERED = 200_000
 _AT_ONCE = 20_000
 
 
-class Rememberer:
+class PrecedentIndex:
     def __init__(self, store: Store, recaller: Recaller) -> None:
         self._store, self._recaller = store, recaller
         self._mutex = threading.Lock()
@@ -81,9 +81,9 @@ class Rememberer:
         case = pl.DataFrame([details], dict.fromkeys(details, pl.String))
         if file.outcomes:
             case = stored.truths(view, [file.id])
-        if not model.is_brought:
+        if not model.is_precomputed:
             return self.embedded(model, case)
-        vector = brought_for(view, model, file.id)[: len(case)]
+        vector = precomputed_for(view, model, file.id)[: len(case)]
         return with_inputs(case.head(len(vector)), vector, by_text=False), vector
 
     def embedded(
@@ -98,7 +98,7 @@ class Rememberer:
         has_one = np.asarray(vectors.any(1))
         if not has_one.all():
             cases, vectors = cases.filter(has_one), vectors[has_one]
-        return with_inputs(cases, vectors, by_text=not model.is_brought), vectors
+        return with_inputs(cases, vectors, by_text=not model.is_precomputed), vectors
 
     def _catch_up(self, held: "_Held", view: Staging, patient: bool) -> None:
         changed = stored.changes(view, held.version)
@@ -110,7 +110,7 @@ class Rememberer:
             found, vectors = self.embedded(held.model, truths, patient)
             lacking = truths.join(found, "case_id", "anti")
             is_textless = (
-                pl.col("text").is_null() | held.model.is_brought | (held.model == Words.model)
+                pl.col("text").is_null() | held.model.is_precomputed | (held.model == Words.model)
             )
             held.waiting = set(lacking.filter(~is_textless)["case_id"])
             held.textless = (held.textless - ids) | set(lacking.filter(is_textless)["case_id"])
@@ -121,8 +121,8 @@ class Rememberer:
         self, model: EmbeddingModel, cases: pl.DataFrame, patient: bool
     ) -> Iterator[tuple[pl.Series, Vectors]]:
         """A case with no text is never embedded: its stored vector comes from the sources' answers."""
-        if model.is_brought:
-            found, vectors = self._store.vectors.brought(model, cases["case_id"].to_list())
+        if model.is_precomputed:
+            found, vectors = self._store.vectors.precomputed(model, cases["case_id"].to_list())
             yield found.join(cases, "case_id", maintain_order="left")["place"], vectors
             return
         cases = cases.filter(pl.col("text").str.strip_chars() != "")

@@ -26,7 +26,7 @@ logger = logging.getLogger("trackrecord")
 CUSTOM = "custom:"
 INLINE = 256
 """A reader embeds a backlog up to this size itself. A longer one is found by its words."""
-_TEXTS_AT_ONCE, _BROUGHT_AT_ONCE = 256, 20_000
+_TEXTS_AT_ONCE, _PRECOMPUTED_AT_ONCE = 256, 20_000
 _RETRY_SECONDS = 300
 
 
@@ -66,7 +66,9 @@ class Recaller:
 
     def embedder(self, model: EmbeddingModel) -> Embedder:
         if model.key not in self._loaded:
-            if model.name.startswith(CUSTOM) or (self._preferred is None and not model.is_brought):
+            if model.name.startswith(CUSTOM) or (
+                self._preferred is None and not model.is_precomputed
+            ):
                 raise Unavailable(f"{model.name} was not passed to Ledger(embedder=...)")
             settings = model.model_dump(exclude={"name", "dimensions"})
             if self.keep(self._load(model.key, model.name, **settings)) != model:
@@ -82,7 +84,7 @@ class Recaller:
         with self._vectors.filling(model, wait) as held:
             if not held or (ids := self._vectors.backlog(model)["case_id"]).is_empty():
                 return 0
-            size = _BROUGHT_AT_ONCE if model.is_brought else _TEXTS_AT_ONCE
+            size = _PRECOMPUTED_AT_ONCE if model.is_precomputed else _TEXTS_AT_ONCE
             parts = [ids[start : start + size].to_list() for start in range(0, len(ids), size)]
             portable = ray_address and not model.name.startswith(CUSTOM)
             job = partial(_embed, embedder=model if portable else self.embedder(model))
@@ -125,7 +127,7 @@ class Recaller:
             return model.checked(like, 1)
         # The stored vector of a case without text comes from rivals' answers, so it is not used.
         if case_id is not None and (
-            model.is_brought or (text and model.query_prefix == model.document_prefix)
+            model.is_precomputed or (text and model.query_prefix == model.document_prefix)
         ):
             self._embed_inline(model)
             if len(stored := self._vectors.of(model).frame(["vector"], [case_id])):
@@ -133,7 +135,7 @@ class Recaller:
         return embedders.embed(self.embedder(model), [text], as_query=True) if text else None
 
     def _embed_inline(self, model: EmbeddingModel) -> None:
-        if (behind := len(self._vectors.backlog(model))) > INLINE and not model.is_brought:
+        if (behind := len(self._vectors.backlog(model))) > INLINE and not model.is_precomputed:
             remedy = "run `trackrecord embeddings update`"
             self.say(
                 f"some cases are not embedded yet, and are found by their words alone; {remedy}"
@@ -169,8 +171,8 @@ def _embed(store: Store, case_ids: list[str], embedder: Embedder | EmbeddingMode
     if isinstance(embedder, EmbeddingModel):
         embedder = _load_once(embedder)
     model = embedder.model
-    if model.is_brought:
-        return store.vectors.brought(model, case_ids)
+    if model.is_precomputed:
+        return store.vectors.precomputed(model, case_ids)
     cases = store.texts.frame(["case_id", "digest", "text"], case_ids)
     if cases.is_empty():
         return cases, np.empty((0, model.dimensions), np.float32)

@@ -229,7 +229,7 @@ class GraphAgainstModel(RuleBasedStateMachine):
         self.graph = graph_of(self.ledger, cardinality, policy)
         self.cardinality = cardinality
         self.policy = policy
-        self.backers, self.past = {}, {}
+        self.supporters, self.past = {}, {}
 
     def rivals(self, pair):
         ends = [
@@ -241,7 +241,7 @@ class GraphAgainstModel(RuleBasedStateMachine):
         ]
         return [
             other
-            for other in self.backers
+            for other in self.supporters
             if other != pair and any(other[end] == pair[end] for end in ends)
         ]
 
@@ -249,30 +249,30 @@ class GraphAgainstModel(RuleBasedStateMachine):
     def assert_edge(self, pair, agent):
         say(self.graph, agent, pair[1], pair[0])
         for rival in self.rivals(pair) if self.policy == LAST_WINS else ():
-            del self.backers[rival]
-        self.backers.setdefault(pair, set()).add(agent)
+            del self.supporters[rival]
+        self.supporters.setdefault(pair, set()).add(agent)
         self.check()
 
     @rule(pair=pairs, agent=agents)
     def retract(self, pair, agent):
-        if agent in self.backers.get(pair, ()):
+        if agent in self.supporters.get(pair, ()):
             self.graph.retract_edge(pair[0], "runs_on", pair[1], agent=agent)
-            self.backers[pair].remove(agent)
-            self.backers = {p: agents for p, agents in self.backers.items() if agents}
+            self.supporters[pair].remove(agent)
+            self.supporters = {p: agents for p, agents in self.supporters.items() if agents}
             self.check()
 
     @rule(pair=pairs, holds=st.booleans())
     def settle(self, pair, holds):
-        if pair in self.backers and self.rivals(pair):
+        if pair in self.supporters and self.rivals(pair):
             self.graph.settle(pair[0], "runs_on", pair[1], by="judge", holds=holds)
             for loser in self.rivals(pair) if holds else [pair]:
-                del self.backers[loser]
+                del self.supporters[loser]
             self.check()
 
     def check(self):
         expected = {}
         for subject in "xy":
-            own = sorted(pair for pair in self.backers if pair[0] == subject)
+            own = sorted(pair for pair in self.supporters if pair[0] == subject)
             expected[subject] = (
                 "contested"
                 if any(map(self.rivals, own))

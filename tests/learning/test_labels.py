@@ -67,7 +67,7 @@ def test_draws_are_unbiased_across_rounds_late_cases_and_selected_outcomes():
     units = pl.DataFrame({"position": number, "wrong": wrong}).with_columns(
         case_id=pl.col("position").cast(pl.String),
         subject=pl.lit(None, pl.String),
-        unsureness=(pl.col("position") % 3 == 0) * 0.5,
+        uncertainty=(pl.col("position") % 3 == 0) * 0.5,
         answered_in=1 + (pl.col("position") >= 600) * 2,
         labelled_in=pl.when(pl.col("position") % 6 == 0, pl.col("position") < 600).then(1),
     )
@@ -82,7 +82,7 @@ def test_draws_are_unbiased_across_rounds_late_cases_and_selected_outcomes():
             draws.append(draw.model_copy(update={"level": level}))
             asked.append(
                 found.select(
-                    "case_id", "subject", "turn", "chance", "tilt", "surplus", draw=version
+                    "case_id", "subject", "turn", "chance", "oversampling", "surplus", draw=version
                 )
             )
         asked = pl.concat(asked)

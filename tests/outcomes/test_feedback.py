@@ -154,7 +154,7 @@ def test_thumbs_among_rivals_train_as_partial_labels_and_score_no_source(ledger)
     assert scores.ece(decided["probability"].to_numpy(), right) < 0.07
 
 
-def test_a_failure_is_blamed_on_the_decision_in_force_at_its_time(ledger):
+def test_a_failure_is_blamed_on_the_decision_last_by_its_time(ledger):
     for case_id in ("called", "imported"):
         answered(ledger, case_id, a="ship", b="ship").decide()
     failed_at = datetime.now(UTC)

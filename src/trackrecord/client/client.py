@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from trackrecord.arguments import checked
 from trackrecord.client import bodies
@@ -14,6 +14,7 @@ from trackrecord.client.replies import Decided, HistoryPage, HistoryRow, Prompt
 from trackrecord.client.scorer import Scorer, ScorerOptions
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Conflict, StoreError
+from trackrecord.filters import CaseFilters
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.proposal import Proposal
 from trackrecord.signals.signal import Signal
@@ -145,12 +146,18 @@ class Client:
         return self._record("/grades", case_id=case_id, subject=subject, at=at, **graded)
 
     def history(
-        self, /, source: str | None = None, *, limit: int = 100, offset: int = 0, **filters: Any
+        self,
+        /,
+        source: str | None = None,
+        *,
+        limit: int = 100,
+        offset: int = 0,
+        **filters: Unpack[CaseFilters],
     ) -> list[HistoryRow]:
         """A page of proposals, the newest first, or with `like` the most similar. Filters as for `Ledger.history`."""
-        filters = {k: v.isoformat() if isinstance(v, datetime) else v for k, v in filters.items()}
+        spelt = {k: v.isoformat() if isinstance(v, datetime) else v for k, v in filters.items()}
         page = self._server.get(
-            "/history", filters | {"source": source, "limit": limit, "offset": offset}
+            "/history", spelt | {"source": source, "limit": limit, "offset": offset}
         )
         return bodies.read(HistoryPage, page).items
 

@@ -11,12 +11,12 @@ from trackrecord.client import bodies
 from trackrecord.client.connection import Connection
 from trackrecord.client.spool import Spool
 from trackrecord.constrainer.in_process import (
-    Grounds,
+    PanelKey,
     Rules,
     RulesUpdate,
     RulesWanted,
+    ScorerRules,
     Thresholds,
-    Voices,
 )
 from trackrecord.errors import Forbidden, StoreError, TrackrecordError
 from trackrecord.record import to_json
@@ -30,14 +30,14 @@ _MOST_THRESHOLDS = 20_000
 class Unasked(Exception):
     """The thresholds of some voices are needed, and not held."""
 
-    def __init__(self, voices: Voices) -> None:
+    def __init__(self, voices: PanelKey) -> None:
         self.voices = voices
 
 
 class Edition(NamedTuple):
-    grounds: Grounds
+    grounds: ScorerRules
     sources: tuple[str, ...] | None
-    thresholds: dict[Voices, Thresholds]
+    thresholds: dict[PanelKey, Thresholds]
 
 
 class HeldRules:
@@ -79,7 +79,7 @@ class HeldRules:
             raise StoreError(f"{silence}, so the scorer has stopped deciding: {failure}")
         return self._edition
 
-    def refresh(self, voices: Voices | None = None, once_within: float | None = None) -> None:
+    def refresh(self, voices: PanelKey | None = None, once_within: float | None = None) -> None:
         """One at a time, so that an older reply never replaces a newer."""
         if not self._refreshing.acquire(timeout=once_within or -1):
             raise StoreError("the server is slow to confirm the rules")
@@ -91,7 +91,7 @@ class HeldRules:
     def after_fork(self) -> None:
         self._refreshing = threading.Lock()
 
-    def _refresh(self, voices: Voices | None, once_within: float | None) -> None:
+    def _refresh(self, voices: PanelKey | None, once_within: float | None) -> None:
         wanted = RulesWanted(version=self._edition and self._edition.grounds.version, voices=voices)
         try:
             body = self._server.post(
@@ -120,7 +120,7 @@ class HeldRules:
 
     def _edition_of(self, version: int, rules: Rules) -> Edition:
         rulebook = rules.rulebook()
-        known: dict[Voices, Thresholds] = {}
+        known: dict[PanelKey, Thresholds] = {}
 
         @lru_cache
         def comparison(schema_id: str) -> Comparison:
@@ -128,10 +128,10 @@ class HeldRules:
                 rulebook.bridges, self._resolvers
             )
 
-        def thresholds(voices: Voices) -> Thresholds:
+        def thresholds(voices: PanelKey) -> Thresholds:
             if found := known.get(voices):
                 return found
             raise Unasked(voices)
 
-        grounds = Grounds(version, rulebook, rules.calibration, comparison, thresholds)
+        grounds = ScorerRules(version, rulebook, rules.calibration, comparison, thresholds)
         return Edition(grounds, rules.sources, known)

@@ -104,8 +104,8 @@ def _stance(part: Attribution, is_overruled: bool) -> str:
 
 def _candidate_row(candidate: Support) -> Cells:
     sums = f"{sum(candidate.contributions):+.2f}", f"{candidate.lean or 0:+.2f}"
-    backers = str(len(candidate.sources))
-    return value(candidate.value), backers, *sums, percent(candidate.probability)
+    supporters = str(len(candidate.sources))
+    return value(candidate.value), supporters, *sums, percent(candidate.probability)
 
 
 def _terms(price: Price) -> str:

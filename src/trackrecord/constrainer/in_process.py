@@ -26,7 +26,7 @@ _NO_LAST_ANSWER = (
 _UNASKED = "the server could not be asked for the threshold of these sources"
 
 
-class Voices(Record):
+class PanelKey(Record):
     """All that a case's thresholds depend on."""
 
     schema_id: Name
@@ -36,7 +36,7 @@ class Voices(Record):
 
 
 class Thresholds(Record):
-    voices: Voices
+    voices: PanelKey
     limit: Limit | None
     misses: tuple[MissLimit, ...]
 
@@ -62,14 +62,14 @@ class Rules(Record):
         }
         book.bridges, book.policies = self.bridges, self.policies
         for number in self.in_force:
-            book.put_in_force(number)
+            book.activate_policy(number)
         return book
 
 
 class RulesWanted(Record):
     version: int | None = None
     """Of the rules that the scorer holds."""
-    voices: Voices | None = None
+    voices: PanelKey | None = None
     """Those for which it lacks thresholds."""
 
 
@@ -113,19 +113,19 @@ class Receipt(Record):
     reason: str | None = None
 
 
-class Grounds(NamedTuple):
+class ScorerRules(NamedTuple):
     """A store's rules as of a version, on either side."""
 
     version: int
     rulebook: Rulebook
     calibration: Calibration | None
     comparison: Callable[[str], Comparison]
-    thresholds: Callable[[Voices], Thresholds] | None
+    thresholds: Callable[[PanelKey], Thresholds] | None
     """Null while they cannot be had."""
 
 
 def inputs_in_process(
-    grounds: Grounds,
+    grounds: ScorerRules,
     case: CaseDetails,
     subject: str | None,
     signals: Sequence[Signal],
@@ -138,7 +138,7 @@ def inputs_in_process(
 
     def thresholds(heard: Sequence[Signal]) -> Thresholds:
         sources = tuple((signal.source, signal.source_version) for signal in heard)
-        voices = Voices(schema_id=schema_id, domain=case.domain, sources=sources)
+        voices = PanelKey(schema_id=schema_id, domain=case.domain, sources=sources)
         return grounds.thresholds(voices) if grounds.thresholds else _uncertified(voices, policy)
 
     return DecisionInputs(
@@ -161,7 +161,7 @@ def inputs_in_process(
     )
 
 
-def _uncertified(voices: Voices, policy: Policy) -> Thresholds:
+def _uncertified(voices: PanelKey, policy: Policy) -> Thresholds:
     limit = Limit(max_error=policy.max_error, reason=_UNASKED) if policy.max_error else None
     bounds = sorted(policy.max_miss.items())
     misses = (MissLimit(label=name, max_miss=most, reason=_UNASKED) for name, most in bounds)

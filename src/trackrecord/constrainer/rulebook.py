@@ -20,12 +20,12 @@ class Rulebook:
         self.bridges: list[Bridge] = []
         self.policies: list[Policy] = [Policy()]
         """By number. Policy 0 is the default."""
-        self.policies_in_force: dict[Scope, int] = {(None, None): 0}
+        self.active_policies: dict[Scope, int] = {(None, None): 0}
         self._combined: dict[tuple[int, ...], Policy] = {}
 
-    def put_in_force(self, number: int) -> None:
+    def activate_policy(self, number: int) -> None:
         policy = self.policies[number]
-        self.policies_in_force[policy.schema_id, policy.domain] = number
+        self.active_policies[policy.schema_id, policy.domain] = number
 
     def schema(self, schema_id: str) -> Schema:
         if schema_id not in self.schemas:
@@ -41,18 +41,18 @@ class Rulebook:
 
     def policy(self, schema_id: str, domain: str | None) -> Policy:
         """The most specific one in force, with what it inherits, as it applies to this schema."""
-        numbers = tuple(self.policies_in_force[scope] for scope in self._scopes(schema_id, domain))
+        numbers = tuple(self.active_policies[scope] for scope in self._scopes(schema_id, domain))
         if (policy := self._combined.get(numbers)) is None:
             layers = (self.policies[number] for number in numbers)
             policy = self._combined[numbers] = reduce(Policy.inheriting, layers)
         return policy.for_schema(self.schema(schema_id))
 
-    def in_force(self) -> list[Policy]:
+    def stated_policies(self) -> list[Policy]:
         """Each as it was stated."""
-        return [self.policies[number] for number in self.policies_in_force.values()]
+        return [self.policies[number] for number in self.active_policies.values()]
 
     def policy_for(self, schema_id: str, domain: str | None) -> int:
-        return self.policies_in_force[self.scope_for(schema_id, domain)]
+        return self.active_policies[self.scope_for(schema_id, domain)]
 
     def scope_for(self, schema_id: str, domain: str | None) -> Scope:
         """Of the most specific policy in force."""
@@ -62,4 +62,4 @@ class Rulebook:
         """Those that have a policy in force, the most specific first."""
         wider: list[Scope] = [(schema_id, None), (None, None)]
         scopes = wider if domain is None else [(schema_id, domain), (None, domain), *wider]
-        return [scope for scope in scopes if scope in self.policies_in_force]
+        return [scope for scope in scopes if scope in self.active_policies]

@@ -43,15 +43,15 @@ def as_decided(
         scores = _by_field(scores)
     elif policy.is_priced:
         scores = _priced(policy, fit, scores)
-    # Scores keep the backers of a case's weakest fact, which tells nothing of a share of its facts.
+    # Scores keep the supporters of a case's weakest fact, which tells nothing of a share of its facts.
     needs_every_fact = by_field or len(schema.required) == 1 or policy.min_agreement in (None, 1)
     counts_sources = policy.enforces_quorum and needs_every_fact
-    has_backers = pl.col("backers") >= (policy.quorum if counts_sources else 0)
+    has_supporters = pl.col("supporters") >= (policy.quorum if counts_sources else 0)
     is_calm = ~(pl.col("contested") & policy.minds_conflict)
     is_cheap = (pl.col("expected_cost") <= pl.lit(policy.escalation_cost, pl.Float64)).fill_null(
         True
     )
-    return scores.with_columns(eligible=has_backers & is_calm & is_cheap)
+    return scores.with_columns(eligible=has_supporters & is_calm & is_cheap)
 
 
 def _by_field(scores: pl.DataFrame) -> pl.DataFrame:
@@ -62,7 +62,7 @@ def _by_field(scores: pl.DataFrame) -> pl.DataFrame:
         .explode("field")
         .with_columns(
             field["probability"],
-            field["backers"],
+            field["supporters"],
             field["contested"],
             correct=pl.when("resolved").then(field["right"]),
             resolved=pl.col("resolved") & field["right"].is_not_null(),
@@ -72,7 +72,7 @@ def _by_field(scores: pl.DataFrame) -> pl.DataFrame:
 
 
 def _priced(policy: Policy, fit: SchemaFit, scores: pl.DataFrame) -> pl.DataFrame:
-    """Also the `cost` that each answer turned out to have. One that is not the likeliest may have no backers."""
+    """Also the `cost` that each answer turned out to have. One that is not the likeliest may have no supporters."""
     scored, places = fit.classes.scored, {name: n for n, name in enumerate(fit.classes.scored)}
     rows = []
     for probability, correct, chances, led, true in scores.select(
@@ -106,4 +106,4 @@ def _priced(policy: Policy, fit: SchemaFit, scores: pl.DataFrame) -> pl.DataFram
         )
     priced = pl.DataFrame(rows, _PRICED, orient="row")
     is_changed = (priced["led_class"] != scores["led_class"]).fill_null(False)
-    return scores.with_columns(priced).with_columns(backers=pl.col("backers") * ~is_changed)
+    return scores.with_columns(priced).with_columns(supporters=pl.col("supporters") * ~is_changed)

@@ -19,7 +19,7 @@ from trackrecord.store.records.breaches import (
     add_breach,
     answered_at,
     breaches,
-    is_in_force,
+    is_active,
     last_breach,
     standing,
 )
@@ -152,7 +152,7 @@ def _since_the_last_breach(catalog: Catalog, accepted: pl.DataFrame) -> pl.DataF
     def watched_from(schema_id: str, domain: str | None) -> int | None:
         if (breach := last_breach(catalog, schema_id, domain)) is None:
             return 0
-        return None if is_in_force(catalog, breach) else answered_at(catalog, breach)
+        return None if is_active(catalog, breach) else answered_at(catalog, breach)
 
     scopes = accepted.select("schema_id", "domain").unique()
     starts = pl.Series("start", [watched_from(*scope) for scope in scopes.rows()], pl.Int64)
@@ -172,7 +172,9 @@ def _tests(
     )
     yield found.p_value, own[found.run]
     asked = accepted.drop_nulls("draw").sort("draw", "turn")
-    stakes = (design.FLOOR / asked["tilt"].to_numpy()).clip(0, 1) * asked["stake"].to_numpy()
+    stakes = (design.FLOOR / asked["oversampling"].to_numpy()).clip(0, 1) * asked[
+        "stake"
+    ].to_numpy()
     allowed = _allowed_among_the_rest(accepted, max_error, drawn_at)
     found = sequential_test.evidence(asked["error"].to_numpy(), allowed, stakes, risk)
     yield found.p_value, asked[found.run]

@@ -24,7 +24,7 @@ from trackrecord.learning.tracking import Tracker
 from trackrecord.progress import Progress
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records import calibrations as stored
-from trackrecord.store.records.calibrations import Listing
+from trackrecord.store.records.calibrations import CalibrationSummary
 from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.records.precedents import are_on
 from trackrecord.store.store import Store
@@ -55,7 +55,7 @@ class Calibrations:
         catalog = self._store.catalog()
         rows = [
             dict(listing) | {"active": listing.number == catalog.active_calibration}
-            for listing in stored.listings(catalog)
+            for listing in stored.summaries(catalog)
         ]
         types: Any = [
             pl.Int64,
@@ -65,7 +65,7 @@ class Calibrations:
             pl.Duration,
             pl.Float64,
         ]
-        names = [*Listing.model_fields, "active"]
+        names = [*CalibrationSummary.model_fields, "active"]
         return pl.DataFrame(rows, dict(zip(names, [*types, pl.String, pl.Boolean], strict=True)))
 
     def activate(self, number: int) -> None:
@@ -98,8 +98,8 @@ class Calibrations:
         """
         with self._store.lock("refit", wait=False) as held:
             view = self._store.writer.view()
-            listings = stored.listings(view.catalog)
-            fresh = resolved_since(view, listings[-1].version if listings else 0)
+            summaries = stored.summaries(view.catalog)
+            fresh = resolved_since(view, summaries[-1].version if summaries else 0)
             if not held or len(fresh) < every:
                 return None
             if (active := self.active) is None or not active.schemas:
@@ -190,7 +190,7 @@ class Calibrations:
         catalog = self._store.catalog()
         named = {
             name
-            for p in catalog.in_force()
+            for p in catalog.stated_policies()
             if p.schema_id in (None, schema_id)
             for name in p.classes
         }
@@ -225,10 +225,10 @@ def _record(
     margin: float | None,
 ) -> Calibration:
     """`margin` is how much lower its log loss was than the active one's, for an automatic refit."""
-    calibration = draft.model_copy(update={"number": len(stored.listings(txn.catalog)) + 1})
+    calibration = draft.model_copy(update={"number": len(stored.summaries(txn.catalog)) + 1})
     wins = margin is None or margin >= 0
     verdict = "no worse" if wins else "worse, so not put in force"
-    listing = Listing(
+    listing = CalibrationSummary(
         **calibration.model_dump(include={"number", "version", "fitted_at", "half_life"}),
         cases=calibration.cases,
         held_out_accuracy=scores.select(pl.col("correct").filter(_COMPARABLE).mean()).item(),

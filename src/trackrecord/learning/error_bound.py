@@ -14,7 +14,7 @@ from trackrecord.calibration.panels import Panel, panel_of
 from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.calibration.risk.certifier import Certifier
 from trackrecord.calibration.stages import Stage, is_memory_alone
-from trackrecord.constrainer.in_process import Thresholds, Voices
+from trackrecord.constrainer.in_process import PanelKey, Thresholds
 from trackrecord.constrainer.inputs import RULES
 from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.constrainer.policy import AUDIT, Policy
@@ -25,7 +25,7 @@ from trackrecord.signals.fingerprints import in_samples
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.log.catalog import Catalog
-from trackrecord.store.records.breaches import Breach, breach_in_force, last_breach
+from trackrecord.store.records.breaches import Breach, active_breach, last_breach
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.horizons import horizon_of
 from trackrecord.store.records.precedents import are_on
@@ -57,7 +57,7 @@ def limit_for(
     return as_limit(bound_of(panel_heard(heard), left_under))
 
 
-def thresholds_for(fits: Fits, catalog: Catalog, voices: Voices) -> Thresholds:
+def thresholds_for(fits: Fits, catalog: Catalog, voices: PanelKey) -> Thresholds:
     """What `limit_for` and `misses_for` give where there is no precedent."""
     schema, domain, panel = (
         catalog.schema(voices.schema_id),
@@ -100,7 +100,7 @@ def _misses(
         fits, catalog, min(max_miss.values()), schema.id, domain, Stage(is_memory_alone(panel))
     )
     if isinstance(found, str):
-        is_stop = _is_a_stop(found, breach_in_force(catalog, schema.id, domain))
+        is_stop = _is_a_stop(found, active_breach(catalog, schema.id, domain))
         return [limit.model_copy(update={"reason": found, "stopped": is_stop}) for limit in limits]
     return [
         limit.model_copy(
@@ -122,7 +122,7 @@ def bound_for(
     """Under the policy in force for the schema and domain, with this `max_error` for its own."""
     stage = Stage(is_memory_alone(panel), left_under)
     found = certifier_for(fits, catalog, max_error, schema_id, domain, stage)
-    breach = breach_in_force(catalog, schema_id, domain)
+    breach = active_breach(catalog, schema_id, domain)
     if isinstance(found, str):
         return Bound(max_error=max_error, cases=0, reason=found, stopped=_is_a_stop(found, breach))
     bound = found.bound(panel)
@@ -141,7 +141,7 @@ def certifier_for(
     if calibration is None or schema_id not in calibration.schemas:
         return _UNCALIBRATED
     policy = catalog.policy(schema_id, domain)
-    if policy.on_breach == "stop" and (breach := breach_in_force(catalog, schema_id, domain)):
+    if policy.on_breach == "stop" and (breach := active_breach(catalog, schema_id, domain)):
         return breach.in_words()
     if calibration.rules < RULES:
         return "the calibration was made by an earlier release, under other rules; run calibrate"

@@ -10,7 +10,7 @@ from trackrecord.calibration.backtest.replay import Recall
 from trackrecord.calibration.metrics.intervals import mean
 from trackrecord.memory import embedders
 from trackrecord.memory.embedders import Words
-from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.memory.precedents.voting import Memory, with_inputs
 from trackrecord.signals.signal import PLAIN, PRECEDENT
 from trackrecord.signals.values.labels import label
@@ -22,10 +22,10 @@ _LEAST_TRIED, _MOST_TRIED = 100, 2000
 _SURE, _WORTHWHILE = 0.7, 0.01
 
 
-def recall_for(view: Staging, rememberer: Rememberer, votes: pl.DataFrame) -> Recall:
+def recall_for(view: Staging, precedent_index: PrecedentIndex, votes: pl.DataFrame) -> Recall:
     """For votes on plain answers. Stored precedents may have read what a replay has not reached."""
     truths = stored.truths(view, votes["case_id"].unique())
-    truths, vectors = rememberer.embedded(rememberer.model, truths, patient=True)
+    truths, vectors = precedent_index.embedded(precedent_index.model, truths, patient=True)
     labels = {facts: label(json.loads(facts)["answer"]) for facts in truths["facts"].unique()}
     cases = truths.select(
         "case_id",

@@ -33,21 +33,21 @@ def draw(store: Store, chosen: Selection, count: int, seed: int | None) -> int |
         if pool.is_empty() or not votes:
             return None
         calibration = store.fits.active(catalog)
-        scores = pl.concat(_unsureness(calibration, *each) for each in votes.items())
+        scores = pl.concat(_uncertainty(calibration, *each) for each in votes.items())
         pool = pool.join(scores, UNIT, "left", nulls_equal=True, maintain_order="left")
         units, level = design.drawn(
-            pool.with_columns(pl.col("unsureness").fill_null(0.5)), earlier, count, seed
+            pool.with_columns(pl.col("uncertainty").fill_null(0.5)), earlier, count, seed
         )
         new = new.model_copy(update={"level": level})
         if store.writer.write(partial(add_draw, draw=new, units=units)):
             return new.number
 
 
-def _unsureness(
+def _uncertainty(
     calibration: Calibration | None, schema_id: str, votes: pl.DataFrame
 ) -> pl.DataFrame:
     if calibration and schema_id in calibration.schemas:
         scores = design.of_probability(predict(calibration.schemas[schema_id], votes))
     else:
-        scores = design.unsureness(with_standing(votes))
+        scores = design.uncertainty(with_standing(votes))
     return scores.join(votes.select("unit", *UNIT).unique(), "unit").drop("unit")

@@ -31,7 +31,7 @@ _SCORES: dict[str, Any] = {
     **dict.fromkeys(("asked", "surplus", "correct_alone"), pl.Boolean),
     **dict.fromkeys(("probability", "sample_weight", "sparsity", "alone"), pl.Float64),
     "position": pl.Int64,
-    "backers": pl.UInt32,
+    "supporters": pl.UInt32,
     "panel": pl.List(pl.String),
     "fields": pl.List(FIELD),
     **class_scores.COLUMNS,

@@ -24,7 +24,7 @@ from trackrecord.store.grades import grades
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import sources_by_arrival
 from trackrecord.store.log.catalog import Catalog
-from trackrecord.store.records.calibrations import listings
+from trackrecord.store.records.calibrations import summaries
 from trackrecord.store.store import Store
 
 logger = logging.getLogger("trackrecord")
@@ -42,7 +42,7 @@ class Tracker:
     def calibration(self, calibration: Calibration) -> None:
         def fill(folder: Path) -> Mapping[str, Any]:
             _save_model(calibration, self._store.catalog(), folder)
-            listing = listings(self._store.catalog())[calibration.number - 1]
+            listing = summaries(self._store.catalog())[calibration.number - 1]
             accuracy = {"held_out_accuracy": listing.held_out_accuracy}
             return accuracy | self._plot_and_score_sources(folder)
 
@@ -53,7 +53,7 @@ class Tracker:
             "half_life": calibration.half_life,
         }
         parameters |= {
-            f"looseness/{name}": fit.looseness for name, fit in calibration.schemas.items()
+            f"prior_scale/{name}": fit.prior_scale for name, fit in calibration.schemas.items()
         }
         self.run(f"calibration {calibration.number}", parameters, fill)
 

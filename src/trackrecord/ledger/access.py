@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, Unpack, cast
 
 import polars as pl
 
@@ -14,6 +14,7 @@ from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.in_process import RulesUpdate, RulesWanted, Scored
 from trackrecord.constrainer.submission import Submission
 from trackrecord.errors import Forbidden, NotFound, StoreError, shown
+from trackrecord.filters import Filters
 from trackrecord.graph.edge import Edge, Reading
 from trackrecord.ledger import scorers
 from trackrecord.ledger.case import Case
@@ -193,7 +194,7 @@ class Access:
         limit: int | None = None,
         offset: int = 0,
         oldest_first: bool = False,
-        **filters: Any,
+        **filters: Unpack[Filters],
     ) -> pl.DataFrame:
         """A source sees its own rows, and others' on resolved cases. It recalls resolved cases only."""
         chosen = selection(**filters)
@@ -207,9 +208,11 @@ class Access:
             pl.when(pl.col("outcome").is_not_null()).then(name) for name in _OF_THE_DECISION
         )
 
-    def similar(self, text: str, **filters: Any) -> pl.DataFrame:
+    def similar(
+        self, text: str, limit: int | None = None, **filters: Unpack[Filters]
+    ) -> pl.DataFrame:
         """As `history(like=text)`, without the rows that are merely the least unlike it."""
-        return self._reads.only_similar(self.history(like=text, **filters), text)
+        return self._reads.only_similar(self.history(like=text, limit=limit, **filters), text)
 
     @_allowed("source", "analyst")
     def briefing(
@@ -251,11 +254,11 @@ class Access:
         )
 
     @_allowed("reviewer", "analyst")
-    def estimate(self, *, width: float = WIDTH, **filters: Any) -> pl.DataFrame:
+    def estimate(self, *, width: float = WIDTH, **filters: Unpack[Filters]) -> pl.DataFrame:
         return self._reads.estimate(selection(**filters), width)
 
     @_allowed("reviewer", "analyst")
-    def compare(self, a: str, b: str, **filters: Any) -> Contrast:
+    def compare(self, a: str, b: str, **filters: Unpack[Filters]) -> Contrast:
         return self._reads.compare(selection(**filters), a, b)
 
     @_allowed(*_STAFF)

@@ -10,7 +10,7 @@ from trackrecord.errors import Rejected
 from trackrecord.ledger.deciding import precedents
 from trackrecord.ledger.deciding.actions import Actions
 from trackrecord.ledger.deciding.decider import Decider
-from trackrecord.ledger.deciding.precedents import Answerer
+from trackrecord.ledger.deciding.precedents import PrecedentSource
 from trackrecord.ledger.deciding.watch import Watch
 from trackrecord.ledger.writes import proposing, submitting
 from trackrecord.ledger.writes.evidence import EvidenceStores
@@ -35,8 +35,10 @@ def given(result: T | Rejected) -> T:
 
 
 class Cases:
-    def __init__(self, store: Store, evidence_stores: EvidenceStores, answerer: Answerer) -> None:
-        self.answerer = answerer
+    def __init__(
+        self, store: Store, evidence_stores: EvidenceStores, precedent_source: PrecedentSource
+    ) -> None:
+        self.precedent_source = precedent_source
         self.writer, self.evidence_stores = store.writer, evidence_stores
         self.decider = Decider(store.fits, store.comparer, evidence_stores)
         self.actions = Actions(store.writer, store.locks, store.comparer)
@@ -111,7 +113,7 @@ class Cases:
     def submit(self, submission: Submission) -> Decision:
         """Open a case, take its answers and decide, in one commit. If one is refused, only that is recorded."""
         self.watch.look()
-        found = self.answerer.find(submission.case_id, submission.details)
+        found = self.precedent_source.find(submission.case_id, submission.details)
 
         def plan(txn: Transaction) -> Decision | Rejected:
             if refusal := submitting.take(txn, self.evidence_stores, submission):
@@ -131,7 +133,7 @@ class Cases:
     ) -> Callable[[Transaction], T]:
         """Do now what a decision needs outside the write lock. Its precedent then shares its commit."""
         self.watch.look(has_own_bound=max_error is not None)
-        found = self.answerer.find(case_id)
+        found = self.precedent_source.find(case_id)
 
         def plan(txn: Transaction) -> T:
             precedents.stage(txn, found)
@@ -141,12 +143,12 @@ class Cases:
 
     def ask_memory(self, case_id: str) -> bool:
         """Store the case's precedent now, and say whether it has one."""
-        if (found := self.answerer.find(case_id)).answers:
+        if (found := self.precedent_source.find(case_id)).answers:
             self.writer.write(partial(precedents.stage, found=found), [case_id])
         return bool(found.answers)
 
     def preview(self, case_id: str) -> list[Decision]:
-        found, view = self.answerer.find(case_id), self.writer.view()
+        found, view = self.precedent_source.find(case_id), self.writer.view()
         kept = len(view.staged)
         try:
             precedents.stage(view, found)

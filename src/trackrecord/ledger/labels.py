@@ -9,12 +9,13 @@ from pydantic import Field, NonNegativeInt
 
 from trackrecord.arguments import checked
 from trackrecord.errors import Conflict, Invalid, NotFound, shown
+from trackrecord.filters import Names
 from trackrecord.io.columns.names import ASKED_AS
 from trackrecord.io.exporting import check_destination
 from trackrecord.io.importing.importer import Imported
 from trackrecord.io.label_files import SHOWN, asked_as, write_labels
 from trackrecord.learning.label_requests import draw
-from trackrecord.ledger.reads import Names, selection
+from trackrecord.ledger.reads import selection
 from trackrecord.record import Record
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.cases import stored_cases

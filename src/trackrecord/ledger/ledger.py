@@ -16,6 +16,7 @@ from trackrecord.calibration.model import Calibration
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Invalid, shown
+from trackrecord.filters import CaseFilters, Filters
 from trackrecord.io import exporting
 from trackrecord.io.importing.importer import Imported, import_tables
 from trackrecord.io.options import ReadOptions
@@ -31,7 +32,7 @@ from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.deciding import bulk
 from trackrecord.ledger.deciding.actions import Action, Handler
 from trackrecord.ledger.deciding.cluster import spread
-from trackrecord.ledger.deciding.precedents import Answerer, Precedents
+from trackrecord.ledger.deciding.precedents import Precedents, PrecedentSource
 from trackrecord.ledger.deciding.verifying import Verification, verify
 from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.labels import Labels
@@ -42,7 +43,7 @@ from trackrecord.memory.briefings.briefing import Strategy
 from trackrecord.memory.briefings.loop import Loop
 from trackrecord.memory.embedders import DEFAULT, Embedder
 from trackrecord.memory.migration.embeddings import Embeddings
-from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.memory.search.recaller import Recaller
 from trackrecord.outcomes.measurers import Measurer
 from trackrecord.progress import Progress, silent
@@ -94,13 +95,13 @@ class Ledger:
         self._write, self._progress = opened.writer.write, progress or silent
         self._tracker = Tracker(opened, self._progress, mlflow)
         recaller = Recaller(opened, embedder, partial(spread, opened), self._progress)
-        self._rememberer = Rememberer(opened, recaller)
-        self._answerer = Answerer(opened, self._rememberer, self._progress)
-        self.cases = Cases(opened, evidence_stores or {}, self._answerer)
-        self._reads = reads.Reads(opened, recaller, self._rememberer)
+        self._precedent_index = PrecedentIndex(opened, recaller)
+        self._precedent_source = PrecedentSource(opened, self._precedent_index, self._progress)
+        self.cases = Cases(opened, evidence_stores or {}, self._precedent_source)
+        self._reads = reads.Reads(opened, recaller, self._precedent_index)
         self._actions = self.cases.actions
         self.calibrations = Calibrations(
-            opened, self._tracker, self._progress, self._answerer.answer_for_a_fit
+            opened, self._tracker, self._progress, self._precedent_source.answer_for_a_fit
         )
         self.embeddings = Embeddings(opened, recaller, self._tracker.run, Background)
         self.precedents = Precedents(opened, self.embeddings.update)
@@ -236,7 +237,7 @@ class Ledger:
     def policies(self) -> dict[int, Policy]:
         """Those in force, by number."""
         catalog = self._store.catalog()
-        return {number: catalog.policies[number] for number in catalog.policies_in_force.values()}
+        return {number: catalog.policies[number] for number in catalog.active_policies.values()}
 
     def add_action(
         self,
@@ -284,7 +285,7 @@ class Ledger:
         """
         if max_error is not None:
             self.set_bound(max_error)
-        self._answerer.answer_pending()
+        self._precedent_source.answer_pending()
         decided = bulk.decide_pending(self._store, self.cases.decider, self._progress, ray_address)
         self._actions.catch_up()
         return decided
@@ -318,7 +319,7 @@ class Ledger:
         by_version: bool = False,
         by_class: bool = False,
         by_field: bool = False,
-        **filters: Unpack[reads.Filters],
+        **filters: Unpack[Filters],
     ) -> pl.DataFrame:
         """Return each source's accuracy, and the scores of its raw confidence.
 
@@ -333,7 +334,7 @@ class Ledger:
             reads.selection(**filters), bins, by_version, by_class, by_field
         )
 
-    def estimate(self, *, width: float = WIDTH, **filters: Unpack[reads.Filters]) -> pl.DataFrame:
+    def estimate(self, *, width: float = WIDTH, **filters: Unpack[Filters]) -> pl.DataFrame:
         """Estimate each source's accuracy and each answer's true share, from labels on some cases.
 
         Args:
@@ -343,7 +344,7 @@ class Ledger:
         """
         return self._reads.estimate(reads.selection(**filters), width)
 
-    def compare(self, a: str, b: str, **filters: Unpack[reads.Filters]) -> Contrast:
+    def compare(self, a: str, b: str, **filters: Unpack[Filters]) -> Contrast:
         """Compare two sources, or versions written `SOURCE@VERSION`, on the cases that both
         answered.
         """
@@ -354,7 +355,7 @@ class Ledger:
         *,
         half_life: timedelta | None = None,
         costs: Mapping[str, float] | None = None,
-        **filters: Unpack[reads.Filters],
+        **filters: Unpack[Filters],
     ) -> Backtest:
         """Replay history with only the outcomes known at each time. No record is stored.
 
@@ -365,7 +366,7 @@ class Ledger:
         """
         result = backtest(
             self._store,
-            self._rememberer,
+            self._precedent_index,
             self._progress,
             reads.selection(**filters),
             half_life,
@@ -377,11 +378,13 @@ class Ledger:
         )
         return result
 
-    def reports(self, **filters: Unpack[reads.Filters]) -> Reports:
+    def reports(self, **filters: Unpack[Filters]) -> Reports:
         """Return the figures that the dashboard shows, as frames, for the records that `Filters`
         allow.
         """
-        return Reports(self._store, self._rememberer, self._progress, reads.selection(**filters))
+        return Reports(
+            self._store, self._precedent_index, self._progress, reads.selection(**filters)
+        )
 
     def history(
         self,
@@ -391,7 +394,7 @@ class Ledger:
         limit: int | None = None,
         offset: int = 0,
         oldest_first: bool = False,
-        **filters: Unpack[reads.CaseFilters],
+        **filters: Unpack[CaseFilters],
     ) -> pl.DataFrame:
         """Return a row for each proposal, with its decision and outcome, the newest first.
 

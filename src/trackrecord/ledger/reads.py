@@ -1,9 +1,8 @@
 """Turns a caller's filters into reads of history, for `Ledger` and `Access` alike."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from inspect import signature
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any
 
 import polars as pl
 from pydantic import Field
@@ -11,9 +10,10 @@ from pydantic import Field
 from trackrecord.calibration.metrics import scorecard
 from trackrecord.calibration.metrics.contrast import Contrast
 from trackrecord.errors import Invalid
+from trackrecord.filters import Names
 from trackrecord.memory.briefings.briefing import Strategy
 from trackrecord.memory.briefings.loop import Loop
-from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.memory.precedents.similarity import only_similar
 from trackrecord.memory.search.recaller import Recaller
 from trackrecord.record import Record
@@ -26,32 +26,8 @@ from trackrecord.store.history.selection import Selection
 from trackrecord.store.log.events import events
 from trackrecord.store.store import Store
 
-Names = str | Sequence[str] | None
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 _RECALLED, _MOST_RECALLED = 10, 10_000
-
-
-class CaseFilters(TypedDict, total=False):
-    """Which records to read. What is left out allows all."""
-
-    domain: Names
-    schema: str | None
-    case_id: Names
-    since: datetime | None
-    until: datetime | None
-    """The first time that is left out."""
-    version: int | None
-    """Read the store as it was at this `Ledger.version`."""
-    others_than: str | None
-    """Every source but this one."""
-    correct: bool | None
-    """Only the answers that were right, or only those that were wrong."""
-
-
-class Filters(CaseFilters, total=False):
-    """`CaseFilters`, and the sources to keep."""
-
-    source: Names
 
 
 class Page(Record):
@@ -89,8 +65,8 @@ def selection(
 
 
 class Reads:
-    def __init__(self, store: Store, recaller: Recaller, rememberer: Rememberer) -> None:
-        self._rememberer, self._waiting = rememberer, WaitingCases(store)
+    def __init__(self, store: Store, recaller: Recaller, precedent_index: PrecedentIndex) -> None:
+        self._precedent_index, self._waiting = precedent_index, WaitingCases(store)
         self._store, self._history, self._recaller = store, store.history, recaller
 
     def history(self, chosen: Selection, like: Any, page: Page) -> pl.DataFrame:
@@ -141,7 +117,9 @@ class Reads:
         return compare(self._store, chosen, a, b)
 
     def loop(self, source: str, strategy: Strategy | str = "nearest") -> Loop:
-        return Loop(self._store, self._recaller, self._rememberer, self._waiting, source, strategy)
+        return Loop(
+            self._store, self._recaller, self._precedent_index, self._waiting, source, strategy
+        )
 
     def events(self, after: int, versions: int) -> tuple[pl.DataFrame, int]:
         return events(self._store.log, after, versions)

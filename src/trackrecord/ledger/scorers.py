@@ -9,12 +9,12 @@ from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.in_process import (
     Claim,
+    PanelKey,
     Receipt,
     Rules,
     RulesUpdate,
     RulesWanted,
     Scored,
-    Voices,
     inputs_in_process,
 )
 from trackrecord.constrainer.inputs import RULES
@@ -50,7 +50,7 @@ def rules_update(cases: Cases, wanted: RulesWanted, sources: tuple[str, ...] | N
             schemas={name: schema.document for name, schema in catalog.schemas.items()},
             bridges=catalog.bridges,
             policies=catalog.policies,
-            in_force=list(catalog.policies_in_force.values()),
+            in_force=list(catalog.active_policies.values()),
             calibration=fits.active(catalog),
             sources=sources,
         )
@@ -121,13 +121,16 @@ def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
 
 
 @lru_cache(maxsize=2)
-def _usual_voices(fits: Fits, catalog: Catalog) -> list[Voices]:
-    if not (catalog.active_calibration and any(policy.is_bounded for policy in catalog.in_force())):
+def _usual_voices(fits: Fits, catalog: Catalog) -> list[PanelKey]:
+    if not (
+        catalog.active_calibration
+        and any(policy.is_bounded for policy in catalog.stated_policies())
+    ):
         return []
     counts = fits.active_scores(catalog).group_by("schema_id", "domain", "panel").len()
     usual = counts.top_k(_MOST_USUAL, by="len").drop("len")
     return [
-        Voices(schema_id=schema_id, domain=domain, sources=_sources(panel))
+        PanelKey(schema_id=schema_id, domain=domain, sources=_sources(panel))
         for schema_id, domain, panel in usual.rows()
     ]
 

@@ -52,7 +52,11 @@ def _bound_after(
     held = catalog.policy(schema_id, domain).max_error
     if max_error is None:
         return held
-    return min(held, max_error) if held and held != catalog.in_force()[0].max_error else max_error
+    return (
+        min(held, max_error)
+        if held and held != catalog.stated_policies()[0].max_error
+        else max_error
+    )
 
 
 def counted(unseen: pl.DataFrame, max_error: float) -> pl.DataFrame:

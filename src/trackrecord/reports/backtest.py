@@ -22,7 +22,7 @@ from trackrecord.learning.calibrations import check_half_life
 from trackrecord.learning.hindsight import recall_for
 from trackrecord.learning.prices import prices
 from trackrecord.learning.scoring import graded_votes
-from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.progress import Progress
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.grades import grades
@@ -52,7 +52,7 @@ class Backtest:
 
 def backtest(
     store: Store,
-    rememberer: Rememberer,
+    precedent_index: PrecedentIndex,
     progress: Progress,
     selection: Selection,
     half_life: timedelta | None,
@@ -64,7 +64,7 @@ def backtest(
     check_half_life(half_life)
     costs, priced = prices(store, selection, costs)
     parts, first_unit = [], 0
-    for schema_id, votes, recall in _replayable(store, rememberer, selection, most):
+    for schema_id, votes, recall in _replayable(store, precedent_index, selection, most):
         facts, units = store.catalog().schema(schema_id).required, votes["unit"].n_unique()
         for done, part in enumerate(replay(votes, facts, half_life, costs, recall), 1):
             parts.append(part.with_columns(pl.col("unit") + first_unit))
@@ -83,7 +83,7 @@ def backtest(
             f"no outcome was known yet when {cold:,} of the {len(found[OURS]):,} cases were answered, so there every "
             "method is the majority vote; the report compares them on held-out cases instead",
         )
-    curve = learning_curve(store, rememberer, selection)
+    curve = learning_curve(store, precedent_index, selection)
     if not plans:
         return Backtest(
             methods, methods.clear().with_columns(calls=0.0, cost=0.0), version, notes, curve
@@ -94,16 +94,18 @@ def backtest(
     )
 
 
-def learning_curve(store: Store, rememberer: Rememberer, selection: Selection) -> pl.DataFrame:
+def learning_curve(
+    store: Store, precedent_index: PrecedentIndex, selection: Selection
+) -> pl.DataFrame:
     if are_on(store.catalog(selection.version)):
-        for _, votes, recall in _replayable(store, rememberer, selection, _MOST_IN_A_CURVE):
+        for _, votes, recall in _replayable(store, precedent_index, selection, _MOST_IN_A_CURVE):
             if recall:
                 return curves.learning_curve(votes, PLAIN_SCHEMA.required, recall)
     return pl.DataFrame(schema=curves.SCHEMA)
 
 
 def _replayable(
-    store: Store, rememberer: Rememberer, selection: Selection, most: int
+    store: Store, precedent_index: PrecedentIndex, selection: Selection, most: int
 ) -> Iterator[tuple[str, pl.DataFrame, Recall | None]]:
     """The other sources' votes. Precedents for plain answers are found anew as the replay goes."""
     catalog = store.catalog(version := store.pin(selection.version))
@@ -112,4 +114,4 @@ def _replayable(
     view = store.writer.view_at(Head(version, "", catalog))
     for schema_id, votes in graded_votes(store, selection, most):
         remembers = are_on(catalog) and catalog.task(schema_id, None).is_plain
-        yield schema_id, votes, recall_for(view, rememberer, votes) if remembers else None
+        yield schema_id, votes, recall_for(view, precedent_index, votes) if remembers else None

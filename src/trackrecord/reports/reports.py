@@ -14,7 +14,7 @@ from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.constrainer.policy import Policy
 from trackrecord.learning.breaches import breach_alerts
-from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.progress import Progress
 from trackrecord.reports import automation, breakdowns, choices, costs
 from trackrecord.reports.backtest import Backtest, backtest, learning_curve
@@ -22,7 +22,7 @@ from trackrecord.reports.estimates import estimate
 from trackrecord.reports.inputs import MOST_FITTED, ReportInputs
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import sources_by_arrival
-from trackrecord.store.records.calibrations import listings
+from trackrecord.store.records.calibrations import summaries
 from trackrecord.store.samples import UNIT
 from trackrecord.store.store import Store
 
@@ -32,9 +32,13 @@ class Reports:
     """Get one from `Ledger.reports`. What concerns all sources together ignores the source filter."""
 
     def __init__(
-        self, store: Store, rememberer: Rememberer, progress: Progress, selection: Selection
+        self,
+        store: Store,
+        precedent_index: PrecedentIndex,
+        progress: Progress,
+        selection: Selection,
     ) -> None:
-        self._rememberer = rememberer
+        self._precedent_index = precedent_index
         self._store, self._progress, self._selection = store, progress, selection
         self._everyone = selection.but(sources=None)
         self._catalog = store.catalog(selection.version)
@@ -86,7 +90,7 @@ class Reports:
             self._catalog,
             [pl.DataFrame(schema=costs.SCHEMA).with_columns(policy=0).clear()],
         )
-        if not any(policy.is_priced for policy in catalog.in_force()):
+        if not any(policy.is_priced for policy in catalog.stated_policies()):
             return found[0]
         for schema_id, votes in self._inputs.votes_by_schema.items():
             numbers = {
@@ -174,7 +178,7 @@ class Reports:
     @cached_property
     def max_error(self) -> float | None:
         """The store's error bound or, where only some policies have one, the strictest."""
-        general, *others = (policy.max_error for policy in self._catalog.in_force())
+        general, *others = (policy.max_error for policy in self._catalog.stated_policies())
         return general or min(filter(None, others), default=None)
 
     @cached_property
@@ -238,7 +242,7 @@ class Reports:
     @cached_property
     def events(self) -> pl.DataFrame:
         """Drift alerts, refits and new source versions, placed along the same `when`."""
-        refits = listings(self._catalog)
+        refits = summaries(self._catalog)
         return series.events(
             self._inputs.timeline, self.alerts(), [(r.number, r.version) for r in refits]
         )
@@ -275,7 +279,7 @@ class Reports:
     def bounds(self, max_error: float | None = None) -> pl.DataFrame:
         """By domain, the thresholds that `decide` would use and the errors under them."""
         if Policy.of(max_error=max_error).max_error is None and not any(
-            p.max_error for p in self._catalog.in_force()
+            p.max_error for p in self._catalog.stated_policies()
         ):
             return pl.DataFrame()
         if max_error not in self._bounds:
@@ -287,13 +291,19 @@ class Reports:
     @cached_property
     def backtest(self) -> Backtest:
         return backtest(
-            self._store, self._rememberer, self._progress, self._everyone, None, None, MOST_FITTED
+            self._store,
+            self._precedent_index,
+            self._progress,
+            self._everyone,
+            None,
+            None,
+            MOST_FITTED,
         )
 
     @cached_property
     def learning(self) -> pl.DataFrame:
         """The backtest's learning curve, which is empty unless precedents are on."""
-        return learning_curve(self._store, self._rememberer, self._everyone)
+        return learning_curve(self._store, self._precedent_index, self._everyone)
 
     def decisions(
         self, search: str = "", action: str | None = None, limit: int = 200

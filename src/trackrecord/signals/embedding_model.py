@@ -28,7 +28,7 @@ class EmbeddingModel(Record):
         return fingerprint(self.model_dump_json(exclude_none=True))[:16]
 
     @property
-    def is_brought(self) -> bool:
+    def is_precomputed(self) -> bool:
         return self.name.startswith("vectors:")
 
     def checked(self, vectors: ArrayLike, count: int) -> Vectors:

@@ -139,7 +139,7 @@ def recency(signal: Signal) -> tuple[datetime, int, str]:
     return (signal.at, 0, signal.id) if signal.at else (_UNDATED, signal.version, signal.id)
 
 
-def in_force_at(own: Iterable[Signal], at: datetime | None) -> Signal:
+def last_by(own: Iterable[Signal], at: datetime | None) -> Signal:
     """Of one source's signals, its last word by a time, or now. Before any, its first."""
     ordered = sorted(own, key=recency)
     given = [signal for signal in ordered if not (signal.at and at and signal.at > at)]

@@ -1,5 +1,6 @@
 """Answers that have named fields, as a JSON Schema describes them."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,9 @@ class Fields(Task):
 
     def present(self, facts: Facts) -> Any:
         return facts
+
+    def from_text(self, text: str) -> Any:
+        return json.loads(text)
 
     def reply_schema(self, choices: Sequence[str] | None) -> dict[str, Any]:
         return dict(self.schema.document)

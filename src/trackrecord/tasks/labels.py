@@ -52,6 +52,9 @@ class Labels(Task):
     def present(self, facts: Facts) -> Any:
         return facts["answer"]
 
+    def from_text(self, text: str) -> Any:
+        return text
+
     def reply_schema(self, choices: Sequence[str] | None) -> dict[str, Any]:
         return {"type": "string", "enum": list(choices)} if choices else {"type": "string"}
 

@@ -78,6 +78,10 @@ class Task(ABC):
         """Return facts as a caller gives them. It undoes `read`."""
 
     @abstractmethod
+    def from_text(self, text: str) -> Any:
+        """Return an answer that history gives as text, as a caller would give it."""
+
+    @abstractmethod
     def reply_schema(self, choices: Sequence[str] | None) -> dict[str, Any]:
         """Return the JSON Schema by which a language model is asked for an answer."""
 

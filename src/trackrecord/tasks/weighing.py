@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trackrecord.calibration.model import DIGITS, SchemaFit, UnverifiedFit
-from trackrecord.calibration.weights import Listing
+from trackrecord.calibration.weights import ClassProbabilities
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Candidate, Claim, Comparison
 from trackrecord.signals.distribution import weighed
@@ -54,7 +54,7 @@ def weigh(
         if fit
     }
     lists = {
-        s.source: Listing(comparison.label(s.answer), weighed(s.probabilities))
+        s.source: ClassProbabilities(comparison.label(s.answer), weighed(s.probabilities))
         for s in signals
         if s.probabilities and s.schema_id == comparison.schema.id
     }
@@ -112,7 +112,7 @@ def _supports(
     fit: SchemaFit | None,
     chances: Mapping[str, float],
     domain: str | None,
-    lists: Mapping[str, Listing],
+    lists: Mapping[str, ClassProbabilities],
     versions: Mapping[str, str],
 ) -> tuple[Support, ...]:
     """The leading candidate first. Ties go to the first label, whatever the order of arrival."""
@@ -138,7 +138,9 @@ def _supports(
     return tuple(sorted(supports, key=lambda support: -(support.probability or 0)))
 
 
-def _only_listed(proposed: Sequence[Candidate], lists: Mapping[str, Listing]) -> list[Candidate]:
+def _only_listed(
+    proposed: Sequence[Candidate], lists: Mapping[str, ClassProbabilities]
+) -> list[Candidate]:
     labels = {name for own in lists.values() for name in own.chances} - {c.label for c in proposed}
     return [
         Candidate(name, Claim(value_named(name, proposed[0].claim.value)), ()) for name in labels

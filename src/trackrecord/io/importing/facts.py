@@ -23,7 +23,7 @@ BY_FIELD = "by_field"
 
 def reads_by_domain(rulebook: Rulebook) -> bool:
     """Whether rows need their case's domain, to find a policy that changes how they are admitted."""
-    return any(policy.answers or policy.per_field for policy in rulebook.in_force())
+    return any(policy.answers or policy.per_field for policy in rulebook.stated_policies())
 
 
 def to_facts(rulebook: Rulebook, table: InputTable, answers: Answers | None) -> None:

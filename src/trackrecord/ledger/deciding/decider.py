@@ -10,7 +10,7 @@ from trackrecord.constrainer import constrainer
 from trackrecord.constrainer.comparing import differences, repeats
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.gate import first_fault
-from trackrecord.constrainer.in_process import Grounds, inputs_in_process
+from trackrecord.constrainer.in_process import ScorerRules, inputs_in_process
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Review
 from trackrecord.constrainer.policy import Policy
@@ -134,11 +134,11 @@ class Decider:
             inputs = as_recorded(inputs, stored, then.policies[stored.policy])
         return differences(stored, constrainer.decide(inputs))
 
-    def grounds(self, catalog: Catalog, version: int, without_thresholds: bool) -> Grounds:
+    def grounds(self, catalog: Catalog, version: int, without_thresholds: bool) -> ScorerRules:
         """What a scorer that held the rules of this version decided by."""
         then = without_precedents(catalog.at(version))
         thresholds = None if without_thresholds else partial(thresholds_for, self.fits, then)
-        return Grounds(
+        return ScorerRules(
             version, then, self.fits.active(then), partial(self.comparer, then), thresholds
         )
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from trackrecord.errors import Conflict
 from trackrecord.memory.embedders.model_files import Unavailable
-from trackrecord.memory.precedents.index import Rememberer
+from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.progress import Progress
 from trackrecord.record import fingerprint
 from trackrecord.signals.embedding_model import EmbeddingModel
@@ -71,11 +71,11 @@ class Precedents:
         self._store.writer.write(partial(stored.switch, on=False))
 
 
-class Answerer:
+class PrecedentSource:
     """Searches before the write lock is taken. Only `stage` runs under it."""
 
-    def __init__(self, store: Store, rememberer: Rememberer, progress: Progress) -> None:
-        self._store, self._rememberer, self._progress = store, rememberer, progress
+    def __init__(self, store: Store, precedent_index: PrecedentIndex, progress: Progress) -> None:
+        self._store, self._precedent_index, self._progress = store, precedent_index, progress
 
     def find(self, case_id: str, opening: CaseDetails | None = None) -> Found:
         """`opening` has the details that the case is about to be given."""
@@ -94,9 +94,9 @@ class Answerer:
             )
         if file.outcomes and file.words_of(PRECEDENT):
             return NOTHING
-        model = self._rememberer.model
-        memory, version = self._rememberer.memory(model)
-        answers = memory.answers(*self._rememberer.asker(model, view, file))
+        model = self._precedent_index.model
+        memory, version = self._precedent_index.memory(model)
+        answers = memory.answers(*self._precedent_index.asker(model, view, file))
         return Found(answers.to_dicts(), version_of(model), version, is_live=True)
 
     def answer_pending(self) -> None:
@@ -110,7 +110,7 @@ class Answerer:
     def _answer(self, wanted: pl.Expr) -> None:
         if not stored.are_on((view := self._store.writer.view()).catalog):
             return
-        model = self._rememberer.model
+        model = self._precedent_index.model
         cases, done = stored.progress_of_cases(view, version_of(model)).filter(wanted), 0
         for part in cases.iter_slices(_ASKED_AT_ONCE):
             pending = stored.to_recall_by(view, part.filter(~pl.col("resolved"))["case_id"])
@@ -125,10 +125,10 @@ class Answerer:
             done += len(part)
 
     def _find(self, model: EmbeddingModel, askers: pl.DataFrame) -> Found:
-        memory, version = self._rememberer.memory(model, patient=True)
+        memory, version = self._precedent_index.memory(model, patient=True)
         if memory.cases.is_empty():
             return NOTHING
-        answers = memory.answers(*self._rememberer.embedded(model, askers, patient=True))
+        answers = memory.answers(*self._precedent_index.embedded(model, askers, patient=True))
         return Found(answers.to_dicts(), version_of(model), version)
 
 

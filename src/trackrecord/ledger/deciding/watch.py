@@ -24,7 +24,9 @@ class Watch:
         if self._store.writer.in_batch:
             return
         view = self._store.writer.view()
-        is_bounded = has_own_bound or any(policy.is_bounded for policy in view.catalog.in_force())
+        is_bounded = has_own_bound or any(
+            policy.is_bounded for policy in view.catalog.stated_policies()
+        )
         if is_bounded and view.version > self._seen and self._looking.acquire(False):
             try:
                 self._look_at(view)

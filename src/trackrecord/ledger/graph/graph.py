@@ -23,10 +23,10 @@ from trackrecord.record import Name, Record
 from trackrecord.signals.evidence import Pointer
 from trackrecord.store.erasure.erasing import run_erasure
 from trackrecord.store.erasure.old_edges import collect
-from trackrecord.store.records import graph as stored
-from trackrecord.store.records.edges import key_of, states_of_type
-from trackrecord.store.records.graph import schema_of
-from trackrecord.store.records.runs import release_run
+from trackrecord.store.graph import settings as stored
+from trackrecord.store.graph.edges import key_of, states_of_type
+from trackrecord.store.graph.runs import release_run
+from trackrecord.store.graph.settings import schema_of
 from trackrecord.store.store import Store
 from trackrecord.store.writing.transaction import Transaction
 

@@ -9,9 +9,9 @@ from trackrecord.graph.edge import Reading
 from trackrecord.ledger.graph.snapshot import Snapshot
 from trackrecord.ledger.graph.writing import way_out
 from trackrecord.record import Name, Record, as_json
-from trackrecord.store.records.edges import edges_from
-from trackrecord.store.records.graph import check_retained
-from trackrecord.store.records.runs import RunStart, Step, add_step, begin_run, stored_run
+from trackrecord.store.graph.edges import edges_from
+from trackrecord.store.graph.runs import RunStart, Step, add_step, begin_run, stored_run
+from trackrecord.store.graph.settings import check_retained
 from trackrecord.store.writing.transaction import Transaction
 from trackrecord.store.writing.writer import Writer
 

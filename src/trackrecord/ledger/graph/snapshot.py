@@ -6,9 +6,9 @@ import polars as pl
 
 from trackrecord.errors import Invalid
 from trackrecord.graph.edge import Edge, Reading, reading
+from trackrecord.store.graph.edges import TRIPLE, PinnedEdges
+from trackrecord.store.graph.settings import schema_of
 from trackrecord.store.log.log import Log
-from trackrecord.store.records.edges import TRIPLE, PinnedEdges
-from trackrecord.store.records.graph import schema_of
 
 MAX_HOPS, MAX_EXPLORED = 6, 100_000
 

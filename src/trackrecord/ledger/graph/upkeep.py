@@ -5,9 +5,9 @@ import polars as pl
 from trackrecord.graph.edge import Edge
 from trackrecord.ledger.graph.snapshot import Snapshot
 from trackrecord.ledger.graph.writing import rules_for, way_out
+from trackrecord.store.graph import edges as stored
+from trackrecord.store.graph.settings import schema_of
 from trackrecord.store.log.log import Log
-from trackrecord.store.records import edges as stored
-from trackrecord.store.records.graph import schema_of
 from trackrecord.store.writing.transaction import Transaction
 
 

@@ -15,7 +15,7 @@ from trackrecord.graph.rules import Rules
 from trackrecord.graph.schema import EdgeType, Writer
 from trackrecord.ledger.writes.evidence import EvidenceStores, finder
 from trackrecord.record import Name, Record
-from trackrecord.store.records.edges import (
+from trackrecord.store.graph.edges import (
     StoredEdges,
     edge_grade_row,
     edge_grades,
@@ -23,7 +23,7 @@ from trackrecord.store.records.edges import (
     entity_type,
     key_of,
 )
-from trackrecord.store.records.graph import grants, schema_of
+from trackrecord.store.graph.settings import grants, schema_of
 from trackrecord.store.records.rejections import record_refusal, rejection_row
 from trackrecord.store.writing.transaction import Transaction
 

@@ -139,7 +139,7 @@ def _turns(text: str, truth: str, request: Request) -> Iterator[dict[str, str]]:
     yield {"role": "user", "content": to_json(text)}
     yield {
         "role": "assistant",
-        "content": to_json({"answer": truth if request.task.is_plain else json.loads(truth)}),
+        "content": to_json({"answer": request.task.from_text(truth)}),
     }
 
 

@@ -13,7 +13,7 @@ from trackrecord.record import Name, Record, as_json
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.schemas.json_schema import check_document
 from trackrecord.signals.schemas.schema import Schema
-from trackrecord.store.log.catalog import bridge_row, policy_in_force_row, policy_row, schema_row
+from trackrecord.store.log.catalog import active_policy_row, bridge_row, policy_row, schema_row
 from trackrecord.store.writing.transaction import Transaction
 from trackrecord.tasks.choosing import task_for
 
@@ -77,7 +77,7 @@ def add_bridge(txn: Transaction, bridge: Bridge) -> None:
 def set_policy(txn: Transaction, policy: Policy) -> int:
     """It replaces the policy of its schema and domain, but keeps any bound that it says nothing of."""
     scope = policy.schema_id, policy.domain
-    if (replaced := txn.catalog.policies_in_force.get(scope)) is not None:
+    if (replaced := txn.catalog.active_policies.get(scope)) is not None:
         held = txn.catalog.policies[replaced].stated
         policy = policy.but(
             **{name: held[name] for name in _BOUNDS & held.keys() - policy.stated.keys()}
@@ -94,13 +94,13 @@ def set_policy(txn: Transaction, policy: Policy) -> int:
     if (number := txn.catalog.policy_number(policy)) is None:
         txn.add(policy_row(number := len(txn.catalog.policies), policy))
     if replaced != number:
-        txn.add(policy_in_force_row(number))
+        txn.add(active_policy_row(number))
     return number
 
 
 def set_bound(txn: Transaction, max_error: float | None) -> None:
     """Set the store's error bound, and tighten any policy's that is looser. Null lifts them all."""
-    for policy in txn.catalog.in_force():
+    for policy in txn.catalog.stated_policies():
         is_general = policy.schema_id is policy.domain is None
         is_looser = "max_error" in policy.stated and (policy.max_error or 1) > (max_error or 0)
         if (is_general or is_looser) and policy.max_error != max_error:

@@ -48,16 +48,20 @@ def history(
     oldest_first: bool = False,
 ) -> Page[HistoryRow]:
     """Proposals with their decisions and outcomes: the newest first or, with `like`, the most similar."""
-    filters = {
-        "source": source,
-        "others_than": others_than,
-        "correct": correct,
-        "domain": domain,
-        "case_id": case_id,
-    }
-    span = {"schema": schema_id, "since": since, "until": until, "version": version}
     rows = access.history(
-        like=like, limit=limit + 1, offset=offset, oldest_first=oldest_first, **filters, **span
+        like=like,
+        limit=limit + 1,
+        offset=offset,
+        oldest_first=oldest_first,
+        source=source,
+        others_than=others_than,
+        correct=correct,
+        domain=domain,
+        case_id=case_id,
+        schema=schema_id,
+        since=since,
+        until=until,
+        version=version,
     )
     return paged(rows.to_dicts(), limit, offset)
 
@@ -128,8 +132,9 @@ def estimate(
     offset: Offset = 0,
 ) -> Page[shapes.Estimate]:
     """Each source's accuracy and each answer's true share over all cases, from labels on some."""
-    span = {"since": since, "until": until, "version": version}
-    found = access.estimate(width=width, domain=domain, schema=schema_id, **span)
+    found = access.estimate(
+        width=width, domain=domain, schema=schema_id, since=since, until=until, version=version
+    )
     return paged(found.to_dicts()[offset:], limit, offset)
 
 

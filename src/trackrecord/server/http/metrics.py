@@ -20,7 +20,7 @@ from trackrecord.constrainer.in_process import Receipt
 from trackrecord.errors import StoreError
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.store.records.breaches import standing
-from trackrecord.store.records.calibrations import listings
+from trackrecord.store.records.calibrations import summaries
 
 _SECONDS = 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10
 
@@ -113,7 +113,7 @@ class _OfTheStore(Collector):
         )
         yield _gauge("calibration", "The number of the one in force, or 0.", number or 0)
         if number:
-            fitted_at = listings(view.catalog)[number - 1].fitted_at
+            fitted_at = summaries(view.catalog)[number - 1].fitted_at
             yield _gauge(
                 "calibration_timestamp_seconds", "When it was fitted.", fitted_at.timestamp()
             )

@@ -1,15 +1,16 @@
 """Checks JSON Schemas, and facts against them, each by the draft that its `$schema` names."""
 
+import re
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import cache, lru_cache
+from functools import lru_cache, partial
 from json import loads
 from typing import Any
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.outside import outside_the_lock
-from trackrecord.record import Facts, to_json
-from trackrecord.signals.schemas.patterns import TooSlow, in_linear_time, is_a_pattern
+from trackrecord.record import Facts, fingerprint, to_json
+from trackrecord.signals.schemas.patterns import Patterns, TooSlow, is_a_pattern
 
 _DRAFTS = {
     "draft/2020-12": "Draft202012Validator",
@@ -26,7 +27,6 @@ def check_document(document: Any, name: str, is_new: bool = True) -> None:
     One that may be in a store already need not be of the draft that it names.
     """
     from referencing import Registry
-    from referencing.jsonschema import specification_with
 
     draft = _declared(document) if is_new else _draft(to_json(document))
     if draft is None:
@@ -35,7 +35,7 @@ def check_document(document: Any, name: str, is_new: bool = True) -> None:
         )
     if fault := _fault(draft, document):
         raise Invalid(f"{name} is not a JSON Schema at {fault}")
-    root = specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(document)
+    root = _resource(draft, document)
     _check_references(root, Registry().resolver_with_root(root), name)
 
 
@@ -56,19 +56,21 @@ def violation(
 
 @lru_cache(maxsize=1024)
 def _violation(document: str, facts: str, as_python: bool) -> tuple[str, str] | None:
+    from jsonschema import validators
     from jsonschema.exceptions import best_match
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    formats = _declared({}).FORMAT_CHECKER
-    draft, schema = _draft(document), loads(document)
+    draft, schema, instance = _draft(document), loads(document), loads(facts)
+    patterns, formats = Patterns(as_python), _declared({}).FORMAT_CHECKER
+    keywords: dict[str, Any] = {"pattern": partial(_pattern, patterns)}
     if not as_python:
-        # jsonschema goes back to its own validator wherever it meets `$schema`.
-        draft, schema = _in_decimals(draft), {k: v for k, v in schema.items() if k != "$schema"}
-    validator = draft(schema, registry=Registry(), format_checker=formats)
+        keywords["multipleOf"] = _multiple_of
+    extended = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
     try:
-        with in_linear_time(as_python):
-            error = best_match(validator.iter_errors(loads(facts)))
+        stand_ins = _prepare(_resource(draft, schema), patterns, set(_keys(instance)))
+        validator = extended(schema, registry=Registry(), format_checker=formats)
+        error = best_match(validator.iter_errors(instance))
     except TooSlow as slow:
         return "", str(slow)
     except RecursionError:
@@ -78,19 +80,59 @@ def _violation(document: str, facts: str, as_python: bool) -> tuple[str, str] | 
     if error is None:
         return None
     path = ".".join(map(str, error.absolute_path))
-    return path, f"{path}: {error.message[:300]}" if path else error.message[:300]
+    message = error.message
+    for stand_in, pattern in stand_ins.items():
+        message = message.replace(repr(stand_in), repr(pattern))
+    return path, f"{path}: {message[:300]}" if path else message[:300]
 
 
-@cache
-def _in_decimals(draft: Any) -> Any:
+def _prepare(resource: Any, patterns: Patterns, keys: set[str]) -> dict[str, str]:
+    """Change a schema so that jsonschema runs none of its patterns, and return those replaced.
+
+    It matches `patternProperties` with `re` from several keywords, so each becomes the plain list
+    of the `keys` that it matches. At a `$schema` it would drop the keywords that it was given.
+    """
+    replaced: dict[str, str] = {}
+    for part in resource.subresources():
+        replaced |= _prepare(part, patterns, keys)
+    node = resource.contents if isinstance(resource.contents, dict) else {}
+    node.pop("$schema", None)
+    for pattern in list(by_pattern := node.get("patternProperties", ())):
+        matching = (re.escape(key) for key in sorted(keys) if patterns.matches(pattern, key))
+        stand_in = f"(?#{fingerprint(pattern)})^(?:{'|'.join([*matching, '(?!)'])})\\Z"
+        by_pattern[stand_in], replaced[stand_in] = by_pattern.pop(pattern), pattern
+    return replaced
+
+
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    for part in value if isinstance(value, list) else ():
+        yield from _keys(part)
+
+
+def _pattern(
+    patterns: Patterns, validator: Any, pattern: str, text: Any, _: Any
+) -> Iterator[Exception]:
+    from jsonschema import ValidationError
+
+    if validator.is_type(text, "string") and not patterns.matches(pattern, text):
+        yield ValidationError(f"{text!r} does not match {pattern!r}")
+
+
+def _multiple_of(validator: Any, step: float, number: Any, _: Any) -> Iterator[Exception]:
     """JSON's numbers are decimal, so 19.99 is a multiple of 0.01, though their floats are not."""
-    from jsonschema import ValidationError, validators
+    from jsonschema import ValidationError
 
-    def multiple_of(validator: Any, step: float, number: Any, _: Any) -> Iterator[Exception]:
-        if validator.is_type(number, "number") and Fraction(repr(number)) % Fraction(repr(step)):
-            yield ValidationError(f"{number!r} is not a multiple of {step!r}")
+    if validator.is_type(number, "number") and Fraction(repr(number)) % Fraction(repr(step)):
+        yield ValidationError(f"{number!r} is not a multiple of {step!r}")
 
-    return validators.extend(draft, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
+
+def _resource(draft: Any, document: Any) -> Any:
+    from referencing.jsonschema import specification_with
+
+    return specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(document)
 
 
 def _declared(document: Any) -> Any:

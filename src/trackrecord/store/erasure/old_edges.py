@@ -3,10 +3,10 @@
 import polars as pl
 
 from trackrecord.store.erasure.erasing import begin_erasure
+from trackrecord.store.graph.edges import EDGE, parsed
+from trackrecord.store.graph.runs import pinned_versions
+from trackrecord.store.graph.settings import Collected, collected_row, collected_so_far
 from trackrecord.store.log.rows import Row, as_rows, number
-from trackrecord.store.records.edges import EDGE, parsed
-from trackrecord.store.records.graph import Collected, collected_row, collected_so_far
-from trackrecord.store.records.runs import pinned_versions
 from trackrecord.store.writing.transaction import Transaction
 
 

@@ -9,12 +9,12 @@ import polars as pl
 
 from trackrecord.record import to_json
 from trackrecord.signals.evidence import LEDGER
+from trackrecord.store.graph.edges import EDGE, key_of
 from trackrecord.store.history.build import with_placements
 from trackrecord.store.log.rows import CLAIMED, RECALLED, Row, as_rows, number
 from trackrecord.store.log.times import believed_time
 from trackrecord.store.records import evidence
 from trackrecord.store.records.decisions import kept_reviews
-from trackrecord.store.records.edges import EDGE, key_of
 from trackrecord.store.records.precedents import were_ever_on
 from trackrecord.store.writing.transaction import Transaction
 

@@ -17,13 +17,18 @@ def stated_settings(stored: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if value != defaults[name]}
 
 
-def completed_scores(scores: pl.DataFrame, calibration: Calibration) -> pl.DataFrame:
+def upgraded_scores(scores: pl.DataFrame, calibration: Calibration) -> pl.DataFrame:
     """Format 1 did not record who answered, so each case is taken to have had every source."""
+    if "panel" in scores.columns:
+        field = pl.col("fields").list.eval(
+            pl.element().struct.rename_fields(list(FIELD.to_schema()))
+        )
+        return scores.rename({"backers": "supporters"}).with_columns(field)
     panels = {name: _whole_panel(fit) for name, fit in calibration.schemas.items()}
     panel = pl.col("schema_id").replace_strict(panels, return_dtype=pl.List(pl.String))
     return scores.with_columns(
         panel=panel,
-        backers=panel.list.len(),
+        supporters=panel.list.len(),
         leading=pl.lit(0, pl.UInt32),
         **dict.fromkeys(("matured", "fully_graded"), True),
         **dict.fromkeys(("contested", "from_review", "asked", "surplus"), False),

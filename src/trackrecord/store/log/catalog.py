@@ -92,7 +92,7 @@ class Catalog(Rulebook):
                 self.policies.append(policy := _policy(row.body or "", row.status))
                 self._policy_numbers.setdefault(_spelling(policy), len(self.policies) - 1)
             case "policy_in_force":
-                self.put_in_force(int(str(row.id)))
+                self.activate_policy(int(str(row.id)))
 
 
 @lru_cache(maxsize=1024)
@@ -127,5 +127,5 @@ def policy_row(number: int, policy: Policy) -> Row:
     return entry("policy", number)._replace(status=_AS_STATED, body=_spelling(policy))
 
 
-def policy_in_force_row(number: int) -> Row:
+def active_policy_row(number: int) -> Row:
     return entry("policy_in_force", number)

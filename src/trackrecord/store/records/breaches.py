@@ -5,7 +5,7 @@ from functools import lru_cache
 from trackrecord.record import Record
 from trackrecord.store.log.catalog import Catalog, entry
 from trackrecord.store.log.staging import Staging
-from trackrecord.store.records.calibrations import listings
+from trackrecord.store.records.calibrations import summaries
 
 
 class Breach(Record):
@@ -58,24 +58,24 @@ def last_breach(catalog: Catalog, schema_id: str, domain: str | None) -> Breach 
     return None
 
 
-def breach_in_force(catalog: Catalog, schema_id: str, domain: str | None) -> Breach | None:
+def active_breach(catalog: Catalog, schema_id: str, domain: str | None) -> Breach | None:
     """One that the active calibration was fitted without knowing of."""
     breach = last_breach(catalog, schema_id, domain)
-    return breach if breach and is_in_force(catalog, breach) else None
+    return breach if breach and is_active(catalog, breach) else None
 
 
 def standing(catalog: Catalog) -> list[Breach]:
-    return [breach for breach in breaches(catalog) if is_in_force(catalog, breach)]
+    return [breach for breach in breaches(catalog) if is_active(catalog, breach)]
 
 
-def is_in_force(catalog: Catalog, breach: Breach) -> bool:
+def is_active(catalog: Catalog, breach: Breach) -> bool:
     active = catalog.active_calibration
     return active is not None and breach not in breaches(catalog.at(_fitted_at(catalog, active)))
 
 
 def answered_at(catalog: Catalog, breach: Breach) -> int:
     """The version on which the first calibration that knew of it was fitted."""
-    versions = (listing.version for listing in listings(catalog))
+    versions = (listing.version for listing in summaries(catalog))
     return min(version for version in versions if breach in breaches(catalog.at(version)))
 
 
@@ -86,4 +86,4 @@ def breaches(catalog: Catalog) -> list[Breach]:
 
 @lru_cache(maxsize=16)
 def _fitted_at(catalog: Catalog, number: int) -> int:
-    return listings(catalog)[number - 1].version
+    return summaries(catalog)[number - 1].version

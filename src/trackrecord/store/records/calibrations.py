@@ -8,9 +8,10 @@ from functools import lru_cache
 import polars as pl
 
 from trackrecord.calibration.model import Calibration
+from trackrecord.constrainer.inputs import RULES
 from trackrecord.errors import NotFound
 from trackrecord.record import Record, Time
-from trackrecord.store.legacy.records import completed_scores
+from trackrecord.store.legacy.records import upgraded_scores
 from trackrecord.store.log.catalog import Catalog, entry
 from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import Row
@@ -22,7 +23,7 @@ WITHOUT_PRECEDENTS = "without_precedents"
 """A column of the stored scores, where there are two sets: whether a row is of the second."""
 
 
-class Listing(Record):
+class CalibrationSummary(Record):
     number: int
     version: int
     fitted_at: Time
@@ -63,12 +64,14 @@ class Fits:
     def _scores(self, number: int, with_precedents: bool) -> pl.DataFrame:
         """Each case's probability and grade, from a fit that did not see the case."""
         scores = pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
+        if self.get(number).rules < RULES:
+            return upgraded_scores(scores, self.get(number))
         if WITHOUT_PRECEDENTS in scores.columns:
             apart = [] if with_precedents else list(self.get(number).without_precedents)
             return scores.filter(
                 pl.col(WITHOUT_PRECEDENTS) == pl.col("schema_id").is_in(apart)
             ).drop(WITHOUT_PRECEDENTS)
-        return scores if "panel" in scores.columns else completed_scores(scores, self.get(number))
+        return scores
 
     def _body(self, kind: str, number: int) -> str:
         rows = self._log.lookup(self._log.head().version, "key", [f"{kind}/{number}"])
@@ -77,12 +80,12 @@ class Fits:
         return bodies[0]
 
 
-def listings(catalog: Catalog) -> list[Listing]:
-    return catalog.records("calibration", Listing)
+def summaries(catalog: Catalog) -> list[CalibrationSummary]:
+    return catalog.records("calibration", CalibrationSummary)
 
 
 def add_calibration(
-    txn: Staging, calibration: Calibration, held_out: pl.DataFrame, listing: Listing
+    txn: Staging, calibration: Calibration, held_out: pl.DataFrame, listing: CalibrationSummary
 ) -> None:
     held_out.write_parquet(packed := io.BytesIO())
     bodies = {

@@ -94,12 +94,6 @@ def decided_cases(log: Log, version: int) -> pl.Series:
     return log.frame(version, ["decision"], ["key"])["key"].unique().sort()
 
 
-def decisions_of(log: Log, version: int, case_ids: Keys) -> list[Decision]:
-    """In the order stored."""
-    rows = log.rows(version, ["decision"], key=case_ids)
-    return [decision_of(row) for row in rows if not row.is_erased]
-
-
 def decided_among(txn: Staging, case_ids: Keys) -> pl.Series:
     return txn.frame(["decision"], ["key"], key=case_ids)["key"].unique()
 

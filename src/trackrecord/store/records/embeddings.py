@@ -52,17 +52,17 @@ def add_vector(txn: Staging, row: Row) -> None:
         txn.add(row)
 
 
-def brought_since(log: Log, model: EmbeddingModel, version: int) -> pl.DataFrame:
+def precomputed_since(log: Log, model: EmbeddingModel, version: int) -> pl.DataFrame:
     """The `case_id` and `digest` of the latest vector of each case."""
     return _latest(log, model, [], after=version)
 
 
-def brought(log: Log, model: EmbeddingModel, case_ids: Keys) -> tuple[pl.DataFrame, Vectors]:
+def precomputed(log: Log, model: EmbeddingModel, case_ids: Keys) -> tuple[pl.DataFrame, Vectors]:
     cases = _latest(log, model, ["body"], key=case_ids)
     return cases.drop("body"), _unpacked(cases["body"].str.decode("base64"), model)
 
 
-def brought_for(txn: Staging, model: EmbeddingModel, case_id: str) -> Vectors:
+def precomputed_for(txn: Staging, model: EmbeddingModel, case_id: str) -> Vectors:
     """No row or one, from what has been read of the case already."""
     bodies = [
         row.body for row in txn.rows(case_id, "vector") if row.source == model.key and row.body

@@ -23,7 +23,7 @@ def add_draw(txn: Staging, draw: Draw, units: pl.DataFrame) -> bool:
     if txn.has_erased_since(draw.version) or len(draws(txn.catalog)) >= draw.number:
         return False
     txn.add(entry("draw", draw.number, draw))
-    rows = units.with_columns(draw=draw.number).select(
+    rows = units.with_columns(draw=draw.number, tilt="oversampling").select(
         "subject",
         kind=pl.lit("asked"),
         key="case_id",
@@ -36,14 +36,14 @@ def add_draw(txn: Staging, draw: Draw, units: pl.DataFrame) -> bool:
 
 
 def asked_for(log: Log, version: int) -> pl.DataFrame:
-    """Each one's `case_id`, `subject`, `chance`, `draw`, `turn`, `tilt` and `surplus`, in order."""
+    """Each one's `case_id`, `subject`, `chance`, `draw`, `turn`, `oversampling` and `surplus`, in order."""
     return _decoded(log.frame(version, ["asked"], _COLUMNS))
 
 
 def _decoded(rows: pl.DataFrame) -> pl.DataFrame:
     body = pl.col("body").str.json_decode(_BODY).struct.unnest()
     asked = rows.drop_nulls("body").select("subject", body, case_id="key", chance="confidence")
-    return asked.sort("draw", "turn")
+    return asked.rename({"tilt": "oversampling"}).sort("draw", "turn")
 
 
 def asked_in(txn: Staging) -> pl.DataFrame:

@@ -116,8 +116,8 @@ class VectorTables:
         version, since = self._log.head().version, self._complete_at.get(key, 0)
         if since == version:
             return pl.DataFrame(schema={"case_id": pl.String, "digest": pl.String})
-        if model.is_brought:
-            wanted = embeddings.brought_since(self._log, model, since)
+        if model.is_precomputed:
+            wanted = embeddings.precomputed_since(self._log, model, since)
         else:
             wanted = self._texts.frame(["case_id", "digest", "position"], after=since)
             wanted = wanted.sort("position", descending=True).drop("position")
@@ -128,8 +128,10 @@ class VectorTables:
             self._complete_at[key] = version
         return missing
 
-    def brought(self, model: EmbeddingModel, case_ids: list[str]) -> tuple[pl.DataFrame, Vectors]:
-        return embeddings.brought(self._log, model, case_ids)
+    def precomputed(
+        self, model: EmbeddingModel, case_ids: list[str]
+    ) -> tuple[pl.DataFrame, Vectors]:
+        return embeddings.precomputed(self._log, model, case_ids)
 
     def filling(self, model: EmbeddingModel, wait: bool) -> AbstractContextManager[bool]:
         """The lock under which one process at a time works through a backlog."""

@@ -7,9 +7,9 @@ import polars as pl
 
 from trackrecord.errors import Conflict, NotFound, shown
 from trackrecord.record import Name, Record, to_json
+from trackrecord.store.graph.edges import key_of
 from trackrecord.store.log.rows import Row, as_frame
 from trackrecord.store.log.staging import Staging
-from trackrecord.store.records.edges import key_of
 
 RUN, STEP, RELEASED = "run", "run_step", "run_released"
 

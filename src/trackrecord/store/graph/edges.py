@@ -11,10 +11,10 @@ import polars as pl
 from trackrecord.graph.edge import Edge, Voice
 from trackrecord.graph.schema import EdgeType
 from trackrecord.record import fingerprint
+from trackrecord.store.graph.settings import check_retained
 from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import Row, number
 from trackrecord.store.log.staging import Staging
-from trackrecord.store.records.graph import check_retained
 
 EDGE, _ENTITY, _GRADE, _BLOCKED = "edge", "entity", "edge_grade", "blocked_read"
 STATE_COLUMNS = (

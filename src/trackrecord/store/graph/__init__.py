@@ -1,0 +1,1 @@
+"""The records of the graph: its edges, its settings and its runs."""
