@@ -99,6 +99,8 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0
 
     `last_old` is the last version that an earlier format wrote.
     """
+    # As literals, the columns that these rows leave empty cost nothing to sort and filter.
+    rows = rows.with_columns(pl.lit(None, c.dtype).alias(c.name) for c in rows if not c.count())
     rows = with_numerals_as_numbers(rows, last_old)
     rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
     kept = rows.drop_nulls("id")

@@ -69,13 +69,13 @@ class Link:
 
 def digests(rows: pl.DataFrame) -> pl.Expr:
     """Return the hash of each row's salt and content."""
-    text = framed_rows(rows, *_DIGESTED) + _added_columns(rows, ADDED_CONTENT)
+    text = _with_added(framed_rows(rows, *_DIGESTED), rows, ADDED_CONTENT)
     return sha256(text).str.decode("hex")
 
 
 def lines(rows: pl.DataFrame) -> pl.Expr:
     """Return the text by which each row enters its commit's hash."""
-    return framed_rows(rows, *_CHAINED) + _added_columns(rows, ADDED_ATTRIBUTION)
+    return _with_added(framed_rows(rows, *_CHAINED), rows, ADDED_ATTRIBUTION)
 
 
 def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[pa.Table]:
@@ -129,7 +129,7 @@ def _seal_row(row: Row, seq: int, now: datetime, link: Link) -> dict[str, Any]:
     return sealed | {"digest": digest.digest()}
 
 
-def _added_columns(rows: pl.DataFrame, names: Iterable[str]) -> pl.Expr:
+def _with_added(text: pl.Expr, rows: pl.DataFrame, names: Iterable[str]) -> pl.Expr:
     """Spell each value after its column's name. A null adds nothing, so older rows keep their hashes."""
     spelt = []
     for name in (name for name in names if rows[name].count()):
@@ -137,11 +137,11 @@ def _added_columns(rows: pl.DataFrame, names: Iterable[str]) -> pl.Expr:
         if TYPES[name] == pl.Float64:  # By its bits, as a float has many spellings.
             value = value.reinterpret(dtype=pl.Int64)
         spelt.append(pl.when(value.is_not_null()).then(framed(pl.lit(name), value)))
-    return pl.concat_str(pl.lit(""), *spelt, ignore_nulls=True)
+    return pl.concat_str(text, *spelt, ignore_nulls=True) if spelt else text
 
 
 def _added_values(row: Row, names: Iterable[str]) -> Iterator[str | int]:
-    """Do for one row what `_added_columns` does."""
+    """Do for one row what `_with_added` does."""
     for name in names:
         if (value := getattr(row, name)) is None:
             continue

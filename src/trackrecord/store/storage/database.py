@@ -275,7 +275,14 @@ def read_frame(query: Any) -> pl.DataFrame:
 
 
 def to_arrow(frame: pl.DataFrame, schema: pa.Schema) -> pa.Table:
-    return frame.select(schema.names).to_arrow().cast(schema)
+    """Most columns of the log are null in any one import, and are quicker to make than to convert."""
+    columns = (
+        frame[field.name].to_arrow().cast(field.type)
+        if frame[field.name].count()
+        else pa.nulls(len(frame), field.type)
+        for field in schema
+    )
+    return pa.Table.from_arrays(list(columns), schema=schema)
 
 
 def refresh_indexes(table: Table, indexes: Indexes) -> None:
