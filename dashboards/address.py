@@ -6,11 +6,11 @@ from typing import Any
 import streamlit as st
 
 _LASTING = "source", "domain", "schema", "since", "until", "version", "bound"
-"""The others belong to one page."""
+"""The choices that last from page to page. The others belong to one page."""
 
 
 def arrive(page: str) -> None:
-    """Read the URL on a first visit, and on another page leave the last one's choices behind."""
+    """Read the URL on a first visit, and drop the last page's own choices on moving to another."""
     state = st.session_state
     if "address" not in state:
         state["address"] = {name: st.query_params.get_all(name) for name in st.query_params}
@@ -38,7 +38,7 @@ def keep(**chosen: Any) -> None:
 def bound_to(
     name: str, value: Any, spelt: Callable[[Any], Any] = lambda value: value
 ) -> dict[str, Any]:
-    """The arguments that make a widget show `value`, and keep what is chosen with it under `name`."""
+    """Return the arguments that make a widget show `value`, and keep what is chosen with it under `name`."""
     key = f"address-{name}"
     if key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value

@@ -19,7 +19,7 @@ class AnswerForm:
         self._offered: dict[str, list[Any]] = {}
 
     def field(self, fact: str, offered: Sequence[Any] = (), is_optional: bool = False) -> None:
-        """A choice among the `offered` values, if there are any, and a box for another."""
+        """Draw a choice among the `offered` values, if there are any, and a box for another answer."""
         self._offered[fact] = list(offered)
         if not self._task.is_plain:
             st.text(fact)
@@ -34,7 +34,7 @@ class AnswerForm:
         )
 
     def answer(self, beside: dict[str, Any] | None = None) -> Any:
-        """As it was submitted, over the facts `beside` it."""
+        """Return the submitted answer, taking the facts that it leaves open from `beside`."""
         facts = dict(beside or {})
         for fact, offered in self._offered.items():
             if typed := st.session_state[self._key(fact, "typed")].strip():
@@ -46,7 +46,7 @@ class AnswerForm:
         return self._task.present(facts)
 
     def _read(self, fact: str, typed: str, offered: Sequence[Any]) -> Any:
-        """Among numbers, 9 is the number."""
+        """Parse what was typed: as JSON where the fact is not text, so that among numbers 9 is the number."""
         kind = self._task.schema.facts[fact].type
         is_text = (
             "string" in str(kind)
@@ -63,7 +63,7 @@ class AnswerForm:
 
 
 def name_input(key: str) -> None:
-    """A visitor who logged in goes by their token's name."""
+    """Draw the box for the visitor's name, unless they logged in and so go by their token's name."""
     if visitor.identity():
         return
     st.session_state.setdefault(f"name-{key}", st.session_state.get("person", ""))

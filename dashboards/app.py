@@ -33,7 +33,7 @@ class Page(NamedTuple):
     draw: Callable[[Context], None]
     question: str
     prepare: Prepare | None = None
-    """Of a page that shows figures."""
+    """Works out the figures, for a page that shows any."""
 
 
 PAGES = {

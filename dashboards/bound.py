@@ -19,7 +19,7 @@ def chosen_bound(reports: Reports) -> float:
 
 
 def slider(reports: Reports) -> Bound:
-    """Draws it under what it certifies."""
+    """Draw the slider of the error bound below what it certifies, and return the certified bound."""
     headline, percent = st.container(), round((max_error := chosen_bound(reports)) * 100, 6)
     binding = address.bound_to("bound", percent, lambda chosen: round(chosen / 100, 8))
     st.slider(

@@ -26,7 +26,7 @@ class Context:
     filters: dict[str, Any]
     choices: dict[str, list[str]]
     version: int
-    """The one at which records are read."""
+    """The store version at which records are read."""
     is_pinned: bool
     allows_writes: bool
 
@@ -37,12 +37,12 @@ class Context:
 
     @property
     def sources(self) -> list[str]:
-        """All of the store's, in the order that fixes their colours."""
+        """Return all of the store's sources, in the order that fixes their colours."""
         return self.choices["source"]
 
     @property
     def records(self) -> Reports:
-        """For lists of cases, which never lag."""
+        """Return the reports at this visit's version, for lists of cases, which must never lag."""
         return self.figures.at(self.version, self.key)
 
     @property
@@ -50,7 +50,7 @@ class Context:
         return tuple(self.filters.items())
 
     def may_write(self, doing: str, *roles: Role) -> bool:
-        """Says why not. A visitor who logged in must be an admin, or have one of the `roles`."""
+        """Whether the visitor may write; if not, show why. One who logged in must be an admin or in `roles`."""
         if not self.allows_writes:
             st.info(f"This dashboard is read-only. To {doing}, start it with `--allow-writes`.")
         elif self.is_pinned:
@@ -76,7 +76,7 @@ def chosen_version(head: int) -> int | None:
 
 
 def sidebar(known: dict[str, list[str]], version: int | None) -> dict[str, Any]:
-    """Draws the filters, and gives those that are set. A name that the store lacks stays set."""
+    """Draw the filters, and return those that are set. A name that the store lacks stays set."""
     filters: dict[str, Any] = {}
     for name in ("source", "domain"):
         filters[name] = tuple(chosen := address.every(name))
@@ -105,7 +105,7 @@ def sidebar(known: dict[str, list[str]], version: int | None) -> dict[str, Any]:
 
 
 def from_address(name: str, parse: Callable[[str], T], wanted: str) -> T | None:
-    """What cannot be read is said, and left unset."""
+    """Parse a parameter of the URL. If it cannot be read, tell the visitor, unset it and return None."""
     try:
         return None if (text := address.one(name)) is None else parse(text)
     except ValueError:

@@ -24,7 +24,7 @@ def close_case() -> None:
 
 
 def opened(context: Context, listed: pl.DataFrame) -> Dossier | None:
-    """The case in the URL. With none, the first that is listed goes there, and so stays open."""
+    """Return the case that the URL names. If it names none, put the first listed there, so that it stays open."""
     if address.one("case") is None and len(listed):
         open_case(listed.row(0, named=True))
     if (case_id := address.one("case")) is None:

@@ -14,7 +14,7 @@ from trackrecord.ledger.opening import open_ledger
 from trackrecord.reports.reports import Reports
 
 LARGE = 30_000
-"""Signals. The figures of a smaller store are worked out while the page waits."""
+"""The signals that make a store large. The figures of a smaller store are worked out while the page waits."""
 _MOST_KEPT = 16
 
 Filters = tuple[tuple[str, Any], ...]
@@ -44,7 +44,7 @@ class Figures:
         return self._reports(version, filters, self.erasures)
 
     def newest(self, prepare: Prepare, filters: Filters, head: int, may_lag: bool) -> Ready:
-        """Those of the head, unless they `may_lag` and older ones are at hand. None outlives an erasure."""
+        """Return the head's figures, or older ones at hand if they `may_lag`, but never from before an erasure."""
         key = prepare, filters
         with self._mutex:
             finished = None if self.is_working_on(*key) else self._coming.pop(key, None)
@@ -66,7 +66,7 @@ class Figures:
         return self._is_large
 
     def warm(self, pages: list[Prepare]) -> None:
-        """Before the first visit."""
+        """Work out a large store's figures before the first visit."""
         if self.is_large():
             for prepare in pages:
                 self._prepared(prepare, (), self.ledger.version)
@@ -88,7 +88,7 @@ _opening = threading.Lock()
 
 
 def figures_of(store: str, may_write: bool) -> Figures:
-    """One for all visitors."""
+    """Return the store's one `Figures`, which all visitors share."""
     with _opening:
         return _opened(store, may_write)
 

@@ -37,7 +37,7 @@ _FLAG = re.compile(r"(?:pass )?--(?:map (\w+)=(?:COLUMN)?|([a-z-]+))")
 
 
 def names_of(files: Sequence[Any]) -> list[str]:
-    """Each file's name without its ending, which is its source if it has no such column. No two are alike."""
+    """Return the name typed for each file, or else its stem made unique. It is the source if no column gives one."""
     names: list[str] = []
     for file in files:
         usual = stem = _parts(file.name)[0]
@@ -49,7 +49,10 @@ def names_of(files: Sequence[Any]) -> list[str]:
 
 @contextmanager
 def saved(files: Sequence[Any], names: Sequence[str]) -> Iterator[list[Path]]:
-    """The samples of lm-evaluation-harness keep their name, and take their source from their folder's."""
+    """Save the uploads in a temporary folder under `names`, and yield their paths.
+
+    The samples of lm-evaluation-harness keep their file's name, and take their source from their folder's.
+    """
     with TemporaryDirectory() as folder:
         paths = []
         for number, (file, name) in enumerate(zip(files, names, strict=True)):
@@ -65,7 +68,7 @@ def saved(files: Sequence[Any], names: Sequence[str]) -> Iterator[list[Path]]:
 
 
 def chosen_options(batch: int) -> dict[str, Any]:
-    """The arguments of `Ledger.import_tables` that the widgets below hold."""
+    """Return the arguments of `Ledger.import_tables` that were chosen in `option_widgets`."""
     state = st.session_state
     options = {
         name: state.get(f"read-{batch}-{name}")
@@ -120,7 +123,7 @@ def option_widgets(
 
 
 def without_flags(message: str, paths: Sequence[Path] = ()) -> str:
-    """The library's message, naming this page's widgets in place of the command's flags."""
+    """Reword a message of the library to name this page's widgets in place of the command's flags."""
 
     def widget(found: re.Match[str]) -> str:
         label = f"Column for {found[1]}" if found[1] else _LABELS.get(found[2].replace("-", "_"))

@@ -30,12 +30,12 @@ def log_in(tokens: Tokens) -> bool:
 
 
 def identity() -> Identity | None:
-    """Null where the dashboard asks for no token."""
+    """Return who is logged in, or None where the dashboard asks for no token."""
     return st.session_state.get(_IDENTITY)
 
 
 def check_token(tokens: Tokens) -> None:
-    """Streamlit runs a button's work before the page, so before `log_in` could turn its visitor away."""
+    """Raise `Forbidden` if the visitor's token was revoked, as Streamlit runs a button's work before `log_in`."""
     if identity() and tokens.identify(st.session_state[_SECRET]) is None:
         raise Forbidden("Your token was revoked")
 

@@ -61,7 +61,7 @@ def lines(said: Iterable[str]) -> None:
 
 
 def notes(said: Iterable[str | None]) -> None:
-    """What the library says that a figure leaves out or assumes."""
+    """Draw the library's notes on what a figure leaves out or assumes."""
     for note in filter(None, said):
         st.html(f'<p role="note">{escape(sentence(note))}</p>')
 
@@ -71,7 +71,7 @@ def problem(message: str) -> None:
 
 
 def later(message: str, is_problem: bool = False) -> None:
-    """What came of an action. It stays at the top of this page until the next one."""
+    """Keep the result of an action, to be shown at the top of this page until the next one."""
     st.session_state["told"] = st.session_state["page"], message, is_problem
 
 
@@ -85,7 +85,7 @@ def tell() -> None:
 
 @contextmanager
 def acting() -> Iterator[None]:
-    """Around a callback's work, so that a refusal is told and the form stays as it was typed."""
+    """Catch a refusal in a callback and show it, so that the form stays as it was typed."""
     try:
         yield
     except TrackrecordError as error:
@@ -93,7 +93,7 @@ def acting() -> Iterator[None]:
 
 
 def quotation(text: str, span: tuple[int, int] | None = None, reach: int = 1500) -> None:
-    """Whole, in a box that scrolls. With `span`, that part is highlighted, with `reach` around it."""
+    """Draw a text in a box that scrolls: all of it, or `span` highlighted with `reach` characters on each side."""
     shown = escape(text)
     if span:
         start, end = span
@@ -104,7 +104,7 @@ def quotation(text: str, span: tuple[int, int] | None = None, reach: int = 1500)
 
 
 def chart(drawn: Any, rows: pl.DataFrame, name: str) -> None:
-    """With the rows that it draws, as a table."""
+    """Draw a chart, and below it the rows that it shows as a table."""
     # Charts set their own size. Without this, Streamlit squeezes them to fit a fixed height.
     st.vega_lite_chart(spec=drawable(drawn.properties(autosize="pad")), width="content")
     with st.expander("As a table"):
@@ -117,7 +117,7 @@ def table(
     columns: Sequence[str] | None = None,
     pick: Callable[[dict[str, Any]], object] | None = None,
 ) -> None:
-    """With its download. `pick` is given the row that is clicked, as it was drawn."""
+    """Draw a table and its download button. `pick` is called with the clicked row, as it was drawn."""
     filled = [column for column in columns or rows.columns if rows[column].count()]
     visible = rows.select(filled or columns or rows.columns).head(_MOST_SHOWN)
     config = {column: _column(column, kind) for column, kind in visible.schema.items()}
@@ -147,7 +147,7 @@ def table(
 def _picking(
     rows: pl.DataFrame, name: str, pick: Callable[[dict[str, Any]], object] | None
 ) -> dict[str, Any]:
-    """A table of other rows is another widget, so a selection never passes to a new row in the same place."""
+    """Return the arguments that make rows clickable, keyed by the rows so no selection passes to a new one."""
     if pick is None:
         return {}
     key = f"pick-{name}-{rows.with_row_index().hash_rows().sum()}"
@@ -164,7 +164,7 @@ def _csv(rows: pl.DataFrame) -> str:
 
 
 def as_label(text: str) -> str:
-    """For a widget's label, which is always Markdown. In a code span it stays text."""
+    """Wrap text in a code span, so that it stays text in a widget's label, which is always Markdown."""
     return "`{}`".format(" ".join(text[:60].replace("`", "'").split()))
 
 

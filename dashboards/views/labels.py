@@ -57,7 +57,7 @@ def _queue(context: Context) -> None:
 
 
 def _entry(context: Context, found: Dossier) -> None:
-    """The choices are the store's commonest answers, and say nothing of what the sources gave here."""
+    """Draw the inputs for a label. They offer the store's commonest answers, so as to hide what sources gave here."""
     form = AnswerForm(found.task, "label", found.file.id, found.subject)
     keys = st.container(horizontal=True)
     for number, answer in enumerate(

@@ -15,7 +15,7 @@ _PERCENT = alt.Axis(format="%", values=[0, 0.25, 0.5, 0.75, 1])
 def reliability_diagrams(
     bins: pl.DataFrame, sources: Sequence[str] | None = None, columns: int = 3
 ) -> Any:
-    """From `reports.reliability`: claims against results, over bars of how often each is claimed."""
+    """Chart `reports.reliability`: confidence against accuracy, over bars of how often each is claimed."""
     bins = bins.with_columns(pl.col("kind").replace({"confidence": "raw"}), end=pl.col("bin") + 0.1)
     x = alt.X("claimed:Q", scale=_UNIT, axis=_PERCENT, title="confidence")
     y = alt.Y("accuracy:Q", scale=_UNIT, axis=_PERCENT, title="right")
@@ -56,7 +56,7 @@ def trend_lines(
     score: str = "accuracy",
     columns: int = 3,
 ) -> Any:
-    """From `reports.trends` and `reports.events`. An event is marked in the panels that it concerns."""
+    """Chart `reports.trends`, with each of `reports.events` marked in the panels that it concerns."""
     names = trends.select("source").unique()
     marks = pl.concat(
         [

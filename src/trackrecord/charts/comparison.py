@@ -25,7 +25,7 @@ FEW = 20
 def intervals(
     frame: pl.DataFrame, by: str, value: str, title: str, sources: Sequence[str] | None = None
 ) -> Any:
-    """A dot and its 95% interval per row, from the columns `value`, `value_low` and `value_high`."""
+    """Chart a dot and its 95% interval per row, from the columns `value`, `value_low` and `value_high`."""
     ours = (
         alt.when(alt.datum[by] == "trackrecord").then(alt.value(ACCENT)).otherwise(alt.value(MUTED))
     )
@@ -54,7 +54,7 @@ def intervals(
 
 
 def heatmap(frame: pl.DataFrame, across: str, value: str, title: str, form: str = ".0%") -> Any:
-    """Sources down the side, the highest first, and the column `across` along the top."""
+    """Chart `value` with the sources down the side, the highest first, and the column `across` along the top."""
     frame = frame.with_columns(pl.col(across).fill_null("(none)")).drop_nulls(value)
     order = (
         frame.group_by("source")
@@ -108,7 +108,7 @@ def heatmap(frame: pl.DataFrame, across: str, value: str, title: str, form: str 
 def error_against_coverage(
     curve: pl.DataFrame, max_error: float | None = None, coverage: float | None = None
 ) -> Any:
-    """From `reports.error_coverage`, with a bound and the coverage certified under it."""
+    """Chart `reports.error_coverage`, with lines at a bound and at the coverage certified under it."""
     x = alt.X(
         "coverage:Q",
         title="share of cases automated, the surest first",
@@ -134,7 +134,7 @@ def error_against_coverage(
 
 
 def accuracy_against_cost(costs: pl.DataFrame) -> Any:
-    """From a backtest's `costs`."""
+    """Chart the accuracy of each plan in a backtest's `costs`, labelled with what it spends."""
     is_priced = (costs["cost"] != costs["calls"]).any()
     spent = (
         f"costs {cost:.3g}" if is_priced else f"{calls:.1f} calls"
@@ -145,7 +145,7 @@ def accuracy_against_cost(costs: pl.DataFrame) -> Any:
 
 
 def sources_by_cost(scorecard: pl.DataFrame) -> Any:
-    """Each source that has a cost and a grade, the cheapest first."""
+    """Chart the accuracy of each source that has a cost and a grade, the cheapest first."""
     rows = scorecard.drop_nulls(["cost", "accuracy"]).sort("cost", "source")
     short = shortened(rows["source"], LABEL_LENGTH - 10)
     names = [
@@ -161,7 +161,7 @@ def sources_by_cost(scorecard: pl.DataFrame) -> Any:
 
 
 def contributions(decision_parts: pl.DataFrame, sources: Sequence[str] | None = None) -> Any:
-    """What each `source` added to the `answer` that it proposed, as `contribution`."""
+    """Chart the `contribution` that each `source` added to the `answer` that it proposed."""
     base = alt.Chart(decision_parts, width=480, height=alt.Step(24)).encode(
         names_axis(
             "source",
@@ -185,7 +185,7 @@ def contributions(decision_parts: pl.DataFrame, sources: Sequence[str] | None = 
 
 
 def neighbourhood(entity: str, edges: pl.DataFrame) -> Any:
-    """An entity between what points to it and what it points to, from `subject, edge_type, object, status`."""
+    """Chart an entity between its incoming and outgoing edges, from `subject, edge_type, object, status`."""
     outgoing = pl.col("subject") == entity
     place = pl.int_range(pl.len()).over("x") - (pl.len().over("x") - 1) / 2
     spokes = edges.with_columns(

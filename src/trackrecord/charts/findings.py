@@ -57,7 +57,7 @@ def belief(scorecard: pl.DataFrame) -> str:
 
 
 def of_sources(scorecard: pl.DataFrame, most: int = 8) -> list[str]:
-    """The scorecard's notes on labels that are no fair sample, each with whom it is about."""
+    """Return the scorecard's notes on labels that are no fair sample, each with the sources that it is about."""
     rows = scorecard.filter(pl.col("note").str.contains("representative|no chance"))
     notes = rows.group_by("note", maintain_order=True).agg(pl.col("source").str.join(", "))
     return [f"for {sources}, {note}" for note, sources in notes.head(most).rows()]
@@ -211,7 +211,7 @@ def change(alerts: pl.DataFrame) -> str:
 
 
 def cheapest(costs: pl.DataFrame) -> str:
-    """From the rows of one policy, trackrecord's first."""
+    """Compare trackrecord's cost with the cheapest simple rule's, from one policy's rows, trackrecord's first."""
     ours, rival = costs.row(0, named=True), costs.slice(1).sort("cost").row(0, named=True)
     escalating = (
         f", escalating {ours['escalated']:.0%} at its escalation_cost, or else for free"
@@ -242,7 +242,7 @@ def bound(found: Bound) -> str:
 
 
 def thrift(costs: pl.DataFrame) -> str:
-    """From a backtest's `costs`: the cheapest plan within half a point of asking everyone."""
+    """Describe the cheapest plan in a backtest's `costs` that is within half a point of asking every source."""
     if costs.is_empty():
         return "Too few outcomes were known before later cases came, so there is nothing to replay."
     everyone = costs.sort("calls").row(-1, named=True)

@@ -16,7 +16,7 @@ _WAYS = "with memory", "without"
 
 
 def learning_curves(frame: pl.DataFrame) -> Any:
-    """From `reports.learning`."""
+    """Chart `reports.learning`: accuracy, automation and calls as outcomes grow, with memory and without."""
     way = pl.when("memory").then(pl.lit(_WAYS[0])).otherwise(pl.lit(_WAYS[1]))
     counts, legend = (
         frame["outcomes"].unique().sort().to_list(),

@@ -9,14 +9,14 @@ _PIECE = re.compile(r"[^\W_]+[\W_]*|[\W_]+")
 
 
 def shortened(names: Iterable[str], most: int) -> dict[str, str]:
-    """For each name of more than `most` characters."""
+    """Map each name of more than `most` characters to a shorter one."""
     pieces = {name: _PIECE.findall(name) for name in dict.fromkeys(names)}
     counts = Counter(piece for own in pieces.values() for piece in set(own))
     return {name: _shortened(own, counts, most) for name, own in pieces.items() if len(name) > most}
 
 
 def label_expression(names: Iterable[str], most: int) -> str:
-    """For an axis or a header of Vega's."""
+    """Return a Vega expression that shortens these names on an axis or a header."""
     if not (short := shortened(filter(None, names), most)):
         return "datum.label"
     place = f"indexof({json.dumps(list(short))}, datum.value)"

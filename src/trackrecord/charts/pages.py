@@ -18,7 +18,7 @@ th, td { padding: .25rem .6rem; border-bottom: 1px solid #dde1e8; text-align: le
 
 
 def page(title: str, sections: Sequence[Sequence[Any]], lead: str = "") -> str:
-    """A section is a heading followed by sentences, frames and charts."""
+    """Return an HTML page of sections, each a heading followed by sentences, frames and charts."""
     body = "".join(
         f"<h2>{escape(heading)}</h2>{''.join(map(_part, parts))}" for heading, *parts in sections
     )
@@ -31,7 +31,7 @@ def page(title: str, sections: Sequence[Sequence[Any]], lead: str = "") -> str:
 
 
 def agreement_page(report: Mapping[str, Any], texts: Mapping[str, str]) -> str:
-    """`texts` gives the text to show for each case id that it has."""
+    """Return an agreement report as an HTML page. A case is shown by its text where `texts` has its id."""
     gate = "passes" if report["passed"] else "fails"
     summary = (
         f"On {report['cases']:,} cases, agreement is {report['agreement']:.3f}, which {gate} the gate of "

@@ -14,7 +14,7 @@ _INVISIBLE = "\u200b"
 
 
 def drawable(chart: Any) -> dict[str, Any]:
-    """The chart's Vega-Lite specification, with each name in a form that is safe to draw."""
+    """Return the chart's Vega-Lite specification, with each name in a form that is safe to draw."""
     import altair as alt
 
     with alt.data_transformers.enable("default", max_rows=None):

@@ -33,7 +33,7 @@ _SCORES = (
 
 
 def report_page(reports: Any, max_error: float = 0.05) -> str:
-    """From what `Ledger.reports` gives."""
+    """Return the main findings of `Ledger.reports` as an HTML page."""
     lead = f"From {reports.basis}."
     if reports.mismatch:
         return page(_TITLE, [], f"{lead} {findings.sentence(reports.mismatch)}")

@@ -21,7 +21,7 @@ LABEL_WIDTH, LABEL_LENGTH = 280, 40
 
 
 def source_colour(frame: pl.DataFrame, sources: Sequence[str] | None) -> alt.Color:
-    """Pass all of a store's `sources`, so that a filter changes no colour."""
+    """Return the encoding of sources as colours. Pass all of a store's `sources`, so a filter changes no colour."""
     names = list(sources or frame["source"].unique().sort())
     colours = [PALETTE[i % len(PALETTE)] for i in range(len(names))]
     return alt.Color("source:N", scale=alt.Scale(domain=names, range=colours), legend=None)
@@ -46,7 +46,7 @@ def percent(field: str, title: str | None = None) -> alt.Tooltip:
 
 
 def panels(chart: Any, frame: pl.DataFrame, columns: int) -> Any:
-    """One small panel per source, the most accurate first, each under its name."""
+    """Split a chart into one small panel per source, the most accurate first, each under its name."""
     accuracy = (pl.col("accuracy") * pl.col("n")).sum() / pl.col("n").sum()
     order = (
         frame.group_by("source").agg(accuracy).sort("accuracy", "source", descending=[True, False])

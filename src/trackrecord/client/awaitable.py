@@ -29,7 +29,7 @@ def _awaited(
 
 
 class AsyncClient:
-    """Requests run on threads of its own, so none blocks the event loop."""
+    """`Client` for asyncio. Requests run on its own threads, so none blocks the event loop."""
 
     def __init__(self, url: str, token: str, *, timeout: float = 10.0, retries: int = 2) -> None:
         self._client = Client(url, token, timeout=timeout, retries=retries)

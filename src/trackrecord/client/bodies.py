@@ -51,7 +51,7 @@ def _as_key(key: Any) -> Any:
 
 
 def read(kind: type[T], data: bytes, is_exact: bool = False) -> T:
-    """A later server may say more than this release knows, which is passed over unless `is_exact`."""
+    """Parse a reply as `kind`. Unknown fields, which a later server may send, are ignored unless `is_exact`."""
     try:
         return _adapter(kind).validate_json(data, extra=None if is_exact else "ignore")  # type: ignore[no-any-return,arg-type]
     except ValidationError as error:

@@ -26,7 +26,7 @@ _CATCH_UP_SECONDS = 2
 
 @checked("decide", "propose", "scorer")
 class Client:
-    """What it may do depends on its token's role. Threads may share it.
+    """A client of a trackrecord server. What it may do depends on its token's role. Threads may share it.
 
     Each try of a request may take `timeout` seconds. After `retries` more, it raises `StoreError`.
     """
@@ -46,7 +46,7 @@ class Client:
         return f"Client({self._server.url!r})"
 
     def close(self) -> None:
-        """First sends what its scorer has spooled, if the server can be reached."""
+        """Close the client, after sending what its scorer has spooled if the server can be reached."""
         with self._mutex:
             scorer, self._scorer = self._scorer, None
         if scorer:
@@ -66,7 +66,7 @@ class Client:
         """Open a case, store its answers and decide, in one request and one commit.
 
         Each source gives an answer, a pair of answer and confidence, a `Proposal`, a list of those
-        as draws, or null to abstain. If one is refused, nothing is decided.
+        as draws, or None to abstain. If one is refused, nothing is decided.
         """
         with deciding(case_id) as span:
             case = {"case_id": case_id, "text": text, "domain": domain, "subject": subject}
@@ -82,7 +82,7 @@ class Client:
         refresh: float | None = None,
         resolvers: Mapping[str, Resolver] | None = None,
     ) -> Scorer:
-        """This client's scorer, which decides in process. The first call starts it, with these options.
+        """Return this client's scorer, which decides in process. The first call starts it, with these options.
 
         By default it asks for new rules every 2 seconds (`refresh`), goes on for an hour without the
         server (`max_offline`), and keeps up to 256 MB of unsent decisions in the user's state folder.
@@ -154,7 +154,10 @@ class Client:
         offset: int = 0,
         **filters: Unpack[CaseFilters],
     ) -> list[HistoryRow]:
-        """A page of proposals, the newest first, or with `like` the most similar. Filters as for `Ledger.history`."""
+        """Return a page of proposals, the newest first, or with `like` the most similar.
+
+        The filters are those of `Ledger.history`.
+        """
         spelt = {k: v.isoformat() if isinstance(v, datetime) else v for k, v in filters.items()}
         page = self._server.get(
             "/history", spelt | {"source": source, "limit": limit, "offset": offset}
@@ -170,7 +173,7 @@ class Client:
         source: str | None = None,
         strategy: str = "nearest",
     ) -> Prompt:
-        """What a source should see before it answers a case. With `text` or `domain`, it opens the case."""
+        """Return what a source should see before it answers a case. With `text` or `domain`, also open the case."""
         if text is not None or domain is not None:
             self._server.post(
                 "/cases", encoded({"case_id": case_id, "text": text, "domain": domain})

@@ -23,7 +23,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 
 
 class Connection:
-    """Every route can be called twice to the same effect, so any request may be retried."""
+    """Sends requests to a server. Any may be retried, as every route can be called twice to the same effect."""
 
     def __init__(self, url: str, token: str, timeout: float, retries: int) -> None:
         if not str(url).startswith(("http://", "https://")):
@@ -44,7 +44,7 @@ class Connection:
         return self._send("GET", path, self._retries, params=given)
 
     def post(self, path: str, body: bytes, *, once_within: float | None = None) -> bytes:
-        """With `once_within`, it is tried once, for so many seconds."""
+        """Post a body and return the reply's. With `once_within`, try only once, for that many seconds."""
         retries = self._retries if once_within is None else 0
         return self._send("POST", path, retries, content=body, timeout=once_within or self.timeout)
 

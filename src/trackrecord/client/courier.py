@@ -31,7 +31,7 @@ class Courier:
         self._thread.start()
 
     def flush(self, seconds: float) -> None:
-        """Wait for all that is spooled now. It gives up as soon as a new try fails."""
+        """Wait until all that is spooled now is sent. Raise `StoreError` once a new try fails or time is up."""
         newest, began = self._spool.newest(), time.monotonic()
         while left := self._spool.count(newest):
             if self._failed_at > began or time.monotonic() > began + seconds:
@@ -61,7 +61,7 @@ class Courier:
                 self._woken.clear()
 
     def _work(self) -> bool:
-        """Whether more may be waiting. Neither job's failure holds the other back."""
+        """Refresh the rules if due and send a batch, each even if the other fails. Return whether more may wait."""
         if is_waiting := bool(self._spool.newest()):
             self._spool.sync()
         try:
@@ -90,7 +90,7 @@ class Courier:
         return len(batch) == MAX_RECORDS
 
     def _receipts(self, batch: Sequence[Waiting]) -> list[Receipt]:
-        """A record that spoils a whole request is found by halving, and refused alone."""
+        """Send a batch and return its receipts. A record that spoils it is found by halving, and refused alone."""
         body = b"[%b]" % b",".join(waiting.record for waiting in batch)
         try:
             return bodies.read(
@@ -105,7 +105,7 @@ class Courier:
 
 
 def _line(waiting: Waiting, receipt: Receipt) -> bytes:
-    """Of an erased case, only the id is kept."""
+    """Return a record's line for `refused.jsonl`. Of an erased case, only the id is kept."""
     record = json.loads(waiting.record)
     line = {
         "case_id": record["submission"]["case_id"],

@@ -28,7 +28,7 @@ _MOST_THRESHOLDS = 20_000
 
 
 class Unasked(Exception):
-    """The thresholds of some voices are needed, and not held."""
+    """Raised when a decision needs the thresholds of a panel that the scorer has not fetched."""
 
     def __init__(self, voices: PanelKey) -> None:
         self.voices = voices
@@ -48,7 +48,7 @@ class HeldRules:
         resolvers: Mapping[str, Resolver],
         max_offline: float,
     ) -> None:
-        """If the server is down, it starts from the rules in the spool."""
+        """Fetch the rules or, if the server is down, start from those in the spool."""
         self._server, self._spool, self._resolvers, self._max_offline = (
             server,
             spool,
@@ -67,7 +67,7 @@ class HeldRules:
         self.current()
 
     def current(self) -> Edition:
-        """Raises if they may no longer be decided by."""
+        """Return the rules to decide by, or raise if there are none, they are stale or the token is refused."""
         if isinstance(failure := self.failure, Forbidden):
             raise Forbidden(f"the scorer has stopped, as its token is refused: {failure}")
         if self._edition is None:
@@ -80,7 +80,7 @@ class HeldRules:
         return self._edition
 
     def refresh(self, voices: PanelKey | None = None, once_within: float | None = None) -> None:
-        """One at a time, so that an older reply never replaces a newer."""
+        """Fetch the rules, one call at a time, so that an older reply never replaces a newer."""
         if not self._refreshing.acquire(timeout=once_within or -1):
             raise StoreError("the server is slow to confirm the rules")
         try:

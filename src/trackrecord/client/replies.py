@@ -8,7 +8,7 @@ from trackrecord.constrainer.decision import Decision
 
 
 class PastAnswer(BaseModel):
-    """One proposal. `correct` and `truth` are null while its case is pending."""
+    """One past proposal. `correct` and `truth` are None while its case is pending."""
 
     case_id: str
     source: str

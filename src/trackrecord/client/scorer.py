@@ -46,7 +46,7 @@ class ScorerOptions(Record):
 
 
 class Scorer:
-    """Get one from `Client.scorer`. Threads may share it, and it goes on in a forked worker."""
+    """Decides in process. Get one from `Client.scorer`. Threads may share it, and it goes on in a forked worker."""
 
     def __init__(self, server: Connection, options: ScorerOptions) -> None:
         self._server, self._refresh = server, min(options.refresh, options.max_offline / 2)
@@ -63,12 +63,12 @@ class Scorer:
 
     @property
     def unsent(self) -> int:
-        """The decisions in its spool."""
+        """Return how many decisions wait in the spool."""
         return self._spool.count()
 
     @property
     def refused(self) -> int:
-        """Those that this process sent and the server refused. `refused.jsonl` in the spool has them."""
+        """Return how many of the decisions that this process sent were refused. See the spool's `refused.jsonl`."""
         return self._courier.refused
 
     def decide(
@@ -81,7 +81,7 @@ class Scorer:
         subject: str | None = None,
         schema: str | None = None,
     ) -> Decision:
-        """As `Client.decide`, from these answers alone. It returns once the decision is in the spool."""
+        """Decide like `Client.decide`, but from these answers alone. Return once the decision is in the spool."""
         self._running()
         with deciding(case_id) as span:
             case = {"case_id": case_id, "text": text, "domain": domain, "subject": subject}
@@ -95,7 +95,7 @@ class Scorer:
         self._running().flush(timeout)
 
     def close(self) -> None:
-        """What cannot be sent stays in the spool, for the next scorer that opens it."""
+        """Send what is spooled, and stop. What cannot be sent stays for the next scorer that opens the spool."""
         if self._is_closed:
             return
         atexit.unregister(self.close)
@@ -127,7 +127,7 @@ class Scorer:
         )
 
     def now(self) -> datetime:
-        """Never the same twice, as its time tells a decision's signals from another's."""
+        """Return the time, never the same twice, since it tells one decision's signals from another's."""
         with self._mutex:
             self._last_at = max(datetime.now(UTC), self._last_at + timedelta(microseconds=1))
             return self._last_at

@@ -54,7 +54,7 @@ class Spool:
         self.newest()  # One that cannot be used is refused now.
 
     def add(self, record: bytes) -> int:
-        """From now it outlives this process, and after `sync` this machine."""
+        """Spool a record and return its number. It now survives this process, and after `sync` a machine's crash."""
         with self._open() as database:
             self._unweighed += len(record)
             if self._unweighed >= _WEIGHED_EVERY * self._max_bytes:
@@ -96,7 +96,7 @@ class Spool:
         return found
 
     def remove(self, up_to: int, refused: Sequence[bytes]) -> None:
-        """The lines for `refused.jsonl` are on disk first."""
+        """Delete the records numbered `up_to` or less, once the `refused` lines are on disk in `refused.jsonl`."""
         if refused:
             with self._open(), self.refusals.open("ab") as file:
                 file.writelines(line + b"\n" for line in refused)
@@ -115,7 +115,7 @@ class Spool:
             database.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000}")
 
     def tie_to(self, store: str) -> None:
-        """A spool serves the first store that uses it, so that no record reaches another."""
+        """Tie the spool to the first store that uses it and refuse others, so that no record reaches them."""
         self._rows("INSERT OR IGNORE INTO store VALUES (1, ?)", store)
         if self._rows("SELECT identity FROM store") != [(store,)]:
             raise Conflict(
@@ -125,7 +125,7 @@ class Spool:
 
     @contextmanager
     def turn_to_send(self) -> Iterator[bool]:
-        """One process sends at a time, so that decisions arrive once and in order."""
+        """Yield whether this process may send. Only one does at a time, so decisions arrive once and in order."""
         lock = FileLock(self.folder / "sending.lock")
         with suppress(Timeout):
             lock.acquire(blocking=False)
@@ -135,13 +135,13 @@ class Spool:
             lock.release()
 
     def keep_rules(self, body: bytes | None) -> None:
-        """Null confirms those that it has."""
+        """Save the rules as confirmed now. With None, confirm those that are already saved."""
         if body is not None:
             self._rows("REPLACE INTO rules VALUES (?, ?)", self._token, body)
         self._rows("REPLACE INTO confirmed VALUES (?, ?)", self._token, time.time())
 
     def kept_rules(self) -> tuple[bytes, float] | None:
-        """With the time at which the server last confirmed them."""
+        """Return the saved rules and the time at which the server last confirmed them, or None."""
         return next(
             iter(
                 self._rows(
@@ -196,7 +196,7 @@ class Spool:
 
 
 def _close_all() -> None:
-    """A connection that is carried across a fork can corrupt its database."""
+    """Close every connection before a fork, as one that is carried across can corrupt its database."""
     _mutex.acquire()
     while _connections:
         _connections.popitem()[1].close()

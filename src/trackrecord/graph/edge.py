@@ -38,7 +38,7 @@ class Edge(Record):
 
     @property
     def owner(self) -> str | None:
-        """The agent that has backed it longest."""
+        """Return the agent that has supported the edge longest, or None."""
         return self.supporters[0].agent if self.supporters else None
 
     @property
@@ -72,7 +72,7 @@ class Reading(Record):
 
 
 def reading(edges: list[Edge], version: int) -> Reading:
-    """Of one subject's edges of one type. One edge in quarantine leaves the whole answer open."""
+    """Return what one subject's edges of one type say. One edge in quarantine makes the whole answer contested."""
     if any(edge.status == "quarantined" for edge in edges):
         return Reading(status="contested", objects=[], version=version)
     active = sorted(

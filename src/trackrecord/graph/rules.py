@@ -11,7 +11,7 @@ from trackrecord.graph.edge import Edge, Voice
 from trackrecord.graph.schema import EdgeType
 
 Chance = Callable[[Voice], float | None]
-"""A voice's calibrated confidence, or null while its agent has not earned a calibration."""
+"""A voice's calibrated confidence, or None while its agent has not earned a calibration."""
 
 Side = Sequence[Voice]
 
@@ -20,7 +20,7 @@ class Edges(Protocol):
     """The edges of one type, as the rules read and change them."""
 
     def rivals(self, edge: Edge) -> list[Edge]:
-        """The live edges that cardinality does not allow beside this one."""
+        """Return the live edges that cardinality does not allow beside this one."""
 
     def put(self, edge: Edge) -> Edge: ...
 
@@ -33,7 +33,7 @@ class Rules:
     now: datetime
 
     def assert_edge(self, edge: Edge, voice: Voice, replaces: Callable[[Edge], bool]) -> Edge:
-        """`edge` is the triple as it stands. `replaces` tells the rivals that the writer updates."""
+        """Add a voice for `edge`, given as it stands, and retire the active rivals that the writer `replaces`."""
         for rival in self.edges.rivals(edge):
             if rival.status == "active" and replaces(rival):
                 self._retire(rival, f"replaced by {voice.agent}")
@@ -42,7 +42,7 @@ class Rules:
         return self._contest(edge, f"asserted by {voice.agent}", denial_is_newer=False)
 
     def deny(self, edge: Edge, voice: Voice) -> Edge:
-        """A denial stands until it is withdrawn or beaten, so it also meets a later assertion."""
+        """Add a voice against an edge. It stands until withdrawn or beaten, so it also meets a later assertion."""
         supporters = _without(edge.supporters, voice.agent)
         edge = edge.but(supporters=supporters, deniers=_with(edge.deniers, voice))
         reason = f"denied by {voice.agent}"
@@ -67,7 +67,7 @@ class Rules:
         return edge
 
     def grades(self, edge: Edge, holds: bool) -> list[tuple[Voice, bool]]:
-        """Who a settlement proves right and wrong. That one edge is false proves no rival true."""
+        """Return the voices that a settlement proves right or wrong. A false edge proves no rival true."""
         rivals = self.edges.rivals(edge) if holds else []
         beaten = [(voice, False) for rival in rivals for voice in rival.supporters]
         return (
@@ -140,7 +140,7 @@ class Rules:
 
 
 def _with(voices: Side, voice: Voice) -> tuple[Voice, ...]:
-    """An agent has one voice, however often it speaks, and keeps its place in the order."""
+    """Add a voice, or update its agent's earlier one in place: an agent has one voice, however often it speaks."""
     if all(other.agent != voice.agent for other in voices):
         return (*voices, voice)
     return tuple(voice if v.agent == voice.agent and v.at <= voice.at else v for v in voices)
@@ -151,7 +151,7 @@ def _without(voices: Side, agent: str) -> tuple[Voice, ...]:
 
 
 def _sides(edge: Edge, rivals: Sequence[Edge]) -> list[Side]:
-    """The edge's own supporters come first, and its deniers last."""
+    """Return the sides of a conflict: the edge's supporters first, then each rival's, and its deniers last."""
     return [edge.supporters, *(r.supporters for r in rivals), *filter(None, [edge.deniers])]
 
 

@@ -19,7 +19,7 @@ _SUFFIXES = ".parquet", ".csv", ".jsonl"
 
 
 def export(store: Store, kind: Kind, path: Path, version: int | None) -> int:
-    """Returns the number of rows. They pass through temporary files, so any size fits in memory."""
+    """Write records to a file and return how many. They pass through temporary files, so any size fits in memory."""
     check_destination(path)
     with TemporaryDirectory() as folder:
         files, rows = [], 0
@@ -39,7 +39,7 @@ def check_destination(path: Path) -> None:
 
 
 def write_table(rows: pl.LazyFrame, path: Path, for_excel: bool = False) -> None:
-    """Excel reads a CSV file as UTF-8 only if it starts with a byte order mark."""
+    """Write rows as Parquet, CSV or JSON Lines. `for_excel` adds the byte order mark that Excel needs for UTF-8."""
     check_destination(path)
     try:
         # Beside its place, so that a full disk leaves no half file, and spares the one that was there.

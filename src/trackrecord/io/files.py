@@ -97,7 +97,7 @@ def _delimited(content: Content, options: ReadOptions) -> Sheet:
 
 
 def _check_quotes(rows: pl.DataFrame, content: Content) -> None:
-    """Many writers of tabs never quote, so two stray quote marks can swallow the rows between them."""
+    """Refuse a tab-separated file in which two stray quote marks swallowed rows, as many writers never quote."""
     cell, tabs = pl.all(), rows.width - 2
     swallows = cell.str.contains("\n", literal=True) & (
         cell.str.count_matches("\t", literal=True) >= max(tabs, 1)

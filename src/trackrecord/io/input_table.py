@@ -33,7 +33,7 @@ class InputTable:
         self.rows = self.rows.with_columns(**columns)
 
     def column(self, name: str, kind: pl.DataType | type[pl.DataType] = pl.String) -> pl.Expr:
-        """The column, or nulls if the table lacks it."""
+        """Return the column, or nulls if the table lacks it."""
         return pl.col(name) if self.has(name) else pl.repeat(None, pl.len(), dtype=kind).alias(name)
 
     def reject(

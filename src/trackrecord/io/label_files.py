@@ -26,12 +26,12 @@ _LONGEST_CELL = 32_000
 
 
 def asked_as() -> pl.Expr:
-    """What a row goes by. Unlike a case's id, no spreadsheet reads it as a number or a date."""
+    """Return the name of each request for a label. Unlike a case's id, no spreadsheet reads it as a number or date."""
     return pl.format("ask_{}_{}", "draw", "turn").alias(ASKED_AS)
 
 
 def write_labels(cases: pl.DataFrame, path: Path) -> None:
-    """From what `Labels.ask` gives. The chance stays out, as it tells how unsure the models were."""
+    """Write the cases from `Labels.ask` to a file, without `chance`, which would tell how unsure the models were."""
     cases = cases.drop("chance", *["domain"] * cases["domain"].is_null().all())
     if path.suffix.lower() == ".csv":
         text = pl.selectors.string()
@@ -43,7 +43,7 @@ def write_labels(cases: pl.DataFrame, path: Path) -> None:
 
 
 def check_labels(txn: Transaction, table: InputTable) -> None:
-    """Hold each row against the case that was asked for under its name. A bad row costs only itself."""
+    """Check each row against the case that was asked for under its name. A bad row costs only itself."""
     asked = asked_in(txn).select(asked_as(), asked_for="case_id", asked_about="subject")
     signals = stored_signals(txn, asked["asked_for"].unique())
     answers = signals["facts"].unique().str.json_path_match("$.answer").drop_nulls().unique()
@@ -89,7 +89,7 @@ def _restore_ids(table: InputTable) -> None:
 
 
 def _is_respelt(found: str, asked: str) -> bool:
-    """Whether a spreadsheet would make this of the id: 007 becomes 7, and long numbers are rounded."""
+    """Whether a spreadsheet would turn the id `asked` into `found`: 007 becomes 7, and long numbers are rounded."""
     if found.removeprefix("'").casefold() == asked.strip().casefold():
         return True
     with suppress(ValueError):
@@ -100,7 +100,7 @@ def _is_respelt(found: str, asked: str) -> bool:
 
 
 def _respell(table: InputTable, answers: pl.Series) -> None:
-    """People type Refund for refund. Left so, the label would mark every source wrong."""
+    """Respell labels as the sources do, since Refund typed for refund would mark every source wrong."""
     folded = pl.select(_folded(pl.lit(answers))).to_series()
     spellings = dict(
         zip(*(part.filter(folded.is_unique()) for part in (folded, answers)), strict=True)

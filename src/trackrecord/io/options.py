@@ -49,11 +49,11 @@ class ReadOptions(Record):
     wide: Literal["answers", "probabilities"] | None = None
     """Every other column is a source, and holds this."""
     sources: tuple[str, ...] = ()
-    """With `wide`, only these columns are."""
+    """With `wide`, only these columns are sources."""
     answers: Answers | None = None
     """How plain answers and truths are read. By default, as the policy in force says."""
     schema_id: Name | None = None
-    """For a table with no such column."""
+    """The schema for a table with no `schema_id` column."""
     confidence_scale: PositiveFloat = 1
     decimal: Literal[".", ","] | None = None
     """The decimal mark of answers in a text file, where its other numbers do not show it."""

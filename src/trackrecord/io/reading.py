@@ -54,7 +54,7 @@ def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Lay
 
 
 def columns_of(tables: Sequence[Table], options: ReadOptions) -> list[str]:
-    """Of those that can be opened."""
+    """Return the distinct column names of those tables that can be opened."""
     names: list[str] = []
     for number, table in enumerate(tables, 1):
         with suppress(Invalid):
@@ -63,7 +63,7 @@ def columns_of(tables: Sequence[Table], options: ReadOptions) -> list[str]:
 
 
 def read_observations(table: Table, options: ReadOptions) -> list[Observation]:
-    """Each row as an observation. Its values go by their column's name, and by their role's."""
+    """Read each row as an observation, whose values go both by their column's name and by their role's."""
     if not (sheet := _open(table, 1, options)).columns:
         return []
     (sheet,) = mapped([sheet], options)
@@ -111,7 +111,7 @@ def _open(table: Table, number: int, options: ReadOptions) -> Sheet:
 
 
 def _latest_runs(sheets: list[Sheet]) -> list[Sheet]:
-    """Where a tool ran one model on one task twice, each case counts from the later run."""
+    """Keep each case only from the later run, where a tool ran one model on one task twice."""
     seen: dict[tuple[str, str], list[str]] = {}
     kept = dict(enumerate(sheets))
     runs = ((sheet.run, place) for place, sheet in enumerate(sheets) if sheet.run)

@@ -18,7 +18,7 @@ SPILL = "__spill__"
 MAX_COLUMNS = 2000
 MAX_ROWS = 30_000_000
 MAX_CELLS = 20_000_000
-"""Of a workbook or of JSON, which are read a cell at a time."""
+"""The limit for a workbook or JSON, which are read a cell at a time."""
 
 
 class Run(NamedTuple):
@@ -70,7 +70,7 @@ def check_size(name: str, rows: int, columns: int, most_cells: int = 20 * MAX_RO
 
 
 def as_texts(values: Sequence[Any]) -> pl.Series:
-    """Values of any mix of types, each spelt as it would be in a column of its own type."""
+    """Return values of any mix of types as texts, each spelt as it would be in a column of its own type."""
     reals = pl.Series([value for value in values if type(value) is float], dtype=pl.Float64)
     spelt = iter(reals_as_text(reals))
     texts = [

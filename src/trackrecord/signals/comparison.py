@@ -20,7 +20,7 @@ class Bridge(Record):
 
 
 class Claim(NamedTuple):
-    """One value for one of the case's facts. `bridge` compares it if it came across one."""
+    """One value for one of the case's facts. If it came across a bridge, `bridge` is the rule that compares it."""
 
     value: Any
     bridge: Resolver | None = None
@@ -44,7 +44,7 @@ class Comparison:
         bridges: Iterable[Bridge] = (),
         resolvers: Mapping[str, Resolver] | None = None,
     ) -> None:
-        """`usual` compares the facts for which the schema declares no rule."""
+        """Set up the comparison, with `usual` for the facts for which the schema declares no rule."""
         self._usual = usual
         self.schema, self.bridges, self.custom = schema, tuple(bridges), resolvers or {}
         self._resolvers = {fact: self.resolver_of(fact) for fact in schema.facts}
@@ -56,15 +56,15 @@ class Comparison:
                 facts[bridge.keys[own]] = bridge.keys[1 - own], self._named(bridge.compare)
 
     def label(self, value: Any) -> str:
-        """The name that a value goes by among the candidates."""
+        """Return the name that a value goes by among the candidates."""
         return label(value)
 
     def goes_by_label(self, facts: Facts) -> bool:
-        """Whether these facts agree with just those that have the same label, which is quicker to find."""
+        """Whether comparing labels, which is quicker, is enough to tell which facts agree with these."""
         return isinstance(self._usual, PlainAnswer) and agrees_by_label_alone(facts["answer"])
 
     def claims(self, facts: Facts, schema_id: str | None = None) -> dict[str, Claim]:
-        """What facts of the given schema say about this schema's facts."""
+        """Return what facts of the given schema say about this schema's facts."""
         if schema_id in (None, self.schema.id):
             return {fact: Claim(facts[fact]) for fact in self._resolvers if fact in facts}
         bridged = self._bridged.get(schema_id or "", {}).items()
@@ -76,13 +76,13 @@ class Comparison:
         return all(_agree(rule, a.value, b.value) for rule in (a.bridge, b.bridge) if rule)
 
     def by_fact(self, facts: Facts, other: Facts, schema_id: str | None = None) -> dict[str, bool]:
-        """For each required fact that both give, whether `facts` agree with `other` on it."""
+        """Return, for each required fact that both give, whether `facts` agree with `other` on it."""
         claims = self.claims(facts, schema_id)
         shared = (fact for fact in self.schema.required if fact in claims and fact in other)
         return {fact: self.agree(fact, claims[fact], Claim(other[fact])) for fact in shared}
 
     def matches(self, facts: Facts, other: Facts, schema_id: str | None = None) -> bool | None:
-        """Whether `facts` agree with `other` on the required facts that both give; null if none."""
+        """Whether `facts` agree with `other` on the required facts that both give; None if they share none."""
         verdicts = self.by_fact(facts, other, schema_id)
         return all(verdicts.values()) if verdicts else None
 
@@ -112,7 +112,7 @@ class Comparison:
         return found
 
     def resolver_of(self, fact: str) -> Resolver:
-        """Values agree exactly unless the schema declares a rule."""
+        """Return the resolver of the rule that the schema declares for a fact, or else the usual one."""
         if rule := self.schema.facts[fact].compare:
             return self._named(rule)
         return self._usual
@@ -129,7 +129,7 @@ class Comparison:
 
 
 def _agree(rule: Resolver, a: Any, b: Any) -> bool:
-    """Null is a value, which agrees with itself alone unless a user's resolver says otherwise."""
+    """Whether two values agree. None is a value that agrees only with itself, unless a user's resolver decides."""
     if (a is None or b is None) and not isinstance(rule, _UsersResolver):
         return a is b
     return rule.agree(a, b)

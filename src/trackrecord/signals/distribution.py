@@ -29,7 +29,7 @@ class Distribution(NamedTuple):
 
 
 def distribution(offered: Any, answers: Answers | None = None) -> Distribution:
-    """Spellings of one label have their probabilities added. Raises `Invalid` with the cause."""
+    """Check and read probabilities by label, adding up the spellings of one label, or raise `Invalid`."""
     if not (isinstance(offered, Mapping) and 0 < len(offered) <= MAX_LABELS):
         raise _refusal(
             f"{shown(offered)} must map 1 to {MAX_LABELS:,} labels to their probabilities"

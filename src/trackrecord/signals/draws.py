@@ -15,10 +15,11 @@ _MOST_TRIED = 32
 
 
 def commonest(draws: Sequence[str], comparison: Comparison) -> tuple[int, float]:
-    """Of draws' facts as JSON, the place of the one that agrees most with the rest, fact by fact,
-    and the share of the draws that agree with it wholly.
+    """Return the index of the draw that agrees most with the rest, and the share that agree with it wholly.
 
-    A tie goes to one with no unit, the most repeated, then the earliest."""
+    Draws are facts as JSON, compared fact by fact. A tie goes to one with no unit, the most repeated, then the
+    earliest.
+    """
     counts = Counter(draws)
     facts = {draw: loads(draw) for draw in counts}
 
@@ -36,13 +37,16 @@ def commonest(draws: Sequence[str], comparison: Comparison) -> tuple[int, float]
 
 
 def last_words(signals: Iterable[Signal], comparison: Comparison) -> list[tuple[Signal, int]]:
-    """Each source's last word, by the sources' names, with the number of draws that it stands for."""
+    """Return each source's last answer, in order of name, with the number of draws that it stands for."""
     ordered = sorted(signals, key=lambda signal: (signal.source, recency(signal)))
     return [_voice(list(own), comparison) for _, own in groupby(ordered, lambda s: s.source)]
 
 
 def _voice(own: Sequence[Signal], comparison: Comparison) -> tuple[Signal, int]:
-    """Where the last signal is a draw, the last of each number from that version of the source."""
+    """Return a source's last signal and 1 or, if that is a draw, the commonest of its draws and their number.
+
+    The draws are the last of each number from that version of the source.
+    """
     if (last := own[-1]).sample is None:
         return last, 1
     run = last.source_version, last.schema_id
@@ -56,7 +60,7 @@ def _voice(own: Sequence[Signal], comparison: Comparison) -> tuple[Signal, int]:
 
 
 def version_with_draws(version: str | None, draws: int) -> str | None:
-    """Agreement among few draws is worth less than among many, so a bound takes each doubling for a version."""
+    """Name a version for each doubling of the draws, since to a bound agreement among few is worth less."""
     return (
         f"{version or ''} (up to {2 ** (draws - 1).bit_length()} draws)" if draws > 1 else version
     )

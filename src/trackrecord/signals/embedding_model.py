@@ -32,7 +32,7 @@ class EmbeddingModel(Record):
         return self.name.startswith("vectors:")
 
     def checked(self, vectors: ArrayLike, count: int) -> Vectors:
-        """As rows of unit length."""
+        """Return `count` vectors as rows of unit length, or raise `Invalid` if they do not fit this model."""
         try:
             rows = np.asarray(vectors, np.float32).reshape(count, -1)
         except (TypeError, ValueError):

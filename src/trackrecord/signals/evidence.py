@@ -65,7 +65,7 @@ class Extent(Record):
 
     @classmethod
     def measure(cls, content: str | bytes) -> "Extent":
-        """Of text, an image or a WAV recording. A chunk is a paragraph and a row is a line."""
+        """Measure a text, an image or a WAV recording. A chunk is a paragraph and a row is a line."""
         from PIL import Image
 
         if isinstance(content, str):
@@ -102,7 +102,7 @@ class Evidence(Record):
     extent: Extent = Extent()
     text: str | None = None
     readers: tuple[Name, ...] | None = None
-    """The sources that may cite it; null allows all."""
+    """The sources that may cite it; None allows all."""
     expires_at: Time | None = None
     revoked: bool = False
 
@@ -161,7 +161,7 @@ class FolderStore:
 
 
 def describe(content: str | bytes, **details: Any) -> Evidence:
-    """Evidence with the hash and extent of `content`. Its id defaults to the hash."""
+    """Return the `Evidence` that has the hash and extent of `content`. Its id defaults to the hash."""
     data = content.encode(errors="replace") if isinstance(content, str) else content
     if len(data) > MAX_EVIDENCE_BYTES:
         raise Invalid(f"evidence is larger than {MAX_EVIDENCE_BYTES:,} bytes", "evidence")
@@ -172,7 +172,7 @@ def describe(content: str | bytes, **details: Any) -> Evidence:
 
 
 def fault(pointer: Pointer, found: Evidence | None, source: str, now: datetime) -> str | None:
-    """Why a source cannot rest on this pointer now, or null if it can."""
+    """Return why a source may not cite this pointer now, or None if it may."""
     name = f"evidence {shown(pointer.id)}"
     if found is None:
         return f"{name} does not exist in the store {pointer.store!r}"

@@ -26,7 +26,7 @@ def framed(*parts: pl.Expr) -> pl.Expr:
 
 
 def framed_rows(rows: pl.DataFrame, *parts: pl.Expr) -> pl.Expr:
-    """`framed`, twice as fast on many rows, by spelling out once what they all have in common."""
+    """Return what `framed` does, twice as fast on many rows, by spelling out once what they have in common."""
     named = {str(place): part for place, part in enumerate(parts)}
     columns = rows.with_columns(**named).select(list(named))
     pieces = [piece for column in columns for piece in _pieces(column)]
@@ -38,7 +38,7 @@ def framed_rows(rows: pl.DataFrame, *parts: pl.Expr) -> pl.Expr:
 
 
 def in_parallel(work: Callable[[T], R], parts: Iterable[T]) -> Iterator[R]:
-    """Hashing takes one core, so parts are worked on side by side, in order and only a few ahead."""
+    """Yield the `work` on each part in order, from threads that run only a few ahead, as hashing takes one core."""
     with ThreadPoolExecutor(threads := min(pl.thread_pool_size(), _MOST_THREADS)) as pool:
         waiting: deque[Future[R]] = deque()
         for part in parts:
@@ -62,7 +62,7 @@ def confidence_steps() -> pl.Expr:
 
 
 def content_ids(signals: pl.DataFrame) -> pl.Series:
-    """The ids of signals that carry neither evidence nor embeddings."""
+    """Return the ids of signals that carry neither evidence nor embeddings."""
     names = "case_id", "subject", "source", "source_version", "schema_id", "facts"
     moment = pl.col("at").dt.epoch("us")
     usual = framed_rows(signals, *map(pl.col, names), confidence_steps(), moment, pl.lit(None))
@@ -73,7 +73,7 @@ def content_ids(signals: pl.DataFrame) -> pl.Series:
 
 
 def _extras(names: Sequence[str]) -> pl.Expr:
-    """`Signal.extras`, from those of its columns that there are, each holding JSON."""
+    """Return `Signal.extras` from the columns `names`, each of which holds JSON."""
     members = (pl.format(f'"{name}":{{}}', name) for name in sorted(names))
     listed = pl.concat_str(members, separator=",", ignore_nulls=True)
     return pl.when(listed != "").then(pl.concat_str(pl.lit("{"), listed, pl.lit("}")))

@@ -13,7 +13,7 @@ Amount = Annotated[Any, Field(json_schema_extra={"type": ["number", "null"], "mi
 
 
 class Proposal(Record):
-    """Its fields are the arguments of `Case.propose`."""
+    """One answer as a source offers it. Its fields are the arguments of `Case.propose`."""
 
     answer: Any = None
     confidence: Amount = None
@@ -30,7 +30,7 @@ class Proposal(Record):
 
 
 def proposals_of(said: Any) -> Sequence[Proposal]:
-    """From an answer, a pair of answer and confidence, a proposal or a list of them. Null abstains."""
+    """Return the proposals in an answer, an (answer, confidence) pair, a proposal or a list of them. None abstains."""
     if said is None or isinstance(said, Proposal):
         return [said] if said else []
     if isinstance(said, list) and all(isinstance(item, Proposal) for item in said):
@@ -40,7 +40,7 @@ def proposals_of(said: Any) -> Sequence[Proposal]:
 
 
 def as_offer(source: str, proposal: Proposal) -> tuple[Any, dict[str, Any]]:
-    """The answer, and the other arguments of `Case.propose`."""
+    """Split a proposal into its answer and the other arguments of `Case.propose`."""
     offer = vars(proposal) | {"source": source, "id": None, "at": None}
     offer["schema"] = offer.pop("schema_id")
     return offer.pop("answer"), offer

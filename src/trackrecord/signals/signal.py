@@ -85,7 +85,7 @@ class Signal(Record):
         return bare(self.facts, self.schema_id)
 
     def attachments(self) -> str | None:
-        """Evidence and embeddings as JSON, or null where there are none."""
+        """Return the evidence and embeddings as JSON, or None where there are none."""
         if not (self.evidence or self.embeddings):
             return None
         return to_json(self.model_dump(mode="json", include={"evidence", "embeddings"}))
@@ -96,7 +96,7 @@ class Signal(Record):
         return to_json(stated) if stated else None
 
     def content_id(self, at: datetime | None) -> str:
-        """A fingerprint of all that the source claimed, were it claimed at the time `at`."""
+        """Return a fingerprint of all that the source claimed, were it claimed at the time `at`."""
         return fingerprint(
             self.case_id,
             self.subject,
@@ -122,7 +122,7 @@ class Rejection(Record):
 
 
 def bare(facts: Facts | None, schema_id: str) -> Any:
-    """Facts as callers see them: a plain answer without its wrapper."""
+    """Return facts as callers see them: a plain answer without its wrapper."""
     return facts["answer"] if facts is not None and schema_id == PLAIN else facts
 
 
@@ -135,12 +135,12 @@ def in_microseconds(moment: datetime | None) -> int | None:
 
 
 def recency(signal: Signal) -> tuple[datetime, int, str]:
-    """Orders signals by time and then id. For undated ones the store version stands for time."""
+    """Return the key that orders signals by time and then id. For undated ones the store version stands for time."""
     return (signal.at, 0, signal.id) if signal.at else (_UNDATED, signal.version, signal.id)
 
 
 def last_by(own: Iterable[Signal], at: datetime | None) -> Signal:
-    """Of one source's signals, its last word by a time, or now. Before any, its first."""
+    """Return the last of one source's signals by the time `at`, or by now. If all are later, return the first."""
     ordered = sorted(own, key=recency)
     given = [signal for signal in ordered if not (signal.at and at and signal.at > at)]
     return given[-1] if given else ordered[0]

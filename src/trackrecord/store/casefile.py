@@ -39,7 +39,7 @@ class CaseFile:
         self.subjects_in_use = {row.subject for row in self._by_kind.get("signal", ())}
 
     def plus(self, rows: Sequence[Row]) -> "CaseFile":
-        """With later rows, in a time that hardly depends on how many it had."""
+        """Return this file with later rows added, in a time that hardly depends on how many it had."""
         if not rows:
             return self
         longer = CaseFile(self.id, rows)
@@ -73,7 +73,7 @@ class CaseFile:
 
     @cached_property
     def groups(self) -> dict[str | None, list[Signal]]:
-        """The signals of each subject that has not been erased."""
+        """Return the signals of each subject that has not been erased."""
         gone = {row.subject for row in self._kept("erased")} - {None}
         groups = by_subject(self.details, self.signals)
         return {subject: group for subject, group in groups.items() if subject not in gone}
@@ -84,7 +84,7 @@ class CaseFile:
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        """As stored, without those that only repeat another."""
+        """Return the outcomes in the order stored, without those that only repeat another."""
         return [
             outcome_of(row, self.opened_at)
             for row in sorted(feedback.without_repeats(self._aimed), key=lambda row: row.number)
@@ -99,7 +99,7 @@ class CaseFile:
         return opening(self._by_kind.get("signal", ()))
 
     def earlier(self, signal: Signal) -> Earlier:
-        """What the gate needs to know of the signals before this one."""
+        """Return what the gate needs to know of the signals before this one."""
         own = self._by_source.get(signal.source, [])
         kept = [row for row in own if row.id is not None]
         alike = [row for row in kept if row.id == signal.id or (signal.at and row.at == signal.at)]
@@ -129,12 +129,12 @@ class CaseFile:
         return any(row.status == RECALLED for row in self._by_kind.get("signal", ())[:1])
 
     def decision(self, subject: str | None) -> Decision | None:
-        """The one in force. There is none where the last was erased."""
+        """Return the subject's current decision, or None if it has none or the last was erased."""
         row = self._last_decision_row(subject)
         return decision_of(row) if row and row.body else None
 
     def review(self, subject: str | None) -> Review | None:
-        """The person's answer that stands, even where the decision that held it was erased."""
+        """Return the person's answer that stands, even where the decision that held it was erased."""
         if decision := self.decision(subject):
             return decision.review
         kept = [row for row in self._kept("review") if row.subject == subject]
@@ -147,20 +147,20 @@ class CaseFile:
         return subject is None and len(self.subjects_in_use) > 1
 
     def outcome(self, subject: str | None) -> Outcome | None:
-        """The one in force: the last truth, or else the last thumb, or else the last grade."""
+        """Return the subject's current outcome: the last truth, or else the last thumb, or else the last grade."""
         ranked = sorted(self._outcome_rows(subject), key=lambda row: RANKS[row.status or ""])
         return outcome_of(ranked[-1], self.opened_at) if ranked else None
 
     def outcomes_as_known(self, subject: str | None) -> list[Outcome]:
-        """In the order in which they were known, whatever the order in which they came."""
+        """Return the subject's outcomes in the order in which they were known, not that in which they came."""
         return [outcome_of(row, self.opened_at) for row in self._outcome_rows(subject)]
 
     def outcomes_with_repeats(self, subject: str | None) -> list[Outcome]:
-        """As `outcomes_as_known`, with each time that one was stated again."""
+        """Return the subject's outcomes in the order known, including each time that one was stated again."""
         return [outcome_of(row, self.opened_at) for row in self._aimed if row.subject == subject]
 
     def shown(self, subject: str | None, at: datetime | None) -> Facts | None:
-        """The answer that a thumb at this time, or now, is about, as far as the store knows yet."""
+        """Return the answer that a thumb at this time, or now, is about, as far as the store knows yet."""
         thumb = Row("outcome", self.id, None, subject, at=at or _END_OF_TIME, seq=2**31)
         return (seen := feedback.shown(self.rows, thumb)) and _facts_of(seen)
 
@@ -170,11 +170,11 @@ class CaseFile:
         )
 
     def decision_id(self, subject: str | None) -> str | None:
-        """Of the one in force, without decoding it."""
+        """Return the id of the subject's current decision, without decoding it."""
         return (row := self._last_decision_row(subject)) and row.id
 
     def stays_accepted(self, subject: str | None) -> bool:
-        """Whether the decision in force accepted, and neither an answer nor a detail has come since."""
+        """Whether the current decision accepted, and neither an answer nor a detail has come since."""
         if (decision := self._last_decision_row(subject)) is None or decision.status != "accept":
             return False
         answers = (row for row in self._kept("signal") if row.subject in (None, subject))
@@ -195,22 +195,22 @@ class CaseFile:
 
     @property
     def was_opened_by_a_source(self) -> bool:
-        """Whether its details are only a source's word. An outcome makes them final."""
+        """Whether the case's details come only from a source. An outcome makes them final."""
         rows = self._kept("case")
         return bool(rows and rows[-1].source and not self._kept("outcome"))
 
     def is_only_of(self, source: str) -> bool:
-        """Whether nobody but this source has a part in it."""
+        """Whether nobody but this source has a part in the case."""
         kinds = "case", "signal", "decision", "outcome"
         return all(row.source == source for kind in kinds for row in self._kept(kind))
 
     def stored_at(self) -> tuple[int, int]:
-        """The version that stored it, and its `position` in history."""
+        """Return the version that stored the case, and its `position` in history."""
         first = self._kept("case")[0]
         return first.seq, first.number
 
     def subject(self, named: str | None) -> str | None:
-        """The subject that a call means. It may be left out where there is only one."""
+        """Return the subject that a call means, which it may leave out where there is only one."""
         self.check_open(named)
         if named is None and len(self.groups) > 1 and None not in self.groups:
             raise Invalid(f"case {shown(self.id)} has several subjects; name one", "subject")
@@ -222,7 +222,7 @@ class CaseFile:
         return any(row.subject in (None, subject) for row in self._kept("erased"))
 
     def check_open(self, subject: str | None = None) -> None:
-        """An erased case takes no more records, or a retry could bring its content back."""
+        """Raise `Conflict` if the case or subject was erased, since a retry could bring its content back."""
         if self.is_closed(subject):
             raise Conflict(
                 f"case {shown(self.id)} was erased, and takes no more records", "case_id"

@@ -16,7 +16,7 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 def shown(rows: Sequence[Row], thumb: Row) -> Row | None:
-    """The decision or the signal whose answer a thumb is about. Null if that cannot be told.
+    """Return the decision or the signal whose answer a thumb is about, or None if that cannot be told.
 
     It is the decision in force at the thumb's time or, before any, the first. A lone source's
     answer needs no decision, and takes the place of one that did not hear it.
@@ -79,13 +79,13 @@ def is_whole(truth: str, required: Collection[str]) -> bool:
 
 
 def _of_kind(rows: Sequence[Row], kind: str, subject: str | None) -> list[Row]:
-    """An erased decision still took the place of the one before it."""
+    """Return a subject's rows of a kind. Of erased rows only decisions stay, as each still replaced the one before."""
     own = (row for row in rows if row.kind == kind and row.subject == subject)
     return [row for row in own if kind == "decision" or not row.is_erased]
 
 
 def _last_word(signals: Sequence[Row], outcome: Row) -> Row:
-    """The last that had been given by an outcome's time or, before any, the first."""
+    """Return the last signal that had been given by an outcome's time or, if none had, the first."""
     at = known_by(outcome) or _NEVER
     ordered = sorted(signals, key=lambda row: (row.at or _NEVER, 0 if row.at else row.seq, row.id))
     given = [row for row in ordered if (row.at <= at if row.at else row.seq <= outcome.seq)]
@@ -93,7 +93,7 @@ def _last_word(signals: Sequence[Row], outcome: Row) -> Row:
 
 
 def _graded_signal(rows: Sequence[Row], grade: Row) -> str | None:
-    """A grade of several draws stays with their commonest."""
+    """Return the id of the signal that a grade is about. A grade of several draws stays with their commonest."""
     own = [
         row for row in _of_kind(rows, "signal", grade.subject) if row.source == grade.graded_source
     ]

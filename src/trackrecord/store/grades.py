@@ -19,13 +19,13 @@ from trackrecord.store.store import Store
 def grades(
     store: Store, selection: Selection, columns: Sequence[str], by_version: bool = False
 ) -> pl.DataFrame:
-    """The answers that sources are scored on, with these columns of history."""
+    """Return the answers that sources are scored on, with these columns of history."""
     counted = selection.but(rows="counted_by_version" if by_version else "counted")
     return read_grades(store, [counted], columns)
 
 
 def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]) -> pl.DataFrame:
-    """`grade` is what is known. `graded` is that, where it can be averaged with no weights.
+    """Read history with `grade`, all that is known, and `graded`, the part that can be averaged with no weights.
 
     So `graded` is null unless the case has `matured`, and `early` marks a grade that must wait. It
     is null for a `surplus` label too, which was asked for because its case is unsure. The present is
@@ -43,7 +43,7 @@ def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]
 
 
 def training_grades(history: pl.DataFrame, columns: Sequence[str], now: datetime) -> pl.DataFrame:
-    """As `read_grades`, for the rows that a fit learns from, in a history that no store holds."""
+    """Return what `read_grades` does, for the rows that a fit learns from, in a history that no store holds."""
     rows = _read(history.filter("trains").select, "training", columns)
     rows = maturity.with_maturity(rows, lambda *_: timedelta(0), now)
     return _as_grades(rows.with_columns(**OUTSIDE))
@@ -65,7 +65,7 @@ def _as_grades(rows: pl.DataFrame) -> pl.DataFrame:
 def _read(
     select: Callable[[Sequence[str]], pl.DataFrame], which: str, columns: Sequence[str]
 ) -> pl.DataFrame:
-    """A row that speaks for several draws has their agreement as its confidence.
+    """Select the columns for grading. A row that speaks for several draws has their agreement as its confidence.
 
     `which` is the `Selection.rows` that `select` gives.
     """
@@ -82,7 +82,7 @@ def _read(
 
 
 def _in_one_piece(rows: pl.DataFrame) -> pl.DataFrame:
-    """A column at a time. Polars would do it for each grouping, and hold all columns twice."""
+    """Rechunk a column at a time. Polars would do it for each grouping, and hold all columns twice."""
     return pl.DataFrame([rows.drop_in_place(name).rechunk() for name in rows.columns])
 
 
@@ -94,7 +94,7 @@ class WaitingCases:
         self._known: tuple[int, int, pl.Series] | None = None
 
     def at(self, version: int) -> pl.Series:
-        """Their ids. They are found again only after an outcome, or a change to the catalog."""
+        """Return the waiting cases' ids, which are found again only after an outcome or a change to the catalog."""
         view = self._store.writer.view_at(self._store.log.head())
         changed_in = view.catalog.at(version).changed_in
         if (

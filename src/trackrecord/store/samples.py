@@ -13,7 +13,7 @@ UNIT = ["case_id", "subject"]
 
 
 def units_at(store: Store, version: int) -> pl.DataFrame:
-    """Every unit, with the columns of `sampling.with_progress`."""
+    """Return every case and subject at a version, with the columns of `sampling.with_progress`."""
     return _units(store, version, store.log.head().erasures)
 
 
@@ -27,7 +27,7 @@ def with_sample(store: Store, version: int, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def progress(store: Store, version: int) -> pl.DataFrame:
-    """For each draw, how many labels were `asked` for, and which are `labelled`, `skipped` or `waiting`."""
+    """Count for each draw the labels that were `asked` for, and those `labelled`, `skipped` or `waiting`."""
     if not draws(store.catalog(version)):
         return pl.DataFrame(
             schema=dict.fromkeys(("draw", "asked", "labelled", "skipped", "waiting"), pl.Int64)

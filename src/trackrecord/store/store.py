@@ -46,7 +46,7 @@ class Store:
         self.comparer: Comparer = lru_cache(maxsize=64)(self._comparison)
 
     def pin(self, version: int | None = None) -> int:
-        """The version to read at: the one asked for, which must exist, or else the newest."""
+        """Return the version to read at: the one asked for, which must exist, or else the newest."""
         return self.log.pin(version)
 
     def catalog(self, version: int | None = None) -> Catalog:

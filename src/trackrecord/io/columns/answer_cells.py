@@ -21,7 +21,7 @@ _WITH_A_POINT, _WITH_A_COMMA = _number("x2c", "x2e"), _number("x2e", "x2c")
 
 
 def read_decimal_commas(table: InputTable, sheet: Sheet, options: ReadOptions) -> None:
-    """Where the file has them, respell its numbers with points, so that `1,250` is not taken for 1250."""
+    """Respell answers and truths with points if the file has decimal commas, so `1,250` is not taken for 1250."""
     roles = list(filter(table.has, ("answer", "truth")))
     if roles and (options.decimal or _decimal_mark(table, sheet, roles)) == ",":
         cell = pl.col(roles)
@@ -32,7 +32,7 @@ def read_decimal_commas(table: InputTable, sheet: Sheet, options: ReadOptions) -
 
 
 def read_accepted(table: InputTable) -> None:
-    """The first of a list is the truth. Where the answers are lists too, they are compared whole."""
+    """Read a list in `truth` as accepted answers, the first being the truth, unless the answers are lists too."""
     is_a_list = pl.col("truth").str.starts_with("[")
     if not table.has("truth") or (lists := table.rows.filter(is_a_list)).is_empty():
         return
@@ -54,7 +54,7 @@ def read_accepted(table: InputTable) -> None:
 
 
 def _decimal_mark(table: InputTable, sheet: Sheet, roles: list[str]) -> str:
-    """By the numbers in any column that have only one reading. A file with commas between its cells has points."""
+    """Infer the decimal mark from the unambiguous numbers of any column. A comma-separated file has points."""
     if sheet.separator in (None, ","):
         return "."
     top = sheet.rows.head(_TRIED)

@@ -35,7 +35,7 @@ _EXCEL_EPOCH = datetime(1899, 12, 30)  # noqa: DTZ001  Excel's days have no zone
 
 
 def text(column: pl.Series, missing: Sequence[str] = ()) -> pl.Series:
-    """Trimmed and in one Unicode form, with null for blank."""
+    """Return a column as text, trimmed and in one Unicode form, with null for blank."""
     if column.dtype.is_float():
         column = reals_as_text(column)
     elif column.dtype == pl.Datetime and (column.dt.time() == time()).all():
@@ -57,7 +57,7 @@ def text(column: pl.Series, missing: Sequence[str] = ()) -> pl.Series:
 
 
 def filled(column: pl.Series, missing: Sequence[str] = (), keep_nan: bool = False) -> pl.Series:
-    """A column of numbers or times, with null wherever it holds no value. NumPy writes that as NaN."""
+    """Return a column of numbers or times with null wherever it holds no value, which NumPy writes as NaN."""
     if column.dtype.is_float() and not keep_nan:
         return column.fill_nan(None)
     if column.dtype.is_numeric() or column.dtype.is_temporal():
@@ -69,7 +69,7 @@ def filled(column: pl.Series, missing: Sequence[str] = (), keep_nan: bool = Fals
 
 
 def listed_values(cell: str) -> list[Any] | None:
-    """The texts and numbers of a list, as JSON or as Python prints it."""
+    """Parse a flat list of texts and numbers, as JSON or as Python prints it. Return None for anything else."""
     for parse in (
         (json.loads, ast.literal_eval) if cell.startswith("[") and len(cell) < _LONGEST_LIST else ()
     ):
@@ -83,7 +83,7 @@ def listed_values(cell: str) -> list[Any] | None:
 
 
 def amounts(column: pl.Series, role: str) -> pl.Series:
-    """Costs, seconds or whole tokens; null for what is none."""
+    """Parse costs, seconds or whole tokens, with null for a cell that is no such amount."""
     if not column.dtype.is_numeric():
         column = text(column).str.strip_prefix("$")
         is_unclear = column.str.contains(r"^[1-9]\d{0,2},\d{3}$").fill_null(False)
@@ -100,7 +100,7 @@ def amounts(column: pl.Series, role: str) -> pl.Series:
 
 
 def shares(column: pl.Series, scale: float) -> pl.Series:
-    """`0.85`, `0,85` and `85%` as 0.85; null for what is no number."""
+    """Parse `0.85`, `0,85` and `85%` as 0.85, with null for a cell that is no number."""
     if column.dtype == pl.Float32:  # By its digits, so that 0.9 does not become 0.89999998.
         column = column.cast(pl.String)
     if column.dtype.is_numeric():
@@ -115,12 +115,12 @@ def shares(column: pl.Series, scale: float) -> pl.Series:
 
 
 def is_share(shares: pl.Series) -> pl.Series:
-    """From 0 to 1, or above 1 by no more than rounding."""
+    """Whether each number is from 0 to 1, or above 1 by no more than rounding."""
     return shares.is_between(0, 1 + OVER_BY_ROUNDING).fill_null(False)
 
 
 def times(columns: Sequence[pl.Series], options: ReadOptions, file: str) -> list[pl.Series]:
-    """In UTC; null for what is no time. All of a file's dates share one order of day and month."""
+    """Parse columns as UTC times, with null for what is no time. A file's dates share one order of day and month."""
     texts = [None if c.dtype.is_temporal() else text(c) for c in columns]
     quick = [
         _typed(c, options) if t is None else _iso(t) for c, t in zip(columns, texts, strict=True)
@@ -208,7 +208,7 @@ def _written(cell: str, day_first: bool) -> datetime:
 
 
 def as_whole_number(cell: Any) -> Any:
-    """Programs pad whole numbers as they save them, so `3.0` and `30,000` are those numbers."""
+    """Return a padded whole number such as `3.0` or `30,000`, as programs save them, as that number."""
     is_whole = isinstance(cell, str) and re.fullmatch(r"-?[\d,]+(?:\.0+)?", cell)
     return number_spelt(cell) if is_whole and plain_numeral(cell) not in (None, cell) else cell
 

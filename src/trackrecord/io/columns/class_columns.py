@@ -32,7 +32,7 @@ _READ = {"listed": pl.String, "likeliest": pl.String, "chance": pl.Float64, "fau
 def class_columns(
     rows: pl.DataFrame, rest: Sequence[str], labelled: Sequence[str], has_answers: bool
 ) -> dict[str, str]:
-    """By class. They are named as such, or after the values of the `labelled` columns.
+    """Map each class to its column, named like `p_cat` or after a value of the `labelled` columns.
 
     Beside an answer, they count only where they name most of the answers.
     """
@@ -60,7 +60,7 @@ def class_columns(
 
 
 def read_distributions(table: InputTable, scale: float, answers: Answers | None = None) -> None:
-    """Check `probabilities`, or make them of the classes' columns. They fill in a blank answer and confidence."""
+    """Check `probabilities`, or build them from the classes' columns, and fill in blank answers and confidences."""
     if classes := [name for name in table.rows.columns if name.startswith(CLASS)]:
         _join_classes(table, classes, scale)
     keys = table.rows.select("probabilities", table.column("answer"))
@@ -140,7 +140,7 @@ def _read(cell: str, answer: str | None, scale: float, answers: Answers | None) 
 
 
 def _mapping(cell: str) -> dict[Any, Any]:
-    """JSON, or a dict as pandas writes it to CSV. A null is a class that was not listed."""
+    """Parse a JSON object, or a dict as pandas writes it to CSV. A class whose value is None is not listed."""
     for parse in (json.loads, ast.literal_eval) if len(cell) <= _LONGEST_CELL else ():
         try:
             found = parse(cell)
@@ -158,7 +158,7 @@ def _holds_shares(column: pl.Series) -> bool:
 
 
 def _sum_to_one(rows: pl.DataFrame, columns: dict[str, str]) -> bool:
-    """Or to 100, in the typical row."""
+    """Whether the columns sum to about 1, or to about 100, in the typical row."""
     if not columns:
         return False
     shares = pl.DataFrame(cells.shares(cells.filled(rows[name]), 1).alias(name) for name in columns)

@@ -75,7 +75,7 @@ def layout(sheet: Sheet, options: ReadOptions) -> Layout:
 
 
 def _of_labels(columns: Sequence[str], roles: dict[str, str], name: str) -> Layout:
-    """Its texts and answers are there for the labeller, and a spreadsheet may have changed them."""
+    """Lay out a file of labels, ignoring its texts and answers: they are for the labeller, and may be altered."""
     if "truth" not in roles:
         raise Invalid(
             f"{name} has no column truth; name the labels with --map truth=COLUMN", "truth"
@@ -89,7 +89,7 @@ def _of_labels(columns: Sequence[str], roles: dict[str, str], name: str) -> Layo
 def _settle_feedback_roles(
     roles: dict[str, str], rest: list[str], options: ReadOptions, name: str
 ) -> None:
-    """Of a table with no answers. A grade that names no source is of the decision."""
+    """Settle the roles of a table with no answers. A grade that names no source is a thumb on the decision."""
     if (
         "success" not in roles
         and options.columns.get("success") != ""
@@ -110,7 +110,7 @@ def _settle_feedback_roles(
 
 
 def _settle_signal_roles(found: Layout, rest: list[str], options: ReadOptions, name: str) -> None:
-    """Some names mean one thing beside an answer and another without one."""
+    """Settle the roles of the names that mean one thing beside an answer and another without one."""
     roles = found.roles
     if "truth" not in roles and (label := find(rest, "label")):
         roles["truth"] = label

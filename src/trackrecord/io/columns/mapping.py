@@ -21,7 +21,7 @@ _FENCED = re.compile(r"(?s)```(?:json)?(.*)```")
 
 
 def mapped(sheets: Sequence[Sheet], options: ReadOptions) -> list[Sheet]:
-    """Each sheet that has what a role is mapped to gets a column of that very name."""
+    """Give each sheet that has what a role is mapped to a column with exactly the mapped name."""
     sheets = list(sheets)
     for role, wanted in options.columns.items():
         parts = _parts(wanted, sheets)
@@ -40,7 +40,7 @@ def mapped(sheets: Sequence[Sheet], options: ReadOptions) -> list[Sheet]:
 
 
 def at_path(value: Any, path: str) -> Any:
-    """Such as `choices.0.text`, or null. A key may itself hold dots."""
+    """Return the value at a path such as `choices.0.text`, or None. A key may itself hold dots."""
     if isinstance(value, dict) and path in value:
         return value[path]
     key, _, rest = path.partition(".")
@@ -80,7 +80,7 @@ def _holder(sheet: Sheet, path: str) -> str | None:
 
 
 def _parsed(cell: str | None) -> Any:
-    """Also from inside a Markdown fence, as models write it."""
+    """Parse a cell as JSON or a Python literal, also inside a Markdown fence as models write it, or return None."""
     bare = fenced[1] if cell and (fenced := _FENCED.fullmatch(cell)) else cell
     for parse in (json.loads, ast.literal_eval) if bare else ():
         with suppress(*cells.UNPARSED):
@@ -99,7 +99,7 @@ def _unparsed(sheet: Sheet, path: str) -> Iterator[str]:
 
 
 def _with(sheet: Sheet, role: str, wanted: str, found: dict[str, pl.Series], parts: int) -> Sheet:
-    """For any role but the id, several names are those that different files give it."""
+    """Add the column that a role is mapped to. For the id several names are joined; otherwise they are alternatives."""
     if not found or (parts == 1 and next(iter(found.values())).name in sheet.columns):
         return sheet
     if role != "case_id" and len(found) > 1:
@@ -123,7 +123,7 @@ def _with(sheet: Sheet, role: str, wanted: str, found: dict[str, pl.Series], par
 
 
 def _joined(columns: Sequence[pl.Series]) -> pl.Series:
-    """No two rows of values are joined alike."""
+    """Join columns into one id, escaping the separator so that different rows never get the same."""
     escaped = (
         pl.lit(cells.text(c)).str.replace_many({"\\": "\\\\", _JOINT: f"\\{_JOINT}"})
         for c in columns

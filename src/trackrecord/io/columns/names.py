@@ -38,7 +38,7 @@ _USUAL = {
 
 
 def plain(name: str) -> str:
-    """A name without its case, spacing and punctuation: `Case ID` and `caseId` read alike."""
+    """Strip a name of its letter case, spacing and punctuation, so that `Case ID` and `caseId` read alike."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 

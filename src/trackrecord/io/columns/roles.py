@@ -22,7 +22,7 @@ _SPREADSHEET_DAYS, _LONG_NUMBER = (25_000, 70_000), 10**7
 
 
 def roles_of(sheet: Sheet, options: ReadOptions) -> tuple[dict[str, str], list[str]]:
-    """By role, its column; and notes on guesses that were dropped."""
+    """Return each role's column, and notes on the guesses that were dropped."""
     roles = _mapped(sheet.columns, options)
     free = [column for column in sheet.columns if column not in roles.values()]
     guessed: dict[str, list[str]] = {}
@@ -71,7 +71,7 @@ def _mapped(columns: Sequence[str], options: ReadOptions) -> dict[str, str]:
 
 
 def _named(role: str, names: Sequence[str], free: Sequence[str], sheet: Sheet) -> list[str]:
-    """The columns that have one of the role's names, the plainest first."""
+    """Return the columns that have one of the role's names, the plainest first."""
     by_name = [alike for name in names if (alike := [c for c in free if plain(c) == name])]
     if by_name and len(by_name[0]) > 1:
         raise Invalid(
@@ -92,7 +92,7 @@ def _find_the_id(roles: dict[str, str], sheet: Sheet) -> None:
 
 
 def _settled(role: str, rivals: list[str], roles: dict[str, str], sheet: Sheet) -> str:
-    """The one of several columns that the values leave. With two readings, the import stops."""
+    """Choose among a role's rival columns by their values, or raise `Invalid` if two readings remain."""
     values = {column: _labels(sheet.rows[column]) for column in rivals}
     truth = roles.get("truth") or find(sheet.columns, "label")
     may_be_the_key = (
@@ -120,7 +120,7 @@ def _settled(role: str, rivals: list[str], roles: dict[str, str], sheet: Sheet) 
 
 
 def _of_sources(rivals: list[str], sheet: Sheet) -> list[str]:
-    """Beside `model`, a column `source` often says where the input came from."""
+    """Narrow the columns that may hold the source. Beside `model`, `source` is often where the input came from."""
     models = [column for column in rivals[1:] if plain(column) in _MODELS]
     if plain(rivals[0]) != "source" or not models:
         return rivals[:1]
@@ -134,7 +134,7 @@ def _of_sources(rivals: list[str], sheet: Sheet) -> list[str]:
 def _like_answers(
     rivals: list[str], values: dict[str, list[str | None]], truths: list[str | None]
 ) -> list[str]:
-    """Those that take the truth's values, without being a copy of it."""
+    """Return the rival columns that take the truth's values without being a copy of it."""
     known = set(filter(None, truths))
 
     def share(column: str) -> float:
@@ -153,7 +153,7 @@ def _like_answers(
 
 
 def _check_answers(roles: dict[str, str], sheet: Sheet) -> None:
-    """A column named as a prediction may hold the probability of an event."""
+    """Raise `Invalid` if the column that is named as a prediction holds the probability of an event."""
     if not (truth := roles.get("truth") or find(sheet.columns, "label")):
         return
     numbers = _numbers(sheet.rows[column := roles["answer"]])
@@ -176,7 +176,7 @@ def _check_answers(roles: dict[str, str], sheet: Sheet) -> None:
 
 
 def _holds_draws(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
-    """Small whole numbers, which are not just another name for the case."""
+    """Whether a column numbers draws: it holds small whole numbers that are not just another name for the case."""
     numbers = cells.text(rows[roles[role]]).drop_nulls()
     distinct, cases = numbers.n_unique(), rows[roles["case_id"]].n_unique()
     names_the_case = 2 < distinct == cases == rows.select(roles["case_id"], roles[role]).n_unique()
@@ -189,7 +189,7 @@ def _holds_draws(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
 
 
 def _holds_usage(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
-    """Amounts of a source's answer. One that is the same for all of a case's sources is the case's."""
+    """Whether a column holds what each answer took, and not one amount that all of a case's sources share."""
     rows = rows.filter(cells.filled(rows[roles["case_id"]]).is_not_null())  # Not a row of units.
     filled = cells.filled(rows[roles[role]]).drop_nulls()
     if "answer" not in roles or cells.amounts(filled, role).has_nulls():
@@ -205,7 +205,7 @@ def _holds_objects(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool
 
 
 def _holds_times(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
-    """A number is a date only as a spreadsheet's day, as yyyymmdd or as a Unix time."""
+    """Whether a column holds times. A number is one only as a spreadsheet's day, as yyyymmdd or as a Unix time."""
     column = rows[roles[role]]
     if column.dtype.is_temporal():
         return column.dtype != pl.Duration
@@ -221,7 +221,7 @@ def _holds_times(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
 
 
 def _numbers(column: pl.Series) -> pl.Series:
-    """Of the first rows, if all that is filled in is a number."""
+    """Return the numbers in a column's first rows, or none of them if any filled cell is not a number."""
     filled = cells.filled(cells.text(column.head(_TRIED))).drop_nulls()
     numbers = cells.shares(filled, 1)
     return numbers.clear() if numbers.has_nulls() else numbers

@@ -88,7 +88,7 @@ def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame
 
 
 def _drop_empty_rows(table: InputTable) -> None:
-    """An amount with no case is a row of units, or a total."""
+    """Drop the rows that state nothing. One with an amount and no case is only a row of units, or a total."""
     names = LINE, "case_id", "source", "__wide__", MAYBE_SUBJECT
     filled = (
         pl.col(name).is_not_null() & (pl.col("case_id").is_not_null() | (name not in USAGE))
@@ -99,7 +99,7 @@ def _drop_empty_rows(table: InputTable) -> None:
 
 
 def _keep_latest_truths(table: InputTable) -> None:
-    """An export lists corrected truths too."""
+    """Blank all but the last truth of each case and subject, as an export lists corrected truths too."""
     from_the_end = pl.col("truth").is_not_null().cum_sum(reverse=True)
     is_latest = from_the_end.over("case_id", table.column("subject")) == 1
     table.set(truth=pl.when(is_latest).then("truth"))
@@ -144,7 +144,7 @@ def _source_of(file: str, options: ReadOptions) -> str:
 
 
 def _stand_in_for_answers(table: InputTable, options: ReadOptions) -> None:
-    """For graded rows that have none. No two are alike, so they never read as agreement."""
+    """Give graded rows that have no answer a stand-in. No two are alike, so they never read as agreement."""
     if not table.has("source"):
         table.set(source=pl.lit(_source_of(table.name, options)))
     has_signal = pl.lit(cells.filled(table.rows["correct"]).is_not_null())
@@ -179,7 +179,7 @@ def _note_doubts(table: InputTable) -> None:
 
 
 def _note_strays(table: InputTable) -> None:
-    """Of a wide table, the columns that never say what the truth or another column says."""
+    """Note the columns of a wide table that never match the truth or another column."""
     rows = table.rows.drop_nulls("answer")
     is_shared = (pl.col("answer") == table.column("truth")) | (pl.len().over(LINE, "answer") > 1)
     shared = rows.select("source", shared=is_shared).group_by("source").agg(pl.any("shared"))

@@ -62,7 +62,7 @@ def _read_times(table: InputTable, options: ReadOptions) -> None:
 
 
 def _read_share(table: InputTable, role: str, options: ReadOptions) -> None:
-    """A bad confidence costs its signal. It does not matter beside an abstention."""
+    """Read a confidence or a probability. A bad one costs its signal, but is ignored beside an abstention."""
     shares = cells.shares(table.rows[role], options.confidence_scale)
     shares = shares.set((shares > 1).fill_null(False) & cells.is_share(shares), 1.0)
     share, costs = pl.lit(shares), signal_columns(table)
@@ -99,7 +99,7 @@ def _read_share(table: InputTable, role: str, options: ReadOptions) -> None:
 
 
 def _event(table: InputTable) -> None:
-    """A probability under one half is the answer "no", at its complement."""
+    """Turn an event's probability into an answer: "yes", or under one half "no" with the complement as confidence."""
     p = pl.col("probability")
     table.set(
         answer=pl.when(p >= 0.5).then(pl.lit("yes")).when(p < 0.5).then(pl.lit("no")),

@@ -13,13 +13,13 @@ HEADER_WITHIN = 30
 
 
 def likeness(cells: Sequence[str], options: ReadOptions) -> tuple[int, int]:
-    """How much a row looks like a header: its known names, then its filled cells."""
+    """Score how much a row looks like a header: by its known names, then by its filled cells."""
     known = {cell for cell in cells if len(cell) < 200 and is_known(cell, options)}
     return len(known), sum(bool(cell.strip()) for cell in cells)
 
 
 def header_row(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
-    """The first row with a known name that is about as wide as the table. Titles are narrower."""
+    """Return the index of the first row with a known name that is about as wide as the table, unlike a title."""
     alike = [likeness(row, options) for row in rows]
     alike = [
         (0 if known == 1 and _is_data(row, rows, options) else known, filled)
@@ -35,7 +35,7 @@ def header_row(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
 
 
 def _is_data(row: Sequence[str], rows: Sequence[Sequence[str]], options: ReadOptions) -> bool:
-    """A value such as `llm` is a known name too, but unlike a name it recurs in its column."""
+    """Whether a known name in the row recurs in its column, as a value such as `llm` does and a header does not."""
     known = {(place, cell) for place, cell in enumerate(row) if is_known(cell[:200], options)}
     return any(known.intersection(enumerate(other)) for other in rows if other != row)
 
@@ -49,7 +49,7 @@ def column_names(header: Sequence[str], file: str) -> list[str]:
 
 
 def below_header(rows: pl.DataFrame, at: int, file: str) -> pl.DataFrame:
-    """Also drops repeats of the header, which joining files leaves behind, each with its byte order mark."""
+    """Number the rows, and drop the header and the repeats of it that joined files leave, byte order mark and all."""
     header, rows = rows.row(0, named=True), rows.with_row_index(LINE, at + 1)
     first = next(iter(header))
     cells = {name: pl.col(name) for name in header} | {

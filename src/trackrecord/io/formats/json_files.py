@@ -14,7 +14,7 @@ _INDEX = "unnamed 1"
 
 
 def values_of(content: Content, options: ReadOptions) -> list[Any]:
-    """The items of a list, the value of each line, or the one value of the file."""
+    """Return the items of a list, the value of each line, or the one value of the file."""
     data, number = content.utf8(options.encoding), 1
     try:
         if content.suffix == ".json" and not _has_a_value_per_line(data):

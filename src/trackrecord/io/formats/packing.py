@@ -49,7 +49,7 @@ class Content(NamedTuple):
         return PurePath(self.name).suffix.lower()
 
     def utf8(self, encoding: str) -> bytes:
-        """With plain line ends."""
+        """Return the content as UTF-8, with plain line ends."""
         try:
             text = io.TextIOWrapper(
                 io.BytesIO(self.data), "utf-8-sig" if encoding == "utf-8" else encoding
@@ -79,7 +79,7 @@ def content_of(path: Path) -> Content:
 
 @contextmanager
 def archive(content: Content) -> Iterator[Any]:
-    """No member is read past the size that it declares."""
+    """Open a ZIP archive if its declared sizes are within the limit. No member is read past its declared size."""
     with _readable(content.path), zipfile.ZipFile(io.BytesIO(content.data)) as packed:
         _check(sum(member.file_size for member in packed.infolist()), content.path)
         yield packed

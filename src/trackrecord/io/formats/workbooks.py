@@ -57,7 +57,7 @@ def read_workbook(content: Content, options: ReadOptions) -> Sheet:
 
 
 def _uncalculated(content: Content) -> Iterator[str]:
-    """A script that writes formulas cannot calculate them, and asks the spreadsheet to do so on opening."""
+    """Yield a note if formulas were never calculated, as when a script wrote them and left that to a spreadsheet."""
     with archive(content) as packed:
         names = packed.namelist()
         is_asked = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in packed.read(
@@ -115,7 +115,7 @@ def _frames(grids: dict[str, Any], wanted: str | None, content: Content) -> dict
 
 
 def _frame(grid: Grid, name: str) -> pl.DataFrame:
-    """Cells that are only formatted do not count toward its size."""
+    """Return a grid as a frame of texts. Cells that are only formatted do not count toward its size."""
     rows: list[list[Any]] = []
     width = length = 0
     for number, cells in enumerate(grid, 1):

@@ -22,11 +22,11 @@ class MergedCases:
     stored_ids: list[str]
     """The imported cases that the store already has."""
     subjects: dict[str, list[str]]
-    """What those of them that declare any declare."""
+    """The subjects of each stored case that declares any."""
 
 
 def merge_cases(txn: Transaction, tables: Sequence[InputTable]) -> MergedCases:
-    """Rejects rows that contradict a known detail, and gives rows their case's schema and subject."""
+    """Merge cases' details, reject rows that contradict a known one, and give rows their case's schema and subject."""
     # A table of cases sets their order, since that of signals may be sorted by source.
     ordered = sorted(tables, key=lambda table: table.has("answer"))
     listed = pl.concat(t.rows["case_id"].unique(maintain_order=True) for t in ordered)
@@ -54,7 +54,7 @@ def merge_cases(txn: Transaction, tables: Sequence[InputTable]) -> MergedCases:
 def _with_settled_schemas(
     txn: Transaction, stored: pl.DataFrame, tables: Sequence[InputTable]
 ) -> pl.DataFrame:
-    """A case that has plain answers cannot be given another schema afterwards."""
+    """Give the plain schema to the stored cases that have plain answers, as they cannot take another afterwards."""
     if not any(table.has("schema_id") for table in tables):
         return stored
     answered = answered_cases(txn, stored["case_id"])
@@ -83,7 +83,7 @@ def _check_schemas(txn: Transaction, table: InputTable) -> None:
 
 
 def _merge(table: InputTable, known: pl.DataFrame, detail: str) -> pl.DataFrame:
-    """The first value stated stands. Another usually means that two data sets share their ids."""
+    """Keep the first value stated for a detail and reject others, which usually mean two data sets share ids."""
     stated = (
         table.rows.select("case_id", stated=detail).drop_nulls().unique("case_id", keep="first")
     )

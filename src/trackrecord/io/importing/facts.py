@@ -121,7 +121,7 @@ def _read_probabilities(table: InputTable, where: pl.Expr, task: Task) -> None:
 
 
 def _admit(task: Task, cell: str, role: str) -> tuple[str | None, str | None]:
-    """The facts, or the fault."""
+    """Return a cell's facts as JSON and None, or None and the fault."""
     if task.schema.needs_evidence and role == "answer":
         return None, f"cites no evidence, which {task.schema.id} requires; use propose"
     try:

@@ -38,7 +38,7 @@ _YES_OR_NO = [to_json({"answer": word}) for word in ("yes", "no")]
 def without_needless_stand_ins(
     tables: Sequence[InputTable], stored: pl.DataFrame
 ) -> list[InputTable]:
-    """The tables that have no answers. A grade there is of its source's answer, if there is one."""
+    """Blank the stand-ins where a grade's source has a real answer, and return the tables that have no answers."""
     lacking = [table for table in tables if table.has(UNRECORDED)]
     given = [stored, *(signals_of(t) for t in tables if lacking and not t.has(UNRECORDED))]
     for table in lacking:
@@ -58,7 +58,7 @@ def stated_feedback(
     stored: pl.DataFrame,
     comparisons: Comparisons,
 ) -> pl.DataFrame:
-    """Return a row for each: a truth's `facts`, a thumb's `success`, or a grade's `correct`.
+    """Return a row for each piece of feedback: a truth's `facts`, a thumb's `success`, or a grade's `correct`.
 
     `signals` are those that the cases have or are about to have, and `stored` their outcomes.
     """
@@ -84,7 +84,7 @@ def known_by(at: pl.Expr, is_day: pl.Expr) -> pl.Expr:
 
 
 def _origin(table: InputTable, number: int) -> list[pl.Expr]:
-    """An outcome's case, subject and time, and the row that it came from."""
+    """Return the columns for an outcome's case, subject and time, and for the row that it came from."""
     return [
         pl.col("case_id", LINE),
         table.column("subject"),
@@ -101,7 +101,7 @@ def _together(parts: Sequence[pl.DataFrame], signals: Sequence[pl.DataFrame]) ->
 
 
 def _with_sole_subjects(outcomes: pl.DataFrame, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Give an outcome that names no subject its case's only one. Of several, it `lacks_subject`."""
+    """Give an outcome with no subject its case's only one, or mark it `lacks_subject` if there are several."""
     if not any("subject" in part.columns and part["subject"].count() for part in signals):
         return outcomes.with_columns(lacks_subject=False)
     columns = pl.selectors.by_name("case_id", "subject", require_all=False)
@@ -115,7 +115,7 @@ def _with_sole_subjects(outcomes: pl.DataFrame, signals: Sequence[pl.DataFrame])
 
 
 def _truths(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Where all of a case's answers are "yes" or "no", a truth such as 1 is read as that word."""
+    """Return a table's truths. Where all of a case's answers are "yes" or "no", one such as 1 is read as that word."""
     rows = table.rows.filter(pl.col("truth").is_not_null())
     truths = rows.select(*_origin(table, number), BY_FIELD, facts="truth_facts")
     truths = truths.unique([*_UNIT, "facts", "at"], keep="first", maintain_order=True)
@@ -172,7 +172,7 @@ def _accepted(
     stated: Sequence[pl.DataFrame],
     stored: pl.DataFrame,
 ) -> pl.DataFrame:
-    """Grades by a list of accepted answers, for the signals of its case that nobody has graded."""
+    """Grade by each list of accepted answers those signals of its case that nobody has graded."""
     lists = table.rows.filter(pl.col(ACCEPTED).list.len() > 0).select(
         *_origin(table, number), ACCEPTED
     )
@@ -198,7 +198,7 @@ def _accepted(
 
 
 def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """For each row, the `signal_id` and `facts` of the answer that it grades, or nulls.
+    """Return for each row the `signal_id` and `facts` of the answer that it grades, or nulls.
 
     It `is_ambiguous` where the source has several, and no time tells which it had given by then.
     """

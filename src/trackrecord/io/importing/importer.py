@@ -177,7 +177,7 @@ def _with_subject(how: Layout, table: InputTable) -> Layout:
 def _fresh_signals(
     tables: Sequence[InputTable], stored: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The signals that the tables hold, and those of them that the store lacks."""
+    """Return the signals that the tables hold, and those of them that the store lacks."""
     offered = pl.concat([signals_of(table) for table in tables], how="diagonal")
     has_repeats = offered["id"].hash().n_unique() < len(offered)
     distinct = offered.filter(pl.col("id").is_first_distinct()) if has_repeats else offered

@@ -51,7 +51,7 @@ def doubts(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataFr
 def unanswered(
     outcomes: pl.DataFrame, stored: pl.DataFrame, signals: pl.DataFrame, awaits_labels: bool
 ) -> Iterator[str]:
-    """In a file of outcomes for cases that the store has, one for an unknown case may be a slip."""
+    """Yield a note if a file of outcomes for stored cases also names unknown ones, which may be a slip."""
     strays = outcomes.join(stored, "case_id", "anti", maintain_order="left")["case_id"]
     if len(strays) and (len(stored) or awaits_labels) and signals.is_empty():
         named = shown(strays.unique(maintain_order=True).head(3).to_list())
@@ -62,7 +62,7 @@ def unanswered(
 
 
 def numbered_ids(read: Sequence[tuple[Layout, InputTable]]) -> Iterator[str]:
-    """Where files are joined on what is only each one's row number, and no text or truth confirms the join."""
+    """Yield a note if files are joined on what are only their row numbers, and no text confirms the join."""
 
     def counts_rows(table: InputTable) -> bool:
         numbers = table.rows["case_id"].head(_TRIED).cast(pl.Int64, strict=False)
@@ -89,7 +89,7 @@ def numbered_ids(read: Sequence[tuple[Layout, InputTable]]) -> Iterator[str]:
 
 
 def _implausible(signals: pl.DataFrame, truths: pl.DataFrame, is_graded: bool) -> Iterator[str]:
-    """`is_graded` says that some answer was graded right, whatever its spelling."""
+    """Yield a note if answers look misread. `is_graded` says that one was graded right, whatever its spelling."""
     signals = signals.head(_TRIED).select("case_id", "facts")
     pairs = signals.join(truths.select("case_id", truth="facts"), "case_id").head(_TRIED)
     names = {facts: _named(facts) for facts in {*pairs["facts"], *pairs["truth"]}}
@@ -119,7 +119,7 @@ def _named(facts: str) -> str:
 
 
 def _is_a_forecast(signals: pl.DataFrame, truths: pl.DataFrame) -> bool:
-    """Numbers of many values, which follow the truth and seldom equal it."""
+    """Whether the answers are numbers of many values, which follow the truth and seldom equal it."""
     number = (
         pl.col("facts")
         .str.extract(r'^\{"answer":"(.{1,40})"\}$')
@@ -146,7 +146,7 @@ def _labels(*records: pl.DataFrame) -> pl.Series:
 
 
 def _lookalikes(names: pl.Series) -> list[str]:
-    """Names that differ only in letter case, Unicode width or a full stop."""
+    """Return two names that differ only in letter case, Unicode width or a full stop, if there are any."""
     distinct = names.unique().drop_nulls()
     folded = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end('."')
     alike = pl.DataFrame({"name": distinct, "folded": folded}).filter(folded.is_duplicated())

@@ -61,7 +61,7 @@ def read_numerals(tables: Sequence[InputTable], stored: Mapping[str, pl.DataFram
 
 
 def _cells(table: InputTable, role: str) -> pl.DataFrame:
-    """Each distinct `cell` that may be a numeral, with the `writer` of its column."""
+    """Return each distinct `cell` that may be a numeral, with the `writer` of its column."""
     writer = table.column("source") if role == "answer" else pl.lit("")
     numerals = table.rows.filter(pl.col(AS_GIVEN), pl.col(role).str.contains(_MAY_BE_A_NUMERAL))
     return numerals.select(cell=role, writer=writer).unique().sort("cell")
@@ -74,7 +74,7 @@ def _stored_cells(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _unlike_numbers(cells: pl.DataFrame) -> pl.Series:
-    """A program that writes numbers gives them all as many decimals, or pads none: never 3.10 beside 3.9."""
+    """Return the cells that no program would write as numbers: it pads all or none, so never 3.10 beside 3.9."""
     decimals = pl.col("cell").str.extract(r"\.(\d*[1-9]\d*)$").str.len_chars()
     is_odd = pl.col("cell").str.ends_with("0") & (decimals > decimals.min().over("writer"))
     return cells.filter(is_odd)["cell"]

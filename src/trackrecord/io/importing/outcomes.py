@@ -63,7 +63,7 @@ def stage_outcomes(
 
 
 def _role() -> pl.Expr:
-    """The column of the table that a row's feedback came from."""
+    """Return the name of the column that each row's feedback came from."""
     said = (
         pl.when(pl.col(role).is_not_null()).then(pl.lit(role)) for role in ("correct", "success")
     )

@@ -17,7 +17,7 @@ _A_FEW_TICKS = timedelta(milliseconds=1)
 
 
 def after_those_they_correct(fresh: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """A new answer with the very time of a stored one is a correction, so it goes a microsecond after it."""
+    """Move a new answer with the very time of a stored one to a microsecond after it, since it is a correction."""
     if "at" not in fresh.columns or stored.is_empty():
         return fresh
     pairs = (

@@ -30,7 +30,7 @@ _OPTIONAL = {
 
 
 def signals_of(table: InputTable) -> pl.DataFrame:
-    """One for each row that has an answer, with its `id`."""
+    """Return a signal, with its `id`, for each row that has an answer."""
     if not table.has("answer"):
         return pl.DataFrame(schema=dict.fromkeys(("id", "case_id", "source", "facts"), pl.String))
     rows = table.rows.filter(pl.col("answer").is_not_null()).select(
@@ -44,7 +44,7 @@ def signals_of(table: InputTable) -> pl.DataFrame:
 
 
 def skip_precedents(table: InputTable) -> None:
-    """An export has them, marked by their versions. The store that imports it finds its own."""
+    """Blank an export's precedents, known by their versions, since the store that imports it finds its own."""
     has_the_mark = table.column("source_version").str.contains(r"#[0-9a-f]{6}(\+repeat)?$")
     is_precedent = ((pl.col("source") == PRECEDENT) & has_the_mark).fill_null(False)
     if count := len(table.rows.filter(is_precedent)):
@@ -56,7 +56,7 @@ def skip_precedents(table: InputTable) -> None:
 
 
 def settle_subjects(txn: Transaction, tables: Sequence[InputTable]) -> None:
-    """A column `subject` is ours if a case has several values in it, or one that the case is known to have."""
+    """Take a column `subject` for our subjects if a case has several values in it, or one that it is known to have."""
     if not (unsure := [table for table in tables if table.has(MAYBE_SUBJECT)]):
         return
     pairs = [
@@ -87,7 +87,7 @@ def settle_subjects(txn: Transaction, tables: Sequence[InputTable]) -> None:
 def check_subjects(
     tables: Sequence[InputTable], declared: Mapping[str, Sequence[str]], stored: pl.DataFrame
 ) -> None:
-    """`stored` has the `case_id` and `subject` of the signals that these cases already have."""
+    """Reject the subjects that a case cannot take. `stored` has the `case_id` and `subject` of its signals so far."""
     if not (naming := [table for table in tables if table.has("subject")]):
         return
     stored = stored.select(_UNIT).unique()
@@ -105,7 +105,7 @@ def check_subjects(
 
 
 def check_limits(tables: Sequence[InputTable], stored: pl.DataFrame, fresh: pl.DataFrame) -> bool:
-    """Reject the answers that come after their case is full, and say whether there were any."""
+    """Reject the answers that come after their case is full, and return whether there were any."""
     counts = pl.concat([stored["case_id"], fresh["case_id"]]).value_counts()
     crowded = counts.filter(pl.col("count") > MAX_SUBJECTS)["case_id"]
     if crowded.is_empty():  # As it nearly always is; a join would still index every signal.

@@ -40,7 +40,7 @@ def is_sample(first: Any) -> bool:
 
 
 def read_samples(samples: Sequence[Sample], content: Content, options: ReadOptions) -> Sheet:
-    """The folder names the model and the file names the task, which becomes the domain."""
+    """Read samples as a sheet. The folder names the model, and the file names the task, which becomes the domain."""
     folder = content.path.resolve().parent.name
     name, found = f"{folder}/{content.name}", _NAME.fullmatch(content.name)
     task, when = found.groups("") if found else (PurePath(content.name).stem, "")
@@ -75,7 +75,7 @@ def check_same_documents(sheets: list[Sheet]) -> None:
 
 
 def _under_one_filter(samples: Sequence[Sample], name: str, wanted: str | None) -> list[Sample]:
-    """Some releases name no filter, and write each document once for each. Those are numbered."""
+    """Return one filter's samples. Where a release names no filter and only repeats each document, number them."""
     seen: Counter[Any] = Counter()
     filters: dict[str, list[Sample]] = {}
     for sample in samples:
@@ -129,12 +129,12 @@ def _row(sample: Sample, run: Run, metric: str | None) -> dict[str, Any]:
 
 
 def _solution(target: str) -> str:
-    """A worked one, as in GSM8K, ends in "#### " and the answer."""
+    """Return the answer in a target. A worked solution, as in GSM8K, ends in "#### " and the answer."""
     return target.split("####")[-1]
 
 
 def _scored_choices(sample: Sample, metric: str | None) -> tuple[list[float], list[str]]:
-    """As the metric ranks them. For mutual information, each choice comes again without its question."""
+    """Return the metric's scores, and the choices. For mutual information each comes again without its question."""
     scores = [float(pair[0]) for pair in sample["filtered_resps"]]
     requests = sample["arguments"]
     texts = (
@@ -155,7 +155,7 @@ def _scored_choices(sample: Sample, metric: str | None) -> tuple[list[float], li
 
 
 def _gold(target: str, choices: Sequence[str], best: int, correct: bool | None) -> Any:
-    """The place of the right choice. A target may be that place, the choice's text, or a list of places."""
+    """Return the index of the right choice. A target may be that index, the choice's text, or a list of indexes."""
     if several := listed_values(target):
         return several
     target = target.strip()

@@ -46,7 +46,7 @@ def read_archive(content: Content, options: ReadOptions) -> Sheet:
 
 
 def read_log(log: dict[str, Any], samples: Iterable[Any], name: str, options: ReadOptions) -> Sheet:
-    """The task is the domain, and epochs are draws."""
+    """Read a log as a sheet, with the task as the domain and the epochs as draws."""
     try:
         spec = log["eval"]
         run = Run(options.source or spec["model"], spec["task"], spec.get("created", ""))
@@ -94,7 +94,7 @@ def _graded(
 
 
 def _reduced(rows: list[Row], log: dict[str, Any], metric: str, name: str) -> list[Row]:
-    """For each sample, the first epoch that has the grade which the reducer gave."""
+    """Return for each sample the first epoch that has the grade which the reducer gave."""
     reductions = (
         {
             f"{log['eval']['task']}/{s['sample_id']}": dict(_scores({own["scorer"]: s})).get(
@@ -141,7 +141,7 @@ def _row(sample: dict[str, Any], run: Run) -> Row:
 
 
 def _scores(scores: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, str | None]]]:
-    """By metric, its value and the answer that it extracted. Each key of an object is a metric."""
+    """Yield each metric with its value and the answer that it extracted. Each key of an object is a metric."""
     for scorer, score in scores.items():
         value = score["value"]
         for metric, own in value.items() if isinstance(value, dict) else [(scorer, value)]:
@@ -150,7 +150,7 @@ def _scores(scores: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, str | None
 
 
 def _number(value: Any) -> Any:
-    """As Inspect's `value_to_float`."""
+    """Convert a score to a number, as Inspect's `value_to_float` does."""
     if isinstance(value, str):
         with suppress(ValueError):
             return float(_LETTERS.get(value, _WORDS.get(value.lower(), value)))

@@ -10,7 +10,7 @@ _NEARLY = 0.01
 
 
 def verdict(score: Any) -> bool | None:
-    """Null if the score is neither right nor wrong."""
+    """Return whether a score means right, or None if it is neither right nor wrong."""
     if not isinstance(score, int | float):
         return None
     return True if abs(score - 1) <= _NEARLY else False if abs(score) <= _NEARLY else None
@@ -19,7 +19,7 @@ def verdict(score: Any) -> bool | None:
 def chosen_metric(
     scores: Mapping[str, Sequence[Any]], wanted: str | None, usual: Sequence[str], name: str
 ) -> str:
-    """The one that is asked for, the first of the `usual`, or the only one that says right or wrong."""
+    """Return the metric that is `wanted`, the first of the `usual`, or the only one that says right or wrong."""
     grading = [metric for metric, own in scores.items() if all(verdict(s) is not None for s in own)]
     metric = wanted if wanted in scores else next((m for m in usual if m in scores), None)
     if metric is None and len(grading) == 1:

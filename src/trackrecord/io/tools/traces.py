@@ -55,7 +55,7 @@ def is_trace(first: Any) -> bool:
 
 
 def read_traces(traces: Sequence[Any], name: str, options: ReadOptions) -> Sheet:
-    """Traces that ask the same are one case, and those of one source on it are draws."""
+    """Read traces as a sheet. Those that ask the same are one case, and one source's traces on it are draws."""
     try:
         rows = list({row["trace_id"]: row for row in map(_row, traces)}.values())
     except (LookupError, TypeError, ValueError, StopIteration, AttributeError) as error:
@@ -100,7 +100,7 @@ def _row(trace: dict[str, Any]) -> Row:
 
 
 def _assessments(info: dict[str, Any], root: dict[str, Any]) -> Row:
-    """The latest valid one of each name. One on a child span is about that step alone."""
+    """Return the latest valid assessment of each name. One on a child span is about that step alone, so is left out."""
     spellings = None, "", root["span_id"], _as_hex(root["span_id"])
     own = [
         a
@@ -121,7 +121,7 @@ def _assessments(info: dict[str, Any], root: dict[str, Any]) -> Row:
 
 
 def _add_truths(rows: Sequence[Row], options: ReadOptions) -> Iterator[str]:
-    """The latest expectation on any of a case's traces."""
+    """Set each row's truth to the latest expectation on any of its case's traces, or yield why none was read."""
     names = sorted({name for row in rows for name in row["expectation"]} - set(_NOT_TRUTHS))
     if "truth" in options.columns or not names:
         return
@@ -143,7 +143,7 @@ def _add_truths(rows: Sequence[Row], options: ReadOptions) -> Iterator[str]:
 
 
 def _as_answered(expected: Any, row: Row) -> Any:
-    """Of an object, the part that the answer was taken from, or else its only part."""
+    """Return an expectation shaped like the answer: of an object, the part the answer came from, or its only part."""
     if not isinstance(expected, dict) or row["answer"] == _whole(row["outputs"]) != row["outputs"]:
         return _whole(expected) if isinstance(expected, dict) else expected
     parts = (at_path({"outputs": expected}, path) for path in _DEFAULTS["answer"][1:])
@@ -198,7 +198,7 @@ def _whole(value: Any) -> Any:
 
 
 def _as_hex(span_id: str) -> str | None:
-    """A span's own id is in base64, and an assessment names it in hexadecimal."""
+    """Convert a span's id from its own base64 to the hexadecimal by which an assessment names it."""
     with suppress(ValueError):
         return base64.b64decode(span_id).hex()
     return None

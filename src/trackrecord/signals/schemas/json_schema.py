@@ -46,7 +46,7 @@ def without_required(document: dict[str, Any]) -> dict[str, Any]:
 def violation(
     document: dict[str, Any], facts: Facts, as_python: bool = False
 ) -> tuple[str, str] | None:
-    """The path and description of the worst way in which facts break a JSON Schema.
+    """Return the path and description of the worst way in which facts break a JSON Schema.
 
     `as_python` leaves patterns and `multipleOf` to Python's own rules, as old decisions did.
     """
@@ -122,7 +122,7 @@ def _pattern(
 
 
 def _multiple_of(validator: Any, step: float, number: Any, _: Any) -> Iterator[Exception]:
-    """JSON's numbers are decimal, so 19.99 is a multiple of 0.01, though their floats are not."""
+    """Check `multipleOf` in decimal, as JSON means it: 19.99 is a multiple of 0.01, though their floats are not."""
     from jsonschema import ValidationError
 
     if validator.is_type(number, "number") and Fraction(repr(number)) % Fraction(repr(step)):
@@ -136,7 +136,7 @@ def _resource(draft: Any, document: Any) -> Any:
 
 
 def _declared(document: Any) -> Any:
-    """Its validator, or null if the draft is not known."""
+    """Return the validator of the draft that a schema declares, or None if that draft is not known."""
     import jsonschema
 
     named = str(document.get("$schema", "")) if isinstance(document, dict) else ""
@@ -147,7 +147,7 @@ def _declared(document: Any) -> Any:
 
 @lru_cache(maxsize=1024)
 def _draft(document: str) -> Any:
-    """A schema that was stored before `$schema` was read may fit only the latest draft."""
+    """Return the validator for a schema's draft. One stored before `$schema` was read may fit only the latest."""
     declared, latest = _declared(loads(document)), _declared({})
     return (
         declared

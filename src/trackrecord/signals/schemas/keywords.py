@@ -11,7 +11,7 @@ _OURS = "x-canonical", "x-compare"
 
 
 def declared(document: Node, fact: str) -> Node:
-    """The keywords that hold for a fact. A list has the canonical form of its items."""
+    """Return the keywords that hold for a fact. A list has the canonical form of its items."""
     own, items = _nodes_of(document, fact)
     forms = [{"x-canonical": node["x-canonical"]} for node in items if "x-canonical" in node]
     keywords = dict(ChainMap(*own, *forms))
@@ -42,13 +42,13 @@ def check_all_apply(document: Node, name: str) -> None:
 
 
 def _nodes_of(document: Node, fact: str) -> tuple[list[Node], list[Node]]:
-    """Those that describe the whole value, and those that describe each of its items."""
+    """Return the nodes that describe a fact's whole value, and those that describe each of its items."""
     own = _applying(document, [document["properties"].get(fact)])
     return own, _applying(document, [node.get("items") for node in own])
 
 
 def _applying(document: Node, start: list[Any]) -> list[Node]:
-    """The nodes that hold for every value but null, the nearest first."""
+    """Return the nodes that hold for every value but null, the nearest first."""
     found: dict[int, Node] = {}
     for node in start:
         if isinstance(node, dict) and id(node) not in found:
@@ -63,7 +63,7 @@ def _applying(document: Node, start: list[Any]) -> list[Node]:
 
 
 def _parts(document: Node, node: Node) -> list[Node]:
-    """The schemas inside a node, and the one that it refers to."""
+    """Return the schemas inside a node, and the one that it refers to."""
     from referencing.jsonschema import DRAFT7, DRAFT202012
 
     used = {key: part for key, part in node.items() if key not in ("$defs", "definitions")}

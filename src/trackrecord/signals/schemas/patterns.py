@@ -13,7 +13,7 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 from trackrecord.errors import shown
 
 MOST_SECONDS = 0.25
-"""For all that one value is matched against with look-arounds or back-references."""
+"""The time that one validation may spend on patterns with look-arounds or back-references."""
 
 _PIECE = re.compile(r"(?s)\\.|\[(?:\\.|[^]\\])*\]|[$.]")
 """An escape, a whole class, or a sign whose meaning differs between the dialects."""
@@ -27,14 +27,14 @@ _IN_REGEX = _IN_ASCII | {r"\b": r"(?a:\b)", r"\B": r"(?a:\B)", "$": r"\Z"}
 
 
 class TooSlow(Exception):
-    """A pattern that no linear-time engine can run did not finish."""
+    """Raised when a pattern that no linear-time engine can run does not finish in time."""
 
 
 class Patterns:
     """Matches the patterns of one validation, in linear time or else under one deadline."""
 
     def __init__(self, as_python: bool) -> None:
-        """Patterns are read as ECMA-262 has them, which JSON Schema asks for, unless `as_python`."""
+        """Read patterns by ECMA-262, as JSON Schema asks, unless `as_python`."""
         self._as_python, self._seconds_left = as_python, MOST_SECONDS
 
     def matches(self, pattern: str, text: str) -> bool:
@@ -43,7 +43,7 @@ class Patterns:
         return self._matches_by_deadline(self._translated(pattern, _IN_REGEX), text)
 
     def _translated(self, pattern: str, spellings: dict[str, str]) -> str:
-        """In ECMA-262, digits and word characters are ASCII, and `$` is only the very end."""
+        """Respell a pattern by ECMA-262, where digits and word characters are ASCII and `$` is only the very end."""
 
         def respelt(piece: re.Match[str]) -> str:
             if piece[0].startswith("["):
@@ -70,7 +70,7 @@ class Patterns:
 
 
 def is_a_pattern(pattern: object) -> bool:
-    """Also one with `\\p{...}`, which `re` lacks."""
+    """Whether a pattern compiles, even with `\\p{...}`, which `re` lacks. What is not a string passes."""
     import regex
 
     try:
@@ -81,7 +81,7 @@ def is_a_pattern(pattern: object) -> bool:
 
 @lru_cache(maxsize=256)
 def _linear_matcher(pattern: str) -> Callable[[str], bool] | None:
-    """Return None for a pattern with look-arounds or back-references."""
+    """Return a matcher that runs in linear time, or None for a pattern with look-arounds or back-references."""
     try:
         rust = core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")
         return SchemaValidator(rust).isinstance_python

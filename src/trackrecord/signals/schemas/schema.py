@@ -22,7 +22,7 @@ class FactSpec(Record):
     compare: Rule | None = None
 
     def check_comparable(self, rule: Rule, fact: str) -> None:
-        """Resolvers clean nothing, so each needs its values in the form that it reads."""
+        """Raise `Invalid` unless the fact is declared in the form that the rule reads, as resolvers clean nothing."""
         form = _FORM_NEEDED.get(rule.rule)
         if form and (self.canonical is None or self.canonical.form != form):
             raise Invalid(f'the {rule.rule} rule needs "x-canonical": "{form}" on {fact}', fact)
@@ -55,7 +55,7 @@ class Schema:
         return fact_spec(fact, self.document["properties"].get(fact))
 
     def violation(self, document: dict[str, Any], facts: Facts) -> tuple[str, str] | None:
-        """How facts of this schema break a JSON Schema, such as a policy's constraints."""
+        """Return how facts of this schema break a JSON Schema, such as a policy's constraints, or None."""
         return violation(document, facts)
 
     def canonical(self, fact: str, value: Any) -> Any:

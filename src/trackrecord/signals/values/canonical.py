@@ -36,7 +36,7 @@ _DATES = "%Y-%m-%d", "%Y/%m/%d", "%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y"
 
 
 class TimeForm(Record):
-    """ISO 8601 or Unix time, to UTC. A time without an offset needs `timezone`.
+    """Converts ISO 8601 or Unix time to UTC. A time without an offset needs `timezone`.
 
     A plain date is its midnight, there or in UTC. With `dates`, every value becomes a plain date.
     """
@@ -78,7 +78,7 @@ class TimeForm(Record):
 
 
 class ColourForm(Record):
-    """Any CSS colour, to lower-case sRGB hex."""
+    """Converts any CSS colour to lower-case sRGB hex."""
 
     form: Literal["colour"]
 
@@ -92,7 +92,7 @@ class ColourForm(Record):
 
 
 class NumberForm(Record):
-    """`30,000` or `6.02 × 10²³`, to a number. `strip` lists signs or words to drop at its ends."""
+    """Converts `30,000` or `6.02 × 10²³` to a number. `strip` lists signs or words to drop at its ends."""
 
     form: Literal["number"]
     strip: tuple[str, ...] = ()
@@ -109,7 +109,7 @@ class NumberForm(Record):
 
 
 class MoneyForm(Record):
-    """`$1,234.50` or `1.234,50 €`, to a number. A sum with a sign or code must be in `currency`."""
+    """Converts `$1,234.50` or `1.234,50 €` to a number. A sum with a sign or code must be in `currency`."""
 
     form: Literal["money"]
     currency: str | None = Field(None, pattern="^[A-Z]{3}$")
@@ -124,7 +124,7 @@ class MoneyForm(Record):
 
 
 class QuantityForm(Record):
-    """`5 km` or `{"value": 5, "unit": "km"}`, to a number of `unit`. A bare number is in `unit`."""
+    """Converts `5 km` or `{"value": 5, "unit": "km"}` to a number of `unit`. A bare number is in `unit`."""
 
     form: Literal["quantity"]
     unit: str
@@ -143,7 +143,7 @@ class QuantityForm(Record):
 
 
 class CoordinatesForm(Record):
-    """A WGS84 position, latitude first, in decimal degrees or degrees, minutes and seconds."""
+    """Reads a WGS84 position, latitude first, in decimal degrees or in degrees, minutes and seconds."""
 
     form: Literal["coordinates"]
 
@@ -162,7 +162,7 @@ class CoordinatesForm(Record):
 
 
 class TextForm(Record):
-    """One Unicode form, folded case and single spaces; then aliases map to their name."""
+    """Converts text to one Unicode form, folded case and single spaces, then maps aliases to their name."""
 
     form: Literal["text"]
     unicode: Literal["NFC", "NFKC"] = "NFKC"
@@ -193,7 +193,7 @@ _FOLDED = TextForm(form="text")
 
 
 def read_as(answers: Answers | None, value: Any) -> Any:
-    """A plain answer in that reading. One that has none stays as it is."""
+    """Read a plain answer as a number or as text, as `answers` says. One that cannot be read so stays as it is."""
     if answers is None or not isinstance(value, str | float):
         return value
     if answers == "text":
@@ -206,7 +206,7 @@ def _is_a_count(value: Any) -> bool:
 
 
 def _date(value: Any) -> date | None:
-    """Only spellings in which the day cannot be taken for the month."""
+    """Parse a date that is spelt so that its day cannot be taken for its month, or return None."""
     text = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|[,.]", "", str(value).strip()[:_LONGEST_MEASURE])
     for spelling in ["%Y%m%d"] if re.fullmatch(r"(19|20)\d{6}", text) else _DATES:
         with suppress(ValueError):
@@ -222,7 +222,7 @@ def _measure(value: Any) -> str:
 
 
 def _leading_number(value: Any) -> tuple[float, str]:
-    """The number that a value starts with, and the text after it."""
+    """Return the number that a value starts with, and the text after it."""
     if type(value) in (int, float):
         return value, ""
     text = _SUPERSCRIPT.sub(lambda power: f"^{power[0]}", _measure(value))

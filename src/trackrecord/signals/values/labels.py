@@ -19,7 +19,7 @@ PERCENT = "%"
 
 
 def label(value: Any) -> str:
-    """A text is its own name, but for the letter case of `true` and `false`. 3.0 is named `3`."""
+    """Return a value's name. A text is its own, but for the letter case of `true` and `false`; 3.0 is `3`."""
     if isinstance(value, str):
         return (
             value.lower()
@@ -30,14 +30,14 @@ def label(value: Any) -> str:
 
 
 def in_digits(number: Decimal) -> str:
-    """The plainest spelling, with no exponent and no needless zero."""
+    """Spell a number plainly, with no exponent and no needless zero."""
     digits = f"{number:f}" if number else "0"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 @lru_cache(maxsize=4096)
 def plain_numeral(text: str) -> str | None:
-    """`2.50`, `1e3` and `30,000` give `2.5`, `1000` and `30000`. Null for other texts, such as `007`."""
+    """Respell `2.50`, `1e3` and `30,000` as `2.5`, `1000` and `30000`. Return None for other texts, such as `007`."""
     if len(text) > _LONGEST_NUMERAL or not _NUMERAL.fullmatch(text):
         return None
     return in_digits(Decimal(text.replace(",", "")))
@@ -60,14 +60,14 @@ def without_unit(value: Any) -> tuple[Any, str | None]:
 
 
 def agrees_by_label_alone(value: Any) -> bool:
-    """False where a plain answer can agree with one that has another label."""
+    """Whether a plain answer can agree only with those that have the same label."""
     if isinstance(value, str):
         return plain_numeral(value) in (None, value) and without_unit(value)[1] is None
     return type(value) is not float
 
 
 def value_named(name: str, like: Any) -> Any:
-    """The value that has this label, as a number or a boolean if `like` is one."""
+    """Return the value that has this label, as a number or a boolean if `like` is one."""
     if not isinstance(like, str):
         with suppress(ValueError):
             if isinstance(value := json.loads(name), int | float) and math.isfinite(value):

@@ -13,7 +13,7 @@ _WRITTEN_WITH_A_POINT = _SIGNS.keys() - {"EUR"}
 
 
 def amount(text: str, currency: str | None, decimals: int) -> Decimal:
-    """`$1,234.50`, `1.234,50 €` or `(12.00)`. Raises `ValueError` with the cause."""
+    """Parse a sum such as `$1,234.50`, `1.234,50 €` or `(12.00)`, or raise `ValueError` with the cause."""
     plain = unicodedata.normalize("NFKC", text).replace("−", "-")
     if re.search("[⁰¹²³⁴-⁹]", text) or not (found := _AMOUNT.fullmatch(plain)):
         raise ValueError("is not a sum of money such as $1,234.50")
@@ -29,7 +29,7 @@ def amount(text: str, currency: str | None, decimals: int) -> Decimal:
 
 
 def _size(digits: str, currency: str | None, decimals: int) -> Decimal:
-    """In `1.234` and `1,234` the mark may be of either kind, unless the currency has one custom."""
+    """Parse a sum's digits. The mark in `1.234` or `1,234` is ambiguous, unless the currency has one custom."""
     readings = {
         point: Decimal(digits.replace(group, "").replace(point, "."))
         for group, point in (",.", ".,")

@@ -38,12 +38,12 @@ _NOT_JUST_A_NUMBER = re.compile(
 _IS_OPEN = re.compile(r"[!<>]=|\d (?:or|and) \w ?=|\d!(?! |$)|^\s*\d+!\s*$|\d[BMTixyz]\b")
 """An inequality, several solutions, a factorial, a variable, or a letter that may be a scale."""
 _MAY_BE_A_SCALE = re.compile(r" ?(?:[mbt]|mm|mil|mio|mln|bil|bln|grand)\b", re.IGNORECASE)
-"""After a sum of money."""
+"""What may stand for a scale after a sum of money, as in `$5m`."""
 _PARTS = re.compile(r" ?(?:%|per ?cent\b|(?P<thousand>‰|per ?mille?\b))", re.IGNORECASE)
 
 
 def written_number(text: str) -> str | None:
-    """The one number in a text, spelt plainly: `1,250.00` and `\\boxed{1250}` give `1250`.
+    """Return the one number in a text, spelt plainly: `1,250.00` and `\\boxed{1250}` give `1250`.
 
     A boxed number, or one after `####` or a last `=`, is the answer. A unit or a currency is
     kept, as in `1250 [km]` and `60 [%]`. But `0.6%` gives `0.006`, since a bare 0.6 may mean 60%.

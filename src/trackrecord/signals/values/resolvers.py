@@ -18,7 +18,7 @@ _EARTH_RADIUS_METRES = 6_371_008.8
 
 
 class Resolver(Protocol):
-    """Must be deterministic and symmetric. It need not be transitive."""
+    """Says whether two values agree. It must be deterministic and symmetric, but need not be transitive."""
 
     def agree(self, a: Any, b: Any) -> bool: ...
 
@@ -42,7 +42,7 @@ class Number(Record):
 
 
 class Money(Record):
-    """Equal to the minor unit."""
+    """Two sums agree if they are equal to the minor unit."""
 
     rule: Literal["money"] = "money"
     decimals: int = Field(2, ge=0, le=8)
@@ -63,7 +63,7 @@ class Moment(Record):
 
 
 class Distance(Record):
-    """Great-circle distance by the haversine formula."""
+    """Two positions agree within `metres` of great-circle distance, by the haversine formula."""
 
     rule: Literal["distance"] = "distance"
     metres: NonNegativeFloat
@@ -76,7 +76,7 @@ class Distance(Record):
 
 
 class Overlap(Record):
-    """Two lists as sets, by their Jaccard index."""
+    """Two lists agree if, as sets, their Jaccard index is at least `overlap`."""
 
     rule: Literal["set"] = "set"
     overlap: Probability = 1.0
@@ -108,7 +108,7 @@ Rule = Annotated[
 
 
 class Equal:
-    """The default for a fact of a schema: exact, but for a float's rounding error."""
+    """Two values agree if they are equal but for a float's rounding error. It is the default for a schema's facts."""
 
     def agree(self, a: Any, b: Any) -> bool:
         if _is_number(a) and _is_number(b) and (a % 1 or b % 1):
@@ -143,7 +143,7 @@ class PlainAnswer:
 
 @lru_cache(maxsize=4096)
 def colour_difference(a: str, b: str) -> float:
-    """CIEDE2000 between two CSS colours."""
+    """Return the CIEDE2000 difference between two CSS colours."""
     from coloraide import Color
 
     return Color(a).delta_e(b, method="2000")

@@ -33,7 +33,7 @@ def registry() -> Any:
 
 
 def unit_between(before: str, after: str) -> str | None:
-    """The unit of the number that stands between two texts. What is merely counted, as eggs are, is none."""
+    """Return the unit of the number between two texts, or None. What is merely counted, such as eggs, is no unit."""
     if (found := _BEFORE.search(before)) and (
         currency := _currency(found["code"] or found["sign"])
     ):
@@ -57,7 +57,7 @@ def _currency(word: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _measure(word: str) -> str | None:
-    """Its symbol, so that `kilometres` is `km`. Letter case counts where it can, as in `mW` and `MW`."""
+    """Return a unit's symbol, such as `km` for `kilometres`. Letter case counts where it can, as in `mW` and `MW`."""
     if word.lower() in ("am", "pm", "'", '"') or (word.isalpha() and not word.isascii()):
         return word.lower()
     if word in _ORDINARY_WORDS or not (word.startswith("°") or word[-1].isalpha()):

@@ -100,7 +100,7 @@ def begin_erasure(txn: Transaction, numbers: pl.Series, **counts: object) -> Era
 
 
 def finish_erasures(store: Store) -> bool:
-    """Whether there was one to finish."""
+    """Finish any erasure that was interrupted, and return whether there was one."""
     with store.lock("erase"):
         return _finish(store)
 
@@ -117,7 +117,7 @@ def was_interrupted(log: Log) -> bool:
 
 
 def _finish(store: Store) -> bool:
-    """Null and purge what has been listed. Each step can be run again."""
+    """Null and purge the rows listed for erasure, and return whether there were any. Each step can be run again."""
     log = store.log
     if not (versions := log.head().erasing("erasure_purged")):
         return False

@@ -11,7 +11,7 @@ from trackrecord.store.writing.transaction import Transaction
 
 
 def collect(txn: Transaction, before: int) -> int:
-    """The plan for the versions under `before`. Returns how many states go."""
+    """Stage the erasure of the states that only versions under `before` show, and return how many go."""
     earlier = collected_so_far(txn.catalog)
     before = max(before, earlier.before)
     rows = txn.frame([EDGE], ["seq", "pos", "key", "schema_id", "subject", "with_case", "id"])
@@ -34,7 +34,7 @@ def collect(txn: Transaction, before: int) -> int:
 
 
 def _made_by_decisions(txn: Transaction, rows: pl.DataFrame) -> list[int]:
-    """The version at which each decision's edge first stood."""
+    """Return the version at which each decision's edge first stood."""
     keys = rows.drop_nulls(["with_case", "id"])["key"].unique()
     first: dict[str | None, int] = {}
     for row in as_rows(txn.frame([EDGE], Row._fields, key=keys)):

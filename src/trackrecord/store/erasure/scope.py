@@ -70,7 +70,7 @@ def scope_of(
 
 
 def _aged(txn: Transaction, stored_evidence: pl.DataFrame, cutoff: datetime) -> list[str]:
-    """The cases whose every signal, review and outcome is older.
+    """Return the cases whose every signal, review and outcome is older than `cutoff`.
 
     The store's own precedents and decisions renew no case. A case with nothing else counts from when
     it was stored, as does a record with no time that can be believed. One in the future is a slip.
@@ -89,7 +89,7 @@ def _aged(txn: Transaction, stored_evidence: pl.DataFrame, cutoff: datetime) -> 
 
 
 def _of_subjects(txn: Transaction, subjects: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The rows of cases that are about these subjects alone, and their rows in other cases."""
+    """Return the rows of the cases that are about these subjects alone, and the subjects' rows in other cases."""
     keys = txn.frame(OF_A_CASE, ["key"], subject=subjects)["key"].unique()
     rows = txn.frame(OF_A_CASE, [*_COLUMNS, "placed_signals"], key=keys).drop_nulls("id")
     rows = rows.with_columns(case_id="key")
@@ -105,7 +105,7 @@ def _of_subjects(txn: Transaction, subjects: Sequence[str]) -> tuple[pl.DataFram
 def _elsewhere(
     txn: Transaction, own: pl.DataFrame, cases: pl.Series, subjects: Sequence[str]
 ) -> pl.DataFrame:
-    """Edges and runs that came of these cases or name these subjects, and signals' reserved ids."""
+    """Return the edges and runs that came of these cases or name these subjects, and signals' reserved ids."""
     entities = [key_of(subject) for subject in subjects]
     kinds = [EDGE, "rejection", "run", "run_step"]
     reserved = txn.frame(["signal_id"], _COLUMNS, with_case=own["key"].unique())
@@ -125,7 +125,7 @@ def _evidence(
     cases: pl.Series,
     cutoff: datetime | None,
 ) -> tuple[pl.DataFrame, int]:
-    """The evidence that goes, as nothing that stays has a use for it, and how many pieces stay."""
+    """Return the evidence to erase, which nothing that stays uses, and how many pieces stay as they are in use."""
     if stored.is_empty():
         return stored, 0
     is_going = number().is_in(going.select(number()).to_series().implode())
@@ -142,7 +142,7 @@ def _evidence(
 
 
 def _citations(txn: Transaction, **one_of: pl.Series) -> pl.DataFrame:
-    """A row for each `id` in the ledger's evidence that a signal, a refusal or an edge cites."""
+    """Return a row for each `id` in the ledger's evidence that a signal, a refusal or an edge cites."""
 
     def decoded(kind: str, column: str, shape: pl.Struct) -> pl.DataFrame:
         rows = txn.frame([kind], ["seq", "pos", "kind", column], after=0, **one_of).drop_nulls()
@@ -158,7 +158,7 @@ def _citations(txn: Transaction, **one_of: pl.Series) -> pl.DataFrame:
 
 
 def _copies(txn: Transaction, own: pl.DataFrame) -> pl.DataFrame:
-    """Other cases' decisions that fell back on an erased answer, and the outcomes that quote it."""
+    """Return other cases' decisions that fell back on an erased answer, and the outcomes that quote it."""
     subjects = own.filter(kind="decision", status="accept")["subject"].drop_nulls().unique()
     rows = txn.frame(["decision", "outcome"], Row._fields, subject=subjects).drop_nulls("id")
     going = set(own.select(number()).to_series())
@@ -181,9 +181,10 @@ def _copies(txn: Transaction, own: pl.DataFrame) -> pl.DataFrame:
 
 
 def _precedents(txn: Transaction, own: pl.DataFrame) -> tuple[pl.DataFrame, list[Row]]:
-    """Other cases' precedents whose answer is a truth that no case keeps, and the rows that repeat it.
+    """Return other cases' precedents whose answer is a truth that no case keeps, with the rows that repeat it.
 
     An answer that is still some case's truth is not the erased one's alone, and stays.
+    It also returns rows that keep the reviews of those decisions.
     """
     if not were_ever_on(txn.catalog) or own.filter(kind="outcome").is_empty():
         return own.clear(), []

@@ -29,7 +29,7 @@ def key_of(entity: str) -> str:
 
 
 def edge_row(edge: Edge) -> Row:
-    """`with_case` ties the row to the case whose decision asserted it, for erasure."""
+    """Return an edge's row. For erasure, `with_case` ties it to the case whose decision asserted it."""
     return Row(
         EDGE,
         key_of(edge.subject),
@@ -53,7 +53,7 @@ def parsed(row: Row) -> Edge:
 def standing(
     rows: Iterable[Row], edge_type: str | None = None, retired: bool = False
 ) -> list[Edge]:
-    """The last state of each edge among rows in the order written."""
+    """Return the last state of each edge among rows in the order written."""
     latest = {
         (row.key, row.schema_id, row.subject): row
         for row in rows
@@ -65,7 +65,7 @@ def standing(
 
 
 def edge_states(rows: pl.DataFrame) -> pl.DataFrame:
-    """The last state of every edge, from the `STATE_COLUMNS` of edges' rows."""
+    """Return the last state of every edge, from the `STATE_COLUMNS` of edges' rows."""
     return (
         rows.sort(number())
         .unique(["key", "schema_id", "subject"], keep="last")
@@ -92,7 +92,7 @@ def states_of_type(txn: Staging, edge_type: str) -> pl.DataFrame:
 
 
 def staged_edges(txn: Staging, after: int) -> list[Edge]:
-    """The last state of each edge that was staged after the first so many additions."""
+    """Return the last state of each edge that was staged after the first `after` additions."""
     return standing((row for row in txn.staged[after:] if isinstance(row, Row)), retired=True)
 
 
@@ -110,7 +110,7 @@ def edge_grade_row(edge_type: str, voice: Voice, is_right: bool) -> Row:
 
 
 def edge_grades(txn: Staging) -> pl.DataFrame:
-    """The `agent`, `edge_type`, `confidence` and `correct` of each claim that was settled."""
+    """Return the `agent`, `edge_type`, `confidence` and `correct` of each claim that was settled."""
     rows = txn.rows(_GRADE, _GRADE)
     grades = [(row.source, row.schema_id, row.confidence, row.status == "right") for row in rows]
     names = dict.fromkeys(("agent", "edge_type"), pl.String)
@@ -120,7 +120,7 @@ def edge_grades(txn: Staging) -> pl.DataFrame:
 
 
 def add_blocked_read(txn: Staging, subject: str, edge_type: str, since: datetime) -> int:
-    """Gives how many reads have been blocked since that time, this one included."""
+    """Stage a blocked read, and return how many there have been `since`, this one included."""
     txn.add(Row(_BLOCKED, key_of(subject), "", schema_id=edge_type, at=txn.now))
     rows = txn.rows(key_of(subject), _BLOCKED)
     return sum(1 for row in rows if row.schema_id == edge_type and row.at and row.at >= since)
@@ -170,7 +170,7 @@ class StoredEdges:
         self._txn, self._type = txn, edge_type
 
     def get(self, subject: str, object: str) -> Edge:
-        """An edge that was never written is a retired one without supporters."""
+        """Return an edge as it stands. One that was never written is retired, and has no supporters."""
         rows = (
             row for row in self._txn.rows(key_of(subject), EDGE) if row.subject == key_of(object)
         )

@@ -34,7 +34,7 @@ def begin_run(txn: Staging, start: RunStart) -> None:
 
 
 def add_step(txn: Staging, start: RunStart, place: int, step: Step, entity: str | None) -> None:
-    """Erasing the run's case, or the `entity` that the step read, erases the step."""
+    """Stage a step of a run. Erasing the run's case, or the `entity` that the step read, erases the step."""
     about, body = entity and key_of(entity), to_json(dict(step))
     row = Row(STEP, _key(start.run_id), str(place), about, with_case=start.case_id, body=body)
     txn.add_frame(as_frame([row]))  # As a frame, which does not read the earlier ones.
@@ -54,7 +54,7 @@ def release_run(txn: Staging, run_id: str) -> None:
 
 
 def pinned_versions(txn: Staging) -> list[int]:
-    """Those of the runs that have been neither released nor erased."""
+    """Return the versions pinned by the runs that have been neither released nor erased."""
     rows = txn.frame([RUN, RELEASED], ["kind", "key", "body"])
     retained = rows.filter(kind=RUN).join(rows.filter(kind=RELEASED), on="key", how="anti")
     return retained["body"].drop_nulls().cast(pl.Int64).to_list()

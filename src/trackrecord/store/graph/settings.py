@@ -47,5 +47,5 @@ def grants(catalog: Catalog) -> list[Grant]:
 
 
 def grant_row(grant: Grant) -> Row:
-    """A later row replaces an earlier one with the same number."""
+    """Return a grant's row, which replaces any earlier one with the same number."""
     return entry("grant", grant.number, grant)

@@ -95,7 +95,7 @@ _LONG_TEXT = 2000
 
 
 def history_rows(rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0) -> pl.DataFrame:
-    """`rows` holds all the rows of some cases. Erased records leave no history.
+    """Derive history from all the log's `rows` of some cases. Erased records leave no history.
 
     `last_old` is the last version that an earlier format wrote.
     """
@@ -137,7 +137,7 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0
 
 
 def display(facts: str, schema: str = "schema_id") -> pl.Expr:
-    """A column of facts as text: a plain answer bare, and typed facts as JSON."""
+    """Return a column of facts as text: a plain answer bare, and typed facts as JSON."""
     number = pl.col(facts).str.strip_prefix('{"answer":').str.strip_suffix("}")
     is_whole = number.str.strip_chars("-0123456789") == ""  # A JSON parser would round a long one.
     bare = pl.when(is_whole).then(number).otherwise(pl.col(facts).str.json_path_match("$.answer"))
@@ -145,7 +145,7 @@ def display(facts: str, schema: str = "schema_id") -> pl.Expr:
 
 
 def with_placements(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
-    """Give signals that their embeddings placed the `subject` under which a decision lists them."""
+    """Give each signal that was placed by its embeddings the `subject` under which a decision lists it."""
     placed = (
         decisions.drop_nulls("placed_signals")
         .sort(number())
@@ -217,7 +217,7 @@ def _cases(cases: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _openings(signals: pl.DataFrame) -> pl.DataFrame:
-    """The columnar twin of `times.opening`."""
+    """Return when each case opened, as `times.opening` does for one."""
     dated = signals.drop_nulls("at")
     first = dated.filter(pl.col("seq") == pl.col("seq").min().over("case_id"))
     times = first.select("case_id", "recorded_at", at=believed_time()).sort("at")
@@ -230,7 +230,7 @@ def _openings(signals: pl.DataFrame) -> pl.DataFrame:
 
 
 def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
-    """Where the last decision was erased, none is in force."""
+    """Return the current decision of each case and subject. Where the last was erased, there is none."""
     in_force = decisions.group_by(UNIT).agg(
         decision_id=pl.last("id"),
         action=pl.last("status"),
@@ -244,7 +244,7 @@ def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
 
 
 def _automated(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
-    """The answer that was accepted with no person's help, when the outcome became known.
+    """Return the answer that stood accepted, with no person's help, when the outcome became known.
 
     Neither a review nor a decision that was made afterwards takes its place.
     """
@@ -271,7 +271,7 @@ def _automated(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
 
 
 def _ranked(history: pl.DataFrame) -> pl.DataFrame:
-    """A source's last word is in force, and its last word before the outcome trains.
+    """Flag each source's last answer as current, and its last before the outcome as the one that `trains`.
 
     It is scored on its last word too, unless that replaced an answer which had been judged: or
     trying again after a thumb down would hide the error. Each draw is ranked on its own.
@@ -313,7 +313,7 @@ def _ranked(history: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_agreement(history: pl.DataFrame) -> pl.DataFrame:
-    """`agreement` is the share of the other sources that gave the very same answer, if any answered."""
+    """Add `agreement`: the share of the other sources that gave the very same answer, or null if none answered."""
     in_force = pl.col("speaks").cast(pl.Int32)
     others = in_force.sum().over("position", "subject") - 1
     alike = in_force.sum().over("position", "subject", "facts") - in_force
@@ -321,14 +321,14 @@ def _with_agreement(history: pl.DataFrame) -> pl.DataFrame:
 
 
 def _on_its_case(used: pl.Series) -> pl.Expr:
-    """What all of a source version's answers and draws on a case took together."""
+    """Sum a cost or a count of tokens over all of a source version's answers and draws on a case."""
     own = pl.col(used.name)
     total = pl.when(own.count() > 0).then(own.sum())
     return total.over("position", "subject", "source", "source_version") if used.count() else own
 
 
 def _labelled_in() -> pl.Expr:
-    """The version since which a unit needs no label: it has a truth, or every answer has a grade.
+    """Return the version since which a unit needs no label: it has a truth, or every answer has a grade.
 
     A source that answers after the last grade does not undo that.
     """

@@ -33,7 +33,7 @@ class _Watermark(NamedTuple):
 
 
 class DerivedTable:
-    """Rows come from `build`, given all the log's rows of some cases and the version read.
+    """A table whose rows come from `build`, given all the log's rows of some cases and the version read.
 
     The schema's first field is the primary key, and `touched_in` is the case's last version.
     """
@@ -53,7 +53,7 @@ class DerivedTable:
         self._in_memory = lru_cache(maxsize=2)(self._derive_in_memory)
 
     def table(self, frozen: bool = False) -> Table:
-        """Up to date. With `frozen`, later commits do not show in it."""
+        """Return the table, brought up to date. With `frozen`, later commits do not show in it."""
         head = self.log.head()
         try:
             table = self._current(head)
@@ -63,17 +63,17 @@ class DerivedTable:
             return self.in_memory(head.version)
 
     def in_memory(self, version: int, cases: tuple[str, ...] | None = None) -> Table:
-        """The rows of these cases, or of all, as they stood at a version."""
+        """Return the rows of these cases, or of all, as they stood at a version."""
         return self._in_memory(version, cases, self.log.head().erasures)
 
     def check(self) -> None:
-        """Raises if the table has seen commits that the log lacks."""
+        """Raise `StoreError` if the table has seen commits that the log lacks."""
         with suppress(StoreError):
             self._table = self.log.database.open(self.name)
         self._reached()
 
     def purge(self) -> None:
-        """After an erasure: catch up, and delete the files of the table's earlier versions."""
+        """Catch up after an erasure, and delete the files of the table's earlier versions."""
         database = self.log.database
         self._in_memory.cache_clear()
         try:
@@ -101,7 +101,7 @@ class DerivedTable:
         self._current(self.log.head())
 
     def from_the_log(self, version: int, cases: list[str] | None = None) -> Iterator[pa.Table]:
-        """The rows of these cases, or of all, straight from the log and a part at a time."""
+        """Yield the rows of these cases, or of all, straight from the log and a part at a time."""
         if cases is not None:
             parts = (cases[i : i + _MOST_UPDATED] for i in range(0, len(cases), _MOST_UPDATED))
             reads = (self.log.frame(version, CASE_KINDS, LOG_COLUMNS, key=part) for part in parts)
@@ -134,7 +134,7 @@ class DerivedTable:
         return table
 
     def _reached(self) -> int:
-        """The version that the table has reached, which is -1 for a new or outdated one."""
+        """Return the version that the table has reached, which is -1 for a new or outdated one."""
         with self.log.database.errors("read"):
             mark = (
                 _Watermark() if (table := self._table) is None else _watermark(table, self.schema)
@@ -227,7 +227,7 @@ def _watermark(table: Table, schema: pa.Schema) -> _Watermark:
 
 
 def key_spans(log: Log, version: int, rows: int) -> list[tuple[str, str]]:
-    """Ranges of case ids, first to last inclusive, that each hold about this many rows."""
+    """Return ranges of case ids, first to last inclusive, that each hold about `rows` rows."""
     cases = log.frame(version, ["case"], ["key"])["key"].unique().sort()
     size = max(1, len(cases) * rows // max(log.database.read(log.table.count_rows), 1))
     return [(cases[i], cases[min(i + size, len(cases)) - 1]) for i in range(0, len(cases), size)]

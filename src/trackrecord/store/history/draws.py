@@ -22,7 +22,7 @@ _FLAGS = {
 
 
 def with_one_voice(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
-    """Takes flags that mark the last row of each sample, and leaves each on one row of a source.
+    """Move the flags that mark the last row of each sample to the one row that speaks for its source.
 
     That row gets the number of `draws`, and their agreement as `drawn_confidence`, or in
     `trained_confidence` that of the draws before the outcome.
@@ -57,7 +57,7 @@ def with_one_voice(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFr
 
 
 def share_right() -> pl.Expr:
-    """Of the graded draws that a row speaks for."""
+    """Return the share of right answers among the graded draws that a row speaks for."""
     share = pl.col("graded").filter("in_scored_run").mean().over(_RUN)
     return pl.when(pl.col("draws") > 1).then(share)
 

@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 500_000
 
 
 def listed(log: Log, kind: Kind, version: int) -> Iterator[pl.DataFrame]:
-    """A part at a time, and at least one part."""
+    """Yield the records of a kind as a flat table, a part at a time and at least one part."""
     for span in key_spans(log, version, _ROWS_AT_ONCE) or [("", "")]:
         rows = log.frame(version, [kind[:-1], "case"], Row._fields, between=span)
         yield _records(rows.drop_nulls("id").sort("seq", "pos"), kind)
@@ -74,7 +74,7 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
 
 
 def _rulings(bodies: pl.Series) -> pl.DataFrame:
-    """Read by Python, as Polars would round an answer of more than 64 bits."""
+    """Read each decision's answer and reason in Python, as Polars would round an answer of more than 64 bits."""
     decisions = map(json.loads, bodies)
     rows = [(to_json(d["facts"]) if "facts" in d else None, d["reason"]) for d in decisions]
     return pl.DataFrame(rows, {"decided": pl.String, "reason": pl.String}, orient="row")

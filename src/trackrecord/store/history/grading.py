@@ -22,7 +22,7 @@ _OWN_SCHEMA = "signal_schema_id"
 
 
 def outcomes_of(rows: pl.DataFrame) -> pl.DataFrame:
-    """The outcomes among some cases' rows, in the order known.
+    """Return the outcomes among some cases' rows, in the order known.
 
     Most cases leave no doubt of what an outcome is about. The others go through `feedback.aimed`,
     and each of their outcomes `is_aimed`.
@@ -43,7 +43,7 @@ def outcomes_of(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _doubtful_cases(rows: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
-    """Those with several outcomes on one topic, or with feedback and more than one thing to be about."""
+    """Return the cases with several outcomes on one topic, or with feedback that could be about several things."""
     topic = pl.struct(
         *UNIT, pl.col("status").replace_strict(RANKS), "graded_signal", "graded_source"
     )
@@ -61,7 +61,7 @@ def _doubtful_cases(rows: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
 
 
 def _judged(thumb: Row, shown: Row) -> str | None:
-    """The facts by which a thumb grades the sources. A fallback is no source's answer.
+    """Return the facts by which a thumb grades the sources. A fallback is no source's answer.
 
     A decision's row has its leading answer, so a reviewer's is taken from the thumb that followed it.
     """
@@ -71,7 +71,7 @@ def _judged(thumb: Row, shown: Row) -> str | None:
 
 
 def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
-    """For each case and subject: the outcome in force, as `CaseFile.outcome` picks it, and the first."""
+    """Return each case and subject's current outcome, as `CaseFile.outcome` picks it, and when the first came."""
     is_grade = is_a(Grade)
     ranked = outcomes.sort(
         pl.col("status").replace_strict(RANKS, return_dtype=pl.Int8), maintain_order=True
@@ -103,7 +103,7 @@ def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_stated_grades(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
-    """Add `stated`, and `late`: made after a truth, a thumb, or a grade of that same model."""
+    """Add each signal's `stated` grade, and `late`: whether it followed a truth, a thumb or a grade of that model."""
     stated = (
         outcomes.filter(is_a(Grade))
         .select(
@@ -167,7 +167,7 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
 
 
 def _is_settled(history: pl.DataFrame, comparisons: Comparisons) -> pl.Expr:
-    """The columnar twin of `feedback.is_settled`."""
+    """Whether each row's case and subject has nothing left to decide, as `feedback.is_settled` says of one."""
     typed = (
         history.filter(pl.col("schema_id") != PLAIN)
         .select("schema_id", "true_facts")
@@ -193,7 +193,7 @@ def _is_settled(history: pl.DataFrame, comparisons: Comparisons) -> pl.Expr:
 
 
 def _with_field_counts(history: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
-    """Of the fields that were accepted one by one, how many the truth grades, and how many as wrong."""
+    """Add how many fields were accepted one by one, how many of them the truth grades, and how many as wrong."""
     names, counts = pl.col("automated_fields").struct["names"], ("accepted", "graded", "wrong")
     if history.select(names.is_null().all()).item():
         return history.with_columns(pl.lit(None, pl.Int64).alias(f"fields_{n}") for n in counts)
@@ -213,7 +213,7 @@ def _with_field_counts(history: pl.DataFrame, comparisons: Comparisons) -> pl.Da
 
 
 def _thumbs(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
-    """One that is not aimed yet is about its case's one decision, or else about a lone source's answer."""
+    """Return the thumbs. One not yet aimed is `about` its case's one decision, or else a lone source's answer."""
     thumbs = outcomes.select(*UNIT, "facts", "is_aimed", says=verdict(Thumb)).drop_nulls("says")
     lone = pl.when(pl.col("agreement").is_null() & pl.col("counted")).then("facts")
     judged = history.join(thumbs, on=UNIT, how="semi", nulls_equal=True)
@@ -233,7 +233,7 @@ def _thumbs(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
 def _said_of(
     history: pl.DataFrame, verdicts: pl.DataFrame, facts: str, schema: str, comparisons: Comparisons
 ) -> pl.Expr:
-    """For each row, the last of the verdicts on its case that is `about` its answer in `facts`."""
+    """Return for each row the last of the verdicts on its case that is `about` its answer in `facts`."""
     if verdicts.is_empty() or history[facts].is_null().all():
         return pl.lit(None, pl.Boolean)
     answers = history.select(*UNIT, "schema_id", own=schema, answer=facts)
@@ -248,7 +248,7 @@ def _said_of(
 
 
 def _with_sole_right_answers(history: pl.DataFrame, grades: pl.DataFrame) -> pl.DataFrame:
-    """With no truth, the one answer that was graded right is shown as it. It grades nothing."""
+    """Show the one answer that was graded right as the truth, where there is none. It grades nothing."""
     right = grades.filter("says").unique([*UNIT, "about"]).unique(UNIT, keep="none")
     history = history.join(right.drop("says", "about"), on=UNIT, how="left", nulls_equal=True)
     return history.with_columns(

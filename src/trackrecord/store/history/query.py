@@ -51,14 +51,14 @@ class Query:
         return sorted({*self.where.meta.root_names(), *(name for name, _ in self.order)})
 
     def choose(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Pending rows sort last in either direction, and ties go newest first."""
+        """Filter, sort and slice the rows. Pending rows sort last in either direction, and ties go newest first."""
         names, descending = zip(*self.order, ("row", True), strict=True)
         rows = rows.filter(self.where).sort(names, descending=descending, nulls_last=True)
         return rows.slice(self.offset, self.limit)
 
 
 def parse(text: str, limit: int | None = None) -> Query:
-    """`limit` caps the rows as well as any LIMIT in the text."""
+    """Parse a query, or raise `Invalid`. `limit` caps the rows, as does any LIMIT in the text."""
     if len(text) > MAX_QUERY:
         raise Invalid(
             f"the query has {len(text):,} characters; the limit is {MAX_QUERY:,}", "query"
@@ -152,7 +152,7 @@ def _column(node: Any) -> str:
 
 
 def _value(node: Any, column: str) -> pl.Expr:
-    """A literal or another column, of the type of `column`."""
+    """Translate a literal or another column, which must have the type of `column`."""
     kind = _TYPES[column]
     if isinstance(node, exp.Column) and _TYPES[_column(node)] == kind:
         return pl.col(_column(node))

@@ -36,9 +36,9 @@ class Selection(Record):
     decided: bool | None = None
     action: str | None = None
     pending: bool | None = None
-    """With no outcome at all."""
+    """Selects the cases with no outcome at all."""
     unsettled: bool | None = None
-    """With none that settles the case, which one field's truth or one source's grade does not."""
+    """Selects the cases that no outcome settles, which one field's truth or one source's grade does not."""
     costed: bool | None = None
     resolved_after: int | None = None
     """A store version. 0 selects every resolved case."""
@@ -60,7 +60,7 @@ class Selection(Record):
         return self.model_copy(update=changes)
 
     def lasting(self) -> "Selection":
-        """The rows that this could select at some version."""
+        """Return a selection of all the rows that this one could select at some version."""
         return Selection(rows="all").but(**{name: getattr(self, name) for name in _LASTING})
 
     def where(self) -> Expr:

@@ -22,7 +22,7 @@ _NO_ROWS = to_frame(SCHEMA.empty_table())
 
 class History:
     def __init__(self, log: Log, comparisons: Callable[[int | None], Comparisons]) -> None:
-        """`comparisons` gives the resolvers in force at a version."""
+        """Set up the table. `comparisons` gives the resolvers that were active at a version."""
         self.table = DerivedTable(
             log,
             "history",
@@ -37,7 +37,7 @@ class History:
         return int(self._read(lambda: self.table.table().count_rows()))
 
     def frame(self, selection: Selection, columns: Sequence[str]) -> pl.DataFrame:
-        """In no order."""
+        """Return the selected rows, in no order."""
 
         def read() -> pl.DataFrame:
             reading = _Reading(self.table, selection, frozen=False)
@@ -53,7 +53,7 @@ class History:
         offset: int = 0,
         oldest_first: bool = False,
     ) -> pl.DataFrame:
-        """In the order stored. Orders row ids first: sorting whole rows is ten times slower."""
+        """Return a page of rows, by the order stored. It sorts row ids first: whole rows are ten times slower."""
         if limit is None:
             rows = self.frame(selection, ["row", *columns])
             return rows.sort("row", descending=not oldest_first).slice(offset).select(columns)
@@ -68,7 +68,7 @@ class History:
         by: Sequence[str],
         choose: Callable[[pl.DataFrame], pl.DataFrame],
     ) -> pl.DataFrame:
-        """The rows that `choose` keeps and orders, having seen only their columns `by`."""
+        """Return the rows that `choose` keeps and orders, having seen only their columns `by`."""
 
         def chosen(reading: _Reading) -> pl.DataFrame:
             rows = reading.scan(_with_keys_of_text(["row", *by]), with_ids=True)
@@ -77,7 +77,7 @@ class History:
         return self._take(selection, columns, chosen)
 
     def from_the_log(self, version: int, cases: list[str] | None = None) -> Iterator[pl.DataFrame]:
-        """Every row of these cases, or of all, a part at a time and at least one part."""
+        """Yield every row of these cases, or of all, a part at a time and at least one part."""
         yield _NO_ROWS
         for rows in self.table.from_the_log(version, cases):
             yield self._with_texts(to_frame(rows))
@@ -130,7 +130,7 @@ class _Reading:
         return pl.concat([kept, self._again.select(columns)], how="diagonal")
 
     def first(self, count: int, oldest_first: bool) -> pl.DataFrame:
-        """The `row` and `_rowid` of so many rows, in order."""
+        """Return the `row` and `_rowid` of the first `count` rows, in order."""
         if self._pinned is None:
             return _first(self._scan(self._selection.where(), ["row"], True), count, oldest_first)
         rows = self._scan(self._unchanged() | self._changed(), ["row", "touched_in"], True)
@@ -175,7 +175,7 @@ class _Reading:
 def _table_for(
     derived: DerivedTable, version: int | None, frozen: bool
 ) -> tuple[Table, int | None]:
-    """A table to read, and the version to go back to if it may hold later ones."""
+    """Return a table to read, and the version to go back to if it may hold later ones."""
     if version is None:
         return derived.table(frozen), None
     derived.log.pin(version)
@@ -196,5 +196,5 @@ def _with_keys_of_text(columns: Sequence[str]) -> list[str]:
 
 
 def sources_by_arrival(rows: pl.DataFrame) -> list[str]:
-    """From history's `row` and `source`. In this order, a new source moves no other."""
+    """Return the sources in order of their first `row` in history, so that a new source moves no other."""
     return rows.group_by("source").agg(pl.min("row")).sort("row")["source"].to_list()

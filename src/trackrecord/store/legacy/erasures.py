@@ -11,7 +11,7 @@ _KINDS = "case", "signal", "decision", "outcome", "rejection", "acted", "vector"
 
 
 def erased_unasked(log: "Log") -> list[str]:
-    """The log does not say which cases were asked for, but one that was has lost its earlier rows too."""
+    """Return the cases that were erased unasked. The log does not say, but one asked for lost its earlier rows too."""
     version, columns = log.head().version, ["seq", "key", "kind", "subject", "id"]
     lists = log.frame(version, ["erased_rows"], ["seq", "status"])
     found: list[str] = []

@@ -12,13 +12,13 @@ from trackrecord.constrainer.policy import Policy
 
 
 def stated_settings(stored: dict[str, Any]) -> dict[str, Any]:
-    """Formats 1 and 2 kept every setting of a policy, so one that has its default counts as unset."""
+    """Return the settings that differ from their defaults, since formats 1 and 2 kept unset ones too."""
     defaults = Policy().model_dump(mode="json") | {"on_breach": "warn"}
     return {name: value for name, value in stored.items() if value != defaults[name]}
 
 
 def upgraded_scores(scores: pl.DataFrame, calibration: Calibration) -> pl.DataFrame:
-    """Format 1 did not record who answered, so each case is taken to have had every source."""
+    """Return old held-out scores in today's columns. Format 1 did not record who answered, so all are taken to have."""
     if "panel" in scores.columns:
         field = pl.col("fields").list.eval(
             pl.element().struct.rename_fields(list(FIELD.to_schema()))
@@ -41,7 +41,7 @@ def upgraded_scores(scores: pl.DataFrame, calibration: Calibration) -> pl.DataFr
 
 
 def _whole_panel(fit: SchemaFit) -> list[str]:
-    """Where a source had several versions, none can be vouched for."""
+    """Return the panel of a fit's sources, except those with several versions, of which none can be vouched for."""
     sources = fit.curves.sources.items()
     known = sorted(member(name, own[0].source_version) for name, own in sources if len(own) == 1)
     return known or [member("", None)]

@@ -37,8 +37,10 @@ def as_then(inputs: DecisionInputs, rules: int, policy: Policy) -> DecisionInput
 
 
 def as_recorded(inputs: DecisionInputs, stored: Decision, policy: Policy) -> DecisionInputs:
-    """With the one policy that an old decision names, and with its thresholds and its default answer,
-    as bounds are now certified, and values read, in other ways."""
+    """Return the inputs of an old decision, with the one policy that it names, its thresholds and its default answer.
+
+    They are taken from the record, as bounds are now certified, and values read, in other ways.
+    """
     if (
         stored.action == "degrade"
         and stored.facts
@@ -76,7 +78,7 @@ def as_spooled(inputs: DecisionInputs, record: Scored, policy: Policy) -> Decisi
 
 
 class _Schema(Schema):
-    """Keywords counted only on the fact itself, and colours agreed within a default distance."""
+    """A schema as once read: keywords counted only on the fact itself, and colours agreed within a default distance."""
 
     def violation(self, document: dict[str, Any], facts: Facts) -> tuple[str, str] | None:
         return violation(document, facts, as_python=True)
@@ -93,7 +95,7 @@ def _as_read_then(schema: Schema) -> Schema:
 
 
 class _ComparisonOfRules2(Comparison):
-    """Real numbers agreed within 0.1%, and texts that spelt one number were one answer."""
+    """The comparison of rules 2: reals agreed within 0.1%, and texts that spelt one number were one answer."""
 
     def label(self, value: Any) -> str:
         return plain_numeral(name := label(value)) or name
@@ -108,7 +110,7 @@ class _ComparisonOfRules2(Comparison):
 
 
 class _ComparisonOfRules1(_ComparisonOfRules2):
-    """Only the spellings of whole numbers were known."""
+    """The comparison of rules 1, which knew only the spellings of whole numbers."""
 
     def label(self, value: Any) -> str:
         name = label(value) if isinstance(value, str) else to_json(value)

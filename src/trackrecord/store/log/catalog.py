@@ -22,7 +22,7 @@ Comparer = Callable[["Catalog", str], Comparison]
 
 
 class Catalog(Rulebook):
-    """It never changes. `plus` makes the next one, and parses only what is new."""
+    """The immutable records that configure a store. `plus` makes the next catalog, and parses only what is new."""
 
     def __init__(self, base: "Catalog | None" = None, rows: Sequence[Row] = ()) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class Catalog(Rulebook):
         return model.model_validate_json(rows[-1].body or "") if rows else None
 
     def before(self, number: int) -> "Catalog":
-        """As it stood before the row with this number."""
+        """Return the catalog as it stood before the row with this number."""
         count = bisect_left(self._rows, number, key=lambda row: row.number)
         return self if count == len(self) else self._first(count)
 
@@ -68,7 +68,7 @@ class Catalog(Rulebook):
 
     @property
     def changed_in(self) -> int:
-        """The version that last added to it."""
+        """Return the version that last added to the catalog."""
         return self._rows[-1].seq if self._rows else 0
 
     @property
@@ -111,7 +111,7 @@ def _spelling(policy: Policy) -> str:
 
 
 def entry(kind: str, name: str | int, record: Record | None = None) -> Row:
-    """A row of the catalog."""
+    """Return a row of the catalog."""
     return Row(kind, CATALOG, str(name), body=record.model_dump_json() if record else None)
 
 

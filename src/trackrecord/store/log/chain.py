@@ -79,7 +79,7 @@ def lines(rows: pl.DataFrame) -> pl.Expr:
 
 
 def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[pa.Table]:
-    """A commit's rows as they are stored, a slice at a time, ending with the commit's own row."""
+    """Yield a commit's rows as they are stored, a slice at a time, ending with the commit's own row."""
     for run in runs:
         if isinstance(run, pl.DataFrame):
             placed = run.with_columns(

@@ -10,7 +10,7 @@ _KINDS = *_OF_A_CASE, "edge", "calibration_in_force"
 
 
 def events(log: Log, after: int, versions: int) -> tuple[pl.DataFrame, int]:
-    """Those of the next so many versions, and the last version read."""
+    """Return the events of the `versions` versions that follow `after`, and the last version read."""
     until = min(log.pin(after) + versions, log.head().version)
     columns = ["seq", "pos", "kind", "key", "subject", "source", "status"]
     rows = log.frame(until, _KINDS, columns, after=after).sort(number())

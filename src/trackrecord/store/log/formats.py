@@ -36,7 +36,7 @@ def upgrade(table: Table) -> None:
 
 
 def begin_copy(target: Database) -> Table:
-    """An empty log that opens as a store only after `upgrade`. It replaces a failed copy."""
+    """Create an empty log, replacing any failed copy. It opens as a store only after `upgrade`."""
     if (table := target.open(LOG)) is None:
         _check_never_written(target)
     elif _UNFINISHED_KEY not in _notes(target, table):
@@ -48,7 +48,7 @@ def begin_copy(target: Database) -> Table:
 
 
 def discard_copy(target: Database) -> None:
-    """The log goes last, as it marks the place as an unfinished copy."""
+    """Drop a copy's tables. The log goes last, as it marks the place as an unfinished copy."""
     derived = (name for name in target.names() if name.startswith(("history", "texts", "vectors-")))
     for name in (*derived, LOG):
         target.drop(name)
@@ -72,7 +72,7 @@ def _check_format(database: Database, notes: dict[bytes, bytes]) -> None:
 
 
 def _check_never_written(database: Database) -> None:
-    """A store that has lost its log must not pass for a new, empty one."""
+    """Raise `StoreError` if a store has lost its log, so that it does not pass for a new, empty one."""
     traces = f"{LOG}.lance/data/*", "history.lance/data/*"
     has_traces = database.is_local and any(any(database.folder.glob(t)) for t in traces)
     if has_traces and database.open(LOG) is None:  # Another process may have just made it.

@@ -29,7 +29,7 @@ class KeyFilter:
         self._mutex = threading.Lock()
 
     def maybe_present(self, keys: Sequence[str], version: int) -> Sequence[str]:
-        """Those of the keys that may have rows up to `version`."""
+        """Return those of the keys that may have rows up to `version`."""
         with self._mutex:
             if not (self._version or self._is_worth_filling()):
                 return keys
@@ -40,7 +40,7 @@ class KeyFilter:
         return [key for key, marked in zip(keys, marks, strict=True) if marked]
 
     def committed(self, keys: pa.ChunkedArray, version: int) -> None:
-        """Spares the scan of a commit that this process made."""
+        """Mark the keys of a commit that this process made, which spares scanning it."""
         with self._mutex:
             if self._version and version == self._version + 1:
                 self._marked[_slots(keys)] = True

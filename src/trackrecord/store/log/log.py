@@ -56,7 +56,7 @@ class Head:
         return len(self.catalog.rows("erasure_begun"))
 
     def erasing(self, until: str) -> range:
-        """The versions whose erasures have not yet reached the step `until`."""
+        """Return the versions whose erasures have not yet reached the step `until`."""
         begun, reached = (self.catalog.rows(kind) for kind in ("erasure_begun", until))
         done = int(str(reached[-1].id)) if reached else 0
         return range(done + 1, begun[-1].seq + 1 if begun else 0)
@@ -64,7 +64,7 @@ class Head:
 
 class Log:
     def __init__(self, database: Database, create: bool = True, unfinished: bool = False) -> None:
-        """With `unfinished`, it opens a copy that is still being made."""
+        """Open the log. With `unfinished`, open a copy that is still being made."""
         self.database = database
         self.table = formats.open_log(database, create, unfinished)
         self._last_earlier: int | None = None
@@ -85,7 +85,7 @@ class Log:
         self._unnulled = lru_cache(maxsize=1)(self.listed)
 
     def head(self) -> Head:
-        """As of now, whichever process wrote last."""
+        """Return the head as of now, whichever process wrote last."""
         if head := self.head_at_hand():
             return head
         asked_after = self._looks
@@ -98,7 +98,7 @@ class Log:
             return self._head
 
     def head_at_hand(self) -> Head | None:
-        """The head, if three looks at a local folder show that it has not moved. It never waits.
+        """Return the head if three looks at a local folder show that it has not moved, or else None. Never wait.
 
         A folder's time is too coarse to show a new version, and the next version's manifest may
         have been cleaned up already, so it takes both.
@@ -115,14 +115,14 @@ class Log:
         return head if is_still else None
 
     def hash_at(self, version: int) -> str | None:
-        """Null if there is no such commit."""
+        """Return a commit's hash, or None if there is no such commit."""
         if not version:
             return ""
         commit = (col("seq") == version) & (col("kind") == COMMIT)
         return next(iter(self._stored(commit, ["status"])["status"]), None)
 
     def last_of_earlier_formats(self) -> int:
-        """The last version that a format before 3 wrote. Their commits' rows name no format."""
+        """Return the last version that a format before 3 wrote, known by a commit row that names no format."""
         if not self._began_earlier:
             return 0
         if self._last_earlier is None:
@@ -135,12 +135,12 @@ class Log:
         return self._last_earlier
 
     def time_at(self, version: int) -> datetime:
-        """When a commit was made."""
+        """Return when a commit was made."""
         commit = (col("seq") == version) & (col("kind") == COMMIT)
         return next(iter(self._stored(commit, ["recorded_at"])["recorded_at"]), datetime.now(UTC))
 
     def pin(self, version: int | None) -> int:
-        """The version to read at: the one asked for, which must exist, or else the newest."""
+        """Return the version to read at: the one asked for, which must exist, or else the newest."""
         head = self.head().version
         if version is not None and not 0 <= version <= head:
             raise NotFound(f"version {version} does not exist; the store is at {head}", "version")
@@ -156,7 +156,7 @@ class Log:
         between: tuple[str, str] | None = None,
         **one_of: Keys,
     ) -> pl.DataFrame:
-        """Rows up to `version`, in no order. `between` bounds the key, and `key=[...]` lists it."""
+        """Return rows up to `version`, in no order. `between` bounds the key, and `key=[...]` lists it."""
         if not all(map(len, one_of.values())):
             return to_frame(SCHEMA.empty_table()).select(columns)
         where = col("seq") <= version
@@ -186,11 +186,11 @@ class Log:
         after: int = 0,
         **one_of: Keys,
     ) -> list[Row]:
-        """As `frame`, in the order written."""
+        """Return the rows that `frame` selects, in the order written."""
         return as_rows(self.frame(version, kinds, Row._fields, after=after, between=None, **one_of))
 
     def lookup(self, version: int, column: str, values: Sequence[str]) -> list[Row]:
-        """The rows with one of a few values in an indexed column, in the order written.
+        """Return the rows with one of a few values in an indexed column, in the order written.
 
         The version is applied afterwards: intersecting two indexes costs more than it saves.
         """
@@ -200,13 +200,13 @@ class Log:
         return [row for row in as_rows(self._read(where, Row._fields)) if row.seq <= version]
 
     def last(self, version: int, key: str, kind: str) -> Row | None:
-        """The newest row of a kind under a key, without reading the bodies of the others."""
+        """Return the newest row of a kind under a key, without reading the bodies of the others."""
         if not (seq := self.frame(version, [kind], ["seq"], key=[key])["seq"].max()):
             return None
         return self.rows(version, [kind], after=cast(int, seq) - 1, key=[key])[-1]
 
     def listed(self, versions: range) -> pl.Series:
-        """The numbers of the rows that the erasures of these versions take."""
+        """Return the numbers of the rows that the erasures of these versions take."""
         within = (col("seq") >= versions.start) & (col("seq") < versions.stop)
         lists = self._stored((col("kind") == LISTED) & within, ["body"])["body"].drop_nulls()
         return pl.Series([n for body in lists for n in json.loads(body)], dtype=pl.Int64)
@@ -227,7 +227,7 @@ class Log:
             self.database.purge(self.table)
 
     def in_order(self, version: int) -> Iterator[pl.DataFrame]:
-        """Every stored column of every row up to `version`, a slice at a time."""
+        """Yield every stored column of every row up to `version`, a slice at a time."""
         return self.in_order_after(0, version)
 
     def in_order_after(self, after: int, version: int) -> Iterator[pl.DataFrame]:
@@ -238,7 +238,7 @@ class Log:
                 yield self._unerased(commits & places, SCHEMA.names).sort("seq", "pos")
 
     def append(self, runs: Sequence[Run], catalog: Catalog, head: Head, now: datetime) -> bool:
-        """Commit after `head`, durably. False means that another writer got there first."""
+        """Commit after `head`, durably. Return False if another writer got there first."""
         seq, link = head.version + 1, Link(head.hash)
         sealed = seal(runs, seq, now, link)
         if is_small := sum(map(len, runs)) < _STREAMED_FROM:
@@ -266,7 +266,7 @@ class Log:
         return True
 
     def _write(self, data: pa.Table | pa.RecordBatchReader) -> int | None:
-        """The table's new version, or null if the commit's number was taken."""
+        """Write a commit, and return the table's new version, or None if the commit's number was taken."""
         if not self.database.is_local:
             # Only the unindexed plan records the inserted key, by which Lance sees a race.
             merge = self.table.merge_insert("seq").use_index(False)
@@ -319,7 +319,7 @@ class Log:
         return Head(version, newest[0]["status"], known)
 
     def _replaced(self) -> StoreError:
-        """All that this process remembers of the store may be untrue, so it must not go on."""
+        """Mark the store as replaced and return the error, as all that this process remembers may be untrue."""
         self._was_replaced = True
         return StoreError(
             f"the store {self.database.address} was restored, repaired or replaced after it was "
@@ -344,7 +344,7 @@ class Log:
         return self._unerased(where, columns)
 
     def _unerased(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
-        """A row is erased from the commit that lists it, even while its content is still on disk."""
+        """Read rows, hiding the content of those listed for erasure even while it is still on disk."""
         hidden = [name for name in columns if name in _ERASED]
         if not (hidden and (erasing := self._head.erasing("erasure"))):
             return self._stored(where, columns)
@@ -353,7 +353,7 @@ class Log:
         return rows.with_columns(pl.when(stays).then(name) for name in hidden).select(columns)
 
     def _stored(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
-        """Until its first write, a log of an earlier format lacks some columns. They read as null."""
+        """Read rows as stored. The columns that an earlier format's log lacks until its first write are null."""
         lacking = [] if self._is_current else [name for name in columns if name in ADDED]
         present = [name for name in columns if name not in lacking]
         rows = to_frame(self.database.read(select(self.table, where, present).to_arrow))
@@ -362,14 +362,14 @@ class Log:
 
 
 def _runs_of_commits(sizes: pl.DataFrame) -> list[pl.DataFrame]:
-    """Small commits together, about a slice's worth, and each large one alone."""
+    """Group small commits together, about a slice's worth, and leave each large one alone."""
     slice_number = pl.col("count").cum_sum() // _SLICE
     if_large = pl.when(pl.col("count") > _SLICE).then("seq")
     return sizes.with_columns(run=pl.struct(slice_number, if_large).rle_id()).partition_by("run")
 
 
 def _slices_of(rows: int) -> Iterator[Expr]:
-    """The places in a commit, a slice at a time. The last is open, so it misses no stray row."""
+    """Yield a filter for each slice of a commit's rows. The last is open-ended, so it misses no stray row."""
     *starts, last = range(0, rows, _SLICE)
     for start in starts:
         yield (col("pos") >= start) & (col("pos") < start + _SLICE)

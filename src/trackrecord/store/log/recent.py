@@ -9,7 +9,7 @@ _MOST_CASES = 256
 
 
 class RecentCases:
-    """It serves one version, and only while this process has made every commit since it began."""
+    """A cache of cases' rows at one version, kept only while this process makes every commit."""
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
@@ -17,13 +17,13 @@ class RecentCases:
         self._rows: dict[str, list[Row]] = {}
 
     def among(self, keys: Iterable[str], version: int) -> dict[str, list[Row]]:
-        """Return the rows of those of the keys that it holds."""
+        """Return the cached rows of those of the keys that are held at this version."""
         with self._mutex:
             held = self._rows if version == self._version else {}
             return {key: list(held[key]) for key in keys if key in held}
 
     def committed(self, version: int, rows_by_key: Mapping[str, list[Row]]) -> None:
-        """Take all the rows of every key that a commit added to."""
+        """Cache all the rows of every case that a commit added to."""
         with self._mutex:
             if version != self._version + 1:
                 self._rows = {}

@@ -66,7 +66,7 @@ SCHEMA = pa.schema(
 
 
 class Row(NamedTuple):
-    """`key` is what the row is looked up by: for most kinds, the id of its case."""
+    """One row of the log. `key` is what it is looked up by: for most kinds, the id of its case."""
 
     kind: str
     key: str
@@ -116,7 +116,7 @@ TYPES = to_frame(SCHEMA.empty_table()).select(Row._fields).schema
 
 
 def number() -> pl.Expr:
-    """A row's place in the whole log, as one integer."""
+    """Return a row's place in the whole log, as one integer."""
     return pl.col("seq") * 2**32 + pl.col("pos")
 
 
@@ -129,7 +129,7 @@ def as_rows(frame: pl.DataFrame) -> list[Row]:
 
 
 def completed(frame: pl.DataFrame) -> pl.DataFrame:
-    """A frame with some of a row's columns, with nulls for the others."""
+    """Give a frame all the columns of `Row`, with nulls in those that it lacks."""
     return frame.select(
         (pl.col(name) if name in frame.columns else pl.lit(None)).cast(kind).alias(name)
         for name, kind in TYPES.items()

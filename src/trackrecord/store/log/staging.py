@@ -45,7 +45,7 @@ class Staging:
             self._by_key[row.key].append(row)
 
     def about(self, subject: str, kind: str) -> list[Row]:
-        """The rows of one kind with this subject, whatever their key."""
+        """Return the rows of one kind with this subject, whatever their key."""
         rows = self.log.lookup(self.version, "subject", [subject])
         for part in self.staged:
             rows += [part] if isinstance(part, Row) else as_rows(part.filter(subject=subject))
@@ -54,7 +54,7 @@ class Staging:
     def frame(
         self, kinds: Collection[str], columns: Sequence[str], *, after: int = 0, **one_of: Keys
     ) -> pl.DataFrame:
-        """As `Log.frame`."""
+        """Return the rows that `Log.frame` selects, followed by the staged ones that match."""
         stored = self.log.frame(self.version, kinds, columns, after=after, between=None, **one_of)
         wanted = [
             pl.col(name).is_in(pl.Series(values, dtype=pl.String).implode())
@@ -64,7 +64,7 @@ class Staging:
         return pl.concat([stored, *(rows.filter(wanted).select(columns) for rows in staged)])
 
     def has_erased_since(self, version: int) -> bool:
-        """If so, what was read at that version may hold content that must not be written back."""
+        """Whether an erasure began after `version`, so that what was read then must not be written back."""
         return any(row.seq > version for row in self.catalog.rows("erasure_begun"))
 
     def add(self, row: Row) -> Row:
@@ -116,11 +116,11 @@ class Staging:
         return is_written
 
     def _as_stored(self, row: Row) -> Row:
-        """The rows of a batch were staged at several times, and are stored with one."""
+        """Give a staged row the commit's time, as a batch's rows are staged at several times and stored with one."""
         return row._replace(recorded_at=self.now) if row.seq > self.version else row
 
     def _runs(self) -> list[Run]:
-        """All that is staged, in order."""
+        """Return all that is staged, in order."""
         runs: list[Run] = []
         for part in self.staged:
             if isinstance(part, Row) and runs and isinstance(runs[-1], list):

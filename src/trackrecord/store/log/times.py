@@ -21,7 +21,7 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 def believed_time() -> pl.Expr:
-    """A row's time, or null if it is in the future or only a source's word."""
+    """Return a row's time, or null if it is in the future or only a source's word."""
     is_believed = pl.col("time_basis").ne_missing(CLAIMED) & (
         pl.col("at") <= pl.col("recorded_at") + AHEAD
     )
@@ -29,20 +29,20 @@ def believed_time() -> pl.Expr:
 
 
 def known_at() -> pl.Expr:
-    """An outcome that gives only its date was known by the end of that day."""
+    """Return when each outcome was known. One that gives only its date was known by the end of that day."""
     slack = pl.when(time_basis=DAY).then(REST_OF_THE_DAY).otherwise(timedelta(0))
     return pl.coalesce(pl.col("at") + slack, "recorded_at")
 
 
 def known_by(outcome: Row) -> datetime | None:
-    """`known_at`, for one row."""
+    """Return when one outcome was known, as `known_at` does for a column."""
     if outcome.at and outcome.time_basis == DAY:
         return outcome.at + REST_OF_THE_DAY
     return outcome.at or outcome.recorded_at
 
 
 def opening(signals: Sequence[Row]) -> datetime | None:
-    """When a case opened, by the first commit with a dated signal. Later ones never move it."""
+    """Return when a case opened, by the first commit with a dated signal. Later ones never move it."""
     if not (dated := [row for row in signals if row.at]):
         return None
     first = [row for row in dated if row.seq == dated[0].seq]
@@ -59,7 +59,7 @@ def _is_believed(row: Row) -> bool:
 
 
 def in_stated_order(outcomes: Sequence[Row]) -> list[Row]:
-    """The outcomes of one case and subject, given as stored, in the order in which they were known.
+    """Sort the outcomes of one case and subject from the order stored into the order in which they were known.
 
     A stated time beats the order of arrival. An undated outcome follows all that came before it.
     """
@@ -73,7 +73,7 @@ def in_stated_order(outcomes: Sequence[Row]) -> list[Row]:
 
 
 def sorted_as_stated(outcomes: pl.DataFrame, unit: Sequence[str]) -> pl.DataFrame:
-    """The columnar twin of `in_stated_order`, for many cases."""
+    """Sort the outcomes of many cases, as `in_stated_order` does those of one."""
     outcomes = outcomes.sort(number())
     if outcomes["at"].is_null().all():
         return outcomes

@@ -21,7 +21,7 @@ def acted_row(name: str, decision: Decision) -> Row:
 
 
 def last_acted_on(txn: Staging, name: str, decision: Decision) -> tuple[str, Facts] | None:
-    """The id and facts of the last decision on this case and subject that the action ran for."""
+    """Return the id and facts of the last decision on this case and subject that the action ran for."""
     rows = (row for row in reversed(txn.rows(decision.case_id, "acted")) if not row.is_erased)
     own = (row for row in rows if (row.source, row.subject) == (name, decision.subject))
     return next(((str(row.id), json.loads(row.facts or "")) for row in own), None)
@@ -34,7 +34,7 @@ def applies_to(txn: Staging, name: str, decision: Decision) -> bool:
 
 
 def not_acted_on(txn: Staging, names: Sequence[str]) -> set[tuple[str, str | None]]:
-    """The case and subject of each accepted decision that one of the actions has not run for."""
+    """Return the case and subject of each accepted decision that one of the actions has not run for."""
     since = min(_registration(txn.catalog, name).seq for name in names)
     columns = ["kind", "key", "subject", "source", "status", "id"]
     rows = txn.frame(["decision", "acted"], columns, after=since - 1)

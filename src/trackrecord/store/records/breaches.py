@@ -15,12 +15,12 @@ class Breach(Record):
     """Those of the decisions that were watched together."""
     max_error: float
     label: str | None = None
-    """Of a bound on one class. `max_error` is then the share of it that may be missed."""
+    """The class, for a bound on one class. `max_error` is then the share of it that may be missed."""
     labels: int
     errors: int
-    """Among `labels`, which are those of the run of decisions that showed it."""
+    """The errors among `labels`, which counts the run of decisions that showed the breach."""
     from_position: int
-    """Of the earliest case in that run."""
+    """The position of the earliest case in that run."""
     version: int
     """The store version that was watched."""
     p_value: float
@@ -35,7 +35,7 @@ class Breach(Record):
 
 
 def add_breach(txn: Staging, breach: Breach) -> None:
-    """Unless another process has recorded it since the store was watched."""
+    """Stage a breach, unless another process has recorded it since the store was watched."""
     since = breaches(txn.catalog)[len(breaches(txn.catalog.at(breach.version))) :]
     if not any(
         (other.policy, other.schema_id) == (breach.policy, breach.schema_id)
@@ -46,7 +46,7 @@ def add_breach(txn: Staging, breach: Breach) -> None:
 
 
 def last_breach(catalog: Catalog, schema_id: str, domain: str | None) -> Breach | None:
-    """The last that concerns such cases: one in their domain, or under the policy that they share."""
+    """Return the last breach that concerns such cases: one in their domain, or under the policy that they share."""
     scope = catalog.scope_for(schema_id, domain)
     is_pooled = not catalog.policy(schema_id, domain).per_domain
     for breach in reversed(breaches(catalog)):
@@ -59,7 +59,7 @@ def last_breach(catalog: Catalog, schema_id: str, domain: str | None) -> Breach 
 
 
 def active_breach(catalog: Catalog, schema_id: str, domain: str | None) -> Breach | None:
-    """One that the active calibration was fitted without knowing of."""
+    """Return the last breach for such cases, if the active calibration was fitted without knowing of it."""
     breach = last_breach(catalog, schema_id, domain)
     return breach if breach and is_active(catalog, breach) else None
 
@@ -74,7 +74,7 @@ def is_active(catalog: Catalog, breach: Breach) -> bool:
 
 
 def answered_at(catalog: Catalog, breach: Breach) -> int:
-    """The version on which the first calibration that knew of it was fitted."""
+    """Return the version on which the first calibration that knew of the breach was fitted."""
     versions = (listing.version for listing in summaries(catalog))
     return min(version for version in versions if breach in breaches(catalog.at(version)))
 

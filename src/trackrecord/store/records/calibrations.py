@@ -47,11 +47,11 @@ class Fits:
         return None if number is None else self.as_applied(number, are_on(catalog))
 
     def active_scores(self, catalog: Catalog) -> pl.DataFrame:
-        """The held-out scores of `active`."""
+        """Return the held-out scores of the active calibration."""
         return self.scores(catalog.active_calibration or 0, are_on(catalog))
 
     def _as_applied(self, number: int, with_precedents: bool) -> Calibration:
-        """Where no precedent is heard, it is as it was fitted without them."""
+        """Return a calibration as it applies: where precedents are off, as it was fitted without them."""
         whole = self.get(number)
         if with_precedents or not whole.without_precedents:
             return whole
@@ -62,7 +62,7 @@ class Fits:
         return Calibration.model_validate_json(self._body("calibration_fit", number))
 
     def _scores(self, number: int, with_precedents: bool) -> pl.DataFrame:
-        """Each case's probability and grade, from a fit that did not see the case."""
+        """Return each case's probability and grade, from a fit that did not see the case."""
         scores = pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
         if self.get(number).rules < RULES:
             return upgraded_scores(scores, self.get(number))
@@ -103,7 +103,7 @@ def activate(txn: Staging, number: int) -> None:
 
 
 def roll_back(txn: Staging) -> int:
-    """Undo the last activation that has not been undone, and give the number then in force."""
+    """Undo the last activation that has not been undone, and return the number of the calibration then active."""
     trail: list[int] = []
     for row in txn.catalog.rows("calibration_in_force"):
         trail = trail[:-1] if row.status == _ROLLBACK else [*trail, int(str(row.id))]

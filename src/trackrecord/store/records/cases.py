@@ -12,7 +12,7 @@ from trackrecord.store.log.staging import Staging
 
 
 def case_row(details: CaseDetails, by: str | None = None) -> Row:
-    """`by` names the source that gave the details, if it was not the application."""
+    """Return a case's row. `by` names the source that gave the details, if it was not the application."""
     several = to_json(details.subjects) if len(details.subjects) > 1 else None
     return Row(
         "case",
@@ -39,7 +39,7 @@ def details_of(row: Row) -> CaseDetails:
 
 
 def stored_cases(txn: Staging, case_ids: Keys) -> pl.DataFrame:
-    """Each one's `case_id`, `text`, `domain`, `schema_id`, `subjects`, and `subject` if it has one alone."""
+    """Return each case's `case_id`, `text`, `domain`, `schema_id`, `subjects`, and `subject` if it has just one."""
     details = "text", "domain", "schema_id", "subject"
     rows = txn.frame(["case"], ["seq", "pos", "key", "body", *details], key=case_ids)
     several = pl.col("body").str.json_decode(pl.List(pl.String))
@@ -51,7 +51,7 @@ def stored_cases(txn: Staging, case_ids: Keys) -> pl.DataFrame:
 
 
 def case_rows(cases: pl.DataFrame) -> pl.DataFrame:
-    """From the columns of `stored_cases`."""
+    """Return rows of the log for cases that have the columns of `stored_cases`."""
     wrapped = pl.struct(list="subjects").struct.json_encode()
     several = wrapped.str.strip_prefix('{"list":').str.strip_suffix("}")
     return cases.with_columns(
@@ -63,12 +63,12 @@ def case_rows(cases: pl.DataFrame) -> pl.DataFrame:
 
 
 def erased_cases(txn: Staging, case_ids: Keys) -> pl.DataFrame:
-    """The `case_id` of each erasure among them, with a `subject` if it took only that."""
+    """Return the `case_id` of each erasure among these cases, with a `subject` if it took only that."""
     return txn.frame(["erased"], ["key", "subject"], key=case_ids).rename({"key": "case_id"})
 
 
 def answered_cases(txn: Staging, case_ids: Keys) -> pl.Series:
-    """Those that have a signal or an outcome."""
+    """Return those of the cases that have a signal or an outcome."""
     return txn.frame(["signal", "outcome"], ["key"], key=case_ids)["key"]
 
 

@@ -15,14 +15,14 @@ from trackrecord.store.log.staging import Staging
 
 
 class Bounds(Record):
-    """Those under which a decision was made."""
+    """The bounds under which a decision was made."""
 
     max_error: float | None = None
     max_miss: dict[str, float] = {}
 
 
 def _bounds_of(decision: Decision) -> str | None:
-    """Null for a review, and while no bound is certified, as nothing is then promised."""
+    """Return a decision's bounds as JSON, or None for a review or with no bound certified, as nothing is promised."""
     limit = decision.limit if decision.accepted else None
     misses = {own.label: own.max_miss for own in decision.misses if own.threshold is not None}
     if decision.review or not (limit or misses):
@@ -33,7 +33,7 @@ def _bounds_of(decision: Decision) -> str | None:
 
 
 def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
-    """`signals` are those that it heard. Any that name another subject were placed by their embeddings."""
+    """Return a decision's row. Those of its `signals` that name another subject were placed by their embeddings."""
     fields = decision.accepted_fields
     placed = [f"{s.source}\t{s.id}" for s in signals if s.subject != decision.subject]
     return Row(
@@ -59,7 +59,7 @@ def decision_of(row: Row) -> Decision:
 
 
 def kept_reviews(decisions: Iterable[Row]) -> list[Row]:
-    """Rows that keep the people's answers of decisions which are about to be erased."""
+    """Return rows that keep the reviews of decisions which are about to be erased."""
     return [
         Row("review", row.key, row.id, row.subject, review.reviewer, body=review.model_dump_json())
         for row in decisions
@@ -82,7 +82,7 @@ class EncodedDecisions(NamedTuple):
 
 
 def last_accepted(txn: Staging, case_id: str, subject: str | None, schema_id: str) -> Facts | None:
-    """The latest accepted answer about a subject, in any case. With no subject, in this case."""
+    """Return the latest accepted answer about a subject in any case or, with no subject, in this case."""
     rows = txn.rows(case_id, "decision") if subject is None else txn.about(subject, "decision")
     for row in reversed(rows):
         if row.status == "accept" and row.schema_id == schema_id and row.body:
@@ -99,7 +99,7 @@ def decided_among(txn: Staging, case_ids: Keys) -> pl.Series:
 
 
 def under_bounds(log: Log, version: int, catalog: Catalog) -> pl.DataFrame:
-    """In order, a row for each bound of each decision that was made under one.
+    """Return, in order, a row for each bound of each decision that was made under one.
 
     It has the `case_id` and `subject`, the version that it was `decided_in`, the `bound`, and the
     `label` of its class, which is null for an error bound.

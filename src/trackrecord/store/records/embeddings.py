@@ -33,7 +33,7 @@ def migration_of(catalog: Catalog) -> Migration:
 
 
 def change_migration(txn: Staging, change: Callable[[Migration], dict[str, Any]]) -> None:
-    """`change` gives the fields to replace."""
+    """Stage the migration with the fields that `change` returns replaced, unless that changes nothing."""
     state = migration_of(txn.catalog)
     if (changed := state.model_copy(update=change(state))) != state:
         count = len(txn.catalog.rows("embeddings"))
@@ -46,14 +46,14 @@ def vector_row(case_id: str, model: EmbeddingModel, vector: Vectors) -> Row:
 
 
 def add_vector(txn: Staging, row: Row) -> None:
-    """A repeat of the case's latest vector adds nothing."""
+    """Stage a vector, unless it repeats the case's latest from that model."""
     earlier = [other.id for other in txn.rows(row.key, "vector") if other.source == row.source]
     if earlier[-1:] != [row.id]:
         txn.add(row)
 
 
 def precomputed_since(log: Log, model: EmbeddingModel, version: int) -> pl.DataFrame:
-    """The `case_id` and `digest` of the latest vector of each case."""
+    """Return the `case_id` and `digest` of the latest vector of each case that was given one after `version`."""
     return _latest(log, model, [], after=version)
 
 
@@ -63,7 +63,7 @@ def precomputed(log: Log, model: EmbeddingModel, case_ids: Keys) -> tuple[pl.Dat
 
 
 def precomputed_for(txn: Staging, model: EmbeddingModel, case_id: str) -> Vectors:
-    """No row or one, from what has been read of the case already."""
+    """Return a case's latest vector as one row, or no row, from what has been read of the case already."""
     bodies = [
         row.body for row in txn.rows(case_id, "vector") if row.source == model.key and row.body
     ]

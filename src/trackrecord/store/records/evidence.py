@@ -12,12 +12,12 @@ KINDS = "evidence", "evidence_revoked"
 
 
 def key_of(evidence_id: str) -> str:
-    """Keys outlive erasure, so this one keeps too little of the content's hash to test a guess."""
+    """Return the key of a piece of evidence. Keys outlive erasure, so it has too little of the hash to test a guess."""
     return f"evidence/{fingerprint(evidence_id)[:5]}"
 
 
 def evidence_row(evidence: Evidence, content: str | bytes, case_id: str | None) -> Row:
-    """With `case_id`, it is erased with that case."""
+    """Return the row of a piece of evidence. With `case_id`, it is erased with that case."""
     return Row(
         "evidence",
         key_of(evidence.id),
@@ -30,7 +30,7 @@ def evidence_row(evidence: Evidence, content: str | bytes, case_id: str | None) 
 
 
 def add_evidence(txn: Staging, row: Row) -> None:
-    """A repeat adds nothing."""
+    """Stage evidence unless it is a repeat. Raise `Conflict` if its id has other content or terms."""
     same = [other for other in txn.rows(row.key, "evidence") if other.id == row.id]
     if any(other.body != row.body for other in same):
         raise Conflict(f"evidence {shown(row.id)} exists with other content or terms", "id")

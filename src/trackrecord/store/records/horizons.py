@@ -9,7 +9,7 @@ from trackrecord.store.log.staging import Staging
 
 
 class Horizon(Record):
-    """A later one replaces that of the same measurer, schema and domain."""
+    """How long a measurer's outcomes take. A later one replaces that of the same measurer, schema and domain."""
 
     measurer: Name
     schema_id: Name | None = None
@@ -23,7 +23,7 @@ def declare(txn: Staging, horizon: Horizon) -> None:
 
 
 def horizon_of(catalog: Catalog, schema_id: str, domain: str | None) -> timedelta:
-    """The longest that the cases' policy, or any measurer of them, has given."""
+    """Return the longest wait for outcomes that such cases' policy, or any measurer of them, has declared."""
     waits = [
         each.wait
         for each in _declared(catalog)

@@ -19,7 +19,7 @@ def draws(catalog: Catalog) -> list[Draw]:
 
 
 def add_draw(txn: Staging, draw: Draw, units: pl.DataFrame) -> bool:
-    """`units` is as `sampling.drawn` gives it. False if another draw or an erasure came first."""
+    """Stage a draw of `units` from `sampling.drawn`. Return False if another draw or an erasure came first."""
     if txn.has_erased_since(draw.version) or len(draws(txn.catalog)) >= draw.number:
         return False
     txn.add(entry("draw", draw.number, draw))
@@ -36,7 +36,7 @@ def add_draw(txn: Staging, draw: Draw, units: pl.DataFrame) -> bool:
 
 
 def asked_for(log: Log, version: int) -> pl.DataFrame:
-    """Each one's `case_id`, `subject`, `chance`, `draw`, `turn`, `oversampling` and `surplus`, in order."""
+    """Return the requests in order: `case_id`, `subject`, `chance`, `draw`, `turn`, `oversampling` and `surplus`."""
     return _decoded(log.frame(version, ["asked"], _COLUMNS))
 
 
@@ -47,5 +47,5 @@ def _decoded(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def asked_in(txn: Staging) -> pl.DataFrame:
-    """As `asked_for`."""
+    """Return the requests for labels as `asked_for` does, but as a transaction sees them."""
     return _decoded(txn.frame(["asked"], _COLUMNS))

@@ -17,7 +17,7 @@ def stored_lessons(log: Log, source: str, model: type[R]) -> R | None:
 
 
 def save_lessons(txn: Staging, source: str, lessons: Record, read_at: int) -> None:
-    """What was read at that version must not come back if it has been erased since."""
+    """Stage a source's lessons, unless an erasure began after `read_at`, whose content they could bring back."""
     if not txn.has_erased_since(read_at):
         row = Row(_KIND, f"{_KIND}/{source}", str(read_at), body=lessons.model_dump_json())
         txn.add_frame(as_frame([row]))  # As a frame, which does not read the earlier ones.

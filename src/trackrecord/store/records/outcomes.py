@@ -21,7 +21,7 @@ OUTCOME_COLUMNS = (
 
 
 def outcome_row(outcome: Outcome, is_day: bool = False, follows: str | None = None) -> Row:
-    """`is_day` and `follows` are those of the `Feedback` that it came from."""
+    """Return an outcome's row. `is_day` and `follows` are those of the `Feedback` that it came from."""
     facts = outcome.decided if outcome.truth is None else outcome.truth
     rest = outcome.model_dump(
         mode="json", include={"metrics", "corrects", "field_times"}, exclude_defaults=True
@@ -70,7 +70,7 @@ def outcome_of(row: Row, opened_at: datetime | None) -> Outcome:
 
 
 def stored_outcomes(txn: Staging, case_ids: Keys) -> pl.DataFrame:
-    """These cases' outcomes, in the order in which they were known.
+    """Return these cases' outcomes, in the order in which they were known.
 
     Each has a `case_id`, `subject`, `measurer` and `at`, and then a truth's `facts`, a thumb's `success`, or
     a grade's `correct`, `source` and `signal_id`.
@@ -115,12 +115,12 @@ def is_a(kind: type[Feedback]) -> pl.Expr:
 
 
 def verdict(kind: type[Feedback]) -> pl.Expr:
-    """What an outcome's row says, if it is of this kind."""
+    """Return what an outcome's row says, if it is of this kind."""
     return pl.col("status").replace_strict(kind.statuses, default=None, return_dtype=pl.Boolean)
 
 
 def resolved_since(txn: Staging, version: int) -> pl.Series:
-    """The cases that have had an outcome since, in that order."""
+    """Return the cases that have had an outcome after `version`, in the order in which those came."""
     rows = txn.frame(["outcome"], ["seq", "pos", "key"], after=version)
     return rows.sort(number())["key"].unique(maintain_order=True)
 

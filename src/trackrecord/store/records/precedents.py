@@ -36,7 +36,7 @@ def are_withdrawn(catalog: Catalog) -> bool:
 
 @lru_cache(maxsize=64)
 def without_precedents(catalog: Catalog) -> Catalog:
-    """The catalog as it would be with precedents turned off, which is what a scorer decides by."""
+    """Return the catalog as it would be with precedents turned off, which is what a scorer decides by."""
     if not are_on(catalog):
         return catalog
     return catalog.plus(
@@ -62,7 +62,7 @@ def precedent_row(signal: Signal) -> Row:
 
 
 def truths(txn: Staging, case_ids: Keys) -> pl.DataFrame:
-    """Of those with one subject or none: `case_id`, `text`, `schema_id` and the true `facts`.
+    """Return the `case_id`, `text`, `schema_id` and true `facts` of those cases that have one subject or none.
 
     The truth was stored at `version`, and `known_at` a time if one `is_stated` or its case is of the
     past. `cutoff` is the last time whose truths the case itself may read.
@@ -97,20 +97,22 @@ def truths(txn: Staging, case_ids: Keys) -> pl.DataFrame:
 
 
 def to_recall_by(txn: Staging, case_ids: Keys) -> pl.DataFrame:
-    """The `case_id`, `text` and `schema_id` of those that do not declare several subjects."""
+    """Return the `case_id`, `text` and `schema_id` of those cases that do not declare several subjects."""
     cases = stored_cases(txn, case_ids).filter(pl.col("subjects").list.len().fill_null(0) <= 1)
     return cases.select("case_id", "text", pl.col("schema_id").fill_null(PLAIN))
 
 
 def changes(txn: Staging, after: int) -> pl.DataFrame:
-    """Each `case_id` whose outcome, details or vector came since, and whether it `has_outcome` so."""
+    """Return each `case_id` with an outcome, details or a vector after that version, and whether it `has_outcome`."""
     rows = txn.frame(["outcome", "case", "vector"], ["key", "kind"], after=after)
     return rows.group_by(case_id="key").agg(has_outcome=(pl.col("kind") == "outcome").any())
 
 
 def progress_of_cases(txn: Staging, source_version: str) -> pl.DataFrame:
-    """For each `case_id`: whether it is `resolved`, `answered`, `accepted` with no answer since, and
-    `recalled` under this version."""
+    """Return whether each `case_id` is `resolved`, `answered`, `accepted` and `recalled`.
+
+    It is `accepted` only with no answer since, and `recalled` only under this version.
+    """
     columns = ["key", "kind", "status", "source_version", "seq", "pos"]
     rows = txn.frame(["case", "signal", "decision", "outcome"], columns)
     is_news = (pl.col("kind") != "outcome") & pl.col("status").ne_missing(RECALLED)

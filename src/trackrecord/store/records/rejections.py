@@ -17,7 +17,7 @@ from trackrecord.store.log.rows import Row
 from trackrecord.store.log.staging import Staging
 
 MAX_REFUSALS = 1000
-"""Of one source on one case. It is told of later ones, but they are not recorded."""
+"""The most that are recorded for one source on one case. It is still told of later ones."""
 _NO_CASE = "(no case)"
 _MOST_CITED = 1000
 _SHORT = reprlib.Repr()
@@ -32,7 +32,7 @@ def record_refusal(txn: Staging, row: Row) -> None:
 
 
 def record_problems(txn: Staging, problems: pl.DataFrame) -> None:
-    """From an import's `case_id`, `source`, `field`, `reason` and `offered`."""
+    """Stage an import's new problems as rejections, from their `case_id`, `source`, `field`, `reason` and `offered`."""
     if problems.is_empty():
         return
     rows = problems.select(
@@ -65,7 +65,7 @@ def rejections(log: Log, version: int) -> pl.DataFrame:
 def rejection_row(
     key: str, source: Any, error: Invalid, offered: Any, subject: Any = None, cited: Any = ()
 ) -> Row:
-    """What was offered may be anything, so only a short, printable form of it is kept.
+    """Return a refusal's row, with only a short, printable form of what was offered, which may be anything.
 
     Even the field is content, since it can be a key inside the answer.
     """

@@ -66,7 +66,7 @@ def signal_rows(signals: pl.DataFrame) -> pl.DataFrame:
 
 
 def id_row(signal: Signal) -> Row:
-    """Reserves an id that the source chose. It binds no other source."""
+    """Return the row that reserves an id which the source chose. It binds no other source."""
     return Row("signal_id", _id_key(signal.source, signal.id), signal.id, with_case=signal.case_id)
 
 
@@ -84,7 +84,7 @@ def dimensions_row(source: str, model: str, size: int) -> Row:
 
 
 def dimensions_of(txn: Staging, source: str, model: str) -> int | None:
-    """The size of the vectors that this source has sent for a model."""
+    """Return the size of the vectors that this source has sent for a model."""
     rows = txn.rows(_dimensions_key(source, model), "dimensions")
     return int(rows[0].body or 0) if rows else None
 

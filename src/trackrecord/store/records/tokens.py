@@ -28,16 +28,16 @@ class StoredToken(Identity):
 
 
 def token_row(token: StoredToken) -> Row:
-    """A later row replaces an earlier one of the same token."""
+    """Return a token's row, which replaces any earlier one of the same token."""
     return entry("token", token.sha256[:ID_LENGTH], token)
 
 
 @lru_cache(maxsize=4)
 def stored_tokens(catalog: Catalog) -> dict[str, StoredToken]:
-    """By id."""
+    """Return the tokens by their ids."""
     return {token.sha256[:ID_LENGTH]: token for token in catalog.records("token", StoredToken)}
 
 
 def store_identity(catalog: Catalog) -> str:
-    """A mark that is the store's own, and its backups'. It comes from its first token, which is random."""
+    """Return a mark that only the store and its backups have. It comes from its first token, which is random."""
     return fingerprint("store", next(iter(stored_tokens(catalog).values())).sha256)

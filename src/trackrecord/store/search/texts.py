@@ -59,7 +59,7 @@ class Texts:
         return to_frame(self._read(lambda: select(self.table.table(), where, columns).to_arrow()))
 
     def search(self, words: str, limit: int, among: Sequence[str] | None) -> list[str]:
-        """Case ids, the best match first. The words are never read as query syntax."""
+        """Return the ids of the cases that match, the best first. The words are never read as query syntax."""
 
         words = words[:_MOST_QUERY_CHARACTERS]
         match: FullTextQuery = MatchQuery(words, "text")
@@ -84,7 +84,7 @@ class Texts:
 
 
 def _text_rows(rows: pl.DataFrame, version: int) -> pl.DataFrame:
-    """A case without text stands for the canonical facts proposed on it."""
+    """Derive each case's text for recall. For a case without text, it is the canonical facts proposed on it."""
     # Erasing one subject takes its facts out of the text.
     marks = rows.filter(kind="erased").group_by(case_id="key").agg(erased_in=pl.max("seq"))
     rows = rows.drop_nulls("id").with_columns(row=number()).sort("row").rename({"key": "case_id"})

@@ -32,7 +32,7 @@ _MOST_LISTED = 256
 
 
 class VectorTable:
-    """`digest` names what a case's vector was made from, so that it is made again if that changes."""
+    """One model's vectors. `digest` names what each was made from, so that it is made again if that changes."""
 
     def __init__(self, database: Database, model: EmbeddingModel) -> None:
         self.database, self.model, self.name = database, model, PREFIX + model.key
@@ -52,7 +52,7 @@ class VectorTable:
         return to_frame(self.database.read(select(table, where, columns).to_arrow))
 
     def put(self, cases: pl.DataFrame, vectors: Vectors) -> None:
-        """Hold the table's lock."""
+        """Add or replace these cases' vectors. The caller must hold the table's lock."""
         table = self.database.create(self.name, self._schema)
         packed = pa.FixedSizeListArray.from_arrays(vectors.ravel(), self.model.dimensions)
         rows = pa.table(
@@ -78,7 +78,7 @@ class VectorTable:
         return to_frame(self.database.read(query.to_arrow))["vector"].to_numpy()
 
     def search(self, vector: Vectors, limit: int, among: Sequence[str] | None) -> list[str]:
-        """Case ids, the nearest first. Among listed cases the search is exact."""
+        """Return the ids of the nearest cases, the nearest first. Among listed cases the search is exact."""
         if (table := self._open()) is None:
             return []
         query = table.search(np.ravel(vector)).select(["case_id", "_distance"]).limit(limit)
@@ -111,7 +111,7 @@ class VectorTables:
         return self._tables(model, self._era())
 
     def backlog(self, model: EmbeddingModel) -> pl.DataFrame:
-        """The cases whose vector is missing or out of date, the newest first."""
+        """Return the cases whose vector is missing or out of date, the newest first."""
         key = model.key, self._era()
         version, since = self._log.head().version, self._complete_at.get(key, 0)
         if since == version:
@@ -134,13 +134,13 @@ class VectorTables:
         return embeddings.precomputed(self._log, model, case_ids)
 
     def filling(self, model: EmbeddingModel, wait: bool) -> AbstractContextManager[bool]:
-        """The lock under which one process at a time works through a backlog."""
+        """Return the lock under which one process at a time works through a backlog."""
         return self._database.lock(f"embedding-{model.key}", wait)
 
     def put(
         self, model: EmbeddingModel, cases: pl.DataFrame, vectors: Vectors, read_at: int
     ) -> None:
-        """Leaves out the cases that were erased after that version, while they were embedded."""
+        """Store vectors, except those of cases that were erased after `read_at`, while they were being embedded."""
         table = self.of(model)
         with self._database.lock(table.name):
             erased = self._log.frame(self._log.head().version, ["erased"], ["key"], after=read_at)
@@ -152,13 +152,13 @@ class VectorTables:
         self._database.drop(self.of(model).name)
 
     def _era(self) -> int:
-        """Changes whenever a table of vectors may have been dropped or purged."""
+        """Return a number that changes whenever a table of vectors may have been dropped or purged."""
         catalog = self._log.head().catalog
         return len(catalog.rows("embeddings")) + len(catalog.rows("erasure"))
 
 
 def erase_vectors(database: Database, case_ids: Sequence[str]) -> None:
-    """From the tables of every model, and from their indexes, which hold rounded copies."""
+    """Erase these cases' vectors from every model's table, and from its indexes, which hold rounded copies."""
     for name in database.names() if case_ids else ():
         if name.startswith(PREFIX) and (table := database.open(name)) is not None:
             with database.lock(name), database.errors("erase from"):

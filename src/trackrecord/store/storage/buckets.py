@@ -15,7 +15,7 @@ logger = logging.getLogger("trackrecord")
 
 
 def files_of(database: Database) -> "ObjectStore":
-    """The store's folder or bucket, for the files that are not tables."""
+    """Return the store's folder or bucket, for the files that are not tables."""
     from obstore.store import LocalStore, S3Store
 
     if database.is_local:
@@ -30,7 +30,7 @@ def files_of(database: Database) -> "ObjectStore":
 
 
 def check_conditional_writes(database: Database) -> None:
-    """They are all that keeps two writers apart, and some servers accept the condition and ignore it."""
+    """Raise `StoreError` if an S3 server ignores conditional writes, as some do: they alone keep writers apart."""
     if database.is_local:
         return
     from obstore.exceptions import AlreadyExistsError, BaseError, NotSupportedError

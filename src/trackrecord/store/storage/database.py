@@ -24,7 +24,7 @@ Table = Any
 
 
 class Index(NamedTuple):
-    """Scanning some thousand rows is as quick as an index, and far cheaper to maintain."""
+    """An index, and at how many rows to build or refresh it. Scanning some thousand is as quick, and far cheaper."""
 
     config: Callable[[], Any]
     build_at: int = 20_000
@@ -128,7 +128,7 @@ class Database:
             raise StoreError(f"cannot {doing} the store {self.address}: {cause}") from error
 
     def read(self, reading: Callable[[], T]) -> T:
-        """Tries a few times, since another process may clean up files under a long read."""
+        """Run a read, trying a few times, since another process may clean up files under a long one."""
         for _ in range(_READ_TRIES - 1):
             with suppress(StoreError), self.errors("read"):
                 return reading()
@@ -138,7 +138,7 @@ class Database:
             return reading()
 
     def manifest_stamp(self, name: str, version: int) -> tuple[int, int] | None:
-        """Tells a version of a local table from one with the same number that took its place."""
+        """Return a stamp that tells a local table's version from one with the same number that took its place."""
         path = f"{self.address}/{name}.lance/_versions/{2**64 - 1 - version}.manifest"
         with suppress(
             OSError
@@ -147,7 +147,7 @@ class Database:
         return None
 
     def versions_stamp(self, name: str) -> int | None:
-        """When a local table last gained or lost a version."""
+        """Return when a local table last gained or lost a version."""
         with suppress(OSError):
             return os.stat(f"{self.address}/{name}.lance/_versions").st_mtime_ns  # noqa: PTH116
         return None
@@ -175,7 +175,7 @@ class Database:
             dataset.cleanup_old_versions(_KEEP_VERSIONS_FOR)
 
     def purge(self, table: Table) -> None:
-        """Delete every file that holds a replaced row. Hold the table's lock."""
+        """Delete every file that holds a replaced row. The caller must hold the table's lock."""
         with self.errors("purge"):
             table.to_lance().optimize.compact_files(
                 target_rows_per_fragment=_FRAGMENT_ROWS, materialize_deletions_threshold=0.0
@@ -188,7 +188,7 @@ class Database:
                 self._sweep(table)
 
     def _sweep(self, table: Table) -> None:
-        """Lance spares files that are dated after the newest version, as when the clock went back."""
+        """Delete unused files that Lance spares for being dated after the newest version, as when a clock went back."""
         dataset, folder = table.to_lance(), self.folder / f"{table.name}.lance"
         files = _data_files(dataset)
         indexes = {part.uuid for index in dataset.describe_indices() for part in index.segments}
@@ -212,7 +212,7 @@ class Database:
         return cause
 
     def _damaged_file(self) -> str | None:
-        """A file that the log's newest version needs, and that is not as it was written."""
+        """Describe a file that the log's newest version needs and that is missing or cut short, or return None."""
         import lance
 
         folder = self.folder / f"{LOG}.lance"
@@ -239,7 +239,7 @@ class Database:
 
 
 def _compact(dataset: Any) -> None:
-    """In two tiers, so that a few new rows do not have a nearly full fragment written again."""
+    """Compact in two tiers, so that a few new rows do not have a nearly full fragment written again."""
     sizes = [fragment.physical_rows for fragment in dataset.get_fragments()]
     middling = sum(_SMALL_FRAGMENT_ROWS <= size < _FRAGMENT_ROWS for size in sizes)
     target = _FRAGMENT_ROWS if middling >= _MOST_MIDDLING else _SMALL_FRAGMENT_ROWS
@@ -247,7 +247,7 @@ def _compact(dataset: Any) -> None:
 
 
 def _data_files(dataset: Any) -> dict[str, int | None]:
-    """The size of each file that a version names."""
+    """Return the size of each file that a version names."""
     files = (file for fragment in dataset.get_fragments() for file in fragment.data_files())
     return {file.path: file.file_size_bytes for file in files}
 
@@ -257,7 +257,7 @@ def in_memory(rows: pa.Table) -> Table:
 
 
 def select(table: Table, where: Expr | None = None, columns: Any = None) -> Any:
-    """A LanceDB query, to be refined or run."""
+    """Return a LanceDB query, to be refined or run."""
     query = table.search() if where is None else table.search().where(where)
     return query if columns is None else query.select(list(columns))
 
@@ -267,7 +267,7 @@ def to_frame(rows: pa.Table) -> pl.DataFrame:
 
 
 def read_frame(query: Any) -> pl.DataFrame:
-    """Copies a few batches at a time, so that LanceDB reuses their memory and the result is held once."""
+    """Run a query, copying a few batches at a time so that LanceDB reuses their memory and the result is held once."""
     batches, parts = query.to_batches(_BATCH_ROWS), []
     while some := list(islice(batches, _BATCHES_AT_ONCE)):
         parts.append(to_frame(pa.Table.from_batches(some)).rechunk())
@@ -275,7 +275,7 @@ def read_frame(query: Any) -> pl.DataFrame:
 
 
 def to_arrow(frame: pl.DataFrame, schema: pa.Schema) -> pa.Table:
-    """Most columns of the log are null in any one import, and are quicker to make than to convert."""
+    """Convert a frame to Arrow. Null columns, as most of an import's are, are quicker to make than to convert."""
     columns = (
         frame[field.name].to_arrow().cast(field.type)
         if frame[field.name].count()

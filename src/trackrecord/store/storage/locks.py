@@ -21,7 +21,7 @@ _PULSE_SECONDS, _LOOK_SECONDS, _POLL_SECONDS = 1, 0.05, 0.002
 
 class Locks:
     def __init__(self, folder: Path | None) -> None:
-        """With no folder, only threads are excluded."""
+        """Keep the lock files in `folder`. With None, only threads are excluded."""
         self._folder = folder
         self._mutexes: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._claimed: dict[str, object] = {}
@@ -29,7 +29,7 @@ class Locks:
 
     @contextmanager
     def hold(self, name: str, wait: bool = True) -> Iterator[bool]:
-        """Yields whether it is held, which is always so with `wait`."""
+        """Take a lock, and yield whether it is held, which is always so with `wait`."""
         if not self._mutexes[name].acquire(timeout=BUSY_SECONDS if wait else 0):
             if wait:
                 raise _busy(name)
@@ -43,7 +43,7 @@ class Locks:
 
     @contextmanager
     def claim(self, name: str) -> Iterator[bool]:
-        """As `hold` without waiting, for names without number: it leaves no file behind."""
+        """Take a lock as `hold` does without waiting, but leave no file behind, so any number of names may be used."""
         if self._claimed.setdefault(name, ours := object()) is not ours:
             yield False
             return
@@ -84,7 +84,7 @@ class Locks:
         self._pulses.pop(name, None)
 
     def _silent_for(self, name: str, pulse: Path) -> float:
-        """Remembered between waits, so that only the first writer has to find it out."""
+        """Return the seconds since a holder's last pulse, remembered between waits so only the first finds it out."""
         beat = None
         with suppress(OSError):
             beat = pulse.stat().st_mtime_ns

@@ -62,7 +62,7 @@ def _listed_by_first(log: Log, erasures: int) -> pl.Series:
 def _check_content(
     rows: pl.DataFrame, due: pl.Series, allowed: pl.Series, check: ChainCheck
 ) -> None:
-    """The rows numbered in `due` must be erased, and those in `allowed` may be."""
+    """Check rows against their digests. Those numbered in `due` must be erased, and those in `allowed` may be."""
     blank = pl.all_horizontal(pl.col(*CONTENT, "salt").is_null())
     listed = number().is_in(allowed.implode())
     problem = (

@@ -51,7 +51,7 @@ def copy(store: Store, place: str | Path, verify: Callable[[Store], T]) -> T:
 
 
 def _copy_log(log: Log, target: Database, table: Table) -> None:
-    """If an erasure begins meanwhile, the copy goes on until it has the record of that too."""
+    """Copy the log. If an erasure begins meanwhile, go on until the copy has the record of that too."""
     head = log.head()
     slices = log.in_order(head.version)
     while True:
@@ -65,7 +65,7 @@ def _copy_log(log: Log, target: Database, table: Table) -> None:
 
 
 def _copy_vectors(origin: Database, target: Database) -> None:
-    """They go before the log, so that the copy has no vector of a case that it lacks."""
+    """Copy the tables of vectors. They go before the log, so that the copy has no vector of a case that it lacks."""
     for name in origin.names():
         if name.startswith(PREFIX) and (table := origin.open(name)) is not None:
             with origin.lock(name), target.errors("write to"):
@@ -74,13 +74,13 @@ def _copy_vectors(origin: Database, target: Database) -> None:
 
 
 def _drop_erased_vectors(log: Log) -> None:
-    """A case may have been erased after its vector was copied."""
+    """Erase the vectors of the cases that were erased, perhaps after their vectors were copied."""
     erased = log.frame(log.head().version, ["erased"], ["key"])
     erase_vectors(log.database, erased["key"].to_list())
 
 
 def _copy_runs(origin: Database, target: Database) -> None:
-    """MLflow's database goes first, so that every run which it calls finished has its files."""
+    """Copy MLflow's runs. Their database goes first, so that every run which it calls finished has its files."""
     from obstore.exceptions import BaseError
 
     try:
@@ -112,7 +112,7 @@ def _snapshot(database: Path, copy: Path) -> None:
 
 
 def _point_at(database: Path, artifacts: str) -> None:
-    """MLflow keeps whole addresses, which would lead back to the store that was copied."""
+    """Point MLflow's addresses at `artifacts`. It keeps whole ones, which would lead back to the original store."""
     with closing(sqlite3.connect(database)) as runs, runs:
         for table, column in _ARTIFACT_ADDRESSES.items():
             for (old,) in runs.execute(f"SELECT {column} FROM {table}").fetchall():

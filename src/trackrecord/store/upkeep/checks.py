@@ -48,7 +48,7 @@ def check_decided_cases(
 
 
 def history_problems(history: History, log: Log) -> Iterator[str]:
-    """History must hold what the log gives. Cases written to meanwhile are left out."""
+    """Yield a problem if history differs from what the log gives. Cases written to meanwhile are left out."""
     version = log.head().version
     try:
         history.table.check()

@@ -10,7 +10,7 @@ from trackrecord.store.store import Address, Store
 
 
 def repair(address: Address) -> list[str]:
-    """Returns what was done. The log's records are never changed, except to finish an erasure."""
+    """Repair a store and return what was done. The log's records are never changed, except to finish an erasure."""
     database = address.database()
     done = _set_aside_torn_manifest(database) if database.is_local else []
     store = Store(address)
@@ -26,7 +26,7 @@ def repair(address: Address) -> list[str]:
 
 
 def _set_aside_torn_manifest(database: Database) -> list[str]:
-    """A manifest is synced before its commit is acknowledged, so a torn one loses nothing promised."""
+    """Move a torn newest manifest aside. Nothing promised is lost: a commit is acknowledged only once it is synced."""
     if _opens(database, LOG):
         return []
     with database.lock("write"):

@@ -60,7 +60,7 @@ def _judged(txn: Transaction, comparer: Comparer, file: CaseFile, subject: str |
 
 
 def _topic(outcome: Outcome) -> tuple[object, ...]:
-    """Outcomes correct each other only if they are about the same thing."""
+    """Return what an outcome is about. Only outcomes with the same topic correct each other."""
     return outcome.truth is None, outcome.source, outcome.signal_id
 
 
@@ -75,7 +75,7 @@ def _finding(outcome: Outcome, task: Task) -> str:
 
 
 def _repeated(outcome: Outcome, alike: list[Outcome], task: Task) -> Outcome | None:
-    """Return one that said the same at the same time, or else the latest if it says the same."""
+    """Return the outcome that said the same at the same time, or else the latest if it says the same."""
     simultaneous = [other for other in reversed(alike) if outcome.at and other.at == outcome.at]
     # A repeat may bring metrics that the first lacked, or correct them.
     new_metrics = outcome.metrics if outcome.truth is None else {}
@@ -90,7 +90,7 @@ def _repeated(outcome: Outcome, alike: list[Outcome], task: Task) -> Outcome | N
 
 
 def _corrected(outcome: Outcome, alike: list[Outcome], judged: Judged) -> str | None:
-    """Return the id of the outcome that it replaces. A truth replaces a thumb, and none a later one."""
+    """Return the id of the outcome that this one replaces, never a later one. A truth also replaces a thumb."""
     if not alike:
         thumbs = [other.id for other in judged.outcomes if other.success is not None]
         return thumbs[-1] if thumbs and outcome.truth else None

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Ticket:
-    """It is either withdrawn by the caller or claimed by a commit, whichever comes first."""
+    """A permit to write, which the caller withdraws or a commit claims, whichever comes first."""
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
@@ -26,7 +26,7 @@ class Ticket:
             current_ticket.reset(token)
 
     def withdraw(self) -> bool:
-        """False if it is too late, as a write is being committed."""
+        """Withdraw the ticket. Return False if it is too late, as a write is being committed."""
         with self._mutex:
             self._withdrawn = not self._claimed
             return self._withdrawn

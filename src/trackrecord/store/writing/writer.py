@@ -55,7 +55,7 @@ class _Write:
     done: bool = False
 
     def run(self, txn: Transaction, locked: bool) -> None:
-        """A plan that fails stages nothing, and costs the others in its commit nothing."""
+        """Run the plan and keep its result or error. If it fails it stages nothing, and the commit's others go on."""
         kept, self.error = len(txn.staged), None
         try:
             with self.answers.given(locked):
@@ -91,12 +91,12 @@ class Writer:
         return self._open_batch() is not None
 
     def view(self) -> Transaction:
-        """The store as it is now, with the caller's open batch if there is one. Only read it."""
+        """Return the store as it is now, with the caller's open batch if there is one. Only read from it."""
         batch = self._open_batch()
         return batch.txn if batch else self._begin()
 
     def view_at(self, head: Head) -> Transaction:
-        """The store as of another view's `head`, which may come from another process."""
+        """Return the store as of another view's `head`, which may come from another process."""
         return Transaction(self.log, head, datetime.now(UTC))
 
     def write(
@@ -126,7 +126,7 @@ class Writer:
         return write.result  # type: ignore[no-any-return]
 
     def write_together(self, plans: Sequence[Plan]) -> list[Any]:
-        """Many callers' plans in one commit, from one thread. Each gives its result or its error.
+        """Run many callers' plans in one commit, from one thread, and return each one's result or error.
 
         One that needs a call outside the lock gives `Postponed`, and is left to its caller.
         """
