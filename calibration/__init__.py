@@ -10,7 +10,7 @@ __all__ = ["Combiner"]
 
 
 def __getattr__(name: str) -> Any:
-    """`Combiner` is loaded on first use: it needs the constrainer, which needs this package."""
+    """Load `Combiner` on first use: it needs the constrainer, which needs this package."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return import_module("trackrecord.combiner").Combiner

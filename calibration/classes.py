@@ -7,7 +7,7 @@ from typing import NamedTuple
 from trackrecord.record import Record
 
 Costs = Mapping[str, Mapping[str, float]]
-"""By the answer given, and then the truth. An error that is not listed costs 1."""
+"""What each answer costs, by the answer given and then the truth. An error that is not listed costs 1."""
 OTHER = ""
 """Stands for every class that is not named."""
 IMAGINED = 0.5
@@ -21,10 +21,10 @@ class Classes(Record):
     rare: int = 0
     """The cases whose truth was any other label."""
     scored: tuple[str, ...] = ()
-    """Those whose chance is kept for each held-out case."""
+    """The classes whose probability is kept for each held-out case."""
 
     def chances(self, found: Mapping[str, float], named: Collection[str]) -> dict[str, float]:
-        """The candidates' chances, with "none of these" shared among the other classes by their counts.
+        """Return the candidates' probabilities, with "none of these" shared among the other classes by count.
 
         `named` labels that have no count are taken to be the rare ones.
         """
@@ -55,7 +55,7 @@ def cost_of(answer: str, truth: str, costs: Costs) -> float:
 
 
 def by_cost(chances: Mapping[str, float], costs: Costs) -> list[Priced]:
-    """The likeliest answer and each that the costs name, the cheapest first, and in a tie the likelier."""
+    """Price the answers that `costs` names and the likeliest other one: cheapest first, in a tie the likelier."""
     unnamed = [name for name in chances if name not in costs]
     answers = [*costs, *sorted(unnamed, key=lambda name: (-chances[name], name))[:1]]
     priced = [Priced(answer, _parts(answer, chances, costs.get(answer, {}))) for answer in answers]

@@ -48,7 +48,7 @@ class Curves(Record):
         return any(versions[-1].domains for versions in self.sources.values())
 
     def of_source(self, source: str, version: str | None, domain: str | None) -> Curve:
-        """An unknown version takes the latest one's curve, and an unknown source the prior."""
+        """Return a source's curve. An unknown version gets the latest one's, and an unknown source the prior."""
         if not (versions := self.sources.get(source)):
             return self.prior
         found = next((v for v in versions if v.source_version == version), versions[-1])
@@ -59,6 +59,6 @@ class Curves(Record):
         return sorted(self.sources, key=lambda source: (-self.accuracy(source, domain), source))
 
     def accuracy(self, source: str, domain: str | None) -> float:
-        """Of a known source's latest version."""
+        """Return the accuracy of a known source's latest version in a domain."""
         latest = self.sources[source][-1]
         return latest.domains.get(domain or "", latest.overall).base_rate

@@ -33,7 +33,7 @@ class SchemaFit(Record):
     """What the widths of the priors were multiplied by. Earlier formats call it `looseness`."""
     cases: int
     classes: Classes = Classes()
-    """Of a schema with one required fact."""
+    """The counts of true labels, if the schema has one required fact."""
     always_listing: tuple[str, ...] = ()
     """The sources that gave probabilities with every answer."""
     listed_answers: tuple[str, ...] | None = None
@@ -47,7 +47,7 @@ class SchemaFit(Record):
         return self.weights[fact] if has_lists else self.without_lists.get(fact, self.weights[fact])
 
     def can_read_lists_of(self, answers: Iterable[str]) -> bool:
-        """Beside an answer that is new to it, a case is weighed by its top answers alone."""
+        """Whether it has learnt lists beside all these answers. If not, a case is weighed by its top answers alone."""
         return self.listed_answers is None or set(answers) <= set(self.listed_answers)
 
     def weights_for(self, fact: str, sources: int, has_lists: bool = True) -> Weights:

@@ -19,8 +19,11 @@ Mask = NDArray[np.bool_]
 _USUAL = 0.8
 """A member is usual if it answered this share of the cases, and so is a panel of this share of the median size."""
 _STEADY, _LEAST_STEADY = 0.1, 30
-"""So is one that answers now and then all along: this share and so many of the cases, and a
-quarter of them or more in each half of history. Whether it answers is then part of what a case is."""
+"""A member that answers now and then all along is usual too.
+
+It needs this share and so many of the cases, and a quarter of them or more in each half of history.
+Whether it answers is then part of what a case is.
+"""
 _NEARLY_ALWAYS, _SLIGHT = 0.9, 0.1
 """Without members that answered this share of the cases, a panel is of another kind, unless together
 they hold no more than this share of the weight."""
@@ -32,7 +35,7 @@ def member(source: str, version: str | None) -> str:
 
 
 def members() -> pl.Expr:
-    """The columnar twin of `member`, of a `version_with_draws`."""
+    """Return an expression for `member`, with the draws in the version as `version_with_draws` writes them."""
     source, most = pl.col("source"), 2 ** pl.col("draws").log(2).round(9).ceil().cast(pl.Int64)
     draws = pl.when(pl.col("draws") > 1).then(pl.format(" (up to {} draws)", most)).fill_null("")
     return pl.format(
@@ -76,7 +79,7 @@ class Panels:
         places: NDArray[np.int64],
         influence: Mapping[str, float],
     ) -> None:
-        """`influence` is each source's share of the weight."""
+        """Index the panels by member. `influence` is each source's share of the weight."""
         self._places, self._influence = places, influence
         seats = panels.to_frame("member").with_row_index("case").explode("member")
         cases = seats.group_by("member").agg("case")
@@ -99,7 +102,10 @@ class Panels:
         )
 
     def kind(self, panel: Panel) -> Kind | None:
-        """Null if no such case had so few sources, or none so many. Every member must be tested."""
+        """Return the panel's kind, or None if no labelled case like it had so few sources, or none so many.
+
+        Every member must be tested.
+        """
         shares = self._shares_without(replaced := self.replaced_by(panel))
         share, rarest = min((shares[name], name) for name in panel)
         kind = Kind(
@@ -145,7 +151,7 @@ class Panels:
         return found
 
     def _shares_without(self, replaced: frozenset[str]) -> dict[str, float]:
-        """Each member's share of the labelled cases. That of a steady one is 1."""
+        """Return each member's share of the labelled cases that have none of `replaced`. A steady member's is 1."""
         if replaced not in self._shares:
             counted = self._labelled & ~self._with(replaced)
             total = max(int(counted.sum()), 1)

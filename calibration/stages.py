@@ -15,11 +15,11 @@ IS_PRECEDENT = pl.col("source") == PRECEDENT
 
 
 class Stage(NamedTuple):
-    """With neither field, a decision on whichever sources answered."""
+    """A stage at which cases are decided. With neither field set, they are decided on whichever sources answered."""
 
     memory_alone: bool = False
     left_under: float | None = None
-    """Of a decision made after memory fell short of this threshold."""
+    """The threshold that memory fell short of, for a decision made after that."""
 
     def of(self, scores: pl.DataFrame) -> pl.DataFrame:
         """The scored cases that reach this stage, as they are decided in it."""
@@ -42,7 +42,7 @@ def is_memory_alone(panel: Panel) -> bool:
 
 
 def with_memory_alone(scores: pl.DataFrame, alone: pl.DataFrame) -> pl.DataFrame:
-    """From the predictions for the same units that heard the precedent only."""
+    """Add `alone` and `correct_alone`, from predictions for the same units that heard only the precedent."""
     alone = alone.select("unit", alone="probability", correct_alone="correct")
     return scores.drop("alone", "correct_alone", strict=False).join(
         alone, "unit", "left", maintain_order="left"

@@ -85,7 +85,7 @@ class ClassProbabilities(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """A candidate's score is the sum of `contributions`, `listed` and `lean`."""
+    """A candidate's probability, and the parts that sum to its score: `contributions`, `listed` and `lean`."""
 
     contributions: dict[str, float]
     listed: dict[str, float]
@@ -97,7 +97,7 @@ class Weights(Record):
     """Fitted weights by term and key. One that is absent counts as 0."""
 
     up_to: int | None = None
-    """Fitted for cases where at most this many sources answer; null for a usual panel."""
+    """The most sources on the cases that it was fitted for; None for a usual panel."""
     terms: dict[str, dict[str, float]]
     exclusive: bool = True
     """Whether one candidate at most is right. If not, each is set against "none of these" alone."""
@@ -163,7 +163,7 @@ class Weights(Record):
         return line["one"] if sources else line["one"] + line["unbacked"]
 
     def _listed(self, lists: Mapping[str, ClassProbabilities]) -> dict[str, dict[str, float]]:
-        """By label and source."""
+        """Return what the sources' listed probabilities add to each score, by label and source."""
         parts: dict[str, dict[str, float]] = defaultdict(dict)
         for source, (said, chances) in lists.items():
             top = max(chances.values())
@@ -179,7 +179,7 @@ class Weights(Record):
 
     @cached_property
     def _totals(self) -> Callable[..., dict[str, float]]:
-        """For a family of terms, the sum of the weights that multiply each value."""
+        """Return a cached function that sums, for a family of terms, the weights that multiply each value."""
 
         @lru_cache(maxsize=50_000)
         def totals(

@@ -113,7 +113,10 @@ class Grade(Feedback):
 
     @property
     def follows(self) -> str | None:
-        """Whose answers a dated grade goes on looking among, as an earlier one may arrive late."""
+        """Return "source" or "version" for the answers that a dated grade goes on looking among, or else None.
+
+        It keeps looking because an earlier answer may arrive late.
+        """
         if self.signal_id or not self.at:
             return None
         return "version" if self.source_version else "source"
@@ -126,7 +129,7 @@ class Grade(Feedback):
         return new.model_copy(update={"signal_id": signal_id})
 
     def _last_answer(self, judged: Judged, at: datetime | None) -> Signal:
-        """Of several draws, it is their commonest."""
+        """Return the source's last answer by `at`, or the commonest if it gave several draws."""
         version = self.source_version
         own = [
             signal

@@ -32,7 +32,7 @@ def matching(
 def by_fact(
     frame: pl.DataFrame, facts: str, other: str, comparisons: Comparisons, schema: str = "schema_id"
 ) -> pl.Series:
-    """As `matching`, but a list of each `fact` that both give, and whether it is `right`."""
+    """Return each row's list of every `fact` that both columns give, with whether it is `right`; see `matching`."""
     pairs = _Pairs(frame, facts, other, schema)
     verdicts = [
         [{"fact": fact, "right": right} for fact, right in own.items()]
@@ -47,7 +47,7 @@ class _Pairs:
         self._distinct = self._all.drop_nulls().unique()
 
     def verdicts(self, comparisons: Comparisons) -> Iterator[dict[str, bool]]:
-        """A resolver that fails on one answer leaves it ungraded, and history readable."""
+        """Yield each distinct pair's verdicts. A resolver that fails leaves its pair ungraded, and history readable."""
         for case, own, a, b in self._distinct.iter_rows():
             comparison = comparisons(case)
             try:
@@ -57,6 +57,6 @@ class _Pairs:
                 yield {}
 
     def spread(self, found: pl.Series) -> pl.Series:
-        """From a value for each distinct pair, one for each row."""
+        """Expand a value for each distinct pair into one for each row."""
         distinct = self._distinct.with_columns(found=found)
         return self._all.join(distinct, self._all.columns, "left", maintain_order="left")["found"]

@@ -54,7 +54,7 @@ class Measurement(Record):
 
 
 class Measurer(Protocol):
-    """Deterministic: the same situation gives the same measurement. Null means still pending.
+    """Turns a situation into a measurement, always the same one, or into None while the outcome is pending.
 
     One that waits for its findings also has a `horizon`, the longest wait, which the store remembers.
     """
@@ -177,7 +177,7 @@ class ValidCitations:
 
 
 def _number(cell: Any) -> float:
-    """Also `12%` and a decimal comma, except where it could mark thousands, as in `1,234`."""
+    """Read a number, also as `12%` or with a decimal comma, unless that could mark thousands, as in `1,234`."""
     text = str(cell).strip()
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}\s*%?", text):
         raise ValueError(text)

@@ -17,7 +17,7 @@ class Outcome(Record):
     truth: Facts | None = None
     success: StrictBool | None = None
     decided: Facts | None = None
-    """The answer that `success` is about. Null while the store does not know what was shown."""
+    """The answer that `success` is about. None while the store does not know what was shown."""
     correct: StrictBool | None = None
     """A grade of the answer `signal_id`, which `source` gave."""
     source: Name | None = None
@@ -41,7 +41,7 @@ class Outcome(Record):
         return self
 
     def describe(self) -> str:
-        """In a few words, for people."""
+        """Describe the outcome in a few words, for people."""
         if self.correct is not None:
             return f"{self.source} was {'right' if self.correct else 'wrong'}"
         if self.truth is None:

@@ -20,7 +20,7 @@ def majority_vote(votes: pl.DataFrame, facts: int) -> pl.DataFrame:
 
 
 def best_source(votes: pl.DataFrame, past: pl.DataFrame, facts: int) -> pl.DataFrame:
-    """The answer and confidence of the source most accurate in `past`, of those that answered."""
+    """Return the answer and confidence of the source most accurate in `past`, of those that answered."""
     graded = pl.col("graded")
     records = past.group_by("source").agg(record=(graded.sum() + 1) / (graded.count() + 2))
     chosen = (

@@ -15,7 +15,7 @@ _MOST_VOTES = 50_000
 
 
 def added_value(votes: pl.DataFrame, facts: Sequence[str]) -> pl.DataFrame:
-    """Per source, the accuracy lost when the weights are refitted without it.
+    """Return, for each source, the accuracy lost when the weights are refitted without it.
 
     Fits on every other recent case and scores the rest. A case that only this source answered
     counts as wrong without it.
@@ -55,7 +55,7 @@ def _lost(everyone: pl.DataFrame, others: pl.DataFrame, source: str) -> pl.DataF
 
 
 def shared_mistakes(signals: pl.DataFrame) -> pl.DataFrame:
-    """For each pair of sources, of the cases that either got wrong, the share with the same answer.
+    """Return, for each pair of sources, how often they gave the same answer on the cases that either got wrong.
 
     `signals` has `position`, `subject`, `source`, `facts` and `correct`, and is all graded.
     """

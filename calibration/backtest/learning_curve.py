@@ -21,7 +21,7 @@ _FIRST, _GROWTH, _SCORED_SHARE = 50, 3, 0.2
 
 
 def learning_curve(votes: pl.DataFrame, facts: Sequence[str], recall: Recall) -> pl.DataFrame:
-    """Each point learns from the first so many outcomes, and all are scored on the last fifth.
+    """Return a learning curve whose points learn from ever more outcomes and are all scored on the last fifth.
 
     `automated` is under the usual error bound. With memory, `calls` are saved where it alone meets that.
     """

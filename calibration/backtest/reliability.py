@@ -11,7 +11,7 @@ _FOLDS = 3
 
 
 def reliability(signals: pl.DataFrame, claim: str) -> pl.DataFrame:
-    """Per source and step of the scale: the mean of `claim`, and how often it was `correct`.
+    """Return the mean of `claim`, and how often it was `correct`, for each source and step of the scale.
 
     A step is a tenth, its `bin`. But where a source makes only a few claims, each is a step, and
     otherwise raw claims from 90%, from 95% and of 100% are kept apart, as models crowd there.

@@ -31,7 +31,7 @@ PRICED_PLANS = {
 
 
 def stretches(units: int) -> list[range]:
-    """The runs of units between refits. Each is 40% of what came before it."""
+    """Split the units into the runs between refits. Each is 40% of what came before it."""
     starts = [0]
     while (following := max(_FIRST_REFIT, int(starts[-1] * _GROWTH))) < units:
         starts.append(following)
@@ -45,7 +45,7 @@ def replay(
     costs: Mapping[str, float] | None = None,
     recall: Recall | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """For each stretch, what each `method` made of its units.
+    """Yield, for each stretch, how each `method` scored its units.
 
     Until an outcome is known, trackrecord leads with the majority, as the cold-start rule does,
     and so does the best source, as none is known to be that. Such units are `cold`.
@@ -74,7 +74,10 @@ def replay(
 
 
 def known_before(votes: pl.DataFrame, ahead: pl.DataFrame) -> pl.DataFrame:
-    """The cases that had matured by then. An outcome with no time is known before the next case."""
+    """Return the votes of cases that had matured before `ahead` began.
+
+    An outcome with no time is known before the next case.
+    """
     begins = ahead.select(pl.col("at").max().over("unit").min()).item()
     due_at = pl.max_horizontal("resolved_at", pl.col("at") + pl.col("horizon"))
     in_time = (due_at <= begins).fill_null(True) if begins else pl.lit(True)

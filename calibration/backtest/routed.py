@@ -13,7 +13,7 @@ from trackrecord.signals.signal import PRECEDENT
 
 
 class Routed:
-    """Some votes, to be decided on just the sources that a router would have asked."""
+    """Decides past votes on just the sources that a router would have asked."""
 
     def __init__(
         self, fit: SchemaFit, votes: pl.DataFrame, costs: Mapping[str, float] | None = None
@@ -31,7 +31,7 @@ class Routed:
         }
 
     def by(self, router: Router) -> pl.DataFrame:
-        """Return what `predict` does, with each unit's `calls` and their `cost`."""
+        """Return the rows of `predict` for the sources that `router` asks, with each unit's `calls` and `cost`."""
         going, heard = dict(self._unasked), self._votes.filter(IS_PRECEDENT)
         rounds = [self._predicted(heard)] if len(heard) else []
         for recalled in rounds:

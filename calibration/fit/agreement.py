@@ -28,7 +28,7 @@ _TOPIC = "unit", "fact"
 
 
 def pair_agreement(votes: pl.DataFrame) -> pl.DataFrame:
-    """For each pair of the busiest sources: on `n` shared answers, the share that were the same."""
+    """Return, for each pair of the busiest sources, the share of their `n` shared answers that were the same."""
     busiest = votes.group_by("source").len().top_k(_MOST_PAIRED, by=["len", "source"])
     votes = _latest(votes).join(busiest, on="source", how="semi")
     names = votes["source"].unique().sort()
@@ -50,7 +50,7 @@ def pair_agreement(votes: pl.DataFrame) -> pl.DataFrame:
 
 
 def ranking(votes: pl.DataFrame) -> pl.DataFrame:
-    """The sources that have a rival, by the `weight` that their agreement earns. 1 is average.
+    """Rank the sources that have a rival by the `weight` that their agreement earns. 1 is average.
 
     The weights are those of one-coin Dawid-Skene, by EM from the majority vote. Copies would vouch
     for each other, so a source with k of them has its weight divided by the root of k + 1.
@@ -69,7 +69,7 @@ def ranking(votes: pl.DataFrame) -> pl.DataFrame:
 
 
 def unverified_fit(votes: pl.DataFrame) -> UnverifiedFit | None:
-    """Null where no two sources answered the same case."""
+    """Fit weights from agreement alone, or return None if no two sources answered the same case."""
     if (ranked := ranking(votes)).is_empty():
         return None
     copies = pair_agreement(votes).filter("near_copy", pl.col("source") < pl.col("other"))
@@ -109,7 +109,7 @@ def _earned(votes: pl.DataFrame, shared: Array) -> Array:
 
 
 def _together(votes: pl.DataFrame, by: tuple[str, ...]) -> Array:
-    """For each pair of sources in order, how many of these groups hold both."""
+    """Count, for each pair of sources in order, the groups of `by` that hold both."""
     from scipy.sparse import csr_array
 
     cells, shape = (

@@ -28,7 +28,7 @@ def mentions(votes: pl.DataFrame) -> pl.DataFrame:
 
 
 def candidate_rows(votes: pl.DataFrame, listed: pl.DataFrame | None) -> pl.DataFrame:
-    """`allowed` marks the rows that may be the truth, given the outcome."""
+    """Return a row for each candidate and for "none of these". `allowed` marks those that may be the truth."""
     proposed = votes.group_by("unit", "label").agg(
         pl.col("domain", "weight", "right").first(),
         supporters=pl.len(),

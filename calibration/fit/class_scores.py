@@ -15,7 +15,10 @@ _FEW_CLASSES = 12
 
 
 def count_classes(votes: pl.DataFrame, named: Collection[str]) -> Classes:
-    """A label stays in the calibration when a case is erased, so it must recur or be `named`."""
+    """Count how often each label was the truth.
+
+    A label stays in the calibration when a case is erased, so it must recur or be `named`.
+    """
     truths = _truths(votes.filter("known")).drop_nulls("truth")
     counts = truths.group_by("truth").agg(n=pl.n_unique("case_id"), units=pl.len())
     recurring = counts.filter(pl.col("n") >= RECURRING).sort("n", "truth", descending=True)
@@ -29,7 +32,7 @@ def count_classes(votes: pl.DataFrame, named: Collection[str]) -> Classes:
 def with_classes(
     units: pl.DataFrame, candidates: pl.DataFrame, votes: pl.DataFrame, classes: Classes
 ) -> pl.DataFrame:
-    """Add `COLUMNS`. The chances are the columnar twin of `Classes.chances`."""
+    """Add `COLUMNS` to the units. The probabilities are the columnar twin of `Classes.chances`."""
     if not classes.scored:
         return units.with_columns(pl.lit(None, kind).alias(name) for name, kind in COLUMNS.items())
     sizes = {name: count + IMAGINED for name, count in classes.counts.items()}

@@ -15,7 +15,7 @@ from trackrecord.calibration.fit.curve_set import CurveSet
 from trackrecord.calibration.metrics.scores import Array
 
 MOST_VERSIONS = 50
-"""Of one source. Older ones share the curve of the oldest that is kept."""
+"""The most versions of one source that get curves. Older ones share that of the oldest that is kept."""
 MOST_DOMAIN_CURVES = 1000
 """Those with the most outcomes are fitted. The other domains use their source's curve."""
 _PARENT_WORTH = 25.0
@@ -33,7 +33,10 @@ Latest = Mapping[str, VersionCurves]
 
 
 def fit_curves(signals: pl.DataFrame) -> Curves:
-    """From signals in order of arrival, each with its `weight` and its grade or expected grade, `graded`."""
+    """Fit every source's curves to signals in order of arrival.
+
+    Each signal has its `weight`, and its grade or expected grade as `graded`.
+    """
     signals = signals.select(
         "source", "source_version", "domain", "confidence", "weight", "graded"
     ).drop_nulls("graded")
@@ -82,7 +85,7 @@ def _fit_generation(signals: pl.DataFrame, latest: Latest, prior: Curve) -> Late
 def _fit_domains(
     signals: pl.DataFrame, overall: Mapping[str, Curve], latest: Latest
 ) -> dict[str, dict[str, Curve]]:
-    """By source and domain. Only a source whose record differs by domain has curves for them."""
+    """Fit curves by source and domain. Only a source whose record differs by domain gets any."""
     curves = {source: dict(latest[source].domains) if latest else {} for source in overall}
     specialists = [*_specialists(signals, overall), *(name for name, own in curves.items() if own)]
     cells = (
@@ -102,7 +105,7 @@ def _fit_domains(
 
 
 def _specialists(signals: pl.DataFrame, overall: Mapping[str, Curve]) -> pl.Series:
-    """By Laplace's approximation to the evidence for a shift in each domain, against none.
+    """Return the sources whose record differs by domain, by Laplace's approximation to the evidence for a shift.
 
     Curves for domains that differ only by chance would look informative to the weights, which
     are fitted to the same outcomes.
@@ -128,7 +131,7 @@ def _specialists(signals: pl.DataFrame, overall: Mapping[str, Curve]) -> pl.Seri
 def _fit(
     signals: pl.DataFrame, groups: pl.DataFrame, parents: Sequence[Curve], width: float
 ) -> list[Curve]:
-    """A curve for each row of `groups`, from the signals that match it and from its parent."""
+    """Fit a curve for each row of `groups`, from the signals that match it and from its parent."""
     if not parents:
         return []
     rows = signals.join(groups.with_row_index("curve"), on=groups.columns, maintain_order="left")

@@ -47,7 +47,7 @@ class CurveSet:
         return pl.DataFrame({"curve": self._curve, "confidence": self._x})
 
     def at(self, curve: Any, confidences: Array) -> Array:
-        """`Curve.at` for each pair of a curve's number and a confidence, with NaN for none."""
+        """Apply `Curve.at` to each pair of a curve's number and a confidence. NaN is an unstated confidence."""
         first, last = self._first[curve], self._last[curve]
         x = np.clip(np.nan_to_num(confidences), self._x[first], self._x[last])
         # Confidences lie in [0, 1], so adding twice the number keeps the curves apart.

@@ -28,7 +28,7 @@ MOST_LABELS = 100
 ALIKE_FOR_ALL_LABELS = "lists_alike_for_all_labels"
 """Votes that have a column of this name get no weights for what a list says of one label."""
 _MOST_KEYS = 2000
-"""Of one term. Those with the fewest votes, which could hardly leave their prior, stay at it."""
+"""The most keys of one term. Those with the fewest votes, which could hardly leave their prior, stay at it."""
 _SAFE_SCORE = 300
 _TRUST_IN_AGREEMENT, _HALVED_AT = 2.0, 100
 """A source's prior offset moves by this much for each unit that its `standing` is above average.
@@ -70,7 +70,7 @@ class Design:
         self.ends = np.flatnonzero(np.diff(self._unit, append=-1))
 
     def fit(self, prior_scale: float = 1.0, start: Weights | None = None) -> Weights:
-        """The most probable weights. `prior_scale` scales the priors of all but shared terms."""
+        """Return the most probable weights. `prior_scale` scales the priors of all but shared terms."""
         from scipy.optimize import minimize
 
         centre, width = self._prior(prior_scale)
@@ -92,7 +92,7 @@ class Design:
         return Weights(terms=terms, exclusive=self.exclusive)
 
     def chances(self, weights: Weights) -> pl.DataFrame:
-        """The rows, each with its `probability` and its unit's `loss`. "None of these" has a null label."""
+        """Return the rows with their `probability` and their unit's `loss`. "None of these" has a null label."""
         chance, theta = pl.col("probability"), self._vector(weights)
         if self.exclusive:
             return self.rows.with_columns(probability=self.softmax(theta)).with_columns(
@@ -116,7 +116,7 @@ class Design:
         return np.asarray(sizes / self.per_row(self.per_unit(sizes)))
 
     def scores(self, theta: Array) -> tuple[Array, Array | float]:
-        """Each row's score, less what was taken off its unit to keep the exponentials finite."""
+        """Return each row's score, and what was taken off its unit's scores to keep the exponentials finite."""
         scores = self.matrix @ theta
         if np.abs(scores).max() < _SAFE_SCORE:
             return scores, 0.0
@@ -175,7 +175,11 @@ class Design:
         return np.array([known.get(t.name, {}).get(k, 0.0) for t, ks in self.columns for k in ks])
 
     def _prior(self, prior_scale: float) -> tuple[Array, Array]:
-        """Centred on a vote weighted by agreement, so that a few outcomes cannot do worse than one."""
+        """Return the prior's means and widths.
+
+        It is centred on a vote weighted by agreement, so that a few outcomes cannot do worse than
+        that vote.
+        """
         panel = np.sqrt(len(self._votes) / len(self.ends))
         centres, widths = [], []
         for term, keys in self.columns:
@@ -251,7 +255,7 @@ def _are_exclusive(rows: pl.DataFrame) -> bool:
 
 
 def _changed_sources(votes: pl.DataFrame, weights: Weights | None) -> list[str]:
-    """Those of several versions. Fitted `weights` know theirs, so then any may be."""
+    """Return the sources that have several versions, or all if fitted `weights` have version offsets to pick by."""
     if weights:
         return votes["source"].unique().to_list() if VERSION_OFFSET.name in weights.terms else []
     sources = votes.select("source", "source_version").unique()["source"]
@@ -272,8 +276,9 @@ def _keys(term: Term, frame: pl.DataFrame, weights: Weights | None) -> pl.DataFr
 
 
 def _recurring(votes: pl.DataFrame, listed: pl.DataFrame | None) -> list[str]:
-    """Counted by case, since a label stays in the calibration when a case is erased.
+    """Return the labels that recur often enough to get weights of their own.
 
+    They are counted by case, since a label stays in the calibration when a case is erased.
     Precedents do not count, as they can repeat one case's truth on many. A label that is only
     listed counts where it was the truth.
     """

@@ -21,7 +21,7 @@ _MOST_TRIED = 3000
 
 
 def with_useful_lists(votes: pl.DataFrame, held_out: Chances) -> pl.DataFrame:
-    """The votes with no lists, with lists that count alike for all labels, or with them in full.
+    """Return the votes with no lists, with lists that count alike for all labels, or with lists in full.
 
     Each richer use is taken only if its log loss is lower by more than a standard error.
     """
@@ -47,9 +47,10 @@ def without_lists(votes: pl.DataFrame) -> pl.DataFrame:
 
 
 def answers_with_own_terms(votes: pl.DataFrame, weights: Weights) -> tuple[str, ...] | None:
-    """The labels whose lists the weights have learnt one by one, if hardly any list was led by another.
+    """Return the labels that have weights of their own, or None if enough lists were led by other labels.
 
-    What holds for all labels is then never tried on its own, so it cannot be trusted with a new one.
+    With hardly any such lists, what holds for all labels is never tried on its own, so it cannot be
+    trusted with a new one.
     """
     if not has_lists(votes):
         return None

@@ -36,7 +36,7 @@ FIELD = pl.Struct(
 
 
 def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
-    """Per unit: the `probability` of the leading answer, whether it is `correct`, and the `loss`.
+    """Return, for each unit, the `probability` of the leading answer, whether it is `correct`, and the `loss`.
 
     `loss` is minus the log of the probability given to what turned out true.
     """
@@ -44,7 +44,7 @@ def predict(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
 
 
 def score(fit: SchemaFit, votes: pl.DataFrame) -> pl.DataFrame:
-    """`predict`, with what the precedent would have said alone."""
+    """Return the rows of `predict`, with what the precedent would have said alone."""
     scores, recalled = predict(fit, votes), votes.filter(IS_PRECEDENT)
     return with_memory_alone(scores, predict(fit, recalled) if len(recalled) else scores.clear())
 
@@ -74,7 +74,7 @@ class Layout:
         return units.with_columns(joint_probability(*fit.joint))
 
     def loss(self, fit: SchemaFit) -> float:
-        """Summed over the known units."""
+        """Return the log loss, summed over the known units."""
         known = self.chances(fit).join(self._votes.filter("known"), on="unit", how="semi")
         return float(known.unique(["unit", "fact"], maintain_order=True)["loss"].sum())
 

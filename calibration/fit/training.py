@@ -44,7 +44,7 @@ _CHANCES = pl.Schema(
 _Trial = tuple[Layout, dict[float, SchemaFit]]
 """A fold's votes, and the fits that did not see them, by prior_scale."""
 Designs = dict[int | None, Design]
-"""Of one fact: by the most sources of each small panel, and last, under null, the usual one."""
+"""One fact's designs: by the most sources of each small panel, and last, under None, the usual one."""
 
 
 def train(
@@ -54,7 +54,7 @@ def train(
     advance: Callable[[], None] = lambda: None,
     named: Collection[str] = (),
 ) -> tuple[SchemaFit, pl.DataFrame]:
-    """The fit to all known votes, and every unit's prediction from a fit that never saw it.
+    """Return the fit to all known votes, and every unit's prediction from a fit that never saw it.
 
     Units with no outcome are scored by the folds' fits too: were they scored apart, a threshold
     could tell them from the rest. Only votes that are `heard` are scored, as a policy's floors
@@ -158,8 +158,11 @@ def fit(
 
 
 def curves_of(votes: pl.DataFrame) -> Curves:
-    """A thumb among rivals grades only what was shown. Left at that, a source would be measured on
-    its wins, so its other answers get the grade that a first fit expects (a step of EM)."""
+    """Fit the sources' curves, filling in the grades that outcomes leave open.
+
+    A thumb among rivals grades only what was shown. Left at that, a source would be measured on its
+    wins, so its other answers get the grade that a first fit expects (a step of EM).
+    """
     if votes["fully_graded"].all():
         return _curves(votes)
     told = votes.with_columns(graded=pl.coalesce("graded", "right").cast(pl.Float64))
@@ -172,7 +175,7 @@ def curves_of(votes: pl.DataFrame) -> Curves:
 
 
 def _curves(votes: pl.DataFrame) -> Curves:
-    """A signal is graded as a whole, so it counts once however many facts it gives."""
+    """Fit curves to one vote per signal, since a signal is graded as a whole however many facts it gives."""
     return fit_curves(votes.unique(["unit", "source"], keep="first", maintain_order=True))
 
 
@@ -220,7 +223,7 @@ def _fit_weights(
 
 
 def _folds(votes: pl.DataFrame) -> pl.Series:
-    """Split by case. Dated cases go in runs, since neighbours in time give each other away.
+    """Return each vote's fold, split by case. Dated cases go in runs, as neighbours in time give each other away.
 
     Each fold has an equal share of the known cases, and undated ones are shuffled and dealt out.
     """
@@ -270,7 +273,7 @@ def _small_panels(votes: pl.DataFrame, needed_by: pl.DataFrame | None) -> list[t
 
 
 def _thinned(votes: pl.DataFrame, curves: Curves, least: int, most: int) -> Design:
-    """The cases thinned to a small panel: two in three to the best sources, others at random.
+    """Lay out the cases thinned to a small panel: two in three to the best sources, the others at random.
 
     Weights fitted to eight sources that share their errors would undersell two of them alone.
     """
@@ -285,7 +288,7 @@ def _thinned(votes: pl.DataFrame, curves: Curves, least: int, most: int) -> Desi
 
 
 def _each_alone(votes: pl.DataFrame, curves: Curves) -> Design:
-    """Every vote as a case of its own, so that a weak source alone does not borrow the best one's record.
+    """Lay out every vote as a case of its own, so that a weak source alone does not borrow the best one's record.
 
     A lone source's curve says more than its raw list.
     """
@@ -294,7 +297,7 @@ def _each_alone(votes: pl.DataFrame, curves: Curves) -> Design:
 
 
 def _fit_joint(scores: pl.DataFrame) -> tuple[float, float]:
-    """Facts fail together, so the product of their chances is corrected on unseen cases."""
+    """Fit the line that corrects the product of the facts' probabilities on unseen cases, as facts fail together."""
     from scipy.optimize import minimize
 
     # A truth that lacks a field can show an answer wrong and never right.

@@ -44,7 +44,7 @@ _GROUPED = {
 
 
 def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
-    """The votes of history rows of one schema, at most one row per unit and source."""
+    """Turn history rows of one schema, at most one per unit and source, into votes."""
     rows = _numbered(history.rename({"opened_at": "at"})).with_columns(
         resolved=pl.col("outcome").is_not_null(),
         resolved_at=pl.when(pl.col("resolved_at").is_not_null()).then("known_at"),
@@ -68,7 +68,7 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
 
 
 def _with_grades(rows: pl.DataFrame) -> pl.DataFrame:
-    """A candidate is as right as its supporters were graded to be. A grade comes before the truth."""
+    """Set each candidate's `right` from its supporters' grades. A stated grade comes before the truth."""
     if not (rows["outcome"] != "truth").any() and rows["stated"].is_null().all():
         return rows
 

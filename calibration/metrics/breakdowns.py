@@ -10,8 +10,9 @@ MOST_CLASSES = 1000
 
 
 def by_class(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """From rows with the label `given`, the `true` one, and whether the first is `correct`.
+    """Return each class's precision, recall and share missed.
 
+    `rows` have the label `given`, the `true` one, and whether the first is `correct`.
     A decision `is_missed` if it was accepted with no person's help, and wrong.
     """
     rows = rows.with_columns(given=pl.when("correct").then("true").otherwise("given"))
@@ -37,7 +38,7 @@ def by_class(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
 
 
 def by_field(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """From a row for each `field` that a truth gives, with whether the answer was `right`, or null if absent."""
+    """Return each field's accuracy, from a row per `field` that a truth gives. `right` is null if unanswered."""
     counts = rows.group_by(*by, "schema_id", "field").agg(
         n=pl.count("right"), abstained=pl.col("right").null_count(), right=pl.sum("right")
     )

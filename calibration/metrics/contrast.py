@@ -15,7 +15,7 @@ _ENDS = "difference_low", "difference_high"
 
 @dataclass(frozen=True)
 class Contrast:
-    """`difference` is the accuracy of `a` less that of `b`, with its 95% interval."""
+    """A comparison of two sources. `difference` is the accuracy of `a` less that of `b`, with its 95% interval."""
 
     a: str
     b: str
@@ -29,7 +29,7 @@ class Contrast:
 
 
 def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contrast:
-    """From the grades of each."""
+    """Compare two sources from their grades, case by case if any case has a grade for both."""
     both = a.join(b, on=_UNIT, nulls_equal=True, suffix="_b").filter("matured")
     both = both.with_columns(labelled=_A.is_not_null() & _B.is_not_null())
     cases = (
@@ -63,7 +63,10 @@ def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contra
 
 
 def _paired(is_split: pl.Expr, is_selected: bool) -> list[pl.Expr]:
-    """The interval is Bonett and Price's (2012), which has some width even where the two never differ."""
+    """Return the aggregates of a paired comparison.
+
+    The interval is Bonett and Price's (2012), which has some width even where the two never differ.
+    """
     labelled = pl.col("labelled")
     only_a, only_b = (
         (x & ~y).filter(labelled).sum().cast(pl.Int64) for x, y in ((_A, _B), (_B, _A))

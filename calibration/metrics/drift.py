@@ -29,7 +29,7 @@ Stream = tuple[tuple[str, str | None, str | None], pl.DataFrame]
 
 
 def alerts(signals: pl.DataFrame, accepted: pl.DataFrame, false_alarms: float) -> pl.DataFrame:
-    """Rises in the error rate of each source, each source in each domain, and accepted decisions.
+    """Find rises in the error rate of each source, each source in each domain, and accepted decisions.
 
     Both frames hold matured cases, with `position`, `case_id`, `at` and, where it is known,
     `correct`. Were each stream's errors independent at a steady rate, the chance of any alert in one
@@ -59,8 +59,10 @@ def _streams(signals: pl.DataFrame, accepted: pl.DataFrame) -> Iterator[Stream]:
 
 
 def _orders(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """The dated rows by time alone. Then, if enough have none, all rows, with each undated one
-    after those that were stored before it."""
+    """Yield the dated rows by time and then, if enough have no time, all rows.
+
+    In the second order, each undated row comes after those that were stored before it.
+    """
     dated = rows.drop_nulls("at")
     yield dated.sort("at", pl.col("case_id").hash())
     if rows.filter(pl.col("at").is_null())["position"].n_unique() >= _LEAST:
@@ -73,7 +75,7 @@ def _errors(stream: pl.DataFrame) -> Array:
 
 
 def _p_value(errors: Array) -> float:
-    """Of the clearest rise, among splits at a geometric series of distances from either end."""
+    """Return the p-value of the clearest rise, among splits at a geometric series of distances from either end."""
     from scipy.stats import hypergeom
 
     half = len(errors) // 2
@@ -113,8 +115,11 @@ def _change(graded: pl.DataFrame) -> dict[str, Any]:
 
 
 def _is_of_the_labelling(stream: pl.DataFrame, place: int, level: float) -> bool:
-    """Whether people may only have stopped labelling the easy cases: fewer cases have a label than
-    before, they are unlike the rest, and no more errors are found per case."""
+    """Whether a rise may only mean that people stopped labelling the easy cases.
+
+    The signs are that fewer cases have a label than before, they are unlike the rest, and no more
+    errors are found per case.
+    """
     before, since = (
         part.with_columns(labelled=pl.col("correct").is_not_null())
         for part in (stream[:place], stream[place:])

@@ -36,7 +36,7 @@ def _wilson(share: Number, n: Number) -> tuple[Number, Number]:
 
 
 def widened(name: str, known: pl.Expr, unknown: pl.Expr, where: pl.Expr) -> list[pl.Expr]:
-    """The ends of a rate's interval, `where` they must hold however its `unknown` cases turn out."""
+    """Widen a rate's interval, on the rows of `where`, so that it holds however the `unknown` cases turn out."""
     count, n = pl.col(name) * known, known + unknown
     ends = {
         "low": wilson(count / n, n)[0],

@@ -23,7 +23,7 @@ _NEARLY_ALL = 0.995
 
 
 def with_maturity(rows: pl.DataFrame, horizons: Horizons, now: datetime) -> pl.DataFrame:
-    """Add each row's `horizon`, and whether its case has `matured`. An undated case has.
+    """Add each row's `horizon`, and whether its case has `matured`. An undated case counts as matured.
 
     A pending case is awaited if its horizon had not passed when the latest outcome became known.
     The cases before the first that is awaited have matured: all their news is in, good or bad.
@@ -66,7 +66,7 @@ def _declared(rows: pl.DataFrame, horizons: Horizons) -> pl.Expr:
 
 
 def _observed_horizon(rows: pl.DataFrame) -> timedelta | None:
-    """Where nobody gave one, but right and wrong answers plainly take different times to be known."""
+    """Estimate a horizon if right and wrong answers plainly take different times to be known, else return None."""
     dated = rows.drop_nulls("opened_at")
     if not dated["known_at"].has_nulls():
         return None
@@ -91,7 +91,7 @@ def _observed_horizon(rows: pl.DataFrame) -> timedelta | None:
 
 
 def _association(cases: pl.DataFrame) -> float:
-    """A rank test of the wait against the grade, among cases of about the same age.
+    """Return the z-score of a rank test of the wait against the grade, among cases of about the same age.
 
     Across ages, a model that changed before one round of labelling would pass it too.
     """

@@ -21,7 +21,7 @@ more are then imagined, as in Agresti and Coull's interval."""
 
 
 class Interval(NamedTuple):
-    """At 95%."""
+    """An estimate with its 95% interval."""
 
     estimate: float
     low: float
@@ -35,7 +35,7 @@ class Interval(NamedTuple):
 
 
 def plain(values: Array, weights: Array) -> Interval:
-    """From the labels alone: Wilson's interval, at Kish's effective size."""
+    """Estimate the mean from the labels alone, with Wilson's interval at Kish's effective size."""
 
     def of_known(values: Array, weights: Array) -> Interval:
         mean = float(np.clip(np.nan_to_num(values) @ weights / weights.sum(), 0, 1))
@@ -45,7 +45,7 @@ def plain(values: Array, weights: Array) -> Interval:
 
 
 def powered(values: Array, predictions: Array, weights: Array) -> Interval:
-    """Or the plain interval, where the predictions do not narrow it."""
+    """Return the PPI++ interval, or the plain one where the predictions do not narrow it."""
     found = _whatever_was_skipped(lambda y, w: _powered(y, predictions, w), values, weights)
     alone = plain(values, weights)
     if found.variance >= alone.variance:
@@ -59,7 +59,7 @@ def effective_size(weights: Array) -> float:
 
 
 def more_labels(found: Interval, labels: int, cases: int, width: float) -> int | None:
-    """About how many more would narrow it to this width. Null if the cases are too few for that."""
+    """Estimate how many more labels would narrow `found` to `width`. Return None if the cases are too few."""
     wanted = (width / 2 / Z) ** 2
     if found.variance <= wanted:
         return 0
@@ -72,7 +72,7 @@ def more_labels(found: Interval, labels: int, cases: int, width: float) -> int |
 def _whatever_was_skipped(
     interval: Callable[[Array, Array], Interval], values: Array, weights: Array
 ) -> Interval:
-    """People skip the hard cases, so the ends allow for any value in the sample that is unknown."""
+    """Return an interval that allows for any value of the sample's skipped cases, since people skip hard ones."""
     is_skipped = np.isnan(values) & (weights > 0)
     found = interval(values, weights * ~is_skipped)
     if not is_skipped.any():

@@ -98,7 +98,7 @@ def scorecard(
 
 
 def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
-    """What holds for every figure that is made from these grades."""
+    """Return the caveats that apply to every figure made from these grades."""
     found = []
     if len(traits := selected(grades, ["source"])["selected_by"]):
         found.append(
@@ -135,7 +135,7 @@ def selected(grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
 
 
 def _by_chance(card: pl.DataFrame, grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Where most labels were asked for, or the others are selected, the accuracy is that of the sample.
+    """Use the weighted sample's accuracy where most labels were asked for, or the others are unrepresentative.
 
     `even` then keeps the count on which the other scores rest.
     """
@@ -156,8 +156,11 @@ def _by_chance(card: pl.DataFrame, grades: pl.DataFrame, by: Sequence[str]) -> p
 
 
 def _weighted(grades: pl.DataFrame) -> tuple[int, float, float, float] | None:
-    """One source's count, accuracy and interval. Where its labels are visibly selected, the
-    interval allows for any result on the cases that no draw reached."""
+    """Return one source's count, accuracy and interval from its weighted sample, or None if that has no grade.
+
+    Where its labels are visibly selected, the interval allows for any result on the cases that no
+    draw reached.
+    """
     sample = grades.filter(pl.col("sample_weight") > 0)
     if not (count := sample["grade"].count()):
         return None

@@ -27,7 +27,7 @@ def brier(p: Array, y: Array) -> float:
 
 
 def decompose(p: Array, y: Array) -> Decomposition:
-    """CORP, by isotonic regression (Dimitriadis, Gneiting and Jordan, 2021)."""
+    """Decompose the Brier score by isotonic regression (CORP: Dimitriadis, Gneiting and Jordan, 2021)."""
     from scipy.optimize import isotonic_regression
 
     _, n, right = _tally(p, y)
@@ -38,13 +38,13 @@ def decompose(p: Array, y: Array) -> Decomposition:
 
 
 def log_loss(p: Array, y: Array) -> float:
-    """Clipped, so that one wrong claim of certainty does not make it infinite."""
+    """Return the log loss, clipped so that one wrong claim of certainty does not make it infinite."""
     given = np.where(y == 1, p, 1 - p)
     return float(-np.mean(np.log(np.maximum(given, _LOG_LOSS_CLIP))))
 
 
 def ece(p: Array, y: Array, bins: int = ECE_BINS) -> float:
-    """Over equal bins. Noise alone makes it large in small samples; see `verdict`."""
+    """Return the expected calibration error over equal bins. Noise inflates it in small samples; see `verdict`."""
     index = np.minimum((p * bins).astype(int), bins - 1)
     return float(np.abs(np.bincount(index, y - p)).sum() / len(p))
 
@@ -66,7 +66,7 @@ def smooth_ece(p: Array, y: Array) -> float:
 
 
 def auroc(p: Array, y: Array) -> float | None:
-    """Undefined when all answers are right, or all wrong."""
+    """Return the area under the ROC curve, or None if all answers are right or all wrong."""
     _, n, right = _tally(p, y)
     wrong = n - right
     pairs = right.sum() * wrong.sum()
@@ -81,7 +81,7 @@ def aurc(p: Array, y: Array) -> float:
 
 
 def verdict(p: Array, y: Array) -> str:
-    """Whether the gap between claims and results is more than chance, at the 1% level.
+    """Return "overconfident" or "underconfident" if claims and results differ at the 1% level, else "consistent".
 
     Tests the largest cumulative gap (Arrieta-Ibarra et al., 2022). One outcome is forgiven,
     since the normal approximation is poor for claims near certainty.

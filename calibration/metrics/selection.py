@@ -65,7 +65,7 @@ def in_words(trait: str) -> str:
 
 
 def _tests(counts: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Pearson's test of `k` labels among the `n` rows of each level. Rare levels count as one."""
+    """Run Pearson's test of `k` labels among the `n` rows of each level. Rare levels count as one."""
     n, k = pl.col("n").cast(pl.Float64), pl.col("k").cast(pl.Float64)
     share = pl.col("share")
     is_common = n * pl.min_horizontal(share, 1 - share) >= _LEAST_EXPECTED

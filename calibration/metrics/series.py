@@ -16,13 +16,13 @@ def is_dated(rows: pl.DataFrame) -> bool:
 
 
 def in_order(rows: pl.DataFrame) -> pl.DataFrame:
-    """Sorted by `when`: the time, where most rows have one, and otherwise the case's number."""
+    """Add and sort by `when`: the time if most rows have one (others are dropped), or else the case's number."""
     when = pl.col("at") if is_dated(rows) else pl.col("position").rank("dense").cast(pl.Int64)
     return rows.with_columns(when=when).drop_nulls("when").sort("when", "position")
 
 
 def oldest_first(rows: pl.DataFrame, as_stored: Sequence[str] = ("row",)) -> pl.DataFrame:
-    """By time where most have one, since a file may list its newest first, and then as stored."""
+    """Sort by time if most rows have one, since a file may list its newest first, and then as stored."""
     return rows.sort(["at", *as_stored] if is_dated(rows) else as_stored)
 
 
@@ -46,7 +46,11 @@ def trends(signals: pl.DataFrame) -> pl.DataFrame:
 def events(
     signals: pl.DataFrame, alerts: pl.DataFrame, refits: Sequence[tuple[int, int]]
 ) -> pl.DataFrame:
-    """`refits` gives each calibration's number and store version. A refit stands at the last case before it."""
+    """Return the drifts, new versions and refits to mark on a time line.
+
+    `refits` gives each calibration's number and store version. A refit stands at the last case
+    before it.
+    """
     cases = signals.group_by("case_id").agg(pl.min("when"))
     drifted = alerts.join(cases, left_on="since_case", right_on="case_id").select(
         "when",
@@ -83,7 +87,7 @@ def events(
 
 
 def error_coverage(scores: pl.DataFrame) -> pl.DataFrame:
-    """From units with `probability`, `error`, and a `weight` whose mean is 1."""
+    """Return the error rate by coverage, from units with `probability`, `error` and a `weight` whose mean is 1."""
     from scipy.stats import beta
 
     ties = scores.group_by("probability").agg(

@@ -23,7 +23,7 @@ _STEPS = 100
 
 
 class Bound(Record):
-    """What was certified for one group of cases. With no `threshold`, `reason` says why."""
+    """What was certified for one group of cases. If it has no `threshold`, `reason` says why."""
 
     domain: str | None = None
     max_error: float
@@ -44,7 +44,7 @@ class Bound(Record):
 
 
 def with_errors(cases: pl.DataFrame) -> pl.DataFrame:
-    """Wrong answers often resolve later than right ones, so a case that is `unknown` is an `error`."""
+    """Add `error` and `unknown`. An unknown case is an error, as wrong answers often resolve later than right."""
     return cases.with_columns(
         error=~pl.col("correct").fill_null(False), unknown=pl.col("correct").is_null()
     )
@@ -55,10 +55,11 @@ def are_fields(cases: pl.DataFrame) -> bool:
 
 
 def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | None = None) -> Bound:
-    """From cases `with_errors`, with a `weight` and a `sparsity` if they are an uneven sample.
+    """Find the lowest threshold that keeps the error rate within `max_error`.
 
-    Where the rows are fields, `field_of` tells their cases apart.
-    `risk` is the allowed chance that the bound does not hold.
+    `cases` come from `with_errors`, with a `weight` and a `sparsity` if they are an uneven sample.
+    Where the rows are fields, `field_of` tells their cases apart. `risk` is the allowed chance that
+    the bound does not hold.
     """
     if "weight" not in cases.columns:
         cases = cases.with_columns(weight=1.0, sparsity=1.0)
@@ -84,11 +85,11 @@ def certify(cases: pl.DataFrame, max_error: float, risk: float, domain: str | No
 
 
 def running_totals(cases: pl.DataFrame) -> pl.DataFrame:
-    """How many even cases the first so many are `worth`, and how many of those are `errors`,
-    `unknown`, or `expected` to be errors. This is Korn and Graubard's (1998) use of Kish's size.
+    """Return, for the cases up to each row, how many evenly sampled cases they are `worth`.
 
-    The size is also held to what the design promises, since a thinly sampled kind of case may be
-    among them with no label of its own.
+    `errors`, `unknown` and `expected` (errors) are on the same scale. This is Korn and Graubard's
+    (1998) use of Kish's size. The size is also held to what the design promises, since a thinly
+    sampled kind of case may be among them with no label of its own.
     """
     weight, count = pl.col("weight"), pl.int_range(1, pl.len() + 1).cast(pl.Float64)
     by_design = count**2 / pl.col("sparsity").cum_sum()
@@ -106,7 +107,7 @@ def running_totals(cases: pl.DataFrame) -> pl.DataFrame:
 
 
 def _fields_per_case() -> pl.Expr:
-    """Among the first so many fields, the mean number of them in a field's case (Kish, 1965)."""
+    """Return, for the fields up to each row, the mean number of them in a field's case (Kish, 1965)."""
     counts = (pl.col("weight") > 0).cast(pl.Float64)
     siblings = (counts.cum_sum() - counts).over("field_of")
     return (1 + 2 * (counts * siblings).cum_sum() / counts.cum_sum()).fill_nan(1)
@@ -129,7 +130,7 @@ def _sizes(p: Array, totals: pl.DataFrame, max_error: float, risk: float) -> lis
 
 
 def passes(errors: float, n: float, max_error: float, risk: float) -> bool:
-    """The binomial test, in the form that takes fractions of cases."""
+    """Whether `errors` in `n` cases pass the binomial test of `max_error`. Both counts may be fractions."""
     from scipy.special import betainc
 
     return bool(errors < n and betainc(n - errors, errors + 1, 1 - max_error) <= risk)

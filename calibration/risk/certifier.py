@@ -23,7 +23,7 @@ _HAD_A_CHANCE = pl.col("sample_weight").is_not_null()
 
 
 class Certifier:
-    """For the cases that one bound governs. `risk` is the allowed chance that it fails.
+    """Certifies each panel on the cases that one bound governs. `risk` is the allowed chance that it fails.
 
     `max_miss` holds the bounds on classes, by their places. The error bound is tested on what they allow.
     """
@@ -58,7 +58,7 @@ class Certifier:
         return kind if isinstance(kind := self._kind(panel), Bound) else self._of_kind(kind)
 
     def _kind_of(self, panel: Panel) -> Kind | Bound:
-        """Or a bound that says why no past case can speak for it."""
+        """Return the panel's kind, or a bound with no threshold that says why no past case is like it."""
         if not panel:
             return self._nothing.model_copy(update={"reason": "no source answered"})
         if untested := self.panels.untested(panel):
@@ -99,7 +99,7 @@ class Certifier:
 
 
 def testable(cases: pl.DataFrame, max_error: float) -> tuple[pl.DataFrame, str | None]:
-    """The cases on which a bound is tested, `with_errors` and a `weight`, and what that assumes.
+    """Return the cases on which a bound is tested, with their `error` and `weight`, and a note of what it assumes.
 
     They are the sample that was asked for, if it has most of the labels, or if the matured cases
     lack too many. No grade plays a part in the choice. The cases that a sample stands for have
@@ -122,7 +122,7 @@ def testable(cases: pl.DataFrame, max_error: float) -> tuple[pl.DataFrame, str |
 
 
 def _unsampled_domains(cases: pl.DataFrame, max_error: float) -> set[str | None]:
-    """Where the bound rests on a sample, the domains that no draw reached."""
+    """Return the domains that no draw reached, if the bound rests on a sample."""
     if not cases.select((_IS_SAMPLED & pl.col("asked")).any()).item():
         return set()
     tested = set(testable(cases, max_error)[0].filter("resolved", pl.col("weight") > 0)["domain"])
@@ -130,10 +130,11 @@ def _unsampled_domains(cases: pl.DataFrame, max_error: float) -> set[str | None]
 
 
 def _without_undated_pending(cases: pl.DataFrame) -> tuple[pl.DataFrame, str | None]:
-    """With no time, only a case's place tells whether it is merely new, or its outcome is overdue.
+    """Drop the undated cases outside the stretch that outcomes have reached, and return a note that says so.
 
-    So the bound is tested on the stretch of undated cases that outcomes have reached. Inside it, a
-    pending case counts as an error. Outside it, all are left out, whatever their grades.
+    With no time, only a case's place tells whether it is merely new, or its outcome is overdue.
+    Inside the stretch, a pending case counts as an error. Outside it, all are left out, whatever
+    their grades. None is dropped if the labelled cases are unlike the rest.
     """
     is_undated = pl.col("at").is_null()
     if not (pending := len(cases.filter(is_undated, ~pl.col("resolved")))):
@@ -169,7 +170,7 @@ def _stretch_with_outcomes(cases: pl.DataFrame) -> tuple[int, int]:
 
 
 def _selected(cases: pl.DataFrame) -> str | None:
-    """The test takes its rows to be independent, so it gets one field of each case."""
+    """Return the trait in which labelled cases differ, if any. The test needs independent rows: one field a case."""
     if are_fields(cases):
         cases = cases.sample(fraction=1, shuffle=True, seed=0).unique("field_of", keep="first")
     return selection.selected_overall(cases, TRAITS)

@@ -14,7 +14,7 @@ from trackrecord.calibration.risk.bounds import are_fields, least_cases, passes,
 
 
 class MissBound(NamedTuple):
-    """Of the class with this `place` among the scored ones. With no `threshold`, `reason` says why."""
+    """The miss bound of the class at `place` among the scored ones. If it has no `threshold`, `reason` says why."""
 
     place: int
     threshold: float | None = None
@@ -27,8 +27,11 @@ class MissBound(NamedTuple):
 
 
 def certify_misses(cases: pl.DataFrame, place: int, max_miss: float, risk: float) -> MissBound:
-    """From `testable` cases. A miss is often the last to be found out, so a case whose truth is
-    not known counts as one of the class."""
+    """Find the threshold that keeps one class's misses within `max_miss`, from `testable` cases.
+
+    A miss is often the last to be found out, so a case whose truth is not known counts as one of
+    the class.
+    """
     may_be = pl.col("true_class").is_null() & (pl.col("weight") > 0)
     is_member = (pl.col("true_class") == place) | (may_be & (pl.col("led_class") != place))
     members = cases.filter(is_member, pl.col("weight") > 0).with_columns(

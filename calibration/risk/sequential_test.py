@@ -29,8 +29,11 @@ class Evidence(NamedTuple):
 def evidence(
     errors: Array, max_error: float, stakes: Array | float = 1.0, risk: float = RISK
 ) -> Evidence:
-    """`stakes`, from 0 to 1, undo a sample's unevenness. A decision with no label is no error:
-    the wealth is then lower than it would be, so late and selected labels raise no false alarm."""
+    """Weigh the evidence that a stream of `errors` has broken `max_error`.
+
+    `stakes`, from 0 to 1, undo a sample's unevenness. A decision with no label is no error: the
+    wealth is then lower than it would be, so late and selected labels raise no false alarm.
+    """
     if not errors.any() or max_error >= 1:
         return Evidence(1.0, slice(0, 0))
     bets = (_RISES - 1) / (1 - max_error + _RISES * max_error)

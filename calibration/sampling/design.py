@@ -55,7 +55,7 @@ class Draw(Record):
 def drawn(
     pool: pl.DataFrame, earlier: Sequence[Draw], count: int, seed: int | None
 ) -> tuple[pl.DataFrame, float]:
-    """`count` of the units, which have an `uncertainty`, in random order; and the level reached.
+    """Draw `count` units by their `uncertainty`. Return them in random order, and the level reached.
 
     Each has its `chance`, and its `oversampling`, which is that chance over an average case's. Those that
     are not `surplus` are an even sample.
@@ -93,7 +93,7 @@ def with_progress(units: pl.DataFrame, asked: pl.DataFrame) -> pl.DataFrame:
 
 
 def _last_reached(asked: pl.DataFrame) -> pl.DataFrame:
-    """The `last` turn of each draw that has a label, but for a few that came by themselves far ahead."""
+    """Return the `last` labelled turn of each draw, ignoring a few stray labels far ahead of the rest."""
     is_labelled, turn = pl.col("labelled_in").is_not_null(), pl.col("turn")
     end_of_the_run = turn.get((2 * is_labelled.cast(pl.Int64) - 1).cum_sum().arg_max())
     are_strays = (is_labelled & (turn > end_of_the_run)).sum() <= _MOST_STRAYS * is_labelled.sum()
@@ -106,7 +106,7 @@ def _last_reached(asked: pl.DataFrame) -> pl.DataFrame:
 
 
 def sample(units: pl.DataFrame, draws: Sequence[Draw]) -> pl.DataFrame | None:
-    """For units `with_progress`: whether each was `asked` for, its `oversampling`, `surplus` and `sample_weight`.
+    """Weigh the units of `with_progress`: return `asked`, `oversampling`, `surplus` and `sample_weight` for each.
 
     The weight is how many units it stands for: 0 if it is not in the sample, and null if it had
     no chance to be. One that was skipped has a weight but no label. `sparsity` is how many
@@ -129,7 +129,10 @@ def sample(units: pl.DataFrame, draws: Sequence[Draw]) -> pl.DataFrame | None:
 
 
 def _weights(units: pl.DataFrame, draws: Sequence[Draw]) -> tuple[Array, Array]:
-    """A draw counts in proportion to how far it raised a unit's level, and to how much of it is done."""
+    """Return each unit's sample weight and sparsity.
+
+    A draw counts in proportion to how far it raised a unit's level, and to how much of it is done.
+    """
     draw, chance, labelled_in = (
         units[name].to_numpy() for name in ("draw", "chance", "labelled_in")
     )
@@ -178,7 +181,7 @@ def _level(before: Array, oversampling: Array, count: int) -> float:
 
 
 def uncertainty(votes: pl.DataFrame) -> pl.DataFrame:
-    """Per unit, with no calibration: how far the sources disagree, and how low for each its confidence is."""
+    """Guess each unit's uncertainty with no calibration, from disagreement and confidences low for their source."""
     backing = pl.sum("standing").over("unit", "fact", "label") / pl.sum("standing").over(
         "unit", "fact"
     )
@@ -194,6 +197,6 @@ def uncertainty(votes: pl.DataFrame) -> pl.DataFrame:
 
 
 def of_probability(units: pl.DataFrame) -> pl.DataFrame:
-    """A label's standard deviation, by which Neyman's allocation samples."""
+    """Return each unit's `uncertainty`: its label's standard deviation, by which Neyman's allocation samples."""
     p = pl.col("probability").clip(0.5, 1)
     return units.select("unit", uncertainty=(p * (1 - p)).sqrt())

@@ -25,7 +25,7 @@ Quantity = tuple[str, str, pl.DataFrame]
 
 
 def accuracies(votes: pl.DataFrame, chances: pl.DataFrame) -> pl.DataFrame:
-    """The rows of a `Quantity` for every `source`. Where nothing predicts, agreement stands in."""
+    """Return the rows of a `Quantity` for every `source`. Where nothing predicts, agreement stands in."""
     backing = pl.len().over("unit", "fact", "label") / pl.len().over("unit", "fact")
     predicted = votes.join(chances, ["unit", "fact", "label"], "left")
     return (
@@ -41,7 +41,7 @@ def accuracies(votes: pl.DataFrame, chances: pl.DataFrame) -> pl.DataFrame:
 
 
 def shares(votes: pl.DataFrame, chances: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
-    """For the commonest answers on one fact, from votes that have the label of their `truth`."""
+    """Yield each common answer on one fact with its `Quantity` rows, from votes that have their `truth`'s label."""
     right = pl.col("label").filter("right").min()
     units = votes.group_by("unit").agg(
         pl.first("sample_weight"), truth=pl.coalesce(right, pl.first("truth"))
@@ -71,7 +71,7 @@ def shares(votes: pl.DataFrame, chances: pl.DataFrame) -> Iterator[tuple[str, pl
 
 
 def table(quantities: list[Quantity], width: float) -> pl.DataFrame:
-    """Sources first, and of each kind the highest first."""
+    """Return a row of estimates for each quantity: sources first, and within each kind the highest first."""
     rows = [{"of": of, "name": name} | _row(cases, width) for of, name, cases in quantities]
     return pl.DataFrame(rows, SCHEMA).sort(
         "of", "estimate", "name", descending=[True, True, False], nulls_last=True

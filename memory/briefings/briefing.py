@@ -46,7 +46,7 @@ Strategy = Callable[[Past, int], pl.DataFrame]
 
 
 def nearest(past: Past, count: int) -> pl.DataFrame:
-    """The nearest cases with a truth. If I got them all right, the last gives way to a near one that I did not."""
+    """Pick the nearest cases with a truth. If the source got none wrong, swap the last for a near one that it did."""
     cases = past.solved(count * _REACH)
     mistakes = cases.with_row_index().filter(~pl.col("correct")).head(1)
     if count < 2 or mistakes.is_empty() or mistakes["index"][0] < count:
@@ -55,12 +55,12 @@ def nearest(past: Past, count: int) -> pl.DataFrame:
 
 
 def cautious(past: Past, count: int) -> pl.DataFrame:
-    """My failures on cases like this."""
+    """Pick the source's failures on similar cases."""
     return past.similar(count, sources=[past.source], correct=False)
 
 
 def bold(past: Past, count: int) -> pl.DataFrame:
-    """Cases like this where others were right, and I was wrong or silent."""
+    """Pick similar cases on which others were right, and the source was wrong or silent."""
     others = past.similar(count * 20, others_than=past.source, correct=True)
     cases = others["case_id"].unique().to_list()
     mine = past.similar(len(cases) + 1, sources=[past.source], correct=True, case_ids=cases)
@@ -68,7 +68,7 @@ def bold(past: Past, count: int) -> pl.DataFrame:
 
 
 def specialist(past: Past, count: int) -> pl.DataFrame:
-    """What worked for me in this domain."""
+    """Pick similar cases in this domain that the source got right."""
     domains = None if past.domain is None else [past.domain]
     return past.similar(count, sources=[past.source], correct=True, domains=domains)
 
@@ -82,7 +82,7 @@ STRATEGIES: dict[str, Strategy] = {
 
 
 class Example(Record):
-    """A past case. `answer` is the briefed source's own, and null where it was silent."""
+    """A past case. `answer` is the briefed source's own, if it gave one."""
 
     case_id: str
     text: str | None
@@ -113,7 +113,7 @@ class Briefing(Record):
         return tuple((_cut(e.text or "", _LONGEST_SHOT), e.truth or "") for e in solved)
 
     def few_shot(self, input: str = "Input", answer: str = "Answer", budget: int = 4000) -> str:
-        """The examples as pairs of lines under these headings, to go before the case in the same form.
+        """Return the examples as pairs of lines headed `input` and `answer`, to go before the case in the same form.
 
         A text is put on one line, so it cannot forge another example. The least useful are
         left out to fit `budget` characters.
@@ -186,7 +186,7 @@ def _cut(text: str, most: int) -> str:
 
 
 def _quote(text: Any) -> str:
-    """As a JSON string on one line, which cannot close the block."""
+    """Quote a value as JSON on one line, escaped so that it cannot close the block."""
     text = _cut(text, _LONGEST_QUOTE) if isinstance(text, str) else text
     escapes = {ord(character): f"\\u{ord(character):04x}" for character in "<>\x85\u2028\u2029"}
     return to_json(text).translate(escapes)

@@ -40,7 +40,7 @@ class Tally(Record):
 
     @property
     def leaning(self) -> str | None:
-        """Over- or underconfident, by at least five points and two standard errors."""
+        """Return "overconfident" or "underconfident" for a gap over five points and two standard errors, else None."""
         claim = self.mean_confidence
         if claim is None or not self.is_stated or not self._departs(claim):
             return None
@@ -74,7 +74,7 @@ class Lessons(Record):
     cursor: int = 0
     """The store version that has been read up to."""
     waiting: int | None = None
-    """How many cases had grades that did not count yet. Null in lessons that counted them all."""
+    """How many cases had grades that did not count yet. None in lessons that counted them all."""
     tallies: tuple[Tally, ...] = ()
     confusions: tuple[Confusion, ...] = ()
     clusters: tuple[Cluster, ...] = ()
@@ -108,7 +108,7 @@ class Lessons(Record):
         return name if score else None
 
     def updated(self, added: pl.DataFrame, withdrawn: pl.DataFrame) -> "Lessons":
-        """With some rows of history counted in, and the earlier state of corrected ones taken out."""
+        """Return these lessons with `added` rows counted in, and the `withdrawn` state of corrected ones taken out."""
         signed = [
             rows.select(COLUMNS).with_columns(sign=sign)
             for rows, sign in ((added, 1), (withdrawn, -1))
@@ -163,7 +163,7 @@ class Lessons(Record):
 
 
 def learn(source: str, rows: pl.DataFrame, with_clusters: bool = True) -> Lessons:
-    """From all of a source's rows, oldest first."""
+    """Learn a source's lessons from all its rows, which come oldest first."""
     graded = rows.drop_nulls("graded")
     texts = graded["text"].drop_nulls().tail(_MOST_CLUSTERED).to_list() if with_clusters else []
     return Lessons(source=source, clusters=_clusters(texts), clustered_at=len(graded)).updated(

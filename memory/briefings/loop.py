@@ -45,7 +45,7 @@ class _Asker(Record):
 
 @checked()
 class Loop:
-    """Get one from `Ledger.loop`."""
+    """One source's learning loop, which keeps its lessons and briefs it. Get one from `Ledger.loop`."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Loop:
 
     @property
     def lessons(self) -> Lessons:
-        """As of the last `step`."""
+        """The source's lessons as of the last `step`."""
         return stored_lessons(self._store.log, self.source, Lessons) or Lessons(source=self.source)
 
     def step(self) -> Lessons:
@@ -82,7 +82,7 @@ class Loop:
         return learnt
 
     def briefing(self, case_id: str, examples: int = 4) -> Briefing:
-        """What this source should know before it answers a case. It writes nothing."""
+        """Return what this source should know before it answers a case. It writes nothing."""
         return self._briefing(case_id, examples, lambda: self.lessons)
 
     def preview(self, case_id: str) -> Briefing:
@@ -94,9 +94,10 @@ class Loop:
         return self._similar(self._file(case_id), limit, sources=[self.source])
 
     def worth(self, case_id: str, confidence: float | None = None) -> float | None:
-        """The chance that this source is right on a case if it claims `confidence`.
+        """Return the probability that this source is right on a case if it claims `confidence`.
 
-        From its curve and the cases most like this one. Null while nothing has been graded.
+        It comes from the source's curve and the cases most like this one, and is None while nothing
+        has been graded.
         """
         confidence = _Asker.of(source=self.source, confidence=confidence).confidence
         file = self._file(case_id)
@@ -149,7 +150,7 @@ class Loop:
         return file
 
     def _learn(self, known: Lessons, version: int) -> Lessons:
-        """From the grades that the scorecard counts, so a case that matures changes them too."""
+        """Bring lessons up to `version`. They count the scorecard's grades, so a case that matures changes them too."""
         history, waiting = self._store.history, self._waiting.at(version)
         own = Selection(sources=(self.source,), resolved_after=0, rows="counted")
         if known.waiting is None:
@@ -205,7 +206,7 @@ class Loop:
         return cases.join(said.unique("case_id"), "case_id", "left", maintain_order="left")
 
     def _examples(self, file: CaseFile, chosen: pl.DataFrame, count: int) -> tuple[Example, ...]:
-        """Whatever rows a strategy gives, an example shows only this source's own answer."""
+        """Turn a strategy's rows into examples, which show only this source's own answer whatever the rows hold."""
         if "text" in chosen.columns:  # Copies of one text would crowd the others out.
             chosen = chosen.filter(pl.coalesce("text", "case_id").is_first_distinct())
         ids = chosen["case_id"].unique(maintain_order=True).head(count).to_list()

@@ -30,11 +30,11 @@ class Embedder(Protocol):
     def model(self) -> EmbeddingModel: ...
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
-        """One vector per text. The model's prefix has been added already."""
+        """Return one vector per text. The model's prefix has been added already."""
 
 
 def embed(embedder: Embedder, texts: Sequence[str], as_query: bool = False) -> Vectors:
-    """Checked vectors. A text that recurs is embedded once."""
+    """Embed texts with the model's prefix, and check the vectors. A text that recurs is embedded once."""
     model = embedder.model
     prefix = model.query_prefix if as_query else model.document_prefix
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
@@ -43,7 +43,7 @@ def embed(embedder: Embedder, texts: Sequence[str], as_query: bool = False) -> V
 
 
 def load(spec: str, revision: str = "", **settings: Any) -> Embedder:
-    """`settings` are the prefixes and `max_tokens` of `EmbeddingModel`."""
+    """Load the embedder that `spec` names. `settings` are the prefixes and `max_tokens` of `EmbeddingModel`."""
     kind, _, rest = spec.partition(":")
     if spec == DEFAULT:  # So that it loads from a cache with no network.
         settings.setdefault("pooling", None)

@@ -23,7 +23,7 @@ class _TooLarge(Unavailable):
 
 
 class Endpoint:
-    """The key is read from `TRACKRECORD_EMBEDDING_KEY`, and never stored."""
+    """An OpenAI-compatible embedder. Its key is read from `TRACKRECORD_EMBEDDING_KEY`, and never stored."""
 
     def __init__(self, spec: str, revision: str = "", **settings: Any) -> None:
         self._name, marker, url = spec.removeprefix("openai:").partition("@http")
@@ -38,7 +38,7 @@ class Endpoint:
         return [vector for part in parts for vector in self._fitted(part)]
 
     def _fitted(self, texts: Sequence[str]) -> list[list[float]]:
-        """What is too large is halved: first the batch, and then a lone text, which keeps its start."""
+        """Embed texts, halving what is too large: first the batch, and then a lone text, which keeps its start."""
         try:
             return self._post(texts)
         except _TooLarge:
@@ -70,7 +70,7 @@ class Endpoint:
 
 
 def _is_about_size(reply: Any) -> bool:
-    """llama-server says so with a 500."""
+    """Whether a reply says that the request was too large. llama-server says so with a 500."""
     return bool(
         reply.status_code == 413
         or (reply.status_code in (400, 422, 500) and _IS_ABOUT_SIZE.search(reply.text))

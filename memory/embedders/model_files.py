@@ -26,7 +26,7 @@ class ModelFiles:
         raise Unavailable(f"{self._place} has no {names[0]}; {remedy}", "model")
 
     def find(self, name: str) -> Path | None:
-        """Null only where the model is known to lack it."""
+        """Return a file's path, fetching it if need be, or None if the model is known to lack it."""
         if self.folder:
             return path if (path := self.folder / name).is_file() else None
         from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache

@@ -49,7 +49,7 @@ class Onnx:
         )
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
-        """One at a time: on a CPU that beats padded batches, and no text affects another's vector."""
+        """Embed texts one at a time: on a CPU that beats padded batches, and no text affects another's vector."""
         return np.array([self._vector(text) for text in texts])
 
     def _vector(self, text: str) -> Any:
@@ -80,7 +80,7 @@ class Onnx:
 
 
 def _session(files: ModelFiles, weights: Path, chosen: str) -> Any:
-    """A large model keeps its numbers in a second file, which a hub's cache may not have yet."""
+    """Open an ONNX session, fetching the second file in which a large model keeps its weights if need be."""
     from onnxruntime import InferenceSession, SessionOptions
 
     options = SessionOptions()
@@ -100,7 +100,7 @@ def _session(files: ModelFiles, weights: Path, chosen: str) -> Any:
 def _pooling(
     files: ModelFiles, settings: dict[str, Any]
 ) -> tuple[Callable[[Any], Any], str | None]:
-    """The function, and its name in the model's identity.
+    """Return the pooling function, and its name in the model's identity.
 
     If the hub cannot say, only a pooling that `settings` already knows will do.
     """
@@ -119,7 +119,7 @@ def _pooling(
 
 
 def _modes(config: dict[str, Any]) -> list[str]:
-    """sentence-transformers names them, or in older models flags them."""
+    """Return the pooling modes, which sentence-transformers names, or in older models flags."""
     if named := config.get("pooling_mode"):
         return [named] if isinstance(named, str) else list(named)
     flags = (

@@ -16,7 +16,7 @@ def post(
     timeout: float,
     is_final: Callable[[Any], bool],
 ) -> Any:
-    """A failure that `is_final` is not retried."""
+    """Post `body` to an endpoint and return the reply's JSON. A failure that `is_final` is not retried."""
     from openai import DefaultHttpxClient, OpenAI
 
     def mark(reply: Any) -> None:
@@ -31,7 +31,7 @@ def post(
 
 
 async def post_async(url: str, key: str | None, path: str, body: dict[str, Any]) -> Any:
-    """The caller's own time-out applies."""
+    """Post `body` to an endpoint and return the reply's JSON. It sets no time-out, so the caller's applies."""
     from openai import AsyncOpenAI
 
     async with AsyncOpenAI(**_settings(url), timeout=None) as client:
@@ -47,8 +47,11 @@ def _settings(url: str) -> dict[str, Any]:
 
 
 def _options(client: Any, key: str | None) -> Any:
-    """The client takes headers from the environment's OpenAI account, such as keys, and the endpoint
-    may be someone else's. So every one of its own is left out."""
+    """Return request options that leave out every header that the client would add.
+
+    It takes headers such as keys from the environment's OpenAI account, and the endpoint may be
+    someone else's.
+    """
     from openai import omit
 
     sent = {

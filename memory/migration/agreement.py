@@ -100,8 +100,9 @@ class AgreementReport(Record):
 def compare(
     cases: pl.DataFrame, old: Vectors, new: Vectors, names: tuple[str, str], threshold: float
 ) -> AgreementReport:
-    """`cases` has `case_id`, `domain`, `truth` and `error`, the share of its signals that were wrong.
+    """Compare two models' vectors of the same cases.
 
+    `cases` has `case_id`, `domain`, `truth` and `error`, the share of its signals that were wrong.
     Those that can be precedents have their `schema_id` and true `facts`.
     """
     from sklearn.metrics import adjusted_rand_score
@@ -151,7 +152,7 @@ def compare(
 
 
 def _agreement_within(old: np.ndarray, new: np.ndarray) -> float | None:
-    """With no pair to agree or differ on, scikit-learn would give a perfect 1."""
+    """Return the adjusted Rand index, or None if no two cases share a cluster, where scikit-learn would give 1."""
     from sklearn.metrics import adjusted_rand_score
 
     has_pairs = any(len(set(labels)) < len(labels) for labels in (old, new))

@@ -42,7 +42,7 @@ class Worker(Protocol):
 
 @checked()
 class Embeddings:
-    """`ledger.embeddings`."""
+    """A store's embedding models, and the migration from one to another. Get it as `ledger.embeddings`."""
 
     def __init__(
         self,

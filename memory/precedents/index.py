@@ -38,7 +38,7 @@ class PrecedentIndex:
         return self._store.vectors.migration.active or Words.model
 
     def memory(self, model: EmbeddingModel, patient: bool = False) -> tuple[Memory, int]:
-        """And the version that it is of. Only the `patient` wait for a long backlog to be embedded."""
+        """Return the up-to-date memory and its store version. Only a `patient` call waits to embed a long backlog."""
         with self._mutex:
             view = self._store.writer.view_at(self._store.log.head())
             held = self._held
@@ -62,7 +62,7 @@ class PrecedentIndex:
         return found.select("case_id", "text", truth=display("facts"))
 
     def _model_at_hand(self) -> EmbeddingModel:
-        """While precedents are off, a briefing may use this process's embedder if it has kept up."""
+        """Return the model for briefings, which while precedents are off may be this process's, if it has kept up."""
         if self._store.vectors.migration.active or stored.are_on(self._store.catalog()):
             return self.model
         with suppress(Unavailable):
@@ -76,7 +76,7 @@ class PrecedentIndex:
     def asker(
         self, model: EmbeddingModel, view: Staging, file: CaseFile
     ) -> tuple[pl.DataFrame, Vectors]:
-        """`embedded`, for one case. There is no row if it has an outcome that is no truth."""
+        """Return one case's row and vector, as `embedded` does. There is no row if its outcome is not a truth."""
         details = {"case_id": file.id, "text": file.details.text, "schema_id": file.schema_id}
         case = pl.DataFrame([details], dict.fromkeys(details, pl.String))
         if file.outcomes:
@@ -89,7 +89,7 @@ class PrecedentIndex:
     def embedded(
         self, model: EmbeddingModel, cases: pl.DataFrame, patient: bool = False
     ) -> tuple[pl.DataFrame, Vectors]:
-        """Those of the cases, given with their `text`, that have a vector; and the vectors."""
+        """Return the cases that have a vector, and their vectors. `cases` must have their `text`."""
         numbered = cases.with_row_index("place")
         vectors = np.zeros((len(cases), model.dimensions), np.float32)
         for part in numbered.iter_slices(_AT_ONCE):
@@ -120,7 +120,10 @@ class PrecedentIndex:
     def _vectors(
         self, model: EmbeddingModel, cases: pl.DataFrame, patient: bool
     ) -> Iterator[tuple[pl.Series, Vectors]]:
-        """A case with no text is never embedded: its stored vector comes from the sources' answers."""
+        """Yield the cases' places and vectors, in batches.
+
+        A case with no text is never embedded: its stored vector comes from the sources' answers.
+        """
         if model.is_precomputed:
             found, vectors = self._store.vectors.precomputed(model, cases["case_id"].to_list())
             yield found.join(cases, "case_id", maintain_order="left")["place"], vectors
@@ -145,7 +148,7 @@ class PrecedentIndex:
     def _stored(
         self, model: EmbeddingModel, cases: pl.DataFrame
     ) -> Generator[tuple[pl.Series, Vectors], None, pl.DataFrame]:
-        """Gives the stored vectors of these texts, and returns the cases that have none."""
+        """Yield the stored vectors of these texts, and return the cases that have none."""
         table = self._store.vectors.of(model)
         found = table.frame(["case_id", "digest", "vector"], cases["case_id"].to_list())
         found = found.join(

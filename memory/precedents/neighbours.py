@@ -37,7 +37,7 @@ def nearest(
 
 
 def _searches(queries: Vectors, stored: Vectors) -> Iterator[tuple[Rows, Rows | slice]]:
-    """Which queries to hold against which stored vectors: all against all, or an inverted file."""
+    """Yield which queries to compare with which stored vectors: all with all, or by an inverted file."""
     if not len(stored):
         return
     if len(queries) * len(stored) <= _EXACT_PAIRS or len(stored) <= _CELL * _PROBES:

@@ -19,7 +19,7 @@ _STEM, _SHARED = 5, 1 / 3
 def only_similar(
     rows: pl.DataFrame, text: str, recaller: Recaller, vectors: VectorTables
 ) -> pl.DataFrame:
-    """Those that are as near in meaning as a precedent must be, or that share a third of their words with it."""
+    """Keep the rows as near in meaning to `text` as a precedent must be, or sharing a third of their words with it."""
     asked, near = _stems(text), set()
     for case_id, own in rows.select("case_id", pl.coalesce("text", "answer")).iter_rows():
         if (shared := asked & (theirs := _stems(own))) and len(shared) >= _SHARED * min(

@@ -64,7 +64,7 @@ def keyed(cases: pl.DataFrame) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Memory:
-    """`cases` is `keyed`, with a row for each vector. One that `is_void` has been replaced."""
+    """Resolved cases with their vectors. `cases` is `keyed`, a row per vector; a replaced one `is_void`."""
 
     cases: pl.DataFrame
     vectors: Vectors
@@ -74,7 +74,7 @@ class Memory:
         return cls(keyed(truths).with_columns(is_void=False), vectors)
 
     def nearest(self, askers: pl.DataFrame, vectors: Vectors, count: int) -> tuple[Rows, Vectors]:
-        """For each asking case, the nearest inputs whose truth it may read, each by its first copy."""
+        """Return, for each asking case, the nearest inputs whose truth it may read, each by its first copy."""
         theirs, ours = _columns(keyed(askers)), self._keys
 
         def visible(rows: Rows, among: Rows | slice) -> Any:
@@ -93,8 +93,11 @@ class Memory:
         return np.take_along_axis(rows, order, 1), np.take_along_axis(cosines, order, 1)
 
     def answers(self, askers: pl.DataFrame, vectors: Vectors) -> pl.DataFrame:
-        """For each `case_id` that has something near: the `facts` with the most votes, their share
-        as the `confidence`, and the cases that it `cites` for them, the nearest first."""
+        """Answer each asking `case_id` that has something near, by a vote of its neighbours.
+
+        A row has the `facts` with the most votes, their share as the `confidence`, and the cases
+        that it `cites` for them, the nearest first.
+        """
         if askers.is_empty() or self.cases.is_empty():
             return pl.DataFrame(schema=_ANSWERS)
         theirs = _columns(keyed(askers))
@@ -144,7 +147,7 @@ class Memory:
         return read.hstack(truths).with_columns(pl.col("vote") / pl.len().over("asker", "place"))
 
     def _came_later(self, askers: dict[str, Any], asking: Rows, rows: Rows) -> Any:
-        """Of copies that were resolved together, one came first and had none to read."""
+        """Whether each stored row became known after its asker: of copies resolved together, the first reads none."""
         is_later = np.zeros(rows.shape, bool)
         for name in reversed(_ORDER):
             theirs, own = self._keys[name][rows], askers[name][asking]
@@ -185,7 +188,7 @@ class Memory:
 
 
 def _may_read(asker: dict[str, Any], truth: dict[str, Any]) -> Any:
-    """A case never reads its own truth, or one that was known later than its own."""
+    """Whether a case may read a truth: never its own, nor one that was known later than its own."""
     found = (truth["_schema_id"] == asker["_schema_id"]) & (truth["_case_id"] != asker["_case_id"])
     if np.isinf(asker["_first_version"]).all():
         return found
@@ -202,7 +205,7 @@ def typical_cosine(vectors: Vectors) -> float:
 
 
 def nearness(cosines: Vectors, typical: float) -> tuple[Any, Any]:
-    """How remote each is, from 0 for a copy to 1 for a typical pair, and whether that is near."""
+    """Return each cosine's remoteness, from 0 for a copy to 1 for a typical pair, and whether that is near."""
     remoteness = (1 - cosines) / max(1 - typical, 1e-3)
     return remoteness, remoteness <= 1 - _NEAR
 

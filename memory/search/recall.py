@@ -50,7 +50,7 @@ def recall(
 def _top(
     history: History, selection: Selection, search: Search, columns: Sequence[str], cases: int
 ) -> pl.DataFrame:
-    """The best cases of those that the selection allows, however few of all cases that is."""
+    """Return the rows of the best cases that the selection allows, however few of all cases it allows."""
 
     def ranked(ids: list[str]) -> pl.DataFrame:
         allowed = ids if selection.case_ids is None else [i for i in ids if i in selection.case_ids]

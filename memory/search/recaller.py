@@ -54,7 +54,7 @@ class Recaller:
         return embedder.model
 
     def active(self) -> EmbeddingModel:
-        """The store's choice once it has made one, and until then this process's."""
+        """Return the active embedding model: the store's once it has chosen one, and until then this process's."""
         if stored := self._vectors.migration.active:
             return stored
         if self._preferred is None:
@@ -101,7 +101,7 @@ class Recaller:
     def recall(
         self, like: Any, selection: Selection, columns: Sequence[str], cases: int
     ) -> pl.DataFrame:
-        """`like` is a text, a vector, or a pair of a case's id and text."""
+        """Return the selected rows of the cases most similar to `like`: a text, a vector, or a `Like`."""
         case_id, text = (
             like if isinstance(like, Like) else (None, like if isinstance(like, str) else None)
         )
@@ -181,5 +181,5 @@ def _embed(store: Store, case_ids: list[str], embedder: Embedder | EmbeddingMode
 
 @lru_cache(maxsize=2)
 def _load_once(model: EmbeddingModel) -> Embedder:
-    """A worker loads a model once, however many parts it is given."""
+    """Load a model once in each worker, however many parts the worker is given."""
     return embedders.load(model.name, **model.model_dump(exclude={"name", "dimensions"}))

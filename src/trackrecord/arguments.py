@@ -51,7 +51,7 @@ def _checking(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def _adapters(function: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
-    """Objects of the user's own, which fit a protocol, are checked where they are used."""
+    """Return a validator for each argument. Users' own objects, which fit a protocol, are checked where used."""
     found, hints = {}, get_type_hints(function, include_extras=True)
     for name, parameter in inspect.signature(function).parameters.items():
         if name in hints and parameter.kind not in (

@@ -134,7 +134,7 @@ def _read(
 
 
 def _as_table(truths: Any) -> Table:
-    """A series or a list might go by case or by row, so neither is taken."""
+    """Return truths as a table. A series or a list might go by case or by row, so neither is taken."""
     if hasattr(truths, "columns"):
         return truths
     if not isinstance(truths, Mapping):

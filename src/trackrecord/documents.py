@@ -21,7 +21,7 @@ _PLAIN_VALUES = {
 
 
 class _Loader(yaml.SafeLoader):
-    """Keys are texts, and so is any value that JSON would not read as another type.
+    """A YAML loader that reads keys as text, and so any value that JSON would not read as another type.
 
     By PyYAML's own rules `no` is false, `010` is 8, and `12:30` is 750.
     """
@@ -58,7 +58,7 @@ def read_document(path: str | Path) -> Any:
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Both parsers would silently keep the last value of a key that is given twice."""
+    """Build a dict, refusing a key that is given twice, whose last value both parsers would silently keep."""
     if len(found := dict(pairs)) < len(pairs):
         twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"it gives {shown(twice)} twice; keep one")

@@ -54,5 +54,5 @@ def shown(value: object, width: int = 80) -> str:
 
 
 def is_unicode(text: str) -> bool:
-    """False for a text with a lone surrogate, as Python makes of bytes that are not UTF-8."""
+    """Whether a text is free of lone surrogates, which Python makes of bytes that are not UTF-8."""
     return text.isascii() or not re.search("[\ud800-\udfff]", text)

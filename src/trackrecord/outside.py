@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Postponed(BaseException):
-    """No error, so it passes through whatever handles errors."""
+    """Defers a write that reached an outside call under the lock. It is no `Exception`, so handlers let it pass."""
 
 
 class Answers:

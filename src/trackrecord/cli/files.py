@@ -181,7 +181,7 @@ def measure(
 
 
 def _measurer(name: str, settings: dict[str, Any]) -> Any:
-    """A flag that the measurer would ignore is refused, as it suggests that another was meant."""
+    """Build the named measurer. A flag that it would ignore is refused, as it suggests that another was meant."""
     from trackrecord.ledger.opening import plug_in
     from trackrecord.outcomes.measurers import EventWindow, Threshold, Truth, ValidCitations
 

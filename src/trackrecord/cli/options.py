@@ -72,7 +72,7 @@ Encoding = Annotated[str, typer.Option(help="Of text files, such as cp1252 or ut
 
 @contextmanager
 def opened(store: str, create: bool = False, **options: Any) -> Iterator["Ledger"]:
-    """A ledger that shows its progress until the block ends. Print after the block."""
+    """Open a ledger that shows its progress until the block ends. Print only after the block."""
     from trackrecord.ledger.opening import open_ledger
 
     with progress() as advance:
@@ -89,7 +89,7 @@ def pairs(entries: list[str] | None, option: str) -> dict[str, str]:
 
 
 def mapping(entries: list[str] | None) -> dict[str, list[str]]:
-    """A role that is mapped again gets both columns."""
+    """Parse `--map` entries into each role's columns. A role that is mapped again gets both."""
     found: dict[str, list[str]] = {}
     for entry in entries or ():
         for role, column in pairs([entry], "--map").items():
@@ -98,7 +98,7 @@ def mapping(entries: list[str] | None) -> dict[str, list[str]]:
 
 
 def answer(text: str | None) -> Any:
-    """A JSON object is typed facts; anything else is a plain answer, as text."""
+    """Parse an answer: a JSON object is typed facts, and anything else is a plain answer, as text."""
     if text is None or not text.lstrip().startswith("{"):
         return text
     try:

@@ -50,7 +50,7 @@ def noted(note: str) -> str:
 
 
 def emit(value: Any) -> None:
-    """Frames become lists of rows, times ISO 8601, and durations seconds."""
+    """Print a value as JSON. Frames become lists of rows, times ISO 8601, and durations seconds."""
     from pydantic_core import to_json
 
     encoded = to_json(
@@ -73,7 +73,7 @@ def show(
     columns: Sequence[str] | None = None,
     empty: str = "Nothing found.",
 ) -> None:
-    """For people, `columns` picks what to show, and a column's interval stands beside it."""
+    """Print a frame as JSON, or as a table of `columns`, each with its interval beside it."""
     if as_json:
         emit(frame)
         return

@@ -89,7 +89,7 @@ def decide(inputs: DecisionInputs) -> Decision:
 
 
 def unstored(case_id: str, schema: Schema, policy: Policy, cause: str, at: datetime) -> Decision:
-    """The safe default for while the store is unavailable. It is no record, and triggers nothing."""
+    """Return the safe default for while the store is unavailable. It is not recorded, and triggers nothing."""
     return Decision(
         id="",
         case_id=case_id,

@@ -44,13 +44,13 @@ class Decision(Record):
     reason: str
     """For people. Its wording may change between releases."""
     reason_code: ReasonCode | None = None
-    """For programs. Null in a decision of rules 1."""
+    """The reason, for programs. None in a decision of rules 1."""
     facts: Facts | None = None
     leading_facts: Facts | None = None
     accepted_fields: Facts | None = None
     """Where the policy goes by field, those that were accepted."""
     probability: float | None = None
-    """The calibrated chance that `leading` is right; null until a calibration has outcomes."""
+    """The calibrated chance that `leading` is right; None until a calibration has outcomes."""
     caveat: str | None = None
     """Why that probability may not hold, where the calibration knows of a reason."""
     consensus: float
@@ -88,7 +88,7 @@ class Decision(Record):
 
     @property
     def answer(self) -> Any:
-        """What may be acted on: null on `escalate`."""
+        """The answer that may be acted on, or None on `escalate`."""
         return bare(self.facts, self.schema_id)
 
     @property
@@ -112,17 +112,17 @@ class Decision(Record):
 
     @property
     def probabilities(self) -> dict[str, float]:
-        """For an answer of one fact, each label's calibrated chance. The rest is that of any other."""
+        """Each label's calibrated probability, for an answer of one fact. What is left is that of any other label."""
         candidates = self.agreement[0].candidates if len(self.agreement) == 1 else ()
         return {label(c.value): c.probability for c in candidates if c.probability is not None}
 
     @property
     def expected_cost(self) -> float | None:
-        """Of the leading answer."""
+        """The expected cost of the leading answer, or None if no answer was priced."""
         return self.prices[0].expected_cost if self.prices else None
 
     def as_seen_by(self, sources: Collection[str] | None) -> "Decision":
-        """Without the reviewer's note and, unless `sources` is null, the answers of other sources."""
+        """Return a copy without the reviewer's note and, unless `sources` is None, without other sources' answers."""
         hidden: dict[str, object] = {
             "review": self.review and self.review.model_copy(update={"note": None})
         }
@@ -133,7 +133,7 @@ class Decision(Record):
         return self.model_copy(update=hidden)
 
     def explain(self) -> str:
-        """The decision in words, for people. Never feed it to a model."""
+        """Explain the decision in words, for people. Never feed the text to a model."""
         about = f", subject {self.subject}" if self.subject else ""
         answer = "" if self.answer is None else f" {explanation.value(self.answer)}"
         headline = f"Case {self.case_id}{about}: {self.action}{answer}"

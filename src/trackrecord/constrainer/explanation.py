@@ -68,7 +68,7 @@ def basis(consensus: float, calibration: int | None, policy: int, limit: Limit |
 
 
 def percent(share: float | None) -> str:
-    """Never rounds a doubt up to certainty."""
+    """Format a share as a percentage, never rounding a doubt up to 100%."""
     if share is None:
         return "-"
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"

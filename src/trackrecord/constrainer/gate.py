@@ -33,7 +33,7 @@ class Earlier:
 
 
 def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, task: Task) -> Signal:
-    """A valid signal with canonical facts. `offer` holds the caller's other fields of it."""
+    """Return a valid signal with canonical facts. `offer` holds the caller's other fields for it."""
     subject = case.sole_subject if offer["subject"] is None else offer["subject"]
     fields = offer | {"id": offer["id"] or "unnamed", "subject": subject}
     fields["embeddings"] = _embeddings(offer.get("embeddings") or {})
@@ -54,7 +54,7 @@ def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, task: Task) -
 def subject_fault(
     named: str | None, declared: Sequence[str], in_use: Collection[str | None], by_source: bool
 ) -> str | None:
-    """Why a signal cannot be about this subject, under which it would be decided on its own.
+    """Return why a signal cannot be about the `named` subject, under which it would be decided alone, or None.
 
     On a case that declares none, the application may bring in subjects, but not beside signals
     that have none.
@@ -79,7 +79,7 @@ def admit(
     now: datetime,
     by_source: bool,
 ) -> Signal:
-    """The signal to store, or the earlier one that it repeats. Raises `Invalid` with the reason."""
+    """Return the signal to store, or the earlier one that it repeats. Raise `Invalid` if it is refused."""
     if repeated := _repeated(signal, given_id, earlier.own):
         return repeated
     if earlier.count >= MAX_SIGNALS_PER_CASE:
@@ -96,7 +96,7 @@ def admit(
 
 
 def refusal_of(source: str, error: TrackrecordError) -> Rejected:
-    """For a call that has several sources' answers."""
+    """Return the error for a call with several sources' answers, of which this source's was refused."""
     return Rejected(
         f"the answer of {shown(source)} was refused, so nothing was decided: {error}", error.field
     )
@@ -125,7 +125,7 @@ def _last_word(signal: Signal, earlier: Sequence[Signal]) -> Signal | None:
 
 
 def _of_its_draw(signal: Signal, earlier: Sequence[Signal]) -> list[Signal]:
-    """A draw may repeat the last of its number, while the source's other draws came in between."""
+    """Return the signals that this one may repeat: for a draw, those of its number, though others came in between."""
     last = _last_word(signal, earlier)
     if signal.sample is None or last is None or last.sample is None:
         return list(earlier)
@@ -135,7 +135,7 @@ def _of_its_draw(signal: Signal, earlier: Sequence[Signal]) -> list[Signal]:
 
 
 def _repeated(signal: Signal, given_id: str | None, earlier: Sequence[Signal]) -> Signal | None:
-    """An offer without a time repeats only the source's last word: A, B, A ends on A."""
+    """Return the earlier signal that this one repeats. An undated one repeats only the last: A, B, A ends on A."""
     if given_id is not None:
         rivals = [s for s in earlier if s.id == given_id]
     elif signal.at:

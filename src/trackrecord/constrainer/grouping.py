@@ -11,10 +11,11 @@ RELATED = 0.75
 
 
 def by_subject(case: CaseDetails, signals: Iterable[Signal]) -> dict[str | None, list[Signal]]:
-    """Embeddings place only signals that name no subject, in a case that declares several.
+    """Group a case's signals by subject.
 
-    Such a signal joins the group of the signal nearest to it, or else starts an unnamed group.
-    Without an embedding it stays under no subject.
+    Embeddings place only signals that name no subject, in a case that declares several. Such a
+    signal joins the group of the signal nearest to it, or else starts an unnamed group. Without an
+    embedding it stays under no subject.
     """
     groups: dict[str | None, list[Signal]] = {subject: [] for subject in case.subjects}
     loose = []
@@ -32,7 +33,7 @@ def by_subject(case: CaseDetails, signals: Iterable[Signal]) -> dict[str | None,
 
 
 def _nearness(signal: Signal, members: Sequence[Signal]) -> float:
-    """Vectors of different models, or of different sizes, are never compared."""
+    """Return the signal's highest cosine with any member. Vectors of different models or sizes are never compared."""
     cosines = [
         _direction(a.vector) @ _direction(b.vector)
         for a in signal.embeddings

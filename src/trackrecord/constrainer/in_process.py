@@ -76,7 +76,7 @@ class RulesWanted(Record):
 class RulesUpdate(Record):
     version: int
     rules: Rules | None
-    """Null if the scorer holds them already."""
+    """None if the scorer holds them already."""
     thresholds: list[Thresholds]
 
 
@@ -121,7 +121,7 @@ class ScorerRules(NamedTuple):
     calibration: Calibration | None
     comparison: Callable[[str], Comparison]
     thresholds: Callable[[PanelKey], Thresholds] | None
-    """Null while they cannot be had."""
+    """None while they cannot be had."""
 
 
 def inputs_in_process(

@@ -34,7 +34,7 @@ class DecisionInputs:
     limit_for: Callable[[Sequence[Signal]], Limit | None] = lambda _: None
     """What the policy's error bound asks of a decision that rests on these signals."""
     misses_for: Callable[[Sequence[Signal]], Sequence[MissLimit]] = lambda _: ()
-    """And what its bounds on classes ask."""
+    """What the policy's bounds on classes ask of such a decision."""
     stale: Mapping[str, str] = field(default_factory=dict)
     """By source, why the evidence of its last word no longer holds."""
     last_accepted: Facts | None = None

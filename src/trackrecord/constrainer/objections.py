@@ -53,7 +53,7 @@ class Lead:
 
     @property
     def grounds(self) -> Reason:
-        """Why it is accepted, where nothing objects."""
+        """The reason to accept the answer, if nothing objects."""
         if (probability := self.weighing.probability) is None:
             return Reason("agreed", "; ".join(map(_count, self.weighing.agreement)))
         if prices := self.weighing.prices:
@@ -113,7 +113,7 @@ def too_costly(lead: Lead) -> Reason | None:
 
 
 def may_be_missed(lead: Lead) -> Reason | None:
-    """Giving a class as the answer can never miss it."""
+    """Object if the answer risks missing a bounded class. Giving a class as the answer can never miss it."""
     for limit in lead.misses:
         if limit.label == lead.weighing.label(lead.weighing.agreement[0].candidates[0].value):
             continue

@@ -42,7 +42,7 @@ class Review(Record):
 
 
 class Limit(Record):
-    """What an error bound asked of this decision. With no `threshold`, `reason` says why not."""
+    """What an error bound asked of this decision. If it has no `threshold`, `reason` says why."""
 
     max_error: float
     threshold: float | None = None

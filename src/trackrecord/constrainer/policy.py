@@ -40,7 +40,7 @@ class Policy(Record):
     """
 
     schema_id: Name | None = None
-    """With `domain`, the cases that it governs. Null matches any; the most specific policy wins."""
+    """With `domain`, the cases that it governs. None matches any; the most specific policy wins."""
     domain: Name | None = None
 
     min_sources: PositiveInt | None = None
@@ -105,7 +105,7 @@ class Policy(Record):
 
     @property
     def classes(self) -> set[str]:
-        """Those that it names."""
+        """The classes that `costs` and `max_miss` name."""
         return {*named_in(self.costs), *self.max_miss}
 
     @property
@@ -143,7 +143,7 @@ class Policy(Record):
         return task_for(schema, self.answers, self.per_field)
 
     def for_schema(self, schema: Schema) -> "Policy":
-        """Classes are the values of one fact, so a schema with several has neither costs nor misses."""
+        """Return the policy as it applies to a schema: one of several facts has no classes, so no costs or misses."""
         if not (self.is_priced or self.max_miss) or self.task_of(schema).has_classes:
             return self
         return self.model_copy(update={"costs": {}, "escalation_cost": None, "max_miss": {}})
@@ -152,7 +152,7 @@ class Policy(Record):
         return Policy.of(**self.stated | changes)
 
     def inheriting(self, general: "Policy") -> "Policy":
-        """With the settings of a more general policy wherever this one states none."""
+        """Return a copy that takes a more general policy's settings wherever this one states none."""
         taken = general.model_fields_set - self.model_fields_set - {"schema_id", "domain"}
         return self.model_copy(update={name: getattr(general, name) for name in taken})
 

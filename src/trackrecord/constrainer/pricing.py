@@ -62,7 +62,7 @@ def with_chances(
 
 
 def caveat(weighing: Weighing, fit: SchemaFit | None, policy: Policy) -> str | None:
-    """Why the costs may not do what was meant."""
+    """Return why the costs may not do what was meant, or None."""
     if not policy.is_priced:
         return None
     if fit is None:

@@ -40,7 +40,7 @@ class Rulebook:
         return self.policy(schema_id, domain).task_of(self.schema(schema_id))
 
     def policy(self, schema_id: str, domain: str | None) -> Policy:
-        """The most specific one in force, with what it inherits, as it applies to this schema."""
+        """Return the most specific policy in force, with what it inherits, as it applies to this schema."""
         numbers = tuple(self.active_policies[scope] for scope in self._scopes(schema_id, domain))
         if (policy := self._combined.get(numbers)) is None:
             layers = (self.policies[number] for number in numbers)
@@ -48,18 +48,18 @@ class Rulebook:
         return policy.for_schema(self.schema(schema_id))
 
     def stated_policies(self) -> list[Policy]:
-        """Each as it was stated."""
+        """Return the policies in force as they were stated, without what they inherit."""
         return [self.policies[number] for number in self.active_policies.values()]
 
     def policy_for(self, schema_id: str, domain: str | None) -> int:
         return self.active_policies[self.scope_for(schema_id, domain)]
 
     def scope_for(self, schema_id: str, domain: str | None) -> Scope:
-        """Of the most specific policy in force."""
+        """Return the scope of the most specific policy in force."""
         return self._scopes(schema_id, domain)[0]
 
     def _scopes(self, schema_id: str, domain: str | None) -> list[Scope]:
-        """Those that have a policy in force, the most specific first."""
+        """Return the scopes of such cases that have a policy in force, the most specific first."""
         wider: list[Scope] = [(schema_id, None), (None, None)]
         scopes = wider if domain is None else [(schema_id, domain), (None, domain), *wider]
         return [scope for scope in scopes if scope in self.active_policies]

@@ -59,7 +59,7 @@ def _refused(lead: Lead, objections: Sequence[Objection]) -> Ruling | None:
 
 
 def _by_field(lead: Lead) -> Ruling:
-    """Each field is ruled on as if it were the whole answer. A person's value needs no ruling."""
+    """Rule on each field as if it were the whole answer. A reviewer's value needs no ruling."""
     inputs, review = lead.inputs, lead.inputs.review
     reviewed = review.facts if review else {}
     alone = {fact.fact: _alone(lead, fact) for fact in lead.weighing.agreement}
@@ -89,7 +89,7 @@ def _by_field(lead: Lead) -> Ruling:
 
 
 def _alone(lead: Lead, fact: Agreement) -> Lead:
-    """A field that no outcome has given goes by agreement, and never passes a bound."""
+    """Return the lead of one field. A field that no outcome has given goes by agreement, and never passes a bound."""
     weighing, calibration = lead.weighing.of(fact), lead.inputs.calibration
     fit = calibration and calibration.schemas.get(lead.inputs.comparison.schema.id)
     if fit and fact.fact in fit.unlabelled:
@@ -98,7 +98,7 @@ def _alone(lead: Lead, fact: Agreement) -> Lead:
 
 
 def _breach(facts: Facts, inputs: DecisionInputs, is_whole: bool) -> Reason | None:
-    """How fields that were each sure cannot stand together."""
+    """Return why fields that were each sure cannot stand together, or None."""
     schema, constraints = inputs.comparison.schema, inputs.policy.constraints or {}
     if broken := constraints and schema.violation(
         constraints if is_whole else without_required(constraints), facts
@@ -110,7 +110,7 @@ def _breach(facts: Facts, inputs: DecisionInputs, is_whole: bool) -> Reason | No
 
 
 def default_facts(policy: Policy, schema: Schema) -> Facts | None:
-    """A policy for every schema has one default, which cannot fit them all."""
+    """Return the default as facts, or None if it is unset or unfit: one default cannot fit every schema."""
     try:
         return None if policy.default is None else task_for(schema).read(policy.default, "default")
     except Invalid:

@@ -21,7 +21,7 @@ _SAMPLE = 0.6
 
 
 def signals(training: Sequence[Document], cases: Sequence[Document]) -> pl.DataFrame:
-    """Each classifier learns from its own sample, and its confidence is its own `predict_proba`."""
+    """Return five classifiers' answers. Each learns from its own sample, and its confidence is its `predict_proba`."""
     classifiers = {
         "naive-bayes": (CountVectorizer(), MultinomialNB(alpha=0.1)),
         "logistic": (TfidfVectorizer(sublinear_tf=True), LogisticRegression()),

@@ -66,7 +66,7 @@ def _fill(
 
 
 def _share_facts(ledger: Ledger, said: pl.DataFrame) -> None:
-    """Each classifier asserts the area that it gave most often for a module. Some disagree."""
+    """Have each classifier assert the area that it gave most often for a module. Some disagree."""
     writers = [{"agent": source, "task": "route"} for source in said["source"].unique().sort()]
     ends = {"name": "belongs_to", "subject": "module", "object": "area", "writers": writers}
     ledger.graph.define(

@@ -21,7 +21,7 @@ def with_acceptance(
 ) -> pl.DataFrame:
     """Return one domain's scores `as_decided`, and whether each is `accepted`.
 
-    That is under the policy in force, with this `max_error` for its own.
+    The policy in force applies, with `max_error` in place of its own.
     """
     policy, calibration = catalog.policy(schema_id, domain), fits.active(catalog)
     fit = calibration and calibration.schemas.get(schema_id)
@@ -52,7 +52,7 @@ def _thresholds(
     panel: Panel,
     max_error: float | None,
 ) -> tuple[float, tuple[MissBound, ...]] | None:
-    """The least probability, and the bounds on classes. None if a bound is not certified."""
+    """Return the least probability to accept and the bounds on classes, or None if a bound is not certified."""
     policy = catalog.policy(schema_id, domain).for_schema(catalog.schema(schema_id))
     certified = None
     if max_error:

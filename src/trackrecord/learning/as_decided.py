@@ -20,7 +20,7 @@ _LIKELIEST = "\0"
 
 
 def obstacle(policy: Policy, fit: SchemaFit) -> str | None:
-    """Why a calibration's scores cannot show what the policy would do."""
+    """Return why a calibration's scores cannot show what the policy would do, or None."""
     if missing := sorted(policy.classes - set(fit.classes.scored)):
         return f"the calibration was made before a policy named {missing[0]!r}; run calibrate"
     return None
@@ -29,7 +29,7 @@ def obstacle(policy: Policy, fit: SchemaFit) -> str | None:
 def as_decided(
     policy: Policy, schema: Schema, fit: SchemaFit, scores: pl.DataFrame
 ) -> pl.DataFrame:
-    """Add whether the policy would accept each, were its probability high enough: `eligible`.
+    """Add `eligible`: whether the policy would accept each score, were its probability high enough.
 
     Under `per_field` a row is a field. Where a case has several rows, fields or subjects, they may
     fail together, and `field_of` names their case.
@@ -55,7 +55,7 @@ def as_decided(
 
 
 def _by_field(scores: pl.DataFrame) -> pl.DataFrame:
-    """A field that the truth does not give is pending."""
+    """Split the scores into a row per field. A field that the truth does not give is pending."""
     field = pl.col("field").struct
     return (
         scores.with_columns(field="fields", field_of="position")
@@ -72,7 +72,10 @@ def _by_field(scores: pl.DataFrame) -> pl.DataFrame:
 
 
 def _priced(policy: Policy, fit: SchemaFit, scores: pl.DataFrame) -> pl.DataFrame:
-    """Also the `cost` that each answer turned out to have. One that is not the likeliest may have no supporters."""
+    """Rescore each case on its cheapest answer, and add the `cost` that this turned out to have.
+
+    An answer that is not the likeliest may have no supporters, so it counts as having none.
+    """
     scored, places = fit.classes.scored, {name: n for n, name in enumerate(fit.classes.scored)}
     rows = []
     for probability, correct, chances, led, true in scores.select(

@@ -49,7 +49,7 @@ _STREAMS = 2
 
 
 def breach_alerts(store: Store, selection: Selection) -> pl.DataFrame:
-    """Those that no calibration has answered, recorded or not, in the columns of drift's alerts."""
+    """Return the breaches that no calibration has answered, recorded or not, in the columns of drift's alerts."""
     catalog = store.catalog(version := store.pin(selection.version))
     rows = [
         {
@@ -69,7 +69,7 @@ def breach_alerts(store: Store, selection: Selection) -> pl.DataFrame:
 
 
 def record_breaches(store: Store) -> None:
-    """Look now, and record what is new, so that decisions can rest on it and still replay."""
+    """Look for new breaches and record them, so that decisions can rest on them and still replay."""
     version = store.pin()
     for breach in _new_breaches(store, store.catalog(version), version):
         store.writer.write(partial(add_breach, breach=breach))
@@ -102,7 +102,7 @@ def _new_breaches(store: Store, catalog: Catalog, version: int) -> Iterator[Brea
 
 
 def _watched(store: Store, catalog: Catalog, version: int) -> Iterable[tuple[Any, pl.DataFrame]]:
-    """The decisions under each bound, by the policy that now governs them, schema, class and bound."""
+    """Group the decisions made under a bound by the policy that now governs them, schema, class and bound."""
     if (decided := under_bounds(store.log, version, catalog)).is_empty():
         return ()
     units = store.history.frame(Selection(version=version, decided=True), [*_COLUMNS, *_FIELDS])
@@ -121,7 +121,7 @@ def _watched(store: Store, catalog: Catalog, version: int) -> Iterable[tuple[Any
 
 
 def _with_misses(decided: pl.DataFrame, fact: str, name: str) -> pl.DataFrame:
-    """The cases of one class. Each that was accepted with another answer is an `error`."""
+    """Keep the cases of one class, and mark as an `error` each that was accepted with another answer."""
     truths = decided.filter(outcome="truth").drop_nulls("outcome_facts")
     members = [
         facts
@@ -135,7 +135,7 @@ def _with_misses(decided: pl.DataFrame, fact: str, name: str) -> pl.DataFrame:
 
 
 def _with_errors(accepted: pl.DataFrame, fields: int) -> pl.DataFrame:
-    """By field, a case's `error` is the wrong share of its accepted fields, and its `stake` their share of all."""
+    """Add each case's `error` and `stake`: by field, the wrong share of its accepted fields, and their share of all."""
     correct, count = pl.col("automated_correct"), pl.col("fields_accepted")
     return accepted.with_columns(
         labels=pl.coalesce("fields_graded", correct.is_not_null().cast(pl.Int64)),
@@ -145,7 +145,7 @@ def _with_errors(accepted: pl.DataFrame, fields: int) -> pl.DataFrame:
 
 
 def _since_the_last_breach(catalog: Catalog, accepted: pl.DataFrame) -> pl.DataFrame:
-    """While a breach stands there is nothing more to find. After it, the watch starts afresh."""
+    """Keep the decisions made since the last breach was answered. While a breach stands, keep none of its scope."""
     if not breaches(catalog):
         return accepted
 
@@ -181,7 +181,7 @@ def _tests(
 
 
 def _allowed_among_the_rest(accepted: pl.DataFrame, max_error: float, drawn_at: int) -> float:
-    """A draw passes over cases that have a label. If those were right, the rest may err more often."""
+    """Return the error rate allowed among drawn cases, which is higher if the labelled ones passed over were right."""
     known = accepted.filter(pl.col("draw").is_null(), pl.col("labelled_in") <= drawn_at)
     everything, passed_over = (float(own["stake"].sum()) for own in (accepted, known))
     spare_errors = max_error * everything - float((known["error"] * known["stake"]).sum())

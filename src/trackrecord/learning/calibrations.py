@@ -35,12 +35,12 @@ _COMPARABLE = pl.col("matured") & pl.col("fully_graded") & ~pl.col("surplus")
 
 @checked()
 class Calibrations:
-    """`ledger.calibrations`."""
+    """Fits, lists, compares and rolls back a store's calibrations. Get it as `ledger.calibrations`."""
 
     def __init__(
         self, store: Store, tracker: Tracker, progress: Progress, prepare: Callable[[], None]
     ) -> None:
-        """`prepare` runs before each fit."""
+        """Keep the store and its helpers. `prepare` runs before each fit."""
         self._prepare = prepare
         self._store, self._tracker, self._progress = store, tracker, progress
 
@@ -91,7 +91,7 @@ class Calibrations:
         )
 
     def refit(self, every: int = 1, *, half_life: timedelta | None = None) -> Calibration | None:
-        """Fit anew once `every` cases have been resolved since the last fit; else return null.
+        """Fit anew once `every` cases have been resolved since the last fit; else return None.
 
         The new fit leaves out the later half of those cases, and comes into force only if its
         log loss on them is no worse than the active calibration's, whose half-life is the default.
@@ -108,7 +108,7 @@ class Calibrations:
             return self._fit(half_life or active.half_life, withheld, active)
 
     def fit(self, half_life: timedelta | None = None) -> Calibration:
-        """What `Ledger.calibrate` does."""
+        """Fit a calibration and put it in force, as `Ledger.calibrate` does."""
         return self._fit(half_life, pl.Series(dtype=pl.String), None)
 
     def _fit(
@@ -205,7 +205,7 @@ _NOTHING_TO_LEARN = (
 
 
 def _without_precedents(votes: pl.DataFrame) -> pl.DataFrame | None:
-    """The other sources' votes, by which a scorer decides. Null if they are all, or teach nothing."""
+    """Return the votes without precedents, for scorers, or None if there are none to drop or the rest teach nothing."""
     others = votes.filter(~IS_PRECEDENT).with_columns(
         known=pl.col("known") & (pl.col("right").count().over("unit") > 0)
     )
@@ -224,7 +224,10 @@ def _record(
     scores_alone: list[pl.DataFrame],
     margin: float | None,
 ) -> Calibration:
-    """`margin` is how much lower its log loss was than the active one's, for an automatic refit."""
+    """Store a calibration, and put it in force unless it is an automatic refit that did worse.
+
+    `margin` is how much lower a refit's log loss was than the active calibration's.
+    """
     calibration = draft.model_copy(update={"number": len(stored.summaries(txn.catalog)) + 1})
     wins = margin is None or margin >= 0
     verdict = "no worse" if wins else "worse, so not put in force"

@@ -42,7 +42,11 @@ def limit_for(
     memory_came_first: bool,
     heard: Sequence[Signal],
 ) -> Limit | None:
-    """Where memory was asked first and was not sure enough, the case is harder than most."""
+    """Return what the policy's error bound asks of a decision on the `heard` signals, or None if it has none.
+
+    Where memory was asked first and was not sure enough, the case is harder than most, and is
+    certified as such.
+    """
     if policy.max_error is None:
         return None
     schema_id, calibration = comparison.schema.id, fits.active(catalog)
@@ -119,7 +123,7 @@ def bound_for(
     panel: Panel,
     left_under: float | None = None,
 ) -> Bound:
-    """Under the policy in force for the schema and domain, with this `max_error` for its own."""
+    """Return a panel's bound under the policy in force for the schema and domain, with `max_error` for its own."""
     stage = Stage(is_memory_alone(panel), left_under)
     found = certifier_for(fits, catalog, max_error, schema_id, domain, stage)
     breach = active_breach(catalog, schema_id, domain)
@@ -136,7 +140,7 @@ def bound_for(
 def certifier_for(
     fits: Fits, catalog: Catalog, max_error: float, schema_id: str, domain: str | None, stage: Stage
 ) -> Certifier | str:
-    """Or why there is none."""
+    """Return the certifier for these cases, or a text that says why there is none."""
     calibration, scope = fits.active(catalog), catalog.scope_for(schema_id, domain)
     if calibration is None or schema_id not in calibration.schemas:
         return _UNCALIBRATED
@@ -183,7 +187,7 @@ def _certifiers(
 def certifiers_of(
     policy: Policy, schema: Schema, fit: SchemaFit, scores: pl.DataFrame, max_error: float
 ) -> dict[str | None, Certifier]:
-    """Return one for each domain under `per_domain`, and otherwise one for all, under None."""
+    """Return a certifier for each domain under `per_domain`, and otherwise one for all, under the key None."""
     cases = as_decided(policy, schema, fit, scores).filter("eligible")
     groups: dict[str | None, pl.DataFrame] = {None: cases}
     if policy.per_domain:

@@ -23,7 +23,7 @@ _SURE, _WORTHWHILE = 0.7, 0.01
 
 
 def recall_for(view: Staging, precedent_index: PrecedentIndex, votes: pl.DataFrame) -> Recall:
-    """For votes on plain answers. Stored precedents may have read what a replay has not reached."""
+    """Return a `Recall` for votes on plain answers. Stored precedents may have read what a replay has not reached."""
     truths = stored.truths(view, votes["case_id"].unique())
     truths, vectors = precedent_index.embedded(precedent_index.model, truths, patient=True)
     labels = {facts: label(json.loads(facts)["answer"]) for facts in truths["facts"].unique()}
@@ -60,7 +60,7 @@ def recall_for(view: Staging, precedent_index: PrecedentIndex, votes: pl.DataFra
 
 
 def suggestion(store: Store, version: int, scores: pl.DataFrame) -> Iterator[str]:
-    """To turn precedents on, if by words alone they would mend more held-out decisions than they spoil."""
+    """Yield advice to turn precedents on, if by words alone they would mend more held-out decisions than they spoil."""
     if stored.were_ever_on(store.catalog(version)) or len(scores) < _LEAST_TRIED:
         return
     tried = scores.drop_nulls("correct").filter(schema_id=PLAIN).tail(_MOST_TRIED)

@@ -16,7 +16,7 @@ from trackrecord.store.store import Store
 
 
 def draw(store: Store, chosen: Selection, count: int, seed: int | None) -> int | None:
-    """Record a new draw, and give its number. Null if no case is left to ask for."""
+    """Record a new draw and return its number, or None if no case is left to ask for."""
     while True:
         catalog = store.catalog(version := store.pin())
         earlier = draws(catalog)

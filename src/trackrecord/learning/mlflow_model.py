@@ -24,7 +24,7 @@ class CalibrationModel:
         self._tasks = {name: task_for(schema) for name, schema in schemas.items()}
 
     def predict(self, signals: Any, params: Any = None) -> Any:
-        """From rows of `case_id, source, answer`, a row per case of `leading` and `probability`.
+        """Return each case's `leading` answer and `probability`, from rows of `case_id`, `source` and `answer`.
 
         `confidence`, `domain`, `source_version`, `schema_id`, `sample` and JSON `probabilities`
         are read where they are given.

@@ -14,7 +14,7 @@ _MOST_NAMED = 5
 
 
 def measured_costs(store: Store, selection: Selection) -> dict[str, float]:
-    """By source, the mean cost of a case under its latest version that gave any."""
+    """Return each source's mean cost of a case, under its latest version that gave any."""
     return dict(_measured(store, selection).select("source", "cost").iter_rows())
 
 

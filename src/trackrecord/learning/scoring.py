@@ -42,7 +42,7 @@ _EVER = datetime.min.replace(tzinfo=UTC)
 def all_votes(
     store: Store, selection: Selection, most: int = MOST_SIGNALS, undated_pending: bool = True
 ) -> Iterator[tuple[str, pl.DataFrame]]:
-    """By schema, the votes of the latest cases, leaving out signals made after their outcome."""
+    """Yield each schema's votes on the latest cases, leaving out signals made after their outcome."""
     selection = selection.but(rows="training")
     resolved = _latest(store, selection.but(resolved_after=selection.resolved_after or 0), most)
     pending = selection.but(pending=True, resolved_after=None, from_position=resolved.from_position)
@@ -54,7 +54,7 @@ def all_votes(
 def population(
     store: Store, selection: Selection, most: int = 2 * MOST_SIGNALS
 ) -> tuple[dict[str, pl.DataFrame], int]:
-    """By schema, the votes that sources are scored on in the latest cases; and where those begin."""
+    """Return each schema's votes that sources are scored on in the latest cases, and the position where those begin."""
     latest = _latest(store, selection.but(rows="counted"), most)
     return dict(_votes_of(store, [latest])), latest.from_position or 0
 
@@ -72,14 +72,14 @@ def _votes_of(store: Store, parts: Sequence[Selection]) -> Iterator[tuple[str, p
 def graded_votes(
     store: Store, selection: Selection, most: int
 ) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Those of the matured cases on which every source has a grade, so that methods can be compared."""
+    """Yield each schema's votes on matured cases with a grade for every source, so that methods can be compared."""
     for schema_id, found in all_votes(store, selection, most, undated_pending=False):
         if len(graded := found.filter("known", "fully_graded", ~pl.col("surplus"))):
             yield schema_id, graded.with_columns(unit=pl.col("unit").rle_id())
 
 
 def as_scores(predicted: pl.DataFrame, votes: pl.DataFrame, schema_id: str) -> pl.DataFrame:
-    """What is kept of each case. Its leading answer is only a number, since erasure cannot reach it."""
+    """Return the scores that are kept of each case. The leading answer is only a number, as erasure cannot reach it."""
     panels = votes.filter("heard").group_by("unit").agg(panel=members().unique().sort())
     scores = predicted.join(panels, on="unit", maintain_order="left")
     return scores.select(

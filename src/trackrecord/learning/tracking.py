@@ -75,7 +75,7 @@ class Tracker:
     def run(
         self, name: str, parameters: Mapping[str, Any], fill: Callable[[Path], Mapping[str, Any]]
     ) -> None:
-        """`fill` puts the run's files in a folder and returns its metrics. A failure only warns."""
+        """Log a run to MLflow. `fill` puts its files in a folder and returns its metrics. A failure only warns."""
         uri = os.environ.get("MLFLOW_TRACKING_URI")
         if not self._enabled or not (uri or self._store.folder):
             return
@@ -163,7 +163,7 @@ def _log(
 
 
 def _keyed(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Names that would share a key each get a mark of their own."""
+    """Yield the values under their MLflow keys. Names that would share a key each get a suffix of their own."""
     counts = Counter(map(_key, values))
     for name, value in values.items():
         is_shared = counts[key := _key(name)] > 1 and key != name
@@ -171,14 +171,14 @@ def _keyed(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _key(name: str) -> str:
-    """MLflow takes keys for paths, and allows few characters in them."""
+    """Make a name safe as a key: MLflow takes keys for paths, and allows few characters in them."""
     kind, _, rest = name.partition("/")
     safe = re.sub(r"[^\w .-]|^\.+", "_", rest)[:200]
     return f"{kind}/{safe}" if rest else kind
 
 
 def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> None:
-    """`pyfunc.save_model` would also copy in whatever project files the working folder has."""
+    """Save an MLflow model by hand, as `pyfunc.save_model` would also copy in the working folder's project files."""
     from mlflow.models import Model
     from mlflow.pyfunc import add_to_model
 
@@ -202,7 +202,7 @@ def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> Non
 
 
 def _save_environment(folder: Path) -> None:
-    """In the three files that MLflow's tools look for. JSON is YAML."""
+    """Write the environment in the three files that MLflow's tools look for. JSON is valid YAML."""
     needed, python = f"trackrecord=={version('trackrecord')}", platform.python_version()
     conda = {
         "name": "trackrecord",

@@ -57,7 +57,7 @@ class CaseView(Record):
 
 
 def _allowed(*roles: Role, doing: str | None = None) -> Callable[[Method], Method]:
-    """An admin may do anything."""
+    """Restrict a method to these roles. An admin may do anything."""
 
     def guard(method: Method) -> Method:
         @wraps(method)
@@ -96,7 +96,7 @@ class Access:
 
     @_allowed("source", *_STAFF)
     def case(self, case_id: str) -> CaseView:
-        """A source sees others' signals, and the decision, only for a subject that is resolved."""
+        """Return a case. A source sees others' signals, and the decision, only for a subject that is resolved."""
         file = self._cases.file(case_id)
         if not file.exists:
             raise NotFound(f"there is no case {shown(case_id)}", "case_id")
@@ -114,7 +114,7 @@ class Access:
 
     @_allowed("source")
     def add_evidence(self, content: str | bytes, **terms: Any) -> Evidence:
-        """An id or an extent that a source states is its own, and cannot take another's place."""
+        """Store evidence. An id or an extent that a source states is its own, and cannot take another's place."""
         if self._is_source and (terms.get("id") or terms.get("extent")):
             stated = terms.get("id") or fingerprint(repr(content), repr(terms))
             terms["id"] = f"{self._name}/{stated}"
@@ -124,7 +124,7 @@ class Access:
     def propose(
         self, case_id: str, answer: Any = None, confidence: float | None = None, **fields: Any
     ) -> Signal:
-        """As `Case.propose`, but never after the outcome, which a source can read."""
+        """Propose an answer as `Case.propose` does, but never after the outcome, which a source can read."""
         signal: Signal = given(
             self._cases.writer.write(*self.proposal(case_id, answer, confidence, **fields))
         )
@@ -140,15 +140,18 @@ class Access:
 
     @contextmanager
     def batch(self, case_ids: Iterable[str] = ()) -> Iterator[None]:
-        """As `Ledger.batch`, having read these cases in one query."""
+        """Group writes as `Ledger.batch` does, after reading these cases in one query."""
         with self._cases.writer.batch():
             self._cases.writer.view().fetch(case_ids)
             yield
 
     @_allowed("app", doing="deciding on answers")
     def submit(self, submission: Submission) -> Decision:
-        """Decide on an application's answers. It is shown no reviewer's note, and no answer of a
-        source that its token does not answer for."""
+        """Decide on an application's answers.
+
+        It is shown no reviewer's note, and no answer of a source that its token does not answer
+        for.
+        """
         submission.check_sources(self.identity.sources)
         check_has_a_part(
             self._cases.file(submission.case_id), self.identity.sources, submission.text
@@ -174,7 +177,7 @@ class Access:
 
     @_allowed("measurer", "app")
     def resolve(self, case_id: str, truth: Any = None, **fields: Any) -> Outcome:
-        """An application reports thumbs, and no truth."""
+        """Record a truth or a thumb. An application may report only thumbs."""
         if truth is not None and self.identity.role == "app":
             raise Forbidden(
                 "a truth needs the role measurer or admin; an app reports only success", "truth"
@@ -196,7 +199,7 @@ class Access:
         oldest_first: bool = False,
         **filters: Unpack[Filters],
     ) -> pl.DataFrame:
-        """A source sees its own rows, and others' on resolved cases. It recalls resolved cases only."""
+        """Return history. A source sees its own rows, and others' on resolved cases; it recalls only resolved cases."""
         chosen = selection(**filters)
         if self._is_source:
             chosen = chosen.but(visible_to=self._name, resolved_after=None if like is None else 0)
@@ -211,7 +214,7 @@ class Access:
     def similar(
         self, text: str, limit: int | None = None, **filters: Unpack[Filters]
     ) -> pl.DataFrame:
-        """As `history(like=text)`, without the rows that are merely the least unlike it."""
+        """Return the rows of `history(like=text)`, without those that are merely the least unlike the text."""
         return self._reads.only_similar(self.history(like=text, limit=limit, **filters), text)
 
     @_allowed("source", "analyst")
@@ -263,7 +266,7 @@ class Access:
 
     @_allowed(*_STAFF)
     def events(self, after: int, versions: int) -> tuple[pl.DataFrame, int]:
-        """What the next so many versions added, without content, and the last version read."""
+        """Return what the next `versions` versions after `after` added, without content, and the last version read."""
         return self._reads.events(after, versions)
 
     @_allowed("source", *_STAFF)
@@ -305,7 +308,7 @@ class Access:
 
     @_allowed("source", "measurer", "reviewer")
     def settle(self, subject: str, edge_type: str, object: str, *, holds: bool = True) -> Edge:
-        """A source settles only as the arbiter that the schema names."""
+        """Rule on a quarantined edge. A source settles only as the arbiter that the schema names."""
         role: Any = {"source": "agent", "measurer": "measurer"}.get(self.identity.role, "person")
         return self._graph.settle(subject, edge_type, object, by=self._name, role=role, holds=holds)
 

@@ -24,7 +24,7 @@ from trackrecord.tracing import deciding
 
 @checked("propose")
 class Case:
-    """Get one from `Ledger.case`. It holds no state: every call reads the store as it is now."""
+    """A handle on one input, from `Ledger.case`. It holds no state: every call reads the store as it is now."""
 
     def __init__(self, cases: Cases, case_id: str) -> None:
         self._cases, self._decider, self.id = cases, cases.decider, case_id
@@ -107,7 +107,7 @@ class Case:
         return self._cases.decide_all(self.id, max_error)
 
     def preview(self) -> list[Decision]:
-        """Return what `decide_all` would now. Nothing is stored, and no action runs."""
+        """Return the decisions that `decide_all` would make now. Nothing is stored, and no action runs."""
         return self._cases.preview(self.id)
 
     def review(
@@ -142,8 +142,7 @@ class Case:
         measurer: str = "manual",
         at: datetime | None = None,
     ) -> Outcome:
-        """Record the truth, or only whether the decision succeeded. A different outcome later
-        corrects it.
+        """Record the truth, or only whether the decision succeeded. A different outcome later corrects it.
 
         Args:
             truth: The right answer, which grades every source.
@@ -196,7 +195,7 @@ class Case:
 
     @property
     def decisions(self) -> list[Decision]:
-        """Oldest first. The last of each subject is in force."""
+        """The case's decisions, oldest first. The last of each subject is in force."""
         return self._file().decisions
 
     @property

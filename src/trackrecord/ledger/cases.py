@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 def given(result: T | Rejected) -> T:
-    """A plan returns its refusal, so that the record of it is committed."""
+    """Return a plan's result, or raise it if it is a refusal. Plans return those so that they are committed."""
     if isinstance(result, Rejected):
         raise result
     return result
@@ -54,7 +54,7 @@ class Cases:
         schema: str | None = None,
         by: str | None = None,
     ) -> CaseDetails:
-        """Check a case's id, and record its details if any are given, `by` a source or not."""
+        """Check a case's id, and record its details if any are given. `by` names the caller if it is a source."""
         subjects = [subject] if isinstance(subject, str) else subject or ()
         details = CaseDetails.of(
             id=id, text=text, domain=domain, subjects=subjects, schema_id=schema
@@ -69,7 +69,7 @@ class Cases:
     def propose(
         self, case_id: str, answer: Any, offer: dict[str, Any], sender: proposing.Sender
     ) -> Signal:
-        """`offer` has the other arguments of `Case.propose`."""
+        """Store a source's answer. `offer` has the other arguments of `Case.propose`."""
         signal: Signal = given(self.writer.write(*self.proposal(case_id, answer, offer, sender)))
         return signal
 
@@ -86,7 +86,7 @@ class Cases:
         return self.writer.write(lambda txn: record(txn, comparer, case_id, feedback), [case_id])
 
     def record_failure(self, case_id: str, source: str, cause: str) -> None:
-        """Why a source that was asked gave no answer. It is listed with the refusals."""
+        """Record why a source that was asked gave no answer. It is listed with the refusals."""
         offer, refusal = (
             {"source": source, "confidence": None, "subject": None},
             Rejected(cause[:2000], "proposer"),
@@ -101,7 +101,7 @@ class Cases:
     def decide_all(
         self, case_id: str, max_error: float | None = None, acting: bool = True
     ) -> list[Decision]:
-        """Without `acting`, the caller has the actions follow."""
+        """Decide each of a case's subjects. If `acting` is false, the caller must run the actions."""
         with deciding(case_id) as span:
             terms: dict[str, Any] = {"max_error": max_error, "trace_id": span.trace_id}
             plan = self.prepared(
@@ -131,7 +131,7 @@ class Cases:
     def prepared(
         self, case_id: str, decide: Callable[[Transaction], T], max_error: float | None
     ) -> Callable[[Transaction], T]:
-        """Do now what a decision needs outside the write lock. Its precedent then shares its commit."""
+        """Do a decision's slow work now, outside the write lock. Return a plan that commits it with its precedent."""
         self.watch.look(has_own_bound=max_error is not None)
         found = self.precedent_source.find(case_id)
 

@@ -62,7 +62,7 @@ class Dossier:
 
     @property
     def answers(self) -> pl.DataFrame:
-        """As they were proposed, whether or not a decision heard them."""
+        """The answers as they were proposed, whether or not a decision heard them."""
         rows = [
             (signal.source, to_json(signal.answer), signal.confidence)
             for signal in self.file.signals
@@ -82,7 +82,7 @@ class Dossier:
 
     @property
     def cited(self) -> list[tuple[str, Pointer]]:
-        """By the decision's signals, each with its source."""
+        """The pointers that the decision's signals cite, each with its source."""
         heard = {part.signal_id for part in self.decision.attribution} if self.decision else ()
         return [
             (s.source, pointer)
@@ -92,7 +92,7 @@ class Dossier:
         ]
 
     def story(self) -> Iterator[str]:
-        """Each decision, review and outcome, as a sentence."""
+        """Yield each decision, review and outcome as a sentence."""
         decisions = [own for own in self.file.decisions if own.subject == self.subject]
         outcomes = self.file.outcomes_as_known(self.subject)
         yield from map(self._told, decisions)

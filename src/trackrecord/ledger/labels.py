@@ -32,7 +32,7 @@ class _Request(Record):
 
 @checked()
 class Labels:
-    """`ledger.labels`. The outcomes of the cases that it asks for arrive in any usual way."""
+    """The label queue, `ledger.labels`. The outcomes of the cases that it asks for arrive in any usual way."""
 
     def __init__(self, store: Store, try_import: Callable[[Path], Imported]) -> None:
         self._store, self._try_import = store, try_import
@@ -66,7 +66,7 @@ class Labels:
         return self._listed(pl.col("labelled_in").is_null(), out, show_answers)
 
     def status(self, *, version: int | None = None) -> pl.DataFrame:
-        """For each draw, how many labels were `asked` for, and are `labelled`, `skipped` or `waiting`."""
+        """Count, for each draw, the labels that were `asked` for, and those `labelled`, `skipped` or `waiting`."""
         return progress(self._store, self._store.pin(version))
 
     def _listed(self, wanted: pl.Expr, out: str | Path | None, show_answers: bool) -> pl.DataFrame:
@@ -101,7 +101,7 @@ class Labels:
         )
 
     def _check_unused(self, out: str | Path | None) -> None:
-        """An afternoon's labels must not be written over."""
+        """Refuse a file that holds work which the store lacks, so that nobody's labels are written over."""
         if out is None:
             return
         check_destination(path := Path(out))

@@ -235,7 +235,7 @@ class Ledger:
 
     @property
     def policies(self) -> dict[int, Policy]:
-        """Those in force, by number."""
+        """The policies in force, by number."""
         catalog = self._store.catalog()
         return {number: catalog.policies[number] for number in catalog.active_policies.values()}
 
@@ -345,9 +345,7 @@ class Ledger:
         return self._reads.estimate(reads.selection(**filters), width)
 
     def compare(self, a: str, b: str, **filters: Unpack[Filters]) -> Contrast:
-        """Compare two sources, or versions written `SOURCE@VERSION`, on the cases that both
-        answered.
-        """
+        """Compare two sources, or versions written `SOURCE@VERSION`, on the cases that both answered."""
         return self._reads.compare(reads.selection(**filters), a, b)
 
     def backtest(
@@ -379,9 +377,7 @@ class Ledger:
         return result
 
     def reports(self, **filters: Unpack[Filters]) -> Reports:
-        """Return the figures that the dashboard shows, as frames, for the records that `Filters`
-        allow.
-        """
+        """Return the figures that the dashboard shows, as frames, for the records that `Filters` allow."""
         return Reports(
             self._store, self._precedent_index, self._progress, reads.selection(**filters)
         )
@@ -412,7 +408,7 @@ class Ledger:
     def query(
         self, text: str, *, limit: int | None = None, version: int | None = None
     ) -> pl.DataFrame:
-        """History by the text form `decisions WHERE ... ORDER BY ...`."""
+        """Return the rows of history that a query such as `decisions WHERE ... ORDER BY ...` selects."""
         return self._reads.query(text, reads.Page.of(limit=limit), reads.selection(version=version))
 
     def rejections(self, *, version: int | None = None) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from trackrecord.ledger.ledger import Ledger
 
 
 def open_ledger(store: str | Path, **options: Any) -> Ledger:
-    """`TRACKRECORD_SETUP` names a mapping of further arguments for `Ledger`, as `module:name`."""
+    """Open a ledger, with further arguments from the mapping that `TRACKRECORD_SETUP` names as `module:name`."""
     return Ledger(store, **setup() | options)
 
 

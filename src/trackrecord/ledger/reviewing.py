@@ -44,7 +44,7 @@ def review(txn: Transaction, decider: Decider, case_id: str, given: Reviewed) ->
 def review_if_first(
     cases: Cases, case_id: str, given: Reviewed, replacing: Review | None
 ) -> Decision:
-    """It overwrites no review but the one that it is `replacing`. By field, it may add to any."""
+    """Record a review, unless it would overwrite one other than `replacing`. By field, it may add to any."""
 
     def plan(txn: Transaction) -> Decision:
         file = txn.case(case_id)
@@ -63,7 +63,7 @@ def review_if_first(
 
 
 def label_if_first(cases: Cases, case_id: str, given: Reviewed) -> Outcome:
-    """It corrects no truth."""
+    """Record a truth, or raise `Conflict` if that would correct an earlier one."""
 
     def plan(txn: Transaction) -> Outcome:
         held = txn.case(case_id).outcome(given.subject)

@@ -36,7 +36,7 @@ _MOST_USUAL = 500
 """Thresholds are sent unasked for so many of the calibration's commonest panels."""
 
 Result = tuple[Receipt, Decision | None]
-"""With the decision, if it is new to the store."""
+"""A receipt, with the decision if it is new to the store."""
 
 
 def rules_update(cases: Cases, wanted: RulesWanted, sources: tuple[str, ...] | None) -> RulesUpdate:
@@ -61,7 +61,7 @@ def rules_update(cases: Cases, wanted: RulesWanted, sources: tuple[str, ...] | N
 def store_scored(
     cases: Cases, records: Sequence[Scored], sources: Collection[str] | None
 ) -> list[Result]:
-    """In one commit. Each is stored or refused on its own."""
+    """Store scorers' decisions in one commit. Each is stored or refused on its own."""
     results = cases.writer.write(
         lambda txn: [_attempt(txn, cases.decider, record, sources) for record in records],
         [record.submission.case_id for record in records],

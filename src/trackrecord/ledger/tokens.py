@@ -22,7 +22,7 @@ from trackrecord.store.writing.writer import Writer
 
 @checked()
 class Tokens:
-    """`ledger.tokens`."""
+    """Creates, lists and revokes the tokens of HTTP and MCP callers. Get it as `ledger.tokens`."""
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
@@ -30,7 +30,7 @@ class Tokens:
     def create(
         self, name: str, role: Role = "source", *, sources: Sequence[str] | None = None
     ) -> str:
-        """A new secret, which cannot be shown again. A source's name is the one it proposes under.
+        """Return a new token's secret, which cannot be shown again. A source's name is the one it proposes under.
 
         `sources` limits an `app` to answering for those.
         """
@@ -59,7 +59,7 @@ class Tokens:
         )
 
     def revoke(self, id: str) -> None:
-        """It stops working at once, in every process."""
+        """Revoke a token by its id. It stops working at once, in every process."""
 
         def plan(txn: Transaction) -> None:
             if (token := stored_tokens(txn.catalog).get(id)) is None:
@@ -87,5 +87,5 @@ def _id(secret: str) -> str:
 
 
 def _hash(secret: str) -> str:
-    """A secret is 256 random bits, so a fast hash is enough."""
+    """Hash a secret. It is 256 random bits, so a fast hash is enough."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

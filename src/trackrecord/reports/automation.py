@@ -33,7 +33,7 @@ def by_domain(
     unseen: pl.DataFrame,
     max_error: float | None,
 ) -> pl.DataFrame:
-    """A row for each schema and domain, for the sources and versions that answer there now.
+    """Return a row for each schema and domain, for the sources and versions that answer there now.
 
     An overall bound says nothing of any one domain, so this is where a bad one shows.
     """
@@ -65,7 +65,7 @@ def counted(unseen: pl.DataFrame, max_error: float) -> pl.DataFrame:
 
 
 def overall(domains: pl.DataFrame, max_error: float, advice: str | None) -> Bound:
-    """The rows of `by_domain` as one. Its threshold is that of the domain with the most cases."""
+    """Sum the rows of `by_domain` into one bound. Its threshold is that of the domain with the most cases."""
     if domains.is_empty():
         return Bound(
             max_error=max_error,

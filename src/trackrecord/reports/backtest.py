@@ -33,7 +33,7 @@ from trackrecord.store.store import Store
 from trackrecord.tasks.labels import PLAIN_SCHEMA
 
 _MOST_IN_A_CURVE = 30_000
-"""Signals, the latest."""
+"""The most signals, the latest ones, that a learning curve reads."""
 _COLD_SHARE = 0.25
 
 
@@ -107,7 +107,7 @@ def learning_curve(
 def _replayable(
     store: Store, precedent_index: PrecedentIndex, selection: Selection, most: int
 ) -> Iterator[tuple[str, pl.DataFrame, Recall | None]]:
-    """The other sources' votes. Precedents for plain answers are found anew as the replay goes."""
+    """Yield each schema's votes without precedents, and for plain answers a `Recall` that finds them anew."""
     catalog = store.catalog(version := store.pin(selection.version))
     if were_ever_on(catalog):
         selection = selection.but(others_than=PRECEDENT)

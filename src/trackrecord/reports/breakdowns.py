@@ -28,7 +28,7 @@ _COLUMNS = (
 
 
 def by_class(store: Store, selection: Selection, by_version: bool) -> pl.DataFrame:
-    """Of the schemas that have one required fact."""
+    """Return the scorecard by class, for the schemas that have one required fact."""
     rows, note = _answers(store, selection, by_version)
     schemas = store.catalog(selection.version).schemas
     sole = {
@@ -69,7 +69,7 @@ def by_field(store: Store, selection: Selection, by_version: bool) -> pl.DataFra
 
 
 def _answers(store: Store, selection: Selection, by_version: bool) -> tuple[pl.DataFrame, pl.Expr]:
-    """Those of matured cases that have a truth, with their `verdicts` by fact; and what holds for them all."""
+    """Return the answers on matured cases that have a truth, with their `verdicts` by fact, and a note of caveats."""
     rows = grades(store, selection, _COLUMNS, by_version)
     note = pl.lit("; ".join(scorecard.caveats(rows)) or None, pl.String)
     rows = rows.filter("matured", ~pl.col("surplus"), outcome="truth")

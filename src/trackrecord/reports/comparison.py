@@ -21,7 +21,10 @@ def compare(store: Store, selection: Selection, a: str, b: str) -> Contrast:
 
 
 def _named(voices: pl.DataFrame, name: str) -> tuple[str, pl.Expr]:
-    """A source, `SOURCE@VERSION`, or a version that only one source has; and which rows are its."""
+    """Return the source that a name means, and a filter for its rows.
+
+    The name is a source, `SOURCE@VERSION`, or a version that only one source has.
+    """
     source, version = pl.col("source"), pl.col("source_version")
     if name in voices["source"]:
         return name, (source == name) & pl.col("counted")

@@ -25,7 +25,7 @@ _MOST_CONSTANTS = 20
 def costs_of_methods(
     fits: Fits, catalog: Catalog, schema_id: str, unseen: pl.DataFrame, votes: pl.DataFrame
 ) -> pl.DataFrame:
-    """The mean cost of a case, on those of one policy that have a truth.
+    """Return each method's mean cost of a case, on the cases of one policy that have a truth.
 
     An escalation that has no price is free. The rivals are chosen in hindsight, which favours them.
     """

@@ -24,7 +24,7 @@ _IS_LABELLED = pl.col("grade").is_not_null()
 
 
 def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFrame:
-    """The predictions learn from every domain, and the filters choose the cases to average over."""
+    """Estimate accuracies and shares over the `chosen` cases, with predictions that learn from every domain."""
     if not 0 < width < 1:
         raise Invalid(f"width {width} is not between 0 and 1; for 5 points write 0.05", "width")
     chosen = chosen.but(version=(version := store.pin(chosen.version)))
@@ -118,7 +118,7 @@ def _missing(store: Store, version: int) -> Iterator[str]:
 def _answers(
     store: Store, version: int, schema_id: str, votes: pl.DataFrame, chances: pl.DataFrame
 ) -> Iterator[estimates.Quantity]:
-    """Grades and thumbs do not say what the truth is, so labels that are all such give no shares."""
+    """Yield a quantity for each common answer. Labels that are all grades and thumbs name no truth, so give none."""
     resolved = Selection(version=version, schema_id=schema_id, resolved_after=0)
     truths = store.history.frame(resolved, [*UNIT, "outcome", "outcome_facts"])
     if (truths := truths.filter(outcome="truth").unique(UNIT)).is_empty() and len(

@@ -29,7 +29,7 @@ from trackrecord.store.store import Store
 
 @checked()
 class Reports:
-    """Get one from `Ledger.reports`. What concerns all sources together ignores the source filter."""
+    """A store's figures, from `Ledger.reports`. Those of all sources together ignore the source filter."""
 
     def __init__(
         self,
@@ -67,12 +67,12 @@ class Reports:
 
     @cached_property
     def classes(self) -> pl.DataFrame:
-        """As `Ledger.scorecard(by_class=True)`."""
+        """Each class's precision and recall, as from `Ledger.scorecard(by_class=True)`."""
         return breakdowns.by_class(self._store, self._selection, by_version=False)
 
     @cached_property
     def fields(self) -> pl.DataFrame:
-        """As `Ledger.scorecard(by_field=True)`. It is empty unless a schema has several."""
+        """Each field's accuracy, as from `Ledger.scorecard(by_field=True)`, for the schemas that have several."""
         several = [
             name
             for name in self.choices["schema"]
@@ -109,12 +109,12 @@ class Reports:
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        """What holds for every figure here: outcomes left out, and labels that are no fair sample."""
+        """The caveats on every figure here: outcomes left out, and labels that are no fair sample."""
         return scorecard.caveats(self._inputs.signals)
 
     @cached_property
     def methods(self) -> pl.DataFrame:
-        """trackrecord on cases that its calibration did not see, beside the vote and the best source.
+        """The scores of trackrecord on cases that its calibration did not see, beside the vote and the best source.
 
         The best source is chosen in hindsight, which favours it.
         """
@@ -183,7 +183,7 @@ class Reports:
 
     @cached_property
     def reliability(self) -> pl.DataFrame:
-        """Of raw confidence, and of calibrated confidence from curves that did not see the case."""
+        """The reliability of raw confidence, and of calibrated confidence from curves that did not see the case."""
         fair = self._inputs.latest.filter(~pl.col("late"))
         calibrated = reliability(cross_calibrated(fair), "calibrated")
         return pl.concat([reliability(self._inputs.graded, "confidence"), calibrated])
@@ -206,7 +206,7 @@ class Reports:
 
     @cached_property
     def estimates(self) -> pl.DataFrame:
-        """As `Ledger.estimate`."""
+        """Each source's accuracy and each answer's true share, as from `Ledger.estimate`."""
         return estimate(self._store, self._selection)
 
     @cached_property
@@ -241,7 +241,7 @@ class Reports:
 
     @cached_property
     def events(self) -> pl.DataFrame:
-        """Drift alerts, refits and new source versions, placed along the same `when`."""
+        """Drift alerts, refits and new source versions, placed along the `when` of `trends`."""
         refits = summaries(self._catalog)
         return series.events(
             self._inputs.timeline, self.alerts(), [(r.number, r.version) for r in refits]
@@ -264,20 +264,20 @@ class Reports:
 
     @cached_property
     def error_coverage(self) -> pl.DataFrame:
-        """The error rate among the surest so many unseen cases. As for a bound, an overdue one is an error."""
+        """The error rate of unseen cases by coverage, surest first. As for a bound, an overdue case is an error."""
         return series.error_coverage(
             automation.counted(self._inputs.unseen, automation.USUAL_BOUND)
         )
 
     def certify(self, max_error: float) -> Bound:
-        """What `decide` would accept of the selected unseen cases under this bound. It decides nothing."""
+        """Return what `decide` would accept of the selected unseen cases under this bound. It decides nothing."""
         fitted = self.calibration.cases if self.calibration else 0
         return automation.overall(
             self.bounds(max_error), max_error, automation.advice(self._inputs.unseen, fitted)
         )
 
     def bounds(self, max_error: float | None = None) -> pl.DataFrame:
-        """By domain, the thresholds that `decide` would use and the errors under them."""
+        """Return, by domain, the thresholds that `decide` would use and the errors under them."""
         if Policy.of(max_error=max_error).max_error is None and not any(
             p.max_error for p in self._catalog.stated_policies()
         ):
@@ -318,7 +318,7 @@ class Reports:
 
     @cached_property
     def mismatch(self) -> str | None:
-        """What the filters name that the store lacks, or that they match nothing."""
+        """A message if the filters name what the store lacks or match nothing, and otherwise None."""
         return choices.mismatch(self._store.history, self._selection, self.choices)
 
     @cached_property

@@ -14,7 +14,7 @@ from trackrecord.tasks.task import Task
 
 @dataclass(frozen=True)
 class Fields(Task):
-    """The fields are accepted together, or not at all."""
+    """An answer of named fields, which are accepted together or not at all."""
 
     def read(self, offered: Any, role: str = "answer") -> Facts:
         offered = as_json(offered, role)
@@ -54,7 +54,7 @@ class Fields(Task):
 
 @dataclass(frozen=True)
 class SeparateFields(Fields):
-    """Each field is accepted on its own, so an answer, a review or a truth may give only some."""
+    """An answer whose fields are each accepted alone, so an answer, a review or a truth may give only some."""
 
     by_field = True
 

@@ -20,7 +20,7 @@ PLAIN_SCHEMA = Schema(PLAIN, {"properties": {"answer": {}}, "required": ["answer
 
 @dataclass(frozen=True)
 class Labels(Task):
-    """`reading` is a policy's `answers`: whether a label is first read as a number, or as folded text."""
+    """An answer of one value. `reading`, a policy's `answers`, says whether to read it as a number or folded text."""
 
     schema: Schema = PLAIN_SCHEMA
     reading: Answers | None = None

@@ -21,7 +21,7 @@ class Support(Record):
 
     @property
     def votes(self) -> float:
-        """Where it has no probability: its sources, each at its weight if it has one."""
+        """The number of its sources, or the sum of their weights if they have any. It stands in for a probability."""
         return round(math.fsum(self.contributions), 6) if self.contributions else len(self.sources)
 
 
@@ -40,7 +40,7 @@ class Agreement(Record):
         return sum(bool(candidate.sources) for candidate in self.candidates) > 1
 
     def known_to(self, sources: Set[str]) -> "Agreement":
-        """With the leading value, and without the rivals that only other sources gave."""
+        """Return a copy that keeps the leading value, without the rivals that only other sources gave."""
         rivals = (c for c in self.candidates[1:] if not c.sources or sources & {*c.sources})
         return self.model_copy(update={"candidates": (*self.candidates[:1], *rivals)})
 

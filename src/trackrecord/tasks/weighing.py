@@ -28,7 +28,7 @@ class Weighing:
     prices: tuple[Price, ...] = ()
 
     def of(self, fact: Agreement) -> "Weighing":
-        """As if the schema had only this fact."""
+        """Return this weighing as if the schema had only this fact."""
         leading = {fact.fact: fact.candidates[0].value} if fact.candidates else {}
         probability = fact.candidates[0].probability if fact.candidates else None
         return replace(self, agreement=(fact,), leading=leading, probability=probability)
@@ -46,7 +46,7 @@ def weigh(
     quorum: int,
     unverified: UnverifiedFit | None = None,
 ) -> Weighing:
-    """`signals` holds at most one signal of each source."""
+    """Combine signals into a leading answer, fact by fact. `signals` holds at most one of each source."""
     claims = {s.source: comparison.claims(s.facts, s.schema_id) for s in signals}
     chances = {
         s.source: fit.curves.of_source(s.source, s.source_version, domain).at(s.confidence)
@@ -115,7 +115,7 @@ def _supports(
     lists: Mapping[str, ClassProbabilities],
     versions: Mapping[str, str],
 ) -> tuple[Support, ...]:
-    """The leading candidate first. Ties go to the first label, whatever the order of arrival."""
+    """Rank a fact's candidates, the leading one first. Ties go to the first label, whatever the order of arrival."""
     if fit is None or not candidates:
         ranked = sorted(candidates, key=lambda c: (-len(c.sources), c.label))
         return tuple(Support(value=c.claim.value, sources=c.sources) for c in ranked)

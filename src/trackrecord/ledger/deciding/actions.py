@@ -54,7 +54,7 @@ class Actions:
         self._actions: dict[str, Action] = {}
 
     def add(self, action: Action) -> None:
-        """An action applies to decisions from its first registration in the store, in any process."""
+        """Register an action. It applies to decisions from its first registration in the store, in any process."""
         _Named.of(name=action.name)
         for handler in filter(None, (action.run, action.on_change, action.when)):
             if not callable(handler) or inspect.iscoroutinefunction(handler):
@@ -66,7 +66,7 @@ class Actions:
         )
 
     def follow(self, decisions: Iterable[Decision]) -> None:
-        """The decisions are stored, so whatever goes wrong now must not look as if they were not."""
+        """Run the actions for stored decisions. A store error only warns, as it must not make them look unstored."""
         if not self._actions:
             return
         try:
@@ -91,7 +91,11 @@ class Actions:
         return calls
 
     def _run(self, action: Action, case_id: str, subject: str | None) -> int:
-        """It never waits. Whoever is running this action on this case looks again when done."""
+        """Run an action on one case while it is due, and return the number of calls.
+
+        It never waits for the lock: whoever is running this action on this case looks again when
+        done.
+        """
         calls = 0
         name = f"action-{fingerprint(action.name, case_id, subject)}"
         while True:

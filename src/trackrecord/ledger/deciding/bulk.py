@@ -113,7 +113,7 @@ def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, s
 
 
 def _standing(txn: Transaction, file: CaseFile, subject: str | None) -> Decision | None:
-    """An acceptance may have been acted on, so no refit takes it back.
+    """Return the case's acceptance if it stands: it may have been acted on, so no refit takes it back.
 
     A new policy does, but only within a day, and if no action has run: it was then being tried out.
     """
@@ -136,7 +136,7 @@ def _record(
     drafts: Drafts,
     drafted_at: Head,
 ) -> pl.DataFrame:
-    """Drafts are made without the lock, so those that others' writes overtook are made again."""
+    """Stage the drafts, redoing those that others' writes overtook while they were made without the lock."""
     cases = drafts.summary["case_id"].unique(maintain_order=True)
     if len(txn.catalog) != len(drafted_at.catalog) or any_revoked_since(txn, drafted_at.version):
         overtaken = cases

@@ -17,7 +17,7 @@ def spread(
     parts: Sequence[P],
     ray_address: str | None,
 ) -> Iterator[T]:
-    """Each part's result, in order. A job only reads, so Ray may safely run a part again."""
+    """Run a job on each part, and yield the results in order. A job only reads, so Ray may safely run a part again."""
     if ray_address is None or not parts:
         return (job(store, part) for part in parts)
     return _on_ray(store, job, parts, ray_address)

@@ -51,7 +51,7 @@ class Decider:
         review: Review | None = None,
         trace_id: str | None = None,
     ) -> Decision:
-        """The decision in force, which is staged if it is new."""
+        """Return the decision in force, and stage it if it is new."""
         file = txn.case(case_id)
         draft = self.draft(txn, file, subject, max_error, review, trace_id)
         if draft.is_new and not file.exists:
@@ -82,7 +82,7 @@ class Decider:
         review: Review | None = None,
         trace_id: str | None = None,
     ) -> Draft:
-        """Stages nothing. `max_error` bounds this case, now and later, if its policy's is looser."""
+        """Make a decision and stage nothing. `max_error` bounds this case, now and later, if its policy's is looser."""
         previous = file.decision(subject)
         own_bound = previous.own_bound if previous else None
         if max_error is not None:
@@ -135,7 +135,7 @@ class Decider:
         return differences(stored, constrainer.decide(inputs))
 
     def grounds(self, catalog: Catalog, version: int, without_thresholds: bool) -> ScorerRules:
-        """What a scorer that held the rules of this version decided by."""
+        """Return the rules by which a scorer that held this version decided."""
         then = without_precedents(catalog.at(version))
         thresholds = None if without_thresholds else partial(thresholds_for, self.fits, then)
         return ScorerRules(

@@ -42,7 +42,7 @@ NOTHING = Found([], "", 0)
 
 
 class Precedents:
-    """`ledger.precedents`. The setting is the store's, and holds for every process."""
+    """Turns precedents on and off for the store, and so for every process. Get it as `ledger.precedents`."""
 
     def __init__(self, store: Store, choose_model: Callable[[], object]) -> None:
         self._store, self._choose_model = store, choose_model
@@ -67,18 +67,18 @@ class Precedents:
         self._store.writer.write(plan)
 
     def off(self) -> None:
-        """Stored precedents stay, and new decisions and calibrations leave them out."""
+        """Leave precedents out of new decisions and calibrations. The stored ones stay."""
         self._store.writer.write(partial(stored.switch, on=False))
 
 
 class PrecedentSource:
-    """Searches before the write lock is taken. Only `stage` runs under it."""
+    """Finds precedents before the write lock is taken, so that only `stage` runs under it."""
 
     def __init__(self, store: Store, precedent_index: PrecedentIndex, progress: Progress) -> None:
         self._store, self._precedent_index, self._progress = store, precedent_index, progress
 
     def find(self, case_id: str, opening: CaseDetails | None = None) -> Found:
-        """`opening` has the details that the case is about to be given."""
+        """Find a case's precedent. `opening` has the details that the case is about to be given."""
         if not stored.are_on((view := self._store.writer.view()).catalog):
             return NOTHING
         file = view.case(case_id)
@@ -100,11 +100,11 @@ class PrecedentSource:
         return Found(answers.to_dicts(), version_of(model), version, is_live=True)
 
     def answer_pending(self) -> None:
-        """Also those that no other source has answered, which memory may settle alone."""
+        """Store precedents for pending cases, even those with no other answer, which memory may settle alone."""
         self._answer(~pl.col("resolved") & ~pl.col("accepted"))
 
     def answer_for_a_fit(self) -> None:
-        """Each resolved case once for each embedding model, as it would have been before its outcome."""
+        """Store precedents for a fit: for each resolved case once per embedding model, as before its outcome."""
         self._answer(~pl.col("recalled") & (pl.col("resolved") | pl.col("answered")))
 
     def _answer(self, wanted: pl.Expr) -> None:
@@ -133,12 +133,12 @@ class PrecedentSource:
 
 
 def version_of(model: EmbeddingModel) -> str:
-    """Its name, and a mark of its revision and settings."""
+    """Return a model's source version: its name, and a mark of its revision and settings."""
     return f"{model.name[:80]}#{model.key[:6]}"
 
 
 def stage(txn: Transaction, found: Found) -> bool:
-    """False if an erasure came after the search, which may have read what is now gone."""
+    """Stage the precedents found. Return False if an erasure followed the search, which may have read what is gone."""
     if found.answers and txn.has_erased_since(found.version):
         return False
     if found.answers and stored.are_on(txn.catalog):
@@ -156,7 +156,7 @@ def cites_only_erased(txn: Transaction, signal: Signal) -> bool:
 def _signal(
     txn: Transaction, file: CaseFile, answer: dict[str, Any], found: Found
 ) -> Signal | None:
-    """Null if the case has several subjects, which its text does not tell apart, or if nothing is new."""
+    """Return a precedent's signal, or None if nothing is new or the case has several subjects for its one text."""
     subjects = file.subjects_in_use | set(file.details.subjects) or {None}
     if len(subjects) > 1 or file.is_closed(subject := next(iter(subjects))):
         return None
@@ -185,7 +185,7 @@ def _signal(
 
 
 def _time(file: CaseFile, last: Signal | None, now: datetime | None) -> datetime | None:
-    """Its case's, so that it neither moves the case in time nor falls outside a filter on it."""
+    """Date a precedent with its case, so that it neither moves the case in time nor falls outside a filter on it."""
     if last and last.at:
         return last.at + timedelta(microseconds=1)
     return file.opened_at if file.subjects_in_use else now

@@ -53,7 +53,7 @@ def verify(store: Store, progress: Progress) -> Verification:
 
 
 def check_case(decider: Decider, catalog: Catalog, file: CaseFile) -> Findings:
-    """For each decision, what is wrong with it, or null."""
+    """Replay a case's decisions, and return for each what is wrong with it, or None."""
     findings: Findings = []
     for past in file.past_decisions():
         try:

@@ -20,7 +20,7 @@ class Watch:
         self._seen, self._due = 0, 0.0
 
     def look(self, has_own_bound: bool = False) -> None:
-        """Only under a bound, and if outcomes have come. While one thread looks, the others go on deciding."""
+        """Record new breaches, if there is a bound and new outcomes. While one thread looks, others keep deciding."""
         if self._store.writer.in_batch:
             return
         view = self._store.writer.view()

@@ -79,7 +79,7 @@ class Graph:
         at: datetime | None = None,
         replaces: Edge | str | int | None = None,
     ) -> Edge:
-        """The edge as it then stands. A conflict is no error: look at its `status`.
+        """Assert an edge, and return it as it then stands. A conflict is no error: look at its `status`.
 
         `replaces` names what the writer read (an edge, its object, or a version), which makes this
         an update unless that has changed since. Raises `Rejected` without the authority.
@@ -90,7 +90,7 @@ class Graph:
     def assert_edges(
         self, edges: Iterable[tuple[str, str, str]], *, agent: str, task: str
     ) -> list[Edge]:
-        """Many in one commit. If any is refused, the others still stand and `Rejected` is raised."""
+        """Assert many edges in one commit. If any is refused, the others still stand and `Rejected` is raised."""
         return self._speak(_Edges.of(edges=edges).edges, {"agent": agent, "task": task})
 
     def deny_edge(
@@ -130,7 +130,7 @@ class Graph:
         )
 
     def reconcile(self) -> list[Edge]:
-        """Run it on a schedule: it ends overdue quarantines and retires edges by age."""
+        """End overdue quarantines and retire edges by age. Run it on a schedule."""
         return self._write(partial(upkeep.reconcile, self._store.log))
 
     def snapshot(self, version: int | None = None) -> Snapshot:
@@ -191,7 +191,7 @@ class Graph:
     ) -> None:
         """Register an action that asserts an edge for each accepted decision.
 
-        `ends` gives the subject and object, or null for no edge. The edge points back to the
+        `ends` gives the subject and object, or None for no edge. The edge points back to the
         decision, and follows it if it is superseded with another answer.
         """
 
@@ -240,7 +240,7 @@ class Graph:
 
 
 def _check_compatible(txn: Transaction, defined: GraphSchema) -> None:
-    """Writers and policies may change. What live edges were checked against may not."""
+    """Refuse a schema that changes what live edges were checked against. Writers and policies may change."""
     shapes = {(t.name, t.subject, t.object, t.cardinality) for t in defined.edge_types}
     for old in schema_of(txn.catalog).edge_types:
         if (old.name, old.subject, old.object, old.cardinality) not in shapes:

@@ -22,7 +22,7 @@ class _Named(Record):
 
 
 class Run:
-    """Get one from `Graph.run` or `Graph.replay`, and use it in a `with` block."""
+    """An agent's recorded run on a pinned graph. Get one from `Graph.run` or `Graph.replay`; use it in `with`."""
 
     def __init__(self, writer: Writer, start: RunStart, recorded: list[Step] | None) -> None:
         self._writer, self._start, self._recorded = writer, start, recorded
@@ -34,7 +34,7 @@ class Run:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """A quarantine that blocked this run, and outlives it, takes its way out."""
+        """Make each quarantine that blocked this run, and outlives it, take its way out."""
         blocked = [
             s.arguments
             for s in self.steps
@@ -55,7 +55,7 @@ class Run:
         return self._step("tool", name, [args, kwargs], lambda: function(*args, **kwargs))
 
     def model(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """As `tool`, for a model's output."""
+        """Call a model and record its output, as `tool` does for a tool."""
         return self._step("model", name, [args, kwargs], lambda: function(*args, **kwargs))
 
     def _step(

@@ -14,7 +14,7 @@ MAX_HOPS, MAX_EXPLORED = 6, 100_000
 
 
 class Snapshot:
-    """Whatever is written later, it gives the same answers. It never writes."""
+    """The graph at one version. It gives the same answers whatever is written later, and never writes."""
 
     def __init__(self, log: Log, version: int | None) -> None:
         self._log, self.version = log, log.pin(version)
@@ -69,7 +69,7 @@ class Snapshot:
         return self._edges.states().filter(status="active").drop("status")
 
     def diff(self, later: "Snapshot") -> pl.DataFrame:
-        """The edges whose status is another in `later`. A retired edge has none."""
+        """Return the edges whose status differs in `later`. A retired edge's status is null."""
         before = _statuses(self._edges, "before")
         after = _statuses(PinnedEdges(self._log, later.version), "after")
         both = before.join(after, on=TRIPLE, how="full", coalesce=True)

@@ -12,7 +12,7 @@ from trackrecord.store.writing.transaction import Transaction
 
 
 def reconcile(log: Log, txn: Transaction) -> list[Edge]:
-    """Returns the edges that changed."""
+    """Retire old edges and end overdue quarantines. Return the edges that changed."""
     schema, kept = schema_of(txn.catalog), len(txn.staged)
     for edge_type in schema.edge_types:
         if edge_type.max_age:

@@ -103,7 +103,7 @@ def retract(txn: Transaction, triple: Triple, agent: str) -> Edge:
 
 
 def settle(txn: Transaction, triple: Triple, holds: bool, settler: Settler) -> Edge:
-    """Only a verdict from outside the conflict grades the writers in it."""
+    """Rule on a quarantined edge. Only a verdict from outside the conflict grades the writers in it."""
     rules, edges = rules_for(txn, triple[1])
     edge, reason = edges.get(triple[0], triple[2]), f"settled by the {settler.role} {settler.by}"
     if settler.role == "agent" and settler.by != rules.edge_type.arbiter:
@@ -141,7 +141,7 @@ def _check_authority(txn: Transaction, edge_type: EdgeType, writer: Writer) -> N
 
 
 def _hold_types(txn: Transaction, triple: Triple, edge_type: EdgeType) -> None:
-    """An entity takes its type from its first use."""
+    """Check the types of an edge's ends, and record new ones: an entity takes its type from its first use."""
     types: dict[str, str] = {}
     for end, entity, wanted in (
         ("subject", triple[0], edge_type.subject),
@@ -159,7 +159,7 @@ def _hold_types(txn: Transaction, triple: Triple, edge_type: EdgeType) -> None:
 
 
 def _replacing(replaces: Replaced, triple: Triple) -> Callable[[Edge], bool]:
-    """Whether a rival is what the writer read: a version, an edge, or the edge's other end."""
+    """Return a test of whether a rival is what the writer read: a version, an edge, or the edge's other end."""
     if isinstance(replaces, Edge):
         return lambda rival: (rival.triple, rival.version) == (replaces.triple, replaces.version)
     if isinstance(replaces, int):

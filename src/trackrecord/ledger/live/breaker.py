@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Breaker:
-    """After a failure it refuses at once for `cooldown` seconds, and then lets a call try again."""
+    """A circuit breaker. After a failure it refuses at once for `cooldown` seconds, and then lets a call try."""
 
     def __init__(self, cooldown: float, timeout: float) -> None:
         self._cooldown, self._timeout = cooldown, timeout
@@ -38,7 +38,7 @@ class Breaker:
         return result
 
     async def _in_time(self, work: Callable[[], T]) -> T:
-        """After a timeout nothing is written. A commit that has begun is waited for instead."""
+        """Run `work` on a thread. After a timeout nothing is written, but a commit that has begun is waited for."""
         ticket = Ticket()
         running = asyncio.get_running_loop().run_in_executor(self._threads, ticket.cover, work)
         try:

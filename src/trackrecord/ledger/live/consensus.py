@@ -47,7 +47,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Budget:
-    """For one case. A source that is still running when the time is up may answer late."""
+    """The most to spend on one case. A source that is still running when the time is up may answer late."""
 
     calls: float = math.inf
     cost: float = math.inf
@@ -77,7 +77,7 @@ class _Inquiry:
 
 
 class Consensus:
-    """Use it in `async with`, which waits for late signals on leaving.
+    """Asks sources about a case and decides it. Use it in `async with`, which waits for late signals on leaving.
 
     `cooldown` and `store_timeout` are the circuit breaker's, in seconds.
     """
@@ -136,7 +136,7 @@ class Consensus:
     async def publish(
         self, case_id: str, source: str, answer: Any, confidence: float | None = None, **fields: Any
     ) -> Signal:
-        """As `Case.propose`. On a case that was decided, a new decision supersedes the last."""
+        """Propose an answer as `Case.propose` does. If the case was decided, a new decision supersedes the last."""
         case = self._ledger.case(case_id)
         signal = await self._store(partial(case.propose, source, answer, confidence, **fields))
         if await self.breaker.call(lambda: self._ledger.case(case_id).decisions):
@@ -144,7 +144,7 @@ class Consensus:
         return signal
 
     async def decide(self, case_id: str, text: str | None = None, **details: Any) -> Decision:
-        """As `decide_all`, for a case with one subject or none."""
+        """Ask the sources and decide, as `decide_all` does, for a case with one subject or none."""
         if not isinstance(details.get("subject") or "", str):
             raise Invalid("for several subjects, call decide_all", "subject")
         return (await self.decide_all(case_id, text, **details))[0]
@@ -192,7 +192,10 @@ class Consensus:
         return request, {signal.source for signal in file.signals}
 
     async def _inquire(self, inquiry: _Inquiry, answered: set[str]) -> None:
-        """A retry asks only the sources that have not answered."""
+        """Ask the sources in waves, then any that an escalation waits for.
+
+        On a retry, the waves ask only the sources that have not `answered`.
+        """
         asking = self._unasked(inquiry.request.case, await self._memory_alone(inquiry))
         drafts = None
         while wave := self._router.next_sources(asking):
@@ -205,7 +208,7 @@ class Consensus:
             await self._listen(inquiry)
 
     async def _memory_alone(self, inquiry: _Inquiry) -> float | None:
-        """How sure the precedent is, if it is asked first. One that an error bound accepts is sure enough."""
+        """Return how sure the precedent is, if it is asked first. One that an error bound accepts counts as certain."""
         case_id = inquiry.request.case.id
         if not (are_on(self._catalog) and self._router.asks_memory_first(case_id)):
             return None
@@ -216,7 +219,7 @@ class Consensus:
         return 1 if is_certified else _sureness(drafts)
 
     def _unasked(self, case: CaseDetails, probability: float | None) -> Asking:
-        """Everyone is needed before a calibration, and under an error bound.
+        """Return the state before any source is asked. All are needed before a calibration, and under an error bound.
 
         A bound is not certified for sources that stop when they are sure.
         """
@@ -259,13 +262,13 @@ class Consensus:
         return await self.breaker.call(self._ledger.case(inquiry.request.case.id).preview)
 
     async def _conclude(self, case_id: str) -> list[Decision]:
-        """Actions run outside the breaker: a slow handler is no sign of a failing store."""
+        """Decide, then run the actions outside the breaker: a slow handler is no sign of a failing store."""
         decisions = await self.breaker.call(partial(self._cases.decide_all, case_id, acting=False))
         await asyncio.to_thread(self._cases.actions.follow, decisions)
         return decisions
 
     async def _ask(self, source: Source, request: Request) -> bool:
-        """Whether it answered. A source that fails or times out abstains; a refused one may retry once."""
+        """Ask a source, and return whether it answered. A failure or a timeout abstains; a refusal gets one retry."""
         if source.strategy:
             request = replace(
                 request, briefing=await self.breaker.call(partial(self._brief, source, request))
@@ -317,7 +320,7 @@ class Consensus:
         return signal
 
     async def _follow_up(self, case_id: str, straggler: "asyncio.Task[bool]", redo: bool) -> None:
-        """A late signal leads to no decision where the caller was told that none was stored."""
+        """Wait for a late signal and decide again, unless the caller was told that no decision was stored."""
         try:
             if await straggler and redo:
                 await self._conclude(case_id)
@@ -339,7 +342,10 @@ def _sureness(drafts: Sequence[Decision]) -> float | None:
 
 
 def _is_settled(draft: Decision, outstanding: int) -> bool:
-    """Uncalibrated, a case ends early once those still to answer could not overturn its majority."""
+    """Whether a case can end early, which under a bound it never can.
+
+    It must be sure or, uncalibrated, have a majority that those still to answer could not overturn.
+    """
     if draft.limit or draft.misses:
         return False
     if draft.probability is not None or draft.action != "accept":

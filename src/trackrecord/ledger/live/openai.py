@@ -25,10 +25,11 @@ _CONFIDENCE = {"type": "number", "minimum": 0, "maximum": 1}
 
 @dataclass(frozen=True)
 class OpenAIProposer:
-    """`confidence` is what the model states, or the probability of its answer's tokens.
+    """Asks a model at an OpenAI-compatible chat endpoint for an answer.
 
-    `choices` lists the plain answers allowed. Under a schema, that schema shapes the reply.
-    Of the request's evidence, it is sent the texts, and cites only those.
+    `confidence` is what the model states, or the probability of its answer's tokens. `choices`
+    lists the plain answers allowed. Under a schema, that schema shapes the reply. Of the request's
+    evidence, it is sent the texts, and cites only those.
     """
 
     model: str
@@ -41,7 +42,7 @@ class OpenAIProposer:
     """Of a million tokens in, and of a million out."""
 
     async def propose(self, request: Request) -> Proposal:
-        """Raises with the endpoint's own reason where it gives no whole answer."""
+        """Ask the model. Raise `NoAnswer` with the endpoint's own reason if it gives no whole answer."""
         from openai import APIError
 
         began, body = time.monotonic(), self._body(request)
@@ -71,7 +72,7 @@ class OpenAIProposer:
         )
 
     def _cost(self, usage: dict[str, Any]) -> float | None:
-        """Some gateways state it."""
+        """Return a reply's cost from `prices`, or else as some gateways state it."""
         counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
         if self.prices is None or counts[0] is None or counts[1] is None:
             return cost if isinstance(cost := usage.get("cost"), int | float) else None
@@ -135,7 +136,7 @@ class OpenAIProposer:
 
 
 def _turns(text: str, truth: str, request: Request) -> Iterator[dict[str, str]]:
-    """A past case in the very form of the present one."""
+    """Yield a past case as two turns of a chat, in the very form of the present one."""
     yield {"role": "user", "content": to_json(text)}
     yield {
         "role": "assistant",
@@ -148,7 +149,7 @@ def _unfenced(content: str) -> str:
 
 
 def _token_probability(logprobs: dict[str, Any] | None, content: str) -> float | None:
-    """The joint probability of the tokens that spell the answer's value; null if any is unknown.
+    """Return the joint probability of the tokens that spell the answer's value, or None if any is unknown.
 
     The tokens may hold more than the content: reasoning before it, a code fence, or an end token.
     """

@@ -35,15 +35,17 @@ class NoAnswer(ValueError):
 
 
 class Proposer(Protocol):
-    """Gives a proposal, one for each of several subjects, or null to abstain."""
+    """Answers a request with a proposal, with one for each of several subjects, or with None to abstain."""
 
     async def propose(self, request: Request) -> Proposal | Sequence[Proposal] | None: ...
 
 
 @dataclass(frozen=True)
 class FunctionProposer:
-    """A function of the request, plain or async, that returns an answer, a pair of answer and
-    confidence, a `Proposal`, or null."""
+    """Makes a proposer of a plain or async function of the request.
+
+    The function returns an answer, a pair of answer and confidence, a `Proposal`, or None.
+    """
 
     function: Callable[[Request], Any]
     # Threads of its own, so that a function that hangs holds up nobody else's.

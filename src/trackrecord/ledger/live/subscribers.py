@@ -11,7 +11,7 @@ BACKLOG = 1000
 
 
 class Subscription:
-    """One that falls `BACKLOG` signals behind loses the oldest, and counts them in `dropped`."""
+    """A subscriber's queue. If it falls `BACKLOG` signals behind, it loses the oldest and counts them in `dropped`."""
 
     def __init__(
         self, handler: Callable[[Signal], Awaitable[object]], wanted: dict[str, str]

@@ -39,7 +39,7 @@ def read_schema(schema_id: str, source: SchemaSource) -> Schema:
 
 
 def read_policies(path: str | Path) -> list[Policy]:
-    """From a YAML or JSON file that holds one policy or a list of them."""
+    """Read a YAML or JSON file that holds one policy or a list of them."""
     document = read_document(path)
     entries = document if isinstance(document, list) else [document]
     if not all(isinstance(entry, dict) for entry in entries):
@@ -75,7 +75,7 @@ def add_bridge(txn: Transaction, bridge: Bridge) -> None:
 
 
 def set_policy(txn: Transaction, policy: Policy) -> int:
-    """It replaces the policy of its schema and domain, but keeps any bound that it says nothing of."""
+    """Replace the policy of the same schema and domain, keeping any bound that the new one says nothing of."""
     scope = policy.schema_id, policy.domain
     if (replaced := txn.catalog.active_policies.get(scope)) is not None:
         held = txn.catalog.policies[replaced].stated
@@ -99,7 +99,7 @@ def set_policy(txn: Transaction, policy: Policy) -> int:
 
 
 def set_bound(txn: Transaction, max_error: float | None) -> None:
-    """Set the store's error bound, and tighten any policy's that is looser. Null lifts them all."""
+    """Set the store's error bound, and tighten any policy's that is looser. None lifts them all."""
     for policy in txn.catalog.stated_policies():
         is_general = policy.schema_id is policy.domain is None
         is_looser = "max_error" in policy.stated and (policy.max_error or 1) > (max_error or 0)

@@ -144,7 +144,7 @@ def _record(
     by: _Stamp,
     horizons: Sequence[Horizon],
 ) -> tuple[Counter[str], list[_Finding]]:
-    """The counts, and the findings of the cases that have changed since they were measured."""
+    """Record the findings. Return the counts, and the findings left out as their cases changed meanwhile."""
     for horizon in horizons:
         declare(txn, horizon)
     made = [finding for finding in findings if finding.measurement]
@@ -197,7 +197,7 @@ def _naming(case_id: str) -> Iterator[None]:
 
 
 def _measured_before(file: CaseFile, subject: str | None, by: _Stamp, at: datetime | None) -> bool:
-    """A scheduled run must not undo a correction that someone made after the last one."""
+    """Whether this finding was recorded and then corrected, which a scheduled run must not undo."""
     outcomes = [
         outcome for outcome in file.outcomes if outcome.subject == subject and not outcome.source
     ]

@@ -81,7 +81,7 @@ def propose(
     offer: dict[str, Any],
     sender: Sender,
 ) -> Signal | Rejected:
-    """A refusal is returned, not raised, so that its record is committed."""
+    """Pass a signal through the gate and stage it. A refusal is returned, not raised, so that it is committed."""
     offer = dict.fromkeys(("id", "subject", "schema", "at")) | offer
     file = txn.case(case_id)
     file.check_open(offer["subject"])

@@ -21,7 +21,7 @@ def take(
     at: datetime | None = None,
     rulebook: Rulebook | None = None,
 ) -> Rejected | None:
-    """A refusal is returned, and its record is then all that is staged."""
+    """Stage a case with all its answers. If one is refused, stage only that refusal, and return it."""
     kept, case_id, details = len(txn.staged), submission.case_id, submission.details
     file = txn.case(case_id)
     if submission.subject in file.details.subjects and not file.was_opened_by_a_source:
@@ -40,7 +40,7 @@ def take(
 
 
 def check_has_a_part(file: CaseFile, sources: Collection[str] | None, text: str | None) -> None:
-    """A token that is limited to `sources` may not touch a case that only others have answered.
+    """Raise `Forbidden` if a token is limited to `sources`, and only other sources have answered the case.
 
     Knowing the case's text shows that the case is its own after all.
     """

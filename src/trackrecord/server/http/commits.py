@@ -19,7 +19,7 @@ class SharedCommits:
         self._callers = 0
 
     async def write(self, plan: Plan) -> Any:
-        """As `Writer.write`."""
+        """Write a plan as `Writer.write` does, in a commit shared with other requests."""
         self._waiting.append((plan, done := asyncio.get_running_loop().create_future()))
         if self._committing is None or self._committing.done():
             self._committing = asyncio.create_task(self._commit_all())

@@ -13,7 +13,7 @@ MAX_PAGE = 1000
 
 
 async def access_of(request: Request) -> Access:
-    """Also refuses unknown query parameters, or a misspelt filter would select everything."""
+    """Return the caller's access. Refuse unknown query parameters, or a misspelt filter would select everything."""
     known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
     if unknown := sorted(request.query_params.keys() - known):
         raise Invalid(f"there is no parameter {shown(unknown[0])} among {known}", unknown[0])

@@ -29,7 +29,7 @@ Caller = Callable[[Any], Access]
 
 
 class _StrictServer(MCPServer):
-    """The SDK drops unknown arguments, so a misspelt confidence would be stored as none."""
+    """A server that refuses unknown arguments, which the SDK drops: a misspelt confidence would be lost."""
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
         for tool in await self.list_tools():
@@ -52,7 +52,7 @@ def serve_stdio(ledger: Ledger, source: str | None, token: str | None) -> None:
 
 
 def serve_http(ledger: Ledger, host: str, port: int, allowed_hosts: Sequence[str] = ()) -> None:
-    """On loopback, other `Host` headers than its own and the `allowed_hosts` are refused."""
+    """Serve MCP over HTTP. On loopback, a `Host` header other than its own and the `allowed_hosts` is refused."""
     server = create_server(lambda context: context.request.state.access)
     hosts = [spelling for name in (*_LOOPBACK, *allowed_hosts) for spelling in (name, f"{name}:*")]
     origins = [f"{scheme}://{name}" for name in hosts for scheme in ("http", "https")]
