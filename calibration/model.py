@@ -40,6 +40,8 @@ class SchemaFit(Record):
     """The only top answers beside which it has learnt what probabilities are worth, unless it is any."""
     unlabelled: tuple[str, ...] = ()
     """The required facts that no outcome gave."""
+    shadow: tuple[str, ...] = ()
+    """The sources that it leaves out, as their present versions have too short a record."""
     caveat: str | None = None
     """Why its probabilities may not hold for every case."""
 

@@ -22,7 +22,15 @@ CASE_COLUMNS = (
     "matured",
     "fully_graded",
     "from_review",
-    *("position", "sample_weight", "sparsity", "asked", "surplus"),
+    *(
+        "position",
+        "sample_weight",
+        "sparsity",
+        "label_probability",
+        "label_level",
+        "asked",
+        "surplus",
+    ),
 )
 FIELD = pl.Struct(
     {

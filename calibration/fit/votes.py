@@ -30,7 +30,16 @@ UNIT_HAS_A_LIST = pl.col("listed").is_not_null().any().over("unit")
 _KEPT = (
     *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
     *("resolved_at", "resolved", "matured", "horizon", "from_review"),
-    *("position", "sample_weight", "sparsity", "asked", "surplus", "grade"),
+    *(
+        "position",
+        "sample_weight",
+        "sparsity",
+        "label_probability",
+        "label_level",
+        "asked",
+        "surplus",
+        "grade",
+    ),
     *("graded", "weight", "fact", "label", "right", "listed", "outcome", "told", "draws"),
 )
 _GROUPED = {

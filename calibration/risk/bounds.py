@@ -93,9 +93,13 @@ def running_totals(cases: pl.DataFrame) -> pl.DataFrame:
     """
     weight, count = pl.col("weight"), pl.int_range(1, pl.len() + 1).cast(pl.Float64)
     by_design = count**2 / pl.col("sparsity").cum_sum()
-    scale = pl.min_horizontal(
-        weight.cum_sum() / (weight**2).cum_sum(), by_design / weight.cum_sum()
-    )
+    squares = (weight**2).cum_sum()
+    if "stratum" in cases.columns:
+        # The heaviest labels are of the surest cases, which vary least. Half of that gain is trusted.
+        doubt = (1 - pl.col("probability")).clip(1e-6)
+        by_doubt = (weight**2 * doubt).cum_sum() * weight.cum_sum() / (weight * doubt).cum_sum()
+        squares = (squares + by_doubt) / 2
+    scale = pl.min_horizontal(weight.cum_sum() / squares, by_design / weight.cum_sum())
     scale = pl.when(weight.cum_sum() > 0).then(scale).otherwise(0)
     counted = {
         "worth": pl.lit(1),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from trackrecord.calibration.metrics import selection
 from trackrecord.calibration.panels import Kind, Panel, Panels
 from trackrecord.calibration.risk.bounds import Bound, are_fields, certify, least_cases, with_errors
 from trackrecord.calibration.risk.misses import MissBound, certify_misses
+from trackrecord.calibration.sampling.audits import stratified
 
 TRAITS = {
     "the agreement of the sources": pl.col("contested"),
@@ -20,6 +22,20 @@ TRAITS = {
 }
 _IS_SAMPLED = pl.col("sample_weight").fill_null(0) > 0
 _HAD_A_CHANCE = pl.col("sample_weight").is_not_null()
+_IS_UNDER_AUDIT = pl.col("label_probability").is_not_null()
+
+
+class Risk(NamedTuple):
+    """The allowed probability that a certified threshold does not keep its bound."""
+
+    usual: float
+    under_audit: float
+    """Where audits go on checking, and each refit tests again."""
+
+    def on(self, tested: pl.DataFrame) -> float:
+        """Return the risk for a test on these cases, by where most of their labels came from."""
+        is_audited = tested.filter(pl.col("weight") > 0)["label_probability"].is_not_null()
+        return self.under_audit if 2 * is_audited.sum() > len(is_audited) else self.usual
 
 
 class Certifier:
@@ -32,12 +48,13 @@ class Certifier:
         self,
         cases: pl.DataFrame,
         max_error: float,
-        risk: float,
+        risk: Risk,
         domain: str | None,
         max_miss: Mapping[int, float],
         influence: Mapping[str, float],
     ) -> None:
-        self.unsampled = _unsampled_domains(cases, max_error)
+        audited = set(cases.filter(_IS_UNDER_AUDIT, "asked")["domain"])
+        self.unsampled = _unsampled_domains(cases.filter(~_IS_UNDER_AUDIT), max_error) - audited
         cases = cases.filter(pl.col("matured") | _HAD_A_CHANCE)
         self._cases, self._risk, self._max_miss = cases, risk, max_miss
         self._nothing = Bound(domain=domain, max_error=max_error, cases=0)
@@ -76,14 +93,13 @@ class Certifier:
             self._cases.filter(self.panels.cases(kind)), min(self._max_miss.values())
         )
         return [
-            certify_misses(cases, place, most, self._risk) for place, most in self._max_miss.items()
+            certify_misses(cases, place, most, self._risk.usual)
+            for place, most in self._max_miss.items()
         ]
 
     def _lacking(self, cause: str) -> Bound:
-        needed = least_cases(0, self._nothing.max_error, self._risk)
-        reason = (
-            f"{cause}; at least {needed:,} such outcomes are needed, and then a new calibration"
-        )
+        needed = least_cases(0, self._nothing.max_error, self._risk.usual)
+        reason = f"{cause}; at least {needed:,} such outcomes are needed"
         return self._nothing.model_copy(update={"reason": reason, "outcomes_needed": needed})
 
     def _certify(self, kind: Kind) -> Bound:
@@ -91,7 +107,7 @@ class Certifier:
         is_whole = len(cases) == len(self._cases)
         cases = cases.filter(True, *(miss.allows() for miss in self._misses_of_kind(kind)))
         cases, note = testable(cases, self._nothing.max_error)
-        bound = certify(cases, self._nothing.max_error, self._risk, self._nothing.domain)
+        bound = certify(cases, self._nothing.max_error, self._risk.on(cases), self._nothing.domain)
         reason = bound.reason
         if reason and not is_whole:
             reason = f"among the cases {_described(kind)}, {reason}"
@@ -99,6 +115,22 @@ class Certifier:
 
 
 def testable(cases: pl.DataFrame, max_error: float) -> tuple[pl.DataFrame, str | None]:
+    """Return the cases on which a bound is tested, `with_errors` and a `weight`, and what that assumes."""
+    others, note = _unaudited(cases.filter(~_IS_UNDER_AUDIT), max_error)
+    audited = with_errors(cases.filter(_IS_UNDER_AUDIT, "matured")).with_columns(
+        labelled="resolved"
+    )
+    if not (audited["asked"] & audited["resolved"]).any():
+        return others, note
+    # Past cases that nobody labelled would count as errors, and bury what the audits show.
+    if others.select(
+        (pl.col("unknown") * pl.col("weight")).sum() > max_error / 2 * pl.sum("weight")
+    ).item():
+        return stratified(audited, others.clear()), None
+    return stratified(audited, others), note
+
+
+def _unaudited(cases: pl.DataFrame, max_error: float) -> tuple[pl.DataFrame, str | None]:
     """Return the cases on which a bound is tested, with their `error` and `weight`, and a note of what it assumes.
 
     They are the sample that was asked for, if it has most of the labels, or if the matured cases

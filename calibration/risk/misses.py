@@ -41,7 +41,7 @@ def certify_misses(cases: pl.DataFrame, place: int, max_miss: float, risk: float
         members
     ):  # The subjects of a case may be missed together, so its worst stands for it.
         members = members.sort("chance").unique("field_of", keep="first")
-    members = members.sort("chance").with_columns(sparsity=0.0)
+    members = members.sort("chance").with_columns(sparsity=0.0).drop("stratum", strict=False)
     weight, chance = members["weight"].to_numpy(), members["chance"].to_numpy()
     worth = running_totals(members)["worth"][-1] if len(members) else 0
     doubtful = cases.select((is_member & may_be).sum()).item()

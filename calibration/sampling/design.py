@@ -31,6 +31,8 @@ OUTSIDE = {
     "asked": pl.lit(False),
     "surplus": pl.lit(False),
     "oversampling": pl.lit(1.0),
+    "label_probability": pl.lit(None, pl.Float64),
+    "label_level": pl.lit(None, pl.Float64),
 }
 """The columns of `sample`, for a unit that no draw reached."""
 

@@ -42,7 +42,10 @@ class PrecedentIndex:
         with self._mutex:
             view = self._store.writer.view_at(self._store.log.head())
             held = self._held
-            if held is None or held.model != model or view.has_erased_since(held.version):
+            is_outdated = held and (
+                view.has_erased_since(held.version) or view.catalog.regrades_after(held.version)
+            )
+            if held is None or held.model != model or is_outdated:
                 held = _Held(model)
             if held.version < view.version or (patient and held.waiting):
                 self._catch_up(held, view, patient)

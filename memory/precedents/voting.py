@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trackrecord.memory.precedents.fading import faded
 from trackrecord.memory.precedents.neighbours import Rows, nearest
 from trackrecord.signals.embedding_model import Vectors
 
@@ -25,6 +26,8 @@ _SAME_VECTOR, _LONG = 1 - 1e-5, 200
 """Two different texts of so many characters get the same vector where the embedder read only their start."""
 _OLDEST_COPIES, _NEWEST_COPIES = 5, 15
 """Copies of one input share one vote. So many of them have a part in it."""
+_OLDER_COPY = 0.6
+"""What a copy counts for beside the next newer one."""
 _ORDER = "_known_at", "_version", "_case_id"
 TYPICAL_FROM = 2000
 _ANSWERS: dict[str, Any] = {
@@ -119,7 +122,9 @@ class Memory:
         )
         ballots = self._shared_among_copies(ballots, theirs)
         tally = ballots.group_by("asker", "facts", maintain_order=True).agg(
-            pl.sum("vote"), cites=pl.col("case_id").head(NEIGHBOURS)
+            pl.sum("vote"),
+            trust=(pl.col("vote") * pl.col("trust")).sum() / pl.sum("vote"),
+            cites=pl.col("case_id").head(NEIGHBOURS),
         )
         won = tally.sort(
             "asker", pl.col("vote").round(12), descending=[False, True], maintain_order=True
@@ -129,12 +134,12 @@ class Memory:
         is_repeat = is_same.any(1) | ((cosines[:, 0] >= _COPY) & ~theirs["_is_long"])
         return won.with_columns(
             askers["case_id"].gather(asker),
-            confidence=share.clip(0, 1).round(3),
+            confidence=(share * won["trust"].to_numpy()).clip(0, 1).round(3),
             is_repeat=is_repeat[asker],
         ).select(*_ANSWERS)
 
     def _shared_among_copies(self, ballots: pl.DataFrame, askers: dict[str, Any]) -> pl.DataFrame:
-        """Give each input's vote, in equal parts, to those of its copies that the asker may read."""
+        """Give each input's vote, to those of its copies that the asker may read, and most to the newest."""
         ballots = ballots.join(self._copies, "first", maintain_order="left_right")
         asking, rows = ballots["asker"].to_numpy(), ballots["row"].to_numpy()
         theirs, ours = (
@@ -143,8 +148,10 @@ class Memory:
         )
         is_ahead = (theirs["_input"] == ours["_input"]) & self._came_later(askers, asking, rows)
         read = ballots.filter(_may_read(theirs, ours) & ~is_ahead)
-        truths = self.cases.select("case_id", "facts")[read["row"]]
-        return read.hstack(truths).with_columns(pl.col("vote") / pl.len().over("asker", "place"))
+        truths = self._truths[read["row"]]
+        newer = pl.len() - 1 - pl.int_range(pl.len())
+        part = _OLDER_COPY**newer / (_OLDER_COPY**newer).sum()
+        return read.hstack(truths).with_columns(pl.col("vote") * part.over("asker", "place"))
 
     def _came_later(self, askers: dict[str, Any], asking: Rows, rows: Rows) -> Any:
         """Whether each stored row became known after its asker: of copies resolved together, the first reads none."""
@@ -171,6 +178,10 @@ class Memory:
                 copied.select("row", first=pl.first("row").over(alike)),
             ]
         )
+
+    @cached_property
+    def _truths(self) -> pl.DataFrame:
+        return self.cases.select("case_id").hstack(faded(self.cases, self.vectors))
 
     @cached_property
     def _is_first(self) -> Any:

@@ -154,3 +154,23 @@ def test_truths_of_single_fields_merge_as_calls_merge_them(store):
     for part in (rows[:10], rows[10:]):
         import_rows(imported, [row | {"truth": json.dumps(row["truth"])} for row in part])
     assert_frame_equal(contents(imported), contents(called))
+
+
+def test_an_undated_repeat_is_known_when_it_comes_again_after_a_correction(ledger):
+    ledger.case("c").propose("m", "a")
+    files = [
+        {"truth": "b", "resolved_at": "2025-03-02"},
+        {"truth": "b"},
+        {"truth": "a", "resolved_at": "2025-03-03"},
+    ]
+    added = [ledger.import_tables([{"case_id": "c"} | files[n]]).outcomes for n in (0, 1, 2, 1)]
+    assert (added, ledger.history()["truth"].item()) == ([1, 0, 1, 0], "a")
+
+
+def test_an_imported_grade_of_several_draws_is_of_their_commonest(ledger):
+    for number, answer in enumerate("aab"):
+        ledger.case("c").propose("m", answer, sample=number, at=START + timedelta(minutes=number))
+    ledger.import_tables(
+        [{"case_id": "c", "source": "m", "correct": False, "resolved_at": "2025-03-05"}]
+    )
+    assert ledger.history(correct=False)["answer"].unique().to_list() == ["a"]

@@ -151,3 +151,18 @@ def test_a_backup_has_the_runs_and_the_vectors_and_needs_no_original(store, tmp_
     (logged,) = client.search_runs(client.get_experiment_by_name("trackrecord").experiment_id)
     assert mlflow.pyfunc.load_model(f"{logged.info.artifact_uri}/model")
     assert open_ledger(copy, embedder=WordEmbedder()).embeddings.update() == 0
+
+
+def test_a_batch_does_not_read_from_memory_what_another_process_has_erased(ledger, store):
+    ledger.case("c", "secret").propose("m", "a")
+    with ledger.batch():
+        open_ledger(store).erase("c")
+        assert ledger.case("c").details.text is None
+
+
+def test_evidence_of_an_erased_case_goes_with_the_last_case_that_cites_it(ledger):
+    cited = ledger.add_evidence("secret", case_id="owner")
+    ledger.case("other").propose("m", "a", evidence=[cited.request()])
+    assert ledger.erase("owner").evidence_kept == 1
+    assert ledger.erase("other").evidence_kept == 0
+    assert ledger.case("third").evidence(cited.request()) is None

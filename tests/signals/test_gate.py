@@ -256,3 +256,20 @@ def test_a_schema_is_read_by_the_draft_that_it_names(ledger):
             ledger.case(schema, schema=schema).propose("m", answer)
     with pytest.raises(Invalid, match="known drafts"):
         ledger.add_schema("odd/1", {"$schema": "urn:draft-99", "properties": {"a": {}}})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        (r"^[\w-.]+$", "a-b.c"),
+        (r"^[.-\d]+$", "-1."),
+        (r"^[+--]$", ","),
+        (r"^[a&&]+$", "a&"),
+        (r"^\<a\>$", "<a>"),
+    ],
+)
+def test_signs_that_are_plain_in_a_json_schema_pattern_match_themselves(ledger, pattern, text):
+    ledger.add_schema("s/1", {"properties": {"v": {"pattern": pattern}}})
+    assert ledger.case("c", schema="s/1").propose("m", {"v": text}).facts == {"v": text}
+    with pytest.raises(Rejected, match="does not match"):
+        ledger.case("c").propose("m", {"v": "?"})

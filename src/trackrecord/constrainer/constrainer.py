@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from trackrecord.calibration.model import DIGITS, SchemaFit
-from trackrecord.constrainer import pricing
+from trackrecord.constrainer import audits, pricing
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.objections import Lead
@@ -14,6 +14,7 @@ from trackrecord.constrainer.policy import AUDIT, Policy
 from trackrecord.constrainer.ruling import default_facts, rule
 from trackrecord.record import fingerprint, in_sample
 from trackrecord.signals.draws import last_words, version_with_draws
+from trackrecord.signals.renames import renamed
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import Signal
 from trackrecord.tasks.weighing import Weighing
@@ -28,9 +29,9 @@ def decide(inputs: DecisionInputs) -> Decision:
     fit = inputs.calibration.schemas.get(schema.id) if inputs.calibration else None
     unverified = inputs.calibration.unverified.get(schema.id) if inputs.calibration else None
     calibration = inputs.calibration.number if inputs.calibration and (fit or unverified) else None
-    voices = last_words(inputs.signals, inputs.comparison)
+    voices = last_words(renamed(inputs.signals, inputs.renames, inputs.at), inputs.comparison)
     signals = [signal for signal, _ in voices]
-    excluded = {s.source: why for s in signals if (why := _exclusion(s, inputs))}
+    excluded = {s.source: why for s in signals if (why := _exclusion(s, inputs, fit))}
     heard = [signal for signal in signals if signal.source not in excluded]
     weighing = inputs.task.weigh(
         heard, inputs.comparison, inputs.calibration, inputs.domain, policy.quorum
@@ -49,7 +50,8 @@ def decide(inputs: DecisionInputs) -> Decision:
         else None,
     )
     weighing = pricing.priced(weighing, fit, policy)
-    ruling = rule(Lead(inputs, weighing, limit, misses))
+    ruling = rule(lead := Lead(inputs, weighing, limit, misses))
+    audit, label_probability = _audit(lead, ruling.action)
     basis = [inputs.case_id, inputs.subject, inputs.supersedes, *(signal.id for signal in signals)]
     return Decision(
         id=fingerprint(*basis, str(calibration), inputs.policy_number),
@@ -69,7 +71,8 @@ def decide(inputs: DecisionInputs) -> Decision:
         attribution=tuple(_attribute(*voice, excluded, weighing, inputs) for voice in voices),
         escalated_to=ruling.escalated_to,
         ask=ruling.ask,
-        audit=in_sample(AUDIT, inputs.case_id, policy.audit_share),
+        audit=audit,
+        label_probability=label_probability,
         review=inputs.review,
         limit=limit,
         own_bound=inputs.own_bound,
@@ -106,6 +109,23 @@ def unstored(case_id: str, schema: Schema, policy: Policy, cause: str, at: datet
     )
 
 
+def _audit(lead: Lead, action: str) -> tuple[bool, float | None]:
+    """Return whether the case is audited, and how likely a person was to be asked about it."""
+    inputs, policy = lead.inputs, lead.inputs.policy
+    is_in_share = in_sample(AUDIT, inputs.case_id, policy.audit_share)
+    if inputs.rules < RULES or inputs.review:
+        return is_in_share, None
+    is_certified = all(
+        own.threshold is not None for own in filter(None, (lead.limit, *lead.misses))
+    )
+    chance = audits.label_probability(
+        policy, inputs.workload, action, lead.weighing.probability, is_certified
+    )
+    if chance is None or action == "escalate":
+        return is_in_share, chance
+    return in_sample(AUDIT, inputs.case_id, chance), chance
+
+
 def _as_member(signal: Signal, draws: int) -> Signal:
     if draws == 1:
         return signal
@@ -132,10 +152,12 @@ def _unknown(heard: Sequence[Signal], fit: SchemaFit | None) -> str | None:
     )
 
 
-def _exclusion(signal: Signal, inputs: DecisionInputs) -> str | None:
+def _exclusion(signal: Signal, inputs: DecisionInputs, fit: SchemaFit | None) -> str | None:
     floor = inputs.policy.floors.get(signal.source, 0)
     if signal.source in inputs.stale:
         return inputs.stale[signal.source]
+    if fit and signal.source in fit.shadow:
+        return "it runs in the shadow, until its present version has earned a record"
     if signal.confidence is not None and signal.confidence < floor:
         return f"its confidence {signal.confidence:g} is under its floor of {floor:g}"
     claims = inputs.comparison.claims(signal.facts, signal.schema_id)

@@ -63,6 +63,8 @@ class Decision(Record):
     """The sources that an escalation waits for."""
     audit: bool = False
     """Whether the case is in the audit sample, and so should be checked whatever the action."""
+    label_probability: float | None = None
+    """The probability with which a person was to be asked for the truth: 1 for an escalation."""
     review: Review | None = None
     limit: Limit | None = None
     own_bound: float | None = None

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field, PlainSerializer
 
 from trackrecord.calibration.model import Calibration
+from trackrecord.constrainer.audits import Workload
 from trackrecord.constrainer.decision import Action, Decision
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Limit, MissLimit
@@ -15,6 +16,7 @@ from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.constrainer.submission import MAX_ANSWERS, Submission
 from trackrecord.record import Facts, Name, Record, Text, Time
 from trackrecord.signals.comparison import Bridge, Comparison
+from trackrecord.signals.renames import Rename
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
 
@@ -51,6 +53,8 @@ class Rules(Record):
     bridges: list[Bridge]
     policies: list[Annotated[Policy, PlainSerializer(lambda policy: policy.stated)]]
     in_force: list[int]
+    workload: Workload
+    renames: list[Rename]
     calibration: Calibration | None
     sources: tuple[str, ...] | None
     """Those that the caller's token may answer for, unless it is any."""
@@ -61,6 +65,7 @@ class Rules(Record):
             k: Schema(k, document) for k, document in self.schemas.items() if k != PLAIN
         }
         book.bridges, book.policies = self.bridges, self.policies
+        book.workload, book.renames = self.workload, self.renames
         for number in self.in_force:
             book.activate_policy(number)
         return book
@@ -150,6 +155,8 @@ def inputs_in_process(
         policy=policy,
         policy_number=grounds.rulebook.policy_for(schema_id, case.domain),
         calibration=grounds.calibration,
+        workload=grounds.rulebook.workload,
+        renames=grounds.rulebook.renames,
         limit_for=lambda heard: thresholds(heard).limit if policy.max_error else None,
         misses_for=lambda heard: thresholds(heard).misses if policy.max_miss else (),
         without_thresholds=policy.is_bounded and grounds.thresholds is None,

@@ -6,10 +6,12 @@ from datetime import datetime
 from functools import cached_property
 
 from trackrecord.calibration.model import Calibration
+from trackrecord.constrainer.audits import Workload
 from trackrecord.constrainer.parts import Limit, MissLimit, Review
 from trackrecord.constrainer.policy import Policy
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Comparison
+from trackrecord.signals.renames import Rename
 from trackrecord.signals.signal import Signal
 from trackrecord.tasks.task import Task
 
@@ -37,6 +39,8 @@ class DecisionInputs:
     """What the policy's bounds on classes ask of such a decision."""
     stale: Mapping[str, str] = field(default_factory=dict)
     """By source, why the evidence of its last word no longer holds."""
+    workload: Workload = field(default_factory=Workload)
+    renames: Sequence[Rename] = ()
     last_accepted: Facts | None = None
     review: Review | None = None
     is_stray: bool = False

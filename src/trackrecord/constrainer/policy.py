@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveInt,
     field_validator,
     model_validator,
@@ -75,10 +76,14 @@ class Policy(Record):
     max_miss: dict[Label, Share] = {}
     """For a class, the most of its cases that may be accepted with another answer."""
     confidence: Share = 0.9
+    """How sure it must be that a threshold keeps the bound. Unset: 0.9, or 0.8 while audits check it."""
     per_domain: bool = False
     horizon: Annotated[timedelta, Field(ge=timedelta(0))] = timedelta(0)
     """How long outcomes take. Younger cases play no part in certifying `max_error`."""
     audit_share: Probability = 0.0
+    """The share of cases to audit. Unset: none, or under a bound as many as the store sees fit."""
+    labels_per_week: NonNegativeInt | None = None
+    """How many cases people can label in a week. What escalations leave of it goes to audits."""
     on_breach: Literal["stop", "warn"] = "stop"
     """Once outcomes show a bound broken: accept nothing until the next calibration, or only warn."""
 
@@ -133,6 +138,11 @@ class Policy(Record):
     @property
     def is_bounded(self) -> bool:
         return bool(self.max_error or self.max_miss)
+
+    @property
+    def fixes_audits(self) -> bool:
+        """Whether the share of audits was stated, and is not left to the store."""
+        return "audit_share" in self.model_fields_set
 
     @property
     def stated(self) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from functools import reduce
 
+from trackrecord.constrainer.audits import Workload
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import NotFound, shown
 from trackrecord.signals.comparison import Bridge
+from trackrecord.signals.renames import Rename
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN
 from trackrecord.tasks.labels import PLAIN_SCHEMA
@@ -21,6 +23,8 @@ class Rulebook:
         self.policies: list[Policy] = [Policy()]
         """By number. Policy 0 is the default."""
         self.active_policies: dict[Scope, int] = {(None, None): 0}
+        self.workload = Workload()
+        self.renames: list[Rename] = []
         self._combined: dict[tuple[int, ...], Policy] = {}
 
     def activate_policy(self, number: int) -> None:

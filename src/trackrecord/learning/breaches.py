@@ -35,6 +35,8 @@ _COLUMNS = (
     "domain",
     "labelled_in",
     "automated_correct",
+    "label_probability",
+    "audit",
     "outcome",
     "outcome_facts",
 )
@@ -44,8 +46,9 @@ _ALERT = pl.Schema(
     | dict.fromkeys(("error_since", "p_value", "max_error"), pl.Float64)
     | {"n_since": pl.Int64}
 )
-_STREAMS = 2
-"""The outcomes that came by themselves and the labels that were asked for share the risk."""
+_NEIGHBOURS = 30
+_STREAMS = 3
+"""The outcomes that came by themselves, the audits and the labels that were asked for share the risk."""
 
 
 def breach_alerts(store: Store, selection: Selection) -> pl.DataFrame:
@@ -62,7 +65,8 @@ def breach_alerts(store: Store, selection: Selection) -> pl.DataFrame:
             "max_error": breach.max_error,
         }
         for breach in (*standing(catalog), *_new_breaches(store, catalog, version))
-        if selection.schema_id in (None, breach.schema_id)
+        if not breach.unanswered
+        and selection.schema_id in (None, breach.schema_id)
         and (selection.domains is None or {*selection.domains} & {*breach.domains})
     ]
     return pl.DataFrame(rows, _ALERT)
@@ -171,6 +175,14 @@ def _tests(
         own["error"].to_numpy(), max_error, own["stake"].to_numpy(), risk
     )
     yield found.p_value, own[found.run]
+    audited = accepted.filter("audit").drop_nulls("label_probability")
+    # The least probability of an audit around a case is what an even sample would give it.
+    level = pl.col("label_probability").rolling_min(_NEIGHBOURS, min_samples=1)
+    stakes = (
+        audited.select(pl.col("stake") * level / pl.col("label_probability")).to_series().to_numpy()
+    )
+    found = sequential_test.evidence(audited["error"].to_numpy(), max_error, stakes, risk)
+    yield found.p_value, audited[found.run]
     asked = accepted.drop_nulls("draw").sort("draw", "turn")
     stakes = (design.FLOOR / asked["oversampling"].to_numpy()).clip(0, 1) * asked[
         "stake"

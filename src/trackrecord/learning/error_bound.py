@@ -12,7 +12,7 @@ import polars as pl
 from trackrecord.calibration.model import SchemaFit
 from trackrecord.calibration.panels import Panel, panel_of
 from trackrecord.calibration.risk.bounds import Bound
-from trackrecord.calibration.risk.certifier import Certifier
+from trackrecord.calibration.risk.certifier import Certifier, Risk
 from trackrecord.calibration.stages import Stage, is_memory_alone
 from trackrecord.constrainer.in_process import PanelKey, Thresholds
 from trackrecord.constrainer.inputs import RULES
@@ -27,10 +27,13 @@ from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.breaches import Breach, active_breach, last_breach
 from trackrecord.store.records.calibrations import Fits
+from trackrecord.store.records.changes import last_change
 from trackrecord.store.records.horizons import horizon_of
 from trackrecord.store.records.precedents import are_on
 
-_UNCALIBRATED = "no calibration covers these cases; record outcomes, then run calibrate"
+_UNCALIBRATED = "too few of these cases have an outcome yet; review the escalated ones"
+_CONFIDENCE_UNDER_AUDIT = 0.8
+_NEARLY_ALL = 0.95
 
 
 def limit_for(
@@ -165,7 +168,7 @@ def certifier_for(
 
 
 def _is_a_stop(reason: str, breach: Breach | None) -> bool:
-    return breach is not None and reason == breach.in_words()
+    return breach is not None and not breach.unanswered and reason == breach.in_words()
 
 
 def panel_heard(signals: Sequence[Signal]) -> Panel:
@@ -180,8 +183,16 @@ def _certifiers(
     fit = fits.as_applied(catalog.active_calibration or 0, are_on(catalog)).schemas[schema_id]
     cases = _scores(fits, catalog, schema_id).get(scope, fits.active_scores(catalog).clear())
     if policy.audit_share:
-        cases = cases.with_columns(pl.col("matured") & in_samples(AUDIT, policy.audit_share))
+        cases = cases.with_columns(pl.col("matured") & _counts_beside_audits(policy.audit_share))
     return certifiers_of(policy, catalog.schema(schema_id), fit, stage.of(cases), max_error)
+
+
+def _counts_beside_audits(share: float) -> pl.Expr:
+    """Whether a case is tested where a share is audited. Labels outside it count only if hardly any is missing."""
+    is_recorded, is_in_share = pl.col("label_probability").is_not_null(), in_samples(AUDIT, share)
+    is_reached = pl.col("position") <= pl.col("position").filter("resolved").max()
+    labelled = pl.col("resolved").filter(~is_recorded, ~is_in_share, is_reached, "matured").mean()
+    return is_recorded | is_in_share | (labelled >= _NEARLY_ALL).fill_null(False)
 
 
 def certifiers_of(
@@ -193,7 +204,10 @@ def certifiers_of(
     if policy.per_domain:
         cases = cases.filter((pl.col("matured") | pl.col("asked")).any().over("domain"))
         groups = {key[0]: group for key, group in cases.group_by("domain")}
-    risk = (1 - policy.confidence) / max(len(groups), 1)
+    audited = (
+        policy.confidence if "confidence" in policy.model_fields_set else _CONFIDENCE_UNDER_AUDIT
+    )
+    risk = Risk(*((1 - sure) / max(len(groups), 1) for sure in (policy.confidence, audited)))
     max_miss = {
         fit.classes.scored.index(name): policy.max_miss[name] for name in sorted(policy.max_miss)
     }
@@ -211,6 +225,8 @@ def _scores(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.Data
     """
     calibration = fits.get(catalog.active_calibration or 0)
     scores = fits.active_scores(catalog).filter(schema_id=schema_id)
+    if change := last_change(catalog.at(calibration.version), schema_id):
+        scores = scores.filter(pl.col("position") >= change.from_position)
     parts: dict[Scope, list[pl.DataFrame]] = {}
     for (domain,), own in scores.group_by("domain", maintain_order=True):
         if horizon := horizon_of(catalog, schema_id, domain):  # It may have been given since.

@@ -1,7 +1,7 @@
 """What precedents would have said: in a replay of history, or in a store that has them off."""
 
 import json
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -59,14 +59,27 @@ def recall_for(view: Staging, precedent_index: PrecedentIndex, votes: pl.DataFra
     return recall
 
 
-def suggestion(store: Store, version: int, scores: pl.DataFrame) -> Iterator[str]:
-    """Yield advice to turn precedents on, if by words alone they would mend more held-out decisions than they spoil."""
-    if stored.were_ever_on(store.catalog(version)) or len(scores) < _LEAST_TRIED:
-        return
+class Gain(NamedTuple):
+    """The accuracy that precedents would have added on so many held-out cases."""
+
+    accuracy: float
+    cases: int
+
+    def advice(self) -> str:
+        return (
+            f"the truths of similar cases would have added {self.accuracy * 100:.0f} points of accuracy or more "
+            f"on {self.cases:,} of these, by their words alone; run `trackrecord precedents on`, and calibrate again"
+        )
+
+
+def precedents_gain(store: Store, scores: pl.DataFrame) -> Gain | None:
+    """Return what precedents gain by words alone, if they mend clearly more decisions than they spoil."""
+    if len(scores) < _LEAST_TRIED:
+        return None
     tried = scores.drop_nulls("correct").filter(schema_id=PLAIN).tail(_MOST_TRIED)
     truths = stored.truths(store.writer.view(), tried["case_id"]).drop_nulls("text")
     if len(truths) < _LEAST_TRIED:
-        return
+        return None
     truths = truths.select("case_id", "schema_id", "facts", "text")
     vectors = embedders.embed(Words(), truths["text"].to_list())
     truths = with_inputs(truths, vectors)
@@ -75,8 +88,4 @@ def suggestion(store: Store, version: int, scores: pl.DataFrame) -> Iterator[str
     overrules = (pl.col("confidence") >= pl.max_horizontal(_SURE, "probability")).fill_null(False)
     change = (pl.col("facts_recalled") == pl.col("facts")).cast(pl.Float64) - pl.col("correct")
     gain, low, _ = both.select(mean(pl.when(overrules).then(change).otherwise(0), "gain")).row(0)
-    if low > _WORTHWHILE:
-        yield (
-            f"the truths of similar cases would have added {gain * 100:.0f} points of accuracy or more "
-            f"on {len(both):,} of these, by their words alone; run `trackrecord precedents on`, and calibrate again"
-        )
+    return Gain(gain, len(both)) if low > _WORTHWHILE else None

@@ -1,6 +1,6 @@
 """Reads history as votes, and scores cases by a calibration that did not see them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -30,6 +30,7 @@ _SCORES: dict[str, Any] = {
     ),
     **dict.fromkeys(("asked", "surplus", "correct_alone"), pl.Boolean),
     **dict.fromkeys(("probability", "sample_weight", "sparsity", "alone"), pl.Float64),
+    **dict.fromkeys(("label_probability", "label_level"), pl.Float64),
     "position": pl.Int64,
     "supporters": pl.UInt32,
     "panel": pl.List(pl.String),
@@ -44,18 +45,20 @@ def all_votes(
 ) -> Iterator[tuple[str, pl.DataFrame]]:
     """Yield each schema's votes on the latest cases, leaving out signals made after their outcome."""
     selection = selection.but(rows="training")
-    resolved = _latest(store, selection.but(resolved_after=selection.resolved_after or 0), most)
+    resolved = latest_cases(
+        store, selection.but(resolved_after=selection.resolved_after or 0), most
+    )
     pending = selection.but(pending=True, resolved_after=None, from_position=resolved.from_position)
     if not undated_pending:  # Dated ones show how far outcomes have come in.
         pending = pending.but(since=selection.since or _EVER)
-    return _votes_of(store, [resolved, _latest(store, pending, most)])
+    return _votes_of(store, [resolved, latest_cases(store, pending, most)])
 
 
 def population(
     store: Store, selection: Selection, most: int = 2 * MOST_SIGNALS
 ) -> tuple[dict[str, pl.DataFrame], int]:
     """Return each schema's votes that sources are scored on in the latest cases, and the position where those begin."""
-    latest = _latest(store, selection.but(rows="counted"), most)
+    latest = latest_cases(store, selection.but(rows="counted"), most)
     return dict(_votes_of(store, [latest])), latest.from_position or 0
 
 
@@ -94,8 +97,9 @@ def unseen_scores(store: Store, number: int, version: int | None = None) -> pl.D
     held_out = store.fits.scores(number, with_precedents).with_columns(since=False)
     later, selection = [], Selection(resolved_after=calibration.version, version=version)
     for schema_id, own in all_votes(store, selection, undated_pending=False):
-        if schema_id in calibration.schemas and len(own := own.filter("resolved", "heard")):
-            predicted = score(calibration.schemas[schema_id], own)
+        fit = calibration.schemas.get(schema_id)
+        if fit and len(own := without_sources(own, fit.shadow).filter("resolved", "heard")):
+            predicted = score(fit, own)
             later.append(as_scores(predicted, own, schema_id).with_columns(since=True))
     parts = held_out.filter("resolved"), *later, held_out.filter(~pl.col("resolved"))
     return pl.concat(parts, how="diagonal").unique(UNIT, keep="first", maintain_order=True)
@@ -105,7 +109,7 @@ def no_scores() -> pl.DataFrame:
     return pl.DataFrame(schema=_SCORES | {"leading": pl.UInt32, "schema_id": pl.String})
 
 
-def _latest(store: Store, selection: Selection, most: int) -> Selection:
+def latest_cases(store: Store, selection: Selection, most: int) -> Selection:
     rows = store.history.frame(selection, ["position", "labels_listed"])
     size = 1 + pl.col("labels_listed") / _LABELS_PER_SIGNAL
     if rows.select(size.sum()).item() <= most:
@@ -130,3 +134,11 @@ def _with_floors(votes: pl.DataFrame, catalog: Catalog, schema_id: str) -> pl.Da
     return votes.with_columns(heard=(pl.col("confidence") >= pl.col("floor")).fill_null(True)).drop(
         "floor"
     )
+
+
+def without_sources(votes: pl.DataFrame, sources: Collection[str]) -> pl.DataFrame:
+    """Return the votes of the other sources. An outcome that graded only those left out tells nothing."""
+    if not sources:
+        return votes
+    others = votes.filter(~pl.col("source").is_in(list(sources)))
+    return others.with_columns(known=pl.col("known") & (pl.col("right").count().over("unit") > 0))

@@ -36,13 +36,17 @@ def given(result: T | Rejected) -> T:
 
 class Cases:
     def __init__(
-        self, store: Store, evidence_stores: EvidenceStores, precedent_source: PrecedentSource
+        self,
+        store: Store,
+        evidence_stores: EvidenceStores,
+        precedent_source: PrecedentSource,
+        watch: Watch,
     ) -> None:
         self.precedent_source = precedent_source
         self.writer, self.evidence_stores = store.writer, evidence_stores
         self.decider = Decider(store.fits, store.comparer, evidence_stores)
         self.actions = Actions(store.writer, store.locks, store.comparer)
-        self.watch, self.count_signals = Watch(store), store.history.size
+        self.watch, self.count_signals = watch, store.history.size
 
     def open(
         self,

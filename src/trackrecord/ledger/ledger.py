@@ -22,6 +22,7 @@ from trackrecord.io.importing.importer import Imported, import_tables
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Table, read_observations
 from trackrecord.learning.calibrations import Calibrations
+from trackrecord.learning.loop.upkeep import Refitter
 from trackrecord.learning.scoring import MOST_SIGNALS
 from trackrecord.learning.tracking import Tracker
 from trackrecord.ledger import reads
@@ -34,6 +35,7 @@ from trackrecord.ledger.deciding.actions import Action, Handler
 from trackrecord.ledger.deciding.cluster import spread
 from trackrecord.ledger.deciding.precedents import Precedents, PrecedentSource
 from trackrecord.ledger.deciding.verifying import Verification, verify
+from trackrecord.ledger.deciding.watch import Watch
 from trackrecord.ledger.graph.graph import Graph
 from trackrecord.ledger.labels import Labels
 from trackrecord.ledger.tokens import Tokens
@@ -54,6 +56,7 @@ from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.evidence import Evidence, EvidenceStore, Extent
 from trackrecord.signals.schemas.json_schema import check_document
 from trackrecord.signals.values.resolvers import Resolver
+from trackrecord.store.clock import Clock
 from trackrecord.store.erasure import erasing
 from trackrecord.store.records.rejections import rejections
 from trackrecord.store.records.tokens import Identity
@@ -76,6 +79,7 @@ class Ledger:
         mlflow: Whether to log runs to MLflow.
         progress: Is called as long jobs advance.
         storage_options: The endpoint, region and keys of an S3 store.
+        clock: Returns the present time, with a time zone, for replays, backfills and tests.
     """
 
     def __init__(
@@ -90,21 +94,26 @@ class Ledger:
         mlflow: bool = True,
         progress: Progress | None = None,
         storage_options: Mapping[str, str] | None = None,
+        clock: Clock | None = None,
     ) -> None:
-        self._store = opened = Store(Address(store, storage_options, resolvers or {}), create)
+        self._store = opened = Store(
+            Address(store, storage_options, resolvers or {}), create, clock=clock
+        )
         self._write, self._progress = opened.writer.write, progress or silent
         self._tracker = Tracker(opened, self._progress, mlflow)
         recaller = Recaller(opened, embedder, partial(spread, opened), self._progress)
         self._precedent_index = PrecedentIndex(opened, recaller)
         self._precedent_source = PrecedentSource(opened, self._precedent_index, self._progress)
-        self.cases = Cases(opened, evidence_stores or {}, self._precedent_source)
         self._reads = reads.Reads(opened, recaller, self._precedent_index)
-        self._actions = self.cases.actions
         self.calibrations = Calibrations(
             opened, self._tracker, self._progress, self._precedent_source.answer_for_a_fit
         )
         self.embeddings = Embeddings(opened, recaller, self._tracker.run, Background)
         self.precedents = Precedents(opened, self.embeddings.update)
+        refitter = Refitter(opened, self.calibrations, self.precedents.turn_on_unasked)
+        self._watch = Watch(opened, refitter.refit_if_due, lambda: None, waits=clock is not None)
+        self.cases = Cases(opened, evidence_stores or {}, self._precedent_source, self._watch)
+        self._actions = self.cases.actions
         self.graph = Graph(opened, self.cases.evidence_stores, self._actions)
         self.labels = Labels(opened, partial(self.import_tables, skip_invalid=True, dry_run=True))
         self.tokens = Tokens(opened.writer)
@@ -285,6 +294,7 @@ class Ledger:
         """
         if max_error is not None:
             self.set_bound(max_error)
+        self._watch.run()
         self._precedent_source.answer_pending()
         decided = bulk.decide_pending(self._store, self.cases.decider, self._progress, ray_address)
         self._actions.catch_up()

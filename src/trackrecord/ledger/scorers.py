@@ -51,6 +51,8 @@ def rules_update(cases: Cases, wanted: RulesWanted, sources: tuple[str, ...] | N
             bridges=catalog.bridges,
             policies=catalog.policies,
             in_force=list(catalog.active_policies.values()),
+            workload=catalog.workload,
+            renames=catalog.renames,
             calibration=fits.active(catalog),
             sources=sources,
         )

@@ -20,7 +20,15 @@ _DECISIONS = (
     *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
     *("settled", "agreement", "from_review", "automated", "automated_correct"),
 )
-_AS_OF_NOW = "matured", "sample_weight", "sparsity", "asked", "surplus"
+_AS_OF_NOW = (
+    "matured",
+    "sample_weight",
+    "sparsity",
+    "asked",
+    "surplus",
+    "label_probability",
+    "label_level",
+)
 _BY_CASE_TIME = {"opened_at": "at"}
 
 

@@ -79,9 +79,14 @@ def _extras(names: Sequence[str]) -> pl.Expr:
     return pl.when(listed != "").then(pl.concat_str(pl.lit("{"), listed, pl.lit("}")))
 
 
+def lots(purpose: str) -> pl.Expr:
+    """Return each case's number from 0 to 1. It is in a sample if that is under the sample's share."""
+    digits = fingerprints(pl.lit(purpose), pl.col("case_id")).str.head(8)
+    return digits.str.to_integer(base=16) / 16**8
+
+
 def in_samples(purpose: str, share: float) -> pl.Expr:
-    draw = fingerprints(pl.lit(purpose), pl.col("case_id")).str.head(8).str.to_integer(base=16)
-    return draw < share * 16**8
+    return lots(purpose) < share
 
 
 def _pieces(column: pl.Series) -> list[str | pl.Expr]:

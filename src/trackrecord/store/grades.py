@@ -10,9 +10,8 @@ from trackrecord.calibration.metrics import maturity
 from trackrecord.calibration.sampling.design import OUTSIDE
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.horizons import horizon_of
-from trackrecord.store.records.labels import draws
 from trackrecord.store.records.outcomes import resolved_since
-from trackrecord.store.samples import UNIT, with_sample
+from trackrecord.store.samples import UNIT, has_sample, with_sample
 from trackrecord.store.store import Store
 
 
@@ -33,7 +32,7 @@ def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]
     """
     version = store.pin(parts[0].version)
     catalog = store.catalog(version)
-    keys = UNIT if draws(catalog) else []
+    keys = UNIT if has_sample(catalog) else []
     pieces = (
         _read(partial(store.history.frame, part), part.rows, [*columns, *keys]) for part in parts
     )
@@ -51,9 +50,13 @@ def training_grades(history: pl.DataFrame, columns: Sequence[str], now: datetime
 
 def _as_grades(rows: pl.DataFrame) -> pl.DataFrame:
     # A label that was asked for comes whichever way it goes, and not for its case being hard.
+    # An audited case may also get its outcome by itself, which is then as early as any other.
+    is_an_answer = pl.col("asked") & (
+        pl.col("label_probability").is_null() | pl.col("from_review").fill_null(False)
+    )
     rows = rows.with_columns(
         pl.col("from_review") & ~pl.col("asked"),
-        matured=pl.col("matured") | (pl.col("asked") & pl.col("known_at").is_not_null()),
+        matured=pl.col("matured") | (is_an_answer & pl.col("known_at").is_not_null()),
         grade="graded",
     )
     return rows.with_columns(

@@ -4,8 +4,11 @@ from functools import lru_cache
 
 import polars as pl
 
-from trackrecord.calibration.sampling import design
+from trackrecord.calibration.sampling import audits, design
+from trackrecord.constrainer.policy import AUDIT
+from trackrecord.signals.fingerprints import lots
 from trackrecord.store.history.selection import Selection
+from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.labels import asked_for, draws
 from trackrecord.store.store import Store
 
@@ -17,13 +20,46 @@ def units_at(store: Store, version: int) -> pl.DataFrame:
     return _units(store, version, store.log.head().erasures)
 
 
+def has_sample(catalog: Catalog) -> bool:
+    """Whether labels may ever have been asked for, by a draw or by audits."""
+    return bool(draws(catalog)) or any(p.is_bounded or p.audit_share for p in catalog.policies)
+
+
 def with_sample(store: Store, version: int, rows: pl.DataFrame) -> pl.DataFrame:
-    """Add the columns of `sampling.sample`. They do not depend on which rows were selected."""
-    made = draws(store.catalog(version))
-    if not made or (found := design.sample(units_at(store, version), made)) is None:
+    """Add the columns of `design.OUTSIDE`. They do not depend on which rows were selected."""
+    if not has_sample(store.catalog(version)):
         return rows.with_columns(**design.OUTSIDE)
+    found = _sample(store, version, store.log.head().erasures)
     rows = rows.join(found, on=UNIT, how="left", nulls_equal=True, maintain_order="left")
     return rows.with_columns(pl.coalesce(name, none) for name, none in design.OUTSIDE.items())
+
+
+def is_requested() -> pl.Expr:
+    """Whether a unit of history was escalated or audited under a bound."""
+    return lots(AUDIT) < pl.col("label_probability")
+
+
+@lru_cache(maxsize=1)
+def _sample(store: Store, version: int, _erasures: int) -> pl.DataFrame:
+    """Where both a draw and audits reached a unit, estimates go by the draw, and the bound by both."""
+    units = store.history.frame(Selection(version=version, under_audit=True), audits.COLUMNS)
+    units = units.unique(UNIT).sort("position", "subject")
+    audited = audits.design(units.with_columns(lot=lots(AUDIT), requested=is_requested()))
+    made = draws(store.catalog(version))
+    if not made or (drawn := design.sample(units_at(store, version), made)) is None:
+        return audited.drop("is_answered").with_columns(oversampling=1.0)
+    both = drawn.join(audited, UNIT, "left", nulls_equal=True, suffix="_audited")
+    chance, is_reached = pl.col("label_probability"), pl.col("sample_weight").is_not_null()
+    by_either = pl.when("is_answered").then(chance + (1 - chance) / pl.col("sparsity"))
+    return both.select(
+        *(*UNIT, "oversampling", "label_level"),
+        *(pl.coalesce(name, f"{name}_audited") for name in ("sample_weight", "sparsity")),
+        *(
+            pl.col(name) | pl.col(f"{name}_audited").fill_null(False)
+            for name in ("asked", "surplus")
+        ),
+        label_probability=pl.when(is_reached).then(by_either).otherwise(chance),
+    )
 
 
 def progress(store: Store, version: int) -> pl.DataFrame:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from trackrecord.outcomes.grading import Comparisons
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.values.resolvers import Resolver
+from trackrecord.store.clock import Clock, now_by
 from trackrecord.store.history.table import History
 from trackrecord.store.log.catalog import Catalog, Comparer
 from trackrecord.store.log.log import Log
@@ -32,13 +33,20 @@ class Address:
 
 
 class Store:
-    def __init__(self, address: Address, create: bool = False, unfinished: bool = False) -> None:
+    def __init__(
+        self,
+        address: Address,
+        create: bool = False,
+        unfinished: bool = False,
+        clock: Clock | None = None,
+    ) -> None:
         database = address.database()
         self.address = replace(address, place=database.address)
         self.folder = database.folder if database.is_local else None
         self.lock, self.locks = database.lock, database.locks
         self.log = Log(database, create, unfinished)
-        self.writer = Writer(self.log)
+        self.now = partial(now_by, clock)
+        self.writer = Writer(self.log, self.now)
         self.history = History(self.log, self._comparisons)
         self.texts = Texts(self.log)
         self.vectors = VectorTables(self.log, self.texts)

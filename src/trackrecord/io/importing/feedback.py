@@ -28,7 +28,7 @@ _TIME = pl.Datetime("us", "UTC")
 _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("case_id", "subject", "facts", "measurer"), pl.String),
     **dict.fromkeys(("source", "source_version", "signal_id", "follows"), pl.String),
-    **dict.fromkeys(("success", "correct", "is_day", BY_FIELD), pl.Boolean),
+    **dict.fromkeys(("success", "correct", "is_day", "is_of_draws", BY_FIELD), pl.Boolean),
     "at": _TIME,
     **dict.fromkeys(("table", LINE), pl.Int64),
 }
@@ -162,6 +162,7 @@ def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> 
         *("source", "signal_id", "facts", "correct", "follows", table.column("source_version")),
         schema_id=table.column("schema_id").fill_null(PLAIN),
         measurer=table.column("graded_by"),
+        is_of_draws=table.column("is_of_draws", pl.Boolean),
     )
 
 
@@ -212,7 +213,9 @@ def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFr
     given = pl.concat([empty, *signals], how="diagonal").drop_nulls("id")
     by = known_by(table.column("resolved_at", _TIME), table.column("is_day", pl.Boolean))
     rows = table.rows.select(*voice, *map(table.column, optional), by=by).with_row_index()
-    given = given.select(*voice, "id", "facts", "at", about="subject", version="source_version")
+    given = given.select(
+        *voice, "id", "facts", "at", draw="sample", about="subject", version="source_version"
+    )
     pairs = rows.join(given, voice, nulls_equal=True).filter(
         pl.col("subject").is_null() | (pl.col("subject") == pl.col("about")),
         pl.col("source_version").is_null() | (pl.col("source_version") == pl.col("version")),
@@ -227,6 +230,7 @@ def _last_words(table: InputTable, signals: Sequence[pl.DataFrame]) -> pl.DataFr
         .group_by("index")
         .agg(
             pl.last("about"),
+            is_of_draws=pl.count("draw") > 1,
             signal_id=pl.last("id"),
             facts=pl.last("facts"),
             is_ambiguous=(pl.len() > 1) & ~is_timed,

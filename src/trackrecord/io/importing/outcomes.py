@@ -48,17 +48,20 @@ def stage_outcomes(
     if stated.is_empty():
         return stated
     stated = stated.with_row_index("number")
-    claims = _without_clashes(_claims(stated), tables)
+    claims = _without_clashes(_claims(stated), tables).with_columns(is_repeat=False)
     if len(stored):
         by_field = pl.col("case_id").is_in(stated.filter(BY_FIELD)["case_id"].implode())
         claims = _unstored(claims, _claims(stored.with_columns(by_field=by_field)), tables)
     new = stated.filter(pl.col("number").is_in(claims["number"].implode()))
-    is_plain = _needs_no_rule(txn, new, stored)
+    is_repeat = new["number"].is_in(claims.filter("is_repeat")["number"].implode())
+    is_plain = _needs_no_rule(txn, new, stored) | is_repeat
     plain = new.filter(is_plain)
     said = map(pl.col, [*_ABOUT, "facts", "success", "correct"])
     ids = fingerprints(*said, pl.col("at").dt.epoch("us"))
     txn.add_frame(outcome_rows(plain.with_columns(id=ids)))
-    first = plain.filter(pl.struct(*_ABOUT, _role()).is_first_distinct())
+    first = new.filter(is_plain & ~is_repeat).filter(
+        pl.struct(*_ABOUT, _role()).is_first_distinct()
+    )
     return pl.concat([first, _record_each(txn, comparer, tables, new.filter(~is_plain))])
 
 
@@ -103,6 +106,7 @@ def _without_clashes(claims: pl.DataFrame, tables: Sequence[InputTable]) -> pl.D
         tables[number].reject(pl.col(LINE).is_in(own[LINE].implode()), role, reason, [role])
     claims = claims.filter(~pl.col("number").is_in(clashes["number"].implode()))
     is_dated_elsewhere = pl.col("at").is_null() & (pl.col("at").count().over(_TOPIC) > 0)
+    is_dated_elsewhere &= pl.col("role") != "success"
     return claims.filter(~is_dated_elsewhere, pl.struct(*_TOPIC, "says", "at").is_first_distinct())
 
 
@@ -118,11 +122,13 @@ def _unstored(
     if len(undone):
         note = passed_over(undone["number"].n_unique(), "outcomes", "a later resolved_at")
         tables[undone["table"][0]].notes.append(note)
-    # A thumb that says what the last did may be about another answer.
-    says_no_more = (
+    # A repeat is stored too, so that it is known when it comes again. A thumb may be about another answer.
+    is_repeat = (
         pl.col("stands").is_not_null() & pl.col("at").is_null() & (pl.col("role") != "success")
     )
-    claims = claims.filter(~says_no_more)
+    claims = claims.with_columns(is_repeat=is_repeat).filter(
+        ~(pl.col("is_repeat") & pl.col(BY_FIELD).fill_null(False))
+    )
     return claims.join(stored, as_before, "anti", nulls_equal=True, maintain_order="left")
 
 
@@ -134,6 +140,7 @@ def _needs_no_rule(txn: Transaction, new: pl.DataFrame, stored: pl.DataFrame) ->
     doubts = [
         pl.col("follows_another"),
         pl.col("lacks_subject"),
+        pl.col("is_of_draws"),
         # A stored grade may have moved to an answer that arrived after it.
         pl.col("follows").is_not_null() & pl.col("case_id").is_in(stored["case_id"].implode()),
         pl.col("success").is_not_null()

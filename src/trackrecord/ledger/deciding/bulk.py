@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ import polars as pl
 
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, StoreError, shown
-from trackrecord.learning.breaches import record_breaches
 from trackrecord.learning.frames import SUMMARY, summary
 from trackrecord.ledger.deciding.cluster import spread
 from trackrecord.ledger.deciding.decider import Decider
@@ -46,13 +45,11 @@ def decide_pending(
     progress: Progress,
     ray_address: str | None,
 ) -> pl.DataFrame:
-    if not store.writer.in_batch:
-        record_breaches(store)
     head = store.log.head()
     for breach in standing(head.catalog):
         logger.warning("%s", breach.in_words())
     parts = _pending(store.history)
-    job = partial(_draft_at, head=head, evidence_stores=decider.evidence_stores)
+    job = partial(_draft_at, head=head, now=store.now(), evidence_stores=decider.evidence_stores)
     summaries = [pl.DataFrame(schema=SUMMARY)]
     for done, drafts in enumerate(spread(store, job, parts, ray_address), 1):
         plan = partial(_record, decider, drafts=drafts, drafted_at=head)
@@ -72,10 +69,11 @@ def _draft_at(
     store: Store,
     cases: Sequence[str],
     head: Head,
+    now: datetime,
     evidence_stores: EvidenceStores,
 ) -> Drafts:
     decider = Decider(store.fits, store.comparer, evidence_stores)
-    return _draft(decider, store.writer.view_at(head), cases)
+    return _draft(decider, Transaction(store.log, head, now), cases)
 
 
 def _draft(decider: Decider, txn: Transaction, cases: Sequence[str]) -> Drafts:

@@ -171,6 +171,8 @@ class Decider:
             policy_number=catalog.policy_for(file.schema_id, domain),
             own_bound=own_bound,
             calibration=self.fits.active(catalog),
+            workload=catalog.workload,
+            renames=catalog.renames,
             limit_for=partial(
                 limit_for, self.fits, catalog, policy, comparison, domain, memory_came_first
             ),

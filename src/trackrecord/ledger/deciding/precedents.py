@@ -24,6 +24,8 @@ from trackrecord.store.store import Store
 from trackrecord.store.writing.transaction import Transaction
 
 _ASKED_AT_ONCE, _STORED_AT_ONCE = 100_000, 5000
+_MOST_EMBEDDED_UNASKED = 200_000
+"""Signals."""
 _REPEAT = "+repeat"
 _SAME_CONFIDENCE = 0.05
 """An earlier precedent with the same answer stands within this, so that decisions do not churn."""
@@ -56,19 +58,31 @@ class Precedents:
 
         It embeds the cases that lack a vector. With no embedder, precedents go by words.
         """
-
-        def plan(txn: Transaction) -> None:
-            if stored.has_a_namesake(txn):
-                raise Conflict(f"this store already has a source of its own named {PRECEDENT}")
-            stored.switch(txn, on=True)
-
         with suppress(Unavailable):
             self._choose_model()
+        self._store.writer.write(_switch_on)
+
+    def turn_on_unasked(self) -> None:
+        """Turn them on as the loop does. A store that would take long to embed goes by words."""
+
+        def plan(txn: Transaction) -> None:
+            if stored.are_left_to_the_store(txn.catalog):
+                _switch_on(txn)
+
+        if self._store.history.size() <= _MOST_EMBEDDED_UNASKED:
+            with suppress(Unavailable):
+                self._choose_model()
         self._store.writer.write(plan)
 
     def off(self) -> None:
         """Leave precedents out of new decisions and calibrations. The stored ones stay."""
         self._store.writer.write(partial(stored.switch, on=False))
+
+
+def _switch_on(txn: Transaction) -> None:
+    if stored.has_a_namesake(txn):
+        raise Conflict(f"this store already has a source of its own named {PRECEDENT}")
+    stored.switch(txn, on=True)
 
 
 class PrecedentSource:

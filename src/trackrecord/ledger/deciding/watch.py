@@ -1,43 +1,75 @@
-"""Looks for a broken bound before a single decision."""
+"""Runs the loop beside decisions: before a bulk of them, and now and then before a single one."""
 
 import threading
 import time
+from collections.abc import Callable
+from datetime import timedelta
 
-from trackrecord.learning.breaches import record_breaches
+from trackrecord.learning.loop import upkeep
+from trackrecord.learning.loop.recent import Recent
+from trackrecord.ledger.background import Background
+from trackrecord.signals.signal import EPOCH
 from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.store import Store
 from trackrecord.store.writing.transaction import Transaction
 
 _REST = 10
 """After a look, so many times its length pass before the next."""
-_MANY = 20
-"""So many new outcomes are looked at whatever the time."""
+_MANY_OUTCOMES, _MANY_COMMITS = 20, 500
+"""After so many, it looks whatever the time."""
+_LONGEST_REST = timedelta(hours=1)
+"""By the store's clock."""
 
 
 class Watch:
-    def __init__(self, store: Store) -> None:
-        self._store, self._looking = store, threading.Lock()
-        self._seen, self._due = 0, 0.0
+    def __init__(
+        self, store: Store, refit: Callable[[Recent], None], tell: Callable[[], None], waits: bool
+    ) -> None:
+        """A single decision `waits` for a refit only in a replay. Otherwise that runs in the background."""
+        self._store, self._refit, self._tell, self._waits = store, refit, tell, waits
+        self._looking = threading.Lock()
+        self._background = Background("the refit", lambda: self._follow_up(Recent(store)))
+        self._seen, self._due, self._looked_at = 0, 0.0, EPOCH
+
+    def run(self) -> None:
+        """Run a whole round now, if there is a bound."""
+        if not self._store.writer.in_batch and upkeep.is_bounded(self._store.catalog()):
+            self._follow_up(upkeep.watch(self._store))
 
     def look(self, has_own_bound: bool = False) -> None:
-        """Record new breaches, if there is a bound and new outcomes. While one thread looks, others keep deciding."""
+        """Run a round if enough has happened since the last. While one thread looks, others keep deciding."""
         if self._store.writer.in_batch:
             return
         view = self._store.writer.view()
-        is_bounded = has_own_bound or any(
-            policy.is_bounded for policy in view.catalog.stated_policies()
-        )
-        if is_bounded and view.version > self._seen and self._looking.acquire(False):
+        if (has_own_bound or upkeep.is_bounded(view.catalog)) and self._looking.acquire(False):
             try:
                 self._look_at(view)
             finally:
                 self._looking.release()
 
     def _look_at(self, view: Transaction) -> None:
-        news, began = len(resolved_since(view, self._seen)), time.monotonic()
-        if news and news < _MANY and began < self._due:
+        is_late = (
+            abs(view.now - self._looked_at) >= _LONGEST_REST
+            or view.version >= self._seen + _MANY_COMMITS
+        )
+        if not (is_late or view.version > self._seen):
             return
-        if news:
-            record_breaches(self._store)
-            self._due = time.monotonic() + _REST * (time.monotonic() - began)
-        self._seen = view.version
+        is_rested, began = time.monotonic() >= self._due, time.monotonic()
+        is_reconfigured = view.catalog.changed_in > self._seen
+        if not is_reconfigured and not (is_late and (is_rested or self._waits)):
+            news = len(resolved_since(view, self._seen))
+            if news < (1 if is_rested else _MANY_OUTCOMES):
+                return
+        recent = upkeep.watch(self._store)
+        self._seen, self._looked_at = max(view.version, self._store.catalog().changed_in), view.now
+        self._due = time.monotonic() + _REST * (time.monotonic() - began)
+        if not upkeep.is_bounded(view.catalog):
+            return
+        if self._waits:
+            self._follow_up(recent)
+        else:
+            self._background.wake()
+
+    def _follow_up(self, recent: Recent) -> None:
+        self._refit(recent)
+        self._tell()

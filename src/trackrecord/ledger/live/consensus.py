@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self
 
@@ -178,7 +177,7 @@ class Consensus:
         except StoreError as error:
             schema = self._catalog.schema(details.get("schema") or PLAIN)
             policy = self._catalog.policy(schema.id, details.get("domain"))
-            return [unstored(case_id, schema, policy, str(error), datetime.now(UTC))]
+            return [unstored(case_id, schema, policy, str(error), self._cases.writer.now())]
 
     def _open(
         self, case_id: str, text: str | None, details: dict[str, Any]

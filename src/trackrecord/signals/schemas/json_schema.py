@@ -1,16 +1,15 @@
 """Checks JSON Schemas, and facts against them, each by the draft that its `$schema` names."""
 
-import re
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import lru_cache, partial
+from functools import cache, lru_cache
 from json import loads
 from typing import Any
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.outside import outside_the_lock
-from trackrecord.record import Facts, fingerprint, to_json
-from trackrecord.signals.schemas.patterns import Patterns, TooSlow, is_a_pattern
+from trackrecord.record import Facts, to_json
+from trackrecord.signals.schemas.patterns import Unmatchable, in_linear_time, is_a_pattern
 
 _DRAFTS = {
     "draft/2020-12": "Draft202012Validator",
@@ -27,6 +26,7 @@ def check_document(document: Any, name: str, is_new: bool = True) -> None:
     One that may be in a store already need not be of the draft that it names.
     """
     from referencing import Registry
+    from referencing.jsonschema import specification_with
 
     draft = _declared(document) if is_new else _draft(to_json(document))
     if draft is None:
@@ -35,7 +35,7 @@ def check_document(document: Any, name: str, is_new: bool = True) -> None:
         )
     if fault := _fault(draft, document):
         raise Invalid(f"{name} is not a JSON Schema at {fault}")
-    root = _resource(draft, document)
+    root = specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(document)
     _check_references(root, Registry().resolver_with_root(root), name)
 
 
@@ -46,7 +46,7 @@ def without_required(document: dict[str, Any]) -> dict[str, Any]:
 def violation(
     document: dict[str, Any], facts: Facts, as_python: bool = False
 ) -> tuple[str, str] | None:
-    """Return the path and description of the worst way in which facts break a JSON Schema.
+    """The path and description of the worst way in which facts break a JSON Schema.
 
     `as_python` leaves patterns and `multipleOf` to Python's own rules, as old decisions did.
     """
@@ -56,23 +56,23 @@ def violation(
 
 @lru_cache(maxsize=1024)
 def _violation(document: str, facts: str, as_python: bool) -> tuple[str, str] | None:
-    from jsonschema import validators
     from jsonschema.exceptions import best_match
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    draft, schema, instance = _draft(document), loads(document), loads(facts)
-    patterns, formats = Patterns(as_python), _declared({}).FORMAT_CHECKER
-    keywords: dict[str, Any] = {"pattern": partial(_pattern, patterns)}
+    formats = _declared({}).FORMAT_CHECKER
+    draft, schema = _draft(document), loads(document)
     if not as_python:
-        keywords["multipleOf"] = _multiple_of
-    extended = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+        # jsonschema goes back to its own validator wherever it meets `$schema`.
+        draft, schema = _in_decimals(draft), {k: v for k, v in schema.items() if k != "$schema"}
+    validator = draft(schema, registry=Registry(), format_checker=formats)
     try:
-        stand_ins = _prepare(_resource(draft, schema), patterns, set(_keys(instance)))
-        validator = extended(schema, registry=Registry(), format_checker=formats)
-        error = best_match(validator.iter_errors(instance))
-    except TooSlow as slow:
-        return "", str(slow)
+        with in_linear_time(as_python):
+            error = best_match(validator.iter_errors(loads(facts)))
+    except Unmatchable as fault:
+        return "", str(fault)
+    except OverflowError:
+        return "", "a number in it is too large to check"
     except RecursionError:
         return "", "the schema refers to itself without end"
     except Unresolvable as unknown:
@@ -80,63 +80,23 @@ def _violation(document: str, facts: str, as_python: bool) -> tuple[str, str] | 
     if error is None:
         return None
     path = ".".join(map(str, error.absolute_path))
-    message = error.message
-    for stand_in, pattern in stand_ins.items():
-        message = message.replace(repr(stand_in), repr(pattern))
-    return path, f"{path}: {message[:300]}" if path else message[:300]
+    return path, f"{path}: {error.message[:300]}" if path else error.message[:300]
 
 
-def _prepare(resource: Any, patterns: Patterns, keys: set[str]) -> dict[str, str]:
-    """Change a schema so that jsonschema runs none of its patterns, and return those replaced.
+@cache
+def _in_decimals(draft: Any) -> Any:
+    """JSON's numbers are decimal, so 19.99 is a multiple of 0.01, though their floats are not."""
+    from jsonschema import ValidationError, validators
 
-    It matches `patternProperties` with `re` from several keywords, so each becomes the plain list
-    of the `keys` that it matches. At a `$schema` it would drop the keywords that it was given.
-    """
-    replaced: dict[str, str] = {}
-    for part in resource.subresources():
-        replaced |= _prepare(part, patterns, keys)
-    node = resource.contents if isinstance(resource.contents, dict) else {}
-    node.pop("$schema", None)
-    for pattern in list(by_pattern := node.get("patternProperties", ())):
-        matching = (re.escape(key) for key in sorted(keys) if patterns.matches(pattern, key))
-        stand_in = f"(?#{fingerprint(pattern)})^(?:{'|'.join([*matching, '(?!)'])})\\Z"
-        by_pattern[stand_in], replaced[stand_in] = by_pattern.pop(pattern), pattern
-    return replaced
+    def multiple_of(validator: Any, step: float, number: Any, _: Any) -> Iterator[Exception]:
+        if validator.is_type(number, "number") and Fraction(repr(number)) % Fraction(repr(step)):
+            yield ValidationError(f"{number!r} is not a multiple of {step!r}")
 
-
-def _keys(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from value
-        value = list(value.values())
-    for part in value if isinstance(value, list) else ():
-        yield from _keys(part)
-
-
-def _pattern(
-    patterns: Patterns, validator: Any, pattern: str, text: Any, _: Any
-) -> Iterator[Exception]:
-    from jsonschema import ValidationError
-
-    if validator.is_type(text, "string") and not patterns.matches(pattern, text):
-        yield ValidationError(f"{text!r} does not match {pattern!r}")
-
-
-def _multiple_of(validator: Any, step: float, number: Any, _: Any) -> Iterator[Exception]:
-    """Check `multipleOf` in decimal, as JSON means it: 19.99 is a multiple of 0.01, though their floats are not."""
-    from jsonschema import ValidationError
-
-    if validator.is_type(number, "number") and Fraction(repr(number)) % Fraction(repr(step)):
-        yield ValidationError(f"{number!r} is not a multiple of {step!r}")
-
-
-def _resource(draft: Any, document: Any) -> Any:
-    from referencing.jsonschema import specification_with
-
-    return specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(document)
+    return validators.extend(draft, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
 
 
 def _declared(document: Any) -> Any:
-    """Return the validator of the draft that a schema declares, or None if that draft is not known."""
+    """Its validator, or null if the draft is not known."""
     import jsonschema
 
     named = str(document.get("$schema", "")) if isinstance(document, dict) else ""
@@ -147,7 +107,7 @@ def _declared(document: Any) -> Any:
 
 @lru_cache(maxsize=1024)
 def _draft(document: str) -> Any:
-    """Return the validator for a schema's draft. One stored before `$schema` was read may fit only the latest."""
+    """A schema that was stored before `$schema` was read may fit only the latest draft."""
     declared, latest = _declared(loads(document)), _declared({})
     return (
         declared

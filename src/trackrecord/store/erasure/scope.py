@@ -136,7 +136,12 @@ def _evidence(
     if not (wanted or aged):
         return stored.clear(), 0
     staying = _citations(txn).filter(~is_going, pl.col("kind") != "rejection")
-    used = {*staying["id"], *stored.filter(pl.col("with_case").is_not_null(), ~is_owned)["id"]}
+    owned = stored.filter(pl.col("with_case").is_not_null(), ~is_owned)
+    closed = txn.frame(["erased"], ["key", "subject"], key=owned["with_case"].unique())
+    owned = owned.join(
+        closed.filter(pl.col("subject").is_null()), left_on="with_case", right_on="key", how="anti"
+    )
+    used = {*staying["id"], *owned["id"]}
     unused = (wanted | aged) - used
     return stored.filter(pl.col("id").is_in(_listed(list(unused)))), len(wanted & used)
 

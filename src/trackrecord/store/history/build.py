@@ -1,13 +1,17 @@
 """Derives history, one row per signal with its decision and outcome, from rows of the log."""
 
 import json
+from collections.abc import Sequence
 from datetime import timedelta
+from functools import reduce
 
 import polars as pl
 import pyarrow as pa
 
 from trackrecord.outcomes.grading import Comparisons
+from trackrecord.record import to_json
 from trackrecord.signals.distribution import weighed
+from trackrecord.signals.renames import Rename
 from trackrecord.signals.signal import EPOCH, PLAIN, USAGE
 from trackrecord.store.history import draws, grading
 from trackrecord.store.history.grading import UNIT
@@ -50,6 +54,7 @@ PUBLIC = {
     "cost": _REAL,
     "tokens": _INT,
     "latency": _REAL,
+    "audit": _FLAG,
 }
 _INTERNAL = {
     "position": _INT,
@@ -65,6 +70,13 @@ _INTERNAL = {
     "graded": _FLAG,
     "agreement": _REAL,
     "settled": _FLAG,
+    "label_probability": _REAL,
+    "unaided_action": _TEXT,
+    "unaided_facts": _TEXT,
+    "unaided_probability": _REAL,
+    "unaided_correct": _FLAG,
+    "unaided_at": TIME,
+    "unaided_in": _INT,
     "automated": _FLAG,
     "automated_correct": _FLAG,
     "from_review": _FLAG,
@@ -94,14 +106,16 @@ _LONG_TEXT = 2000
 """A text of more bytes is not copied into each signal's row. Readers take it from the log."""
 
 
-def history_rows(rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0) -> pl.DataFrame:
+def history_rows(
+    rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0, renames: Sequence[Rename] = ()
+) -> pl.DataFrame:
     """Derive history from all the log's `rows` of some cases. Erased records leave no history.
 
     `last_old` is the last version that an earlier format wrote.
     """
     # As literals, the columns that these rows leave empty cost nothing to sort and filter.
     rows = rows.with_columns(pl.lit(None, c.dtype).alias(c.name) for c in rows if not c.count())
-    rows = with_numerals_as_numbers(rows, last_old)
+    rows = with_numerals_as_numbers(reduce(_renamed, renames, rows), last_old)
     rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
     kept = rows.drop_nulls("id")
     cases, signals = (kept.filter(kind=kind) for kind in ("case", "signal"))
@@ -113,7 +127,7 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0
         .join(_cases(cases, rows), on="case_id")
         .join(_openings(rows.filter(kind="signal")), on="case_id", how="left")
         .join(_decisions(decisions), on=UNIT, how="left", nulls_equal=True)
-        .join(_automated(decisions, findings), on=UNIT, how="left", nulls_equal=True)
+        .join(_unaided(decisions, findings), on=UNIT, how="left", nulls_equal=True)
         .join(findings, on=UNIT, how="left", nulls_equal=True)
     )
     history = _ranked(grading.with_stated_grades(history, outcomes))
@@ -122,7 +136,8 @@ def history_rows(rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0
         answer=display("spelt", "signal_schema_id"),
         leading=display("leading_spelt"),
         truth=display("true_spelt"),
-        automated=pl.col("automated_facts").is_not_null(),
+        automated=pl.col("unaided_action").eq_missing("accept"),
+        automated_correct=pl.when(unaided_action="accept").then("unaided_correct"),
         resolved_in=pl.col("resolved_in").fill_null(0),
         resolved_at_or_epoch=pl.col("resolved_at").fill_null(EPOCH),
         time_to_outcome=_time_to_outcome(),
@@ -162,6 +177,23 @@ def with_placements(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFr
         found = signals.with_columns(entry=entry).join(placed, ["case_id", "entry"], "left")
         signals = found.with_columns(pl.coalesce("subject", "under")).drop("entry", "under")
     return signals
+
+
+def _renamed(rows: pl.DataFrame, rename: Rename) -> pl.DataFrame:
+    """Give plain answers, truths and decisions their new names, in the cases opened since the rename."""
+    opened = pl.coalesce("at", "recorded_at").filter(kind="signal").min().over("key")
+    is_plain = pl.col("schema_id").fill_null(PLAIN).eq(PLAIN).all().over("key")
+    applies = rows.select((opened >= rename.since) & is_plain).to_series().fill_null(False)
+    own = rows.filter(applies)
+    facts = {text: rename.of_json(text) for text in own["facts"].drop_nulls().unique()}
+    lists = {
+        text: to_json(rename.of_probabilities(json.loads(text)))
+        for text in own["probabilities"].drop_nulls().unique()
+    }
+    return rows.with_columns(
+        pl.when(applies).then(pl.col(name).replace(names)).otherwise(name).alias(name)
+        for name, names in (("facts", facts), ("probabilities", lists))
+    )
 
 
 def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
@@ -243,8 +275,8 @@ def _decisions(decisions: pl.DataFrame) -> pl.DataFrame:
     return in_force.drop_nulls("decision_id")
 
 
-def _automated(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
-    """Return the answer that stood accepted, with no person's help, when the outcome became known.
+def _unaided(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
+    """Return the decision that stood, with no person's help, when the outcome became known.
 
     Neither a review nor a decision that was made afterwards takes its place.
     """
@@ -261,11 +293,15 @@ def _automated(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
     blind = unaided.filter(((pl.col("row") < pl.col("outcome_row")) | was_spooled).fill_null(True))
     in_time = (pl.col("at") <= pl.col("known_at")).fill_null(True)
     last = blind.sort(in_time, "row").unique(UNIT, keep="last")
-    return last.filter(
-        (pl.col("status") == "accept") | pl.col("accepted_fields").is_not_null()
-    ).select(
+    return last.select(
         *UNIT,
-        automated_facts=pl.when(status="accept").then("facts"),
+        "label_probability",
+        audit=pl.col("audit").fill_null(False),
+        unaided_action="status",
+        unaided_facts="facts",
+        unaided_probability="confidence",
+        unaided_at="at",
+        unaided_in="seq",
         automated_fields=pl.struct(names="accepted_fields", facts="facts"),
     )
 

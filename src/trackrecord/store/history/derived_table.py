@@ -155,7 +155,7 @@ class DerivedTable:
         head = self.log.head()
         if since >= head.version:
             return
-        anew = since < 0 or any(row.seq > since for row in head.catalog.rows("bridge"))
+        anew = since < 0 or head.catalog.regrades_after(since)
         if not anew:
             touched = self.log.frame(head.version, CASE_KINDS, ["key", "kind"], after=since)
             changed = touched["key"].unique()

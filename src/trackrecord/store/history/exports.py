@@ -50,6 +50,7 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
             "leading": facts,
             "probability": "confidence",
             "reason": "reason",
+            "audit": pl.col("audit").fill_null(False),
             "at": "at",
             "record": "body",
         },

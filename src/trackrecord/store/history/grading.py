@@ -156,7 +156,7 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
         graded=pl.coalesce(fair, pl.when(pl.col("agreement").is_null()).then(thumb)),
         agreed=matching(history, "facts", "leading_facts", comparisons, _OWN_SCHEMA),
         decision_correct=of_decision("leading_facts"),
-        automated_correct=of_decision("automated_facts"),
+        unaided_correct=of_decision("unaided_facts"),
     )
     last = thumbs.unique(UNIT, keep="last").select(*UNIT, thumbed="about")
     history = history.join(last, UNIT, "left", nulls_equal=True).with_columns(

@@ -39,6 +39,8 @@ class Selection(Record):
     """Selects the cases with no outcome at all."""
     unsettled: bool | None = None
     """Selects the cases that no outcome settles, which one field's truth or one source's grade does not."""
+    under_audit: bool | None = None
+    """Decided with a recorded probability of a label."""
     costed: bool | None = None
     resolved_after: int | None = None
     """A store version. 0 selects every resolved case."""
@@ -78,6 +80,7 @@ class Selection(Record):
             "action": lambda name: col("action") == name,
             "pending": lambda flag: (col("resolved_in") == 0) if flag else None,
             "unsettled": lambda flag: ~col("settled") if flag else None,
+            "under_audit": lambda flag: (col("label_probability") > 0.0) if flag else None,
             "costed": lambda flag: (col("case_cost") >= 0.0) if flag else None,
             "resolved_after": lambda version: col("resolved_in") > version,
             "from_position": lambda position: col("position") >= position,

@@ -27,7 +27,12 @@ class History:
             log,
             "history",
             SCHEMA,
-            lambda rows, v: history_rows(rows, comparisons(v), log.last_of_earlier_formats()),
+            lambda rows, v: history_rows(
+                rows,
+                comparisons(v),
+                log.last_of_earlier_formats(),
+                log.head().catalog.at(v).renames,
+            ),
             _INDEXES,
         )
         self.comparisons, self.pin = comparisons, log.pin
@@ -180,7 +185,7 @@ def _table_for(
         return derived.table(frozen), None
     derived.log.pin(version)
     table, head = derived.table(frozen=True), derived.log.head()
-    if any(row.seq > version for row in head.catalog.rows("bridge")):  # It regrades every case.
+    if head.catalog.regrades_after(version):
         return derived.in_memory(version), None
     return table, None if head.version == version else version
 

@@ -19,6 +19,9 @@ def stated_settings(stored: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_scores(scores: pl.DataFrame, calibration: Calibration) -> pl.DataFrame:
     """Return old held-out scores in today's columns. Format 1 did not record who answered, so all are taken to have."""
+    scores = scores.with_columns(
+        **dict.fromkeys(("label_probability", "label_level"), pl.lit(None, pl.Float64))
+    )
     if "panel" in scores.columns:
         field = pl.col("fields").list.eval(
             pl.element().struct.rename_fields(list(FIELD.to_schema()))

@@ -7,10 +7,12 @@ from copy import copy
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
+from trackrecord.constrainer.audits import Workload
 from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.record import Record, to_json
 from trackrecord.signals.comparison import Bridge, Comparison
+from trackrecord.signals.renames import Rename
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.store.legacy.records import stated_settings
 from trackrecord.store.log.rows import CATALOG, Row
@@ -63,6 +65,10 @@ class Catalog(Rulebook):
     def at(self, version: int) -> "Catalog":
         return self.before((version + 1) << 32)
 
+    def regrades_after(self, version: int) -> bool:
+        """Whether a resolver or a rename came later, either of which can change the grade of any case."""
+        return any(row.seq > version for kind in ("bridge", "rename") for row in self.rows(kind))
+
     def policy_number(self, policy: Policy) -> int | None:
         return self._policy_numbers.get(_spelling(policy))
 
@@ -91,6 +97,10 @@ class Catalog(Rulebook):
             case "policy":
                 self.policies.append(policy := _policy(row.body or "", row.status))
                 self._policy_numbers.setdefault(_spelling(policy), len(self.policies) - 1)
+            case "workload":
+                self.workload = Workload.model_validate_json(row.body or "")
+            case "rename":
+                self.renames.append(Rename.model_validate_json(row.body or ""))
             case "policy_in_force":
                 self.activate_policy(int(str(row.id)))
 

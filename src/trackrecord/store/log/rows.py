@@ -27,6 +27,8 @@ ADDED_ATTRIBUTION = {
     "sample": pa.int64(),
     "bounds": pa.string(),
     "accepted_fields": pa.string(),
+    "audit": pa.bool_(),
+    "label_probability": pa.float64(),
     "from_review": pa.bool_(),
     "graded_source": pa.string(),
     "grade_follows": pa.string(),
@@ -87,6 +89,8 @@ class Row(NamedTuple):
     sample: int | None = None
     bounds: str | None = None
     accepted_fields: str | None = None
+    audit: bool | None = None
+    label_probability: float | None = None
     from_review: bool | None = None
     graded_source: str | None = None
     grade_follows: str | None = None

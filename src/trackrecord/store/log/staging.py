@@ -35,6 +35,8 @@ class Staging:
         if not missing:
             return
         recent = self.log.recent.among(missing, self.version)
+        if recent and self.log.head().erasures > self.head.erasures:
+            recent = {}
         found = [row for rows in recent.values() for row in rows]
         if unread := [key for key in missing if key not in recent]:
             found += self.log.lookup(self.version, "key", unread)

@@ -24,14 +24,21 @@ class Breach(Record):
     version: int
     """The store version that was watched."""
     p_value: float
+    unanswered: int = 0
+    """If any, the bound was not seen broken, but lapsed because so many audits got no answer."""
 
     def in_words(self) -> str:
+        if self.unanswered:
+            lapsed = (
+                f"the bound has lapsed, as {self.unanswered:,} of the last audits got no answer"
+            )
+            return f"{lapsed}; it is certified again once they, or newer cases, are labelled"
         share, run = f"{self.max_error * 100:g}%", f"{self.errors:,} of a run of {self.labels:,}"
         if self.label is None:
             broken = f"the {share} error bound was broken, as {run} labelled automated decisions were wrong"
         else:
             broken = f"the bound of missing {share} of {self.label!r} was broken, as {run} such cases were missed"
-        return f"{broken}; label recent cases, then run calibrate"
+        return f"{broken}; it is certified again once enough of the cases since then are labelled"
 
 
 def add_breach(txn: Staging, breach: Breach) -> None:

@@ -4,6 +4,7 @@ import base64
 import io
 from datetime import timedelta
 from functools import lru_cache
+from typing import NamedTuple
 
 import polars as pl
 
@@ -18,7 +19,7 @@ from trackrecord.store.log.rows import Row
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.records.precedents import are_on
 
-_ROLLBACK = "rollback"
+_ACTIVATION, _ROLLBACK = "calibration_in_force", "rollback"
 WITHOUT_PRECEDENTS = "without_precedents"
 """A column of the stored scores, where there are two sets: whether a row is of the second."""
 
@@ -33,11 +34,32 @@ class CalibrationSummary(Record):
     note: str | None = None
 
 
+class Draft(NamedTuple):
+    """A calibration with its held-out scores, before it is stored."""
+
+    calibration: Calibration
+    scores: pl.DataFrame
+    held_out_accuracy: float | None
+
+    def numbered(self, catalog: Catalog) -> "Draft":
+        number = len(catalog.rows("calibration")) + 1
+        return self._replace(calibration=self.calibration.model_copy(update={"number": number}))
+
+    def summary(self, note: str | None = None) -> CalibrationSummary:
+        shared = self.calibration.model_dump(
+            include={"number", "version", "fitted_at", "half_life"}
+        )
+        cases = self.calibration.cases
+        return CalibrationSummary(
+            **shared, cases=cases, held_out_accuracy=self.held_out_accuracy, note=note
+        )
+
+
 class Fits:
     """Reads calibrations by number. They never change, so the last few are kept."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, log: Log, draft: "Draft | None" = None) -> None:
+        self._log, self._draft = log, draft
         self.get = lru_cache(maxsize=16)(self._calibration)
         self.scores = lru_cache(maxsize=3)(self._scores)
         self.as_applied = lru_cache(maxsize=16)(self._as_applied)
@@ -50,6 +72,14 @@ class Fits:
         """Return the held-out scores of the active calibration."""
         return self.scores(catalog.active_calibration or 0, are_on(catalog))
 
+    def trying(self, draft: Draft, catalog: Catalog) -> tuple["Fits", Catalog]:
+        """Return the fits and the catalog as they would be with a draft active."""
+        draft = draft.numbered(catalog)
+        number = draft.calibration.number
+        rows = entry("calibration", number, draft.summary()), entry(_ACTIVATION, number)
+        later = (row._replace(seq=catalog.changed_in, pos=2**32 - 1) for row in rows)
+        return Fits(self._log, draft), catalog.plus(later)
+
     def _as_applied(self, number: int, with_precedents: bool) -> Calibration:
         """Return a calibration as it applies: where precedents are off, as it was fitted without them."""
         whole = self.get(number)
@@ -59,11 +89,16 @@ class Fits:
         return whole.model_copy(update={"schemas": schemas, "without_precedents": {}})
 
     def _calibration(self, number: int) -> Calibration:
+        if self._draft and number == self._draft.calibration.number:
+            return self._draft.calibration
         return Calibration.model_validate_json(self._body("calibration_fit", number))
 
     def _scores(self, number: int, with_precedents: bool) -> pl.DataFrame:
         """Return each case's probability and grade, from a fit that did not see the case."""
-        scores = pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
+        if self._draft and number == self._draft.calibration.number:
+            scores = self._draft.scores
+        else:
+            scores = pl.read_parquet(base64.b64decode(self._body("calibration_scores", number)))
         if self.get(number).rules < RULES:
             return upgraded_scores(scores, self.get(number))
         if WITHOUT_PRECEDENTS in scores.columns:
@@ -84,30 +119,43 @@ def summaries(catalog: Catalog) -> list[CalibrationSummary]:
     return catalog.records("calibration", CalibrationSummary)
 
 
-def add_calibration(
-    txn: Staging, calibration: Calibration, held_out: pl.DataFrame, listing: CalibrationSummary
-) -> None:
-    held_out.write_parquet(packed := io.BytesIO())
+def add_calibration(txn: Staging, draft: Draft, note: str | None, is_active: bool) -> Calibration:
+    draft = draft.numbered(txn.catalog)
+    number = draft.calibration.number
+    draft.scores.write_parquet(packed := io.BytesIO())
     bodies = {
-        "calibration_fit": calibration.model_dump_json(),
+        "calibration_fit": draft.calibration.model_dump_json(),
         "calibration_scores": base64.b64encode(packed.getvalue()).decode(),
     }
     for kind, body in bodies.items():
-        txn.add(Row(kind, f"{kind}/{listing.number}", str(listing.number), body=body))
-    txn.add(entry("calibration", listing.number, listing))
+        txn.add(Row(kind, f"{kind}/{number}", str(number), body=body))
+    txn.add(entry("calibration", number, draft.summary(note)))
+    if is_active:
+        txn.add(entry(_ACTIVATION, number))
+    return draft.calibration
 
 
-def activate(txn: Staging, number: int) -> None:
-    if txn.catalog.active_calibration != number:
-        txn.add(entry("calibration_in_force", number))
+def pin(txn: Staging, number: int) -> None:
+    if not (txn.catalog.active_calibration == number and is_pinned(txn.catalog)):
+        txn.add(entry(_ACTIVATION, number))
+
+
+def is_pinned(catalog: Catalog) -> bool:
+    """Whether a person chose the active calibration. Any other was activated by the commit that stored it."""
+    if (number := catalog.active_calibration) is None:
+        return False
+    return catalog.rows(_ACTIVATION)[-1].seq != catalog.rows("calibration")[number - 1].seq
 
 
 def roll_back(txn: Staging) -> int:
     """Undo the last activation that has not been undone, and return the number of the calibration then active."""
     trail: list[int] = []
-    for row in txn.catalog.rows("calibration_in_force"):
-        trail = trail[:-1] if row.status == _ROLLBACK else [*trail, int(str(row.id))]
+    for row in txn.catalog.rows(_ACTIVATION):
+        if row.status == _ROLLBACK:
+            trail = trail[:-1]
+        elif trail[-1:] != [number := int(str(row.id))]:
+            trail.append(number)
     if len(trail) < 2:
         raise NotFound("no calibration was in force before this one", "calibration")
-    txn.add(entry("calibration_in_force", trail[-2])._replace(status=_ROLLBACK))
+    txn.add(entry(_ACTIVATION, trail[-2])._replace(status=_ROLLBACK))
     return trail[-2]

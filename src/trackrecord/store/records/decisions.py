@@ -45,6 +45,8 @@ def decision_row(decision: Decision, signals: Sequence[Signal]) -> Row:
         bounds=_bounds_of(decision),
         schema_id=decision.schema_id,
         accepted_fields=to_json(sorted(fields)) if fields else None,
+        audit=decision.audit or None,
+        label_probability=decision.label_probability,
         status=decision.action,
         at=decision.at,
         confidence=decision.probability,

@@ -1,5 +1,6 @@
 """Whether precedents are on, the truths that they read, and the cases that they answer."""
 
+import json
 from datetime import timedelta
 from functools import lru_cache
 
@@ -26,7 +27,12 @@ def are_on(catalog: Catalog) -> bool:
 
 
 def were_ever_on(catalog: Catalog) -> bool:
-    return bool(catalog.rows("precedents"))
+    return any(row.id == "on" for row in catalog.rows("precedents"))
+
+
+def are_left_to_the_store(catalog: Catalog) -> bool:
+    """Whether nobody has turned them on or off."""
+    return not catalog.rows("precedents")
 
 
 def are_withdrawn(catalog: Catalog) -> bool:
@@ -45,7 +51,7 @@ def without_precedents(catalog: Catalog) -> Catalog:
 
 
 def switch(txn: Staging, on: bool) -> None:
-    if on != are_on(txn.catalog):
+    if on != are_on(txn.catalog) or are_left_to_the_store(txn.catalog):
         txn.add(entry("precedents", "on" if on else "off"))
 
 
@@ -83,6 +89,12 @@ def truths(txn: Staging, case_ids: Keys) -> pl.DataFrame:
         subjects_resolved=pl.n_unique("subject"),
     )
     found = found.filter(pl.col("subjects_resolved") == 1, pl.col("facts") != NO_TRUTH)
+    for rename in txn.catalog.renames:
+        plain = found["facts"].filter(found["facts"].str.starts_with('{"answer":')).unique()
+        names = {facts: rename.of_json(facts) for facts in plain if len(json.loads(facts)) == 1}
+        found = (
+            found.with_columns(pl.col("facts").replace(names)) if rename.since <= txn.now else found
+        )
     return (
         found.join(to_recall_by(txn, found["case_id"]), "case_id")
         .join(_past_openings(txn, found["case_id"]), "case_id", "left")

@@ -14,12 +14,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from trackrecord.errors import Conflict, StoreError
 from trackrecord.outside import Answers, Postponed
 from trackrecord.record import Record
+from trackrecord.store.clock import Clock
 from trackrecord.store.log.log import INDEXES, Head, Log
 from trackrecord.store.storage.forks import refuse_if_forked
 from trackrecord.store.writing.tickets import Ticket, current_ticket
@@ -76,8 +77,8 @@ class _Batch:
 
 
 class Writer:
-    def __init__(self, log: Log) -> None:
-        self.log = log
+    def __init__(self, log: Log, now: Clock) -> None:
+        self.log, self.now = log, now
         self.listeners: list[Callable[[], object]] = []
         """Called after each commit that this process makes."""
         self._queue: list[_Write] = []
@@ -97,7 +98,7 @@ class Writer:
 
     def view_at(self, head: Head) -> Transaction:
         """Return the store as of another view's `head`, which may come from another process."""
-        return Transaction(self.log, head, datetime.now(UTC))
+        return Transaction(self.log, head, self.now())
 
     def write(
         self,
@@ -114,7 +115,7 @@ class Writer:
         write = _Write(plan, keys, then)
         if batch := self._open_batch():
             with batch.mutex:
-                write.at = batch.txn.now = datetime.now(UTC)
+                write.at = batch.txn.now = self.now()
                 write.run(batch.txn, locked=False)
                 batch.writes += [] if write.error else [write]
         else:
@@ -249,10 +250,11 @@ def _rebased(batch: _Batch, txn: Transaction, locked: bool) -> Transaction:
     if txn.version == batch.txn.version:
         txn = batch.txn
     else:
+        now = txn.now
         txn.fetch(key for write in batch.writes for key in write.keys)
         for write in batch.writes:
             _repeat(write, txn, locked)
-        txn.now = datetime.now(UTC)
+        txn.now = now
     if locked and (ticket := current_ticket.get()):
         ticket.claim()
     return txn

@@ -1,0 +1,171 @@
+"""Fits a calibration to a store's outcomes, and says what a calibration would accept. Nothing is stored."""
+
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+
+import polars as pl
+
+from trackrecord.calibration.fit.agreement import unverified_fit
+from trackrecord.calibration.fit.prediction import predict, score
+from trackrecord.calibration.fit.training import FOLDS
+from trackrecord.calibration.model import Calibration, SchemaFit
+from trackrecord.calibration.stages import IS_PRECEDENT
+from trackrecord.constrainer.inputs import RULES
+from trackrecord.errors import Invalid
+from trackrecord.learning import fit_notes
+from trackrecord.learning.acceptance import with_acceptance
+from trackrecord.learning.hindsight import precedents_gain
+from trackrecord.learning.prices import measured_costs
+from trackrecord.learning.scoring import all_votes, as_scores, no_scores, without_sources
+from trackrecord.progress import Progress
+from trackrecord.signals.signal import PRECEDENT
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.records.calibrations import WITHOUT_PRECEDENTS, Draft
+from trackrecord.store.records.changes import Change, last_change
+from trackrecord.store.records.precedents import are_left_to_the_store, are_on
+from trackrecord.store.store import Store
+
+COMPARABLE = pl.col("matured") & pl.col("fully_graded") & ~pl.col("surplus")
+_BEFORE_A_CHANGE = 150
+"""All the cases before a change together count as so many."""
+_RECENT_CASES = 200
+_NOTHING_TO_LEARN = (
+    "no case has both signals and a later outcome, and none has two sources to compare; "
+    "resolve a case, or import a truth column. "
+    "A signal made after its outcome was known does not count, so give old signals their times"
+)
+
+
+class Drafter:
+    """Holds the votes of one store version, from which several calibrations can be tried."""
+
+    def __init__(self, store: Store, progress: Progress, half_life: timedelta | None) -> None:
+        self._store, self._progress, self._half_life = store, progress, half_life
+        self.version = store.pin()
+        self.catalog = store.catalog(self.version)
+        self.votes = {
+            schema_id: _faded(own, last_change(self.catalog, schema_id))
+            for schema_id, own in all_votes(store, Selection(version=self.version))
+        }
+
+    def draft(self, shadow: Collection[str] = (), withheld: Collection[str] = ()) -> Draft:
+        """Fit every schema, without the `shadow` sources. The `withheld` cases are only scored."""
+        fits, alone, unverified = {}, {}, {}
+        scores, scores_alone, notes = [no_scores()], [], []
+        is_withheld = pl.col("case_id").is_in(list(withheld)) & pl.col("known")
+        for schema_id, everyone in self.votes.items():
+            left_out = _shadow_among(everyone, shadow)
+            own = without_sources(everyone, left_out)
+            notes += fit_notes.left_out(own)
+            if not own.filter(~is_withheld)["known"].any():
+                if agreed := unverified_fit(own):
+                    unverified[schema_id] = agreed
+                    notes += fit_notes.unverified(schema_id, agreed)
+                continue
+            fits[schema_id], scored = self._train(schema_id, own, is_withheld, left_out)
+            scores.append(scored)
+            others = without_sources(own, [PRECEDENT]).filter(~is_withheld)
+            if (
+                are_on(self.catalog)
+                and own.select(IS_PRECEDENT.any()).item()
+                and others["known"].any()
+            ):
+                alone[schema_id], scored = self._train(schema_id, others, pl.lit(False), left_out)
+                scores_alone.append(scored)
+        if not (fits or unverified):
+            raise Invalid(
+                f"nothing can be learnt yet: {'; '.join(notes)}" if notes else _NOTHING_TO_LEARN
+            )
+        comparable = (held_out := pl.concat(scores)).filter(COMPARABLE)
+        if are_left_to_the_store(self.catalog) and (
+            gain := precedents_gain(self._store, comparable)
+        ):
+            notes.append(gain.advice())
+        calibration = Calibration(
+            number=0,
+            version=self.version,
+            fitted_at=self._store.now(),
+            half_life=self._half_life,
+            schemas=fits,
+            without_precedents=alone,
+            rules=RULES,
+            unverified=unverified,
+            costs=measured_costs(self._store, Selection(version=self.version)),
+            notes=(*notes, *filter(None, (fit.caveat for fit in fits.values()))),
+        )
+        if scores_alone:
+            marked = ((held_out, False), *((own, True) for own in scores_alone))
+            held_out = pl.concat(
+                own.with_columns(pl.lit(mark).alias(WITHOUT_PRECEDENTS)) for own, mark in marked
+            )
+        return Draft(calibration, held_out, comparable.select(pl.mean("correct")).item())
+
+    def loss(
+        self, calibration: Calibration, cases: Collection[str], schemas: Collection[str]
+    ) -> float:
+        """Return a calibration's log loss on some cases of these schemas."""
+        total = 0.0
+        for schema_id in self.votes.keys() & calibration.schemas.keys() & set(schemas):
+            fit = calibration.schemas[schema_id]
+            own = without_sources(self.votes[schema_id], fit.shadow)
+            if len(own := own.filter("known", "heard", pl.col("case_id").is_in(list(cases)))):
+                total += float(predict(fit, own)["loss"].sum())
+        return total
+
+    def coverage(self, draft: Draft | None = None) -> float:
+        """Return the share of the latest cases under a bound that a draft, or the active calibration, accepts."""
+        fits, catalog = self._store.fits, self.catalog
+        if draft:
+            fits, catalog = fits.trying(draft, catalog)
+        calibration, accepted, cases = fits.active(catalog), 0.0, 0
+        for schema_id, votes in self.votes.items():
+            recent = votes.filter(pl.col("unit") + _RECENT_CASES > pl.max("unit"))
+            cases += recent["unit"].n_unique()
+            fit = calibration and calibration.schemas.get(schema_id)
+            if (
+                not fit
+                or (recent := without_sources(recent, fit.shadow).filter("heard")).is_empty()
+            ):
+                continue
+            for (domain,), own in as_scores(score(fit, recent), recent, schema_id).group_by(
+                "domain"
+            ):
+                if (policy := catalog.policy(schema_id, domain)).is_bounded:
+                    found = with_acceptance(fits, catalog, schema_id, domain, own, policy.max_error)
+                    accepted += len(own) * int(found["accepted"].sum()) / max(len(found), 1)
+        return accepted / max(cases, 1)
+
+    def _train(
+        self, schema_id: str, votes: pl.DataFrame, is_withheld: pl.Expr, shadow: Sequence[str]
+    ) -> tuple[SchemaFit, pl.DataFrame]:
+        rounds = iter(range(FOLDS + 2))
+
+        def advance() -> None:
+            self._progress("Calibrating", next(rounds), FOLDS + 1)
+
+        advance()
+        policies = (p for p in self.catalog.stated_policies() if p.schema_id in (None, schema_id))
+        named = {name for policy in policies for name in policy.classes}
+        task = self.catalog.task(schema_id, None)
+        fitted, scored = task.train(votes.filter(~is_withheld), self._half_life, advance, named)
+        if len(test := votes.filter(is_withheld, "heard")):
+            scored = pl.concat([scored, score(fitted, test)])
+        fitted = fitted.model_copy(
+            update={"caveat": fit_notes.caveat(scored), "shadow": tuple(shadow)}
+        )
+        return fitted, as_scores(scored, votes, schema_id)
+
+
+def _shadow_among(votes: pl.DataFrame, shadow: Collection[str]) -> list[str]:
+    """Return those of the sources that answer such cases, unless no other does."""
+    sources = set(votes.filter(~IS_PRECEDENT)["source"].unique()) if shadow else set()
+    return sorted(sources & set(shadow)) if sources - set(shadow) else []
+
+
+def _faded(votes: pl.DataFrame, change: Change | None) -> pl.DataFrame:
+    if change is None:
+        return votes
+    is_old = pl.col("position") < change.from_position
+    old = pl.col("unit").filter(is_old, "known").n_unique()
+    share = pl.when(is_old).then((_BEFORE_A_CHANGE / old).clip(0, 1)).otherwise(1)
+    return votes.with_columns(pl.col("weight") * share)
