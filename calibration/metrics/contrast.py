@@ -10,6 +10,7 @@ from trackrecord.calibration.metrics.intervals import Z, wilson
 COLUMNS = *scorecard.COLUMNS, "case_id", "subject", "truth"
 _UNIT = ["position", "subject"]
 _A, _B = pl.col("graded"), pl.col("graded_b")
+_NARROWER = 0.8
 _ENDS = "difference_low", "difference_high"
 
 
@@ -20,7 +21,7 @@ class Contrast:
     a: str
     b: str
     paired: bool
-    """False if no case has a grade for both, so that each is scored on its own cases."""
+    """False where each is scored on all its own cases, as they share too few."""
     overall: pl.DataFrame
     domains: pl.DataFrame
     cases: pl.DataFrame
@@ -29,7 +30,7 @@ class Contrast:
 
 
 def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contrast:
-    """Compare two sources from their grades, case by case if any case has a grade for both."""
+    """Compare two sources from their grades, case by case, or on all the cases of each where that tells more."""
     both = a.join(b, on=_UNIT, nulls_equal=True, suffix="_b").filter("matured")
     both = both.with_columns(labelled=_A.is_not_null() & _B.is_not_null())
     cases = (
@@ -43,8 +44,9 @@ def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contra
             truth="truth",
         )
     )
+    unpaired = _unpaired(names, a, b, both.filter("labelled"), cases)
     if not both["labelled"].any():
-        return _unpaired(names, a, b, cases)
+        return unpaired
     is_split = pl.col("answer") != pl.col("answer_b")
     trait = selection.selected_overall(
         both, {"whether the two agree": is_split, **scorecard.TRAITS}
@@ -59,7 +61,22 @@ def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contra
         ]
     )
     domains = both.group_by("domain").agg(columns).filter(pl.col("n") > 0).sort("domain")
-    return Contrast(*names, True, both.select(columns), domains, cases, tuple(notes))
+    paired = Contrast(*names, True, both.select(columns), domains, cases, tuple(notes))
+    return unpaired if _tells_more(unpaired, paired) else paired
+
+
+def _tells_more(unpaired: Contrast, paired: Contrast) -> bool:
+    """Whether all the cases give a much narrower interval, which the shared cases do not contradict."""
+    (low, high), (paired_low, paired_high) = (
+        own.overall.select(_ENDS).row(0) for own in (unpaired, paired)
+    )
+    if low is None or high is None:
+        return False
+    return bool(
+        high - low < _NARROWER * (paired_high - paired_low)
+        and paired_low <= high
+        and low <= paired_high
+    )
 
 
 def _paired(is_split: pl.Expr, is_selected: bool) -> list[pl.Expr]:
@@ -95,7 +112,11 @@ def _paired(is_split: pl.Expr, is_selected: bool) -> list[pl.Expr]:
 
 
 def _unpaired(
-    names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame, cases: pl.DataFrame
+    names: tuple[str, str],
+    a: pl.DataFrame,
+    b: pl.DataFrame,
+    shared: pl.DataFrame,
+    cases: pl.DataFrame,
 ) -> Contrast:
     rows = pl.concat([a, b.rename({"graded": "graded_b"})], how="diagonal")
     caveats = dict.fromkeys((*scorecard.caveats(a), *scorecard.caveats(b)))
@@ -108,9 +129,8 @@ def _unpaired(
         (_A.mean() - _B.mean()).alias("difference"),
         *ends,
     ]
-    apart = (
-        "no case has a grade for both, so each is scored on its own cases, and those may differ too"
-    )
+    have = f"only {len(shared):,} cases have" if len(shared) else "no case has"
+    apart = f"{have} a grade for both, so each is scored on its own cases, and those may differ too"
     domains = rows.group_by("domain").agg(columns).drop_nulls("difference").sort("domain")
     return Contrast(*names, False, rows.select(columns), domains, cases, (apart, *caveats))
 

@@ -46,3 +46,12 @@ def evidence(
     end = int(np.argmax(np.minimum(wealth, -np.log(risk))))
     start = int(np.argmax(entered[each[:, end].argmax(), : end + 1]))
     return Evidence(float(min(1, np.exp(-wealth.max()))), slice(start, end + 1))
+
+
+def labels_to_notice(max_error: float) -> float:
+    """Return about how many labels this test needs where errors are twice the bound."""
+    doubled = min(2 * max_error, (1 + max_error) / 2)
+    gain = doubled * np.log(doubled / max_error) + (1 - doubled) * np.log(
+        (1 - doubled) / (1 - max_error)
+    )
+    return float(np.log(_EARLY / RISK) / gain)

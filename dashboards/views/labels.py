@@ -21,7 +21,7 @@ _KEY = "labeller"
 
 
 def prepare(reports: Reports) -> object:
-    return reports.estimates, reports.common_answers
+    return reports.status, reports.estimates, reports.common_answers
 
 
 def draw(context: Context) -> None:
@@ -31,10 +31,13 @@ def draw(context: Context) -> None:
             .select(pl.sum("asked", "labelled"))
             .row(0)
         )
+        status = context.reports.status
+        queued = f"{status.audits_waiting:,} audits and {status.escalations_waiting:,} escalations wait for a label. "
+        drawn = f"{labelled:,} of the {asked:,} labels that were asked for have come."
+        is_looping = status.state != "no_bound"
         widgets.finding(
-            f"{labelled:,} of the {asked:,} labels that were asked for have come."
-            if asked
-            else "No label has been asked for yet."
+            queued * is_looping
+            + (drawn if asked else "" if is_looping else "No label has been asked for yet.")
         )
         if context.may_write("ask for labels and give them", "reviewer"):
             _queue(context)

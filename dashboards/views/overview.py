@@ -1,20 +1,33 @@
-"""Is combining paying off?"""
+"""Is the loop working, does it need anyone, and is combining paying off?"""
 
 import streamlit as st
 
 from trackrecord.charts import comparison, findings
+from trackrecord.charts.findings import sentence
 from trackrecord.charts.report import report_page
 from trackrecord.dashboards import bound, widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.learning.loop.status import Status
+from trackrecord.learning.loop.wording import details, headline
 from trackrecord.reports.reports import Reports
 
 
 def prepare(reports: Reports) -> object:
-    return reports.notes, reports.methods, reports.automation, reports.max_error, reports.alerts()
+    return (
+        reports.status,
+        reports.notes,
+        reports.methods,
+        reports.automation,
+        reports.max_error,
+        reports.alerts(),
+    )
 
 
 def draw(context: Context) -> None:
     reports = context.reports
+    if (status := reports.status).state != "no_bound":
+        _loop(status)
+        st.subheader("Is combining paying off?", anchor=False)
     widgets.finding(findings.payoff(methods := reports.methods))
     if len(methods):
         widgets.chart(
@@ -25,7 +38,8 @@ def draw(context: Context) -> None:
         st.caption(
             "On the latest resolved cases, with all sources. The best source is chosen in hindsight."
         )
-    _figures(context)
+    if status.state == "no_bound":
+        _figures(context)
     st.subheader("Alerts", anchor=False)
     widgets.finding(findings.change(alerts := reports.alerts()))
     if len(alerts):
@@ -40,8 +54,29 @@ def draw(context: Context) -> None:
     )
 
 
+def _loop(status: Status) -> None:
+    widgets.finding(headline(status))
+    for alert in status.alerts:
+        widgets.problem(sentence(alert.message))
+    automated, errors, waiting = (
+        column.container(border=True, height="stretch") for column in st.columns(3)
+    )
+    automated.metric("Automated", widgets.percent(status.automated))
+    automated.caption(f"of the last {status.cases:,} decided cases")
+    errors.metric("Estimated errors among them", widgets.percent(status.error))
+    low, high = map(widgets.percent, (status.error_low, status.error_high))
+    errors.caption(
+        f"{low} to {high}, from {status.labels:,} labels"
+        if status.labels
+        else "No audit is answered yet"
+    )
+    waiting.metric("Waiting for people", f"{status.audits_waiting + status.escalations_waiting:,}")
+    waiting.caption("on the Labels page")
+    widgets.lines([*details(status), *(f"To do: {advice}." for advice in status.advice)])
+
+
 def _figures(context: Context) -> None:
-    counts, bound = context.reports.automation.row(0, named=True), context.reports.max_error
+    counts = context.reports.automation.row(0, named=True)
     automated, errors, pending = (
         column.container(border=True, height="stretch") for column in st.columns(3)
     )
@@ -55,11 +90,10 @@ def _figures(context: Context) -> None:
         else "No case has been decided yet"
     )
     errors.metric("Errors among them", widgets.percent(counts["error"]))
-    against = f"The bound is {bound * 100:g}%." if bound else "No bound is set."
     low, high = (widgets.percent(counts[end]) for end in ("error_low", "error_high"))
     spread = f"{low} to {high}, of {counts['graded']:,} graded."
     errors.caption(
-        f"{spread if counts['graded'] else 'No accepted case has an outcome.'} {against}"
+        f"{spread if counts['graded'] else 'No accepted case has an outcome.'} No bound is set."
     )
     if counts["note"]:
         errors.caption(

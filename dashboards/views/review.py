@@ -62,7 +62,9 @@ def _form(context: Context, found: Dossier, decision: Decision) -> None:
         with left:
             name_input(form.key)
         right.text_input("Note", key=f"note-{form.key}")
-        st.checkbox("This is also the truth, to grade the sources by", key=f"truth-{form.key}")
+        st.checkbox(
+            "This is also the truth, to grade the sources by", True, key=f"truth-{form.key}"
+        )
         if standing:
             st.checkbox("Replace the review that stands", key=_replacing(form, standing))
         st.form_submit_button(

@@ -16,6 +16,19 @@ _SURE_AT = 5
 """From so many truths of a new label, and none of the old, the old one's truths count fully for it."""
 
 
+def new_labels(truths: pl.DataFrame) -> pl.DataFrame:
+    """Return each `label` that came late: the `places` of its first cases, the `first`, and its count of `cases`."""
+    index = pl.col("index")
+    labels = (
+        truths.with_row_index()
+        .group_by("label")
+        .agg(places=index.head(_MOST_CASES), first=index.min(), cases=pl.len())
+    )
+    new = labels.filter(pl.col("first") >= _HISTORY).sort("first")
+    # Where answers seldom recur, as numbers do, a new one is no news.
+    return new if len(new) <= _MOST_NEW else new.clear()
+
+
 def replacements(
     truths: pl.DataFrame, earlier: Callable[[int, Sequence[int]], Sequence[str]]
 ) -> pl.DataFrame:
@@ -24,20 +37,9 @@ def replacements(
     `truths` has each `label`, oldest first. `earlier` gives, from the place where a label first
     appears and the places of its first cases, what those cases would have been called before.
     """
-    labels = (
-        truths.with_row_index()
-        .group_by("label")
-        .agg(
-            places=pl.col("index").head(_MOST_CASES),
-            first=pl.min("index"),
-            last=pl.max("index"),
-            cases=pl.len(),
-        )
-    )
-    last, found = dict(labels.select("label", "last").iter_rows()), []
-    new = labels.filter(pl.col("first") >= _HISTORY).sort("first")
-    # Where answers seldom recur, as numbers do, a new one is no news.
-    for name, places, first, _, cases in new.iter_rows() if len(new) <= _MOST_NEW else ():
+    last = dict(truths.with_row_index().group_by("label").agg(pl.max("index")).iter_rows())
+    found = []
+    for name, places, first, cases in new_labels(truths).iter_rows():
         called = Counter(earlier(first, places))
         if (
             called

@@ -178,6 +178,9 @@ def value(lost: pl.DataFrame) -> str:
     )
 
 
+_HEALS = "It is certified again once enough recent cases are labelled."
+
+
 def change(alerts: pl.DataFrame) -> str:
     if alerts.is_empty():
         return "No error rate is seen to have risen by more than chance would explain."
@@ -188,26 +191,30 @@ def change(alerts: pl.DataFrame) -> str:
             return (
                 f"The bound of missing {top['max_error'] * 100:g}% of {top['label']} is broken{where}: "
                 f"{top['error_since']:.0%} of a run of {top['n_since']:,} such cases were missed. "
-                "Label recent cases, then calibrate again."
+                f"{_HEALS}"
             )
         return (
             f"The {top['max_error'] * 100:g}% error bound is broken{where}: {top['error_since']:.0%} of a run of "
-            f"{top['n_since']:,} labelled automated decisions were wrong. Label recent cases, then calibrate again."
+            f"{top['n_since']:,} labelled automated decisions were wrong. {_HEALS}"
         )
     who = (top["source"] or "accepted decisions") + (
         f" in {top['domain']}" if top["domain"] else ""
     )
+    verb = {"worse": "risen", "better": "fallen", "episode": "risen for a while"}[top["change"]]
+    alike = len(alerts.filter(change=top["change"]))
     count = (
-        "One error rate has risen"
-        if len(alerts) == 1
-        else f"{len(alerts)} error rates have risen. The clearest"
+        f"One error rate has {verb}"
+        if alike == 1
+        else f"{alike} error rates have {verb}. The clearest"
     )
     rise = f"from {top['error_before']:.0%} to {top['error_since']:.0%}"
     if not (top["since"] and top["earliest"] and top["latest"]):
-        return f"{count}: {who}, {rise} over the last {top['n_since']:,} cases. {UNDATED}"
+        stretch = f"{'' if top['until_case'] else 'the last '}{top['n_since']:,} cases"
+        return f"{count}: {who}, {rise} over {stretch}. {UNDATED}"
     form = "%Y-%m-%d" if (top["latest"] - top["earliest"]).days else "%Y-%m-%d %H:%M"
     since, earliest, latest = (top[name].strftime(form) for name in ("since", "earliest", "latest"))
-    return f"{count}: {who}, {rise} since about {since} (between {earliest} and {latest})."
+    until = f", until about {top['until'].strftime(form)}" if top["until"] else ""
+    return f"{count}: {who}, {rise} since about {since} (between {earliest} and {latest}){until}."
 
 
 def cheapest(costs: pl.DataFrame) -> str:

@@ -193,24 +193,31 @@ def drift(
     since: o.Since = None,
     as_json: o.Json = False,
 ) -> None:
-    """Alert on error rates that have risen, and on a broken error bound. Exits with 1 if so."""
+    """Find error rates that rose, for good or for a while, or fell. Exits with 1 on a rise or a broken bound."""
     from trackrecord.calibration.metrics.drift import UNDATED
     from trackrecord.charts.findings import change
 
     with o.opened(store) as ledger:
         alerts = (reports := ledger.reports(since=since)).alerts(false_alarms)
-    risen = alerts.filter(alerts["kind"] != "bound")
+    changed = alerts.filter(alerts["kind"] != "bound")
+    risen = changed.filter(changed["change"] != "better")
     columns = (
         "kind",
         "source",
         "domain",
         *["label"] * bool(alerts["label"].count()),
         *["max_error"] * bool(alerts["max_error"].count()),
+        "change",
         "error_before",
         "error_since",
         "n_since",
-        *(("since_case", "earliest_case", "latest_case") if risen["since"].has_nulls() else ()),
+        *(("since_case", "earliest_case", "latest_case") if changed["since"].has_nulls() else ()),
         *(("since", "earliest", "latest") if alerts["since"].count() else ()),
+        *(
+            ("until" if changed["until"].count() else "until_case",)
+            if changed["until_case"].count()
+            else ()
+        ),
     )
     show(
         alerts,
@@ -220,12 +227,12 @@ def drift(
     )
     for note in reports.notes:
         say(noted(note), err=True)
-    if len(risen) < len(alerts):
+    if len(changed) < len(alerts):
         say(f"drift: {change(alerts)}", err=True)
     if len(risen):
         caveat = f" {UNDATED}" if risen["since"].has_nulls() else ""
         say(f"drift: {len(risen)} error rates have risen.{caveat}", err=True)
-    if len(alerts):
+    if len(risen) or len(changed) < len(alerts):
         raise typer.Exit(1)
 
 

@@ -24,11 +24,12 @@ def review(
     subject: str | None = None,
     note: str | None = None,
     as_truth: Annotated[
-        bool, typer.Option("--as-truth", help="The answer is also the case's truth.")
-    ] = False,
+        bool | None,
+        typer.Option("--as-truth/--not-truth", help="Whether it is also the truth, as by default."),
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Record a person's answer to an escalated case."""
+    """Record a person's answer to an escalated or audited case."""
     with o.opened(store) as ledger:
         decision = ledger.case(case_id).review(
             reviewer, o.answer(answer), subject=subject, note=note, as_truth=as_truth

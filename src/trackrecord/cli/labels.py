@@ -1,5 +1,6 @@
 """Commands that ask for labels, and estimate from them."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from trackrecord.cli import options as o
 from trackrecord.cli.output import emit, noted, say, show, tell
 
 app = typer.Typer()
-queue = typer.Typer(help="Ask for labels on a random sample of cases.")
+queue = typer.Typer(help="The queue of cases that wait for a person, and the names of labels.")
 
 Out = Annotated[Path, typer.Option(help="The .csv, .parquet or .jsonl file to fill in.")]
 ShowAnswers = Annotated[
@@ -30,7 +31,7 @@ def ask(
 ) -> None:
     """Draw N more cases to label, unsure ones more often."""
     with o.opened(store) as ledger:
-        waiting = len(ledger.labels.pending())
+        waiting = len(ledger.labels.pending().filter(why="asked"))
         asked = ledger.labels.ask(
             n, domain=domain, schema=schema, out=out, show_answers=show_answers, seed=seed
         )
@@ -59,7 +60,7 @@ def pending(
     show_answers: ShowAnswers = False,
     as_json: o.Json = False,
 ) -> None:
-    """Write out the cases that were asked for and have no label yet."""
+    """Write out the audits, escalations and asked cases that have no label yet."""
     with o.opened(store) as ledger:
         cases = ledger.labels.pending(out=out, show_answers=show_answers)
     tell({"pending": len(cases), "out": out}, as_json, f"Wrote {len(cases):,} cases to {out}.")
@@ -71,6 +72,27 @@ def status(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
     with o.opened(store) as ledger:
         draws = ledger.labels.status()
     show(draws, as_json, empty="No label has been asked for; run labels ask.")
+
+
+@queue.command()
+def rename(
+    names: Annotated[
+        list[str], typer.Argument(metavar="OLD=NEW...", help="To merge, give several one new name.")
+    ],
+    since: Annotated[
+        datetime | None, o.moment("When the change took effect; by default now.")
+    ] = None,
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.Json = False,
+) -> None:
+    """Rename or merge labels, in the cases opened from a time on."""
+    with o.opened(store) as ledger:
+        ledger.labels.rename(renamed := o.pairs(names, "rename"), since=since)
+    tell(
+        {"renamed": renamed},
+        as_json,
+        "\n".join(f"{old} is read as {new}." for old, new in renamed.items()),
+    )
 
 
 @app.command()

@@ -44,7 +44,7 @@ def calibrate(
         )
         return
     row = ledger.calibrations.list().filter(number=fitted.number).row(0, named=True)
-    state = "is in force" if row["active"] else "was worse on recent cases, and is not in force"
+    state = "is in force" if row["active"] else "did worse than the one in force, which stays"
     accuracy = row["held_out_accuracy"]
     score = (
         ""
@@ -111,8 +111,27 @@ def decide(
         say(
             f"{len(unbounded):,} were not accepted for want of a bound. For example, {unbounded['reason'][0]}."
         )
+    if audits := len(decided.filter("audit", action="accept")):
+        say(
+            f"{audits:,} accepted cases are audits, which a person should check; see `labels pending`."
+        )
     if out:
         say(f"Wrote {out}.")
+
+
+@app.command()
+def status(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
+    """What is automated, at what error, and what to do. Exits with 1 on an alert."""
+    from trackrecord.learning.loop.wording import details, headline
+
+    with o.opened(store) as ledger:
+        found = ledger.status()
+    lines = [headline(found), "", *details(found)]
+    lines += [f"Alert: {alert.message}." for alert in found.alerts]
+    lines += [f"To do: {advice}." for advice in found.advice]
+    tell(found, as_json, "\n".join(lines))
+    if found.alerts:
+        raise typer.Exit(1)
 
 
 def _why_not_certified(bounds: "pl.DataFrame") -> list[str]:
@@ -170,7 +189,7 @@ def compare(
 
 @calibrations.command()
 def activate(number: int, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
-    """Put a calibration in force."""
+    """Put a calibration in force, and pin it until the next calibrate."""
     with o.opened(store) as ledger:
         ledger.calibrations.activate(number)
     tell({"active": number}, as_json, f"Calibration {number} is in force.")
@@ -178,7 +197,7 @@ def activate(number: int, store: o.Store = o.DEFAULT_STORE, as_json: o.Json = Fa
 
 @calibrations.command()
 def rollback(store: o.Store = o.DEFAULT_STORE, as_json: o.Json = False) -> None:
-    """Return to the calibration that was in force before."""
+    """Return to the calibration that was in force before, and pin it."""
     with o.opened(store) as ledger:
         number = ledger.calibrations.rollback()
     tell({"active": number}, as_json, f"Calibration {number} is in force.")

@@ -38,6 +38,7 @@ class HistoryRow(PastAnswer):
     cost: float | None = None
     tokens: int | None = None
     latency: float | None = None
+    audit: bool | None = None
     found_by: str | None = None
 
 

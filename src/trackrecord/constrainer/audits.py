@@ -55,3 +55,11 @@ def label_probability(
         return rate
     part = math.sqrt(max(1 - probability, 0) / (policy.max_error or _USUAL_BOUND))
     return round(min(rate * min(max(part, _LEAST_PART), _MOST_PART), 1), 4)
+
+
+def labels_needed(policy: Policy, workload: Workload) -> int | None:
+    """Return about how many escalations and audits a week brings, once the workload is known."""
+    if not workload.cases_per_week:
+        return None
+    usual = audit_rate(policy, workload.model_copy(update={"needs_evidence": False}))
+    return round(workload.cases_per_week * (workload.escalated + (1 - workload.escalated) * usual))

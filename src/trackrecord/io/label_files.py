@@ -12,6 +12,8 @@ from trackrecord.io.columns.names import ASKED_AS
 from trackrecord.io.exporting import write_table
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.sheet import LINE
+from trackrecord.signals.fingerprints import fingerprints
+from trackrecord.store.records.decisions import sent_to_people
 from trackrecord.store.records.labels import asked_in
 from trackrecord.store.records.signals import stored_signals
 from trackrecord.store.writing.transaction import Transaction
@@ -27,12 +29,13 @@ _LONGEST_CELL = 32_000
 
 def asked_as() -> pl.Expr:
     """Return the name of each request for a label. Unlike a case's id, no spreadsheet reads it as a number or date."""
-    return pl.format("ask_{}_{}", "draw", "turn").alias(ASKED_AS)
+    queued = "review_" + fingerprints(pl.col("case_id"), pl.col("subject")).str.head(12)
+    return pl.coalesce(pl.format("ask_{}_{}", "draw", "turn"), queued).alias(ASKED_AS)
 
 
 def write_labels(cases: pl.DataFrame, path: Path) -> None:
-    """Write the cases from `Labels.ask` to a file, without `chance`, which would tell how unsure the models were."""
-    cases = cases.drop("chance", *["domain"] * cases["domain"].is_null().all())
+    """Write the cases to a file, without `chance` and `why`, which would tell how unsure the models were."""
+    cases = cases.drop("chance", "why", *["domain"] * cases["domain"].is_null().all())
     if path.suffix.lower() == ".csv":
         text = pl.selectors.string()
         is_long = text.str.len_chars() > _LONGEST_CELL
@@ -44,7 +47,14 @@ def write_labels(cases: pl.DataFrame, path: Path) -> None:
 
 def check_labels(txn: Transaction, table: InputTable) -> None:
     """Check each row against the case that was asked for under its name. A bad row costs only itself."""
-    asked = asked_in(txn).select(asked_as(), asked_for="case_id", asked_about="subject")
+    drawn, queued = asked_in(txn), sent_to_people(txn)
+    asked = pl.concat([drawn, queued], how="diagonal").with_columns(asked_as())
+    is_named = pl.col(ASKED_AS).is_in(table.rows[ASKED_AS].implode()) | pl.col("case_id").is_in(
+        table.rows["case_id"].implode()
+    )
+    asked = asked.filter(pl.col("draw").is_not_null() | is_named).select(
+        ASKED_AS, asked_for="case_id", asked_about="subject"
+    )
     signals = stored_signals(txn, asked["asked_for"].unique())
     answers = signals["facts"].unique().str.json_path_match("$.answer").drop_nulls().unique()
     skips = sorted(set(_NO_LABEL) - set(answers.str.to_lowercase()))
@@ -53,7 +63,8 @@ def check_labels(txn: Transaction, table: InputTable) -> None:
         table.notes.append(
             f"{table.name}: the column truth has no label in {blank:,} of its rows; fill them in and import it again"
         )
-    sole = dict(asked.unique("asked_for", keep="none").select("asked_for", ASKED_AS).rows())
+    units = asked.unique(["asked_for", "asked_about"], keep="first")
+    sole = dict(units.unique("asked_for", keep="none").select("asked_for", ASKED_AS).rows())
     by_id = pl.col("case_id").replace_strict(sole, default=None, return_dtype=pl.String)
     table.set(**{ASKED_AS: pl.coalesce(ASKED_AS, by_id)})
     table.rows = table.rows.filter(filled).join(asked, ASKED_AS, "left", maintain_order="left")

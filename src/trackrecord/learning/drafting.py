@@ -158,8 +158,8 @@ class Drafter:
 
 def _shadow_among(votes: pl.DataFrame, shadow: Collection[str]) -> list[str]:
     """Return those of the sources that answer such cases, unless no other does."""
-    sources = set(votes.filter(~IS_PRECEDENT)["source"].unique()) if shadow else set()
-    return sorted(sources & set(shadow)) if sources - set(shadow) else []
+    sources = set(votes["source"].unique()) if shadow else set()
+    return sorted(sources & set(shadow)) if sources - {*shadow, PRECEDENT} else []
 
 
 def _faded(votes: pl.DataFrame, change: Change | None) -> pl.DataFrame:

@@ -65,17 +65,21 @@ def limit_for(
 
 
 def thresholds_for(fits: Fits, catalog: Catalog, voices: PanelKey) -> Thresholds:
-    """What `limit_for` and `misses_for` give where there is no precedent."""
-    schema, domain, panel = (
-        catalog.schema(voices.schema_id),
-        voices.domain,
-        panel_of(voices.sources),
+    """Return what a scorer needs to decide on these sources."""
+    limit, *misses = thresholds_of_panel(
+        fits, catalog, voices.schema_id, voices.domain, panel_of(voices.sources)
     )
-    policy, limit = catalog.policy(schema.id, domain), None
+    return Thresholds(voices=voices, limit=limit, misses=misses)
+
+
+def thresholds_of_panel(
+    fits: Fits, catalog: Catalog, schema_id: str, domain: str | None, panel: Panel
+) -> tuple[Limit | None, *tuple[MissLimit, ...]]:
+    """Return what the error bound, and then each bound on a class, asks where all were asked at once."""
+    policy, limit = catalog.policy(schema_id, domain), None
     if policy.max_error:
-        limit = as_limit(bound_for(fits, catalog, policy.max_error, schema.id, domain, panel))
-    misses = _misses(fits, catalog, policy, schema, domain, panel)
-    return Thresholds(voices=voices, limit=limit, misses=tuple(misses))
+        limit = as_limit(bound_for(fits, catalog, policy.max_error, schema_id, domain, panel))
+    return limit, *_misses(fits, catalog, policy, catalog.schema(schema_id), domain, panel)
 
 
 def as_limit(bound: Bound) -> Limit:

@@ -16,10 +16,12 @@ from trackrecord.constrainer.submission import Submission
 from trackrecord.errors import Forbidden, NotFound, StoreError, shown
 from trackrecord.filters import Filters
 from trackrecord.graph.edge import Edge, Reading
+from trackrecord.learning.loop.status import Status
 from trackrecord.ledger import scorers
 from trackrecord.ledger.case import Case
 from trackrecord.ledger.cases import Cases, given
 from trackrecord.ledger.graph.graph import Graph
+from trackrecord.ledger.labels import Labels
 from trackrecord.ledger.reads import Page, Reads, selection
 from trackrecord.ledger.writes import evidence
 from trackrecord.ledger.writes.proposing import Sender
@@ -44,6 +46,7 @@ _OF_THE_DECISION = (
     "decision_id",
     "decided_at",
     "reviewer",
+    "audit",
 )
 
 
@@ -79,7 +82,10 @@ class Access:
     Get one from `Ledger.as_source` or `Ledger.as_token`.
     """
 
-    def __init__(self, identity: Identity, cases: Cases, reads: Reads, graph: Graph) -> None:
+    def __init__(
+        self, identity: Identity, cases: Cases, reads: Reads, graph: Graph, labels: Labels
+    ) -> None:
+        self._labels = labels
         self.identity, self._cases, self._reads, self._graph = identity, cases, reads, graph
         self._name, self._is_source = identity.name, identity.role == "source"
 
@@ -263,6 +269,15 @@ class Access:
     @_allowed("reviewer", "analyst")
     def compare(self, a: str, b: str, **filters: Unpack[Filters]) -> Contrast:
         return self._reads.compare(selection(**filters), a, b)
+
+    @_allowed(*_STAFF)
+    def status(self) -> Status:
+        return self._reads.status()
+
+    @_allowed("measurer", "reviewer")
+    def queue(self) -> pl.DataFrame:
+        """Return the cases that wait for a person, as `Labels.pending` does."""
+        return self._labels.pending()
 
     @_allowed(*_STAFF)
     def events(self, after: int, versions: int) -> tuple[pl.DataFrame, int]:

@@ -117,7 +117,7 @@ class Case:
         *,
         subject: str | None = None,
         note: str | None = None,
-        as_truth: bool = False,
+        as_truth: bool | None = None,
     ) -> Decision:
         """Record a person's answer as an accepted decision. It stands until the next review.
 
@@ -127,7 +127,8 @@ class Case:
                 adds to the last review.
             subject: Which of the case's subjects, where it has several.
             note: Why they chose it.
-            as_truth: Also record it as the truth, marked as that of a case chosen for being hard.
+            as_truth: Whether it is also the truth, by which the sources are graded. By default it is,
+                unless the case has a truth from elsewhere, or the reviewer is one of its sources.
         """
         given = Reviewed(reviewer, answer, subject, note, as_truth)
         return self._decided(lambda txn: review(txn, self._decider, self.id, given))

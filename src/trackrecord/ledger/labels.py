@@ -1,6 +1,8 @@
 """The label queue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -17,9 +19,11 @@ from trackrecord.io.label_files import SHOWN, asked_as, write_labels
 from trackrecord.learning.label_requests import draw
 from trackrecord.ledger.reads import selection
 from trackrecord.record import Record
+from trackrecord.signals.renames import Rename
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.cases import stored_cases
-from trackrecord.store.samples import UNIT, progress, units_at
+from trackrecord.store.records.changes import add_rename
+from trackrecord.store.samples import UNIT, progress, units_at, waiting_for_people
 from trackrecord.store.store import Store
 
 MOST_ASKED = 100_000
@@ -58,22 +62,55 @@ class Labels:
             raise NotFound(f"no case with signals is of {shown(domain or schema)}", "domain")
         self._check_unused(out)
         number = draw(self._store, chosen, request.n, request.seed)
-        return self._listed(pl.col("draw") == (number or 0), out, show_answers)
+        return self._listed(
+            self._drawn(self._store.pin(), pl.col("draw") == (number or 0)), out, show_answers
+        )
 
     def pending(self, *, out: str | Path | None = None, show_answers: bool = False) -> pl.DataFrame:
-        """The cases that were asked for and have no label yet, as `ask` gave them."""
+        """Return the one queue of cases that wait for a person, in the order to label them.
+
+        `why` says whether each is an `audit`, an `escalation` under a bound, or was `asked` for.
+
+        Args:
+            out: A file to fill in and import.
+            show_answers: Add the sources' answers, which sway labellers.
+        """
         self._check_unused(out)
-        return self._listed(pl.col("labelled_in").is_null(), out, show_answers)
+        version = self._store.pin()
+        drawn = self._drawn(version, pl.col("labelled_in").is_null())
+        queued = waiting_for_people(self._store, version).join(
+            drawn, UNIT, "anti", nulls_equal=True, maintain_order="left"
+        )
+        return self._listed(pl.concat([queued, drawn], how="diagonal"), out, show_answers)
+
+    def rename(self, names: Mapping[str, str], *, since: datetime | None = None) -> None:
+        """Read plain labels under other names, in the cases opened from some time on. No record is changed.
+
+        It applies to answers, truths and decisions alike, and precedents give the new names.
+
+        Args:
+            names: The new name for each old one. To merge labels, give them the same new name.
+            since: When the change took effect. By default, now.
+        """
+        rename = Rename.of(names=names, since=since or self._store.now())
+        self._store.writer.write(partial(add_rename, rename=rename))
 
     def status(self, *, version: int | None = None) -> pl.DataFrame:
         """Count, for each draw, the labels that were `asked` for, and those `labelled`, `skipped` or `waiting`."""
         return progress(self._store, self._store.pin(version))
 
-    def _listed(self, wanted: pl.Expr, out: str | Path | None, show_answers: bool) -> pl.DataFrame:
+    def _drawn(self, version: int, wanted: pl.Expr) -> pl.DataFrame:
+        units = (
+            units_at(self._store, version).drop_nulls("draw").filter(wanted).sort("draw", "turn")
+        )
+        return units.select(*UNIT, "domain", "draw", "turn", "chance", why=pl.lit("asked"))
+
+    def _listed(
+        self, units: pl.DataFrame, out: str | Path | None, show_answers: bool
+    ) -> pl.DataFrame:
         view = self._store.writer.view()
-        units = units_at(self._store, view.version).drop_nulls("draw").filter(wanted)
         texts = stored_cases(view, units["case_id"]).select("case_id", "text")
-        cases = units.join(texts, "case_id", "left").sort("draw", "turn")
+        cases = units.join(texts, "case_id", "left", maintain_order="left")
         if show_answers:
             cases = cases.join(
                 self._answers(cases, view.version),
@@ -88,7 +125,7 @@ class Labels:
             "text",
             *["answers"] * show_answers,
         ]
-        cases = cases.select(asked_as(), "case_id", *shown_too, "chance")
+        cases = cases.select(asked_as(), "case_id", *shown_too, "chance", "why")
         if out is not None:
             write_labels(cases, Path(out))
         return cases

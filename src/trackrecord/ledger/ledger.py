@@ -22,6 +22,8 @@ from trackrecord.io.importing.importer import Imported, import_tables
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Table, read_observations
 from trackrecord.learning.calibrations import Calibrations
+from trackrecord.learning.loop.alerts import Messenger
+from trackrecord.learning.loop.status import Status
 from trackrecord.learning.loop.upkeep import Refitter
 from trackrecord.learning.scoring import MOST_SIGNALS
 from trackrecord.learning.tracking import Tracker
@@ -80,6 +82,7 @@ class Ledger:
         progress: Is called as long jobs advance.
         storage_options: The endpoint, region and keys of an S3 store.
         clock: Returns the present time, with a time zone, for replays, backfills and tests.
+        webhook: An address to which each new alert is posted as JSON.
     """
 
     def __init__(
@@ -95,6 +98,7 @@ class Ledger:
         progress: Progress | None = None,
         storage_options: Mapping[str, str] | None = None,
         clock: Clock | None = None,
+        webhook: str | None = None,
     ) -> None:
         self._store = opened = Store(
             Address(store, storage_options, resolvers or {}), create, clock=clock
@@ -111,7 +115,9 @@ class Ledger:
         self.embeddings = Embeddings(opened, recaller, self._tracker.run, Background)
         self.precedents = Precedents(opened, self.embeddings.update)
         refitter = Refitter(opened, self.calibrations, self.precedents.turn_on_unasked)
-        self._watch = Watch(opened, refitter.refit_if_due, lambda: None, waits=clock is not None)
+        self._watch = Watch(
+            opened, refitter.refit_if_due, Messenger(opened, webhook), waits=clock is not None
+        )
         self.cases = Cases(opened, evidence_stores or {}, self._precedent_source, self._watch)
         self._actions = self.cases.actions
         self.graph = Graph(opened, self.cases.evidence_stores, self._actions)
@@ -298,7 +304,12 @@ class Ledger:
         self._precedent_source.answer_pending()
         decided = bulk.decide_pending(self._store, self.cases.decider, self._progress, ray_address)
         self._actions.catch_up()
+        self._watch.tell()
         return decided
+
+    def status(self) -> Status:
+        """Say what is automated, at what estimated error, on how fresh evidence, and what to do."""
+        return self._reads.status()
 
     def measure(
         self,
@@ -435,12 +446,20 @@ class Ledger:
 
     def as_source(self, source: str) -> Access:
         """A handle that can do only what that source may over HTTP or MCP."""
-        return Access(Identity.of(name=source, role="source"), self.cases, self._reads, self.graph)
+        return Access(
+            Identity.of(name=source, role="source"),
+            self.cases,
+            self._reads,
+            self.graph,
+            self.labels,
+        )
 
     def as_token(self, secret: str) -> Access | None:
         """A handle that can do only what a token may. None if it is unknown or revoked."""
         identity = self.tokens.identify(secret)
-        return Access(identity, self.cases, self._reads, self.graph) if identity else None
+        return (
+            Access(identity, self.cases, self._reads, self.graph, self.labels) if identity else None
+        )
 
     def verify(self) -> Verification:
         """Check the hash chain, replay every decision, and hold history against the log."""

@@ -19,6 +19,8 @@ def setup() -> dict[str, Any]:
     options = dict(plug_in(name)) if (name := os.environ.get("TRACKRECORD_SETUP")) else {}
     if embedder := os.environ.get("TRACKRECORD_EMBEDDER"):
         options["embedder"] = None if embedder == "none" else embedder
+    if webhook := os.environ.get("TRACKRECORD_WEBHOOK"):
+        options["webhook"] = webhook
     return options
 
 

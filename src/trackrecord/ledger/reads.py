@@ -11,6 +11,8 @@ from trackrecord.calibration.metrics import scorecard
 from trackrecord.calibration.metrics.contrast import Contrast
 from trackrecord.errors import Invalid
 from trackrecord.filters import Names
+from trackrecord.learning.loop.recent import Recent
+from trackrecord.learning.loop.status import Status, status
 from trackrecord.memory.briefings.briefing import Strategy
 from trackrecord.memory.briefings.loop import Loop
 from trackrecord.memory.precedents.index import PrecedentIndex
@@ -109,6 +111,9 @@ class Reads:
         return scorecard.scorecard(
             grades(self._store, chosen, scorecard.COLUMNS, by_version), bins, by_version
         )
+
+    def status(self) -> Status:
+        return status(Recent(self._store))
 
     def estimate(self, chosen: Selection, width: float) -> pl.DataFrame:
         return estimate(self._store, chosen, width)

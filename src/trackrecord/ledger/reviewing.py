@@ -11,6 +11,7 @@ from trackrecord.ledger.deciding.decider import Decider
 from trackrecord.outcomes.feedback import Truth
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.signal import bare
+from trackrecord.store.casefile import CaseFile
 from trackrecord.store.writing.feedback import record
 from trackrecord.store.writing.transaction import Transaction
 
@@ -20,7 +21,7 @@ class Reviewed(NamedTuple):
     answer: Any
     subject: str | None = None
     note: str | None = None
-    as_truth: bool = False
+    as_truth: bool | None = None
 
 
 def review(txn: Transaction, decider: Decider, case_id: str, given: Reviewed) -> Decision:
@@ -33,12 +34,20 @@ def review(txn: Transaction, decider: Decider, case_id: str, given: Reviewed) ->
     new = Review.of(
         reviewer=given.reviewer, facts=facts, note=given.note, at=txn.now, is_partial=is_partial
     )
-    if given.as_truth:
+    if _is_the_truth(file, subject, given):
         truth = Truth(given.answer, from_review=True, subject=subject, measurer=given.reviewer)
         record(txn, decider.comparer, case_id, truth)
     if last and last.review and last.review.model_copy(update={"at": txn.now}) == new:
         return last
     return decider.decide(txn, case_id, subject, review=new)
+
+
+def _is_the_truth(file: CaseFile, subject: str | None, given: Reviewed) -> bool:
+    """Unless it says so, a review overrules no truth from elsewhere, and no source grades itself by one."""
+    if given.as_truth is not None:
+        return given.as_truth
+    held = file.outcome(subject)
+    return not (file.words_of(given.reviewer) or (held and held.truth and not held.from_review))
 
 
 def review_if_first(

@@ -14,6 +14,8 @@ from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.constrainer.policy import Policy
 from trackrecord.learning.breaches import breach_alerts
+from trackrecord.learning.loop.recent import Recent
+from trackrecord.learning.loop.status import Status, status
 from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.progress import Progress
 from trackrecord.reports import automation, breakdowns, choices, costs
@@ -176,6 +178,11 @@ class Reports:
         ).hstack(counts)
 
     @cached_property
+    def status(self) -> Status:
+        """As `Ledger.status`, whatever the filters."""
+        return status(Recent(self._store, self._selection.version))
+
+    @cached_property
     def max_error(self) -> float | None:
         """The store's error bound or, where only some policies have one, the strictest."""
         general, *others = (policy.max_error for policy in self._catalog.stated_policies())
@@ -256,7 +263,7 @@ class Reports:
             fair = self._inputs.signals.filter("matured", ~pl.col("late")).with_columns(
                 correct="graded"
             )
-            risen = drift.alerts(fair, self._inputs.accepted, false_alarms)
+            risen = drift.alerts(drift.with_guesses(fair), self._inputs.accepted, false_alarms)
             self._alerts[false_alarms] = pl.concat(
                 [risen.clear(), self._breaches, risen], how="diagonal"
             )

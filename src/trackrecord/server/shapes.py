@@ -63,7 +63,7 @@ class NewReview(Record):
     answer: Any
     subject: Name | None = None
     note: Text | None = None
-    as_truth: bool = Field(False, strict=True)
+    as_truth: bool | None = Field(None, strict=True)
 
 
 class NewGrade(Record):
@@ -225,3 +225,13 @@ class Compared(BaseModel):
     cases: list[SplitCase]
     """The first of those that one got right and the other wrong."""
     notes: list[str]
+
+
+class Waiting(BaseModel):
+    """A case that waits for a person."""
+
+    case_id: str
+    subject: str | None = None
+    domain: str | None
+    text: str | None
+    why: Literal["audit", "escalation", "asked"]

@@ -78,6 +78,13 @@ class CaseFile:
         groups = by_subject(self.details, self.signals)
         return {subject: group for subject, group in groups.items() if subject not in gone}
 
+    @property
+    def answered_subjects(self) -> list[str | None]:
+        """Those that have a signal. With no subject in the case, no signal needs decoding."""
+        if self.subjects_in_use == {None} and not self.details.subjects:
+            return [None] if self._kept("signal") else []
+        return [subject for subject, signals in self.groups.items() if signals]
+
     @cached_property
     def decisions(self) -> list[Decision]:
         return [decision_of(row) for row in self._kept("decision")]

@@ -88,3 +88,20 @@ def _units(store: Store, version: int, _erasures: int) -> pl.DataFrame:
     rows = store.history.frame(Selection(version=version), design.COLUMNS)
     units = rows.unique(UNIT).sort("position", "subject")
     return design.with_progress(units, asked_for(store.log, version))
+
+
+def waiting_for_people(store: Store, version: int) -> pl.DataFrame:
+    """Return the audits and then the escalations that nobody has answered, each oldest first, and `why` it waits."""
+    columns = [*UNIT, "position", "domain", "action", "reviewer", "label_probability"]
+    rows = store.history.frame(
+        Selection(version=version, under_audit=True, unsettled=True), columns
+    )
+    units = rows.unique(UNIT).filter(
+        is_requested(), pl.col("reviewer").is_null() | (pl.col("action") != "accept")
+    )
+    why = pl.when(action="escalate").then(pl.lit("escalation")).otherwise(pl.lit("audit"))
+    return (
+        units.with_columns(why=why)
+        .sort("why", "position", "subject")
+        .select(*UNIT, "domain", "why", chance="label_probability")
+    )

@@ -16,7 +16,8 @@ _MOST_SIGNALS = 100_000
 _PANEL_CASES = 200
 _COLUMNS = (
     *(*UNIT, "source", "source_version", "confidence", "agreement", "version", "draws"),
-    *("outcome", "outcome_facts", "settled", "audit", "resolved_in", "action", "decided_at"),
+    *("outcome", "outcome_facts", "settled", "audit", "resolved_in", "reviewer"),
+    *("fields_accepted", "fields_graded", "fields_wrong"),
     *(
         "unaided_action",
         "unaided_facts",
@@ -27,6 +28,9 @@ _COLUMNS = (
     ),
 )
 IS_AUDIT = pl.col("audit").fill_null(False) & (pl.col("unaided_action") != "escalate")
+IS_AUTOMATED = (pl.col("unaided_action") == "accept") | (pl.col("fields_accepted") > 0).fill_null(
+    False
+)
 IS_LABELLED = pl.col("outcome").is_not_null()
 
 

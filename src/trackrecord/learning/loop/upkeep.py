@@ -16,6 +16,7 @@ from trackrecord.learning.calibrations import Calibrations
 from trackrecord.learning.hindsight import precedents_gain
 from trackrecord.learning.loop import watching
 from trackrecord.learning.loop.recent import IS_LABELLED, Recent
+from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records import calibrations as stored
 from trackrecord.store.records.breaches import add_breach, breaches
@@ -69,7 +70,9 @@ class Refitter:
             labels = len(recent.units.filter(IS_LABELLED))
             if not (held and labels > self._in_vain * (1 + _GROWTH) and is_due(recent)):
                 return
-            newcomers = recent.newcomers["source"].to_list()
+            active = self._calibrations.active
+            is_waiting = active and any(PRECEDENT in fit.shadow for fit in active.schemas.values())
+            newcomers = [*recent.newcomers["source"], *[PRECEDENT] * bool(is_waiting)]
             try:
                 calibration = self._calibrations.renew(newcomers)
             except Invalid as error:
@@ -79,7 +82,7 @@ class Refitter:
             if self._precedents_would_win(calibration):
                 with suppress(Conflict):
                     self._turn_on_precedents()
-                    self._calibrations.renew(newcomers)
+                    self._calibrations.renew([*newcomers, PRECEDENT])
 
     def _precedents_would_win(self, calibration: Calibration) -> bool:
         if not are_left_to_the_store(self._store.catalog()):

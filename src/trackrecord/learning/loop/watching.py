@@ -42,6 +42,7 @@ def new_change(recent: Recent, schema_id: str, units: pl.DataFrame) -> Change | 
         kind=kind,
         cause=cause,
         schema_id=schema_id,
+        found_at=recent.now,
         version=recent.version,
         from_position=first["position"],
         since=first["opened_at"],

@@ -19,7 +19,6 @@ from trackrecord.store.casefile import CaseFile
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import History
 from trackrecord.store.log.log import Head
-from trackrecord.store.records.breaches import standing
 from trackrecord.store.records.cases import changed_since
 from trackrecord.store.records.decisions import EncodedDecisions
 from trackrecord.store.records.evidence import any_revoked_since
@@ -46,8 +45,6 @@ def decide_pending(
     ray_address: str | None,
 ) -> pl.DataFrame:
     head = store.log.head()
-    for breach in standing(head.catalog):
-        logger.warning("%s", breach.in_words())
     parts = _pending(store.history)
     job = partial(_draft_at, head=head, now=store.now(), evidence_stores=decider.evidence_stores)
     summaries = [pl.DataFrame(schema=SUMMARY)]
@@ -105,8 +102,8 @@ def _draft(decider: Decider, txn: Transaction, cases: Sequence[str]) -> Drafts:
 
 def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, str | None]]:
     for file in map(txn.case, cases):
-        for subject, signals in file.groups.items():
-            if signals and not file.is_settled(subject, txn.catalog.schema(file.schema_id)):
+        for subject in file.answered_subjects:
+            if not file.is_settled(subject, txn.catalog.schema(file.schema_id)):
                 yield file, subject
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from trackrecord.learning.loop import upkeep
+from trackrecord.learning.loop.alerts import Messenger, alerts
 from trackrecord.learning.loop.recent import Recent
 from trackrecord.ledger.background import Background
 from trackrecord.signals.signal import EPOCH
@@ -23,18 +24,23 @@ _LONGEST_REST = timedelta(hours=1)
 
 class Watch:
     def __init__(
-        self, store: Store, refit: Callable[[Recent], None], tell: Callable[[], None], waits: bool
+        self, store: Store, refit: Callable[[Recent], None], messenger: Messenger, waits: bool
     ) -> None:
         """A single decision `waits` for a refit only in a replay. Otherwise that runs in the background."""
-        self._store, self._refit, self._tell, self._waits = store, refit, tell, waits
+        self._store, self._refit, self._messenger, self._waits = store, refit, messenger, waits
         self._looking = threading.Lock()
         self._background = Background("the refit", lambda: self._follow_up(Recent(store)))
         self._seen, self._due, self._looked_at = 0, 0.0, EPOCH
 
     def run(self) -> None:
-        """Run a whole round now, if there is a bound."""
+        """Watch, and refit if that is due, if there is a bound."""
         if not self._store.writer.in_batch and upkeep.is_bounded(self._store.catalog()):
             self._follow_up(upkeep.watch(self._store))
+
+    def tell(self) -> None:
+        """Send any new alert."""
+        if not self._store.writer.in_batch and upkeep.is_bounded(self._store.catalog()):
+            self._messenger.tell(alerts(Recent(self._store)))
 
     def look(self, has_own_bound: bool = False) -> None:
         """Run a round if enough has happened since the last. While one thread looks, others keep deciding."""
@@ -71,5 +77,5 @@ class Watch:
             self._background.wake()
 
     def _follow_up(self, recent: Recent) -> None:
+        self._messenger.tell(alerts(recent))
         self._refit(recent)
-        self._tell()

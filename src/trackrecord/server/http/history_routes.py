@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from trackrecord.client.replies import HistoryRow
+from trackrecord.learning.loop.status import Status
 from trackrecord.memory.briefings.briefing import Briefing
 from trackrecord.record import Time
 from trackrecord.reports.estimates import WIDTH
@@ -149,3 +150,15 @@ def compare(
     return shapes.Compared.model_validate(
         {"paired": found.paired, "overall": overall, "notes": found.notes} | tables
     )
+
+
+@router.get("/status")
+def status(access: Caller) -> Status:
+    """What is automated, at what estimated error, on how fresh evidence, and what to do."""
+    return access.status()
+
+
+@router.get("/queue")
+def queue(access: Caller, limit: Limit = 100, offset: Offset = 0) -> Page[shapes.Waiting]:
+    """The audits, escalations and asked labels that wait. Answer each with a review or an outcome."""
+    return paged(access.queue().slice(offset, limit + 1).to_dicts(), limit, offset)

@@ -1,5 +1,6 @@
 """What `/metrics` shows. Every label comes from a fixed list, and none from a caller."""
 
+import threading
 import time
 from collections.abc import Collection, Iterator
 from typing import get_args
@@ -18,10 +19,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from trackrecord.constrainer.decision import Action, Decision
 from trackrecord.constrainer.in_process import Receipt
 from trackrecord.errors import StoreError
+from trackrecord.learning.loop.alerts import AlertCode
+from trackrecord.learning.loop.status import Status
+from trackrecord.learning.loop.upkeep import is_bounded
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.store.records.breaches import standing
 from trackrecord.store.records.calibrations import summaries
 
+_REST = 10
 _SECONDS = 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10
 
 
@@ -94,7 +99,9 @@ class Timing:
 
 class _OfTheStore(Collector):
     def __init__(self, ledger: Ledger) -> None:
-        self._writer = ledger.cases.writer
+        self._ledger, self._writer = ledger, ledger.cases.writer
+        self._status: Status | None = None
+        self._mutex, self._due = threading.Lock(), 0.0
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
@@ -109,7 +116,7 @@ class _OfTheStore(Collector):
         yield _gauge(
             "bounds_broken",
             "Error bounds found broken since the calibration.",
-            len(standing(view.catalog)),
+            sum(not breach.unanswered for breach in standing(view.catalog)),
         )
         yield _gauge("calibration", "The number of the one in force, or 0.", number or 0)
         if number:
@@ -117,6 +124,55 @@ class _OfTheStore(Collector):
             yield _gauge(
                 "calibration_timestamp_seconds", "When it was fitted.", fitted_at.timestamp()
             )
+        if is_bounded(view.catalog):
+            yield from _of_the_loop(self._current())
+
+    def _current(self) -> Status:
+        """Anyone may ask, so the status takes at most a tenth of the server's time."""
+        with self._mutex:
+            if self._status is None or time.monotonic() >= self._due:
+                began = time.monotonic()
+                self._status = self._ledger.status()
+                self._due = time.monotonic() + max(_REST * (time.monotonic() - began) - 1, 0)
+            return self._status
+
+
+def _of_the_loop(status: Status) -> Iterator[GaugeMetricFamily]:
+    figures = {
+        "automating": (
+            "Whether the sources that answer now have a certified bound.",
+            status.state == "automating",
+        ),
+        "max_error": ("The error bound.", status.max_error),
+        "automated_share": ("Of the latest decided cases.", status.automated),
+        "estimated_error": ("Among automated cases, from audits.", status.error),
+        "estimated_error_high": ("The upper end of its 95% interval.", status.error_high),
+        "last_audit_timestamp_seconds": (
+            "When an automated case last got a label.",
+            status.last_label_at.timestamp() if status.last_label_at else None,
+        ),
+        "audit_rate": ("The share of automated cases that is audited.", status.audit_rate),
+        "audits_waiting": ("Audits with no answer.", status.audits_waiting),
+        "escalations_waiting": ("Escalations with no answer.", status.escalations_waiting),
+    }
+    yield from (
+        _gauge(name, meaning, value)
+        for name, (meaning, value) in figures.items()
+        if value is not None
+    )
+    held_back = GaugeMetricFamily(
+        "trackrecord_held_back_share", "Of the latest decided cases, by reason.", labels=["reason"]
+    )
+    for obstacle in status.held_back:
+        held_back.add_metric([obstacle.reason_code], obstacle.share)
+    alerts = GaugeMetricFamily(
+        "trackrecord_alerts",
+        "What needs a person. `trackrecord status` says what to do.",
+        labels=["code"],
+    )
+    for code in get_args(AlertCode):
+        alerts.add_metric([code], sum(alert.code == code for alert in status.alerts))
+    yield from (held_back, alerts)
 
 
 def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:

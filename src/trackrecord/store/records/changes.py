@@ -18,6 +18,7 @@ class Change(Record):
     schema_id: str
     from_position: int
     since: Time | None
+    found_at: Time
     version: int
     """The store version that was watched."""
     cause: str
@@ -50,3 +51,11 @@ def set_workload(txn: Staging, workload: Workload) -> None:
 def add_rename(txn: Staging, rename: Rename) -> None:
     if rename not in txn.catalog.renames:
         txn.add(entry("rename", len(txn.catalog.renames) + 1, rename))
+
+
+def was_sent(catalog: Catalog, key: str) -> bool:
+    return any(row.id == key for row in catalog.rows("alert_sent"))
+
+
+def mark_sent(txn: Staging, key: str) -> None:
+    txn.add(entry("alert_sent", key))

@@ -118,3 +118,15 @@ def under_bounds(log: Log, version: int, catalog: Catalog) -> pl.DataFrame:
     columns = {"bounds": pl.String, "label": pl.String, "bound": pl.Float64}
     found = rows.join(pl.DataFrame(listed, columns, orient="row"), "bounds").sort("seq", "pos")
     return found.select("subject", "label", "bound", case_id="key", decided_in="seq")
+
+
+def sent_to_people(txn: Staging) -> pl.DataFrame:
+    """Return the `case_id` and `subject` of every decision that was escalated or audited under a bound."""
+    rows = txn.frame(
+        ["decision"], ["key", "subject", "status", "audit", "label_probability"]
+    ).drop_nulls("label_probability")
+    return (
+        rows.filter(pl.col("audit") | (pl.col("status") == "escalate"))
+        .select("subject", case_id="key")
+        .unique()
+    )
