@@ -138,7 +138,10 @@ def _unaudited(cases: pl.DataFrame, max_error: float) -> tuple[pl.DataFrame, str
     a weight of 0.
     """
     cases = with_errors(cases).with_columns(labelled="resolved")
-    usual, note = _without_undated_pending(cases.filter("matured", ~pl.col("surplus")))
+    at, position = pl.col("at"), pl.col("position")
+    is_new = (at >= at.filter("resolved").max()) & (position > position.filter("resolved").max())
+    usual = cases.filter("matured", ~pl.col("surplus"), ~is_new.fill_null(False))
+    usual, note = _without_undated_pending(usual)
     sample = cases.filter(_IS_SAMPLED)
     asked, unasked = sample.filter("asked", "resolved"), usual.filter(~pl.col("asked"), "resolved")
     lacks_many = usual["unknown"].sum() > max_error / 2 * len(usual)

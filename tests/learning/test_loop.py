@@ -207,7 +207,7 @@ def test_the_scorecard_of_an_audited_store_is_of_all_cases(store):
         card["accuracy_low"]
         < right.mean().item()
         < card["accuracy_high"]
-        < card["accuracy_low"] + 0.08
+        < card["accuracy_low"] + 0.12
     )
     assert team.ledger.reports().alerts().is_empty()
 

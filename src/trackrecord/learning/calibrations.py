@@ -16,12 +16,22 @@ from trackrecord.learning.scoring import unseen_scores
 from trackrecord.learning.tracking import Tracker
 from trackrecord.progress import Progress
 from trackrecord.store.records import calibrations as stored
-from trackrecord.store.records.calibrations import CalibrationSummary, Draft
+from trackrecord.store.records.breaches import standing
+from trackrecord.store.records.calibrations import Draft
 from trackrecord.store.records.changes import changes
 from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.store import Store
 from trackrecord.store.writing.transaction import Transaction
 
+_LISTED: dict[str, Any] = {
+    **dict.fromkeys(("number", "version"), pl.Int64),
+    "fitted_at": pl.Datetime("us", "UTC"),
+    "cases": pl.Int64,
+    "half_life": pl.Duration,
+    "held_out_accuracy": pl.Float64,
+    "note": pl.String,
+    "active": pl.Boolean,
+}
 _KEPT_COVERAGE = 0.5
 """A refit must accept this part of what the active calibration does, or it is not put in force."""
 
@@ -47,19 +57,10 @@ class Calibrations:
     def list(self) -> pl.DataFrame:
         catalog = self._store.catalog()
         rows = [
-            dict(listing) | {"active": listing.number == catalog.active_calibration}
-            for listing in stored.summaries(catalog)
+            dict(own) | {"active": own.number == catalog.active_calibration}
+            for own in stored.summaries(catalog)
         ]
-        types: Any = [
-            pl.Int64,
-            pl.Int64,
-            pl.Datetime("us", "UTC"),
-            pl.Int64,
-            pl.Duration,
-            pl.Float64,
-        ]
-        names = [*CalibrationSummary.model_fields, "active"]
-        return pl.DataFrame(rows, dict(zip(names, [*types, pl.String, pl.Boolean], strict=True)))
+        return pl.DataFrame(rows, _LISTED)
 
     def activate(self, number: int) -> None:
         """Put any calibration in force, and pin it: no refit replaces it until `calibrate` is called."""
@@ -120,6 +121,8 @@ class Calibrations:
         draft = drafter.draft()
         if newcomers:
             draft = max(draft, drafter.draft(shadow=newcomers), key=drafter.coverage)
+        if standing(drafter.catalog) and not drafter.coverage(draft):
+            draft = draft._replace(lifts_stops=False)
         return self._record(draft, _gives_up_a_bound(drafter, draft, active), is_automatic=True)
 
     def _drafter(self, half_life: timedelta | None) -> Drafter:

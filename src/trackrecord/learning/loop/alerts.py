@@ -48,7 +48,7 @@ def alerts(recent: Recent) -> list[Alert]:
     found = [_of_breach(breach) for breach in standing(recent.catalog)]
     for schema_id, units in recent.under_bounds():
         found += _of_audits(recent, schema_id, units)
-        found += _of_changes(recent, schema_id)
+        found += _of_changes(recent, schema_id, units)
         found += _of_idleness(recent.catalog, schema_id, units)
     return [*found, *_of_budget(recent.catalog)]
 
@@ -74,10 +74,13 @@ def _of_audits(recent: Recent, schema_id: str, units: pl.DataFrame) -> Iterator[
         )
 
 
-def _of_changes(recent: Recent, schema_id: str) -> Iterator[Alert]:
-    """Yield a change for the worse, for as long as it is news. A mere shift is checked by audits first."""
+def _of_changes(recent: Recent, schema_id: str, units: pl.DataFrame) -> Iterator[Alert]:
+    """Yield a change for the worse, while it is news or automation has not resumed."""
     change = last_change(recent.catalog, schema_id)
-    if change and change.kind == "worse" and recent.now - change.found_at < _FRESH:
+    if change is None or change.kind != "worse":
+        return
+    has_resumed = len(units.filter(IS_AUTOMATED, pl.col("unaided_in") > change.version)) > 0
+    if not has_resumed or recent.now - change.found_at < _FRESH:
         yield Alert(
             code="changed",
             message=f"the sources have got worse, or the cases harder: {change.cause}",

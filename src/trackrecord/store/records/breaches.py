@@ -82,7 +82,7 @@ def is_active(catalog: Catalog, breach: Breach) -> bool:
 
 def answered_at(catalog: Catalog, breach: Breach) -> int:
     """Return the version on which the first calibration that knew of the breach was fitted."""
-    versions = (listing.version for listing in summaries(catalog))
+    versions = (own.version for own in summaries(catalog) if own.lifts_stops)
     return min(version for version in versions if breach in breaches(catalog.at(version)))
 
 
@@ -93,4 +93,5 @@ def breaches(catalog: Catalog) -> list[Breach]:
 
 @lru_cache(maxsize=16)
 def _fitted_at(catalog: Catalog, number: int) -> int:
-    return summaries(catalog)[number - 1].version
+    """Return the version on which this calibration was fitted, or the last before it that lifted stops."""
+    return max((own.version for own in summaries(catalog)[:number] if own.lifts_stops), default=0)

@@ -32,6 +32,8 @@ class CalibrationSummary(Record):
     half_life: timedelta | None = None
     held_out_accuracy: float | None = None
     note: str | None = None
+    lifts_stops: bool = True
+    """False for an automatic refit that certifies nothing, under which a broken bound stays broken."""
 
 
 class Draft(NamedTuple):
@@ -40,6 +42,7 @@ class Draft(NamedTuple):
     calibration: Calibration
     scores: pl.DataFrame
     held_out_accuracy: float | None
+    lifts_stops: bool = True
 
     def numbered(self, catalog: Catalog) -> "Draft":
         number = len(catalog.rows("calibration")) + 1
@@ -51,7 +54,11 @@ class Draft(NamedTuple):
         )
         cases = self.calibration.cases
         return CalibrationSummary(
-            **shared, cases=cases, held_out_accuracy=self.held_out_accuracy, note=note
+            **shared,
+            cases=cases,
+            held_out_accuracy=self.held_out_accuracy,
+            lifts_stops=self.lifts_stops,
+            note=note,
         )
 
 
