@@ -36,7 +36,7 @@ def alerts(signals: pl.DataFrame, accepted: pl.DataFrame, false_alarms: float) -
 
     Both frames hold matured cases, with `position`, `case_id`, `at` and, where it is known,
     `correct`. Were each stream's errors independent at a steady rate, the chance of any alert in one
-    call is at most `false_alarms`. Rates go by the column `error` if there is one; see `with_guesses`.
+    call is at most `false_alarms`.
     """
     streams = [s for s in _streams(signals, accepted) if s[1]["correct"].count() >= 2 * LEAST]
     rows, level, seen = [], false_alarms / max(len(streams), 1), set()
@@ -46,7 +46,8 @@ def alerts(signals: pl.DataFrame, accepted: pl.DataFrame, false_alarms: float) -
         for stretch in found:
             row = _described(graded, stretch) | {"p_value": min(stretch.p_value * len(streams), 1)}
             is_slight = (
-                "error" in graded.columns
+                "guessed" in graded.columns
+                and graded["guessed"].any()
                 and abs(row["error_since"] - row["error_before"]) < _LEAST_IF_GUESSED
             )
             if not (is_slight or _is_of_the_labelling(stream, graded["index"], stretch, level)):
@@ -57,29 +58,28 @@ def alerts(signals: pl.DataFrame, accepted: pl.DataFrame, false_alarms: float) -
     )
 
 
-def with_guesses(signals: pl.DataFrame) -> pl.DataFrame:
-    """Grade the signals of audited cases that have no label by lot, at the odds that their decision gave.
+def fairly_graded(signals: pl.DataFrame) -> pl.DataFrame:
+    """Return signals whose `correct` keeps its rate whoever labels what, though hard cases are escalated.
 
-    Only hard cases are escalated, so their grades alone would show errors far too high. Filled in,
-    the stream keeps its rate whoever labels what. `error` corrects each guess by the audits.
+    Where audits are answered, that is the even sample of them and of escalations. If most are not,
+    each case without a label is `guessed` by lot, at the odds that its decision gave.
     """
-    is_audited, is_label = (
+    signals = signals.sort("position").with_columns(correct="graded", guessed=False)
+    is_sampled, is_label = (
         pl.col("label_probability").is_not_null(),
         pl.col("asked") & pl.col("grade").is_not_null(),
     )
-    if signals.filter(is_audited, ~is_label).is_empty():
-        return signals
+    answered = pl.when(pl.col("audit") & (pl.col("label_probability") < 1)).then("asked")
+    if signals.select(answered.mean().fill_null(1) >= 0.5).item():
+        is_fair = is_label & (
+            (pl.col("label_level") == 1) | answered.forward_fill().fill_null(True)
+        )
+        return signals.filter(~is_sampled | (is_fair & ~pl.col("surplus")))
     doubt = 1 - pl.col("probability")
-    expected = pl.when("agreed").then(doubt).otherwise(1 - doubt / 2)
-    wrong = (~pl.col("grade")).cast(pl.Float64)
-    corrected = pl.coalesce(expected + pl.col("sample_weight") * (wrong - expected), wrong)
+    guess = lots("drift") >= pl.when("agreed").then(doubt).otherwise(1 - doubt / 2)
     return signals.with_columns(
-        correct=pl.when(~is_audited)
-        .then("correct")
-        .when(is_label)
-        .then("grade")
-        .otherwise(lots("drift") >= expected),
-        error=pl.when(~is_audited).then(wrong).when(is_label).then(corrected).otherwise(expected),
+        correct=pl.when(~is_sampled).then("correct").when(is_label).then("grade").otherwise(guess),
+        guessed=is_sampled & ~is_label,
     )
 
 
@@ -88,13 +88,13 @@ def _errors(graded: pl.DataFrame) -> Array:
 
 
 def _described(graded: pl.DataFrame, stretch: Stretch) -> dict[str, Any]:
-    errors = graded["error"].to_numpy() if "error" in graded.columns else _errors(graded)
+    errors = _errors(graded)
     places = {"since": stretch.start, "earliest": stretch.earliest, "latest": stretch.latest}
     places |= {"until": stretch.end} if stretch.change == "episode" else {}
     return {
         "change": stretch.change,
-        "error_before": errors[stretch.baseline : stretch.start].mean().clip(0, 1),
-        "error_since": errors[stretch.start : stretch.end].mean().clip(0, 1),
+        "error_before": errors[stretch.baseline : stretch.start].mean(),
+        "error_since": errors[stretch.start : stretch.end].mean(),
         "n_since": stretch.end - stretch.start,
         **{name: graded["at"][place] for name, place in places.items()},
         **{f"{name}_case": graded["case_id"][place] for name, place in places.items()},

@@ -7,10 +7,15 @@ import numpy as np
 
 from trackrecord.calibration.metrics.scores import Array
 
-_ODDS = np.array([2.0, 4.0, 0.5])
-"""The changes that are looked for, as multiples of the stated odds of an error."""
+_ODDS, _SLIPS = np.array([[0.5], [2.0], [4.0]]), np.array([[0.08], [0.3]])
+"""The changes that are looked for: multiples of the odds of an error, of which the first is an
+improvement, and shares of cases that go wrong however sure they look."""
 _ANYWHERE, _AT_A_SHIFT = 11.0, 4.5
 """The log-likelihood ratio that a run must reach, from any case and from one where a shift was seen."""
+_SUSPICIOUS = 6.0
+"""From this ratio, a rise is worth more audits."""
+_LEAST_EXPECTED = 0.01
+"""Labels have errors of their own, so no decision is held to more."""
 _WINDOWS, _LEAST_BEFORE, _MOST_BEFORE = (100, 400), 200, 2000
 _CHANCE, _LEAST_DISTANCE = 1e-5, 0.1
 _NEW_WINDOW, _NEW_BEFORE, _NEW_CHANCE = 60, 400, 1e-3
@@ -19,6 +24,7 @@ _NEW_WINDOW, _NEW_BEFORE, _NEW_CHANCE = 60, 400, 1e-3
 class Run(NamedTuple):
     start: int
     is_worse: bool
+    is_certain: bool
 
 
 def departure(errors: Array, expected: Array, shifts: Sequence[int]) -> Run | None:
@@ -29,15 +35,21 @@ def departure(errors: Array, expected: Array, shifts: Sequence[int]) -> Run | No
     """
     if not len(errors):
         return None
-    odds = _ODDS[:, None]
-    gains = errors * np.log(odds) - np.log1p((odds - 1) * expected)
+    expected = expected.clip(_LEAST_EXPECTED, 1 - _LEAST_EXPECTED)
+    changed = np.vstack(
+        [_ODDS * expected / (1 + (_ODDS - 1) * expected), expected + _SLIPS * (1 - expected)]
+    )
+    gains = np.where(errors, np.log(changed / expected), np.log((1 - changed) / (1 - expected)))
     to_the_end = gains[:, ::-1].cumsum(axis=1)[:, ::-1]
     needed = np.full(len(errors), _ANYWHERE)
     needed[[place for place in shifts if place < len(errors)]] = _AT_A_SHIFT
     change, start = np.unravel_index((to_the_end - needed).argmax(), gains.shape)
+    if to_the_end[change, start] >= needed[start]:
+        return Run(int(start), is_worse=bool(change), is_certain=True)
+    rises = to_the_end[1:].max(axis=0)
     return (
-        Run(int(start), bool(_ODDS[change] > 1))
-        if to_the_end[change, start] >= needed[start]
+        Run(int(rises.argmax()), is_worse=True, is_certain=False)
+        if rises.max() >= _SUSPICIOUS
         else None
     )
 

@@ -14,7 +14,7 @@ from trackrecord.calibration.metrics.scores import Array
 
 RISK = 0.05
 """The chance that a bound which holds is ever called broken."""
-_RISES = np.array([1.3, 2.0, 3.5, 7.0])
+_RISES = np.array([1.3, 2.0, 4.0, 12.0])
 """The odds of an error that are bet on, as multiples of the bound's."""
 _EARLY = 50
 """The stake enters evenly over about so many steps, and then ever more slowly."""

@@ -3,11 +3,12 @@
 import numpy as np
 import polars as pl
 
-COLUMNS = "position", "case_id", "subject", "label_probability", "outcome"
+COLUMNS = "position", "case_id", "subject", "label_probability", "audit", "outcome"
 """What it reads of history."""
 _NEIGHBOURS = 201
 """How people label is judged among so many cases in a row."""
-_NEIGHBOURING_AUDITS = 21
+_REQUESTS = 21
+"""And whether they answer, among so many requests."""
 _NEARLY_ALL, _MOST = 0.8, 0.5
 _LABELS_PER_STRATUM = 25
 
@@ -23,12 +24,25 @@ def design(units: pl.DataFrame) -> pl.DataFrame:
         pl.col("outcome").is_not_null(),
         pl.col("requested"),
     )
+    # Under a stated share of audits, people may label the flagged escalations and no others.
+    is_flagged = pl.col("audit") & (chance == 1)
+    goes_by_flags = (
+        (chance == 1)
+        & (_around(is_labelled, chance == 1, _REQUESTS) < _MOST)
+        & (_around(is_labelled, is_flagged, _REQUESTS) >= _MOST)
+    )
+    units = units.with_columns(
+        label_probability=pl.when(goes_by_flags)
+        .then(pl.col("audit").filter(chance == 1).mean())
+        .otherwise(chance),
+        requested=pl.when(goes_by_flags).then("audit").otherwise(requested),
+    )
     is_audit = requested & (chance < 1)
     units = units.with_columns(
         unasked=_around(is_labelled, ~requested, _NEIGHBOURS).fill_null(0),
         answered=pl.when(chance < 1)
-        .then(_around(is_labelled, is_audit, _NEIGHBOURING_AUDITS))
-        .otherwise(_around(is_labelled, chance == 1, _NEIGHBOURS)),
+        .then(_around(is_labelled, is_audit, _REQUESTS))
+        .otherwise(_around(is_labelled, chance == 1, _REQUESTS)),
         label_level=chance.rolling_min(_NEIGHBOURS, min_samples=1, center=True),
     ).filter(pl.col("unasked") < _NEARLY_ALL)
     is_answered = (pl.col("answered") >= _MOST).fill_null(False)

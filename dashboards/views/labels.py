@@ -47,11 +47,19 @@ def draw(context: Context) -> None:
 def _queue(context: Context) -> None:
     skipped = st.session_state.setdefault("skipped", set())
     pending = context.ledger.labels.pending()
+    if domain := context.filters.get("domain"):
+        pending = pending.filter(
+            pl.col("domain").is_in([domain] if isinstance(domain, str) else domain)
+        )
     row = st.container(horizontal=True, vertical_alignment="bottom")
     with row.container(width=260):
         name_input(_KEY)
     row.number_input("Labels to ask for", 1, 100_000, 200, key="to-ask", width=160)
-    row.button("Draw more cases" if len(pending) else "Draw cases", on_click=_ask, args=(context,))
+    row.button(
+        "Draw more cases" if "asked" in pending["why"] else "Draw cases",
+        on_click=_ask,
+        args=(context,),
+    )
     if skipped and len(pending):
         row.button("Bring back the skipped", on_click=skipped.clear)
     if found := dossier.opened(context, pending.filter(~pl.col("case_id").is_in(list(skipped)))):

@@ -27,7 +27,7 @@ _SAME_VECTOR, _LONG = 1 - 1e-5, 200
 _OLDEST_COPIES, _NEWEST_COPIES = 5, 15
 """Copies of one input share one vote. So many of them have a part in it."""
 _OLDER_COPY = 0.6
-"""What a copy counts for beside the next newer one."""
+"""What a copy counts for beside one that was resolved next after it."""
 _ORDER = "_known_at", "_version", "_case_id"
 TYPICAL_FROM = 2000
 _ANSWERS: dict[str, Any] = {
@@ -149,7 +149,7 @@ class Memory:
         is_ahead = (theirs["_input"] == ours["_input"]) & self._came_later(askers, asking, rows)
         read = ballots.filter(_may_read(theirs, ours) & ~is_ahead)
         truths = self._truths[read["row"]]
-        newer = pl.len() - 1 - pl.int_range(pl.len())
+        newer = pl.struct("_known_at", "_version").rank("dense", descending=True).cast(pl.Int64) - 1
         part = _OLDER_COPY**newer / (_OLDER_COPY**newer).sum()
         return read.hstack(truths).with_columns(pl.col("vote") * part.over("asker", "place"))
 
@@ -181,7 +181,9 @@ class Memory:
 
     @cached_property
     def _truths(self) -> pl.DataFrame:
-        return self.cases.select("case_id").hstack(faded(self.cases, self.vectors))
+        return self.cases.select("case_id", "_known_at", "_version").hstack(
+            faded(self.cases, self.vectors)
+        )
 
     @cached_property
     def _is_first(self) -> Any:

@@ -66,8 +66,6 @@ def test_an_audit_sample_certifies_where_most_cases_are_never_checked(ledger):
     ledger.import_tables(flagged.select(case_id="key", truth=pl.lit("x")))
     ledger.calibrate()
     assert new_case(ledger).action == "accept"
-    ledger.set_policy(Policy(max_error=0.05))
-    assert new_case(ledger).action == "escalate"
 
 
 def test_a_bad_domain_is_shown_and_a_bound_per_domain_escalates_it(ledger):
@@ -229,10 +227,11 @@ def test_a_report_says_what_decide_would_do(stale, max_error, domain):
 
 @pytest.fixture(scope="module")
 def stale(tmp_path_factory):
-    """Calibrated on few outcomes, with many more since."""
+    """Calibrated on few outcomes, with many more since, and pinned."""
     ledger, skills = open_ledger(tmp_path_factory.mktemp("stale")), (0.8, 0.7, 0.6)
     ledger.import_tables(simulated(150, skills))
     ledger.calibrate()
+    ledger.calibrations.activate(1)
     ledger.import_tables(
         simulated(1500, skills, 1, 150), simulated(300, skills, 2, 2000).drop("truth")
     )

@@ -136,7 +136,7 @@ def test_labels_go_in_by_keyboard_and_move_the_estimates(tab, served):
     page.get_by_label("Your name").fill("ann")
     press(page, "Draw cases")
     says(page, "Drew 30 cases")
-    asked = ledger.labels.pending()["case_id"]
+    asked = ledger.labels.pending().filter(why="asked")["case_id"]
     for name, key in zip(asked, "10234", strict=False):
         says(page, f"Case {name},")
         settle(page)

@@ -50,7 +50,7 @@ def test_it_starts_stops_at_a_silent_change_and_resumes_by_itself(store):
     assert "Automating under the 5% bound" in headline(status)
 
     worse = [team.week(slips=0.4) for _ in range(4)]
-    assert not worse[-1]["accepted"].any()
+    assert not worse[1]["accepted"].any()
     status = team.ledger.status()
     assert (status.state, "changed" in {alert.code for alert in status.alerts}) == ("stopped", True)
 
@@ -289,9 +289,8 @@ def test_the_watch_of_probabilities_seldom_errs_and_finds_doubled_odds():
     for _ in range(40):
         expected = random.beta(1, 3, 6000)
         errors = (random.random(6000) < expected).astype(float)
-        alarms += any(
-            changes.departure(errors[:n], expected[:n], []) for n in range(120, 6000, 120)
-        )
+        runs = (changes.departure(errors[:n], expected[:n], []) for n in range(120, 6000, 120))
+        alarms += any(run and run.is_certain for run in runs)
     assert alarms <= 1
     errors[5000:] = random.random(1000) < (2 * expected / (1 + expected))[5000:]
     run = changes.departure(errors, expected, [])

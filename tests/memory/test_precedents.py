@@ -126,7 +126,7 @@ def test_it_reads_neither_its_own_outcome_nor_a_later_one(ledger):
 
 def test_it_reads_no_decision_review_or_answer_of_its_own(on):
     (reviewed := on.case("reviewed", TEXT)).propose("llm", "planted")
-    reviewed.review("reviewer-1", "planted")
+    reviewed.review("reviewer-1", "planted", as_truth=False)
     reviewed.resolve(success=True)
     assert on.case("asks", TEXT).decide().reason_code == "no_signal"
 

@@ -44,6 +44,8 @@ ROUTES = {
     "GET /scorecard": ("source reviewer analyst", {}),
     "GET /scorecard/classes": ("source reviewer analyst", {}),
     "GET /scorecard/fields": ("source reviewer analyst", {}),
+    "GET /status": (STAFF, {}),
+    "GET /queue": ("measurer reviewer", {}),
     "GET /events": (STAFF, {"follow": False}),
     "GET /graph/facts": (f"source {STAFF}", {"subject": "api", "edge_type": "runs_on"}),
     "GET /graph/neighbours": (f"source {STAFF}", {"entity": "api"}),
@@ -274,6 +276,7 @@ async def converse(transport, case_id):
         tools = (await client.list_tools()).tools
         assert all(tool.output_schema and tool.description for tool in tools)
         assert {tool.name for tool in tools} == {
+            "queue",
             "propose",
             "history",
             "outcome",

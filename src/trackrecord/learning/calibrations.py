@@ -148,12 +148,17 @@ class Calibrations:
 
 def _gives_up_a_bound(drafter: Drafter, draft: Draft, active: Calibration | None) -> str | None:
     """Say why the active calibration should stay, if its certificate stands and the draft has little to match it."""
-    if active is None or not any(policy.is_bounded for policy in drafter.catalog.stated_policies()):
+    bounded = [policy for policy in drafter.catalog.stated_policies() if policy.is_bounded]
+    if active is None or not bounded:
         return None
+    stops = any(
+        policy.inheriting(drafter.catalog.stated_policies()[0]).on_breach == "stop"
+        for policy in bounded
+    )
     then = drafter.catalog.at(active.version)
     for schema_id in active.schemas:
         since = changes(drafter.catalog, schema_id)[len(changes(then, schema_id)) :]
-        if any(change.kind == "worse" for change in since):
+        if stops and any(change.kind == "worse" for change in since):
             return None
     is_poorer = drafter.coverage(draft) < _KEPT_COVERAGE * drafter.coverage()
     return "it certifies far less than the active one" if is_poorer else None

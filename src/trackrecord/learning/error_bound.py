@@ -31,7 +31,9 @@ from trackrecord.store.records.changes import last_change
 from trackrecord.store.records.horizons import horizon_of
 from trackrecord.store.records.precedents import are_on
 
-_UNCALIBRATED = "too few of these cases have an outcome yet; review the escalated ones"
+_UNCALIBRATED = (
+    "no calibration covers these cases yet; review the escalated ones, or import past outcomes"
+)
 _CONFIDENCE_UNDER_AUDIT = 0.8
 _NEARLY_ALL = 0.95
 

@@ -15,7 +15,7 @@ from trackrecord.store.store import Store
 
 MOST_FITTED = 200_000
 """Reports that fit something read the cases of at most this many of the latest signals."""
-_SIGNALS = *scorecard.COLUMNS, *UNIT, "facts", "resolved_in", "probability", "agreed"
+_SIGNALS = *scorecard.COLUMNS, *UNIT, "facts", "resolved_in", "probability", "agreed", "audit"
 _DECISIONS = (
     *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
     *("settled", "agreement", "from_review", "automated", "automated_correct"),
@@ -29,12 +29,6 @@ _AS_OF_NOW = (
     "label_probability",
     "label_level",
 )
-_IS_FAIR = (
-    pl.when(pl.col("label_probability").is_null())
-    .then(~pl.col("surplus"))
-    .otherwise(pl.col("asked") & ~pl.col("surplus"))
-)
-"""Under audit, a label that nobody asked for may be a complaint."""
 _BY_CASE_TIME = {"opened_at": "at"}
 
 
@@ -76,7 +70,7 @@ class ReportInputs:
     def accepted(self) -> pl.DataFrame:
         """The matured decisions that were accepted with no person's help, in the form of signals."""
         return self.units.filter("automated", "matured").with_columns(
-            correct=pl.when(_IS_FAIR).then("automated_correct"),
+            correct=pl.when(~pl.col("surplus")).then("automated_correct"),
             answer="leading",
             confidence="probability",
             source_version=None,

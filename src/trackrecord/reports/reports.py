@@ -260,10 +260,12 @@ class Reports:
         Rows of the kind `bound` come first. They are error bounds that were broken, at their own risk.
         """
         if false_alarms not in self._alerts:
-            fair = self._inputs.signals.filter("matured", ~pl.col("late")).with_columns(
-                correct="graded"
+            fair = self._inputs.signals.filter("matured", ~pl.col("late"))
+            # Under audit, a label that nobody asked for may be a complaint.
+            audited = self._inputs.accepted.filter(
+                pl.col("label_probability").is_null() | pl.col("asked")
             )
-            risen = drift.alerts(drift.with_guesses(fair), self._inputs.accepted, false_alarms)
+            risen = drift.alerts(drift.fairly_graded(fair), audited, false_alarms)
             self._alerts[false_alarms] = pl.concat(
                 [risen.clear(), self._breaches, risen], how="diagonal"
             )

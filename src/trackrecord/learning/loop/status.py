@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any, Literal
 
 import polars as pl
@@ -111,7 +112,7 @@ def status(recent: Recent) -> Status:
         **figures
         | _automation(decisions)
         | _error(recent, units)
-        | _work(recent, policy)
+        | _work(recent, policy, decisions)
         | _labels(units),
     )
     was_automating = len(units.filter(IS_AUTOMATED)) > 0
@@ -216,9 +217,14 @@ def _error(recent: Recent, units: pl.DataFrame) -> dict[str, Any]:
     return ends | {"labels": len(labelled), "last_label_at": labelled["known_at"].max()}
 
 
-def _work(recent: Recent, policy: Policy) -> dict[str, Any]:
+def _work(recent: Recent, policy: Policy, decisions: Sequence[Decision]) -> dict[str, Any]:
     workload, waiting = recent.catalog.workload, waiting_for_people(recent.store, recent.version)
-    rate = audit_rate(policy, workload)
+    chances = [
+        own.label_probability
+        for own in decisions
+        if own.action == "accept" and own.label_probability
+    ]
+    rate = fmean(chances) if chances else audit_rate(policy, workload)
     audits = rate * (workload.cases_per_week or 0) * (1 - workload.escalated)
     needed = policy.max_error and sequential_test.labels_to_notice(policy.max_error)
     return {

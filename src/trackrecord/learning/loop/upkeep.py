@@ -131,7 +131,7 @@ def _is_outdated(recent: Recent, catalog: Catalog, version: int) -> bool:
             are_on(own),
         )
 
-    is_old = recent.store.fits.get(len(catalog.rows("calibration"))).rules < RULES
+    is_old = recent.store.fits.get(stored.summaries(catalog)[-1].number).rules < RULES
     has_newcomer = (recent.newcomers["version"] > version).any()
     return (
         is_old

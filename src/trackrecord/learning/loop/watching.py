@@ -62,7 +62,12 @@ def _by_labels(
         is_fair, "matured", pl.col("unaided_in") > (last.version if last else 0)
     )
     labelled = labelled.drop_nulls(["unaided_probability", "unaided_correct"])
-    shifts = [own.from_position for own in earlier if not last or own.version > last.version]
+    # A run that chose its own start must reach the full ratio.
+    shifts = [
+        own.from_position
+        for own in earlier
+        if own.kind == "shift" and (not last or own.version > last.version)
+    ]
     run = tests.departure(
         (~labelled["unaided_correct"]).to_numpy().astype(float),
         1 - labelled["unaided_probability"].to_numpy(),
@@ -73,7 +78,10 @@ def _by_labels(
     since = labelled[run.start :]
     errors, expected = (~since["unaided_correct"]).sum(), (1 - since["unaided_probability"]).sum()
     cause = f"{errors:,} of {len(since):,} labelled decisions were wrong, where {expected:,.0f} were expected"
-    return "worse" if run.is_worse else "better", cause, since.row(0, named=True)
+    if run.is_certain:
+        return "worse" if run.is_worse else "better", cause, since.row(0, named=True)
+    is_known = earlier and since["unaided_in"][0] <= earlier[-1].version
+    return None if is_known else ("suspected", cause, since.row(0, named=True))
 
 
 def _new_labels(units: pl.DataFrame, last: Change | None) -> _Found | None:

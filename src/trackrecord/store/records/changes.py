@@ -13,8 +13,8 @@ from trackrecord.store.log.staging import Staging
 class Change(Record):
     """From about this case on, the cases of a schema are unlike those before."""
 
-    kind: Literal["worse", "better", "shift"]
-    """Labels showed decisions to be worse or better than they said. A `shift` was seen with no grades."""
+    kind: Literal["worse", "better", "suspected", "shift"]
+    """Labels showed decisions to be worse or better than they said, or nearly so. A `shift` was seen with no grades."""
     schema_id: str
     from_position: int
     since: Time | None
@@ -40,7 +40,10 @@ def changes(catalog: Catalog, schema_id: str) -> list[Change]:
 
 def last_change(catalog: Catalog, schema_id: str) -> Change | None:
     """Return the last that labels confirmed."""
-    return next((own for own in reversed(changes(catalog, schema_id)) if own.kind != "shift"), None)
+    return next(
+        (own for own in reversed(changes(catalog, schema_id)) if own.kind in ("worse", "better")),
+        None,
+    )
 
 
 def set_workload(txn: Staging, workload: Workload) -> None:
