@@ -7,13 +7,13 @@ import numpy as np
 
 from trackrecord.calibration.metrics.scores import Array
 
-_ODDS, _SLIPS = np.array([[0.5], [2.0], [4.0]]), np.array([[0.08], [0.3]])
-"""The changes that are looked for: multiples of the odds of an error, of which the first is an
-improvement, and shares of cases that go wrong however sure they look."""
+_ODDS, _SLIPS = np.array([[0.25], [0.5], [2.0], [4.0]]), np.array([[0.08], [0.3]])
+"""The changes that are looked for: multiples of the odds of an error,
+and shares of cases that go wrong however sure they look."""
 _ANYWHERE, _AT_A_SHIFT = 11.0, 4.5
 """The log-likelihood ratio that a run must reach, from any case and from one where a shift was seen."""
 _SUSPICIOUS = 6.0
-"""From this ratio, a rise is worth more audits."""
+"""From this ratio, a rise is worth more audits, and a fall is believed after a change for the worse."""
 _LEAST_EXPECTED = 0.01
 """Labels have errors of their own, so no decision is held to more."""
 _WINDOWS, _LEAST_BEFORE, _MOST_BEFORE = (100, 400), 200, 2000
@@ -27,7 +27,9 @@ class Run(NamedTuple):
     is_certain: bool
 
 
-def departure(errors: Array, expected: Array, shifts: Sequence[int]) -> Run | None:
+def departure(
+    errors: Array, expected: Array, shifts: Sequence[int], may_heal: bool = False
+) -> Run | None:
     """Return the latest run of labels whose errors are far commoner or rarer than was `expected`.
 
     It is a CUSUM of likelihood ratios (Steiner et al., 2000). Each label is held against its own
@@ -41,12 +43,14 @@ def departure(errors: Array, expected: Array, shifts: Sequence[int]) -> Run | No
     )
     gains = np.where(errors, np.log(changed / expected), np.log((1 - changed) / (1 - expected)))
     to_the_end = gains[:, ::-1].cumsum(axis=1)[:, ::-1]
-    needed = np.full(len(errors), _ANYWHERE)
-    needed[[place for place in shifts if place < len(errors)]] = _AT_A_SHIFT
+    is_worse = (changed > expected).all(axis=1)
+    needed = np.full(gains.shape, _ANYWHERE)
+    needed[~is_worse & may_heal] = _SUSPICIOUS
+    needed[:, [place for place in shifts if place < len(errors)]] = _AT_A_SHIFT
     change, start = np.unravel_index((to_the_end - needed).argmax(), gains.shape)
-    if to_the_end[change, start] >= needed[start]:
-        return Run(int(start), is_worse=bool(change), is_certain=True)
-    rises = to_the_end[1:].max(axis=0)
+    if to_the_end[change, start] >= needed[change, start]:
+        return Run(int(start), bool(is_worse[change]), is_certain=True)
+    rises = to_the_end[is_worse].max(axis=0)
     return (
         Run(int(rises.argmax()), is_worse=True, is_certain=False)
         if rises.max() >= _SUSPICIOUS

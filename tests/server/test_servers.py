@@ -276,7 +276,6 @@ async def converse(transport, case_id):
         tools = (await client.list_tools()).tools
         assert all(tool.output_schema and tool.description for tool in tools)
         assert {tool.name for tool in tools} == {
-            "queue",
             "propose",
             "history",
             "outcome",
@@ -332,6 +331,7 @@ def test_mcp_over_stdio(world):
 async def review(transport):
     async with Client(transport) as client:
         assert {tool.name for tool in (await client.list_tools()).tools} == {
+            "queue",
             "read_case",
             "decide",
             "review",
@@ -348,6 +348,7 @@ async def review(transport):
             for tool, given in calls.items()
         ]
         assert [result.is_error for result in results] == [False] * 4
+        assert "by-http" not in (await client.call_tool("queue", {})).structured_content["case_ids"]
         assert results[-1].structured_content["decisions"][0]["answer"] == "b"
 
 

@@ -25,16 +25,28 @@ def demo(
     """Run the whole loop on real models and text, with no download."""
     from trackrecord.charts.findings import payoff
     from trackrecord.demo.run import run_demo
+    from trackrecord.learning.loop.wording import headline
 
     with progress() as advance:
-        ledger, cases, text, decision = run_demo(store, advance)
+        ledger, cases, weeks, text, decision = run_demo(store, advance)
         reports = ledger.reports()
         card, methods = reports.scorecard, reports.methods
     if as_json:
-        emit({"store": store, "scorecard": card, "methods": methods, "decision": decision})
+        emit(
+            {
+                "store": store,
+                "scorecard": card,
+                "methods": methods,
+                "weeks": weeks,
+                "decision": decision,
+            }
+        )
         return
     say(f"\nFive classifiers routed {cases:,} docstrings to their area of the standard library.\n")
     show_scorecard(card)
+    say("\nThe only setting was a 10% error bound, and people labelled what they were asked to.\n")
+    show(weeks, False)
+    say(f"\n{headline(ledger.status())}")
     say(f"\nIs combining paying off? {payoff(methods)}\n")
     show(methods, False, METHOD_COLUMNS)
     say(f'\nOne decision, on "{text[:150]}"\n\n{decision.explain()}')

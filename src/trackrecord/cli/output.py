@@ -34,6 +34,7 @@ _PERCENT = {
     "estimate",
     "plain",
     "automated",
+    "audited",
     "agreement",
     "precision",
     "recall",

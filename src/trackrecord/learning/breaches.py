@@ -18,11 +18,12 @@ from trackrecord.store.records.breaches import (
     Breach,
     add_breach,
     answered_at,
-    breaches,
+    fitted_on,
     is_active,
     last_breach,
     standing,
 )
+from trackrecord.store.records.changes import last_change
 from trackrecord.store.records.decisions import under_bounds
 from trackrecord.store.records.labels import asked_for, draws
 from trackrecord.store.samples import UNIT
@@ -150,13 +151,14 @@ def _with_errors(accepted: pl.DataFrame, fields: int) -> pl.DataFrame:
 
 def _since_the_last_breach(catalog: Catalog, accepted: pl.DataFrame) -> pl.DataFrame:
     """Keep the decisions made since the last breach was answered. While a breach stands, keep none of its scope."""
-    if not breaches(catalog):
-        return accepted
+    then = catalog.at(fitted_on(catalog, catalog.active_calibration or 0))
 
     def watched_from(schema_id: str, domain: str | None) -> int | None:
+        # A change that the calibration knows of was dealt with, whatever outcomes come in for it later.
+        start = change.version if (change := last_change(then, schema_id)) else 0
         if (breach := last_breach(catalog, schema_id, domain)) is None:
-            return 0
-        return None if is_active(catalog, breach) else answered_at(catalog, breach)
+            return start
+        return None if is_active(catalog, breach) else max(start, answered_at(catalog, breach))
 
     scopes = accepted.select("schema_id", "domain").unique()
     starts = pl.Series("start", [watched_from(*scope) for scope in scopes.rows()], pl.Int64)

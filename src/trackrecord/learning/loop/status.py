@@ -187,9 +187,9 @@ def _error(recent: Recent, units: pl.DataFrame) -> dict[str, Any]:
     versions += [
         own.version for name in recent.catalog.schemas if (own := last_change(recent.catalog, name))
     ]
-    automated = units.filter(IS_AUTOMATED, "matured")
-    if len(later := automated.filter(pl.col("unaided_in") > max(versions, default=0))):
-        automated = later
+    automated = units.filter(
+        IS_AUTOMATED, "matured", pl.col("unaided_in") > max(versions, default=0)
+    )
     wrong = pl.coalesce(
         (pl.col("fields_wrong") / pl.col("fields_graded")).fill_nan(None),
         ~pl.col("unaided_correct"),

@@ -72,6 +72,7 @@ def _by_labels(
         (~labelled["unaided_correct"]).to_numpy().astype(float),
         1 - labelled["unaided_probability"].to_numpy(),
         np.searchsorted(labelled["position"].to_numpy(), shifts).tolist(),
+        may_heal=last is not None and last.kind == "worse",
     )
     if run is None:
         return None

@@ -37,14 +37,14 @@ def details(status: Status) -> Iterator[str]:
             f"({status.error_low:.1%} to {status.error_high:.1%}), "
             f"from {status.labels:,} labels. The last came on {status.last_label_at:%Y-%m-%d}."
         )
-    elif status.state != "learning":
+    elif status.state == "automating":
         yield "No audit has been answered yet, so only the certificate speaks for the error."
     if status.fitted_at:
         yield f"Calibration {status.calibration} was fitted on {status.fitted_at:%Y-%m-%d}."
     yield from _work(status)
     for obstacle in status.held_back:
         why = _OBSTACLES.get(obstacle.reason_code, f"were held back as {obstacle.reason_code}")
-        yield f"{obstacle.share:.0%} {why}. For example, {obstacle.example}."
+        yield f"{max(obstacle.share, 0.01):.0%} {why}. For example, {obstacle.example}."
     if status.shadow:
         yield f"In the shadow, until a new version has earned a record: {', '.join(status.shadow)}."
     yield from (f"Noticed on {change}." for change in status.changes)

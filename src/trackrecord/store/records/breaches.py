@@ -77,7 +77,7 @@ def standing(catalog: Catalog) -> list[Breach]:
 
 def is_active(catalog: Catalog, breach: Breach) -> bool:
     active = catalog.active_calibration
-    return active is not None and breach not in breaches(catalog.at(_fitted_at(catalog, active)))
+    return active is not None and breach not in breaches(catalog.at(fitted_on(catalog, active)))
 
 
 def answered_at(catalog: Catalog, breach: Breach) -> int:
@@ -92,6 +92,6 @@ def breaches(catalog: Catalog) -> list[Breach]:
 
 
 @lru_cache(maxsize=16)
-def _fitted_at(catalog: Catalog, number: int) -> int:
+def fitted_on(catalog: Catalog, number: int) -> int:
     """Return the version on which this calibration was fitted, or the last before it that lifted stops."""
     return max((own.version for own in summaries(catalog)[:number] if own.lifts_stops), default=0)
