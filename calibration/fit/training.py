@@ -62,7 +62,7 @@ def train(
     `named` are the classes that policies name.
     """
     votes = with_useful_lists(votes, partial(held_out_chances, facts=facts))
-    votes = with_standing(votes).with_columns(fold=_folds(votes))
+    votes = with_standing(votes).with_columns(fold=_folds(votes, half_life))
     known = weighed(votes.filter("known"), half_life)
     selecting = _SELECT_BETWEEN[0] <= known["unit"].n_unique() <= _SELECT_BETWEEN[1]
     prior_scales = _PRIOR_SCALES[: None if selecting else 1]
@@ -222,18 +222,21 @@ def _fit_weights(
     return SchemaFit(curves=curves, weights=weights, prior_scale=prior_scale, cases=cases)
 
 
-def _folds(votes: pl.DataFrame) -> pl.Series:
+def _folds(votes: pl.DataFrame, half_life: timedelta | None = None) -> pl.Series:
     """Return each vote's fold, split by case. Dated cases go in runs, as neighbours in time give each other away.
 
-    Each fold has an equal share of the known cases, and undated ones are shuffled and dealt out.
+    Each run has an equal share of the known cases' weight. By count, the few cases that matter most
+    could share one fold, and be scored by a fit quite unlike the final one. Undated cases are shuffled
+    and dealt out.
     """
-    cases = (
-        votes.group_by("case_id").agg(pl.min("unit"), pl.max("at"), pl.any("known")).sort("unit")
-    )
+    known = weighed(votes.filter("known"), half_life).group_by("case_id").agg(pl.max("weight"))
+    cases = votes.group_by("case_id").agg(pl.min("unit"), pl.max("at"), pl.any("known"))
+    cases = cases.join(known, "case_id", "left").sort("unit")
     is_in_a_run = pl.col("at").is_not_null() & is_dated(cases.filter("known"))
     in_turn = pl.int_range(pl.len()).shuffle(seed=0).over("known") % FOLDS
-    counted = (pl.col("known") & is_in_a_run).cast(pl.Int64)
-    in_runs = (counted.cum_sum() - 1).clip(0) * FOLDS // counted.sum().clip(1)
+    weight = pl.when(is_in_a_run & pl.col("known")).then("weight")
+    before = (weight.cum_sum() - weight).forward_fill().fill_null(0)
+    in_runs = (before * FOLDS / weight.sum().clip(1e-9)).cast(pl.Int64).clip(0, FOLDS - 1)
     folds = cases.select("case_id", fold=pl.when(is_in_a_run).then(in_runs).otherwise(in_turn))
     return votes.select("case_id").join(folds, on="case_id", maintain_order="left")["fold"]
 

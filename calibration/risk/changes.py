@@ -43,7 +43,7 @@ def departure(
     )
     gains = np.where(errors, np.log(changed / expected), np.log((1 - changed) / (1 - expected)))
     to_the_end = gains[:, ::-1].cumsum(axis=1)[:, ::-1]
-    is_worse = (changed > expected).all(axis=1)
+    is_worse = np.asarray((changed > expected).all(axis=1))
     needed = np.full(gains.shape, _ANYWHERE)
     needed[~is_worse & may_heal] = _SUSPICIOUS
     needed[:, [place for place in shifts if place < len(errors)]] = _AT_A_SHIFT

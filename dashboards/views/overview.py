@@ -68,7 +68,9 @@ def _loop(status: Status) -> None:
     errors.caption(
         f"{low} to {high}, from {status.labels:,} labels"
         if status.labels
-        else "No audit is answered yet"
+        else "See each policy below"
+        if len(status.bounds) > 1
+        else "No audit counts yet"
     )
     waiting.metric("Waiting for people", f"{status.audits_waiting + status.escalations_waiting:,}")
     waiting.caption("on the Labels page")

@@ -1,10 +1,25 @@
 """Work that follows commits without holding them up."""
 
+import concurrent.futures.thread  # noqa: F401
 import logging
 import threading
 from collections.abc import Callable
+from weakref import WeakSet
 
 logger = logging.getLogger("trackrecord")
+
+
+_running: WeakSet[threading.Thread] = WeakSet()
+
+
+def _finish() -> None:
+    for thread in list(_running):
+        thread.join()
+
+
+# At exit, Python shuts its thread pools down before it waits for threads, and Lance needs them.
+# These hooks run last to first, and the pools' was registered by the import above.
+threading._register_atexit(_finish)  # type: ignore[attr-defined]  # noqa: SLF001
 
 
 class Background:
@@ -23,6 +38,7 @@ class Background:
                 # Not a daemon: the interpreter must not go away under a commit.
                 self._thread = threading.Thread(target=self._run, name=self._name, daemon=False)
                 self._thread.start()
+                _running.add(self._thread)
 
     def _run(self) -> None:
         while self._take_turn():

@@ -92,12 +92,20 @@ def _units(store: Store, version: int, _erasures: int) -> pl.DataFrame:
 
 def waiting_for_people(store: Store, version: int) -> pl.DataFrame:
     """Return the audits and then the escalations that nobody has answered, each oldest first, and `why` it waits."""
-    columns = [*UNIT, "position", "domain", "action", "reviewer", "label_probability"]
-    rows = store.history.frame(
-        Selection(version=version, under_audit=True, unsettled=True), columns
-    )
-    units = rows.unique(UNIT).filter(
-        is_requested(), pl.col("reviewer").is_null() | (pl.col("action") != "accept")
+    columns = [*UNIT, "position", "schema_id", "domain", "action", "reviewer", "label_probability"]
+    unsettled, catalog = Selection(version=version, unsettled=True), store.catalog(version)
+    rows = store.history.frame(unsettled.but(under_audit=True), columns).filter(is_requested())
+    if any(policy.fixes_audits for policy in catalog.stated_policies()):
+        # With audits turned off, no probability of a label is recorded, but escalations still wait.
+        escalated = store.history.frame(unsettled.but(action="escalate"), columns)
+        scopes = escalated.select("schema_id", "domain").unique()
+        scopes = scopes.filter(
+            pl.Series([catalog.policy(*own).is_bounded for own in scopes.rows()], dtype=pl.Boolean)
+        )
+        escalated = escalated.join(scopes, scopes.columns, "semi", nulls_equal=True)
+        rows = pl.concat([rows, escalated.with_columns(label_probability=1.0)])
+    units = rows.unique(UNIT, keep="first").filter(
+        pl.col("reviewer").is_null() | (pl.col("action") != "accept")
     )
     why = pl.when(action="escalate").then(pl.lit("escalation")).otherwise(pl.lit("audit"))
     return (

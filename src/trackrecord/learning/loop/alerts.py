@@ -35,7 +35,7 @@ _TIMEOUT, _RETRY_SECONDS = 5, 60
 
 
 class Alert(Record):
-    """Something that needs a person. It names sources, and holds no text, answer or id of any case."""
+    """Something that needs a person. It names sources and domains, and holds no text, answer or id of any case."""
 
     code: AlertCode
     message: str
@@ -49,7 +49,8 @@ def alerts(recent: Recent) -> list[Alert]:
     for schema_id, units in recent.under_bounds():
         found += _of_audits(recent, schema_id, units)
         found += _of_changes(recent, schema_id, units)
-        found += _of_idleness(recent.catalog, schema_id, units)
+    for scope, units in recent.by_policy():
+        found += _of_idleness(recent.catalog, scope, units)
     return [*found, *_of_budget(recent.catalog)]
 
 
@@ -69,7 +70,8 @@ def _of_audits(recent: Recent, schema_id: str, units: pl.DataFrame) -> Iterator[
         yield Alert(
             code="audits_overdue",
             message=f"{len(missing):,} of the last audits have waited over a week, so little checks the bound",
-            advice="label the cases of `trackrecord labels pending`, or the bound lapses after two weeks",
+            advice="label the cases of `trackrecord labels pending`, or the bound lapses after two weeks; "
+            "if outcomes just take that long, state the policy's horizon",
             key=f"audits_overdue {schema_id} {recent.now:%G-%V}",
         )
 
@@ -89,7 +91,9 @@ def _of_changes(recent: Recent, schema_id: str, units: pl.DataFrame) -> Iterator
         )
 
 
-def _of_idleness(catalog: Catalog, schema_id: str, units: pl.DataFrame) -> Iterator[Alert]:
+def _of_idleness(
+    catalog: Catalog, scope: tuple[str, str | None], units: pl.DataFrame
+) -> Iterator[Alert]:
     decided = units.drop_nulls("unaided_in").sort("unaided_in", "position")
     accepted = decided.filter(IS_AUTOMATED)
     is_idle = (
@@ -98,11 +102,12 @@ def _of_idleness(catalog: Catalog, schema_id: str, units: pl.DataFrame) -> Itera
     if is_idle and (
         len(accepted) or len(units.filter(IS_LABELLED)) >= _LEARNING_LABELS or is_pinned(catalog)
     ):
+        of_domain = f" of {scope[1]}" if scope[1] else ""
         yield Alert(
             code="not_automating",
-            message=f"none of the last {_IDLE_CASES} cases was automated",
+            message=f"none of the last {_IDLE_CASES} cases{of_domain} was automated",
             advice="`trackrecord status` says what holds them back",
-            key=f"not_automating {schema_id} {accepted['unaided_in'].tail(1).to_list()}",
+            key=f"not_automating {scope} {accepted['unaided_in'].tail(1).to_list()}",
         )
 
 

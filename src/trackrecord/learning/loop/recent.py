@@ -25,6 +25,7 @@ _COLUMNS = (
         "unaided_correct",
         "unaided_at",
         "unaided_in",
+        "first_decided_at",
     ),
 )
 IS_AUDIT = pl.col("audit").fill_null(False) & (pl.col("unaided_action") != "escalate")
@@ -51,10 +52,16 @@ class Recent:
                 d for d in own["domain"].unique() if self.catalog.policy(schema_id, d).is_bounded
             ]
             if domains:
-                is_bounded = pl.col("domain").is_in(
-                    pl.Series(domains, dtype=pl.String).implode(), nulls_equal=True
-                )
-                yield schema_id, own.filter(is_bounded)
+                yield schema_id, own.filter(_is_of(domains))
+
+    def by_policy(self) -> Iterator[tuple[tuple[str, str | None], pl.DataFrame]]:
+        """Yield the units under each bounded policy, with their schema and the domain that the policy is for."""
+        for schema_id, units in self.under_bounds():
+            domains: dict[str | None, list[str | None]] = {}
+            for domain in units["domain"].unique().sort():
+                domains.setdefault(self.catalog.scope_for(schema_id, domain)[1], []).append(domain)
+            for named, governed in domains.items():
+                yield (schema_id, named), units.filter(_is_of(governed))
 
     @cached_property
     def newcomers(self) -> pl.DataFrame:
@@ -68,3 +75,7 @@ class Recent:
         end = pl.max("last").over("schema_id")
         is_new = (pl.col("first") > _PANEL_CASES / 2) & (pl.col("last") + _PANEL_CASES > end)
         return members.filter(is_new).select("source", "version")
+
+
+def _is_of(domains: list[str | None]) -> pl.Expr:
+    return pl.col("domain").is_in(pl.Series(domains, dtype=pl.String).implode(), nulls_equal=True)

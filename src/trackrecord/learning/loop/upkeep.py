@@ -46,9 +46,14 @@ def watch(store: Store) -> Recent:
         if breach := watching.lapse(recent, schema_id, units):
             store.writer.write(partial(add_breach, breach=breach))
     recent.catalog = store.catalog()
-    if (workload := watching.workload(recent)) != recent.catalog.workload:
-        store.writer.write(partial(set_workload, workload=workload))
+    record_workload(recent)
     return recent
+
+
+def record_workload(recent: Recent) -> None:
+    if (workload := watching.workload(recent)) != recent.catalog.workload:
+        recent.store.writer.write(partial(set_workload, workload=workload))
+        recent.catalog = recent.store.catalog()
 
 
 class Refitter:
@@ -91,6 +96,11 @@ class Refitter:
             "matured", "fully_graded"
         )
         return precedents_gain(self._store, scores) is not None
+
+
+def awaits_its_first_fit(catalog: Catalog) -> bool:
+    """Whether no calibration has been fitted to outcomes, so that every decision would escalate."""
+    return not any(own.cases for own in stored.summaries(catalog))
 
 
 def is_due(recent: Recent) -> bool:

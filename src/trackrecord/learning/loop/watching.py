@@ -22,7 +22,7 @@ _JUDGED_AUDITS, _LEAST_UNANSWERED = 30, 10
 _ENOUGH_AUDITS = 40
 """After a change, audits stay frequent until so many are answered."""
 _WORKLOAD_SPAN, _WEEK = timedelta(weeks=4), timedelta(weeks=1)
-_NOTICEABLE = 0.25
+_WORKLOAD_CASES, _NOTICEABLE = 400, 0.25
 
 
 def new_change(recent: Recent, schema_id: str, units: pl.DataFrame) -> Change | None:
@@ -116,8 +116,9 @@ def overdue_audits(
     recent: Recent, schema_id: str, units: pl.DataFrame, wait: timedelta
 ) -> pl.DataFrame:
     """Return the audits without an answer, if they are most of the last that have waited so long."""
+    usual = _usual_delay(units)
     waits = {
-        domain: wait + horizon_of(recent.catalog, schema_id, domain)
+        domain: wait + max(horizon_of(recent.catalog, schema_id, domain), usual)
         for domain in units["domain"].unique()
     }
     due_at = pl.col("unaided_at") + pl.col("domain").replace_strict(
@@ -129,6 +130,13 @@ def overdue_audits(
     judged = pl.concat([due.tail(_JUDGED_AUDITS), audits.filter(due_at > recent.now, IS_LABELLED)])
     missing = judged.filter(~IS_LABELLED)
     return missing if 2 * len(missing) > len(judged) else missing.clear()
+
+
+def _usual_delay(units: pl.DataFrame) -> timedelta:
+    """Return the median wait for an outcome if that is so long that every audit would seem overdue, else 0."""
+    waits = (pl.col("known_at") - pl.col("first_decided_at")).filter(IS_LABELLED)
+    usual: timedelta | None = units.select(waits.median()).item()
+    return usual if usual and usual > PATIENCE else timedelta(0)
 
 
 def lapse(recent: Recent, schema_id: str, units: pl.DataFrame) -> Breach | None:
@@ -170,10 +178,8 @@ def workload(recent: Recent) -> Workload:
     if work.is_empty():
         return held
     weeks = (recent.now - work.select(pl.min("unaided_at")).item()) // _WEEK + 1
-    cases, escalated = (
-        len(work) / weeks,
-        work.select((pl.col("unaided_action") == "escalate").mean()).item() or 0,
-    )
+    cases, latest = len(work) / weeks, work.drop_nulls("unaided_action").tail(_WORKLOAD_CASES)
+    escalated = latest.select((pl.col("unaided_action") == "escalate").mean().fill_null(1)).item()
     is_off = (
         abs(cases - (held.cases_per_week or 0)) > _NOTICEABLE * cases
         or abs(escalated - held.escalated) > _NOTICEABLE / 4

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from trackrecord.learning.loop.bound_status import Automation, BoundStatus
 from trackrecord.learning.loop.status import Status
+from trackrecord.signals.signal import PLAIN
 
 _MOST_NAMED = 10
 _OBSTACLES = {
@@ -14,7 +16,9 @@ _OBSTACLES = {
 
 def headline(status: Status) -> str:
     bound = (
-        f"the {status.max_error * 100:g}% bound" if status.max_error else "the bounds on classes"
+        _bound(status)
+        if len(status.bounds) < 2 or status.max_error
+        else f"{len(status.bounds)} policies' bounds"
     )
     if status.state == "no_bound":
         return "No error bound is set, so nothing is audited or refitted."
@@ -31,14 +35,10 @@ def details(status: Status) -> Iterator[str]:
     """Yield the evidence, the work and the obstacles, a sentence or two each."""
     if status.state == "no_bound":
         return
-    if status.error is not None:
-        yield (
-            f"Errors among automated cases: about {status.error:.1%} "
-            f"({status.error_low:.1%} to {status.error_high:.1%}), "
-            f"from {status.labels:,} labels. The last came on {status.last_label_at:%Y-%m-%d}."
-        )
-    elif status.state == "automating":
-        yield "No audit has been answered yet, so only the certificate speaks for the error."
+    if len(status.bounds) > 1:
+        yield from map(_of_policy, status.bounds)
+    elif evidence := _evidence(status):
+        yield evidence
     if status.fitted_at:
         yield f"Calibration {status.calibration} was fitted on {status.fitted_at:%Y-%m-%d}."
     yield from _work(status)
@@ -51,6 +51,33 @@ def details(status: Status) -> Iterator[str]:
     if new := status.new_labels:
         more = f" and {len(new) - _MOST_NAMED:,} more" * (len(new) > _MOST_NAMED)
         yield f"New labels: {', '.join(new[:_MOST_NAMED])}{more}."
+
+
+def _bound(own: Automation) -> str:
+    return f"the {own.max_error * 100:g}% bound" if own.max_error else "the bounds on classes"
+
+
+def _evidence(own: Automation) -> str:
+    if own.error is not None:
+        return (
+            f"Errors among automated cases: about {own.error:.1%} "
+            f"({own.error_low:.1%} to {own.error_high:.1%}), "
+            f"from {own.labels:,} labels. The last came on {own.last_label_at:%Y-%m-%d}."
+        )
+    unchecked = "No audit counts yet, so only the certificate speaks for the error."
+    return unchecked if own.state == "automating" else ""
+
+
+def _of_policy(own: BoundStatus) -> str:
+    cases = f"Domain {own.domain}" if own.domain else "Other domains"
+    if own.schema_id != PLAIN:
+        cases += f", schema {own.schema_id}"
+    doing = (
+        f"nothing is automated, as {own.not_certified}"
+        if own.not_certified
+        else f"{own.automated or 0:.0%} automated"
+    )
+    return f"{cases}, under {_bound(own)}: {doing}. {_evidence(own)}".strip()
 
 
 def _work(status: Status) -> Iterator[str]:

@@ -26,7 +26,7 @@ class Watch:
     def __init__(
         self, store: Store, refit: Callable[[Recent], None], messenger: Messenger, waits: bool
     ) -> None:
-        """A single decision `waits` for a refit only in a replay. Otherwise that runs in the background."""
+        """A single decision `waits` for a refit only in a replay, or if it is the first."""
         self._store, self._refit, self._messenger, self._waits = store, refit, messenger, waits
         self._looking = threading.Lock()
         self._background = Background("the refit", lambda: self._follow_up(Recent(store)))
@@ -38,9 +38,10 @@ class Watch:
             self._follow_up(upkeep.watch(self._store))
 
     def tell(self) -> None:
-        """Send any new alert."""
+        """Record the workload that a bulk of decisions has made, and send any new alert."""
         if not self._store.writer.in_batch and upkeep.is_bounded(self._store.catalog()):
-            self._messenger.tell(alerts(Recent(self._store)))
+            upkeep.record_workload(recent := Recent(self._store))
+            self._messenger.tell(alerts(recent))
 
     def look(self, has_own_bound: bool = False) -> None:
         """Run a round if enough has happened since the last. While one thread looks, others keep deciding."""
@@ -71,7 +72,7 @@ class Watch:
         self._due = time.monotonic() + _REST * (time.monotonic() - began)
         if not upkeep.is_bounded(view.catalog):
             return
-        if self._waits:
+        if self._waits or upkeep.awaits_its_first_fit(view.catalog):
             self._follow_up(recent)
         else:
             self._background.wake()

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from operator import attrgetter
 from typing import get_args
 
 from prometheus_client import (
@@ -20,6 +21,7 @@ from trackrecord.constrainer.decision import Action, Decision
 from trackrecord.constrainer.in_process import Receipt
 from trackrecord.errors import StoreError
 from trackrecord.learning.loop.alerts import AlertCode
+from trackrecord.learning.loop.bound_status import BoundStatus
 from trackrecord.learning.loop.status import Status
 from trackrecord.learning.loop.upkeep import is_bounded
 from trackrecord.ledger.ledger import Ledger
@@ -138,6 +140,7 @@ class _OfTheStore(Collector):
 
 
 def _of_the_loop(status: Status) -> Iterator[GaugeMetricFamily]:
+    yield from _by_policy(status.bounds)
     figures = {
         "automating": (
             "Whether the sources that answer now have a certified bound.",
@@ -173,6 +176,25 @@ def _of_the_loop(status: Status) -> Iterator[GaugeMetricFamily]:
     for code in get_args(AlertCode):
         alerts.add_metric([code], sum(alert.code == code for alert in status.alerts))
     yield from (held_back, alerts)
+
+
+def _by_policy(bounds: Sequence[BoundStatus]) -> Iterator[GaugeMetricFamily]:
+    """Label each by the number of its policy, since anyone may ask and a domain's name may be a customer's."""
+    figures: dict[str, Callable[[BoundStatus], float | None]] = {
+        "automating": lambda own: own.state == "automating",
+        "max_error": attrgetter("max_error"),
+        "estimated_error": attrgetter("error"),
+    }
+    for name, value_of in figures.items():
+        gauge = GaugeMetricFamily(
+            f"trackrecord_policy_{name}",
+            f"As trackrecord_{name}, for one policy.",
+            labels=["policy", "schema"],
+        )
+        for own in bounds:
+            if (value := value_of(own)) is not None:
+                gauge.add_metric([str(own.policy), own.schema_id], value)
+        yield gauge
 
 
 def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:

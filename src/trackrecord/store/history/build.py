@@ -77,6 +77,7 @@ _INTERNAL = {
     "unaided_correct": _FLAG,
     "unaided_at": TIME,
     "unaided_in": _INT,
+    "first_decided_at": TIME,
     "automated": _FLAG,
     "automated_correct": _FLAG,
     "from_review": _FLAG,
@@ -292,10 +293,12 @@ def _unaided(decisions: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
     )
     blind = unaided.filter(((pl.col("row") < pl.col("outcome_row")) | was_spooled).fill_null(True))
     in_time = (pl.col("at") <= pl.col("known_at")).fill_null(True)
+    blind = blind.with_columns(first_decided_at=pl.min("at").over(UNIT))
     last = blind.sort(in_time, "row").unique(UNIT, keep="last")
     return last.select(
         *UNIT,
         "label_probability",
+        "first_decided_at",
         audit=pl.col("audit").fill_null(False),
         unaided_action="status",
         unaided_facts="facts",
