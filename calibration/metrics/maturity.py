@@ -13,7 +13,16 @@ import polars as pl
 
 Horizons = Callable[[str, str | None], timedelta]
 """How long outcomes take, for a schema and a domain. 0 where nobody has said."""
-COLUMNS = "position", "schema_id", "domain", "opened_at", "known_at", "resolved_at", "correct"
+COLUMNS = (
+    "position",
+    "schema_id",
+    "domain",
+    "opened_at",
+    "known_at",
+    "resolved_at",
+    "correct",
+    "automated",
+)
 
 _NO_WAIT = timedelta(0)
 _NEIGHBOURS, _MOST_CASES = 20, 20_000
@@ -74,7 +83,7 @@ def _observed_horizon(rows: pl.DataFrame) -> timedelta | None:
         dated.drop_nulls(["resolved_at", "correct"])
         .group_by("position")
         .agg(
-            pl.first("opened_at"),
+            pl.first("opened_at", "automated"),
             pl.mean("correct"),
             wait=(pl.col("known_at") - pl.col("opened_at")).max(),
         )
@@ -93,13 +102,14 @@ def _observed_horizon(rows: pl.DataFrame) -> timedelta | None:
 def _association(cases: pl.DataFrame) -> float:
     """Return the z-score of a rank test of the wait against the grade, among cases of about the same age.
 
-    Across ages, a model that changed before one round of labelling would pass it too.
+    Across ages, a model that changed before one round of labelling would pass it too. So would people
+    who label escalations before audits, if those were ranked together.
     """
-    block = pl.int_range(pl.len()) // _NEIGHBOURS
+    block = pl.int_range(pl.len()).over("automated") // _NEIGHBOURS
     wait, right = (column - column.mean() for column in (pl.col("wait").rank(), pl.col("correct")))
     blocks = (
         cases.sort("opened_at", maintain_order=True)
-        .group_by(block.alias("block"))
+        .group_by("automated", block.alias("block"))
         .agg(
             together=(wait * right).sum(),
             variance=(wait**2).sum() * (right**2).sum() / (pl.len().cast(pl.Float64) - 1).clip(1),

@@ -50,7 +50,7 @@ def test_it_starts_stops_at_a_silent_change_and_resumes_by_itself(store):
     assert "Automating under the 5% bound" in headline(status)
 
     worse = [team.week(slips=0.4) for _ in range(4)]
-    assert not worse[1]["accepted"].any()
+    assert not worse[2]["accepted"].any()
     status = team.ledger.status()
     assert (status.state, "changed" in {alert.code for alert in status.alerts}) == ("stopped", True)
 
