@@ -19,7 +19,10 @@ _CHOICES: dict[str, tuple[str, list[Any]]] = {
     "date_order": ("Date order", ["dmy", "mdy"]),
     "decimal": ("Decimal mark", [",", "."]),
     "wide": ("Each other column is a source's", ["answers", "probabilities"]),
-    "answers": ("Read answers as", list(get_args(Answers))),
+    "answers": ("Read answers as", [*get_args(Answers), "exact"]),
+    "repeats": ("A source's repeated answers", ["last", "draws"]),
+    "replaced": ("Rows that were since replaced", ["keep", "restore"]),
+    "task": ("Name of the task", []),
     "sheet": ("Sheet", []),
     "metric": ("Metric", []),
     "harness_filter": ("Harness filter", []),
@@ -33,7 +36,7 @@ _LABELS = {name: label for name, (label, _) in _CHOICES.items()} | {
     "skip_invalid": "Import the rest if some cells are invalid",
     "source": "Name",
 }
-_FLAG = re.compile(r"(?:pass )?--(?:map (\w+)=(?:COLUMN)?|([a-z-]+))")
+_FLAG = re.compile(r"(?:pass )?--(?:map '?(\w+)=(?:COLUMN)?|([a-z-]+))")
 
 
 def names_of(files: Sequence[Any]) -> list[str]:
@@ -115,7 +118,8 @@ def option_widgets(
     left.multiselect(_LABELS["sources"], columns, key=f"read-{batch}-sources")
     right.multiselect(
         _LABELS["missing"],
-        ["NA", "nan", "null"],
+        ["NA", "nan", "null", ""],
+        format_func=lambda word: word or "None of them",
         key=f"read-{batch}-missing",
         accept_new_options=True,
     )

@@ -76,10 +76,13 @@ class Truth(Feedback):
     is_canonical: bool = False
     """Whether `answer` is already the facts that the task would read from it."""
     from_review: bool = False
+    also_right: tuple[str, ...] = ()
 
     def outcome(self, judged: Judged) -> Outcome:
         facts = self.answer if self.is_canonical else judged.task.read(self.answer, "truth")
-        new = self._record(judged, truth=facts, from_review=self.from_review)
+        new = self._record(
+            judged, truth=facts, from_review=self.from_review, also_right=self.also_right
+        )
         held = [outcome for outcome in judged.outcomes if outcome.truth]
         return _added_to(held[-1], new, judged.now) if held and judged.task.by_field else new
 

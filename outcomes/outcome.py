@@ -15,6 +15,8 @@ class Outcome(Record):
     case_id: Name
     subject: Name | None = None
     truth: Facts | None = None
+    also_right: tuple[str, ...] = ()
+    """Other answers that a plain truth accepts."""
     success: StrictBool | None = None
     decided: Facts | None = None
     """The answer that `success` is about. None while the store does not know what was shown."""

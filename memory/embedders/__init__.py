@@ -8,7 +8,9 @@ A model is named by a spec:
     vectors:NAME/DIMENSIONS             vectors that the caller brings
 """
 
+import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from trackrecord.errors import Invalid, TrackrecordError, shown
 from trackrecord.memory.embedders.endpoint import Endpoint
-from trackrecord.memory.embedders.model_files import ModelFiles, Unavailable
+from trackrecord.memory.embedders.model_files import ModelFiles, Unavailable, digest
 from trackrecord.memory.embedders.onnx import Onnx
 from trackrecord.signals.embedding_model import EmbeddingModel, Vectors
 
@@ -42,8 +44,8 @@ def embed(embedder: Embedder, texts: Sequence[str], as_query: bool = False) -> V
     return model.checked(vectors, len(places))[[places[text] for text in texts]]
 
 
-def load(spec: str, revision: str = "", **settings: Any) -> Embedder:
-    """Load the embedder that `spec` names. `settings` are the prefixes and `max_tokens` of `EmbeddingModel`."""
+def load(spec: str, revision: str | None = None, **settings: Any) -> Embedder:
+    """Load the embedder that `spec` names. `revision` and `settings` are those of an `EmbeddingModel`."""
     kind, _, rest = spec.partition(":")
     if spec == DEFAULT:  # So that it loads from a cache with no network.
         settings.setdefault("pooling", None)
@@ -51,10 +53,10 @@ def load(spec: str, revision: str = "", **settings: Any) -> Embedder:
         return Precomputed(spec, **settings)
     try:
         if kind == "openai":
-            return Endpoint(spec, revision, **settings)
+            return Endpoint(spec, revision or "", **settings)
         if kind == "sentence-transformers":
             return SentenceTransformers(spec, rest, revision, **settings)
-        return Onnx(spec, revision, **settings)
+        return Onnx(spec, revision or "", **settings)
     except TrackrecordError:
         raise
     except Exception as error:  # The hub, ONNX Runtime and PyTorch share no base class.
@@ -93,17 +95,24 @@ class Words:
 
 
 class SentenceTransformers:
-    def __init__(self, spec: str, name: str, revision: str = "", **settings: Any) -> None:
+    def __init__(self, spec: str, name: str, revision: str | None, **settings: Any) -> None:
         try:
             from sentence_transformers import SentenceTransformer
         except ImportError:
             raise Unavailable(f"{spec} needs trackrecord's `sentence-transformers` extra") from None
-        files = ModelFiles(name, revision)
-        files.first("config.json")
+        files = ModelFiles(name, revision or "")
+        files.first("config.json", "modules.json", remedy="it is no model of sentence-transformers")
+        if files.folder and revision != "":  # A store may know a folder's model by no revision.
+            files.revision = digest(
+                sorted(
+                    path for path in files.folder.rglob("*") if _is_of_the_model(path, files.folder)
+                )
+            )
         self._model = SentenceTransformer(name, revision=None if files.folder else files.revision)
-        self._model.max_seq_length = min(
-            settings.get("max_tokens", 256), self._model.max_seq_length
-        )
+        if (
+            settings.get("max_tokens", 256) < (self._model.max_seq_length or 0) < math.inf
+        ):  # A static model has none.
+            self._model.max_seq_length = settings.get("max_tokens", 256)
         size = len(self._model.encode(["size"], show_progress_bar=False)[0])
         self.model = EmbeddingModel.of(
             name=spec, revision=files.revision, dimensions=size, **settings
@@ -111,3 +120,11 @@ class SentenceTransformers:
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
         return np.asarray(self._model.encode(list(texts), show_progress_bar=False))
+
+
+def _is_of_the_model(path: Path, folder: Path) -> bool:
+    """Whether a file holds weights, and is not of a checkpoint that training left in the folder."""
+    is_left_over = any(
+        part.startswith((".", "checkpoint")) for part in path.relative_to(folder).parts
+    )
+    return path.name.endswith((".safetensors", "model.bin")) and not is_left_over

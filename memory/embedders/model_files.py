@@ -1,6 +1,8 @@
 """The files of an embedding model, from a folder or from one commit on the Hugging Face Hub."""
 
+import hashlib
 import logging
+from collections.abc import Iterable
 from http import HTTPStatus
 from pathlib import Path
 
@@ -18,11 +20,11 @@ class ModelFiles:
             raise Unavailable(f"there is no model folder {place}", "model")
         self._place, self.revision = place, revision
 
-    def first(self, *names: str) -> Path:
+    def first(self, *names: str, remedy: str | None = None) -> Path:
         for name in names:
             if found := self.find(name):
                 return found
-        remedy = f"for a PyTorch model write sentence-transformers:{self._place}"
+        remedy = remedy or f"for a PyTorch model write sentence-transformers:{self._place}"
         raise Unavailable(f"{self._place} has no {names[0]}; {remedy}", "model")
 
     def find(self, name: str) -> Path | None:
@@ -54,3 +56,12 @@ class ModelFiles:
             ) from None
         self.revision = path.parts[-1 - len(Path(name).parts)]
         return path
+
+
+def digest(files: Iterable[Path]) -> str:
+    """Return a hash of the contents of a model's files, which stands for its revision."""
+    whole = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: whole)
+    return whole.hexdigest()

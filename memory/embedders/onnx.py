@@ -1,9 +1,9 @@
 """A transformer exported to ONNX, with its `tokenizer.json`."""
 
-import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
+from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trackrecord.errors import Invalid
-from trackrecord.memory.embedders.model_files import ModelFiles, Unavailable
+from trackrecord.memory.embedders.model_files import ModelFiles, Unavailable, digest
 from trackrecord.signals.embedding_model import EmbeddingModel
 
 _POOLINGS: dict[str, Callable[[Any], Any]] = {
@@ -37,10 +37,14 @@ class Onnx:
         self._tokenizer = Tokenizer.from_file(str(files.first("tokenizer.json")))
         self._tokenizer.enable_truncation(most := settings.get("max_tokens", _USUAL_TOKENS))
         self._tokenizer.no_padding()
+        _check_modules(files, is_known="pooling" in settings)
         self._pool, settings["pooling"] = _pooling(files, settings)
         if files.folder:
             spec = f"{files.folder}#{chosen}" if chosen else str(files.folder)
-            files.revision = _digest(weights)
+            # A large model keeps its weights beside its graph. A store may know it by the graph alone.
+            beside = sorted(weights.parent.glob(f"{escape(weights.name)}[._]data*"))
+            is_known = beside and revision == digest([weights])
+            files.revision = revision if is_known else digest([weights, *beside])
         size = len(self._vector("size"))
         if most > _USUAL_TOKENS:
             self._check_length(spec, most)
@@ -128,6 +132,16 @@ def _modes(config: dict[str, Any]) -> list[str]:
     return [flag[1] for flag in flags if flag] or ["mean"]
 
 
-def _digest(weights: Path) -> str:
-    with weights.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _check_modules(files: ModelFiles, is_known: bool) -> None:
+    """Refuse a model with a layer after its pooling, which the ONNX file does not hold."""
+    try:
+        modules = json.loads(found.read_bytes()) if (found := files.find("modules.json")) else []
+    except Unavailable:
+        if not is_known:
+            raise
+        return
+    kinds = [module["type"].rpartition(".")[2] for module in modules]
+    if others := [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]:
+        raise Unavailable(
+            f"the model has a {others[0]} layer; load it as sentence-transformers:NAME", "model"
+        )

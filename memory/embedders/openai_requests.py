@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-_RETRIES = 3
+
+class Patience(NamedTuple):
+    seconds: float | None
+    retries: int
 
 
 def post(
@@ -13,7 +16,7 @@ def post(
     key: str | None,
     path: str,
     body: dict[str, Any],
-    timeout: float,
+    patience: Patience,
     is_final: Callable[[Any], bool],
 ) -> Any:
     """Post `body` to an endpoint and return the reply's JSON. A failure that `is_final` is not retried."""
@@ -24,7 +27,7 @@ def post(
             reply.headers["x-should-retry"] = "false"
 
     http = DefaultHttpxClient(event_hooks={"response": [mark]})
-    with OpenAI(**_settings(url), timeout=timeout, http_client=http) as client:
+    with OpenAI(**_settings(url, patience), http_client=http) as client:
         return json.loads(
             client.post(path, cast_to=bytes, body=body, options=_options(client, key))
         )
@@ -34,16 +37,20 @@ async def post_async(url: str, key: str | None, path: str, body: dict[str, Any])
     """Post `body` to an endpoint and return the reply's JSON. It sets no time-out, so the caller's applies."""
     from openai import AsyncOpenAI
 
-    async with AsyncOpenAI(**_settings(url), timeout=None) as client:
+    async with AsyncOpenAI(**_settings(url, Patience(None, retries=3))) as client:
         return json.loads(
             await client.post(path, cast_to=bytes, body=body, options=_options(client, key))
         )
 
 
-def _settings(url: str) -> dict[str, Any]:
+def _settings(url: str, patience: Patience) -> dict[str, Any]:
     base, _, query = url.partition("?")  # Azure's addresses end in ?api-version=.
-    given = {"base_url": base, "default_query": dict(parse_qsl(query)), "max_retries": _RETRIES}
-    return given | {"api_key": "set for each request"}
+    given = {"base_url": base, "default_query": dict(parse_qsl(query))}
+    return given | {
+        "api_key": "set for each request",
+        "timeout": patience.seconds,
+        "max_retries": patience.retries,
+    }
 
 
 def _options(client: Any, key: str | None) -> Any:

@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import polars as pl
 
 from trackrecord.memory import embedders
 from trackrecord.memory.embedders import Words
+from trackrecord.memory.embedders.endpoint import in_a_hurry
 from trackrecord.memory.embedders.model_files import Unavailable
 from trackrecord.memory.precedents.voting import Memory, with_inputs
 from trackrecord.memory.search.recaller import INLINE, Recaller
@@ -143,8 +144,10 @@ class PrecedentIndex:
                         "they are not embedded yet; run `trackrecord embeddings update`"
                     )
             if len(cases):
-                embedder = Words() if model == Words.model else self._recaller.embedder(model)
-                yield cases["place"], embedders.embed(embedder, cases["text"].to_list())
+                with nullcontext() if patient else in_a_hurry():
+                    embedder = Words() if model == Words.model else self._recaller.embedder(model)
+                    vectors = embedders.embed(embedder, cases["text"].to_list())
+                yield cases["place"], vectors
         except Unavailable as error:
             self._recaller.say(f"some cases have no part in precedents: {error}")
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 import polars as pl
 
 from trackrecord.memory import embedders
+from trackrecord.memory.embedders.endpoint import in_a_hurry
 from trackrecord.memory.embedders.model_files import Unavailable
 from trackrecord.memory.precedents.voting import TYPICAL_FROM, nearness, typical_cosine
 from trackrecord.memory.search.recaller import Recaller
@@ -26,7 +27,7 @@ def only_similar(
             len(asked), len(theirs)
         ):
             near.add(case_id)
-    with suppress(Unavailable):
+    with suppress(Unavailable), in_a_hurry():
         table = vectors.of(model := recaller.active())
         if len(found := table.frame(["case_id", "vector"], rows["case_id"].unique().to_list())):
             (query,) = embedders.embed(recaller.embedder(model), [text], as_query=True)

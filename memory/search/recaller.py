@@ -14,6 +14,7 @@ import polars as pl
 from trackrecord.errors import Invalid, StoreError
 from trackrecord.memory import embedders
 from trackrecord.memory.embedders import Embedder
+from trackrecord.memory.embedders.endpoint import in_a_hurry
 from trackrecord.memory.embedders.model_files import Unavailable
 from trackrecord.memory.search.recall import Search, recall
 from trackrecord.progress import Progress
@@ -109,9 +110,10 @@ class Recaller:
         if text is not None or case_id is not None:
             searches["words"] = partial(self._store.texts.search, text or "")
         try:
-            model = self.active()
-            vector = self._vector(model, like, case_id, text)
-            self._embed_inline(model)
+            with in_a_hurry():
+                model = self.active()
+                vector = self._vector(model, like, case_id, text)
+                self._embed_inline(model)
             if vector is not None:
                 searches["meaning"] = partial(self._vectors.of(model).search, vector)
         except Unavailable as error:

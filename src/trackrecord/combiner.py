@@ -130,7 +130,7 @@ def _read(
         warnings.warn(note, stacklevel=3)
     if any(row["source"] == PRECEDENT for row in read.signals):
         raise Invalid(f"the source {PRECEDENT!r} is a store's own; rename it", "signals")
-    return answered_cases(read.signals, {PLAIN: task}), read.truths
+    return answered_cases(read.signals, lambda *_: task), read.truths
 
 
 def _as_table(truths: Any) -> Table:

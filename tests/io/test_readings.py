@@ -40,7 +40,7 @@ COLUMNS = {name: [row[name] for row in RECORDS] for name in RECORDS[0]}
 @pytest.mark.parametrize(
     ("text", "flag"),
     [
-        ("id,answer,prediction/1,a,a/2,b,c", "--map answer=COLUMN, and .* --map truth=answer"),
+        ("id,answer,prediction/1,a,a/2,b,c", "--map answer=prediction, or --map truth=answer"),
         ("id,answer,response/1,a,It is a", "--map answer="),
         ("id,output,expected,actual/1,a,a,b", "--map truth="),
         ("id,source,model,answer/1,web,p,a/1,web,q,a", "--map source="),
@@ -83,25 +83,6 @@ def test_values_settle_what_names_do_not(ledger, load, text, options, expected):
     assert read(ledger) == expected
 
 
-@pytest.mark.parametrize(
-    ("text", "options", "note"),
-    [
-        ("id,answer,truth" + "".join(f"/{n},A,0" for n in range(9)), {}, "every source is at 0%"),
-        (
-            "id,answer" + "".join(f"/{n},reply {n}" for n in range(30)),
-            {},
-            "nearly every answer is distinct",
-        ),
-        ("id,answer,time/1,a,0.53/2,b,12345", {}, "looks like a duration"),
-        ("id,answer,time/1,a,45123", {}, "if they are durations"),
-        ("id,why,m,n,truth/1,as,a,a,b", {"wide": "answers"}, "why never match"),
-        ('id,answer/1,"{""label"": 1}"', {}, "--map answer=COLUMN.KEY"),
-    ],
-)
-def test_an_implausible_result_gets_a_note(load, text, options, note):
-    assert note in " ".join(load(text, dry_run=True, **options).notes)
-
-
 def test_the_command_shows_rows_and_uses_a_repeated_map(tmp_path, store):
     for name in "pq":
         (tmp_path / f"{name}.csv").write_text(f",{name}_said,conf\n0,x,1.00001\n1,y,NaN\n2,x,0.5")
@@ -117,7 +98,6 @@ def test_the_command_shows_rows_and_uses_a_repeated_map(tmp_path, store):
     ).stdout
     assert "Would import 6 signals" in said
     assert "row: case_id '0', source 'q', answer 'x', confidence '1.0'" in said
-    assert "only row numbers" in said
 
 
 def test_a_column_named_subject_counts_where_it_tells_answers_apart(ledger, load):
@@ -301,7 +281,7 @@ def test_a_dated_correction_wins_and_an_old_file_says_what_it_passed_over(ledger
         assert ledger.scorecard()["accuracy"].item() == accuracy
     assert run("a").notes == ()
     run("a", truth="d")
-    assert [note.split(" were")[0] for note in run("b").notes[:2]] == ["20 outcomes", "20 answers"]
+    assert [note.split(" were")[0] for note in run("b").notes[:2]] == ["20 answers", "20 outcomes"]
 
 
 @pytest.mark.parametrize(
@@ -318,13 +298,18 @@ def test_rows_are_never_swallowed_or_swapped(load, text, cause):
 
 def test_joined_files_fences_formulas_and_bytes(ledger, load, tmp_path):
     assert load("\ufeffid,answer/1,a/\ufeffid,answer/2,a").cases == 2
-    nested = load('id,o/3,"```json {""t"": ""b""}```"/4,"{""t"": ""b"', columns={"answer": "o.t"})
-    assert (nested.signals, "1 cells of o are not JSON" in nested.notes[0]) == (1, True)
+    nested = load(
+        'id,o/3,"```json {""t"": ""b""}```"/4,"{""t"": ""b"',
+        columns={"answer": "o.t"},
+        skip_invalid=True,
+    )
+    assert (nested.signals, "o in row 3 of runs.csv is not JSON" in nested.reasons[0]) == (1, True)
     book = openpyxl.Workbook()
     for row in (["id", "answer"], [5, "a"], [6, "=B2"]):
         book.active.append(row)
     book.save(tmp_path / "formulas.xlsx")
-    assert "never calculated" in ledger.import_tables(tmp_path / "formulas.xlsx").notes[0]
+    with pytest.raises(Invalid, match=r"row 3 .* never calculated"):
+        ledger.import_tables(tmp_path / "formulas.xlsx")
     with pytest.raises(Invalid, match="column id holds bytes"):
         ledger.import_tables(pl.DataFrame({"id": [b"\xff"], "answer": ["a"]}))
 

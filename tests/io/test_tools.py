@@ -140,3 +140,116 @@ def test_mlflow_traces_and_a_later_export_of_them(ledger, tmp_path):
     assert ledger.import_tables(tmp_path / "later.jsonl", columns=columns).cases == 0
     assert accuracies(ledger) == {"big": 0.75, "small": 0.5}
     assert ledger.verify().ok
+
+
+@pytest.mark.parametrize("file", ["promptfoo.json", "promptfoo.jsonl"])
+def test_promptfoo_results(ledger, file):
+    prompts = json.loads((FILES / "promptfoo.json").read_text())["results"]["prompts"]
+    assert ledger.import_tables(FILES / file).cases == 5
+    assert accuracies(ledger) == {
+        f"echo, prompt {own['id'][:8]}": pytest.approx(own["metrics"]["testPassCount"] / 5)
+        for own in prompts
+    }
+
+
+def save_lines(path, lines):
+    path.write_text("\n".join(map(json.dumps, lines)))
+    return path
+
+
+def test_a_batch_of_openai_joins_its_requests_and_a_table_of_truths(ledger, tmp_path):
+    def completion(content, **more):
+        return {
+            "model": "m",
+            "choices": [{"message": {"content": content}, "finish_reason": "stop"} | more],
+        }
+
+    bodies = [
+        completion(
+            "<think>b?</think> a",
+            logprobs={
+                "content": [
+                    {"token": "<think>b?</think>", "logprob": -3},
+                    {"token": " a", "logprob": 0},
+                ]
+            },
+        ),
+        completion("b"),
+        completion("a long", finish_reason="length"),
+        {
+            "model": "m",
+            "output": [
+                {"type": "reasoning"},
+                {"type": "message", "content": [{"type": "output_text", "text": "a"}]},
+            ],
+        },
+    ]
+    replies = [
+        {"id": f"req-{n}", "custom_id": f"t{n}", "response": {"body": own}, "error": None}
+        for n, own in enumerate(bodies)
+    ]
+    replies.append(
+        {"id": "req-4", "custom_id": "t4", "response": None, "error": {"code": "expired"}}
+    )
+    asked = [
+        {
+            "custom_id": f"t{n}",
+            "url": "/v1/chat/completions",
+            "body": {"messages": [{"role": "user", "content": f"q{n}"}]},
+        }
+        for n in range(5)
+    ]
+    files = save_lines(tmp_path / "out.jsonl", replies), save_lines(tmp_path / "in.jsonl", asked)
+    ledger.import_tables(*files, [{"id": f"t{n}", "truth": "a"} for n in range(5)])
+    assert ledger.history().sort("case_id").select(
+        "text", "answer", "confidence", "correct"
+    ).rows() == [("q0", "a", 1, True), ("q1", "b", None, False), ("q3", "a", None, True)]
+
+
+def test_an_export_of_label_studio(ledger):
+    ledger.import_tables(FILES / "label_studio.json")
+    assert dict(ledger.scorecard().select("source", "n").rows()) == {"annotator 2": 2, "tiny-1": 3}
+    assert accuracies(ledger) == {"annotator 2": 0.5, "tiny-1": pytest.approx(2 / 3)}
+    assert ledger.history("tiny-1").sort("case_id").select("text", "confidence").row(0) == (
+        "I love it",
+        0.9,
+    )
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"),
+    [
+        ("Answer.comment,Answer.mood", ["hi,good", ",bad"]),
+        ("Answer.mood.label", ["good", "bad"]),
+        ("Answer.mood.good,Answer.mood.bad", ["true,false", "false,true"]),
+        (
+            "Answer.taskAnswers",
+            [
+                '"[{""mood"": {""label"": ""good""}}]"',
+                '"[{""mood"": {""good"": false, ""bad"": true}}]"',
+            ],
+        ),
+    ],
+)
+def test_results_of_mechanical_turk(ledger, tmp_path, columns, cells):
+    rows = [
+        f"H1,{worker},{status},Thu Sep 22 21:47:22 PDT 2016,Fine,x,good,{cell}"
+        for worker, status, cell in zip(
+            "ABC", ["Approved", "Submitted", "Rejected"], [*cells, cells[0]], strict=True
+        )
+    ]
+    header = f"HITId,WorkerId,AssignmentStatus,SubmitTime,Input.text,Input.target,Input.gold,{columns},Approve,Reject"
+    (path := tmp_path / "batch.csv").write_text("\n".join([header, *rows]))
+    ledger.import_tables(path)
+    assert accuracies(ledger) == {"A": 1, "B": 0}
+    assert f"{ledger.history()['at'][0]:%d %H:%M}" == "23 04:47"
+
+
+def test_a_form_with_several_questions_names_each(ledger, tmp_path):
+    (path := tmp_path / "batch.csv").write_text(
+        "HITId,WorkerId,Answer.mood,Answer.topic\nH,A,good,food"
+    )
+    with pytest.raises(Invalid, match=r"--map answer=Answer\.topic"):
+        ledger.import_tables(path)
+    ledger.import_tables(path, columns={"answer": "Answer.topic"})
+    assert ledger.history()["answer"].item() == "food"

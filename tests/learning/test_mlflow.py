@@ -6,6 +6,8 @@ import polars as pl
 import pytest
 from helpers import ROOT, WordEmbedder, free_port, open_ledger, simulated
 
+from trackrecord import Policy
+
 
 @pytest.fixture
 def mlflow(monkeypatch):
@@ -37,6 +39,25 @@ def test_runs_are_logged_and_a_calibration_loads_as_a_model(mlflow, store):
     folder = Path(mlflow.artifacts.download_artifacts(run_id=run.info.run_id))
     assert (folder / "reliability.png").read_bytes().startswith(b"\x89PNG")
     assert json.loads((folder / "model/data/calibration.json").read_text())["number"] == 1
+    predicted = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(new.to_pandas())
+    assert predicted["probability"].tolist() == ledger.decide()["probability"].to_list()
+
+
+def test_the_model_reads_answers_as_the_policy_does_and_a_deleted_experiment_loses_no_run(
+    mlflow, store
+):
+    ledger = open_ledger(store)
+    ledger.set_policy(Policy(answers="text"))
+    ledger.import_tables(simulated(60))
+    ledger.calibrate()
+    client = mlflow.MlflowClient(uri := f"sqlite:///{store}/mlflow/mlflow.db")
+    client.delete_experiment(client.get_experiment_by_name("trackrecord").experiment_id)
+    ledger.calibrate()
+    (run,) = client.search_runs([client.get_experiment_by_name("trackrecord-2").experiment_id])
+    ledger.import_tables(
+        new := pl.DataFrame({"case_id": "new", "source": ["m0", "m1"], "answer": ["A", "a"]})
+    )
+    mlflow.set_tracking_uri(uri)
     predicted = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(new.to_pandas())
     assert predicted["probability"].tolist() == ledger.decide()["probability"].to_list()
 

@@ -5,15 +5,17 @@ import json
 import math
 import shutil
 import subprocess
+import threading
 
 import numpy as np
 import pytest
-from helpers import answers, endpoint, free_port, python, wait_until
+from helpers import answers, endpoint, free_port, open_ledger, python, wait_until
 from tiny_models import save_gguf, save_onnx
 
-from trackrecord import Invalid
+from trackrecord import Invalid, TrackrecordError
 from trackrecord.ledger.live import Consensus, OpenAIProposer, Source
 from trackrecord.memory import embedders
+from trackrecord.memory.embedders.openai_requests import Patience
 
 CONTENT = '{"answer": "yes"}'
 SPELT = [('{"answer": "', -1), ("yes", -0.1), ('"}', -1)]
@@ -40,8 +42,10 @@ def chat(content=CONTENT, **choice):
         ("```json\n", "\n```", CONTENT),
         ("```json\n", "\n```", f"```json\n{CONTENT}\n```"),
         (f'<think>{CONTENT}, or "answer": "no"?</think>', "", CONTENT),
+        ("Hm.</think>", "", f"Hm.</think>\n{CONTENT}"),
+        ("", "", [{"type": "thinking", "thinking": []}, {"type": "text", "text": CONTENT}]),
     ],
-    ids=["end token", "fence", "fenced content", "reasoning"],
+    ids=["end token", "fence", "fenced content", "reasoning", "reasoning in the content", "blocks"],
 )
 def test_the_answer_s_tokens_are_found_among_others(ledger, before, after, content):
     tokens = [
@@ -50,6 +54,28 @@ def test_the_answer_s_tokens_are_found_among_others(ledger, before, after, conte
     with endpoint(lambda _: (200, chat(content, logprobs={"content": tokens}))) as url:
         (signal,) = ask(ledger, url, proposer={"confidence": "logprobs"}).signals
     assert signal.confidence == pytest.approx(math.exp(-0.1))
+
+
+def test_only_the_answer_s_own_tokens_set_the_confidence(ledger):
+    spelt = [
+        ('{"why": "the \\"answer\\": é", "answer": "', -1),
+        ("yes", -0.1),
+        ('", "more": "x"}', -1),
+    ]
+    tokens = [{"token": token, "logprob": log} for token, log in spelt]
+    reply = chat("".join(token for token, _ in spelt), logprobs={"content": tokens})
+    with endpoint(lambda _: (200, reply)) as url:
+        (signal,) = ask(ledger, url, proposer={"confidence": "logprobs"}).signals
+    assert signal.confidence == pytest.approx(math.exp(-0.1))
+
+
+def test_an_input_is_sent_where_there_is_no_text_and_hidden_reasoning_is_priced(ledger):
+    bodies, usage = [], {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 1015}
+    with endpoint(lambda body: bodies.append(body) or (200, chat() | {"usage": usage})) as url:
+        case = ask(ledger, url, None, proposer={"prices": (1, 10)}, input={"amount": 12})
+        assert "was not asked" in ask(ledger, url, None, "empty").rejections[0].reason
+    assert (len(bodies), "12" in bodies[0]["messages"][-1]["content"]) == (1, True)
+    assert case.signals[0].cost == pytest.approx(0.01006)
 
 
 def test_it_cites_only_what_it_sent_and_says_what_the_answer_took(ledger):
@@ -72,12 +98,18 @@ def test_it_cites_only_what_it_sent_and_says_what_the_answer_took(ledger):
             (200, {"choices": [{"message": {"content": None, "refusal": "I will not"}}]}),
             "I will not",
         ),
+        ((200, {"error": {"message": "Provider returned error"}}), "Provider returned error"),
+        ((200, {"choices": []}), "no choices"),
+        ((200, chat('{"answer": "y', finish_reason="error")), "failed while it answered"),
+        ((200, chat("I cannot help")), "I cannot help"),
+        ((200, ["odd"]), "no chat completion"),
+        ((200, chat('{"answer": "Yes!"}')), "not one of its choices"),
     ],
-    ids=range(4),
+    ids=range(10),
 )
 def test_why_there_was_no_answer_is_recorded(ledger, caplog, reply, reason):
     with endpoint(lambda _: reply) as url:
-        ask(ledger, url)
+        ask(ledger, url, proposer={"choices": ["yes", "no"]})
     assert reason in ledger.rejections()["reason"].item()
     assert reason in caplog.text
 
@@ -119,6 +151,61 @@ def test_a_batch_is_split_and_a_missing_index_is_zero():
     with endpoint(respond) as url:
         vectors = embedders.load(f"openai:m@{url}").embed(["x" * n for n in range(1, 71)])
     assert [size for size, _ in vectors] == list(range(1, 71))
+
+
+def vectors(body):
+    return 200, {
+        "data": [{"index": n, "embedding": [1, len(text)]} for n, text in enumerate(body["input"])]
+    }
+
+
+def test_neither_a_limit_on_tokens_nor_a_refused_text_holds_up_the_backlog(store):
+    def respond(body):
+        if sum(map(len, body["input"])) > 3000:
+            return 400, {"error": {"message": "Requested 9000 tokens, max 3000 tokens per request"}}
+        return (400, {"error": "flagged"}) if "forbidden" in body["input"] else vectors(body)
+
+    with endpoint(respond) as url:
+        ledger = open_ledger(store, embedder=f"openai:m@{url}")
+        texts = ["forbidden", *(f"{n} " + "word " * 200 for n in range(9))]
+        ledger.import_tables(
+            [{"id": n, "text": text, "answer": "a"} for n, text in enumerate(texts)]
+        )
+        assert ledger.embeddings.update() == 10
+        assert ledger.history(like="word", limit=1)["case_id"].item() != "0"
+        assert ledger.history(like="forbidden", limit=1)["case_id"].item() == "0"
+
+
+def test_a_time_out_shortens_no_text():
+    sent = []
+
+    def respond(body):
+        sent.extend(body["input"])
+        late = 500, {"error": "context deadline exceeded"}, ("retry-after-ms", "1")
+        return vectors(body) if body["input"] == ["size"] else late
+
+    with endpoint(respond) as url, pytest.raises(TrackrecordError, match="500"):
+        embedders.load(f"openai:m@{url}").embed(["x" * 1000])
+    assert set(map(len, sent)) == {len("size"), 1000}
+
+
+def test_a_search_gives_up_on_a_hung_endpoint_and_does_not_ask_again(store, monkeypatch):
+    monkeypatch.setattr("trackrecord.memory.embedders.endpoint._HURRIED", Patience(0.3, 0))
+    hung, released = [], threading.Event()
+
+    def respond(body):
+        if body["input"] == ["late"]:
+            hung.append(released.wait(60))
+        return vectors(body)
+
+    with endpoint(respond, seen := []) as url:
+        ledger = open_ledger(store, embedder=f"openai:m@{url}")
+        ledger.case("c", "a late parcel").propose("m", "a")
+        ledger.embeddings.update()
+        before = len(seen)
+        assert [len(ledger.history(like="late")) for _ in range(3)] == [1, 1, 1]
+        assert (hung, len(seen) - before) == ([], 1)
+        released.set()
 
 
 @pytest.fixture(scope="module")
@@ -190,6 +277,16 @@ def test_onnx_pools_as_its_model_says_and_that_is_part_of_its_identity(tmp_path)
         embedders.load(str(folder), max_tokens=512)
 
 
+def test_onnx_refuses_a_layer_that_it_lacks_and_notices_other_weights(tmp_path):
+    save_onnx(tmp_path, {})
+    first = embedders.load(str(tmp_path)).model
+    (data := tmp_path / "model.onnx_data").write_bytes(data.read_bytes()[::-1])
+    assert embedders.load(str(tmp_path), first.revision).model != first
+    (tmp_path / "modules.json").write_text('[{"type": "sentence_transformers.models.Dense"}]')
+    with pytest.raises(TrackrecordError, match="Dense layer; load it as sentence-transformers:"):
+        embedders.load(str(tmp_path))
+
+
 def test_a_hub_s_error_on_the_pooling_file_is_not_taken_for_its_absence(tmp_path, monkeypatch):
     commit, cache = "c" * 40, tmp_path / "models--org--tiny"
     save_onnx(snapshot := cache / "snapshots" / commit, {"pooling_mode": "cls"})
@@ -199,7 +296,7 @@ def test_a_hub_s_error_on_the_pooling_file_is_not_taken_for_its_absence(tmp_path
     for name, value in {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}.items():
         monkeypatch.setenv(name, value)
     (absent := cache / ".no_exist" / commit / "onnx").mkdir(parents=True)
-    (absent / "model.onnx").touch()
+    (absent / "model.onnx").touch(), (absent.parent / "modules.json").touch()
     code = f"""
 import os
 from trackrecord.memory.embedders import load
@@ -217,3 +314,20 @@ def test_sentence_transformers_agrees_with_the_same_model_in_onnx():
     specs = "sentence-transformers:sentence-transformers/all-MiniLM-L6-v2", embedders.DEFAULT
     ours, theirs = (embedders.embed(embedders.load(spec), texts) for spec in specs)
     assert np.allclose((ours * theirs).sum(1), 1, atol=1e-4)
+
+
+@pytest.mark.torch
+def test_a_static_model_loads_and_is_another_once_it_is_retrained(tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.models import StaticEmbedding
+    from tokenizers import Tokenizer, models
+
+    def trained():
+        layer = StaticEmbedding(Tokenizer(models.WordLevel({"?": 0}, "?")), embedding_dim=4)
+        SentenceTransformer(modules=[layer], device="cpu").save(
+            str(tmp_path), create_model_card=False
+        )
+        return embedders.load(f"sentence-transformers:{tmp_path}").model
+
+    first = trained()
+    assert (first.dimensions, trained() == first) == (4, False)

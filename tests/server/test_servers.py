@@ -328,6 +328,30 @@ def test_mcp_over_stdio(world):
     assert world.ledger.case("by-stdio").signals[0].source == "m0"
 
 
+def test_mcp_keeps_a_text_that_is_json_and_decodes_an_object_under_a_schema(ledger, store):
+    ledger.add_schema("s/1", {"properties": {"size": {"type": "integer"}}})
+    sent = {
+        "list": "[0, 1]",
+        "null": "null",
+        "number": 3,
+        "object": {"size": 3},
+        "spelt": '{"size": 3}',
+    }
+    for case_id in ("object", "spelt"):
+        ledger.case(case_id, schema="s/1")
+
+    async def propose():
+        arguments = ["mcp", "--store", str(store), "--source", "m"]
+        async with Client(StdioServerParameters(command=COMMAND, args=arguments)) as client:
+            for case_id, answer in sent.items():
+                await client.call_tool("propose", {"case_id": case_id, "answer": answer})
+
+    asyncio.run(propose())
+    assert {name: ledger.case(name).signals[0].answer for name in sent} == sent | {
+        "spelt": {"size": 3}
+    }
+
+
 async def review(transport):
     async with Client(transport) as client:
         assert {tool.name for tool in (await client.list_tools()).tools} == {

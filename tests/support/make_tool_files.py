@@ -2,7 +2,9 @@
 
     uv run --no-project --with lm-eval --with inspect-ai python tests/support/make_tool_files.py
 
-`scores.json` gets what each tool reported.
+`scores.json` gets what each tool reported. The results of promptfoo hold their own configuration, and came of
+
+    npx promptfoo@0.118 eval -c CONFIG -o promptfoo.json -o promptfoo.jsonl --no-cache
 """
 
 import json
@@ -168,8 +170,7 @@ def run_inspect():
 
 
 if __name__ == "__main__":
-    shutil.rmtree(OUT, ignore_errors=True)
-    OUT.mkdir(parents=True)
+    shutil.rmtree(OUT / "org__mock", ignore_errors=True)
     with TemporaryDirectory() as scratch:
         os.chdir(scratch)
         reported = run_harness() | run_inspect()

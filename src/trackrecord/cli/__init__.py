@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import shlex
 import sys
 from importlib.metadata import version as installed
 from typing import Annotated
@@ -27,6 +28,7 @@ from trackrecord.cli import (
 )
 from trackrecord.cli.output import say
 from trackrecord.errors import Invalid, TrackrecordError, is_unicode
+from trackrecord.io.ambiguity import Ambiguous
 
 app = typer.Typer(
     help="Learn what each model's confidence is worth, and combine your models by it.",
@@ -83,4 +85,6 @@ def main() -> None:
         app(prog_name="trackrecord")
     except (TrackrecordError, OSError) as error:
         say(f"error: {error}", err=True)
+        for flags in error.choices if isinstance(error, Ambiguous) else ():
+            say(f"  {shlex.join(['trackrecord', *sys.argv[1:]])} {flags}", err=True)
         sys.exit(1)

@@ -44,7 +44,25 @@ def import_(
     ] = None,
     answers: Annotated[
         str | None,
-        typer.Option(metavar="number|text", help="Read $18 as 18, or fold letter case and spaces."),
+        typer.Option(
+            metavar="number|text|exact",
+            help="Read $18 as 18, fold letter case and spaces, or take them as written.",
+        ),
+    ] = None,
+    repeats: Annotated[
+        str | None,
+        typer.Option(
+            metavar="last|draws", help="What a source's several undated answers to one case are."
+        ),
+    ] = None,
+    replaced: Annotated[
+        str | None,
+        typer.Option(
+            metavar="keep|restore", help="What to do with rows that a later import has replaced."
+        ),
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(help="Another name for the task of an evaluation's log.")
     ] = None,
     schema: Annotated[
         str | None, typer.Option(help="The schema of a table that names none.")
@@ -75,7 +93,11 @@ def import_(
         ),
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show how the files are read, and write nothing.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Show how the files are read and what would change, and write nothing.",
+        ),
     ] = False,
     as_json: o.Json = False,
 ) -> None:
@@ -86,6 +108,9 @@ def import_(
         "source_pattern": source_pattern,
         "wide": wide,
         "answers": answers,
+        "repeats": repeats,
+        "replaced": replaced,
+        "task": task,
         "schema_id": schema,
         "confidence_scale": confidence_scale,
         "date_order": date_order,

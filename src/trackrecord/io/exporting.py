@@ -66,10 +66,22 @@ def in_seconds(rows: pl.LazyFrame) -> pl.LazyFrame:
 def for_spreadsheets(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Put an apostrophe before text that a spreadsheet would run as a formula. Numbers stay."""
     cell = pl.selectors.string()
-    formula = cell.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~cell.str.contains(
-        r"^[+-]?[\d.,]+([eE][+-]?\d+)?%?$"
+    return rows.with_columns(
+        pl.when(_is_guarded(cell)).then(cell.str.replace("^", "'")).otherwise(cell)
     )
-    return rows.with_columns(pl.when(formula).then(cell.str.replace("^", "'")).otherwise(cell))
+
+
+def from_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:
+    """Undo `for_spreadsheets`."""
+    cell = pl.selectors.string()
+    bare = cell.str.strip_prefix("'")
+    return rows.with_columns(pl.when(_is_guarded(bare)).then(bare).otherwise(cell))
+
+
+def _is_guarded(cell: pl.Expr) -> pl.Expr:
+    """Whether a text gets an apostrophe. So does one that has its own before a formula, so that it can be undone."""
+    is_a_number = cell.str.contains(r"^'*[+-]?[\d.,]+([eE][+-]?\d+)?%?$")
+    return cell.str.contains(r"^'*(\s*[=+\-@]|[\t\r])") & ~is_a_number
 
 
 def _parts(store: Store, kind: Kind, version: int) -> Iterator[pl.DataFrame]:

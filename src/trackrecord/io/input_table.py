@@ -1,10 +1,11 @@
 """Rows on their way in, and the problems found in them."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import polars as pl
 
-from trackrecord.io.sheet import LINE
+from trackrecord.io.sheet import LINE, Fault
 
 PROBLEM_COLUMNS = dict.fromkeys(
     ("file", "case_id", "source", "field", "reason", "offered"), pl.String
@@ -16,6 +17,10 @@ class InputTable:
         self.name, self.rows = name, rows
         self.notes: list[str] = []
         self.is_of_a_tool = False
+        self.is_numbered = False
+        """Whether its ids only count its rows."""
+        self.marks_gaps_with: set[str] = set()
+        """The words, such as NA, that it has among numbers or times."""
         self.unread = 0
         """The cells that were to be read as numbers, and hold none."""
         self._problems: list[pl.DataFrame] = []
@@ -24,9 +29,8 @@ class InputTable:
         return column in self.rows.columns
 
     def copy(self) -> "InputTable":
-        twin = InputTable(self.name, self.rows)
-        twin.notes, twin._problems = list(self.notes), list(self._problems)
-        twin.is_of_a_tool = self.is_of_a_tool
+        twin = copy(self)
+        twin.notes, twin._problems = list(self.notes), list(self._problems)  # noqa: SLF001
         return twin
 
     def set(self, **columns: pl.Expr | pl.Series) -> None:
@@ -66,6 +70,21 @@ class InputTable:
             self.rows = self.rows.with_columns(kept)
         else:
             self.rows = self.rows.filter(~bad)
+
+    def add_faults(self, faults: Sequence[Fault]) -> None:
+        """Record the problems that a reader found before there were rows."""
+        if faults:
+            found = pl.DataFrame(faults, ["field", "reason"], orient="row").with_columns(
+                file=pl.lit(self.name)
+            )
+            nothing = (
+                self.rows.select(LINE)
+                .clear()
+                .with_columns(
+                    **{name: pl.lit(None, kind) for name, kind in PROBLEM_COLUMNS.items()}
+                )
+            )
+            self._problems.append(pl.concat([nothing, found], how="diagonal"))
 
     @property
     def problems(self) -> pl.DataFrame:

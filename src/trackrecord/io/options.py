@@ -50,8 +50,13 @@ class ReadOptions(Record):
     """Every other column is a source, and holds this."""
     sources: tuple[str, ...] = ()
     """With `wide`, only these columns are sources."""
-    answers: Answers | None = None
-    """How plain answers and truths are read. By default, as the policy in force says."""
+    answers: Literal[Answers, "exact"] | None = None
+    """How plain answers and truths are read. By default, as the policy in force says.
+    `exact` reads them as that does, however unlikely the result."""
+    repeats: Literal["last", "draws"] | None = None
+    """What it means when a source answers a case twice, and no time tells which is later."""
+    replaced: Literal["keep", "restore"] | None = None
+    """What to do with an answer or outcome that was imported before, and has since been replaced."""
     schema_id: Name | None = None
     """The schema for a table with no `schema_id` column."""
     confidence_scale: PositiveFloat = 1
@@ -63,9 +68,15 @@ class ReadOptions(Record):
     sheet: str | None = None
     missing: tuple[str, ...] = ()
     """Texts that stand for an empty cell in any column."""
+    task: Name | None = None
+    """Another name for the task of an evaluation's log, and so for its cases."""
     harness_filter: str | None = None
     metric: str | None = None
     """Which of a tool's metrics, scorers or kinds of feedback is the grade."""
+
+    @property
+    def reading(self) -> Answers | None:
+        return None if self.answers == "exact" else self.answers
 
     @field_validator("encoding")
     @classmethod

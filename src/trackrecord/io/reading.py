@@ -18,7 +18,6 @@ from trackrecord.io.files import open_file
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions, Role
 from trackrecord.io.sheet import LINE, SPILL, Sheet, of_frame, of_records
-from trackrecord.io.tools.harness import check_same_documents
 from trackrecord.io.tools.traces import read_traces
 from trackrecord.outcomes.measurers import Observation
 from trackrecord.record import Record
@@ -44,8 +43,9 @@ class Layout(Record):
 
 def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Layout, InputTable]]:
     sheets = [_open(table, number, options) for number, table in enumerate(tables, 1)]
-    sheets = mapped(_latest_runs(sheets), options)
-    check_same_documents(sheets)
+    if not any(sheet.columns for sheet in sheets) and sheets[0].notes:
+        raise Invalid(sheets[0].notes[0], "file")
+    sheets = mapped(sheets, options)
     if missing := [
         name for name in options.sources if all(name not in sheet.columns for sheet in sheets)
     ]:
@@ -67,12 +67,13 @@ def read_observations(table: Table, options: ReadOptions) -> list[Observation]:
     if not (sheet := _open(table, 1, options)).columns:
         return []
     (sheet,) = mapped([sheet], options)
-    roles, _ = roles_of(sheet, options)
+    roles = roles_of(sheet, options)
     if "subject" in sheet.columns:
         roles.setdefault("subject", "subject")
     rows = InputTable(
         sheet.name, sheet.rows.with_columns(**{r: pl.col(c) for r, c in roles.items()})
     )
+    rows.add_faults(sheet.faults)
     for name, kind in rows.rows.schema.items():
         if kind == pl.String or name in ("case_id", "subject"):
             rows.set(**{name: cells.text(rows.rows[name], options.missing)})
@@ -110,22 +111,11 @@ def _open(table: Table, number: int, options: ReadOptions) -> Sheet:
         raise Invalid(f"{name} is neither a path nor a frame: {error}", "table") from None
 
 
-def _latest_runs(sheets: list[Sheet]) -> list[Sheet]:
-    """Keep each case only from the later run, where a tool ran one model on one task twice."""
-    seen: dict[tuple[str, str], list[str]] = {}
-    kept = dict(enumerate(sheets))
-    runs = ((sheet.run, place) for place, sheet in enumerate(sheets) if sheet.run)
-    for (source, task, _), place in sorted(runs, reverse=True):
-        later, sheet = seen.setdefault((source, task), []), sheets[place]
-        rows = sheet.rows.filter(~pl.col("case_id").is_in(later))
-        if count := len(sheet.rows) - len(rows):
-            note = f"{sheet.name}: {count:,} rows were passed over, as a later run of {source} has their cases"
-            kept[place] = replace(sheet, rows=rows, notes=(*sheet.notes, note))
-        later += rows["case_id"].to_list()
-    return list(kept.values())
-
-
 def _read(sheet: Sheet, options: ReadOptions) -> tuple[Layout, InputTable]:
+    if sheet.is_of_a_tool and not sheet.columns:
+        sheet = replace(
+            sheet, rows=sheet.rows.clear().with_columns(case_id=pl.lit(None, pl.String))
+        )
     found = layout(sheet, options)
     table = shaped(sheet, found, options)
     answered = table.rows.select(

@@ -15,18 +15,36 @@ LINE = "__line__"
 """The number that a spreadsheet or editor shows for the row."""
 SPILL = "__spill__"
 """What a row has beyond the header's last cell."""
+ORIGIN = DIGEST, SETTINGS, RUN, RUN_AT, TRUTH_AT = (
+    "__digest__",
+    "__settings__",
+    "__run__",
+    "__run_at__",
+    "__truth_at__",
+)
+"""What a tool knows of a row: a hash of its case; one of its run's settings; a name, where several runs of a
+source count side by side; and when that run and the row's truth were made, in ISO 8601."""
+EXPORTED_AS = "__signal_id__"
+"""The id that a row's answer had in the store that exported it."""
+HIDDEN = LINE, SPILL, *ORIGIN, EXPORTED_AS
+"""The columns that no role or flag can name."""
 MAX_COLUMNS = 2000
 MAX_ROWS = 30_000_000
 MAX_CELLS = 20_000_000
-"""The limit for a workbook or JSON, which are read a cell at a time."""
+"""The limit for a workbook or JSON, which are read a cell at a time. Any file may have so many."""
+_CELLS_PER_BYTE = 20
+"""A larger table must take up room on disk, so that no small file exhausts the memory."""
 
 
-class Run(NamedTuple):
-    """One evaluation by a tool."""
+class Fault(NamedTuple):
+    field: str
+    reason: str
 
-    source: str
-    task: str
-    when: str
+
+class Padded(float):
+    """A number of a JSON file that a float would spell otherwise, such as the id 1.10."""
+
+    spelling: str
 
 
 @dataclass(frozen=True)
@@ -38,11 +56,12 @@ class Sheet:
     notes: tuple[str, ...] = ()
     is_of_a_tool: bool = False
     """Whether a reader named its columns, so that their roles are not in doubt."""
-    run: Run | None = None
+    faults: tuple[Fault, ...] = ()
+    """The rows and cells that could not be read."""
 
     @property
     def columns(self) -> list[str]:
-        return [column for column in self.rows.columns if column not in (LINE, SPILL)]
+        return [column for column in self.rows.columns if column not in HIDDEN]
 
 
 def of_frame(frame: pl.DataFrame, name: str, description: str = "a frame", **more: Any) -> Sheet:
@@ -53,20 +72,28 @@ def of_records(
     records: Sequence[Mapping[str, Any]], name: str, description: str, **more: Any
 ) -> Sheet:
     names = dict.fromkeys(key for record in records for key in record)
-    check_size(name, len(records), len(names), MAX_CELLS)
-    columns = {str(key): as_texts([record.get(key) for record in records]) for key in names}
+    check_size(name, len(records), len(names))
+    columns = {
+        _whole_characters(str(key)): as_texts([record.get(key) for record in records])
+        for key in names
+    }
     return of_frame(pl.DataFrame(columns), name, description, **more)
 
 
-def check_size(name: str, rows: int, columns: int, most_cells: int = 20 * MAX_ROWS) -> None:
+def check_size(name: str, rows: int, columns: int, cells: int = MAX_CELLS) -> None:
     sizes = (
         ("columns", columns, MAX_COLUMNS),
         ("rows", rows, MAX_ROWS),
-        ("cells", rows * columns, most_cells),
+        ("cells", rows * columns, cells),
     )
     for what, size, most in sizes:
         if size > most:
             raise Invalid(f"{name} has {size:,} {what} or more; the limit is {most:,}", "file")
+
+
+def most_cells(size: int) -> int:
+    """Return how many cells a text or Parquet file of so many bytes on disk may hold."""
+    return min(max(MAX_CELLS, _CELLS_PER_BYTE * size), 20 * MAX_ROWS)
 
 
 def as_texts(values: Sequence[Any]) -> pl.Series:
@@ -78,8 +105,13 @@ def as_texts(values: Sequence[Any]) -> pl.Series:
     ]
     try:
         return pl.Series(texts, dtype=pl.String)
-    except UnicodeError as error:
-        raise Invalid(f"a value is not valid Unicode: {error}", "file") from None
+    except UnicodeError:
+        return pl.Series([text and _whole_characters(text) for text in texts], dtype=pl.String)
+
+
+def _whole_characters(text: str) -> str:
+    """Replace any half of a character, as is left where a program cut a text inside an emoji."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def reals_as_text(reals: pl.Series) -> pl.Series:
@@ -89,6 +121,8 @@ def reals_as_text(reals: pl.Series) -> pl.Series:
 def _spelt(value: Any) -> str | None:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
+    if isinstance(value, Padded):
+        return value.spelling
     if isinstance(value, datetime) and value.time() == time() and value.tzinfo is None:
         value = value.date()
     if isinstance(value, date | time):

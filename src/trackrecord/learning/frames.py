@@ -1,14 +1,14 @@
 """Signals from the rows of a frame, and decisions as rows, with no store between them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.gate import offered
-from trackrecord.errors import Invalid, shown
+from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
 from trackrecord.tasks.task import Task
@@ -28,7 +28,9 @@ class Answered(NamedTuple):
     signals: list[Signal]
 
 
-def answered_cases(rows: Iterable[dict[str, Any]], tasks: Mapping[str, Task]) -> list[Answered]:
+def answered_cases(
+    rows: Iterable[dict[str, Any]], task_of: Callable[[str, str | None], Task]
+) -> list[Answered]:
     """Return the cases in the order of their first rows. A row with no answer abstains."""
     cases: dict[str, Answered] = {}
     for number, row in enumerate(rows):
@@ -45,18 +47,21 @@ def answered_cases(rows: Iterable[dict[str, Any]], tasks: Mapping[str, Task]) ->
             ):
                 raise Invalid("its domain or schema_id is not that of the case's first row")
             if row["answer"] is not None or row.get("probabilities"):
-                first.signals.append(_signal(row, f"{number:09}", first.case, tasks))
-        except Invalid as error:
+                first.signals.append(
+                    _signal(
+                        row,
+                        f"{number:09}",
+                        first.case,
+                        task_of(first.case.schema_id or PLAIN, first.case.domain),
+                    )
+                )
+        except (Invalid, NotFound) as error:
             where = f"row {number + 1}, of case {shown(row['case_id'])}"
             raise Invalid(f"{where}: {error}", error.field) from None
     return list(cases.values())
 
 
-def _signal(
-    row: dict[str, Any], signal_id: str, case: CaseDetails, tasks: Mapping[str, Task]
-) -> Signal:
-    if (task := tasks.get(case.schema_id or PLAIN)) is None:
-        raise Invalid(f"schema {shown(case.schema_id)} is not known here", "schema_id")
+def _signal(row: dict[str, Any], signal_id: str, case: CaseDetails, task: Task) -> Signal:
     offer = {name: row.get(name) for name in ("source", "source_version", "confidence", "sample")}
     if isinstance(offer["sample"], float) and offer["sample"].is_integer():
         offer["sample"] = int(offer["sample"])  # pandas has no null among whole numbers.

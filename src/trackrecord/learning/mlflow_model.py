@@ -10,18 +10,18 @@ import polars as pl
 from trackrecord.calibration.model import Calibration
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
+from trackrecord.constrainer.policy import Policy
+from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.errors import Invalid
 from trackrecord.learning.frames import answered_cases
+from trackrecord.signals.renames import Rename
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
-from trackrecord.tasks.choosing import task_for
-from trackrecord.tasks.labels import PLAIN_SCHEMA
 
 
 class CalibrationModel:
-    def __init__(self, calibration: Calibration, schemas: dict[str, Schema]) -> None:
-        self.calibration = calibration
-        self._tasks = {name: task_for(schema) for name, schema in schemas.items()}
+    def __init__(self, calibration: Calibration, rulebook: Rulebook) -> None:
+        self.calibration, self._rulebook = calibration, rulebook
 
     def predict(self, signals: Any, params: Any = None) -> Any:
         """Return each case's `leading` answer and `probability`, from rows of `case_id`, `source` and `answer`.
@@ -32,18 +32,20 @@ class CalibrationModel:
         rows = pl.from_pandas(signals)
         if missing := {"case_id", "source", "answer"} - set(rows.columns):
             raise Invalid(f"the input lacks the columns {sorted(missing)}")
-        cases = answered_cases(rows.to_dicts(), self._tasks)
+        cases = answered_cases(rows.to_dicts(), self._rulebook.task)
         return pl.DataFrame([self._decide(*each) for each in cases if each.signals]).to_pandas()
 
     def _decide(self, case: CaseDetails, signals: list[Signal]) -> dict[str, Any]:
-        comparison = self._tasks[case.schema_id or PLAIN].comparison()
+        scope = case.schema_id or PLAIN, case.domain
         inputs = DecisionInputs(
             case.id,
             signals,
-            comparison,
+            self._rulebook.task(*scope).comparison(),
             version=0,
             at=datetime.now(UTC),
             domain=case.domain,
+            policy=self._rulebook.policy(*scope),
+            renames=self._rulebook.renames,
             calibration=self.calibration,
         )
         found = decide(inputs)
@@ -53,5 +55,15 @@ class CalibrationModel:
 def load(path: str) -> CalibrationModel:
     calibration = Calibration.model_validate_json(Path(path, "calibration.json").read_bytes())
     documents = json.loads(Path(path, "schemas.json").read_bytes())
-    schemas = {name: Schema(name, document) for name, document in documents.items()}
-    return CalibrationModel(calibration, schemas | {PLAIN: PLAIN_SCHEMA})
+    rulebook, stated = Rulebook(), Path(path, "rules.json")
+    rulebook.schemas = {
+        name: Schema(name, own) for name, own in documents.items()
+    } | rulebook.schemas
+    rules = (
+        json.loads(stated.read_bytes()) if stated.exists() else {}
+    )  # Models of format 2 have none.
+    rulebook.renames = list(map(Rename.model_validate, rules.get("renames", ())))
+    for policy in rules.get("policies", ()):
+        rulebook.policies.append(Policy.model_validate(policy))
+        rulebook.activate_policy(len(rulebook.policies) - 1)
+    return CalibrationModel(calibration, rulebook)

@@ -138,9 +138,14 @@ def _client(uri: str) -> Any:
 
 
 def _experiment(client: Any, name: str, artifacts: str | None = None) -> str:
-    found = client.get_experiment_by_name(name)
+    """Return the experiment's id. One that was deleted takes no runs and keeps its name, so a number is added."""
+    numbered, number = name, 1
+    while (found := client.get_experiment_by_name(numbered)) and found.lifecycle_stage == "deleted":
+        numbered = f"{name}-{(number := number + 1)}"
     kind = {"mlflow.experimentKind": "custom_model_development"}
-    return str(found.experiment_id if found else client.create_experiment(name, artifacts, kind))
+    return str(
+        found.experiment_id if found else client.create_experiment(numbered, artifacts, kind)
+    )
 
 
 def _log(
@@ -189,6 +194,11 @@ def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> Non
     }
     (data / "calibration.json").write_text(calibration.model_dump_json(), "utf-8")
     (data / "schemas.json").write_text(to_json(documents), "utf-8")
+    rules = {
+        "policies": [policy.stated for policy in catalog.stated_policies()],
+        "renames": [rename.model_dump(mode="json") for rename in catalog.renames],
+    }
+    (data / "rules.json").write_text(to_json(rules), "utf-8")
     model = Model()
     add_to_model(
         model,

@@ -331,6 +331,14 @@ class Access:
     def quarantine(self) -> Sequence[Edge]:
         return self._graph.snapshot().quarantine()
 
+    def decoded(self, case_id: str, answer: Any) -> Any:
+        """Return an answer as its case takes it, where a model has sent an object as JSON text."""
+        file, catalog = self._cases.file(case_id), self._cases.writer.view().catalog
+        if isinstance(answer, str):
+            with suppress(ValueError, RecursionError):
+                return catalog.task(file.schema_id, file.details.domain).from_text(answer)
+        return answer
+
     def _case(self, case_id: str) -> Case:
         return Case(self._cases, self._cases.open(case_id).id)
 

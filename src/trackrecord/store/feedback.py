@@ -7,6 +7,7 @@ whenever a case is read, from its rows, which are given in the order stored.
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 
 from trackrecord.outcomes.feedback import RANKS, Grade, Thumb
 from trackrecord.store.log.rows import RECALLED, Row
@@ -106,4 +107,5 @@ def _graded_signal(rows: Sequence[Row], grade: Row) -> str | None:
 
 
 def _says_no_more(row: Row, last: Row) -> bool:
-    return (row.status, row.facts) == (last.status, last.facts) and row.body in (None, last.body)
+    says = attrgetter("status", "facts", "also_right")
+    return says(row) == says(last) and row.body in (None, last.body)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from trackrecord.errors import Invalid
+from trackrecord.io.ambiguity import Ambiguous
 from trackrecord.io.columns import cells
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
@@ -69,9 +69,9 @@ def _decimal_mark(table: InputTable, sheet: Sheet, roles: list[str]) -> str:
     answers = pl.concat([table.rows[role] for role in roles])
     unclear = answers.filter(answers.str.contains(r"^-?[1-9]\d{0,2},\d{3}$"))
     if len(unclear) and (points or sheet.separator == ";"):
-        raise Invalid(
-            f"{sheet.name} does not show whether the comma in {unclear[0]} is a decimal one; "
-            "pass --decimal , or --decimal .",
+        raise Ambiguous(
+            f"{sheet.name} does not show whether the comma in {unclear[0]} is a decimal one",
             "decimal",
+            {"--decimal ,": "if it is", "--decimal .": "if it sets thousands apart"},
         )
     return "."

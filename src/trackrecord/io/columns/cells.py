@@ -7,23 +7,30 @@ import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
 
 import polars as pl
 from dateutil import parser
 
 from trackrecord.errors import Invalid, shown
+from trackrecord.io.ambiguity import Ambiguous
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.sheet import reals_as_text
-from trackrecord.signals.signal import MAX_USAGE
-from trackrecord.signals.values.labels import label, number_spelt, plain_numeral
+from trackrecord.signals.signal import EPOCH, MAX_USAGE
+from trackrecord.signals.values.labels import as_whole_number, label
 
 NO_VALUE = ["na", "n/a", "#n/a", "null", "none", "nat", "-", "–", "—"]
 """What stands for an empty cell among numbers and times. Among answers these may be labels."""
 
+GAPS = ["NA", "N/A", "n/a", "nan", "NaN", "NULL", "null", "<NA>", "\\N"]
+"""What programs write for an empty cell of any column."""
+
 OVER_BY_ROUNDING = 0.001
+UNCALCULATED = "#FORMULA!"
+"""Stands for the result of a formula, where a workbook holds none."""
 SPREADSHEET_ERROR = (
-    r"^#((REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|BUSY)!|NAME\?)$|^Err:5\d\d$"
+    r"^#((REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|BUSY|FORMULA)!|NAME\?)$|^Err:5\d\d$"
 )
 UNPARSED = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
 """What `json.loads` and `ast.literal_eval` raise."""
@@ -31,6 +38,26 @@ _LONGEST_LIST = 100_000
 _TIME = pl.Datetime("us", "UTC")
 _ISO = "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f%#z"
 _TWO_WAYS = re.compile(r"(?:^|\s)(\d{1,2})([/.-]) ?(\d{1,2})\2 ?(?:\d{4}|\d{2})(?!\d)")
+_RESPELLINGS = (
+    (re.compile(r"\s*(\([^()]*\)|\[[\w/+-]+\]|m=[+-][\d.]+)$"), ""),  # JavaScript, Java and Go.
+    (re.compile(r"(?:GMT|UTC)\s*([+-]\d)"), r"\1"),  # dateutil would invert GMT+2.
+    (re.compile(r"([+-]\d{4}) [A-Z]{3,5}$"), r"\1"),  # Go.
+    (re.compile(r"^(\d\d/[A-Z][a-z]{2}/\d{4}):"), r"\1 "),  # Web servers' logs.
+)
+_HOURS = {
+    "PST": -8,
+    "PDT": -7,
+    "MST": -7,
+    "MDT": -6,
+    "CDT": -5,
+    "EST": -5,
+    "EDT": -4,
+    "CET": 1,
+    "CEST": 2,
+    "JST": 9,
+}
+_ZONES = {name: hours * 3600 for name, hours in _HOURS.items()}
+"""The names that have one meaning, which CST, BST and IST do not."""
 _EXCEL_EPOCH = datetime(1899, 12, 30)  # noqa: DTZ001  Excel's days have no zone.
 
 
@@ -167,19 +194,19 @@ def _day_first(cells: Iterable[str], options: ReadOptions, file: str) -> bool:
     month_first = any(second > 12 for _, second, _ in dates.values())
     unclear = [cell for cell, (first, second, _) in dates.items() if first != second]
     if unclear and day_first == month_first:
-        raise Invalid(
-            f"{file} does not show whether {shown(unclear[0])} has its day or its month first; "
-            "pass --date-order dmy or --date-order mdy",
+        raise Ambiguous(
+            f"{file} does not show whether {shown(unclear[0])} has its day or its month first",
             "date_order",
+            {"--date-order dmy": "", "--date-order mdy": ""},
         )
     return day_first
 
 
 def _time(cell: str, day_first: bool, options: ReadOptions) -> datetime | None:
     try:
-        if re.fullmatch(r"\d{9,10}(\.\d+)?|\d{13}", cell):
-            seconds = float(cell) / (1000 if len(cell) == 13 and cell.isdigit() else 1)
-            return datetime.fromtimestamp(seconds, UTC)
+        if unix := re.fullmatch(r"(\d{9,10}|\d{13}|\d{16}|\d{19})(\.\d+)?", cell):
+            per_second = 1000 ** max((len(unix[1]) - 10) // 3, 0)
+            return EPOCH + timedelta(microseconds=round(Decimal(cell) * 10**6 / per_second))
         if re.fullmatch(r"\d{5}([.,]\d+)?", cell):
             moment = _EXCEL_EPOCH + timedelta(seconds=round(float(cell.replace(",", ".")) * 86_400))
         else:
@@ -192,25 +219,23 @@ def _time(cell: str, day_first: bool, options: ReadOptions) -> datetime | None:
 
 
 def _written(cell: str, day_first: bool) -> datetime:
+    for spelling, usual in _RESPELLINGS:
+        cell = spelling.sub(usual, cell[:120])
     numeric = _TWO_WAYS.search(cell[:80])
     with warnings.catch_warnings(action="error"):  # An unknown zone is only a warning to dateutil.
         # It also fills in missing parts from a default, which two defaults expose.
         readings = {
-            parser.parse(cell[:80], default=default, dayfirst=day_first and bool(numeric))
+            parser.parse(
+                cell[:80], default=default, tzinfos=_ZONES, dayfirst=day_first and bool(numeric)
+            )
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))  # noqa: DTZ001
         }
     moment = readings.pop()
-    # It swaps day and month where the given order gives no date, and inverts GMT+2.
+    # It swaps day and month where the given order gives no date.
     swapped = numeric and moment.day != int(numeric[1 if day_first else 3])
-    if readings or swapped or re.search(r"(GMT|UTC)\s*[+-]", cell):
+    if readings or swapped:
         raise ValueError(cell)
     return moment
-
-
-def as_whole_number(cell: Any) -> Any:
-    """Return a padded whole number such as `3.0` or `30,000`, as programs save them, as that number."""
-    is_whole = isinstance(cell, str) and re.fullmatch(r"-?[\d,]+(?:\.0+)?", cell)
-    return number_spelt(cell) if is_whole and plain_numeral(cell) not in (None, cell) else cell
 
 
 def cell_label(cell: str) -> str:

@@ -10,11 +10,12 @@ import polars as pl
 
 from trackrecord.errors import Invalid
 from trackrecord.io.columns import cells
-from trackrecord.io.columns.cells import as_whole_number, cell_label
+from trackrecord.io.columns.cells import cell_label
 from trackrecord.io.input_table import InputTable
 from trackrecord.record import to_json
 from trackrecord.signals.distribution import distribution
 from trackrecord.signals.values.canonical import Answers
+from trackrecord.signals.values.labels import as_whole_number
 
 CLASS = "#"
 """Starts the name of a class's column in an `InputTable`."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trackrecord.errors import Invalid, shown
+from trackrecord.io.ambiguity import Ambiguous, map_flag, mappings
 from trackrecord.io.columns.class_columns import class_columns
 from trackrecord.io.columns.names import ASKED_AS, find, is_unnamed, plain
 from trackrecord.io.columns.roles import roles_of
@@ -29,7 +30,6 @@ class Layout:
     sources: dict[str, dict[str, str]] = field(default_factory=dict)
     classes: dict[str, str] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
     @property
     def shape(self) -> str:
@@ -48,12 +48,14 @@ class Layout:
 
 def layout(sheet: Sheet, options: ReadOptions) -> Layout:
     rows, columns, name = sheet.rows, sheet.columns, sheet.name
-    roles, notes = roles_of(sheet, options)
+    roles = roles_of(sheet, options)
+    if sheet.is_of_a_tool:
+        return Layout(roles)
     if asked_as := find(columns, plain(ASKED_AS)):
         return _of_labels(columns, roles | {ASKED_AS: asked_as}, name)
     rest = [column for column in columns if column not in roles.values()]
-    found = Layout(roles, notes=notes)
-    if not (_SAYING & roles.keys() or sheet.is_of_a_tool):
+    found = Layout(roles)
+    if not _SAYING & roles.keys():
         found.sources = _sources(rest, options, roles)
     if not (
         found.sources
@@ -70,7 +72,7 @@ def layout(sheet: Sheet, options: ReadOptions) -> Layout:
         _settle_feedback_roles(roles, rest, options, name)
     used = {*roles.values(), *found.classes.values()}
     used |= {column for own in found.sources.values() for column in own.values()}
-    found.ignored = [] if sheet.is_of_a_tool else [c for c in columns if c not in used]
+    found.ignored = [column for column in columns if column not in used]
     return found
 
 
@@ -124,12 +126,11 @@ def _settle_signal_roles(found: Layout, rest: list[str], options: ReadOptions, n
     likely = [column for column in rest if "confidence" in plain(column)]
     if chance or len(likely) > 1:
         # A probability or score may be of the positive class, and not of the answer given.
-        remedy = "name the one that holds the chance that the answer is right"
-        among = shown([*likely, *filter(None, [chance])], 300)
-        raise Invalid(
-            f"{name} may have its confidence in {among}; {remedy} with --map confidence=COLUMN, "
-            "or pass --map confidence= for none",
+        among = [*likely, *filter(None, [chance])]
+        raise Ambiguous(
+            f"{name} may have its confidence, the chance that the answer is right, in {shown(among, 300)}",
             "confidence",
+            mappings("confidence", among[:5]) | {map_flag("confidence", ""): "for none"},
         )
     if likely:
         roles["confidence"] = likely[0]

@@ -14,7 +14,7 @@ from trackrecord.errors import Invalid, shown
 from trackrecord.io.columns import cells
 from trackrecord.io.columns.names import find, plain
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import Sheet, as_texts
+from trackrecord.io.sheet import LINE, Fault, Sheet, as_texts
 
 _JOINT = "|"
 _FENCED = re.compile(r"(?s)```(?:json)?(.*)```")
@@ -88,14 +88,14 @@ def _parsed(cell: str | None) -> Any:
     return None
 
 
-def _unparsed(sheet: Sheet, path: str) -> Iterator[str]:
-    if path not in sheet.columns and (holder := _holder(sheet, path)):
-        filled = cells.text(sheet.rows[holder]).drop_nulls()
-        if count := sum(_parsed(cell) is None for cell in filled):
-            yield (
-                f"{sheet.name}: {count:,} cells of {holder} are not JSON, so {path} is blank there; "
-                "a blank answer is an abstention, and does not count as wrong"
-            )
+def _unparsed(sheet: Sheet, role: str, path: str) -> Iterator[Fault]:
+    """Yield a fault for each cell that a path cannot reach into. Left blank, a garbled answer would count as none."""
+    if path not in sheet.columns and (holder := _holder(sheet, path)) and not sheet.is_of_a_tool:
+        for line, cell in zip(sheet.rows[LINE], cells.text(sheet.rows[holder]), strict=True):
+            if cell and _parsed(cell) is None:
+                yield Fault(
+                    role, f"{holder} in row {line} of {sheet.name} is not JSON, so it has no {path}"
+                )
 
 
 def _with(sheet: Sheet, role: str, wanted: str, found: dict[str, pl.Series], parts: int) -> Sheet:
@@ -115,9 +115,8 @@ def _with(sheet: Sheet, role: str, wanted: str, found: dict[str, pl.Series], par
             role,
         )
     column = _joined(list(found.values())) if len(found) > 1 else next(iter(found.values()))
-    sheet = replace(
-        sheet, notes=(*sheet.notes, *(note for path in found for note in _unparsed(sheet, path)))
-    )
+    faults = (fault for path in found for fault in _unparsed(sheet, role, path))
+    sheet = replace(sheet, faults=(*sheet.faults, *faults))
     used = [own.name for own in found.values() if role != "case_id" and own.name in sheet.columns]
     return replace(sheet, rows=sheet.rows.drop(used).with_columns(column.alias(wanted)))
 

@@ -9,7 +9,7 @@ from trackrecord.io.options import ReadOptions
 ASKED_AS = "asked_as"
 """The column that marks a file of labels."""
 _USUAL = {
-    "case_id": "case_id, case, item_id, question_id, example_id, sample_id, doc_id, task_id, "
+    "case_id": "case_id, case, custom_id, item_id, unit_id, question_id, example_id, sample_id, doc_id, task_id, "
     "input_id, qid, id, uid, item, task, index",
     "source": "source, model, model_name, model_id, source_name, worker, worker_id, annotator, "
     "rater, forecaster, classifier, system, agent, llm",

@@ -1,65 +1,44 @@
-"""Gives columns their roles: by `--map`, or by a usual name that their values bear out."""
+"""Gives columns their roles. `--map` is never doubted; a usual name counts only if its values leave one reading."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
 from trackrecord.errors import Invalid, shown
-from trackrecord.io.columns import cells
-from trackrecord.io.columns.cells import cell_label
+from trackrecord.io.ambiguity import Ambiguous, map_flag, mappings
+from trackrecord.io.columns import cells, contents
 from trackrecord.io.columns.names import NAMES, find, is_unnamed, plain
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.sheet import Sheet
-from trackrecord.signals.signal import USAGE
 
-_TRIED = 5000
-"""Values are checked in so many rows."""
-_MOST_DRAWS = 1000
 _YIELDING = {"answer": ("response", "output"), "truth": ("y", "obs", "observed")}
 """Names that often mean something else, and so give way to any other."""
-_MODELS = "model", "modelname", "modelid", "llm"
-_SPREADSHEET_DAYS, _LONG_NUMBER = (25_000, 70_000), 10**7
+_EVENTS = {"0", "1"}, {"true", "false"}, {"yes", "no"}
 
 
-def roles_of(sheet: Sheet, options: ReadOptions) -> tuple[dict[str, str], list[str]]:
-    """Return each role's column, and notes on the guesses that were dropped."""
+def roles_of(sheet: Sheet, options: ReadOptions) -> dict[str, str]:
+    """Return each role's column, or raise `Ambiguous`. A tool's columns have the roles' own names."""
     roles = _mapped(sheet.columns, options)
     free = [column for column in sheet.columns if column not in roles.values()]
-    guessed: dict[str, list[str]] = {}
-    for role, names in NAMES.items():
-        if role not in roles and options.columns.get(role) != "":  # type: ignore[call-overload]
-            guessed[role] = (
-                [role] if sheet.is_of_a_tool and role in free else _named(role, names, free, sheet)
-            )
-    roles |= {role: found[0] for role, found in guessed.items() if found}
-    if (
-        "schema_id" in roles and "subject" in free and "subject" not in options.columns
-    ):  # An export.
-        roles["subject"] = "subject"
-    _find_the_id(roles, sheet)
+    unstated = [role for role in NAMES if role not in roles and options.columns.get(role) != ""]  # type: ignore[call-overload]
     if sheet.is_of_a_tool:
-        return roles, []
+        return roles | {role: role for role in unstated if role in free}
+    named = {role: found for role in unstated if (found := _named(role, free, sheet))}
+    roles |= {role: found[0] for role, found in named.items()}
+    if "schema_id" in roles and "subject" in free and "subject" not in options.columns:
+        roles["subject"] = "subject"
+    if "case_id" not in roles:
+        roles["case_id"] = _index_column(sheet)
     for role in ("truth", "answer", "confidence", "source"):
-        if len(guessed.get(role, ())) > 1:
-            roles[role] = _settled(role, guessed[role], roles, sheet)
-    if guessed.get("answer"):
-        _check_answers(roles, sheet)
-    notes = []
-    for role, fits in (
-        ("sample", _holds_draws),
-        ("probabilities", _holds_objects),
-        *((name, _holds_usage) for name in USAGE),
-        ("at", _holds_times),
-        ("resolved_at", _holds_times),
-    ):
-        if guessed.get(role) and not fits(sheet.rows, roles, role):
-            column = roles.pop(role)
-            if fits is _holds_times:
-                notes.append(
-                    f"{sheet.name}: the column {column} was ignored, as it looks like a duration or a "
-                    "flag and not a date"
-                )
-    return roles, notes
+        if len(named.get(role, ())) > 1:
+            roles[role] = _settled(role, named[role], roles, sheet)
+    for role in filter(named.__contains__, contents.TESTS):
+        if not contents.TESTS[role](sheet.rows, roles, role):
+            del roles[role]
+    for role, check in _CHECKS.items():
+        if role in roles and role not in options.columns:
+            check(roles, sheet)
+    return roles
 
 
 def _mapped(columns: Sequence[str], options: ReadOptions) -> dict[str, str]:
@@ -70,30 +49,35 @@ def _mapped(columns: Sequence[str], options: ReadOptions) -> dict[str, str]:
     return {role: column for role, column in found.items() if column}
 
 
-def _named(role: str, names: Sequence[str], free: Sequence[str], sheet: Sheet) -> list[str]:
+def _named(role: str, free: Sequence[str], sheet: Sheet) -> list[str]:
     """Return the columns that have one of the role's names, the plainest first."""
-    by_name = [alike for name in names if (alike := [c for c in free if plain(c) == name])]
+    by_name = [alike for name in NAMES[role] if (alike := [c for c in free if plain(c) == name])]
     if by_name and len(by_name[0]) > 1:
-        raise Invalid(
-            f"{sheet.name} has {shown(by_name[0])}; choose with --map {role}=COLUMN", role
-        )
-    return [] if sheet.is_of_a_tool else [alike[0] for alike in by_name]
+        raise Ambiguous(f"{sheet.name} has {shown(by_name[0])}", role, mappings(role, by_name[0]))
+    return [alike[0] for alike in by_name]
 
 
-def _find_the_id(roles: dict[str, str], sheet: Sheet) -> None:
-    if "case_id" not in roles and sheet.columns and is_unnamed(sheet.columns[0]):
-        roles["case_id"] = sheet.columns[0]
-    if "case_id" not in roles:
-        have = shown(sheet.columns, 300)
-        raise Invalid(
-            f"{sheet.name} has no case_id among {have}; name it with --map case_id=COLUMN",
-            "case_id",
-        )
+def _index_column(sheet: Sheet) -> str:
+    if sheet.columns and is_unnamed(sheet.columns[0]):
+        return sheet.columns[0]
+    if not sheet.columns:
+        raise Invalid(f"{sheet.name} is empty", "file")
+    problem = f"{sheet.name} has no case_id among {shown(sheet.columns, 300)}"
+    likely = sorted(sheet.columns, key=lambda column: not _may_name_a_case(column))
+    raise Ambiguous(problem, "case_id", mappings("case_id", likely[:3]))
+
+
+def _may_name_a_case(column: str) -> bool:
+    return plain(column).endswith("id") or plain(column) in (
+        *NAMES["text"],
+        *NAMES["case_id"],
+        "instruction",
+    )
 
 
 def _settled(role: str, rivals: list[str], roles: dict[str, str], sheet: Sheet) -> str:
-    """Choose among a role's rival columns by their values, or raise `Invalid` if two readings remain."""
-    values = {column: _labels(sheet.rows[column]) for column in rivals}
+    """Choose among a role's rival columns by their values, or raise `Ambiguous` if two readings remain."""
+    values = {column: contents.labels(sheet.rows[column]) for column in rivals}
     truth = roles.get("truth") or find(sheet.columns, "label")
     may_be_the_key = (
         role == "answer" and not truth and plain(rivals[0]) == "answer" and "correct" not in roles
@@ -102,33 +86,34 @@ def _settled(role: str, rivals: list[str], roles: dict[str, str], sheet: Sheet) 
     if role == "source":
         left = _of_sources(left, sheet)
     elif role == "answer" and truth:
-        left = _like_answers(left, values, _labels(sheet.rows[truth]))
+        left = _like_answers(left, values, contents.labels(sheet.rows[truth]))
     elif plain(left[0]) == role != "answer":
         left = left[:1]
     if not may_be_the_key:
         left = [column for column in left if plain(column) not in _YIELDING.get(role, ())] or left
     if all(values[column] == values[left[0]] for column in left):
         return left[0]
-    also = (
-        f", and if {rivals[0]} holds the right answers, add --map truth={rivals[0]}"
-        * may_be_the_key
-    )
-    raise Invalid(
-        f"{sheet.name} may have its {role} in {shown(left)}; choose with --map {role}=COLUMN{also}",
-        role,
-    )
+    choices = mappings(role, left)
+    if may_be_the_key:
+        choices[map_flag("truth", rivals[0])] = f"if {rivals[0]} holds the right answers"
+    raise Ambiguous(f"{sheet.name} may have its {role} in {shown(left)}", role, choices)
 
 
 def _of_sources(rivals: list[str], sheet: Sheet) -> list[str]:
-    """Narrow the columns that may hold the source. Beside `model`, `source` is often where the input came from."""
-    models = [column for column in rivals[1:] if plain(column) in _MODELS]
-    if plain(rivals[0]) != "source" or not models:
-        return rivals[:1]
-    pairs = sheet.rows.select(
-        cells.text(sheet.rows[name]) for name in (rivals[0], models[0])
-    ).unique()
-    is_another_name = all(column.n_unique() == len(pairs) for column in pairs)
-    return rivals[:1] if is_another_name else [rivals[0], models[0]]
+    """Keep the first column that may hold the source, and those that are more than another name for it.
+
+    Beside `model`, `source` is often where the input came from.
+    """
+    names = pl.DataFrame(cells.text(sheet.rows[name]) for name in rivals).unique()
+    first, count = rivals[0], names[rivals[0]].n_unique()
+
+    def differs(other: str) -> bool:
+        pairs = names.select(first, other).n_unique()
+        may_be_coarser = plain(first) == "source" and plain(other).startswith(("model", "llm"))
+        is_finer = pairs > count and not contents.is_prose(names[other])
+        return is_finer or (may_be_coarser and names[other].n_unique() < pairs)
+
+    return [first, *filter(differs, rivals[1:])]
 
 
 def _like_answers(
@@ -152,80 +137,79 @@ def _like_answers(
     return [column for column in alike if plain(column) != "answer" or values[column] != truths]
 
 
-def _check_answers(roles: dict[str, str], sheet: Sheet) -> None:
-    """Raise `Invalid` if the column that is named as a prediction holds the probability of an event."""
-    if not (truth := roles.get("truth") or find(sheet.columns, "label")):
+def _check_ids(roles: dict[str, str], sheet: Sheet) -> None:
+    """Refuse an id that names rows, where another column would bring several sources to one case."""
+    rows, column = sheet.rows, roles["case_id"]
+    if "source" not in roles or column == "case_id" or rows[column].n_unique() < len(rows):
         return
-    numbers = _numbers(sheet.rows[column := roles["answer"]])
-    is_an_event = {*filter(None, _labels(sheet.rows[truth]))} in (
-        {"0", "1"},
-        {"true", "false"},
-        {"yes", "no"},
-    )
-    if (
-        is_an_event
-        and len(numbers)
-        and numbers.is_between(0, 1).all()
-        and 2 * (numbers % 1 != 0).sum() > len(numbers)
-    ):
-        raise Invalid(
-            f"{sheet.name} has probabilities in {column}, and a truth of two values; pass --map probability={column}, "
-            f"or --map answer={column} if they are answers",
-            "answer",
+    taken = {own for role, own in roles.items() if role != "text"}
+    rivals = [
+        rival
+        for rival in filter(_may_name_a_case, sheet.columns)
+        if rival not in taken
+        and not rows[rival].has_nulls()
+        and rows[rival].n_unique() <= 0.75 * len(rows)
+        and rows.select(rival, roles["source"]).n_unique() >= 0.9 * len(rows)
+    ]
+    if rivals:
+        raise Ambiguous(
+            f"{column} differs in every row of {sheet.name}, so no two sources would meet on a case",
+            "case_id",
+            mappings("case_id", rivals)
+            | {map_flag("case_id", column): "if each row is a case of its own"},
         )
 
 
-def _holds_draws(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
-    """Whether a column numbers draws: it holds small whole numbers that are not just another name for the case."""
-    numbers = cells.text(rows[roles[role]]).drop_nulls()
-    distinct, cases = numbers.n_unique(), rows[roles["case_id"]].n_unique()
-    names_the_case = 2 < distinct == cases == rows.select(roles["case_id"], roles[role]).n_unique()
-    is_an_export = "signal_id" in rows.columns and distinct > 0
-    return is_an_export or (
-        0 < distinct <= _MOST_DRAWS
-        and numbers.str.contains(r"^\d{1,6}(\.0)?$").all()
-        and not names_the_case
-    )
+def _check_sources(roles: dict[str, str], sheet: Sheet) -> None:
+    """Refuse a source that is a sentence to translate, or a system prompt."""
+    if contents.is_prose(sheet.rows[column := roles["source"]]):
+        raise Ambiguous(
+            f"the column {column} of {sheet.name} holds sentences, and not the names of sources",
+            "source",
+            {
+                map_flag("source", ""): "to name the source after the file",
+                map_flag("source", column): "if they are names",
+            },
+        )
 
 
-def _holds_usage(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
-    """Whether a column holds what each answer took, and not one amount that all of a case's sources share."""
-    rows = rows.filter(cells.filled(rows[roles["case_id"]]).is_not_null())  # Not a row of units.
-    filled = cells.filled(rows[roles[role]]).drop_nulls()
-    if "answer" not in roles or cells.amounts(filled, role).has_nulls():
-        return False
-    cases = rows[roles["case_id"]].n_unique()
-    is_the_cases = len(rows) > cases == rows.select(roles["case_id"], roles[role]).n_unique()
-    return not is_the_cases or filled.n_unique() == 1
+def _check_answers(roles: dict[str, str], sheet: Sheet) -> None:
+    """Refuse a column that is named as a prediction, and holds the probability of an event."""
+    if not (truth := roles.get("truth") or find(sheet.columns, "label")):
+        return
+    numbers = contents.numbers(sheet.rows[column := roles["answer"]])
+    are_shares = numbers.is_between(0, 1).all() and 2 * (numbers % 1 != 0).sum() > len(numbers)
+    if are_shares and {*filter(None, contents.labels(sheet.rows[truth]))} in _EVENTS:
+        raise Ambiguous(
+            f"{sheet.name} has probabilities in {column}, and a truth of two values",
+            "answer",
+            {
+                map_flag("probability", column): "",
+                map_flag("answer", column): "if they are answers",
+            },
+        )
 
 
-def _holds_objects(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
-    is_an_object = cells.filled(rows[roles[role]]).cast(pl.String).str.starts_with("{").any()
-    return bool(is_an_object) or "answer" not in roles
-
-
-def _holds_times(rows: pl.DataFrame, roles: dict[str, str], role: str) -> bool:
-    """Whether a column holds times. A number is one only as a spreadsheet's day, as yyyymmdd or as a Unix time."""
-    column = rows[roles[role]]
-    if column.dtype.is_temporal():
-        return column.dtype != pl.Duration
-    texts = cells.text(cells.filled(column.head(_TRIED))).drop_nulls()
+def _check_times(roles: dict[str, str], sheet: Sheet) -> None:
+    """Refuse a `time` whose numbers may be a spreadsheet's days, or milliseconds."""
+    column = roles["at"]
     if (
-        len(texts)
-        and texts.str.contains(r"(?i)^([\d.,]+ ?(ms|s|sec|min)|true|false|yes|no)$").all()
+        plain(column) == "time"
+        and contents.numbers(sheet.rows[column]).is_between(*contents.SPREADSHEET_DAYS).any()
     ):
-        return False
-    numbers = _numbers(column)
-    are_dates = numbers.is_between(*_SPREADSHEET_DAYS) | (numbers > _LONG_NUMBER)
-    return are_dates.sum() >= 0.9 * len(numbers)
+        raise Ambiguous(
+            f"the numbers in {column} of {sheet.name} may be dates or durations",
+            "at",
+            {
+                map_flag("at", column): "for a spreadsheet's days",
+                map_flag("at", ""): "for durations",
+            },
+        )
 
 
-def _numbers(column: pl.Series) -> pl.Series:
-    """Return the numbers in a column's first rows, or none of them if any filled cell is not a number."""
-    filled = cells.filled(cells.text(column.head(_TRIED))).drop_nulls()
-    numbers = cells.shares(filled, 1)
-    return numbers.clear() if numbers.has_nulls() else numbers
-
-
-def _labels(column: pl.Series) -> list[str | None]:
-    return [cell and cell_label(cell).lower() for cell in cells.text(column.head(_TRIED))]
+_CHECKS = {
+    "source": _check_sources,
+    "case_id": _check_ids,
+    "answer": _check_answers,
+    "at": _check_times,
+}

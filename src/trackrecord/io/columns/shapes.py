@@ -5,16 +5,18 @@ from pathlib import PurePath
 import polars as pl
 
 from trackrecord.errors import Invalid, shown
+from trackrecord.io.ambiguity import Ambiguous, flag
 from trackrecord.io.columns import cells
 from trackrecord.io.columns.answer_cells import read_accepted, read_decimal_commas
 from trackrecord.io.columns.class_columns import CLASS
 from trackrecord.io.columns.layouts import Layout
-from trackrecord.io.columns.names import find
+from trackrecord.io.columns.names import find, is_unnamed, plain
 from trackrecord.io.columns.value_cells import read_values, signal_columns
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import LINE, SPILL, Sheet
+from trackrecord.io.sheet import EXPORTED_AS, HIDDEN, LINE, ORIGIN, SPILL, Sheet
 from trackrecord.record import MAX_JSON, MAX_NAME, MAX_TEXT
+from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.signals.signal import USAGE
 
 STAND_IN = "(not recorded: "
@@ -23,6 +25,7 @@ UNRECORDED = "__unrecorded__"
 MAYBE_SUBJECT = "__subject__"
 """A column named `subject`, which in most files is a school subject or an email's."""
 _NOT_TEXT = "probabilities", "confidence", "probability", "at", "resolved_at", *USAGE
+_ID_START, _ENOUGH_ROWS = 60, 10
 _LONGEST = {
     "text": MAX_TEXT,
     "answer": MAX_JSON // 2,
@@ -33,15 +36,14 @@ _LONGEST = {
 
 def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
     table = InputTable(sheet.name, _columns(sheet, layout, options))
-    table.notes += [*sheet.notes, *layout.notes]
+    table.notes += sheet.notes
+    table.add_faults(sheet.faults)
     if table.has(SPILL):
         remedy = "quote any cell that holds the separator"
         table.set(cell=pl.col(SPILL))
         table.reject(pl.col("cell").is_not_null(), "cell", f"lies beyond the header; {remedy}")
         table.rows = table.rows.drop(SPILL, "cell")
     _drop_empty_rows(table)
-    if "outcome_id" in sheet.columns and table.has("truth"):
-        _keep_latest_truths(table)
     _reject_errors(table)
     read_decimal_commas(table, sheet, options)
     read_accepted(table)
@@ -53,10 +55,17 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
     read_values(table, layout, options)
     if options.schema_id:
         table.set(schema_id=table.column("schema_id").fill_null(options.schema_id))
-    _note_doubts(table)
     if options.wide == "answers" and layout.sources and not options.sources:
-        _note_strays(table)
+        _check_wide_sources(table)
     table.is_of_a_tool = sheet.is_of_a_tool
+    table.is_numbered = "case_id" not in options.columns and _is_an_index(
+        layout.roles["case_id"], sheet
+    )
+    table.marks_gaps_with = {
+        word
+        for role in layout.roles.keys() & set(_NOT_TEXT)
+        for word in _gaps_in(sheet.rows[layout.roles[role]])
+    }
     return table
 
 
@@ -72,7 +81,7 @@ def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame
         return {role: cells_of(role, column) for role, column in roles.items()}
 
     more = {CLASS + name: column for name, column in layout.classes.items()}
-    more |= {SPILL: SPILL} if SPILL in sheet.rows.columns else {}
+    more |= {name: name for name in HIDDEN if name != LINE and name in sheet.rows.columns}
     if "subject" not in layout.roles | options.columns and (
         subject := find(layout.ignored, "subject")
     ):
@@ -87,22 +96,35 @@ def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame
     return pl.concat(each, how="diagonal_relaxed").sort(LINE, maintain_order=True)
 
 
+def _is_an_index(column: str, sheet: Sheet) -> bool:
+    """Whether a column only counts the rows, as the index of a frame does."""
+    if not (is_unnamed(column) or plain(column) == "index"):
+        return False
+    numbers = cells.text(sheet.rows[column]).drop_nulls().cast(pl.Int64, strict=False)
+    return (
+        len(numbers) > 2
+        and numbers[0] in (0, 1)
+        and (numbers.diff() == 1).sum() == len(numbers) - 1
+    )
+
+
+def _gaps_in(column: pl.Series) -> list[str]:
+    return (
+        column.filter(column.is_in(cells.GAPS)).unique().to_list()
+        if column.dtype == pl.String
+        else []
+    )
+
+
 def _drop_empty_rows(table: InputTable) -> None:
     """Drop the rows that state nothing. One with an amount and no case is only a row of units, or a total."""
-    names = LINE, "case_id", "source", "__wide__", MAYBE_SUBJECT
+    names = LINE, "case_id", "source", "__wide__", MAYBE_SUBJECT, *ORIGIN, EXPORTED_AS
     filled = (
         pl.col(name).is_not_null() & (pl.col("case_id").is_not_null() | (name not in USAGE))
         for name in table.rows.columns
         if name not in names
     )
     table.rows = table.rows.filter(pl.any_horizontal(False, *filled))
-
-
-def _keep_latest_truths(table: InputTable) -> None:
-    """Blank all but the last truth of each case and subject, as an export lists corrected truths too."""
-    from_the_end = pl.col("truth").is_not_null().cum_sum(reverse=True)
-    is_latest = from_the_end.over("case_id", table.column("subject")) == 1
-    table.set(truth=pl.when(is_latest).then("truth"))
 
 
 def _reject_errors(table: InputTable) -> None:
@@ -115,11 +137,21 @@ def _reject_errors(table: InputTable) -> None:
         ):
             costs = {"answer": ["answer", "correct"], "truth": [role], "text": [role]}.get(role, [])
             is_an_error = pl.col(role).str.contains(cells.SPREADSHEET_ERROR)
+            never = (
+                "is a formula that was never calculated; open the file in a spreadsheet and save it"
+            )
+            table.reject(pl.col(role) == cells.UNCALCULATED, role, never, costs)
             table.reject(is_an_error, role, "is a spreadsheet's error; mend its formula", costs)
 
 
 def _check_names(table: InputTable, options: ReadOptions) -> None:
     table.reject(pl.col("case_id").is_null(), "case_id", "is blank; every row needs its case's id")
+    if (table.rows["case_id"].str.len_bytes() > MAX_NAME).any():
+        case_id = pl.col("case_id")  # A whole question, which its start and its hash can name.
+        short = pl.format("{}#{}", case_id.str.head(_ID_START), fingerprints(case_id))
+        table.set(
+            case_id=pl.when(case_id.str.len_chars() > MAX_NAME).then(short).otherwise(case_id)
+        )
     answers = signal_columns(table)
     if answers and not table.has("source"):
         table.set(source=pl.lit(_source_of(table.name, options)))
@@ -156,35 +188,22 @@ def _stand_in_for_answers(table: InputTable, options: ReadOptions) -> None:
     table.set(answer=pl.coalesce(table.column("answer"), pl.when(has_signal).then(stand_in)))
 
 
-def _note_doubts(table: InputTable) -> None:
-    for role in ("answer", "truth"):
-        if table.has(role):
-            odd = table.rows[role].filter(
-                table.rows[role].is_in(["NA", "N/A", "nan", "NaN", "NULL", "null"])
-            )
-            if len(odd):
-                table.notes.append(
-                    f"{table.name}: {odd[0]} was read as a label in {len(odd):,} cells of {role}; "
-                    f"if it means no value, pass --missing {odd[0]}"
-                )
-    if (
-        not table.has("schema_id")
-        and table.has("answer")
-        and table.rows["answer"].head(100).str.contains(r'^\{\s*["\']').any()
-    ):
-        table.notes.append(
-            f"{table.name}: answers are JSON objects, and are compared as text; name a part with "
-            "--map answer=COLUMN.KEY, or their schema with --schema"
-        )
-
-
-def _note_strays(table: InputTable) -> None:
-    """Note the columns of a wide table that never match the truth or another column."""
+def _check_wide_sources(table: InputTable) -> None:
+    """Refuse a wide table in which some columns never match the truth or another column, as one of notes does."""
     rows = table.rows.drop_nulls("answer")
     is_shared = (pl.col("answer") == table.column("truth")) | (pl.len().over(LINE, "answer") > 1)
-    shared = rows.select("source", shared=is_shared).group_by("source").agg(pl.any("shared"))
-    if len(shared) > 1 and len(strays := shared.filter(~pl.col("shared"))["source"].sort()):
-        table.notes.append(
-            f"{table.name}: {', '.join(strays.head(8))} never match the truth or another column; "
-            "if they are not sources, name those that are with --sources"
+    shared = (
+        rows.select("source", shared=is_shared)
+        .group_by("source", maintain_order=True)
+        .agg(pl.any("shared"))
+    )
+    likely, strays = (shared.filter(shared=own)["source"] for own in (True, False))
+    if len(likely) and len(strays) and rows[LINE].n_unique() >= _ENOUGH_ROWS:
+        raise Ambiguous(
+            f"{', '.join(strays.head(8))} in {table.name} never match the truth or another column",
+            "sources",
+            {
+                flag("sources", ",".join(likely)): "if they are no sources",
+                flag("sources", ",".join(shared["source"])): "if they are",
+            },
         )

@@ -5,6 +5,7 @@ from datetime import time
 import polars as pl
 
 from trackrecord.errors import Invalid
+from trackrecord.io.ambiguity import Ambiguous
 from trackrecord.io.columns import cells
 from trackrecord.io.columns.class_columns import CLASS, read_distributions
 from trackrecord.io.columns.layouts import Layout
@@ -48,13 +49,6 @@ def _read_times(table: InputTable, options: ReadOptions) -> None:
         costs = ["truth", "correct", "success"] if role == "resolved_at" else signal_columns(table)
         unread = pl.col(role).is_not_null() & pl.lit(moments).is_null()
         table.reject(unread, role, "is not a time; write it as 2026-01-31 09:30", costs)
-        days = table.rows[role].head(100).cast(pl.String).str.contains(r"^\d{5}([.,]\d+)?$")
-        if days.any():
-            table.notes.append(
-                f"{table.name}: numbers in {role} were read as a spreadsheet's days, such as "
-                f"{moments[days.arg_max() or 0]:%Y-%m-%d}; "
-                f"if they are durations, pass --map {role}="
-            )
         table.set(**{role: moments})
     if table.has("resolved_at"):
         local = pl.col("resolved_at").dt.convert_time_zone(options.timezone.key)
@@ -77,7 +71,8 @@ def _read_share(table: InputTable, role: str, options: ReadOptions) -> None:
         # Skipping these would let the few values of 0 and 1 in on the wrong scale.
         table.reject(stated & (share > 1), role, over, costs)
         if len(found := table.problems.filter(field=role)):
-            raise Invalid(found["reason"][0], role)
+            problem = found["reason"][0].removesuffix(f"; {remedy}")
+            raise Ambiguous(problem, role, {"--confidence-scale 100": "for percentages"})
     largest: float = shares.to_frame().max().item() or 0
     if (
         0

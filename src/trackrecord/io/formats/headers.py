@@ -13,9 +13,9 @@ HEADER_WITHIN = 30
 
 
 def likeness(cells: Sequence[str], options: ReadOptions) -> tuple[int, int]:
-    """Score how much a row looks like a header: by its known names, then by its filled cells."""
+    """Score how much a row looks like a header: by its known names, then by its distinct cells."""
     known = {cell for cell in cells if len(cell) < 200 and is_known(cell, options)}
-    return len(known), sum(bool(cell.strip()) for cell in cells)
+    return len(known), len({cell.strip() for cell in cells} - {""})
 
 
 def header_row(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:

@@ -48,6 +48,11 @@ class Content(NamedTuple):
     def suffix(self) -> str:
         return PurePath(self.name).suffix.lower()
 
+    @property
+    def size(self) -> int:
+        """In bytes, on disk."""
+        return self.path.stat().st_size
+
     def utf8(self, encoding: str) -> bytes:
         """Return the content as UTF-8, with plain line ends."""
         try:
@@ -81,7 +86,7 @@ def content_of(path: Path) -> Content:
 def archive(content: Content) -> Iterator[Any]:
     """Open a ZIP archive if its declared sizes are within the limit. No member is read past its declared size."""
     with _readable(content.path), zipfile.ZipFile(io.BytesIO(content.data)) as packed:
-        _check(sum(member.file_size for member in packed.infolist()), content.path)
+        check_unpacked(sum(member.file_size for member in packed.infolist()), content.path)
         yield packed
 
 
@@ -96,11 +101,11 @@ def _readable(path: Path) -> Iterator[None]:
 def _within_limit(stream: IO[bytes], path: Path) -> bytes:
     unpacked = io.BytesIO()
     while unpacked.write(stream.read(2**24)):
-        _check(unpacked.tell(), path)
+        check_unpacked(unpacked.tell(), path)
     return unpacked.getvalue()
 
 
-def _check(size: int, path: Path) -> None:
+def check_unpacked(size: int, path: Path) -> None:
     if size > (most := min(max(_ALWAYS, _GROWTH * path.stat().st_size), _AT_MOST)):
         remedy = "unpack it yourself, or split it"
         raise Invalid(

@@ -1,16 +1,18 @@
 """Passes the answers and truths of tables through the gate's schemas, once for each distinct cell."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.errors import Invalid
 from trackrecord.io.columns.answer_cells import ACCEPTED
-from trackrecord.io.columns.shapes import STAND_IN
-from trackrecord.io.importing.numerals import AS_GIVEN
+from trackrecord.io.columns.shapes import STAND_IN, UNRECORDED
+from trackrecord.io.importing.misreadings import check_gaps, check_grading
+from trackrecord.io.importing.numerals import AS_GIVEN, read_numerals
 from trackrecord.io.input_table import InputTable
+from trackrecord.io.options import ReadOptions
 from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN
 from trackrecord.signals.values.canonical import Answers
@@ -24,6 +26,26 @@ BY_FIELD = "by_field"
 def reads_by_domain(rulebook: Rulebook) -> bool:
     """Whether rows need their case's domain, to find a policy that changes how they are admitted."""
     return any(policy.answers or policy.per_field for policy in rulebook.stated_policies())
+
+
+def read_answers(
+    rulebook: Rulebook,
+    tables: Sequence[InputTable],
+    stored: dict[str, pl.DataFrame],
+    options: ReadOptions,
+) -> None:
+    """Give the tables that have real answers or truths their facts, or raise `Ambiguous` if they look misread.
+
+    `stored` holds what the same cases have already: signals under `answer`, outcomes under `truth`.
+    """
+    tables = [table for table in tables if not table.has(UNRECORDED)]
+    if not options.missing:
+        check_gaps(tables, stored)
+    for table in tables:
+        to_facts(rulebook, table, options.reading)
+    read_numerals(tables, stored)
+    if not options.answers:
+        check_grading(tables, stored)
 
 
 def to_facts(rulebook: Rulebook, table: InputTable, answers: Answers | None) -> None:

@@ -1,16 +1,15 @@
 """Reads the truths, grades and thumbs that tables state."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
 from trackrecord.io.columns.answer_cells import ACCEPTED
-from trackrecord.io.columns.cells import as_whole_number
 from trackrecord.io.columns.shapes import STAND_IN, UNRECORDED
 from trackrecord.io.columns.value_cells import YES_NO
 from trackrecord.io.importing.facts import BY_FIELD
+from trackrecord.io.importing.origins import HAS_A_NEWER_TRUTH, IS_NEWER
 from trackrecord.io.importing.signals import signals_of
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.sheet import LINE
@@ -18,17 +17,15 @@ from trackrecord.outcomes.feedback import REST_OF_THE_DAY
 from trackrecord.outcomes.grading import Comparisons, matching
 from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN
-from trackrecord.signals.values.resolvers import PlainAnswer
 
 _UNIT = ["case_id", "subject"]
-_BY_A_LIST = "accepted answers"
-"""The measurer of the grades that a list of truths gives."""
-_SIGNAL = ["case_id", "source", "signal_id"]
 _TIME = pl.Datetime("us", "UTC")
 _COLUMNS: dict[str, Any] = {
-    **dict.fromkeys(("case_id", "subject", "facts", "measurer"), pl.String),
+    **dict.fromkeys(("case_id", "subject", "facts", "also_right", "measurer"), pl.String),
     **dict.fromkeys(("source", "source_version", "signal_id", "follows"), pl.String),
-    **dict.fromkeys(("success", "correct", "is_day", "is_of_draws", BY_FIELD), pl.Boolean),
+    **dict.fromkeys(
+        ("success", "correct", "is_day", "is_of_draws", BY_FIELD, IS_NEWER), pl.Boolean
+    ),
     "at": _TIME,
     **dict.fromkeys(("table", LINE), pl.Int64),
 }
@@ -67,9 +64,6 @@ def stated_feedback(
     )
     grades = [_grades(t, n, signals) for n, t in enumerate(tables) if t.has("correct")]
     _note_differences(tables, grades, [stored.drop_nulls("facts"), truths], comparisons)
-    grades += [
-        _accepted(t, n, signals, grades, stored) for n, t in enumerate(tables) if t.has(ACCEPTED)
-    ]
     thumbs = [
         table.rows.select(*_origin(table, number), "success").drop_nulls("success")
         for number, table in enumerate(tables)
@@ -117,8 +111,14 @@ def _with_sole_subjects(outcomes: pl.DataFrame, signals: Sequence[pl.DataFrame])
 def _truths(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """Return a table's truths. Where all of a case's answers are "yes" or "no", one such as 1 is read as that word."""
     rows = table.rows.filter(pl.col("truth").is_not_null())
-    truths = rows.select(*_origin(table, number), BY_FIELD, facts="truth_facts")
-    truths = truths.unique([*_UNIT, "facts", "at"], keep="first", maintain_order=True)
+    truths = rows.select(
+        *_origin(table, number),
+        BY_FIELD,
+        table.column(HAS_A_NEWER_TRUTH, pl.Boolean).alias(IS_NEWER),
+        facts="truth_facts",
+        also_right=_also_right(rows),
+    )
+    truths = truths.unique([*_UNIT, "facts", "also_right", "at"], keep="first", maintain_order=True)
     answers = pl.concat(part.select("case_id", "facts") for part in signals)
     if not (worded := answers["facts"].is_in(_YES_OR_NO)).any():
         return truths
@@ -127,6 +127,18 @@ def _truths(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> 
     as_word = pl.col("facts").str.to_lowercase().replace_strict(words, default=pl.col("facts"))
     is_event = pl.col("case_id").is_in(events.filter("worded")["case_id"].implode())
     return truths.with_columns(facts=pl.when(is_event).then(as_word).otherwise("facts"))
+
+
+def _also_right(rows: pl.DataFrame) -> pl.Expr:
+    """Return as JSON the answers that a truth accepts beside its first, if it lists any."""
+    if ACCEPTED not in rows.columns:
+        return pl.lit(None, pl.String)
+    return pl.lit(
+        pl.Series(
+            [to_json(own[1:]) if own and own[1:] else None for own in rows[ACCEPTED].to_list()],
+            dtype=pl.String,
+        )
+    )
 
 
 def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -163,38 +175,7 @@ def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> 
         schema_id=table.column("schema_id").fill_null(PLAIN),
         measurer=table.column("graded_by"),
         is_of_draws=table.column("is_of_draws", pl.Boolean),
-    )
-
-
-def _accepted(
-    table: InputTable,
-    number: int,
-    signals: Sequence[pl.DataFrame],
-    stated: Sequence[pl.DataFrame],
-    stored: pl.DataFrame,
-) -> pl.DataFrame:
-    """Grade by each list of accepted answers those signals of its case that nobody has graded."""
-    lists = table.rows.filter(pl.col(ACCEPTED).list.len() > 0).select(
-        *_origin(table, number), ACCEPTED
-    )
-    lists = _with_sole_subjects(lists.unique(_UNIT, keep="last"), signals)
-    empty = pl.DataFrame(schema={"subject": pl.String})
-    given = pl.concat([empty, *signals], how="diagonal").select(
-        *_UNIT, "source", "facts", signal_id="id"
-    )
-    for graded in (*stated, stored.drop_nulls("correct").filter(pl.col("measurer") != _BY_A_LIST)):
-        given = given.join(graded, _SIGNAL, "anti")
-    pairs = lists.join(given.drop_nulls("facts"), _UNIT, nulls_equal=True)
-    right = [
-        any(
-            PlainAnswer().agree(json.loads(facts).get("answer"), as_whole_number(cell))
-            for cell in own
-        )
-        for facts, own in pairs.select("facts", ACCEPTED).iter_rows()
-    ]
-    return pairs.drop(ACCEPTED).with_columns(
-        correct=pl.Series(right, dtype=pl.Boolean),
-        measurer=pl.lit(_BY_A_LIST),
+        is_newer=table.column(IS_NEWER, pl.Boolean),
     )
 
 

@@ -1,6 +1,6 @@
 """Commits whole tables at once. Every step works on columns, never on one row at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,29 +11,38 @@ from trackrecord.errors import Invalid
 from trackrecord.io.columns.names import ASKED_AS, find
 from trackrecord.io.columns.shapes import UNRECORDED
 from trackrecord.io.importing.cases import merge_cases
-from trackrecord.io.importing.facts import to_facts
+from trackrecord.io.importing.facts import read_answers, to_facts
 from trackrecord.io.importing.feedback import stated_feedback, without_needless_stand_ins
-from trackrecord.io.importing.notes import doubts, numbered_ids, unanswered
-from trackrecord.io.importing.numerals import read_numerals
+from trackrecord.io.importing.ids import join_ids
+from trackrecord.io.importing.notes import remarks, unanswered
+from trackrecord.io.importing.origins import keep_latest_runs
 from trackrecord.io.importing.outcomes import stage_outcomes
-from trackrecord.io.importing.revisions import after_those_they_correct, revision_notes
+from trackrecord.io.importing.revisions import (
+    after_those_they_correct,
+    number_repeats,
+    recognise_exports,
+    replaced_answers,
+    settle_clashes,
+    settle_returns,
+)
 from trackrecord.io.importing.signals import (
     check_limits,
     check_subjects,
     settle_subjects,
     signals_of,
-    skip_precedents,
 )
 from trackrecord.io.input_table import PROBLEM_COLUMNS, InputTable
 from trackrecord.io.label_files import check_labels
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Layout, Table, read_tables
+from trackrecord.io.sheet import EXPORTED_AS
 from trackrecord.progress import Progress
 from trackrecord.record import Record
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.log.catalog import Comparer
 from trackrecord.store.records.cases import case_rows
 from trackrecord.store.records.labels import draws
+from trackrecord.store.records.origins import origin_rows
 from trackrecord.store.records.outcomes import stored_outcomes
 from trackrecord.store.records.precedents import were_ever_on
 from trackrecord.store.records.rejections import record_problems
@@ -48,6 +57,11 @@ class Imported(Record):
     cases: int
     signals: int
     outcomes: int
+    replaced_answers: int = 0
+    """Of the signals, those that take the place of a source's earlier answer."""
+    replaced_truths: int = 0
+    replaced_grades: int = 0
+    """Of the outcomes, those that correct an earlier truth, and an earlier grade or thumb."""
     repeated_signals: int
     abstentions: int
     unread: int = 0
@@ -91,7 +105,11 @@ def import_tables(
 
     imported, signals, outcomes = plan(writer.view()) if dry_run else writer.write(plan)
     progress("Checking and storing", 2, 2)
-    notes = (*imported.notes, *numbered_ids(read), *doubts(imported.tables, signals, outcomes))
+    notes = (
+        *_replacements(imported),
+        *imported.notes,
+        *remarks(imported.tables, signals, outcomes),
+    )
     return imported.model_copy(update={"notes": notes})
 
 
@@ -104,39 +122,35 @@ def _stage(
     dry_run: bool,
 ) -> _Staged:
     layouts, tables = zip(*read, strict=True)
-    abstentions = sum(
-        t.rows["answer"].null_count() - len(t.problems)
-        for t in tables
-        if t.has("answer") and not t.has(UNRECORDED)
-    )
+    abstentions = sum(map(_abstentions, tables))
     for table in tables:
         if table.has(ASKED_AS):
             check_labels(txn, table)
-        if table.has("answer"):
-            skip_precedents(table)
         if table.has("answer") and not table.has(UNRECORDED) and were_ever_on(txn.catalog):
             table.reject(
                 pl.col("source") == PRECEDENT, "source", IS_RESERVED, ["answer", "correct"]
             )
+    join_ids(txn, tables, [how.columns["case_id"] for how in layouts], options)
+    origins = keep_latest_runs(txn, tables, options)
     settle_subjects(txn, tables)
     layouts = tuple(map(_with_subject, layouts, tables))
     cases = merge_cases(txn, tables)
-    for table in tables:
-        if not table.has(UNRECORDED):
-            to_facts(txn.catalog, table, options.answers)
     stored = stored_signals(txn, cases.stored_ids)
     judged = stored_outcomes(txn, cases.stored_ids)
-    read_numerals([t for t in tables if not t.has(UNRECORDED)], {"answer": stored, "truth": judged})
+    read_answers(txn.catalog, tables, {"answer": stored, "truth": judged}, options)
     for table in without_needless_stand_ins(tables, stored):
-        to_facts(txn.catalog, table, options.answers)
+        to_facts(txn.catalog, table, options.reading)
     check_subjects(tables, cases.subjects, stored)
-    offered, signals = _fresh_signals(tables, stored)
-    if check_limits(tables, stored, signals):
-        offered, signals = _fresh_signals(tables, stored)
+    offered, signals = _admitted_signals(tables, stored, options)
     txn.add_frame(case_rows(cases.changed))
     txn.add_frame(signal_rows(signals))
+    kept = (
+        pl.concat(table.rows["case_id"] for table in tables) if len(origins) else origins["case_id"]
+    )
+    txn.add_frame(origin_rows(origins.filter(pl.col("case_id").is_in(kept.implode()))))
     stated = stated_feedback(tables, (stored, signals), judged, partial(comparer, txn.catalog))
-    outcomes = stage_outcomes(txn, comparer, tables, stated, judged)
+    outcomes = stage_outcomes(txn, comparer, tables, stated, judged, options)
+    corrections = outcomes.filter("replaces")
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     # People's labels are dear, so a file of them loses only its bad rows.
     if not skip_invalid and any(len(t.problems) and not t.has(ASKED_AS) for t in tables):
@@ -148,20 +162,44 @@ def _stage(
         cases=cases.new,
         signals=len(signals),
         outcomes=len(outcomes),
+        replaced_answers=replaced_answers(signals, stored),
+        replaced_truths=corrections["facts"].count(),
+        replaced_grades=corrections["facts"].null_count(),
         repeated_signals=len(offered) - len(signals),
-        abstentions=max(abstentions, 0),
+        abstentions=abstentions,
         unread=sum(table.unread for table in tables),
         rejected=len(problems),
         reasons=tuple(problems["reason"].head(5)),
         notes=(
             *(note for table in tables for note in table.notes),
-            *revision_notes(offered, signals, stored),
             *unanswered(outcomes, stored, signals, bool(draws(txn.catalog))),
         ),
         tables=layouts,
         dry_run=dry_run,
     )
     return _Staged(imported, signals, outcomes)
+
+
+def _abstentions(table: InputTable) -> int:
+    if not table.has("answer") or table.has(UNRECORDED):
+        return 0
+    blank = table.rows.filter(pl.col("answer").is_null(), table.column("source").is_not_null())
+    return max(len(blank) - len(table.problems), 0)
+
+
+def _replacements(imported: Imported) -> Iterator[str]:
+    counts = {
+        "answers": imported.replaced_answers,
+        "truths": imported.replaced_truths,
+        "grades or thumbs": imported.replaced_grades,
+    }
+    verb = "would replace" if imported.dry_run else "replace"
+    apart = (
+        "; if they are of another run or model, keep them apart with --source or a source_version"
+    )
+    for what, count in counts.items():
+        if count:
+            yield f"{count:,} {what} {verb} those that the store had{apart * (what == 'answers')}"
 
 
 def _with_subject(how: Layout, table: InputTable) -> Layout:
@@ -174,11 +212,34 @@ def _with_subject(how: Layout, table: InputTable) -> Layout:
     return how.model_copy(update={"columns": how.columns | {"subject": column}, "ignored": ignored})
 
 
+def _admitted_signals(
+    tables: Sequence[InputTable], stored: pl.DataFrame, options: ReadOptions
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return what `_fresh_signals` does, once every step that may change the tables has been taken."""
+    for table in tables if options.repeats == "draws" else ():
+        if table.has("answer") and not table.has("sample"):
+            number_repeats(table)
+    for table in tables:
+        if table.has(EXPORTED_AS) and table.has("answer"):
+            recognise_exports(table, stored)
+    offered, fresh = _fresh_signals(tables, stored)
+    if settle_clashes(tables, offered, fresh, options):
+        offered, fresh = _fresh_signals(tables, stored)
+    if settle_returns(tables, offered, stored, options):
+        offered, fresh = _fresh_signals(tables, stored)
+    if check_limits(tables, stored, fresh):
+        offered, fresh = _fresh_signals(tables, stored)
+    return offered, fresh
+
+
 def _fresh_signals(
     tables: Sequence[InputTable], stored: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the signals that the tables hold, and those of them that the store lacks."""
-    offered = pl.concat([signals_of(table) for table in tables], how="diagonal")
+    offered = pl.concat(
+        [signals_of(table).with_columns(table=number) for number, table in enumerate(tables)],
+        how="diagonal",
+    )
     has_repeats = offered["id"].hash().n_unique() < len(offered)
     distinct = offered.filter(pl.col("id").is_first_distinct()) if has_repeats else offered
     if stored.is_empty():

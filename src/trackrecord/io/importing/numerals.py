@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from trackrecord.errors import Invalid
-from trackrecord.io.columns.cells import as_whole_number
+from trackrecord.io.ambiguity import Ambiguous
 from trackrecord.io.input_table import InputTable
 from trackrecord.record import to_json
-from trackrecord.signals.values.labels import number_spelt, plain_numeral
+from trackrecord.signals.values.labels import as_whole_number, number_spelt, plain_numeral
 
 AS_GIVEN = "as_given"
 """A column: whether the row has plain answers, and nothing says how to read them."""
@@ -81,8 +81,9 @@ def _unlike_numbers(cells: pl.DataFrame) -> pl.Series:
 
 
 def _has_two_readings(holder: str, cell: str, other: str) -> Invalid:
-    return Invalid(
+    return Ambiguous(
         f"{holder} {cell}, and nothing shows whether that is {other}, as a number would be, "
-        "or differs, as a version would; pass --answers number or --answers text",
+        "or differs, as a version would",
         "answers",
+        {"--answers number": "", "--answers text": ""},
     )

@@ -14,8 +14,10 @@ import polars as pl
 from trackrecord.errors import Invalid
 from trackrecord.io.importing.facts import BY_FIELD
 from trackrecord.io.importing.feedback import known_by
-from trackrecord.io.importing.revisions import passed_over
+from trackrecord.io.importing.origins import IS_NEWER
+from trackrecord.io.importing.revisions import are_restored
 from trackrecord.io.input_table import InputTable
+from trackrecord.io.options import ReadOptions
 from trackrecord.io.sheet import LINE
 from trackrecord.outcomes.feedback import Feedback, Grade, Thumb, Truth
 from trackrecord.record import to_json
@@ -43,16 +45,20 @@ def stage_outcomes(
     tables: Sequence[InputTable],
     stated: pl.DataFrame,
     stored: pl.DataFrame,
+    options: ReadOptions,
 ) -> pl.DataFrame:
-    """Stage what is new among the `stated` rows, and return those that added an outcome."""
+    """Stage the new `stated` rows. Return those that added an outcome, and whether each `replaces` one."""
     if stated.is_empty():
-        return stated
+        return stated.with_columns(replaces=False)
     stated = stated.with_row_index("number")
-    claims = _without_clashes(_claims(stated), tables).with_columns(is_repeat=False)
+    claims = _without_clashes(_claims(stated), tables).with_columns(is_repeat=False, replaces=False)
     if len(stored):
         by_field = pl.col("case_id").is_in(stated.filter(BY_FIELD)["case_id"].implode())
-        claims = _unstored(claims, _claims(stored.with_columns(by_field=by_field)), tables)
+        claims = _unstored(claims, _claims(stored.with_columns(by_field=by_field)), tables, options)
     new = stated.filter(pl.col("number").is_in(claims["number"].implode()))
+    new = new.with_columns(
+        replaces=pl.col("number").is_in(claims.filter("replaces")["number"].implode())
+    )
     is_repeat = new["number"].is_in(claims.filter("is_repeat")["number"].implode())
     is_plain = _needs_no_rule(txn, new, stored) | is_repeat
     plain = new.filter(is_plain)
@@ -89,7 +95,8 @@ def _claims(outcomes: pl.DataFrame) -> pl.DataFrame:
     truths = truths.with_columns(listed).explode("part").unnest("part")
     claims = outcomes.join(truths, ["facts", BY_FIELD], "left", maintain_order="left")
     verdict = pl.coalesce("correct", "success").cast(pl.String)
-    return claims.with_columns(_role(), says=pl.coalesce("says", verdict))
+    says = pl.concat_str("says", "also_right", separator="\n", ignore_nulls=True)
+    return claims.with_columns(_role(), says=pl.coalesce(verdict, says))
 
 
 def _without_clashes(claims: pl.DataFrame, tables: Sequence[InputTable]) -> pl.DataFrame:
@@ -111,25 +118,35 @@ def _without_clashes(claims: pl.DataFrame, tables: Sequence[InputTable]) -> pl.D
 
 
 def _unstored(
-    claims: pl.DataFrame, stored: pl.DataFrame, tables: Sequence[InputTable]
+    claims: pl.DataFrame, stored: pl.DataFrame, tables: Sequence[InputTable], options: ReadOptions
 ) -> pl.DataFrame:
     """Leave out what was imported before, so that an old file undoes no later correction."""
-    same, as_before = [*_TOPIC, "says"], [*_TOPIC, "says", "at"]
-    in_force = stored.unique(_TOPIC, keep="last").select(*same, stands=True)
-    claims = claims.join(in_force, same, "left", nulls_equal=True, maintain_order="left")
-    is_replaced = pl.col("stands").is_null().all().over(_TOPIC)
-    undone = claims.filter(is_replaced).join(stored, as_before, "semi", nulls_equal=True)
-    if len(undone):
-        note = passed_over(undone["number"].n_unique(), "outcomes", "a later resolved_at")
-        tables[undone["table"][0]].notes.append(note)
+    firsts = stored.group_by(*_TOPIC, "says", "at").agg(stored_in=pl.min("seq"))
+    in_force = stored.unique(_TOPIC, keep="last").select(
+        *_TOPIC, held="says", held_at="at", held_in="seq"
+    )
+    for more, on in ((firsts, [*_TOPIC, "says", "at"]), (in_force, _TOPIC)):
+        claims = claims.join(more, on, "left", nulls_equal=True, maintain_order="left")
+    stands, is_new = pl.col("says").eq_missing(pl.col("held")), pl.col("stored_in").is_null()
+    # A time that differs settles which is later.
+    is_gone = (
+        ~is_new & ~(stands | is_new).any().over(_TOPIC) & pl.col("at").eq_missing(pl.col("held_at"))
+    )
+    comes_back = is_gone & pl.col(IS_NEWER).fill_null(False)
+    unsure = claims.filter(is_gone & ~comes_back)
+    if len(unsure) and are_restored(
+        "outcomes", claims["stored_in"], unsure["held_in"], tables[unsure["table"][0]], options
+    ):
+        comes_back = is_gone
     # A repeat is stored too, so that it is known when it comes again. A thumb may be about another answer.
-    is_repeat = (
-        pl.col("stands").is_not_null() & pl.col("at").is_null() & (pl.col("role") != "success")
+    is_repeat = stands & pl.col("at").is_null() & (pl.col("role") != "success")
+    is_older = (pl.col("at") < pl.col("held_at")).fill_null(False)
+    claims = claims.with_columns(
+        is_repeat=is_repeat, replaces=pl.col("held").is_not_null() & ~stands & ~is_older
     )
-    claims = claims.with_columns(is_repeat=is_repeat).filter(
-        ~(pl.col("is_repeat") & pl.col(BY_FIELD).fill_null(False))
+    return claims.filter(
+        is_new | comes_back, ~(pl.col("is_repeat") & pl.col(BY_FIELD).fill_null(False))
     )
-    return claims.join(stored, as_before, "anti", nulls_equal=True, maintain_order="left")
 
 
 def _needs_no_rule(txn: Transaction, new: pl.DataFrame, stored: pl.DataFrame) -> pl.Series:
@@ -147,7 +164,7 @@ def _needs_no_rule(txn: Transaction, new: pl.DataFrame, stored: pl.DataFrame) ->
         & pl.col("case_id").is_in(decided_among(txn, thumbed).implode()),
     ]
     if new.select(_ABOUT).is_duplicated().any():
-        findings = pl.struct("facts", "success", "correct").n_unique()
+        findings = pl.struct("facts", "also_right", "success", "correct").n_unique()
         doubts.append(
             pl.when(BY_FIELD).then(pl.len()).otherwise(findings).over(*_ABOUT, _role()) > 1
         )
@@ -176,7 +193,8 @@ def _record_each(
 def _feedback(row: dict[str, Any]) -> Feedback:
     common = {name: row[name] for name in ("subject", "measurer", "at", "is_day")}
     if row["role"] == "truth":
-        return Truth(json.loads(row["facts"]), is_canonical=True, **common)
+        also_right = tuple(json.loads(row["also_right"] or "[]"))
+        return Truth(json.loads(row["facts"]), is_canonical=True, also_right=also_right, **common)
     if row["role"] == "success":
         return Thumb(row["success"], **common)
     named = None if row["follows"] else row["signal_id"]

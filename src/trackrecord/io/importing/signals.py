@@ -15,11 +15,13 @@ from trackrecord.io.columns.shapes import MAYBE_SUBJECT
 from trackrecord.io.input_table import InputTable
 from trackrecord.record import MAX_NAME
 from trackrecord.signals.fingerprints import SLICE, content_ids, in_parallel
-from trackrecord.signals.signal import EXTRAS, MAX_SUBJECTS, PLAIN, PRECEDENT, USAGE
+from trackrecord.signals.signal import EXTRAS, MAX_SUBJECTS, PLAIN, USAGE
 from trackrecord.store.records.cases import stored_cases
 from trackrecord.store.records.signals import stored_signals
 from trackrecord.store.writing.transaction import Transaction
 
+OWN_ID = "own_id"
+"""A column: the id of a row's signal, where it is not the hash of its content."""
 _UNIT = ["case_id", "subject"]
 _OPTIONAL = {
     "subject": pl.String(),
@@ -34,25 +36,22 @@ def signals_of(table: InputTable) -> pl.DataFrame:
     if not table.has("answer"):
         return pl.DataFrame(schema=dict.fromkeys(("id", "case_id", "source", "facts"), pl.String))
     rows = table.rows.filter(pl.col("answer").is_not_null()).select(
-        *("case_id", "source", *filter(table.has, [*_OPTIONAL, *EXTRAS, *USAGE])),
+        *("case_id", "source", *filter(table.has, [*_OPTIONAL, *EXTRAS, *USAGE, OWN_ID])),
         facts="answer_facts",
         schema_id=pl.col("schema_id").fill_null(PLAIN) if table.has("schema_id") else pl.lit(PLAIN),
     )
     absent = [table.column(name, kind) for name, kind in _OPTIONAL.items() if not table.has(name)]
     ids = in_parallel(lambda part: content_ids(part.with_columns(absent)), rows.iter_slices(SLICE))
-    return rows.with_columns(pl.concat([pl.Series("id", dtype=pl.String), *ids], rechunk=False))
+    rows = rows.with_columns(pl.concat([pl.Series("id", dtype=pl.String), *ids], rechunk=False))
+    return (
+        rows.with_columns(id=pl.coalesce(OWN_ID, "id")).drop(OWN_ID) if table.has(OWN_ID) else rows
+    )
 
 
-def skip_precedents(table: InputTable) -> None:
-    """Blank an export's precedents, known by their versions, since the store that imports it finds its own."""
-    has_the_mark = table.column("source_version").str.contains(r"#[0-9a-f]{6}(\+repeat)?$")
-    is_precedent = ((pl.col("source") == PRECEDENT) & has_the_mark).fill_null(False)
-    if count := len(table.rows.filter(is_precedent)):
-        table.notes.append(
-            f"{table.name}: {count:,} precedents were skipped; `precedents on` finds them anew"
-        )
-        said = (name for name in ("answer", "correct") if table.has(name))
-        table.rows = table.rows.with_columns(pl.when(~is_precedent).then(name) for name in said)
+def by_row(table: InputTable, of_signals: pl.Series) -> pl.Series:
+    """Spread a value for each of a table's signals over its rows, with null where a row has no answer."""
+    values = of_signals.clear(len(table.rows))
+    return values.scatter(table.rows["answer"].is_not_null().arg_true(), of_signals)
 
 
 def settle_subjects(txn: Transaction, tables: Sequence[InputTable]) -> None:
@@ -122,9 +121,8 @@ def check_limits(tables: Sequence[InputTable], stored: pl.DataFrame, fresh: pl.D
     refusals = (unplaced, "subject", pl.lit(IS_A_SUBJECT_TOO_MANY)), (surplus, "answer", is_surplus)
     for table, (ids, field, fault) in product(tables, refusals):
         if table.has("answer"):
-            is_refused = signals_of(table)["id"].is_in(ids.implode())
-            places = table.rows["answer"].is_not_null().arg_true().filter(is_refused)
-            table.reject(pl.int_range(pl.len()).is_in(places.implode()), field, fault, ["answer"])
+            is_refused = by_row(table, signals_of(table)["id"].is_in(ids.implode()))
+            table.reject(pl.lit(is_refused), field, fault, ["answer"])
     return len(unplaced) + len(surplus) > 0
 
 

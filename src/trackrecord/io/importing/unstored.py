@@ -9,9 +9,8 @@ import polars as pl
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.errors import Invalid, shown
 from trackrecord.io.columns.shapes import UNRECORDED
-from trackrecord.io.importing.facts import to_facts
-from trackrecord.io.importing.notes import doubts
-from trackrecord.io.importing.numerals import read_numerals
+from trackrecord.io.importing.facts import read_answers
+from trackrecord.io.importing.notes import remarks
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Table, read_tables
@@ -19,6 +18,7 @@ from trackrecord.signals.values.canonical import Answers
 
 _VOICE = "case_id", "source", "sample"
 _BESIDE = "source_version", "confidence", "probabilities", "domain"
+_NOTHING = pl.DataFrame(schema=dict.fromkeys(("case_id", "source", "facts", "correct"), pl.String))
 
 
 class Read(NamedTuple):
@@ -31,20 +31,21 @@ class Read(NamedTuple):
 
 def read_unstored(tables: Sequence[Table], answers: Answers | None) -> Read:
     """Take the signals from the first table, and the truths from the last."""
-    layouts, read = zip(*read_tables(tables, ReadOptions.of(answers=answers)), strict=True)
+    options = ReadOptions.of(answers=answers, missing=[""])  # A frame has nulls of its own.
+    layouts, read = zip(*read_tables(tables, options), strict=True)
     if not read[0].has("answer") or read[0].has(UNRECORDED):
         raise Invalid("the signals have no column of answers; name it answer", "signals")
     for table in read:
         if table.has("subject") or table.has("schema_id"):
             raise Invalid(f"{table.name} has subjects or schemas, which need a Ledger", "signals")
-        to_facts(Rulebook(), table, answers)
+    read_answers(Rulebook(), read, dict.fromkeys(("answer", "truth"), _NOTHING), options)
+    for table in read:
         if len(problems := table.problems):
             raise Invalid(problems["reason"][0], problems["field"][0])
-    read_numerals(read, stored={})
     signals, truths = _signals(read[0]), _truths(read[-1])
     outcomes = truths.with_columns(correct=False, success=None)
     notes = [note for table in read for note in table.notes]
-    notes += doubts(layouts, signals.drop_nulls("facts"), outcomes)
+    notes += remarks(layouts, signals.drop_nulls("facts"), outcomes)
     by_case = {row["case_id"]: row["answer"] for row in _with_answers(truths)}
     return Read(list(_with_answers(signals)), by_case, notes)
 

@@ -1,5 +1,7 @@
 """Reads the samples that lm-evaluation-harness writes with `--log_samples`, with its own grades."""
 
+import hashlib
+import json
 import math
 import re
 from collections import Counter
@@ -7,18 +9,16 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-import polars as pl
-
-from trackrecord.errors import Invalid, shown
+from trackrecord.io.ambiguity import Ambiguous, flag
 from trackrecord.io.columns.cells import listed_values
-from trackrecord.io.formats.packing import Content
-from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import Run, Sheet, of_records
+from trackrecord.io.formats.file import File
+from trackrecord.io.sheet import DIGEST, RUN_AT, Sheet, of_records
+from trackrecord.io.tools.tool import Row, rows_of
 from trackrecord.io.tools.tool_grades import chosen_metric, how_graded, verdict
 
 Sample = dict[str, Any]
-_DESCRIPTION = "lm-evaluation-harness samples"
-_NAME = re.compile(r"samples_(.+?)(?:_(\d{4}-\d\d-\d\dT[\d.-]+))?\.jsonl")
+NAME = "lm-evaluation-harness samples"
+_FILE = re.compile(r"samples_(.+?)(?:_(\d{4}-\d\d-\d\dT[\d.-]+))?\.jsonl")
 _QUESTIONS = "question", "query", "ctx", "goal", "sentence", "problem", "prompt", "text"
 _NOT_METRICS = {
     "doc_id",
@@ -35,43 +35,30 @@ _USUAL_METRICS = "acc", "exact_match", "acc_norm"
 _NO_MATCH = "[invalid]"
 
 
-def is_sample(first: Any) -> bool:
-    return isinstance(first, dict) and {"doc_id", "filtered_resps"} <= first.keys()
+def wrote(file: File) -> bool:
+    return {"doc_id", "filtered_resps"} <= file.first.keys()
 
 
-def read_samples(samples: Sequence[Sample], content: Content, options: ReadOptions) -> Sheet:
-    """Read samples as a sheet. The folder names the model, and the file names the task, which becomes the domain."""
-    folder = content.path.resolve().parent.name
-    name, found = f"{folder}/{content.name}", _NAME.fullmatch(content.name)
-    task, when = found.groups("") if found else (PurePath(content.name).stem, "")
-    run = Run(options.source or folder.replace("__", "/"), task, when)
-    try:
-        samples = _under_one_filter(samples, name, options.harness_filter)
-        metrics = [
-            key for key in samples[0] if key not in _NOT_METRICS and not key.endswith("_hash")
-        ]
-        scores = {metric: [sample.get(metric) for sample in samples] for metric in metrics}
-        metric = chosen_metric(scores, options.metric, _USUAL_METRICS, name) if scores else None
-        rows = [_row(sample, run, metric) for sample in samples]
-    except Invalid:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise Invalid(f"cannot read {content.path} as harness samples: {error!r}", "file") from None
+def read(file: File) -> Sheet:
+    """The folder names the model, and the file names the task, which becomes the domain."""
+    folder, options = file.content.path.resolve().parent.name, file.options
+    name, found = f"{folder}/{file.name}", _FILE.fullmatch(file.name)
+    task, when = found.groups() if found else (PurePath(file.name).stem, None)
+    run = {
+        "source": options.source or folder.replace("__", "/"),
+        "domain": options.task or task,
+        RUN_AT: when and re.sub(r"T(\d\d)-(\d\d)-", r"T\1:\2:", when),
+    }
+    samples = _under_one_filter(file.values.items, name, options.harness_filter)
+    metrics = [key for key in samples[0] if key not in _NOT_METRICS and not key.endswith("_hash")]
+    scores = {
+        metric: [sample[metric] for sample in samples if metric in sample] for metric in metrics
+    }
+    metric = chosen_metric(scores, options.metric, _USUAL_METRICS, name) if scores else None
+    rows, faults = rows_of(samples, lambda sample: [_row(sample, run, metric)], name)
     notes = how_graded(name, metric, scores[metric], options.metric) if metric else ()
-    described = f"{_DESCRIPTION}, graded by {metric or 'the target'}"
-    return of_records(rows, name, described, notes=notes, is_of_a_tool=True, run=run)
-
-
-def check_same_documents(sheets: list[Sheet]) -> None:
-    hashed = [
-        s.rows.select("case_id", "doc_hash")
-        for s in sheets
-        if s.description.startswith(_DESCRIPTION)
-    ]
-    distinct = pl.concat(hashed).drop_nulls().unique() if hashed else pl.DataFrame({"case_id": []})
-    if len(clashes := distinct.filter(pl.col("case_id").is_duplicated())):
-        cause = "its doc_hash differs, so the runs used different versions of the task"
-        raise Invalid(f"{clashes['case_id'].min()!r} is not one document: {cause}", "doc_hash")
+    described = f"{NAME}, graded by {metric or 'the target'}"
+    return of_records(rows, name, described, notes=notes, faults=faults)
 
 
 def _under_one_filter(samples: Sequence[Sample], name: str, wanted: str | None) -> list[Sample]:
@@ -82,28 +69,26 @@ def _under_one_filter(samples: Sequence[Sample], name: str, wanted: str | None) 
         seen[sample["doc_id"]] += 1
         filters.setdefault(sample.get("filter") or str(seen[sample["doc_id"]]), []).append(sample)
     if len(filters) > 1 and wanted not in filters:
-        remedy = "choose with --harness-filter" + ", by its place in the task's filter_list" * (
-            "1" in filters
-        )
-        raise Invalid(
-            f"{name} holds each answer under {shown(list(filters))}; {remedy}", "harness_filter"
+        named = ", each named by its place in the task's filter_list" * ("1" in filters)
+        raise Ambiguous(
+            f"{name} holds each answer under {len(filters)} filters{named}",
+            "harness_filter",
+            {flag("harness-filter", own): "" for own in filters},
         )
     return filters.get(wanted or "") or next(iter(filters.values()))
 
 
-def _row(sample: Sample, run: Run, metric: str | None) -> dict[str, Any]:
+def _row(sample: Sample, run: Row, metric: str | None) -> Row:
     responses, doc, target = (
         sample["filtered_resps"],
         sample.get("doc") or {},
         str(sample["target"]),
     )
     correct = verdict(sample[metric]) if metric else None
-    row = {
-        "case_id": f"{run.task}/{sample['doc_id']}",
-        "source": run.source,
-        "domain": run.task,
+    row = run | {
+        "case_id": f"{run['domain']}/{sample['doc_id']}",
         "text": next((doc[key] for key in _QUESTIONS if isinstance(doc.get(key), str)), None),
-        "doc_hash": sample.get("doc_hash"),
+        DIGEST: sample.get("doc_hash") or _hash(doc),
         "doc": doc,
         "correct": correct,
     }
@@ -165,3 +150,10 @@ def _gold(target: str, choices: Sequence[str], best: int, correct: bool | None) 
         return readings[0]
     possible = {best} if correct else set(readings) - ({best} if correct is False else set())
     return possible.pop() if len(possible) == 1 else None
+
+
+def _hash(doc: Any) -> str:
+    """Return the `doc_hash` that later releases of the harness write."""
+    return hashlib.sha256(
+        json.dumps(doc, indent=2, ensure_ascii=False).encode(errors="replace")
+    ).hexdigest()

@@ -6,35 +6,50 @@ from contextlib import suppress
 from typing import Any
 
 from trackrecord.errors import Invalid
+from trackrecord.io.formats.file import File
+from trackrecord.io.formats.json_files import check_values
 from trackrecord.io.formats.packing import Content, archive
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import Run, Sheet, of_records
+from trackrecord.io.sheet import DIGEST, RUN_AT, SETTINGS, Sheet, of_records
+from trackrecord.io.tools.tool import Row, digest, rows_of
 from trackrecord.io.tools.tool_grades import chosen_metric, how_graded, verdict
 
-Row = dict[str, Any]
+NAME = "a log of Inspect"
 _LETTERS = {"C": 1.0, "I": 0.0, "N": 0.0, "P": 0.5}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _HEADERS = "header.json", "_journal/start.json"
 
 
-def is_log(first: Any) -> bool:
+def wrote(file: File) -> bool:
+    return file.content.suffix == ".eval" or _is_log(file.first)
+
+
+def read(file: File) -> Sheet:
+    """The task is the domain, and the epochs are draws."""
+    if file.content.suffix == ".eval":
+        return _read_archive(file.content, file.options)
+    return _read_log(file.first, file.first.get("samples") or (), file.name, file.options)
+
+
+def _is_log(first: Any) -> bool:
     return (
         isinstance(first, dict) and isinstance(first.get("eval"), dict) and "task" in first["eval"]
     )
 
 
-def read_archive(content: Content, options: ReadOptions) -> Sheet:
+def _read_archive(content: Content, options: ReadOptions) -> Sheet:
     with archive(content) as packed:
 
         def member(name: str) -> Any:
             try:
-                return json.loads(packed.read(name))
+                check_values(data := packed.read(name), content)
+                return json.loads(data)
             except (ValueError, RecursionError) as error:
                 raise Invalid(f"{name} in {content.path} is not JSON: {error}", "file") from None
 
         names = dict.fromkeys(packed.namelist())
         log = next((member(name) for name in _HEADERS if name in names), None)
-        if log is None or not is_log(log):
+        if log is None or not _is_log(log):
             raise Invalid(
                 f"{content.path} is an archive, but no log of Inspect: it lacks header.json", "file"
             )
@@ -42,24 +57,24 @@ def read_archive(content: Content, options: ReadOptions) -> Sheet:
         samples = (
             member(name) for name in names if name.startswith("samples/") and name.endswith(".json")
         )
-        return read_log(log, samples, content.name, options)
+        return _read_log(log, samples, content.name, options)
 
 
-def read_log(log: dict[str, Any], samples: Iterable[Any], name: str, options: ReadOptions) -> Sheet:
-    """Read a log as a sheet, with the task as the domain and the epochs as draws."""
-    try:
-        spec = log["eval"]
-        run = Run(options.source or spec["model"], spec["task"], spec.get("created", ""))
-        rows = sorted(
-            (_row(sample, run) for sample in samples),
-            key=lambda row: (len(row["case_id"]), row["case_id"], row["sample"]),
-        )
-        scored, notes = _graded(rows, log, name, options.metric)
-    except Invalid:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise Invalid(f"cannot read {name} as a log of Inspect: {error!r}", "file") from None
-    return of_records(scored, name, "a log of Inspect", notes=notes, is_of_a_tool=True, run=run)
+def _read_log(log: Row, samples: Iterable[Any], name: str, options: ReadOptions) -> Sheet:
+    spec = log["eval"]
+    run = {
+        "source": options.source or spec["model"],
+        "domain": options.task or spec["task"],
+        RUN_AT: spec.get("created"),
+        SETTINGS: digest(spec.get("task_args_passed", spec.get("task_args")) or {}),
+    }
+    rows, faults = rows_of(samples, lambda sample: [_row(sample, run)], name)
+    if log.get("status", "success") != "success" and not any(row["scores"] for row in rows):
+        note = f"{name} is of a run that ended with the status {log['status']} before it scored a sample"
+        return of_records([], name, NAME, notes=(note,))
+    rows.sort(key=lambda row: (len(row["case_id"]), row["case_id"], row["sample"]))
+    scored, notes = _graded(rows, log, name, options.metric)
+    return of_records(scored, name, NAME, notes=notes, faults=faults)
 
 
 def _graded(
@@ -97,7 +112,7 @@ def _reduced(rows: list[Row], log: dict[str, Any], metric: str, name: str) -> li
     """Return for each sample the first epoch that has the grade which the reducer gave."""
     reductions = (
         {
-            f"{log['eval']['task']}/{s['sample_id']}": dict(_scores({own["scorer"]: s})).get(
+            f"{rows[0]['domain']}/{s['sample_id']}": dict(_scores({own["scorer"]: s})).get(
                 metric, [None]
             )[0]
             for s in own["samples"]
@@ -118,7 +133,7 @@ def _reduced(rows: list[Row], log: dict[str, Any], metric: str, name: str) -> li
     return list(standing.values())
 
 
-def _row(sample: dict[str, Any], run: Run) -> Row:
+def _row(sample: dict[str, Any], run: Row) -> Row:
     attached = sample.get("attachments") or {}
 
     def words(content: Any) -> str:
@@ -127,11 +142,10 @@ def _row(sample: dict[str, Any], run: Run) -> Row:
         return "\n".join(words(part.get("content") or part.get("text") or "") for part in content)
 
     choices = (sample.get("output") or {}).get("choices")
-    return {
-        "case_id": f"{run.task}/{sample['id']}",
-        "source": run.source,
+    return run | {
+        "case_id": f"{run['domain']}/{sample['id']}",
         "sample": sample["epoch"],
-        "domain": run.task,
+        DIGEST: digest([words(sample["input"]), sample.get("choices")]),
         "text": words(sample["input"]),
         "answer": words(choices[0]["message"]["content"]) if choices else None,
         "truth": sample.get("target") or None,

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trackrecord.errors import Invalid, shown
+from trackrecord.io.ambiguity import Ambiguous, flag
 
 _NEARLY = 0.01
 """A score so near to 0 or 1 is taken for it."""
@@ -27,7 +28,8 @@ def chosen_metric(
     if metric in grading:
         return str(metric)
     if metric is None and grading:
-        raise Invalid(f"{name} is graded by {shown(grading, 300)}; choose with --metric", "metric")
+        choices = {flag("metric", own): "" for own in grading}
+        raise Ambiguous(f"{name} is graded by {shown(grading, 300)}", "metric", choices)
     metric = metric or next(iter(scores), "nothing")
     example = next((s for s in scores.get(metric, ()) if verdict(s) is None), None)
     remedy = (

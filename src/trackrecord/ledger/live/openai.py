@@ -1,25 +1,20 @@
 """A proposer for any OpenAI-compatible chat endpoint with structured output."""
 
 import json
-import math
-import re
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any, Literal
 
+from trackrecord.errors import Invalid, shown
 from trackrecord.ledger.live.proposers import NoAnswer, Request
 from trackrecord.memory.embedders import openai_requests
-from trackrecord.record import to_json
+from trackrecord.record import as_json, to_json
+from trackrecord.signals import completions
 from trackrecord.signals.proposal import Proposal
+from trackrecord.signals.values.labels import label
 
-_UNKNOWN_LOG_PROBABILITY = -9999.0
-_ENDINGS = {
-    "length": "ran out of tokens before its answer was complete",
-    "content_filter": "was stopped by a content filter",
-}
-_FENCED = re.compile(r"(?s)\s*```(?:json)?(.*)```\s*")
 _CONFIDENCE = {"type": "number", "minimum": 0, "maximum": 1}
 
 
@@ -50,20 +45,17 @@ class OpenAIProposer:
             reply = await openai_requests.post_async(
                 self.base_url, self.api_key, "chat/completions", body
             )
+            answer, confidence = self._said(reply)
+        except NoAnswer:
+            raise
         except APIError as error:
             raise NoAnswer(f"{self.model} failed: {error}") from error
-        choice, usage = reply["choices"][0], reply.get("usage") or {}
-        message, ending = choice["message"], choice.get("finish_reason")
-        if ending in _ENDINGS:
-            raise NoAnswer(f"{self.model} {_ENDINGS[ending]} (finish_reason {ending})")
-        if not (content := message.get("content")):
-            raise NoAnswer(f"{self.model} gave no content: {message.get('refusal') or ending}")
-        said = json.loads(content := _unfenced(content))
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise NoAnswer(f"{self.model} replied with no chat completion: {error!r}") from error
+        usage = reply.get("usage") or {}
         return Proposal(
-            answer=said["answer"],
-            confidence=said.get("confidence")
-            if self.confidence == "stated"
-            else _token_probability(choice.get("logprobs"), content),
+            answer=answer,
+            confidence=confidence,
             evidence=tuple(evidence.request() for evidence in request.evidence if evidence.text),
             source_version=reply.get("model") or None,
             cost=self._cost(usage),
@@ -71,12 +63,64 @@ class OpenAIProposer:
             latency=round(time.monotonic() - began, 6),
         )
 
+    def _said(self, reply: dict[str, Any]) -> tuple[Any, float | None]:
+        """Return a reply's answer and confidence. A gateway may report a failure with the status 200."""
+        choice = (reply.get("choices") or [{}])[0]
+        if (failure := reply.get("error") or choice.get("error")) or not choice:
+            raise NoAnswer(
+                f"{self.model} failed: {shown(failure or 'its reply has no choices', 300)}"
+            )
+        if (ending := choice.get("finish_reason")) in completions.CUT_SHORT:
+            raise NoAnswer(f"{self.model} {completions.CUT_SHORT[ending]} (finish_reason {ending})")
+        if not (text := completions.text_of(choice["message"].get("content"))):
+            raise NoAnswer(
+                f"{self.model} gave no content: {choice['message'].get('refusal') or ending}"
+            )
+        try:
+            answer = (said := json.loads(text))["answer"]
+        except (ValueError, LookupError, TypeError):
+            raise NoAnswer(
+                f"{self.model} did not reply with an answer in JSON: {shown(text, 300)}"
+            ) from None
+        if (
+            self.choices
+            and not isinstance(answer, dict)
+            and label(answer) not in map(label, self.choices)
+        ):
+            raise NoAnswer(
+                f"{self.model} answered {shown(answer)}, which is not one of its choices"
+            )
+        if self.confidence == "stated":
+            return answer, said.get("confidence")
+        return answer, completions.probability_of(
+            choice.get("logprobs"), text, completions.span_of(text, "answer")
+        )
+
+    def _question(self, request: Request) -> str:
+        """Return the case's text, or else its input as text."""
+        if request.case.text or (
+            request.input is None and any(own.text for own in request.evidence)
+        ):
+            return request.case.text or ""
+        if request.input is not None:
+            with suppress(Invalid):
+                return (
+                    request.input
+                    if isinstance(request.input, str)
+                    else to_json(as_json(request.input, "input"))
+                )
+        raise NoAnswer(
+            f"{self.model} was not asked, as the case has no text, and no input that is text or JSON"
+        )
+
     def _cost(self, usage: dict[str, Any]) -> float | None:
         """Return a reply's cost from `prices`, or else as some gateways state it."""
-        counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
-        if self.prices is None or counts[0] is None or counts[1] is None:
+        read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
+        if self.prices is None or read is None or written is None:
             return cost if isinstance(cost := usage.get("cost"), int | float) else None
-        return float(counts[0] * self.prices[0] + counts[1] * self.prices[1]) / 1e6
+        # Some endpoints bill their reasoning as output, and count it only in the total.
+        written = max(written, (usage.get("total_tokens") or 0) - read)
+        return float(read * self.prices[0] + written * self.prices[1]) / 1e6
 
     def _body(self, request: Request) -> dict[str, Any]:
         rules = [
@@ -110,7 +154,7 @@ class OpenAIProposer:
                 *(turn for text, truth in shots for turn in _turns(text, truth, request)),
                 {
                     "role": "user",
-                    "content": "\n".join(map(to_json, [request.case.text or "", *extra])),
+                    "content": "\n".join(map(to_json, [self._question(request), *extra])),
                 },
             ],
             "response_format": {"type": "json_schema", "json_schema": self._format(request)},
@@ -142,26 +186,3 @@ def _turns(text: str, truth: str, request: Request) -> Iterator[dict[str, str]]:
         "role": "assistant",
         "content": to_json({"answer": request.task.from_text(truth)}),
     }
-
-
-def _unfenced(content: str) -> str:
-    return (fenced[1] if (fenced := _FENCED.fullmatch(content)) else content).strip()
-
-
-def _token_probability(logprobs: dict[str, Any] | None, content: str) -> float | None:
-    """Return the joint probability of the tokens that spell the answer's value, or None if any is unknown.
-
-    The tokens may hold more than the content: reasoning before it, a code fence, or an end token.
-    """
-    tokens = (logprobs or {}).get("content") or []
-    pieces = [bytes(t["bytes"]) if t.get("bytes") else t["token"].encode() for t in tokens]
-    found = re.search(rb'(?s)"answer"\s*:\s*"?(.+?)"?\s*}$', content.encode())
-    if not found or (offset := b"".join(pieces).rfind(content.encode())) < 0:
-        return None
-    start, stop = offset + found.start(1), offset + found.end(1)
-    ends = accumulate(map(len, pieces))
-    spans = zip(tokens, pieces, ends, strict=True)
-    logs = [t["logprob"] for t, piece, end in spans if end > start and end - len(piece) < stop]
-    if any(log is None or log <= _UNKNOWN_LOG_PROBABILITY for log in logs):
-        return None
-    return min(math.exp(sum(logs)), 1.0)

@@ -6,7 +6,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from pydantic import BaseModel, Field
 
 from trackrecord.constrainer.decision import Decision
-from trackrecord.server.mcp.tools import READS, WRITES, Acting
+from trackrecord.server.mcp.tools import READS, WRITES, Acting, Answer
 
 REVIEWER_TOOLS = "read_case", "decide", "review", "grade"
 _LONGEST_TEXT, _MOST_ANSWERS = 8000, 100
@@ -88,7 +88,7 @@ def add_reviewer_tools(server: MCPServer, acting: Acting) -> None:
     def review(
         context: Context,
         case_id: str,
-        answer: Any,
+        answer: Answer,
         subject: str | None = None,
         note: str | None = None,
         as_truth: Annotated[
@@ -101,7 +101,13 @@ def add_reviewer_tools(server: MCPServer, acting: Acting) -> None:
         """Settle a case with your own answer, which is then accepted."""
         with acting(context) as access:
             return Ruled.of(
-                access.review(case_id, answer, subject=subject, note=note, as_truth=as_truth)
+                access.review(
+                    case_id,
+                    access.decoded(case_id, answer),
+                    subject=subject,
+                    note=note,
+                    as_truth=as_truth,
+                )
             )
 
     @server.tool(annotations=WRITES)

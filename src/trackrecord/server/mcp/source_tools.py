@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from trackrecord.client.replies import PastAnswer
 from trackrecord.errors import NotFound, shown
-from trackrecord.server.mcp.tools import READS, WRITES, Acting
+from trackrecord.server.mcp.tools import READS, WRITES, Acting, Answer
 from trackrecord.server.shapes import Score, StrategyName
 from trackrecord.signals.evidence import Pointer
 
@@ -71,10 +71,7 @@ def _add_answer_tools(server: MCPServer, acting: Acting) -> None:
     def propose(
         context: Context,
         case_id: str,
-        answer: Annotated[
-            Any,
-            Field(description="A text, number or boolean; or an object, if the case has a schema."),
-        ],
+        answer: Answer,
         confidence: Confidence = None,
         text: Annotated[str | None, Field(description="The input, if the case is new.")] = None,
         domain: str | None = None,
@@ -85,7 +82,11 @@ def _add_answer_tools(server: MCPServer, acting: Acting) -> None:
         with acting(context) as access:
             access.open_case(case_id, text, domain=domain)
             signal = access.propose(
-                case_id, answer, confidence, subject=subject, evidence=evidence or ()
+                case_id,
+                access.decoded(case_id, answer),
+                confidence,
+                subject=subject,
+                evidence=evidence or (),
             )
             return Stored(signal_id=signal.id, version=signal.version)
 

@@ -73,3 +73,9 @@ def value_named(name: str, like: Any) -> Any:
             if isinstance(value := json.loads(name), int | float) and math.isfinite(value):
                 return value
     return name
+
+
+def as_whole_number(cell: Any) -> Any:
+    """Return a padded whole number such as `3.0` or `30,000`, as programs save them, as that number."""
+    is_whole = isinstance(cell, str) and re.fullmatch(r"-?[\d,]+(?:\.0+)?", cell)
+    return number_spelt(cell) if is_whole and plain_numeral(cell) not in (None, cell) else cell

@@ -131,7 +131,7 @@ def history_rows(
         .join(_unaided(decisions, findings), on=UNIT, how="left", nulls_equal=True)
         .join(findings, on=UNIT, how="left", nulls_equal=True)
     )
-    history = _ranked(grading.with_stated_grades(history, outcomes))
+    history = grading.with_accepted_answers(_ranked(grading.with_stated_grades(history, outcomes)))
     history = _with_agreement(draws.with_one_voice(history, comparisons))
     history = grading.graded(history, outcomes, comparisons).with_columns(
         answer=display("spelt", "signal_schema_id"),

@@ -11,19 +11,44 @@ from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.history.build import display
 from trackrecord.store.history.derived_table import key_spans
+from trackrecord.store.history.grading import outcomes_of
 from trackrecord.store.log.log import Log
-from trackrecord.store.log.rows import Row
+from trackrecord.store.log.rows import CASE_KINDS, Row, number
 from trackrecord.store.records.outcomes import verdict
 
 Kind = Literal["signals", "decisions", "outcomes"]
 _ROWS_AT_ONCE = 500_000
+_OF_AN_ANSWER = "source_version", "confidence", "probabilities", "sample", "at"
 
 
 def listed(log: Log, kind: Kind, version: int) -> Iterator[pl.DataFrame]:
     """Yield the records of a kind as a flat table, a part at a time and at least one part."""
     for span in key_spans(log, version, _ROWS_AT_ONCE) or [("", "")]:
-        rows = log.frame(version, [kind[:-1], "case"], Row._fields, between=span)
-        yield _records(rows.drop_nulls("id").sort("seq", "pos"), kind)
+        kinds = CASE_KINDS if kind == "outcomes" else [kind[:-1], "case"]
+        rows = log.frame(version, kinds, Row._fields, between=span).sort("seq", "pos")
+        yield _records(
+            (_with_graded_answers(rows) if kind == "outcomes" else rows).drop_nulls("id"), kind
+        )
+
+
+def _with_graded_answers(rows: pl.DataFrame) -> pl.DataFrame:
+    """Put outcomes in the order known, and give each grade the answer that it is about, in columns named `of_`."""
+    aimed = outcomes_of(rows.with_columns(row=number(), spelt="facts").rename({"key": "case_id"}))
+    aims = aimed.select("seq", "pos", aim="graded_signal").with_row_index("turn")
+    signals = rows.filter(kind="signal").select(
+        "key",
+        pl.col(*_OF_AN_ANSWER, "facts").name.prefix("of_"),
+        graded_source="source",
+        aim="id",
+        of_replaced=~pl.struct(
+            "key", "subject", "source", "source_version", "sample"
+        ).is_last_distinct(),
+    )
+    rows = rows.join(aims, ["seq", "pos"], "left", maintain_order="left").sort(
+        "turn", maintain_order=True
+    )
+    rows = rows.with_columns(aim=pl.coalesce("aim", "graded_signal"))
+    return rows.join(signals, ["key", "graded_source", "aim"], "left", maintain_order="left")
 
 
 def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
@@ -56,13 +81,17 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         },
         "outcomes": {
             "schema_id": "case_schema",
-            "truth": pl.when(pl.col("status") == "truth").then(facts),
+            "truth": pl.when(pl.col("status") == "truth").then(_with_others(facts)),
             "success": verdict(Thumb),
             "source": "graded_source",
             "correct": verdict(Grade),
             "metrics": body("$.metrics"),
             "measurer": "source",
             "resolved_at": "at",
+            "graded_signal_id": "aim",
+            "answer": display("of_facts", "case_schema"),
+            **{name: f"of_{name}" for name in _OF_AN_ANSWER},
+            "answer_replaced": "of_replaced",
         },
     }
     return rows.select(
@@ -71,6 +100,14 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         **columns[kind],
         **{f"{kind[:-1]}_id": "id"},
         version="seq",
+    )
+
+
+def _with_others(truth: pl.Expr) -> pl.Expr:
+    """Return a truth, or a JSON list of it and the other answers that it accepts."""
+    first = pl.struct(v=truth).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+    return pl.coalesce(
+        pl.format("[{},{}", first, pl.col("also_right").str.strip_prefix("[")), truth
     )
 
 

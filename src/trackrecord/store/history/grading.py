@@ -3,6 +3,7 @@
 A grade that someone stated comes first, then the truth, then a thumb on that very answer.
 """
 
+import json
 from itertools import groupby
 from operator import attrgetter
 
@@ -11,6 +12,8 @@ import polars as pl
 from trackrecord.outcomes.feedback import RANKS, Grade, Thumb
 from trackrecord.outcomes.grading import Comparisons, by_fact, matching
 from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.values.labels import as_whole_number
+from trackrecord.signals.values.resolvers import PlainAnswer
 from trackrecord.store import feedback
 from trackrecord.store.log.rows import DAY, Row, as_frame, as_rows, completed, number
 from trackrecord.store.log.times import known_at, sorted_as_stated
@@ -88,6 +91,7 @@ def findings(outcomes: pl.DataFrame) -> pl.DataFrame:
             outcome=pl.last("status"),
             outcome_facts=pl.last("facts"),
             outcome_spelt=pl.last("spelt"),
+            also_right=pl.last("also_right"),
             measurer=pl.last("source"),
             resolved_at=pl.last("at"),
             resolved_in=pl.max("seq"),
@@ -122,6 +126,25 @@ def with_stated_grades(history: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Data
         own = pl.min("graded_at").over("position", "subject", "source", "source_version")
         known = pl.min_horizontal(known, own)
     return history.with_columns(late=(pl.col("made_by") > known).fill_null(False))
+
+
+def with_accepted_answers(history: pl.DataFrame) -> pl.DataFrame:
+    """State as right each answer that nobody has graded, and that its case's truth lists as `also_right`."""
+    pairs = history.filter(schema_id=PLAIN).select("facts", "also_right").drop_nulls().unique()
+    if pairs.is_empty():
+        return history
+    agree = PlainAnswer().agree
+    is_listed = [
+        any(
+            agree(json.loads(facts).get("answer"), as_whole_number(own))
+            for own in json.loads(listed)
+        )
+        or None
+        for facts, listed in pairs.rows()
+    ]
+    pairs = pairs.with_columns(is_listed=pl.Series(is_listed, dtype=pl.Boolean))
+    history = history.join(pairs, ["facts", "also_right"], "left", maintain_order="left")
+    return history.with_columns(pl.coalesce("stated", "is_listed")).drop("is_listed")
 
 
 def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:

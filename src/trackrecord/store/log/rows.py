@@ -40,6 +40,7 @@ ADDED_CONTENT = {
     "latency": pa.float64(),
     "placed_signals": pa.string(),
     "graded_signal": pa.string(),
+    "also_right": pa.string(),
 }
 ADDED = ADDED_ATTRIBUTION | ADDED_CONTENT
 """The columns that format 3 added. They are hashed only where they hold a value."""
@@ -100,6 +101,7 @@ class Row(NamedTuple):
     latency: float | None = None
     placed_signals: str | None = None
     graded_signal: str | None = None
+    also_right: str | None = None
     seq: int = 0
     pos: int = 0
     recorded_at: datetime | None = None

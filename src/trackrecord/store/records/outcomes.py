@@ -41,6 +41,7 @@ def outcome_row(outcome: Outcome, is_day: bool = False, follows: str | None = No
         at=outcome.at,
         facts=None if facts is None else to_json(facts),
         graded_signal=outcome.signal_id,
+        also_right=to_json(outcome.also_right) if outcome.also_right else None,
         body=to_json(rest) if rest else None,
     )
 
@@ -55,6 +56,7 @@ def outcome_of(row: Row, opened_at: datetime | None) -> Outcome:
             "truth" if row.status == "truth" else "decided": json.loads(row.facts or "null"),
             "success": Thumb.statuses.get(row.status or ""),
             "correct": Grade.statuses.get(row.status or ""),
+            "also_right": json.loads(row.also_right or "[]"),
             "source": row.graded_source,
             "signal_id": row.graded_signal,
             "from_review": bool(row.from_review),
@@ -72,14 +74,16 @@ def outcome_of(row: Row, opened_at: datetime | None) -> Outcome:
 def stored_outcomes(txn: Staging, case_ids: Keys) -> pl.DataFrame:
     """Return these cases' outcomes, in the order in which they were known.
 
-    Each has a `case_id`, `subject`, `measurer` and `at`, and then a truth's `facts`, a thumb's `success`, or
-    a grade's `correct`, `source` and `signal_id`.
+    Each has a `case_id`, `subject`, `measurer`, `at` and `seq`, and then a truth's `facts` and `also_right`,
+    a thumb's `success`, or a grade's `correct`, `source` and `signal_id`.
     """
     rows = txn.frame(
-        ["outcome"], [*OUTCOME_COLUMNS, "graded_source", "graded_signal", "source"], key=case_ids
+        ["outcome"],
+        [*OUTCOME_COLUMNS, "graded_source", "graded_signal", "source", "also_right"],
+        key=case_ids,
     ).drop_nulls("id")
     return sorted_as_stated(rows, ["key", "subject"]).select(
-        *("subject", "at"),
+        *("subject", "at", "also_right", "seq"),
         case_id="key",
         measurer="source",
         facts=pl.when(status="truth").then("facts"),
@@ -97,7 +101,7 @@ def outcome_rows(outcomes: pl.DataFrame) -> pl.DataFrame:
         for column, kind in (("correct", Grade), ("success", Thumb))
     )
     return outcomes.select(
-        *("id", "subject", "facts", "at"),
+        *("id", "subject", "facts", "also_right", "at"),
         kind=pl.lit("outcome"),
         key="case_id",
         source="measurer",

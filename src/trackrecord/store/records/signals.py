@@ -55,9 +55,9 @@ def signal_of(row: Row) -> Signal:
 
 def stored_signals(txn: Staging, case_ids: Keys) -> pl.DataFrame:
     """Return these cases' signals in the order stored, with the columns that identify each."""
-    columns = "subject", "source", "source_version", "id", "facts", "at", "sample"
+    columns = "subject", "source", "source_version", "id", "facts", "at", "sample", "confidence"
     rows = txn.frame(["signal"], ["seq", "pos", "key", *columns], key=case_ids).sort(number())
-    return rows.select(*columns, case_id="key")
+    return rows.select(*columns, "seq", case_id="key")
 
 
 def signal_rows(signals: pl.DataFrame) -> pl.DataFrame:

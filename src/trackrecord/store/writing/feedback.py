@@ -70,7 +70,7 @@ def _times(outcome: Outcome) -> tuple[object, ...]:
 
 def _finding(outcome: Outcome, task: Task) -> str:
     if outcome.truth:
-        return task.name_of(outcome.truth)
+        return "\n".join([task.name_of(outcome.truth), *outcome.also_right])
     return to_json(outcome.success if outcome.correct is None else outcome.correct)
 
 

@@ -1,0 +1,74 @@
+"""Reads what `trackrecord export` wrote, so that it gives the same records again."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from trackrecord.errors import Invalid
+from trackrecord.io.columns import cells
+from trackrecord.io.exporting import from_spreadsheets
+from trackrecord.io.formats.file import File
+from trackrecord.io.sheet import EXPORTED_AS, LINE, Sheet
+from trackrecord.signals.signal import PRECEDENT
+
+NAME = "an export of trackrecord"
+_IDS = {"signal_id", "outcome_id", "decision_id"}
+_VOICE = "case_id", "subject", "source", "source_version", "sample"
+
+
+def wrote(file: File) -> bool:
+    columns = set(file.table.columns)
+    return {"case_id", "subject", "version"} <= columns and bool(_IDS & columns)
+
+
+def read(file: File) -> Sheet:
+    sheet = file.table
+    if "signal_id" not in sheet.columns and "outcome_id" not in sheet.columns:
+        raise Invalid(
+            f"{file.name} holds decisions, which a store makes for itself; import signals and outcomes",
+            "file",
+        )
+    rows = from_spreadsheets(sheet.rows) if sheet.separator else sheet.rows
+    rows = rows.with_columns(pl.lit(cells.text(rows["version"])).cast(pl.Int64))
+    is_precedent = pl.col("source").cast(pl.String).eq_missing(PRECEDENT)
+    if (
+        "source_version" in rows.columns
+    ):  # The store's own have their model's hash as their version.
+        is_precedent &= pl.col("source_version").cast(pl.String).str.contains("#").fill_null(False)
+    count = len(rows.filter(is_precedent))
+    notes = (f"{file.name}: {count:,} precedents were skipped; `precedents on` finds them anew",)
+    rows = rows.filter(~is_precedent)
+    if "outcome_id" in rows.columns:
+        rows = _outcomes(rows)
+    else:
+        rows = _of_history(rows) if "outcome" in rows.columns else rows
+        rows = rows.filter(pl.col("at").is_not_null() | _is_last(*_VOICE, pl.col("at").is_null()))
+    if named := [name for name in ("signal_id", "graded_signal_id") if name in rows.columns]:
+        rows = rows.rename({named[0]: EXPORTED_AS})
+    return replace(sheet, rows=rows, description=NAME, notes=notes * bool(count))
+
+
+def _is_last(*among: str | pl.Expr) -> pl.Expr:
+    """Whether a row was stored last. Undated records replace each other in that order, which one commit cannot keep."""
+    return pl.col(LINE) == pl.col(LINE).sort_by("version", LINE).last().over(*among)
+
+
+def _outcomes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep the last word on each topic, which an export lists last."""
+    about = [name for name in ("source", "graded_signal_id") if name in rows.columns]
+    topic = pl.struct(
+        "case_id", "subject", *about, a=pl.col("truth").is_null(), b=pl.col("success").is_null()
+    )
+    is_a_dated_thumb = pl.col("success").is_not_null() & pl.col("resolved_at").is_not_null()
+    rows = rows.filter(topic.is_last_distinct() | is_a_dated_thumb)
+    if "answer_replaced" in rows.columns:  # Such an undated answer is left out of the signals too.
+        is_replaced = (
+            pl.col("answer_replaced").cast(pl.String).str.to_lowercase().eq_missing("true")
+        )
+        rows = rows.filter(~(is_replaced & pl.col("at").is_null()))
+    return rows.with_columns(graded_by=pl.when(pl.col("correct").is_not_null()).then("measurer"))
+
+
+def _of_history(rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep a truth only where it was one, and the grades as history has them. `probability` is the decision's."""
+    return rows.drop("probability").with_columns(truth=pl.when(outcome="truth").then("truth"))
