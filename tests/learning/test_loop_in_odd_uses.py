@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import polars as pl
 import pytest
+from helpers import simulated
 from teams import Team, error
 
 from trackrecord import Policy
@@ -101,3 +102,16 @@ def test_the_cases_since_a_change_are_spread_over_the_folds():
         weight=pl.when(pl.col("unit") < 3000).then(0.05).otherwise(1),
     )
     assert _folds(votes).tail(300).n_unique() >= FOLDS - 1
+
+
+def test_cases_that_still_await_their_precedents_are_no_shift(ledger):
+    ledger.precedents.on(), ledger.set_bound(0.05)
+    for first, count in ((0, 400), (400, 150)):
+        cases = simulated(count, first=first)
+        ledger.import_tables(cases.drop("truth"))
+        ledger.decide()
+        ledger.import_tables(cases.select("case_id", "truth").unique(maintain_order=True))
+        ledger.calibrate()
+    ledger.import_tables(simulated(400, first=550).drop("truth"))
+    ledger.decide()
+    assert [change for change in ledger.status().changes if "agreement" in change] == []

@@ -103,6 +103,12 @@ def _by_signals(signals: pl.DataFrame, last: Change | None) -> _Found | None:
     }
     signals = signals.filter(pl.col("version") > (last.version if last else 0))
     has_precedents = PRECEDENT in signals["source"]
+    if (
+        has_precedents
+    ):  # The newest cases still await theirs, and so have one source fewer to agree with.
+        is_recalled = pl.col("position") <= pl.col("position").filter(source=PRECEDENT).max()
+        is_recalled &= pl.col("position") >= pl.col("position").filter(source=PRECEDENT).min()
+        signals = signals.with_columns(agreement=pl.when(is_recalled).then("agreement"))
     for (source, _), own in signals.group_by("source", "source_version", maintain_order=True):
         for trait, name in traits.items():
             stated = own.drop_nulls(trait)
