@@ -47,6 +47,14 @@ def test_a_growing_file_undoes_no_one_s_correction(ledger):
     ]
 
 
+def test_an_undated_answer_replaces_a_dated_one_only_if_so_asked(ledger):
+    ledger.case("c").propose("m", "a")
+    with pytest.raises(Invalid, match="--replaced restore if they are later"):
+        ledger.import_tables(rows := [{"id": "c", "source": "m", "answer": "b"}])
+    added = [ledger.import_tables(rows, replaced="restore").replaced_answers for _ in range(2)]
+    assert (added, ledger.history()["answer"].item()) == ([1, 0], "b")
+
+
 def test_the_command_says_what_would_be_replaced(ledger, store, tmp_path):
     ledger.import_tables([{"id": n, "truth": "a"} for n in range(5)])
     (file := tmp_path / "second.csv").write_text("id,gold\n0,b\n1,b\n2,a")
@@ -197,6 +205,9 @@ def fill(ledger, dice):
         ledger.import_tables(
             [{"id": "undated", "source": "m", "answer": answer, "truth": "z", "correct": is_right}]
         )
+    for answer, more in (("x", {"correct": False}), ("y", {})):
+        ledger.import_tables([{"id": "retried", "source": "m", "answer": answer} | more])
+    ledger.import_tables([{"id": "tags", "source": "m", "answer": ["x", "y"], "truth": ["x", "y"]}])
     with ledger.batch():
         for case_id in cases:
             case, own = (

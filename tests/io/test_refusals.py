@@ -40,6 +40,27 @@ AMBIGUOUS = {
     "dropped zeros": (["id,answer/001,a/002,b", "id,truth/1,a/2,b"], "--map case_id=id", 4),
     "NA as a truth": (["id,answer,truth/1,a,NA"], "--missing NA", 1),
     "NA in every column": (["id,answer,conf,truth/1,NA,NA,NA/2,a,1,a"], "--missing NA", 1),
+    "NA on both sides, by chance": (
+        [
+            lines(
+                "id,answer,truth",
+                lambda n: f"{n},{['NA', 'a'][n % 2]},{['NA', 'a'][n % 4 < 2]}",
+                20,
+            )
+        ],
+        "--missing NA",
+        15,
+    ),
+    "ids that start again": (
+        ["dataset,id,answer,at/x,1,a,2026-01-01/y,1,b,2026-01-02"],
+        "--map case_id=dataset,id",
+        2,
+    ),
+    "one source's own terms": (
+        [lines("id,model,answer,truth", lambda n: f"{n},a,B,B/{n},b,{PROSE},B")],
+        "--answers exact",
+        10,
+    ),
     "two answers": (["id,answer/1,a/1,b"], "--repeats last", 1),
     "days or milliseconds": (["id,answer,time/1,a,45123"], "--map at=time", 1),
     "a forecast": (
@@ -49,12 +70,12 @@ AMBIGUOUS = {
     ),
     "letters for numbers": (
         [lines("id,answer,truth", lambda n: f"{n},A,0")],
-        "--answers number",
+        "--answers exact",
         10,
     ),
     "replies for words": (
         [lines("id,answer,truth", lambda n: f"{n},{PROSE} {n},x")],
-        "--answers number",
+        "--answers exact",
         10,
     ),
     "letter case": ([lines("id,answer,truth", lambda n: f"{n},Yes.,yes")], "--answers text", 10),
@@ -94,6 +115,9 @@ def test_the_first_command_that_a_refusal_prints_settles_it(saved, store, name):
     [
         (["id,answer/1.0,a/2.0,b", "id,truth/1,a/2,c"], {}, 0.5),
         (["id,answer/1,a/2,b", "id,truth/1.0,a/2.0,c"], {}, 0.5),
+        (["id,truth/1,['a' 'b c']/2,[1 2]", "id,answer/1,b c/2,12"], {}, 0.5),
+        (["id,truth/1,1/2,0", "id,answer/1,True/2,TRUE"], {}, 0.5),
+        (['id\tanswer\ttruth/1\t"Hi," he said\t"Hi," he said/2\ta\tb'], {}, 0.5),
         (["id,answer,truth/1,NA,NA/2,NA,DE"], {}, 0.5),
         (["id,answer,truth/1,a,NA/2,a,a"], {"missing": [""]}, 0.5),
         (["id,answer,truth/1,a,b/1,b,b"], {"repeats": "last"}, 1),
@@ -261,3 +285,26 @@ def test_a_small_file_is_refused_before_it_takes_the_memory(tmp_path, name):
         ["prlimit", "--data=2000000000", *command], capture_output=True, text=True, check=False
     )
     assert (done.returncode, "limit" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_reading_joins_new_cells_to_the_spellings_that_are_stored(ledger, saved, order):
+    first, second = saved("id,model,answer/1,a,Yes/1,b,YES", "id,truth/1,yes")[::order]
+    ledger.import_tables(first), ledger.import_tables(second, answers="text")
+    ledger.import_tables([{"id": 1, "model": "c", "answer": "yEs", "truth": "yES"}], answers="text")
+    assert ledger.history()["correct"].to_list() == [True] * 3
+
+
+def test_files_of_one_name_take_their_sources_from_their_folders(ledger, tmp_path):
+    paths = [tmp_path / name / "p.csv" for name in "ab"]
+    for path in paths:
+        path.parent.mkdir(), path.write_text(f"id,answer\n1,{path.parent.name}")
+    with pytest.raises(Invalid, match="--source-pattern"):
+        ledger.import_tables(*paths)
+    ledger.import_tables(*paths, source_pattern="(.+)/")
+    assert sorted(ledger.history()["source"]) == ["a", "b"]
+
+
+def test_a_word_that_the_store_has_as_a_truth_is_a_label(ledger):
+    ledger.case("first").resolve("NA")
+    assert ledger.import_tables([{"id": "second", "truth": "NA"}]).outcomes == 1

@@ -253,3 +253,38 @@ def test_a_form_with_several_questions_names_each(ledger, tmp_path):
         ledger.import_tables(path)
     ledger.import_tables(path, columns={"answer": "Answer.topic"})
     assert ledger.history()["answer"].item() == "food"
+
+
+def test_promptfoo_with_a_provider_twice_and_a_later_run_of_fewer_repeats(ledger, tmp_path):
+    def results(day, repeats):
+        rows = [
+            {
+                "provider": {"id": "p"},
+                "promptId": "q",
+                "promptIdx": column,
+                "testIdx": n,
+                "vars": {"a": 1},
+                "success": bool(column),
+                "response": {"output": "#REF!"},
+            }
+            for n in range(repeats)
+            for column in range(2)
+        ]
+        return save_lines(
+            tmp_path / "results.json",
+            [{"results": {"version": 3, "timestamp": f"2026-01-0{day}", "results": rows}}],
+        )
+
+    ledger.import_tables(results(1, repeats=3))
+    with pytest.raises(Invalid, match="other repeats or epochs"):
+        ledger.import_tables(results(2, repeats=2))
+    ledger.import_tables(results(2, repeats=2), source="new")
+    assert accuracies(ledger) == {"p (1)": 0, "p (2)": 1, "new (1)": 0, "new (2)": 1}
+
+
+def test_a_ground_truth_of_label_studio_can_move_to_an_older_annotation(ledger, tmp_path):
+    ledger.import_tables(FILES / "label_studio.json")
+    task = json.loads((FILES / "label_studio.json").read_text())[1]
+    for annotation in task["annotations"]:
+        annotation["ground_truth"] = not annotation["ground_truth"]
+    assert ledger.import_tables(save_lines(tmp_path / "later.json", [[task]])).replaced_truths == 1

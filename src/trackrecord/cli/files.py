@@ -62,7 +62,8 @@ def import_(
         ),
     ] = None,
     task: Annotated[
-        str | None, typer.Option(help="Another name for the task of an evaluation's log.")
+        str | None,
+        typer.Option(help="A name to put before each case's id, to keep these cases apart."),
     ] = None,
     schema: Annotated[
         str | None, typer.Option(help="The schema of a table that names none.")

@@ -69,7 +69,7 @@ class ReadOptions(Record):
     missing: tuple[str, ...] = ()
     """Texts that stand for an empty cell in any column."""
     task: Name | None = None
-    """Another name for the task of an evaluation's log, and so for its cases."""
+    """Stands before each case's id, to keep it apart. In an evaluation's log it replaces the task's name."""
     harness_filter: str | None = None
     metric: str | None = None
     """Which of a tool's metrics, scorers or kinds of feedback is the grade."""

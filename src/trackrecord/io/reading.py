@@ -1,5 +1,6 @@
 """The way in for files, frames and traces."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -43,6 +44,7 @@ class Layout(Record):
 
 def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Layout, InputTable]]:
     sheets = [_open(table, number, options) for number, table in enumerate(tables, 1)]
+    sheets = _with_distinct_names(sheets, tables)
     if not any(sheet.columns for sheet in sheets) and sheets[0].notes:
         raise Invalid(sheets[0].notes[0], "file")
     sheets = mapped(sheets, options)
@@ -109,6 +111,17 @@ def _open(table: Table, number: int, options: ReadOptions) -> Sheet:
         return of_frame(table if isinstance(table, pl.DataFrame) else pl.DataFrame(table), name)
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
         raise Invalid(f"{name} is neither a path nor a frame: {error}", "table") from None
+
+
+def _with_distinct_names(sheets: list[Sheet], tables: Sequence[Table]) -> list[Sheet]:
+    """Put their folders' names before those of files that share one."""
+    counts = Counter(sheet.name for sheet in sheets)
+    return [
+        replace(sheet, name=f"{Path(table).resolve().parent.name}/{sheet.name}")
+        if counts[sheet.name] > 1 and isinstance(table, str | Path)
+        else sheet
+        for sheet, table in zip(sheets, tables, strict=True)
+    ]
 
 
 def _read(sheet: Sheet, options: ReadOptions) -> tuple[Layout, InputTable]:

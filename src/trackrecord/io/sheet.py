@@ -24,9 +24,14 @@ ORIGIN = DIGEST, SETTINGS, RUN, RUN_AT, TRUTH_AT = (
 )
 """What a tool knows of a row: a hash of its case; one of its run's settings; a name, where several runs of a
 source count side by side; and when that run and the row's truth were made, in ISO 8601."""
-EXPORTED_AS = "__signal_id__"
-"""The id that a row's answer had in the store that exported it."""
-HIDDEN = LINE, SPILL, *ORIGIN, EXPORTED_AS
+OF_AN_EXPORT = EXPORTED_AS, REPLACED_AFTER, ALSO_RIGHT = (
+    "__signal_id__",
+    "__replaced_after__",
+    "__also_right__",
+)
+"""What an export knows of a row: its answer's id; the version that stored it, if it is undated and was replaced;
+and as JSON the other answers that its truth accepts."""
+HIDDEN = LINE, SPILL, *ORIGIN, *OF_AN_EXPORT
 """The columns that no role or flag can name."""
 MAX_COLUMNS = 2000
 MAX_ROWS = 30_000_000

@@ -6,7 +6,7 @@ from trackrecord.io.ambiguity import Ambiguous
 from trackrecord.io.columns import cells
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import Sheet, as_texts
+from trackrecord.io.sheet import ALSO_RIGHT, Sheet, as_texts
 
 ACCEPTED = "accepted"
 """A column: every answer that the row's truth accepts, where it lists them."""
@@ -33,6 +33,10 @@ def read_decimal_commas(table: InputTable, sheet: Sheet, options: ReadOptions) -
 
 def read_accepted(table: InputTable) -> None:
     """Read a list in `truth` as accepted answers, the first being the truth, unless the answers are lists too."""
+    if table.has(ALSO_RIGHT) and table.has("truth"):
+        others = pl.col(ALSO_RIGHT).str.json_decode(pl.List(pl.String))
+        table.set(**{ACCEPTED: pl.concat_list("truth", others)})
+        return
     is_a_list = pl.col("truth").str.starts_with("[")
     if not table.has("truth") or (lists := table.rows.filter(is_a_list)).is_empty():
         return

@@ -35,6 +35,8 @@ SPREADSHEET_ERROR = (
 UNPARSED = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
 """What `json.loads` and `ast.literal_eval` raise."""
 _LONGEST_LIST = 100_000
+_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d[\d.e+-]*+"""
+_OF_NUMPY = re.compile(rf"\[\s*+(?:(?:{_ITEM})\s*+)++\]")
 _TIME = pl.Datetime("us", "UTC")
 _ISO = "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f%#z"
 _TWO_WAYS = re.compile(r"(?:^|\s)(\d{1,2})([/.-]) ?(\d{1,2})\2 ?(?:\d{4}|\d{2})(?!\d)")
@@ -96,7 +98,11 @@ def filled(column: pl.Series, missing: Sequence[str] = (), keep_nan: bool = Fals
 
 
 def listed_values(cell: str) -> list[Any] | None:
-    """Parse a flat list of texts and numbers, as JSON or as Python prints it. Return None for anything else."""
+    """Parse a flat list of texts and numbers, as JSON, Python or NumPy prints it. Return None for anything else."""
+    if len(cell) < _LONGEST_LIST and _OF_NUMPY.fullmatch(
+        cell
+    ):  # Python would glue its texts together.
+        cell = f"[{','.join(re.findall(_ITEM, cell))}]"
     for parse in (
         (json.loads, ast.literal_eval) if cell.startswith("[") and len(cell) < _LONGEST_LIST else ()
     ):

@@ -13,6 +13,7 @@ from trackrecord.io.sheet import Sheet
 
 _YIELDING = {"answer": ("response", "output"), "truth": ("y", "obs", "observed")}
 """Names that often mean something else, and so give way to any other."""
+_SETS = "dataset", "split", "subset", "benchmark", "task", "taskname", "suite", "language", "lang"
 _EVENTS = {"0", "1"}, {"true", "false"}, {"yes", "no"}
 
 
@@ -139,6 +140,7 @@ def _like_answers(
 
 def _check_ids(roles: dict[str, str], sheet: Sheet) -> None:
     """Refuse an id that names rows, where another column would bring several sources to one case."""
+    _check_ids_across_sets(roles, sheet)
     rows, column = sheet.rows, roles["case_id"]
     if "source" not in roles or column == "case_id" or rows[column].n_unique() < len(rows):
         return
@@ -158,6 +160,24 @@ def _check_ids(roles: dict[str, str], sheet: Sheet) -> None:
             mappings("case_id", rivals)
             | {map_flag("case_id", column): "if each row is a case of its own"},
         )
+
+
+def _check_ids_across_sets(roles: dict[str, str], sheet: Sheet) -> None:
+    """Refuse ids that start again in each data set."""
+    rows, column = sheet.rows, roles["case_id"]
+    voice = [
+        roles[role] for role in ("case_id", "source", "source_version", "sample") if role in roles
+    ]
+    for rival in (own for own in sheet.columns if plain(own) in _SETS and own not in voice):
+        if rows.select(*voice, rival).n_unique() > 1.1 * rows.select(voice).n_unique():
+            raise Ambiguous(
+                f"{sheet.name} has the same {column} under several values of {rival}",
+                "case_id",
+                {
+                    map_flag("case_id", f"{rival},{column}"): "if those are other cases",
+                    map_flag("case_id", column): "if they are one",
+                },
+            )
 
 
 def _check_sources(roles: dict[str, str], sheet: Sheet) -> None:

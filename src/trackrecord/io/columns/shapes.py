@@ -14,7 +14,7 @@ from trackrecord.io.columns.names import find, is_unnamed, plain
 from trackrecord.io.columns.value_cells import read_values, signal_columns
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import EXPORTED_AS, HIDDEN, LINE, ORIGIN, SPILL, Sheet
+from trackrecord.io.sheet import DIGEST, HIDDEN, LINE, OF_AN_EXPORT, ORIGIN, SPILL, Sheet
 from trackrecord.record import MAX_JSON, MAX_NAME, MAX_TEXT
 from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.signals.signal import USAGE
@@ -44,13 +44,16 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
         table.reject(pl.col("cell").is_not_null(), "cell", f"lies beyond the header; {remedy}")
         table.rows = table.rows.drop(SPILL, "cell")
     _drop_empty_rows(table)
-    _reject_errors(table)
+    if not sheet.is_of_a_tool:
+        _reject_errors(table)
     read_decimal_commas(table, sheet, options)
     read_accepted(table)
     if table.has("correct") and not (
         layout.classes or table.has("probability") or table.has("probabilities")
     ):
         _stand_in_for_answers(table, options)
+    if options.task and not table.has(DIGEST):  # An evaluation's log has named its cases already.
+        table.set(case_id=pl.format("{}/{}", pl.lit(options.task), "case_id"))
     _check_names(table, options)
     read_values(table, layout, options)
     if options.schema_id:
@@ -118,7 +121,7 @@ def _gaps_in(column: pl.Series) -> list[str]:
 
 def _drop_empty_rows(table: InputTable) -> None:
     """Drop the rows that state nothing. One with an amount and no case is only a row of units, or a total."""
-    names = LINE, "case_id", "source", "__wide__", MAYBE_SUBJECT, *ORIGIN, EXPORTED_AS
+    names = LINE, "case_id", "source", "__wide__", MAYBE_SUBJECT, *ORIGIN, *OF_AN_EXPORT
     filled = (
         pl.col(name).is_not_null() & (pl.col("case_id").is_not_null() | (name not in USAGE))
         for name in table.rows.columns
@@ -161,7 +164,7 @@ def _check_names(table: InputTable, options: ReadOptions) -> None:
             answered & pl.col("source").is_null(), "source", "is blank; say who answered", answers
         )
     for name, kind in table.rows.schema.items():
-        if kind == pl.String and not name.startswith((CLASS, MAYBE_SUBJECT)):
+        if kind == pl.String and name not in HIDDEN and not name.startswith((CLASS, MAYBE_SUBJECT)):
             most = _LONGEST.get(name, MAX_NAME)
             table.reject(pl.col(name).str.len_chars() > most, name, f"is over {most:,} characters")
 

@@ -1,6 +1,8 @@
 """Reads text whose cells are set apart by commas, semicolons, tabs or bars."""
 
 import csv
+import re
+from functools import partial
 
 import polars as pl
 
@@ -16,6 +18,7 @@ from trackrecord.io.formats.packing import Content
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.sheet import SPILL, Sheet, check_size, most_cells
 
+_GOES_ON = re.compile(rb'(?m)(?:^|\t)"(?:[^"\t\n]|"")++"[^"\t\n]')
 _SEPARATORS = ",;\t|"
 
 
@@ -35,7 +38,8 @@ def read_delimited(content: Content, options: ReadOptions) -> Sheet:
     # A short row is filled out to the header's width, so it may take far more memory than its bytes.
     data = data.rstrip(b"\n") + b"\n"
     check_size(content.name, data.count(b"\n"), len(names), most_cells(content.size))
-    rows = pl.read_csv(
+    read = partial(
+        pl.read_csv,
         data,
         has_header=False,
         separator=separator,
@@ -44,6 +48,9 @@ def read_delimited(content: Content, options: ReadOptions) -> Sheet:
         truncate_ragged_lines=True,
         missing_columns="insert",
     )
+    # Many writers of tab-separated files never quote, which shows where a cell goes on after its quote marks.
+    is_unquoted = separator == "\t" and _GOES_ON.search(data)
+    rows = read(quote_char=None if is_unquoted else '"')
     if f'{separator} "'.encode() in data:  # Polars takes a quote after padding for text.
         rows = rows.select(pl.all().str.replace(r'(?s)^ +"(.*)" *$', "$1"))
     if separator == "\t":

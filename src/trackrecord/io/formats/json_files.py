@@ -28,7 +28,7 @@ class Values(NamedTuple):
 def values_of(content: Content, options: ReadOptions) -> Values:
     check_values(content.data, content)
     if not (data := content.utf8(options.encoding)).strip():
-        raise Invalid(f"{content.path} is empty", "file")
+        return Values([])
     try:
         whole = _DECODER.decode(data.decode())
     except json.JSONDecodeError as error:
@@ -48,7 +48,10 @@ def check_values(data: bytes, content: Content) -> None:
 
 
 def read_table(values: Values, content: Content, options: ReadOptions) -> Sheet:
-    items = values.items
+    if not (items := values.items):  # As is an export of no records.
+        return of_records(
+            [], content.name, "JSON", notes=(f"{content.name} is empty",), is_of_a_tool=True
+        )
     if len(items) == 1 and content.suffix == ".json" and isinstance(items[0], dict):
         items = _records(items[0], content.name, options)
     faults = tuple(

@@ -92,7 +92,7 @@ def _merge(table: InputTable, known: pl.DataFrame, detail: str) -> pl.DataFrame:
     held = known.select("case_id", held=detail)
     table.rows = table.rows.join(held, on="case_id", how="left", maintain_order="left")
     fault = pl.format(
-        "differs from '{}', which case {} already has; give another input another id, "
+        "differs from '{}', which case {} already has; give another input another id, as --task NAME does, "
         f"or ignore the column with --map {detail}=",
         pl.col("held").str.head(60),
         "case_id",

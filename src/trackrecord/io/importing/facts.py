@@ -1,7 +1,7 @@
 """Passes the answers and truths of tables through the gate's schemas, once for each distinct cell."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 
@@ -11,6 +11,7 @@ from trackrecord.io.columns.answer_cells import ACCEPTED
 from trackrecord.io.columns.shapes import STAND_IN, UNRECORDED
 from trackrecord.io.importing.misreadings import check_gaps, check_grading
 from trackrecord.io.importing.numerals import AS_GIVEN, read_numerals
+from trackrecord.io.importing.spellings import as_events, as_stored
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
 from trackrecord.record import to_json
@@ -33,16 +34,22 @@ def read_answers(
     tables: Sequence[InputTable],
     stored: dict[str, pl.DataFrame],
     options: ReadOptions,
+    is_a_label: Callable[[str], bool] = lambda _: False,
 ) -> None:
     """Give the tables that have real answers or truths their facts, or raise `Ambiguous` if they look misread.
 
     `stored` holds what the same cases have already: signals under `answer`, outcomes under `truth`.
+    `is_a_label` says whether the store has a text as any case's truth.
     """
     tables = [table for table in tables if not table.has(UNRECORDED)]
     if not options.missing:
-        check_gaps(tables, stored)
+        check_gaps(tables, stored, is_a_label)
     for table in tables:
         to_facts(rulebook, table, options.reading)
+    if options.reading:
+        as_stored(tables, stored, task_for(rulebook.schema(PLAIN), options.reading))
+    if not options.answers:
+        as_events(tables, stored["truth"])
     read_numerals(tables, stored)
     if not options.answers:
         check_grading(tables, stored)

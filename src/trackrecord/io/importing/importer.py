@@ -17,12 +17,10 @@ from trackrecord.io.importing.ids import join_ids
 from trackrecord.io.importing.notes import remarks, unanswered
 from trackrecord.io.importing.origins import keep_latest_runs
 from trackrecord.io.importing.outcomes import stage_outcomes
+from trackrecord.io.importing.repeats import number_repeats, recognise_exports, settle_clashes
 from trackrecord.io.importing.revisions import (
     after_those_they_correct,
-    number_repeats,
-    recognise_exports,
     replaced_answers,
-    settle_clashes,
     settle_returns,
 )
 from trackrecord.io.importing.signals import (
@@ -43,7 +41,7 @@ from trackrecord.store.log.catalog import Comparer
 from trackrecord.store.records.cases import case_rows
 from trackrecord.store.records.labels import draws
 from trackrecord.store.records.origins import origin_rows
-from trackrecord.store.records.outcomes import stored_outcomes
+from trackrecord.store.records.outcomes import is_any_truth, stored_outcomes
 from trackrecord.store.records.precedents import were_ever_on
 from trackrecord.store.records.rejections import record_problems
 from trackrecord.store.records.signals import signal_rows, stored_signals
@@ -137,7 +135,13 @@ def _stage(
     cases = merge_cases(txn, tables)
     stored = stored_signals(txn, cases.stored_ids)
     judged = stored_outcomes(txn, cases.stored_ids)
-    read_answers(txn.catalog, tables, {"answer": stored, "truth": judged}, options)
+    read_answers(
+        txn.catalog,
+        tables,
+        {"answer": stored, "truth": judged},
+        options,
+        partial(is_any_truth, txn),
+    )
     for table in without_needless_stand_ins(tables, stored):
         to_facts(txn.catalog, table, options.reading)
     check_subjects(tables, cases.subjects, stored)
@@ -222,18 +226,18 @@ def _admitted_signals(
     for table in tables:
         if table.has(EXPORTED_AS) and table.has("answer"):
             recognise_exports(table, stored)
-    offered, fresh = _fresh_signals(tables, stored)
+    offered, fresh = _fresh_signals(tables, stored, options)
     if settle_clashes(tables, offered, fresh, options):
-        offered, fresh = _fresh_signals(tables, stored)
+        offered, fresh = _fresh_signals(tables, stored, options)
     if settle_returns(tables, offered, stored, options):
-        offered, fresh = _fresh_signals(tables, stored)
+        offered, fresh = _fresh_signals(tables, stored, options)
     if check_limits(tables, stored, fresh):
-        offered, fresh = _fresh_signals(tables, stored)
+        offered, fresh = _fresh_signals(tables, stored, options)
     return offered, fresh
 
 
 def _fresh_signals(
-    tables: Sequence[InputTable], stored: pl.DataFrame
+    tables: Sequence[InputTable], stored: pl.DataFrame, options: ReadOptions
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the signals that the tables hold, and those of them that the store lacks."""
     offered = pl.concat(
@@ -245,4 +249,4 @@ def _fresh_signals(
     if stored.is_empty():
         return offered, distinct
     fresh = distinct.join(stored, ["source", "id"], "anti", maintain_order="left")
-    return offered, after_those_they_correct(fresh, stored)
+    return offered, after_those_they_correct(fresh, stored, options)

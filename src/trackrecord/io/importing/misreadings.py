@@ -1,6 +1,6 @@
 """Refuses plain answers that would be graded wrong for how they are written. `--answers` settles each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -11,15 +11,17 @@ from trackrecord.io.columns.contents import is_prose
 from trackrecord.io.columns.names import ASKED_AS
 from trackrecord.io.columns.shapes import STAND_IN
 from trackrecord.io.importing.numerals import AS_GIVEN
+from trackrecord.io.importing.spellings import SPELT
 from trackrecord.io.input_table import InputTable
 
-_TRIED, _ENOUGH = 20_000, 5
+_TRIED, _ENOUGH, _MOST_SOURCES = 20_000, 5, 30
 _AS_WRITTEN = {"--answers exact": "to grade them as written"}
-_SPELT = pl.col("facts").str.json_path_match("$.answer")
 
 
-def check_gaps(tables: Sequence[InputTable], stored: dict[str, pl.DataFrame]) -> None:
-    """Refuse a word such as NA among answers or truths, unless it is both, as a label would be.
+def check_gaps(
+    tables: Sequence[InputTable], stored: dict[str, pl.DataFrame], is_a_label: Callable[[str], bool]
+) -> None:
+    """Refuse a word such as NA among answers or truths, unless it is used as a label would be.
 
     `stored` holds what the same cases have already: signals under `answer`, outcomes under `truth`.
     """
@@ -32,9 +34,12 @@ def check_gaps(tables: Sequence[InputTable], stored: dict[str, pl.DataFrame]) ->
     ]
     given = {(role, word) for _, role, word in found}
     for role, rows in stored.items() if found else ():
-        given |= {(role, word) for word in rows.select(_SPELT.unique()).to_series() if word in GAPS}
+        given |= {(role, word) for word in rows.select(SPELT.unique()).to_series() if word in GAPS}
     for table, role, word in found:
-        if word in table.marks_gaps_with or not all((either, word) in given for either in stored):
+        is_both = all((either, word) in given for either in stored)
+        if word in table.marks_gaps_with or not (
+            is_a_label(word) or (is_both and _foretells(table, word))
+        ):
             raise Ambiguous(
                 f"{word} in the {role}s of {table.name} may be a label, or stand for an empty cell",
                 "missing",
@@ -45,12 +50,23 @@ def check_gaps(tables: Sequence[InputTable], stored: dict[str, pl.DataFrame]) ->
             )
 
 
+def _foretells(table: InputTable, word: str) -> bool:
+    """Whether answering a word makes it much likelier to be the truth, as far as a table has both."""
+    rows = table.rows.select(
+        said=table.column("answer") == word, known=table.column("truth") == word
+    ).drop_nulls()
+    if len(rows.filter("said")) < _ENOUGH:
+        return True
+    otherwise = pl.col("known").filter(~pl.col("said")).mean().fill_null(0)
+    return bool(rows.select(pl.col("known").filter("said").mean() >= 0.25 + otherwise).item())
+
+
 def check_grading(tables: Sequence[InputTable], stored: dict[str, pl.DataFrame]) -> None:
     """Refuse answers that are forecasts, or are not written in the terms of their truths."""
     answers, truths = (_cells(tables, role) for role in stored)
     graded = stored["truth"].drop_nulls("correct").select("case_id", "source")
     old_answers, old_truths = (
-        rows.select("case_id", "source", cell=_SPELT).drop_nulls("cell") for rows in stored.values()
+        rows.select("case_id", "source", cell=SPELT).drop_nulls("cell") for rows in stored.values()
     )
     old_answers = old_answers.join(graded, graded.columns, "anti")
     pairs = pl.concat(
@@ -72,9 +88,13 @@ def check_grading(tables: Sequence[InputTable], stored: dict[str, pl.DataFrame])
             "answers",
             {"--answers number": "to grade them as labels"},
         )
-    for _, own in pairs.group_by("source", maintain_order=True):
+    busiest = pairs["source"].value_counts(sort=True)["source"].head(_MOST_SOURCES)
+    for _, own in pairs.filter(pl.col("source").is_in(busiest.implode())).group_by(
+        "source", maintain_order=True
+    ):
         _check_spelling(own, pairs["truth"])
-    _check_terms(pairs)
+        if own["case_id"].n_unique() >= _ENOUGH:
+            _check_terms(own)
 
 
 def _cells(tables: Sequence[InputTable], role: str) -> pl.DataFrame:
@@ -153,10 +173,15 @@ def _check_terms(pairs: pl.DataFrame) -> None:
     if are_replies or (
         share_none and (len(are_numbers) > 1 or are_classes or said.str.starts_with("{").all())
     ):
+        has_numbers = pairs.select(
+            (pl.col("answer").str.contains(r"\d") & _number("truth").is_not_null()).any()
+        ).item()
         example, right = pairs.filter(said != known).select("answer", "truth").row(0)
         raise Ambiguous(
-            f"the answers are not written as their truths are, such as {shown(example)} for {shown(right)}, so nearly "
-            "all would be wrong. A column or part that holds the bare answer can be given as --map answer=COLUMN.KEY",
+            f"the answers of {shown(pairs['source'][0])} are not written as their truths are, such as {shown(example)} "
+            f"for {shown(right)}, so nearly all would be wrong. Write them alike, or give a column or part that "
+            "holds the bare answer as --map answer=COLUMN.KEY",
             "answers",
-            {"--answers number": "to take the number out of each"} | _AS_WRITTEN,
+            ({"--answers number": "to take the number out of each"} if has_numbers else {})
+            | _AS_WRITTEN,
         )

@@ -15,6 +15,7 @@ from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.sheet import DIGEST, RUN, RUN_AT, SETTINGS, TRUTH_AT
 from trackrecord.store.records.origins import stored_origins
+from trackrecord.store.records.signals import stored_signals
 from trackrecord.store.writing.transaction import Transaction
 
 IS_NEWER, HAS_A_NEWER_TRUTH = "is_newer", "has_a_newer_truth"
@@ -44,6 +45,8 @@ def keep_latest_runs(
     for table in runs:
         answers = [*signal_columns(table), *filter(table.has, ["correct"])]
         _keep_latest(table, known, stored, _of_answers(table), answers, IS_NEWER)
+        if table.has(IS_NEWER) and not table.has(RUN):
+            _check_draws(txn, table)
         _keep_latest(
             table,
             known,
@@ -108,6 +111,21 @@ def _check_identities(known: pl.DataFrame, offered: pl.DataFrame) -> None:
             "It must be imported on its own",
             "source",
             {flag("source", f"{row['source']}-2"): "to keep its answers apart"},
+        )
+
+
+def _check_draws(txn: Transaction, table: InputTable) -> None:
+    """Refuse a later run that would leave some of an earlier run's draws standing beside its own."""
+    voice = ["case_id", "source", "source_version"]
+    rows = table.rows.filter(IS_NEWER).drop_nulls("answer")
+    rows = rows.select(*map(table.column, voice), table.column("sample", pl.Int64))
+    held = stored_signals(txn, rows["case_id"].unique()).join(rows, voice, "semi", nulls_equal=True)
+    if len(left := held.join(rows, rows.columns, "anti", nulls_equal=True)):
+        raise Ambiguous(
+            f"{table.name} has other repeats or epochs than an earlier run of {left['source'][0]} on its cases, "
+            "so it cannot take that run's place",
+            "source",
+            {flag("source", f"{left['source'][0]}-2"): "to keep its answers apart"},
         )
 
 

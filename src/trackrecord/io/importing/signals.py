@@ -13,6 +13,7 @@ from trackrecord.constrainer.gate import (
 )
 from trackrecord.io.columns.shapes import MAYBE_SUBJECT
 from trackrecord.io.input_table import InputTable
+from trackrecord.io.sheet import REPLACED_AFTER
 from trackrecord.record import MAX_NAME
 from trackrecord.signals.fingerprints import SLICE, content_ids, in_parallel
 from trackrecord.signals.signal import EXTRAS, MAX_SUBJECTS, PLAIN, USAGE
@@ -22,6 +23,10 @@ from trackrecord.store.writing.transaction import Transaction
 
 OWN_ID = "own_id"
 """A column: the id of a row's signal, where it is not the hash of its content."""
+IS_PAST = "is_past"
+"""A column of signals: whether an export lists it as undated and since replaced."""
+VOICE = ["case_id", "subject", "source", "source_version", "sample"]
+"""Signals that share these replace each other."""
 _UNIT = ["case_id", "subject"]
 _OPTIONAL = {
     "subject": pl.String(),
@@ -34,10 +39,12 @@ _OPTIONAL = {
 def signals_of(table: InputTable) -> pl.DataFrame:
     """Return a signal, with its `id`, for each row that has an answer."""
     if not table.has("answer"):
-        return pl.DataFrame(schema=dict.fromkeys(("id", "case_id", "source", "facts"), pl.String))
+        texts = dict.fromkeys(("id", "case_id", "source", "facts"), pl.String())
+        return pl.DataFrame(schema=texts | {IS_PAST: pl.Boolean()})
     rows = table.rows.filter(pl.col("answer").is_not_null()).select(
         *("case_id", "source", *filter(table.has, [*_OPTIONAL, *EXTRAS, *USAGE, OWN_ID])),
         facts="answer_facts",
+        is_past=table.column(REPLACED_AFTER).is_not_null(),
         schema_id=pl.col("schema_id").fill_null(PLAIN) if table.has("schema_id") else pl.lit(PLAIN),
     )
     absent = [table.column(name, kind) for name, kind in _OPTIONAL.items() if not table.has(name)]
@@ -46,6 +53,10 @@ def signals_of(table: InputTable) -> pl.DataFrame:
     return (
         rows.with_columns(id=pl.coalesce(OWN_ID, "id")).drop(OWN_ID) if table.has(OWN_ID) else rows
     )
+
+
+def answering(tables: Sequence[InputTable]) -> list[InputTable]:
+    return [table for table in tables if table.has("answer")]
 
 
 def by_row(table: InputTable, of_signals: pl.Series) -> pl.Series:

@@ -8,7 +8,7 @@ from trackrecord.errors import Invalid
 from trackrecord.io.columns import cells
 from trackrecord.io.exporting import from_spreadsheets
 from trackrecord.io.formats.file import File
-from trackrecord.io.sheet import EXPORTED_AS, LINE, Sheet
+from trackrecord.io.sheet import ALSO_RIGHT, EXPORTED_AS, REPLACED_AFTER, Sheet
 from trackrecord.signals.signal import PRECEDENT
 
 NAME = "an export of trackrecord"
@@ -31,9 +31,8 @@ def read(file: File) -> Sheet:
     rows = from_spreadsheets(sheet.rows) if sheet.separator else sheet.rows
     rows = rows.with_columns(pl.lit(cells.text(rows["version"])).cast(pl.Int64))
     is_precedent = pl.col("source").cast(pl.String).eq_missing(PRECEDENT)
-    if (
-        "source_version" in rows.columns
-    ):  # The store's own have their model's hash as their version.
+    # The store's own have their model's hash as their version.
+    if "source_version" in rows.columns:
         is_precedent &= pl.col("source_version").cast(pl.String).str.contains("#").fill_null(False)
     count = len(rows.filter(is_precedent))
     notes = (f"{file.name}: {count:,} precedents were skipped; `precedents on` finds them anew",)
@@ -42,15 +41,15 @@ def read(file: File) -> Sheet:
         rows = _outcomes(rows)
     else:
         rows = _of_history(rows) if "outcome" in rows.columns else rows
-        rows = rows.filter(pl.col("at").is_not_null() | _is_last(*_VOICE, pl.col("at").is_null()))
+        is_last = pl.col("version") == pl.max("version").over(*_VOICE, pl.col("at").is_null())
+        rows = rows.with_columns(
+            pl.when(pl.col("at").is_null(), ~is_last).then("version").alias(REPLACED_AFTER)
+        )
+    others = pl.col("also_right") if "also_right" in rows.columns else pl.lit(None, pl.String)
+    rows = rows.with_columns(others.alias(ALSO_RIGHT))
     if named := [name for name in ("signal_id", "graded_signal_id") if name in rows.columns]:
         rows = rows.rename({named[0]: EXPORTED_AS})
     return replace(sheet, rows=rows, description=NAME, notes=notes * bool(count))
-
-
-def _is_last(*among: str | pl.Expr) -> pl.Expr:
-    """Whether a row was stored last. Undated records replace each other in that order, which one commit cannot keep."""
-    return pl.col(LINE) == pl.col(LINE).sort_by("version", LINE).last().over(*among)
 
 
 def _outcomes(rows: pl.DataFrame) -> pl.DataFrame:
@@ -61,11 +60,7 @@ def _outcomes(rows: pl.DataFrame) -> pl.DataFrame:
     )
     is_a_dated_thumb = pl.col("success").is_not_null() & pl.col("resolved_at").is_not_null()
     rows = rows.filter(topic.is_last_distinct() | is_a_dated_thumb)
-    if "answer_replaced" in rows.columns:  # Such an undated answer is left out of the signals too.
-        is_replaced = (
-            pl.col("answer_replaced").cast(pl.String).str.to_lowercase().eq_missing("true")
-        )
-        rows = rows.filter(~(is_replaced & pl.col("at").is_null()))
+    rows = rows.rename({"answer_replaced_after": REPLACED_AFTER}, strict=False)
     return rows.with_columns(graded_by=pl.when(pl.col("correct").is_not_null()).then("measurer"))
 
 

@@ -67,7 +67,11 @@ def _rows(task: Row, control: str | None, are_truths: bool) -> Iterator[Row]:
     for own in sorted(made, key=lambda own: _changed_at(own) or ""):
         if are_truths or own.get("ground_truth"):
             truth = dict.fromkeys(("truth", "annotation"), _answer(own, control))
-            yield case | truth | {TRUTH_AT: _changed_at(own)}
+            yield (
+                case
+                | truth
+                | {TRUTH_AT: max(_changed_at(each) or "" for each in (task, *made)) or None}
+            )
         else:
             who = own["completed_by"]
             said[f"annotator {who['id'] if isinstance(who, dict) else who}"] = own

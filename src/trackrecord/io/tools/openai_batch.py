@@ -27,8 +27,11 @@ def read(file: File) -> Sheet:
     rows, faults = rows_of(
         file.values.items, _question if "url" in file.first else _answers, file.name
     )
-    if file.options.source:
-        rows = [row | {"source": file.options.source} if "source" in row else row for row in rows]
+    usual = next(
+        filter(None, (row.get("source") for row in rows)), None
+    )  # A failure names no model.
+    for row in (row for row in rows if "source" in row):
+        row["source"] = file.options.source or row["source"] or usual
     return of_records(rows, file.name, NAME, faults=faults)
 
 

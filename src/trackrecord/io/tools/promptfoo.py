@@ -23,7 +23,7 @@ def read(file: File) -> Sheet:
     run = file.first.get("results") or {"results": file.values.items}
     rows, faults = rows_of(run["results"], lambda result: [_row(result)], file.name)
     rows.sort(key=lambda row: row["place"])
-    _tell_apart(rows)
+    _tell_apart(rows, file.options.source)
     seen: Counter[tuple[str, str]] = Counter()
     for row in rows:
         seen[row["case_id"], row["source"]] += 1
@@ -67,8 +67,17 @@ def _prompt_id(result: Row) -> str:
     return result.get("promptId") or sha256(result["prompt"]["label"].encode()).hexdigest()
 
 
-def _tell_apart(rows: Sequence[Row]) -> None:
-    """Make a source of each of a provider's several prompts, and a case of each test that shares its variables."""
+def _tell_apart(rows: Sequence[Row], name: str | None) -> None:
+    """Make a source of each of a provider's several prompts, and a case of each test that shares its variables.
+
+    `name` replaces that of a lone provider, and stands before those of several.
+    """
+    columns = sorted({(row["source"], row["source_version"], row["place"][1]) for row in rows})
+    is_alone = len({source for source, *_ in columns}) == 1
+    for row in rows:  # One provider may be listed twice, with other settings and no labels.
+        twins = [place for *own, place in columns if own == [row["source"], row["source_version"]]]
+        row["source"] = name if name and is_alone else " ".join(filter(None, [name, row["source"]]))
+        row["source"] += f" ({twins.index(row['place'][1]) + 1})" * (len(twins) > 1)
     prompts = Counter(
         source for source, _ in {(row["source"], row["source_version"]) for row in rows}
     )

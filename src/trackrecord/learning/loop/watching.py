@@ -79,7 +79,7 @@ def _by_labels(
     since = labelled[run.start :]
     errors, expected = (~since["unaided_correct"]).sum(), (1 - since["unaided_probability"]).sum()
     cause = f"{errors:,} of {len(since):,} labelled decisions were wrong, where {expected:,.0f} were expected"
-    if run.is_worse and errors < 1.5 * expected:
+    if run.is_worse and errors < 1.5 * float(expected):
         cause += ", but too many of them had been very sure"
     if run.is_certain:
         return "worse" if run.is_worse else "better", cause, since.row(0, named=True)

@@ -35,14 +35,18 @@ def _with_graded_answers(rows: pl.DataFrame) -> pl.DataFrame:
     """Put outcomes in the order known, and give each grade the answer that it is about, in columns named `of_`."""
     aimed = outcomes_of(rows.with_columns(row=number(), spelt="facts").rename({"key": "case_id"}))
     aims = aimed.select("seq", "pos", aim="graded_signal").with_row_index("turn")
+    voice, is_undated = (
+        ("key", "subject", "source", "source_version", "sample"),
+        pl.col("at").is_null(),
+    )
     signals = rows.filter(kind="signal").select(
         "key",
         pl.col(*_OF_AN_ANSWER, "facts").name.prefix("of_"),
         graded_source="source",
         aim="id",
-        of_replaced=~pl.struct(
-            "key", "subject", "source", "source_version", "sample"
-        ).is_last_distinct(),
+        replaced_after=pl.when(
+            is_undated, pl.col("seq") < pl.max("seq").over(*voice, is_undated)
+        ).then("seq"),
     )
     rows = rows.join(aims, ["seq", "pos"], "left", maintain_order="left").sort(
         "turn", maintain_order=True
@@ -81,7 +85,8 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         },
         "outcomes": {
             "schema_id": "case_schema",
-            "truth": pl.when(pl.col("status") == "truth").then(_with_others(facts)),
+            "truth": pl.when(pl.col("status") == "truth").then(facts),
+            "also_right": "also_right",
             "success": verdict(Thumb),
             "source": "graded_source",
             "correct": verdict(Grade),
@@ -91,7 +96,7 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
             "graded_signal_id": "aim",
             "answer": display("of_facts", "case_schema"),
             **{name: f"of_{name}" for name in _OF_AN_ANSWER},
-            "answer_replaced": "of_replaced",
+            "answer_replaced_after": "replaced_after",
         },
     }
     return rows.select(
@@ -100,14 +105,6 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
         **columns[kind],
         **{f"{kind[:-1]}_id": "id"},
         version="seq",
-    )
-
-
-def _with_others(truth: pl.Expr) -> pl.Expr:
-    """Return a truth, or a JSON list of it and the other answers that it accepts."""
-    first = pl.struct(v=truth).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
-    return pl.coalesce(
-        pl.format("[{},{}", first, pl.col("also_right").str.strip_prefix("[")), truth
     )
 
 

@@ -137,3 +137,11 @@ def _status(outcome: Outcome) -> str:
 
 def _statuses(kind: type[Feedback]) -> dict[bool, str]:
     return {says: status for status, says in kind.statuses.items()}
+
+
+def is_any_truth(txn: Staging, answer: str) -> bool:
+    """Whether a plain answer has ever been a case's truth."""
+    return (
+        len(txn.frame(["outcome"], ["key"], status=["truth"], facts=[to_json({"answer": answer})]))
+        > 0
+    )
