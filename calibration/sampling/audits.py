@@ -9,7 +9,9 @@ _NEIGHBOURS = 201
 """How people label is judged among so many cases in a row."""
 _REQUESTS = 21
 """And whether they answer, among so many requests."""
-_NEARLY_ALL, _MOST = 0.8, 0.5
+NEARLY_ALL = 0.8
+"""Cases of which this share gets a label unasked need no sample."""
+_MOST = 0.5
 _LABELS_PER_STRATUM = 25
 
 
@@ -44,7 +46,7 @@ def design(units: pl.DataFrame) -> pl.DataFrame:
         .then(_around(is_labelled, is_audit, _REQUESTS))
         .otherwise(_around(is_labelled, chance == 1, _REQUESTS)),
         label_level=chance.rolling_min(_NEIGHBOURS, min_samples=1, center=True),
-    ).filter(pl.col("unasked") < _NEARLY_ALL)
+    ).filter(pl.col("unasked") < NEARLY_ALL)
     is_answered = (pl.col("answered") >= _MOST).fill_null(False)
     # Where most requests are answered, they stand for the rest. Elsewhere the rest count as skipped.
     share = pl.when(is_answered).then(is_labelled / pl.col("answered")).otherwise(1)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import polars as pl
 from sklearn.base import BaseEstimator
@@ -18,6 +18,7 @@ from trackrecord.constrainer.parts import Limit
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Invalid, shown
 from trackrecord.io.importing.unstored import read_unstored
+from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Table
 from trackrecord.learning import fit_notes
 from trackrecord.learning.error_bound import as_limit, certifiers_of, panel_heard
@@ -42,7 +43,7 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
             is accepted from `min_probability`.
         confidence: The chance that `max_error` holds.
         min_probability: The least probability of an accepted answer.
-        answers: How answers and truths are read, as in `Policy`.
+        answers: How answers and truths are read, as in `import_tables`.
 
     Attributes:
         calibration_: The fitted curves and weights.
@@ -54,7 +55,7 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         *,
         confidence: float = 0.9,
         min_probability: float = 0.5,
-        answers: Answers | None = None,
+        answers: Literal[Answers, "exact"] | None = None,
     ) -> None:
         self.max_error = max_error
         self.confidence = confidence
@@ -69,10 +70,13 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
             truths: A frame with `case_id` and `truth`, or a mapping from the one to the
                 other. By default, the truth column of `signals`. A case without one is pending.
         """
-        policy = Policy.of(**self.get_params())
+        options = ReadOptions.of(
+            answers=self.answers, missing=[""]
+        )  # A frame has nulls of its own.
+        policy = Policy.of(**self.get_params() | {"answers": options.reading})
         task, now = policy.task_of(PLAIN_SCHEMA), datetime.now(UTC)
         tables = [signals] if truths is None else [signals, _as_table(truths)]
-        cases, known = _read(tables, task, policy.answers)
+        cases, known = _read(tables, task, options)
         outcomes = _outcomes(known, cases, task)
         said = [signal for _, own in cases for signal in own]
         history = history_of([case for case, _ in cases], said, outcomes, task.comparison(), now)
@@ -87,7 +91,7 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         self.calibration_ = Calibration(
             number=1, version=1, fitted_at=now, schemas={PLAIN: fit}, rules=RULES
         )
-        self._scores, self._policy = as_scores(scored, votes, PLAIN), policy
+        self._scores, self._policy, self._options = as_scores(scored, votes, PLAIN), policy, options
         return self
 
     def predict(self, signals: Table) -> pl.DataFrame:
@@ -107,7 +111,7 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
             calibration=self.calibration_,
             limit_for=self._limits(),
         )
-        cases, _ = _read([signals], task, self._policy.answers)
+        cases, _ = _read([signals], task, self._options)
         decisions = [decide(inputs(case.id, said, domain=case.domain)) for case, said in cases]
         for caveat in dict.fromkeys(filter(None, (own.caveat for own in decisions))):
             warnings.warn(caveat, stacklevel=2)
@@ -122,10 +126,10 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
 
 
 def _read(
-    tables: Sequence[Table], task: Task, answers: Answers | None
+    tables: Sequence[Table], task: Task, options: ReadOptions
 ) -> tuple[list[Answered], dict[str, Any]]:
     """Return the cases and their truths, and warn of what an import would note."""
-    read = read_unstored(tables, answers)
+    read = read_unstored(tables, options)
     for note in read.notes:
         warnings.warn(note, stacklevel=3)
     if any(row["source"] == PRECEDENT for row in read.signals):

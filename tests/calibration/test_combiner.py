@@ -68,9 +68,11 @@ def test_messy_frames_give_the_same_as_clean_ones(fitted):
     assert_frame_equal(found, fitted.predict(NEW))
 
 
-def test_it_warns_where_no_answer_is_spelt_like_a_truth():
-    with pytest.warns(UserWarning, match="every source is at 0%"):
-        Combiner().fit(PAST.head(90).with_columns(pl.col("truth") + "x"))
+def test_it_refuses_answers_that_are_not_spelt_like_the_truths_unless_told_to_take_them():
+    misspelt = PAST.head(90).with_columns(pl.col("truth") + "x")
+    with pytest.raises(Invalid, match="not written as their truths are"):
+        Combiner().fit(misspelt)
+    assert Combiner(answers="exact").fit(misspelt).predict(misspelt)["probability"].max() < 0.2
 
 
 def test_it_can_be_pickled_and_must_be_fitted(fitted):

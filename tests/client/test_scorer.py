@@ -128,7 +128,8 @@ def test_it_outlasts_a_killed_server_and_late_records_hide_no_error(
             wait_until(lambda: not client.scorer().unsent)
     assert set(ledger.history()["case_id"]) >= {decision.case_id for decision in made}
     assert ledger.case("reviewed").decisions[-1].answer == "c"
-    assert ledger.reports().automation.select("graded", "error").row(0) == (1, 1)
+    # The review counts as the truth, so both accepted answers were wrong.
+    assert ledger.reports().automation.select("graded", "error").row(0) == (2, 1)
     assert (ledger.verify().decisions, ledger.verify().ok) == (len(made) + 2, True)
 
 

@@ -1,15 +1,14 @@
 """With a bound and no other setting, the store audits, refits, stops and resumes by itself."""
 
 import json
-import threading
 import time
 from datetime import datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import polars as pl
 import pytest
-from helpers import START, open_ledger
+from helpers import START, handling, open_ledger
 from teams import Team, error
 
 from trackrecord import Invalid, Policy
@@ -31,10 +30,8 @@ def webhook():
             self.send_response(200 if taken else 500)
             self.end_headers()
 
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/secret", taken
-        server.shutdown()
+    with handling(Hook) as url:
+        yield f"{url}/secret", taken
 
 
 def test_it_starts_stops_at_a_silent_change_and_resumes_by_itself(store):
@@ -210,6 +207,15 @@ def test_the_scorecard_of_an_audited_store_is_of_all_cases(store):
         < card["accuracy_low"] + 0.12
     )
     assert team.ledger.reports().alerts().is_empty()
+
+
+def test_an_estimate_counts_a_labelled_history_beside_the_audited_cases(store):
+    team = Team(store)
+    team.ledger.import_tables(past := team.answers(1500))
+    team.label(past.unique("case_id"))
+    team.week(200), team.week(100, answering=())
+    found = team.ledger.estimate(source="a").row(0, named=True)
+    assert (found["cases"], found["high"] - found["low"] < 0.15) == (1800, True)
 
 
 def test_a_fully_labelled_history_certifies_beside_an_audit_share(store):

@@ -276,7 +276,7 @@ def test_an_endpoint_is_sent_only_the_key_that_was_given_for_it(ledger, monkeypa
     reply, seen = {"choices": [{"message": {"content": '{"answer": "x"}'}}]}, []
     with endpoint(lambda _: (200, reply), seen) as url:
         proposer = OpenAIProposer("small", f"{url}?api-version=1", "Answer.", api_key=key)
-        assert decide(ledger, [Source("llm", proposer)]).leading == "x"
+        assert decide(ledger, [Source("llm", proposer)], text="Which?").leading == "x"
     ((path, headers),) = seen
     assert path == "/v1/chat/completions?api-version=1"
     assert (headers["Authorization"], "private" in str(headers)) == (key and "Bearer given", False)

@@ -104,7 +104,7 @@ def test_no_header_of_the_environments_openai_account_is_sent(monkeypatch, key):
     for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "SECRET")
     with endpoint(lambda _: (200, {}), seen := []) as url:
-        openai_requests.post(url, key, "embeddings", {}, 10, lambda _: False)
+        openai_requests.post(url, key, "embeddings", {}, openai_requests.Patience(10, 0), bool)
         asyncio.run(openai_requests.post_async(url, key, "chat/completions", {}))
     assert [headers["Authorization"] for _, headers in seen] == [key and "Bearer ours"] * 2
     assert "SECRET" not in "".join(str(headers) for _, headers in seen)

@@ -108,7 +108,7 @@ def test_a_sources_vectors_and_evidence_ids_bind_nobody_else(ledger):
 
 def test_a_source_cannot_fill_a_case_before_its_rivals_answer(ledger):
     flood = pl.DataFrame({"case_id": "c", "source": "m", "answer": range(2000)})
-    ledger.import_tables(flood)
+    ledger.import_tables(flood, repeats="last")
     with pytest.raises(Rejected, match="2,000 signals of one source"):
         ledger.as_source("m").propose("c", "more")
     assert ledger.as_source("rival").propose("c", "a").version
@@ -136,5 +136,7 @@ def test_an_import_is_held_to_the_gates_rules_and_limits(ledger):
     with pytest.raises(Invalid, match="is not one of"):
         ledger.import_tables(pl.DataFrame(stray))
     with pytest.raises(Invalid, match="limit of 10,000 signals"):
-        ledger.import_tables(pl.DataFrame({"case_id": "d", "answer": range(10_001)}))
+        ledger.import_tables(
+            pl.DataFrame({"case_id": "d", "answer": range(10_001)}), repeats="last"
+        )
     assert ledger.history().is_empty()

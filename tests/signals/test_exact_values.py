@@ -79,7 +79,7 @@ def imported(ledger, answers, truths, /, **options):
 
 def test_a_file_in_which_a_spelling_may_matter_is_refused(ledger):
     versions = ["3.10", "3.9", "3.11"], ["3.1", "3.10", "3.11"]
-    with pytest.raises(Invalid, match=r"3\.10.*--answers number or --answers text"):
+    with pytest.raises(Invalid, match=r"3\.10.*--answers number, or --answers text"):
         imported(ledger, *versions)
     assert imported(ledger, *versions, answers="text")["correct"].to_list() == [False, False, True]
 

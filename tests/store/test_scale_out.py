@@ -5,12 +5,19 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
-from helpers import WordEmbedder, edge_types, free_port, open_ledger, simulated, wait_until
+from helpers import (
+    WordEmbedder,
+    edge_types,
+    free_port,
+    handling,
+    open_ledger,
+    simulated,
+    wait_until,
+)
 
 from trackrecord import StoreError
 
@@ -165,12 +172,6 @@ def test_a_server_that_ignores_conditional_writes_is_refused():
 
         do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = reply
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Careless) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        with pytest.raises(StoreError, match="ignores conditional writes"):
-            open_ledger(
-                "s3://bucket/store",
-                storage_options=options_for(f"http://127.0.0.1:{server.server_port}"),
-            )
-        server.shutdown()
+    with handling(Careless) as url, pytest.raises(StoreError, match="ignores conditional writes"):
+        open_ledger("s3://bucket/store", storage_options=options_for(url))
     assert written == written[:1] * 2

@@ -210,6 +210,17 @@ def serving_here(ledger, port=None):
 
 
 @contextmanager
+def handling(handler):
+    """The address of a local server. It stops when a test fails too, as on a closed socket it would spin."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
 def endpoint(respond, seen=None):
     """A local server that gives each POSTed JSON body to `respond`, for a status, a reply and any headers.
 
@@ -233,7 +244,5 @@ def endpoint(respond, seen=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/v1"
-        server.shutdown()
+    with handling(Handler) as url:
+        yield f"{url}/v1"

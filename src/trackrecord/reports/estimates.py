@@ -7,7 +7,7 @@ import polars as pl
 
 from trackrecord.calibration.fit.training import held_out_chances
 from trackrecord.calibration.metrics import scorecard, selection
-from trackrecord.calibration.sampling import estimates
+from trackrecord.calibration.sampling import audits, estimates
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.learning.scoring import population
 from trackrecord.signals.values.labels import label
@@ -72,6 +72,9 @@ def _sample(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str], bool]:
     asked = len(units.filter("asked", "labelled", pl.col("sample_weight") > 0))
     traits = scorecard.selected(rows, ["source"])["selected_by"]
     if asked and (asked >= _ENOUGH_ASKED or len(traits) or 2 * asked > units["labelled"].sum()):
+        is_unreached = pl.col("sample_weight").is_null()
+        is_a_census = pl.col("labelled").filter(is_unreached).mean() >= audits.NEARLY_ALL
+        units = units.with_columns(pl.col("sample_weight").fill_null(pl.when(is_a_census).then(1)))
         return (
             units.drop_nulls("sample_weight").select(*UNIT, "sample_weight"),
             _left_out(units),

@@ -32,11 +32,13 @@ _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _SPANS_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 _CONTROL = re.compile("_x(00[01][0-9A-F])_")
 _CAPPED_READER = """
-import io, json, resource, sys, python_calamine
+import contextlib, io, json, resource, sys, python_calamine
 resource.setrlimit(resource.RLIMIT_DATA, (1_000_000_000,) * 2)
 book = python_calamine.load_workbook(io.BytesIO(sys.stdin.buffer.read()))
 grids = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in book.sheet_names}
-merges = {n: book.get_sheet_by_name(n).merged_cell_ranges or [] for n in book.sheet_names}
+merges = dict.fromkeys(grids, [])
+with contextlib.suppress(python_calamine.MergedCellsNotSupported):  # Those of OpenDocument.
+    merges = {n: book.get_sheet_by_name(n).merged_cell_ranges or [] for n in grids}
 json.dump([grids, merges], sys.stdout, default=lambda cell: str(cell).removesuffix(" 00:00:00"))
 """
 """Calamine lays out every cell up to the furthest, and aborts its process if it cannot."""

@@ -14,7 +14,6 @@ from trackrecord.io.importing.notes import remarks
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Table, read_tables
-from trackrecord.signals.values.canonical import Answers
 
 _VOICE = "case_id", "source", "sample"
 _BESIDE = "source_version", "confidence", "probabilities", "domain"
@@ -29,9 +28,8 @@ class Read(NamedTuple):
     notes: list[str]
 
 
-def read_unstored(tables: Sequence[Table], answers: Answers | None) -> Read:
+def read_unstored(tables: Sequence[Table], options: ReadOptions) -> Read:
     """Take the signals from the first table, and the truths from the last."""
-    options = ReadOptions.of(answers=answers, missing=[""])  # A frame has nulls of its own.
     layouts, read = zip(*read_tables(tables, options), strict=True)
     if not read[0].has("answer") or read[0].has(UNRECORDED):
         raise Invalid("the signals have no column of answers; name it answer", "signals")
