@@ -10,6 +10,7 @@ from trackrecord.calibration.fit.curve_set import calibrated
 from trackrecord.calibration.fit.design import Design
 from trackrecord.calibration.fit.votes import UNIT_HAS_A_LIST
 from trackrecord.calibration.model import DIGITS, SURE, SchemaFit
+from trackrecord.calibration.sampling.design import SAMPLING
 from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
 
 CASE_COLUMNS = (
@@ -22,15 +23,8 @@ CASE_COLUMNS = (
     "matured",
     "fully_graded",
     "from_review",
-    *(
-        "position",
-        "sample_weight",
-        "sparsity",
-        "label_probability",
-        "label_level",
-        "asked",
-        "surplus",
-    ),
+    "position",
+    *SAMPLING,
 )
 FIELD = pl.Struct(
     {

@@ -15,6 +15,7 @@ from typing import Any
 import polars as pl
 
 from trackrecord.calibration.metrics.series import oldest_first
+from trackrecord.calibration.sampling.design import SAMPLING
 from trackrecord.signals.comparison import Claim, Comparison
 from trackrecord.signals.values.labels import label
 
@@ -29,17 +30,8 @@ COLUMNS = (
 UNIT_HAS_A_LIST = pl.col("listed").is_not_null().any().over("unit")
 _KEPT = (
     *("unit", "case_id", "subject", "domain", "source", "source_version", "confidence", "at"),
-    *("resolved_at", "resolved", "matured", "horizon", "from_review"),
-    *(
-        "position",
-        "sample_weight",
-        "sparsity",
-        "label_probability",
-        "label_level",
-        "asked",
-        "surplus",
-        "grade",
-    ),
+    *("resolved_at", "resolved", "matured", "horizon", "from_review", "position", "grade"),
+    *SAMPLING,
     *("graded", "weight", "fact", "label", "right", "listed", "outcome", "told", "draws"),
 )
 _GROUPED = {

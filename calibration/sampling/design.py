@@ -35,6 +35,8 @@ OUTSIDE = {
     "label_level": pl.lit(None, pl.Float64),
 }
 """The columns of `sample`, for a unit that no draw reached."""
+SAMPLING = "sample_weight", "sparsity", "asked", "surplus", "label_probability", "label_level"
+"""The columns that say how a unit came by its label, which every unbiased figure needs."""
 
 
 class Draw(Record):

@@ -75,7 +75,7 @@ def accepted(decisions):
     return [(own.case_id, own.answer) for own in decisions if own.action == "accept"]
 
 
-@pytest.mark.parametrize("precedents", [False, True])
+@pytest.mark.parametrize("precedents", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)]
 )

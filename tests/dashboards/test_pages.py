@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 from trackrecord.cli import app
 from trackrecord.dashboards.app import PAGES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

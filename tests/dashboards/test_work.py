@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 
 from trackrecord import Policy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):

@@ -15,6 +15,11 @@ from trackrecord.outcomes import EventWindow
 from trackrecord.server.http.app import create_app
 
 
+def flood(case_id, count):
+    times = [START + timedelta(seconds=second) for second in range(count)]
+    return pl.DataFrame({"case_id": case_id, "source": "m", "answer": range(count), "at": times})
+
+
 def test_a_source_cannot_get_a_decision_to_itself_by_naming_a_subject(ledger):
     for rival in "ab":
         ledger.case("c").propose(rival, "fraud")
@@ -107,8 +112,7 @@ def test_a_sources_vectors_and_evidence_ids_bind_nobody_else(ledger):
 
 
 def test_a_source_cannot_fill_a_case_before_its_rivals_answer(ledger):
-    flood = pl.DataFrame({"case_id": "c", "source": "m", "answer": range(2000)})
-    ledger.import_tables(flood, repeats="last")
+    ledger.import_tables(flood("c", 2000))
     with pytest.raises(Rejected, match="2,000 signals of one source"):
         ledger.as_source("m").propose("c", "more")
     assert ledger.as_source("rival").propose("c", "a").version
@@ -136,7 +140,5 @@ def test_an_import_is_held_to_the_gates_rules_and_limits(ledger):
     with pytest.raises(Invalid, match="is not one of"):
         ledger.import_tables(pl.DataFrame(stray))
     with pytest.raises(Invalid, match="limit of 10,000 signals"):
-        ledger.import_tables(
-            pl.DataFrame({"case_id": "d", "answer": range(10_001)}), repeats="last"
-        )
+        ledger.import_tables(flood("d", 10_001))
     assert ledger.history().is_empty()

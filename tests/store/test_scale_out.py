@@ -76,6 +76,7 @@ def s3(tmp_path_factory):
         server.wait()
 
 
+@pytest.mark.slow
 def test_concurrent_writers_on_s3_lose_nothing(s3, tmp_path):
     """Each ledger has its own locks, so only conditional writes keep them apart."""
 

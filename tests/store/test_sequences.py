@@ -182,10 +182,8 @@ class Sequences(RuleBasedStateMachine):
         assert ledger.verify().problems == ()
 
 
-@pytest.mark.parametrize(
-    ("sequences", "steps"),
-    [(5, 25), pytest.param(int(os.environ.get("SEQUENCES", "10")), 50, marks=pytest.mark.slow)],
-)
-def test_sequences(sequences, steps):
-    many = settings(max_examples=sequences, stateful_step_count=steps, phases=[Phase.generate])
+@pytest.mark.slow
+def test_sequences():
+    sequences = int(os.environ.get("SEQUENCES", "10"))
+    many = settings(max_examples=sequences, stateful_step_count=50, phases=[Phase.generate])
     run_state_machine_as_test(Sequences, settings=many)

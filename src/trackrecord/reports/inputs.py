@@ -6,6 +6,7 @@ import polars as pl
 
 from trackrecord.calibration.fit import agreement
 from trackrecord.calibration.metrics import scorecard, series
+from trackrecord.calibration.sampling.design import SAMPLING
 from trackrecord.learning.scoring import graded_votes, no_scores, population, unseen_scores
 from trackrecord.store.grades import grades
 from trackrecord.store.history.selection import Selection
@@ -20,15 +21,7 @@ _DECISIONS = (
     *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
     *("settled", "agreement", "from_review", "automated", "automated_correct"),
 )
-_AS_OF_NOW = (
-    "matured",
-    "sample_weight",
-    "sparsity",
-    "asked",
-    "surplus",
-    "label_probability",
-    "label_level",
-)
+_AS_OF_NOW = "matured", *SAMPLING
 _BY_CASE_TIME = {"opened_at": "at"}
 
 
