@@ -32,6 +32,8 @@ SEEN = "case_id", "source", "answer", "truth", "correct", "action", "reviewer"
 class Model:
     answers: dict = field(default_factory=dict)
     truths: dict = field(default_factory=dict)
+    reviewed: set = field(default_factory=set)
+    """The cases whose truth is a review's, which the next review replaces."""
     decisions: dict = field(default_factory=dict)
     """By case, the action and the reviewer."""
     erased: set = field(default_factory=set)
@@ -116,11 +118,16 @@ class Sequences(RuleBasedStateMachine):
     def resolve_or_correct(self, case, truth):
         if self.unless_erased(case, lambda it: it.resolve(truth)):
             self.model.truths[case] = truth
+            self.model.reviewed.discard(case)
 
     @rule(case=CASES, answer=ANSWERS)
     def review(self, case, answer):
-        if self.model.has(case) and self.unless_erased(case, lambda it: it.review("r", answer)):
-            self.model.decisions[case] = "accept", "r"
+        model = self.model
+        if model.has(case) and self.unless_erased(case, lambda it: it.review("r", answer)):
+            model.decisions[case] = "accept", "r"
+            if case in model.reviewed or case not in model.truths:
+                model.truths[case] = answer
+                model.reviewed.add(case)
 
     @rule()
     def calibrate(self):
