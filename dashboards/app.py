@@ -37,7 +37,7 @@ class Page(NamedTuple):
 
 
 PAGES = {
-    "Overview": Page(overview.draw, "Is combining paying off?", overview.prepare),
+    "Overview": Page(overview.draw, "Is it working?", overview.prepare),
     "Calibration": Page(calibration.draw, "Can I believe this model's 90%?", calibration.prepare),
     "Specialisation": Page(specialisation.draw, "Who is good at what?", specialisation.prepare),
     "Trends": Page(trends.draw, "What changed?", trends.prepare),

@@ -27,7 +27,7 @@ def draw(context: Context) -> None:
     reports = context.reports
     if (status := reports.status).state != "no_bound":
         _loop(status)
-        st.subheader("Is combining paying off?", anchor=False)
+    st.subheader("Is combining paying off?", anchor=False)
     widgets.finding(findings.payoff(methods := reports.methods))
     if len(methods):
         widgets.chart(

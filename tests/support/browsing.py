@@ -18,8 +18,9 @@ def settle(page):
 
 def visit(page, name):
     page.get_by_role("link", name=name, exact=True).click()
-    expect(page.get_by_role("heading", name=PAGES[name].question)).to_be_visible()
+    expect(title := page.get_by_role("heading", name=PAGES[name].question)).to_be_visible()
     settle(page)
+    expect(title).to_have_count(1)
     assert not page.locator('p[role="alert"]').all_inner_texts()
 
 
