@@ -77,6 +77,7 @@ def test_it_decides_as_the_server_does_and_its_records_replay(ledger, bounded, c
 def test_it_follows_calibrations_policies_a_stopped_bound_and_a_revocation(
     ledger, bounded, connect
 ):
+    ledger.calibrations.activate(1)  # Pinned, or the breach starts a refit that races with ours.
     with serving_here(ledger, connect.port), connect() as client:
 
         def decide(name="probe"):
