@@ -1,4 +1,4 @@
-"""Two sources or versions, set against each other on the cases that both answered."""
+"""Two sources or versions, set against each other on their shared cases or on all."""
 
 from dataclasses import dataclass
 

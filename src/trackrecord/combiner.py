@@ -70,9 +70,8 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
             truths: A frame with `case_id` and `truth`, or a mapping from the one to the
                 other. By default, the truth column of `signals`. A case without one is pending.
         """
-        options = ReadOptions.of(
-            answers=self.answers, missing=[""]
-        )  # A frame has nulls of its own.
+        # A frame has nulls of its own, so no word such as "n/a" stands for one.
+        options = ReadOptions.of(answers=self.answers, missing=[""])
         policy = Policy.of(**self.get_params() | {"answers": options.reading})
         task, now = policy.task_of(PLAIN_SCHEMA), datetime.now(UTC)
         tables = [signals] if truths is None else [signals, _as_table(truths)]

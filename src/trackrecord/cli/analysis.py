@@ -99,7 +99,7 @@ def compare(
     version: o.Version = None,
     as_json: o.Json = False,
 ) -> None:
-    """Is A better than B? Paired on the cases that both answered."""
+    """Is A better than B? Paired by case, or on all their cases if they share few."""
     from trackrecord.charts.findings import better
 
     with o.opened(store) as ledger:

@@ -366,7 +366,10 @@ class Ledger:
         return self._reads.estimate(reads.selection(**filters), width)
 
     def compare(self, a: str, b: str, **filters: Unpack[Filters]) -> Contrast:
-        """Compare two sources, or versions written `SOURCE@VERSION`, on the cases that both answered."""
+        """Compare two sources, or versions written `SOURCE@VERSION`.
+
+        They are paired on the cases that both answered. If they share few, each is scored on all its own.
+        """
         return self._reads.compare(reads.selection(**filters), a, b)
 
     def backtest(

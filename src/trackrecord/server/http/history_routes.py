@@ -143,7 +143,7 @@ def estimate(
 def compare(
     access: Caller, a: Id, b: Id, domain: str | None = None, limit: Limit = 100
 ) -> shapes.Compared:
-    """Two sources, or versions written SOURCE@VERSION, on the cases that both answered."""
+    """Two sources, or versions written SOURCE@VERSION: paired, or on all their cases if they share few."""
     found = access.compare(a, b, domain=domain)
     tables = {"domains": found.domains.to_dicts(), "cases": found.cases.head(limit).to_dicts()}
     overall = found.overall.row(0, named=True)
