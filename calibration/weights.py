@@ -13,6 +13,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from trackrecord.record import Record
+from trackrecord.signals.values.sentences import Overlaps
 
 JOINT = "\t"
 """Joins the parts of a weight's key."""
@@ -65,11 +66,23 @@ LIST_TERMS = (
     Term("confusion", ("source", "said", "label"), "top_chance", 2),
 )
 """For each label that a source lists. `confusion` is what its saying one label tells of another."""
+OVERLAP_TERMS = (
+    *(Term(value, (), value, 3) for value in ("backed", "backing")),
+    Term("alike", (), "alike", 3, centre=3),
+    *(Term(f"other_{value}", ("other",), value, 3) for value in ("backed", "backing", "alike")),
+    *(
+        Term(f"pair_{value}", ("source", "other"), value, 1.5)
+        for value in ("backed", "backing", "alike")
+    ),
+)
+"""For free text, averaged over the other sources: how much of an answer is `backed` by another's, how
+much of that one it is `backing`, and the greater of the two."""
 UNBACKED = Term("unbacked", (), "unbacked", 3, centre=-1)
 NONE_LISTED = Term("none_listed", (), "listing", 3, centre=-1)
 _FAMILIES = {
     "signal": SIGNAL_TERMS,
     "list": LIST_TERMS,
+    "overlap": OVERLAP_TERMS,
     "candidate": (*CANDIDATE_TERMS, UNBACKED),
     "none": (*NONE_TERMS, NONE_LISTED),
 }
@@ -107,6 +120,11 @@ class Weights(Record):
         """Whether any signal that it was fitted to had probabilities."""
         return LIST_TERMS[0].name in self.terms
 
+    @property
+    def reads_overlaps(self) -> bool:
+        """Whether it was fitted to free text, where sources that give the very same answer count as their mean."""
+        return OVERLAP_TERMS[0].name in self.terms
+
     def standings(
         self,
         candidates: Sequence[tuple[str, Sequence[str]]],
@@ -114,6 +132,7 @@ class Weights(Record):
         domain: str | None,
         lists: Mapping[str, ClassProbabilities] | None = None,
         versions: Mapping[str, str] | None = None,
+        overlaps: Overlaps | None = None,
     ) -> list[Standing]:
         """Score candidates, each a label and its sources in order, given each source's chance."""
         odds = {s: log_odds(chances[s]) for _, sources in candidates for s in sources}
@@ -126,6 +145,8 @@ class Weights(Record):
             )
             for label, sources in candidates
         ]
+        if overlaps and self.reads_overlaps:
+            parts = [(self._borne_out(backing, overlaps), *rest) for backing, *rest in parts]  # type: ignore[misc]
         scores = [
             math.fsum([*backing.values(), *own.values()]) + lean for backing, own, lean in parts
         ]
@@ -158,6 +179,20 @@ class Weights(Record):
         }
         return {s: line["one"] + line["log_odds"] * odds[s] for s, line in lines.items()}
 
+    def _borne_out(self, backing: Mapping[str, float], overlaps: Overlaps) -> dict[str, float]:
+        """Add to what each source of one sentence contributes its overlaps with the other sources."""
+        found = {}
+        for source, part in backing.items():
+            for other, backed in overlaps[source].items():
+                line, backs = (
+                    self._totals("overlap", source, "", "", other),
+                    overlaps[other][source],
+                )
+                total = line["backed"] * backed + line["backing"] * backs
+                part += (total + line["alike"] * max(backed, backs)) / len(overlaps[source])
+            found[source] = part / len(backing)
+        return found
+
     def _lean(self, label: str, sources: Sequence[str], domain: str) -> float:
         line = self._totals("candidate", "", domain, label)
         return line["one"] if sources else line["one"] + line["unbacked"]
@@ -186,7 +221,7 @@ class Weights(Record):
             family: str, source: str, domain: str, label: str, said: str = "", version: str = ""
         ) -> dict[str, float]:
             names = {"source": source, "domain": domain, "label": label, "said": said}
-            names["source_version"] = version
+            names |= {"source_version": version, "other": said}
             sums: dict[str, float] = defaultdict(float)
             for term in _FAMILIES[family]:
                 key = JOINT.join(names[part] for part in term.keys)

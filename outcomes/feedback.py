@@ -10,7 +10,6 @@ from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Comparison
-from trackrecord.signals.draws import last_words
 from trackrecord.signals.signal import EPOCH, Signal, last_by, recency
 from trackrecord.tasks.task import Task
 
@@ -144,7 +143,8 @@ class Grade(Feedback):
             problem = f"{who} has not answered case {shown(judged.case_id)}"
             raise NotFound(f"{problem}; propose its answer first", "source")
         last = recency(last_by(own, at))
-        return last_words((s for s in own if recency(s) <= last), judged.comparison)[0][0]
+        given = (signal for signal in own if recency(signal) <= last)
+        return judged.task.last_words(given, judged.comparison)[0][0]
 
 
 RANKS = {status: kind.rank for kind in (Truth, Thumb, Grade) for status in kind.statuses}

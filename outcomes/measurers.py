@@ -70,7 +70,7 @@ class Measurer(Protocol):
 
 @dataclass(frozen=True)
 class Truth:
-    """Reads the truth from a column, and compares the decision through the schema's resolvers."""
+    """Reads the truth from a column."""
 
     column: str = "truth"
     name: str = "truth"
@@ -79,11 +79,8 @@ class Truth:
     def measure(self, situation: Situation) -> Measurement | None:
         if (seen := situation.latest(self.column)) is None:
             return None
-        truth = seen.values[self.column]
-        facts = situation.read(truth, self.column)
-        right = situation.comparison.matches(situation.decided or {}, facts)
-        metrics = {} if right is None else {"decision_correct": float(right)}
-        return Measurement(truth=truth, metrics=metrics, at=seen.at)
+        situation.read(truth := seen.values[self.column], self.column)
+        return Measurement(truth=truth, at=seen.at)
 
 
 @dataclass(frozen=True)

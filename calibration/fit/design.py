@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from trackrecord.calibration.fit.candidates import candidate_rows, has_lists, mentions
+from trackrecord.calibration.fit.overlaps import has_overlaps, pairs_of
 from trackrecord.calibration.metrics.scores import Array
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.calibration.weights import (
@@ -15,6 +16,7 @@ from trackrecord.calibration.weights import (
     LIST_TERMS,
     NONE_LISTED,
     NONE_TERMS,
+    OVERLAP_TERMS,
     SIGNAL_TERMS,
     UNBACKED,
     VERSION_OFFSET,
@@ -34,7 +36,7 @@ _TRUST_IN_AGREEMENT, _HALVED_AT = 2.0, 100
 """A source's prior offset moves by this much for each unit that its `standing` is above average.
 Agreement is biased, so that fades as outcomes come, to half at so many."""
 _SEVERAL_RIGHT = 0.05
-"""Where more of the cases than this have several right candidates, as free text does, they are not rivals."""
+"""Where more of the cases than this have several right candidates, they are not rivals."""
 
 
 class Design:
@@ -58,7 +60,8 @@ class Design:
         reads_lists = has_lists(votes) and (weights is None or weights.reads_lists)
         self._listed = mentions(votes) if reads_lists else None
         self.rows = candidate_rows(votes, self._listed)
-        self.exclusive = weights.exclusive if weights else _are_exclusive(self.rows)
+        self._reads_overlaps = has_overlaps(votes) and (weights is None or weights.reads_overlaps)
+        self.exclusive = weights.exclusive if weights else _are_exclusive(self.rows, votes)
         self._votes, self._specialists = votes, specialists
         self.columns: list[tuple[Term, list[str]]] = []
         entries = list(self._entries(votes, weights))
@@ -132,6 +135,9 @@ class Design:
     def _entries(self, votes: pl.DataFrame, weights: Weights | None) -> Iterator[tuple[Any, ...]]:
         places = self.rows.select("unit", "label", "row")
         proposed, none = self.rows.drop_nulls("label"), self.rows.filter(pl.col("label").is_null())
+        if self._reads_overlaps:
+            alike = pl.col("question").count().over("unit", "label").clip(1)
+            votes = votes.with_columns(pl.col("one", "log_odds") / alike)
         families: list[tuple[tuple[Term, ...], pl.DataFrame]] = [
             (SIGNAL_TERMS, votes.join(places, on=["unit", "label"])),
             (CANDIDATE_TERMS, proposed),
@@ -142,6 +148,8 @@ class Design:
             is_alike = weights is None and ALIKE_FOR_ALL_LABELS in votes.columns
             of_lists = tuple(term for term in LIST_TERMS if not (is_alike and "label" in term.keys))
             families += [(of_lists, listed), ((UNBACKED,), proposed), ((NONE_LISTED,), none)]
+        if self._reads_overlaps:
+            families.append((OVERLAP_TERMS, pairs_of(votes).join(places, on=["unit", "label"])))
         labels = None if weights else _recurring(votes, self._listed)
         for terms, frame in families:
             for term in terms:
@@ -249,7 +257,9 @@ class _SeparateLoss:
         return float(value), self._transposed @ pull
 
 
-def _are_exclusive(rows: pl.DataFrame) -> bool:
+def _are_exclusive(rows: pl.DataFrame, votes: pl.DataFrame) -> bool:
+    if has_overlaps(votes):
+        return False
     right = rows.group_by("unit").agg(pl.sum("right"))["right"]
     return bool((right > 1).sum() <= _SEVERAL_RIGHT * len(right))
 

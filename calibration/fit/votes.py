@@ -14,6 +14,7 @@ from typing import Any
 
 import polars as pl
 
+from trackrecord.calibration.fit.overlaps import with_overlaps
 from trackrecord.calibration.metrics.series import oldest_first
 from trackrecord.calibration.sampling.design import SAMPLING
 from trackrecord.signals.comparison import Claim, Comparison
@@ -24,7 +25,7 @@ logger = logging.getLogger("trackrecord")
 COLUMNS = (
     *("position", "case_id", "subject", "schema_id", "signal_schema_id", "domain", "source"),
     *("source_version", "facts", "confidence", "correct", "outcome", "outcome_facts"),
-    *("opened_at", "stated", "from_review", "listed", "draws"),
+    *("opened_at", "stated", "from_review", "listed", "draws", "question", "unmatched"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 UNIT_HAS_A_LIST = pl.col("listed").is_not_null().any().over("unit")
@@ -33,6 +34,7 @@ _KEPT = (
     *("resolved_at", "resolved", "matured", "horizon", "from_review", "position", "grade"),
     *SAMPLING,
     *("graded", "weight", "fact", "label", "right", "listed", "outcome", "told", "draws"),
+    *("question", "unmatched"),
 )
 _GROUPED = {
     "unit": pl.UInt32,
@@ -50,6 +52,7 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
         resolved=pl.col("outcome").is_not_null(),
         resolved_at=pl.when(pl.col("resolved_at").is_not_null()).then("known_at"),
         graded=pl.when("matured").then("grade"),
+        correct=pl.coalesce("correct", pl.when("unmatched").then(False)),
         weight=1 / pl.col("oversampling"),
     )
     # Only typed facts and some numbers need resolvers to tell which values are one candidate.
@@ -59,9 +62,12 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
         for facts in rows.filter(is_own)["facts"].unique()
         if comparison.goes_by_label(json.loads(facts))
     ]
-    compared = ~(is_own & pl.col("facts").is_in(labels)).all().over("unit")
+    goes_by_label = pl.col("facts").is_in(labels) | pl.col("question").is_not_null()
+    compared = ~(is_own & goes_by_label).all().over("unit")
     parts = _by_label(rows.filter(~compared)), _by_resolver(rows.filter(compared), comparison)
     found = pl.concat(_with_grades(part).select(_KEPT) for part in parts)
+    if found["question"].count():
+        found = with_overlaps(found)
     return found.sort("unit", "fact", "source").with_columns(
         known=pl.col("matured") & (pl.col("right").count().over("unit") > 0),
         fully_graded=pl.col("graded").null_count().over("unit") == 0,

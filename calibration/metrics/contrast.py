@@ -28,13 +28,18 @@ class Contrast:
     """Those that one got right and the other wrong."""
     notes: tuple[str, ...]
 
+    @property
+    def is_over_all_cases(self) -> bool:
+        """Whether the difference is estimated for cases with no grade too, as the graded ones are selected."""
+        return any("over all cases" in note for note in self.notes)
+
 
 def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contrast:
     """Compare two sources from their grades, case by case, or on all the cases of each where that tells more."""
     both = a.join(b, on=_UNIT, nulls_equal=True, suffix="_b").filter("matured")
     both = both.with_columns(labelled=_A.is_not_null() & _B.is_not_null())
     cases = (
-        both.filter(_A != _B)
+        both.filter(_A != _B, ~pl.col("unmatched"), ~pl.col("unmatched_b"))
         .sort(_UNIT)
         .select(
             *("case_id", "subject", "domain"),
@@ -60,6 +65,7 @@ def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contra
             "all cases, and its interval allows for any result where the two disagree and nobody has judged"
         ]
     )
+    notes += scorecard.unmatched(pl.concat([a, b]))
     domains = both.group_by("domain").agg(columns).filter(pl.col("n") > 0).sort("domain")
     paired = Contrast(*names, True, both.select(columns), domains, cases, tuple(notes))
     return unpaired if _tells_more(unpaired, paired) else paired
@@ -95,6 +101,10 @@ def _paired(is_split: pl.Expr, is_selected: bool) -> list[pl.Expr]:
         judged = (is_split & labelled).sum().clip(1)
         difference = (only_a - only_b) * (1 + unjudged / judged) / cases
 
+    open_a, open_b = (
+        pl.col(name).filter(labelled & is_split).sum() / n for name in ("unmatched", "unmatched_b")
+    )
+
     def end(wins: pl.Expr, losses: pl.Expr, side: int) -> pl.Expr:
         p, q = (wins + 1) / (cases + 2), (losses + 1) / (cases + 2)
         return (p - q + side * Z * ((p + q - (p - q) ** 2) / (cases + 2)).sqrt()).clip(-1, 1)
@@ -104,8 +114,8 @@ def _paired(is_split: pl.Expr, is_selected: bool) -> list[pl.Expr]:
         _A.filter(labelled).mean().alias("accuracy_a"),
         _B.filter(labelled).mean().alias("accuracy_b"),
         difference.alias("difference"),
-        end(only_a, only_b + unjudged, -1).alias("difference_low"),
-        end(only_a + unjudged, only_b, 1).alias("difference_high"),
+        (end(only_a, only_b + unjudged, -1) - open_b).clip(-1).alias("difference_low"),
+        (end(only_a + unjudged, only_b, 1) + open_a).clip(-1, 1).alias("difference_high"),
         only_a.alias("only_a"),
         only_b.alias("only_b"),
     ]
@@ -120,7 +130,9 @@ def _unpaired(
 ) -> Contrast:
     rows = pl.concat([a, b.rename({"graded": "graded_b"})], how="diagonal")
     caveats = dict.fromkeys((*scorecard.caveats(a), *scorecard.caveats(b)))
-    is_selected = any(len(scorecard.selected(own, ["source"])) for own in (a, b))
+    is_selected = any(
+        len(scorecard.selected(own, ["source"])) or own["unmatched"].any() for own in (a, b)
+    )
     ends = [pl.lit(None, pl.Float64).alias(name) for name in _ENDS] if is_selected else _newcombe()
     columns = [
         (_A.count() + _B.count()).alias("n"),

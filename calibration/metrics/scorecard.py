@@ -12,7 +12,7 @@ from trackrecord.signals.signal import USAGE
 COLUMNS = (
     *("source", "source_version", "confidence", "outcome", "late"),
     *("answer", "agreement", "reviewer", "from_review", "draws", "draws_right"),
-    *("case_cost", "case_tokens", "latency"),
+    *("case_cost", "case_tokens", "latency", "unmatched"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 TRAITS = {
@@ -26,6 +26,8 @@ TRAITS = {
 _IS_UNREACHED = pl.col("matured") & pl.col("sample_weight").is_null()
 _ONLY_ERRORS = 10
 """So many grades that are all wrong, where most signals have none, are taken for reports of errors."""
+_FEW_UNMATCHED = 0.01
+"""With a greater share of sentences that their truth cannot grade, an accuracy is only an interval."""
 _SCORES = "mean_confidence brier mcb dsc unc log_loss ece smooth_ece auroc aurc".split()  # noqa: SIM905
 
 
@@ -46,6 +48,7 @@ def scorecard(
         ),
         draws=pl.col("draws").filter(graded.is_not_null(), pl.col("draws") > 1).sum(),
         commonest=graded.mean(),
+        unmatched=(pl.col("unmatched") & graded.is_not_null()).sum(),
         unlabelled=(pl.col("matured") & graded.is_null()).sum(),
         surplus=(pl.col("surplus") & pl.col("grade").is_not_null()).sum(),
         asked=(pl.col("asked") & pl.col("grade").is_not_null()).sum(),
@@ -75,7 +78,7 @@ def scorecard(
         *widened("accuracy", pl.col("n"), pl.col("unlabelled"), is_selected),
         verdict=pl.when(~is_selected).then("verdict"),
     )
-    card = _by_chance(card, grades, by)
+    card = _allowing_for_unmatched(_by_chance(card, grades, by), grades, by)
     card = card.with_columns(
         note=pl.Series(list(map(_note, card.iter_rows(named=True))), dtype=pl.String)
     )
@@ -92,6 +95,7 @@ def scorecard(
         "commonest",
         "costed",
         "answers",
+        "unmatched",
     )
     card = card.select(pl.exclude(USAGE), *USAGE)
     return card.sort("accuracy", *by, descending=[True, *[False] * len(by)], nulls_last=True)
@@ -109,7 +113,12 @@ def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
             f"{count:,} labels were asked for because their cases are unsure, and would bias these "
             "figures; they count only in estimates, the scorecard's accuracy, fits and the bound"
         )
-    return (*found, *waiting(grades), *drawn(grades))
+    return (*found, *unmatched(grades), *waiting(grades), *drawn(grades))
+
+
+def unmatched(grades: pl.DataFrame) -> Iterator[str]:
+    if count := int(grades["unmatched"].sum()):
+        yield f"{_unmatched(count)}; they count as not right here, so accuracies are lower bounds"
 
 
 def drawn(grades: pl.DataFrame) -> Iterator[str]:
@@ -153,6 +162,29 @@ def _by_chance(card: pl.DataFrame, grades: pl.DataFrame, by: Sequence[str]) -> p
         *(pl.coalesce(f"{name}_weighted", name).alias(name) for name in figures),
         even=pl.when(pl.col("n_weighted").is_not_null()).then("n"),
     ).drop(f"{name}_weighted" for name in figures)
+
+
+def _allowing_for_unmatched(
+    card: pl.DataFrame, grades: pl.DataFrame, by: Sequence[str]
+) -> pl.DataFrame:
+    """Raise the interval's upper end by the share of sentences that may be right in other words than their truth."""
+    weight = pl.col("sample_weight").fill_null(1) * pl.col("grade").is_not_null()
+    weighted = ((pl.col("unmatched") * weight).sum() / weight.sum()).fill_nan(0)
+    if not card["unmatched"].sum():
+        return card
+    card = card.join(grades.group_by(by).agg(open=weighted), by, "left", nulls_equal=True)
+    share = (
+        pl.when(pl.col("even").is_null()).then(pl.col("unmatched") / pl.col("n")).otherwise("open")
+    )
+    is_known = pl.when(share.fill_nan(0) <= _FEW_UNMATCHED)
+    return card.with_columns(
+        *(is_known.then(name) for name in ("accuracy", "verdict")),
+        accuracy_high=(pl.col("accuracy_high") + share.fill_nan(0)).clip(0, 1),
+    ).drop("open")
+
+
+def _unmatched(count: int) -> str:
+    return f"{count:,} sentences lack the words of their truth, and may be right or wrong until they are graded"
 
 
 def _weighted(grades: pl.DataFrame) -> tuple[int, float, float, float] | None:
@@ -210,6 +242,8 @@ def _note(row: dict[str, Any]) -> str | None:
         notes.append(
             f"{row['unreached']:,} cases had no chance of a label and are left out{allowed}"
         )
+    if row["unmatched"]:
+        notes.append(f"{_unmatched(row['unmatched'])}, so the interval allows for either")
     if row["early"]:
         notes.append(maturity.left_out(row["early"], row["horizon"]))
     if row["draws"] and row["even"] is None:

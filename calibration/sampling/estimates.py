@@ -33,7 +33,7 @@ def accuracies(votes: pl.DataFrame, chances: pl.DataFrame) -> pl.DataFrame:
         .group_by("unit", "source")
         .agg(
             pl.first("sample_weight"),
-            value=pl.first("grade").cast(pl.Float64),
+            value=pl.when(~pl.col("unmatched")).then("grade").first().cast(pl.Float64),
             prediction=pl.col("probability").product(),
         )
         .sort("source", "unit")

@@ -17,7 +17,7 @@ from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Limit
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import Invalid, shown
-from trackrecord.io.importing.unstored import read_unstored
+from trackrecord.io.importing.unstored import Read, read_unstored
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Table
 from trackrecord.learning import fit_notes
@@ -27,10 +27,14 @@ from trackrecord.learning.scoring import as_scores
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.signal import PLAIN, PRECEDENT, Signal
 from trackrecord.signals.values.canonical import Answers
+from trackrecord.signals.values.labels import label
 from trackrecord.store.grades import training_grades
 from trackrecord.store.history.unstored import history_of
 from trackrecord.tasks.labels import PLAIN_SCHEMA
+from trackrecord.tasks.recognising import kind_of
 from trackrecord.tasks.task import Task
+
+_MOST_RECOGNISED = 5000
 
 
 class Combiner(BaseEstimator):  # type: ignore[misc]
@@ -68,17 +72,19 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         Args:
             signals: A Polars or pandas frame of the sources' answers, read as an import reads it.
             truths: A frame with `case_id` and `truth`, or a mapping from the one to the
-                other. By default, the truth column of `signals`. A case without one is pending.
+                other. By default, the truth column of `signals`. A column `correct` of `signals`
+                grades single answers. A case with neither is pending.
         """
         # A frame has nulls of its own, so no word such as "n/a" stands for one.
         options = ReadOptions.of(answers=self.answers, missing=[""])
-        policy = Policy.of(**self.get_params() | {"answers": options.reading})
+        read = _read([signals] if truths is None else [signals, _as_table(truths)], options)
+        answers = None if self.answers == "exact" else self.answers or _recognised(read)
+        policy = Policy.of(**self.get_params() | {"answers": answers})
         task, now = policy.task_of(PLAIN_SCHEMA), datetime.now(UTC)
-        tables = [signals] if truths is None else [signals, _as_table(truths)]
-        cases, known = _read(tables, task, options)
-        outcomes = _outcomes(known, cases, task)
+        cases = answered_cases(read.signals, lambda *_: task)
         said = [signal for _, own in cases for signal in own]
-        history = history_of([case for case, _ in cases], said, outcomes, task.comparison(), now)
+        details = [case for case, _ in cases]
+        history = history_of(details, said, _outcomes(read, cases, task), policy, now)
         votes = task.votes(training_grades(history, COLUMNS, now), task.comparison())
         votes = votes.with_columns(heard=True)
         if not votes["known"].any():
@@ -110,8 +116,11 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
             calibration=self.calibration_,
             limit_for=self._limits(),
         )
-        cases, _ = _read([signals], task, self._options)
-        decisions = [decide(inputs(case.id, said, domain=case.domain)) for case, said in cases]
+        cases = answered_cases(_read([signals], self._options).signals, lambda *_: task)
+        decisions = [
+            decide(inputs(case.id, said, domain=case.domain, text=case.text))
+            for case, said in cases
+        ]
         for caveat in dict.fromkeys(filter(None, (own.caveat for own in decisions))):
             warnings.warn(caveat, stacklevel=2)
         return pl.DataFrame(map(summary, decisions), SUMMARY)
@@ -124,16 +133,27 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         return lambda heard: as_limit(certifier.bound(panel_heard(heard)))
 
 
-def _read(
-    tables: Sequence[Table], task: Task, options: ReadOptions
-) -> tuple[list[Answered], dict[str, Any]]:
-    """Return the cases and their truths, and warn of what an import would note."""
+def _read(tables: Sequence[Table], options: ReadOptions) -> Read:
+    """Read the tables, and warn of what an import would note."""
     read = read_unstored(tables, options)
     for note in read.notes:
         warnings.warn(note, stacklevel=3)
     if any(row["source"] == PRECEDENT for row in read.signals):
         raise Invalid(f"the source {PRECEDENT!r} is a store's own; rename it", "signals")
-    return answered_cases(read.signals, lambda *_: task), read.truths
+    return read
+
+
+def _recognised(read: Read) -> Answers | None:
+    rows = [
+        (row["case_id"], label(row["answer"]), truth and label(truth))
+        for row in read.signals[-_MOST_RECOGNISED:]
+        for truth in [read.truths.get(row["case_id"])]
+        if row["answer"] is not None
+    ]
+    columns = dict.fromkeys(("case_id", "answer", "truth"), pl.String)
+    if kind := kind_of(pl.DataFrame(rows, columns, orient="row", strict=False)):
+        warnings.warn(f"the answers are taken for {kind}; pass answers= to choose", stacklevel=3)
+    return kind
 
 
 def _as_table(truths: Any) -> Table:
@@ -150,13 +170,22 @@ def _as_table(truths: Any) -> Table:
     return rows or {"case_id": [], "truth": []}
 
 
-def _outcomes(truths: Mapping[str, Any], cases: Sequence[Answered], task: Task) -> list[Outcome]:
+def _outcomes(read: Read, cases: Sequence[Answered], task: Task) -> list[Outcome]:
+    truths = read.truths
+    grades = [
+        Outcome(
+            id=own.id, case_id=own.case_id, source=own.source, signal_id=own.id, correct=correct
+        )
+        for _, said in cases
+        for own in said
+        if (correct := read.signals[int(own.id)].get("correct")) is not None
+    ]
     known = [case.id for case, said in cases if said and case.id in truths]
-    if not known:
+    if not (known or grades):
         ids = shown([case.id for case, _ in cases[:3]]), shown(list(truths)[:3])
         problem = "no answered case has a truth: the signals have the ids {}, and the truths {}"
         raise Invalid(problem.format(*ids), "truths")
-    return [
+    return grades + [
         Outcome(id=own, case_id=own, measurer="fit", truth=task.read(truths[own], "truth"))
         for own in known
     ]

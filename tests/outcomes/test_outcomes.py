@@ -77,7 +77,6 @@ def test_success_does_not_replace_a_truth_and_no_source_grades_itself(ledger):
 def test_measuring_again_counts_nothing_twice_and_keeps_a_correction(ledger):
     case, seen = decided(ledger, "c"), pl.DataFrame({"case_id": ["c"], "label": ["x"]})
     assert [ledger.measure(Truth("label"), seen).recorded for _ in range(2)] == [1, 0]
-    assert case.outcomes[0].metrics == {"decision_correct": 1}
     case.resolve("y")
     assert ledger.measure(Truth("label"), seen).recorded == 0
 

@@ -80,7 +80,7 @@ def better(found: Contrast) -> str:
         else "Too close to call"
     )
     interval = f"95% interval {low * 100:+.1f} to {high * 100:+.1f}"
-    over = "Over all cases, graded or not, the" if found.paired and found.notes else "The"
+    over = "Over all cases, graded or not, the" if found.is_over_all_cases else "The"
     return f"{verdict}: {scores}. {over} difference is {row['difference'] * 100:+.1f} points ({interval})."
 
 
@@ -269,4 +269,6 @@ def thrift(costs: pl.DataFrame) -> str:
 def record(scorecard: pl.DataFrame, source: str) -> str:
     if (own := scorecard.filter(pl.col("source") == source, pl.col("n") > 0)).is_empty():
         return f"{source} has no graded answers yet."
+    if own["accuracy"][0] is None:
+        return f"{source} is right in at least {own['accuracy_low'][0]:.0%} of its {own['n'][0]:,} answers."
     return f"{source} is right in {own['accuracy'][0]:.1%} of its {own['n'][0]:,} graded answers."

@@ -45,8 +45,8 @@ def import_(
     answers: Annotated[
         str | None,
         typer.Option(
-            metavar="number|text|exact",
-            help="Read $18 as 18, fold letter case and spaces, or take them as written.",
+            metavar="number|text|free-text|exact",
+            help="Read $18 as 18, fold letter case and spaces, compare sentences, or take them as written.",
         ),
     ] = None,
     repeats: Annotated[

@@ -13,8 +13,7 @@ from trackrecord.constrainer.parts import Attribution
 from trackrecord.constrainer.policy import AUDIT, Policy
 from trackrecord.constrainer.ruling import default_facts, rule
 from trackrecord.record import fingerprint, in_sample
-from trackrecord.signals.draws import last_words, version_with_draws
-from trackrecord.signals.renames import renamed
+from trackrecord.signals.draws import version_with_draws
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import Signal
 from trackrecord.tasks.weighing import Weighing
@@ -29,7 +28,7 @@ def decide(inputs: DecisionInputs) -> Decision:
     fit = inputs.calibration.schemas.get(schema.id) if inputs.calibration else None
     unverified = inputs.calibration.unverified.get(schema.id) if inputs.calibration else None
     calibration = inputs.calibration.number if inputs.calibration and (fit or unverified) else None
-    voices = last_words(renamed(inputs.signals, inputs.renames, inputs.at), inputs.comparison)
+    voices = inputs.voices
     signals = [signal for signal, _ in voices]
     excluded = {s.source: why for s in signals if (why := _exclusion(s, inputs, fit))}
     heard = [signal for signal in signals if signal.source not in excluded]
@@ -88,6 +87,7 @@ def decide(inputs: DecisionInputs) -> Decision:
         trace_id=inputs.trace_id,
         in_process=inputs.in_process,
         without_thresholds=inputs.without_thresholds,
+        without_text=inputs.task.is_free_text and not inputs.text,
     )
 
 

@@ -85,6 +85,8 @@ class Decision(Record):
     """Whether a scorer made it, from the answers of one call and the rules of `version`."""
     without_thresholds: bool = False
     """Whether that scorer could not ask the server what its bounds need of these sources."""
+    without_text: bool = False
+    """Whether sentences were compared with no text of their case, which may have come later."""
     stored: bool = True
     """False for a preview, and for the safe default given while the store is unavailable."""
 

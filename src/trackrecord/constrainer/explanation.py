@@ -1,6 +1,7 @@
 """Renders the parts of a decision for people."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from trackrecord.constrainer.parts import Attribution, Limit, MissLimit
@@ -26,7 +27,13 @@ def candidates(agreement: Agreement) -> str:
     shown = [c for n, c in enumerate(agreement.candidates) if c.sources or n < _MOST_UNBACKED]
     rows = [header, *map(_candidate_row, shown)]
     if agreement.candidates[0].probability is None:
-        return _table([row[: 3 if agreement.candidates[0].contributions else 2] for row in rows])
+        rows = [row[: 3 if agreement.candidates[0].contributions else 2] for row in rows]
+    if agreement.candidates[0].overlaps:
+        shares = (percent(fmean(c.overlaps.values()) if c.overlaps else None) for c in shown)
+        cells = "words that others share", *shares
+        rows = [(*row[:2], cell, *row[2:]) for row, cell in zip(rows, cells, strict=True)]
+    if agreement.candidates[0].probability is None:
+        return _table(rows)
     if agreement.exclusive:
         rest = max(0, 1 - sum(candidate.probability or 0 for candidate in shown))
         rows.append(("none of these", "", "", "", percent(rest)))

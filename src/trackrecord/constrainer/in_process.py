@@ -12,7 +12,7 @@ from trackrecord.constrainer.decision import Action, Decision
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.constrainer.policy import Policy
-from trackrecord.constrainer.rulebook import Rulebook
+from trackrecord.constrainer.rulebook import Recognised, Rulebook
 from trackrecord.constrainer.submission import MAX_ANSWERS, Submission
 from trackrecord.record import Facts, Name, Record, Text, Time
 from trackrecord.signals.comparison import Bridge, Comparison
@@ -55,6 +55,7 @@ class Rules(Record):
     in_force: list[int]
     workload: Workload
     renames: list[Rename]
+    recognised: Recognised = Recognised()
     calibration: Calibration | None
     sources: tuple[str, ...] | None
     """Those that the caller's token may answer for, unless it is any."""
@@ -66,6 +67,7 @@ class Rules(Record):
         }
         book.bridges, book.policies = self.bridges, self.policies
         book.workload, book.renames = self.workload, self.renames
+        book.recognised = self.recognised
         for number in self.in_force:
             book.activate_policy(number)
         return book
@@ -150,6 +152,7 @@ def inputs_in_process(
         case_id=case.id,
         subject=subject,
         domain=case.domain,
+        text=case.text,
         signals=signals,
         comparison=grounds.comparison(schema_id),
         policy=policy,

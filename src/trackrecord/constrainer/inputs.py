@@ -11,7 +11,7 @@ from trackrecord.constrainer.parts import Limit, MissLimit, Review
 from trackrecord.constrainer.policy import Policy
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Comparison
-from trackrecord.signals.renames import Rename
+from trackrecord.signals.renames import Rename, renamed
 from trackrecord.signals.signal import Signal
 from trackrecord.tasks.task import Task
 
@@ -30,6 +30,7 @@ class DecisionInputs:
     at: datetime
     subject: str | None = None
     domain: str | None = None
+    text: str | None = None
     policy: Policy = field(default_factory=Policy)
     policy_number: int = 0
     calibration: Calibration | None = None
@@ -58,4 +59,9 @@ class DecisionInputs:
 
     @cached_property
     def task(self) -> Task:
-        return self.policy.task_of(self.comparison.schema)
+        return self.policy.task_of(self.comparison.schema).about(self.text)
+
+    @property
+    def voices(self) -> list[tuple[Signal, int]]:
+        """Each source's last answer, with the number of draws that it stands for."""
+        return self.task.last_words(renamed(self.signals, self.renames, self.at), self.comparison)

@@ -5,15 +5,30 @@ from functools import reduce
 from trackrecord.constrainer.audits import Workload
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import NotFound, shown
+from trackrecord.record import Record
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.renames import Rename
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.values.canonical import Answers
 from trackrecord.tasks.labels import PLAIN_SCHEMA
 from trackrecord.tasks.task import Task
 
 Scope = tuple[str | None, str | None]
 """The schema and the domain that a policy governs."""
+
+
+class Recognised(Record):
+    """What the store has found its plain answers to be. It counts where no policy sets `answers`."""
+
+    answers: Answers | None = None
+    domains: dict[str, Answers | None] = {}
+    """The domains that differ from the rest."""
+    is_settled: bool = False
+    """Whether an import said what they are, so that the store no longer looks."""
+
+    def in_domain(self, domain: str | None) -> Answers | None:
+        return self.domains.get(domain or "", self.answers)
 
 
 class Rulebook:
@@ -25,7 +40,8 @@ class Rulebook:
         self.active_policies: dict[Scope, int] = {(None, None): 0}
         self.workload = Workload()
         self.renames: list[Rename] = []
-        self._combined: dict[tuple[int, ...], Policy] = {}
+        self.recognised = Recognised()
+        self._combined: dict[tuple[object, ...], Policy] = {}
 
     def activate_policy(self, number: int) -> None:
         policy = self.policies[number]
@@ -46,14 +62,40 @@ class Rulebook:
     def policy(self, schema_id: str, domain: str | None) -> Policy:
         """Return the most specific policy in force, with what it inherits, as it applies to this schema."""
         numbers = tuple(self.active_policies[scope] for scope in self._scopes(schema_id, domain))
-        if (policy := self._combined.get(numbers)) is None:
-            layers = (self.policies[number] for number in numbers)
-            policy = self._combined[numbers] = reduce(Policy.inheriting, layers)
+        answers = self.recognised.in_domain(domain)
+        if (policy := self._combined.get((numbers, answers))) is None:
+            layers = [self.policies[number] for number in numbers]
+            layers += [Policy(answers=answers)] if answers else []
+            policy = self._combined[numbers, answers] = reduce(Policy.inheriting, layers)
         return policy.for_schema(self.schema(schema_id))
 
     def stated_policies(self) -> list[Policy]:
         """Return the policies in force as they were stated, without what they inherit."""
         return [self.policies[number] for number in self.active_policies.values()]
+
+    @property
+    def has_free_text(self) -> bool:
+        """Whether the answers of any cases may be taken for free text."""
+        stated = (policy.answers for policy in self.stated_policies())
+        return "free-text" in (*stated, self.recognised.answers, *self.recognised.domains.values())
+
+    def grading(self) -> object:
+        """Return a value that changes whenever a policy, or the store, would grade any answer otherwise."""
+        stated = {scope: self.policies[n].stated for scope, n in self.active_policies.items()}
+        names = ["right_if", "lower_is_better"] * any(
+            own.get("right_if") for own in stated.values()
+        )
+        names += ["answers"] * self.has_free_text
+        return (
+            self.recognised.answers,
+            self.recognised.domains,
+            {
+                (scope, name): own[name]
+                for scope, own in stated.items()
+                for name in names
+                if name in own
+            },
+        )
 
     def policy_for(self, schema_id: str, domain: str | None) -> int:
         return self.active_policies[self.scope_for(schema_id, domain)]

@@ -76,7 +76,8 @@ class ReadOptions(Record):
 
     @property
     def reading(self) -> Answers | None:
-        return None if self.answers == "exact" else self.answers
+        """How the cells are read, if not as they are written."""
+        return None if self.answers in ("exact", "free-text") else self.answers
 
     @field_validator("encoding")
     @classmethod

@@ -1,6 +1,6 @@
 """Fits, lists, compares and rolls back calibrations."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -15,12 +15,14 @@ from trackrecord.learning.drafting import COMPARABLE, Drafter
 from trackrecord.learning.scoring import unseen_scores
 from trackrecord.learning.tracking import Tracker
 from trackrecord.progress import Progress
+from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records import calibrations as stored
 from trackrecord.store.records.breaches import standing
 from trackrecord.store.records.calibrations import Draft
 from trackrecord.store.records.changes import changes
 from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.store import Store
+from trackrecord.store.writing.recognising import recognise
 from trackrecord.store.writing.transaction import Transaction
 
 _LISTED: dict[str, Any] = {
@@ -130,12 +132,19 @@ class Calibrations:
         if self._store.writer.in_batch:
             raise Invalid("calibrate reads what is committed, so call it after the batch")
         record_breaches(self._store)
+        notes = self._recognise()
         self._prepare()
-        return Drafter(self._store, self._progress, half_life)
+        return Drafter(self._store, self._progress, half_life, notes)
+
+    def _recognise(self) -> Sequence[str]:
+        """Look at the answers without the write lock first, as their kind has seldom changed."""
+        view = self._store.writer.view()
+        recognise(view)
+        return self._store.writer.write(recognise) if view.staged else []
 
     def _record(self, draft: Draft, fault: str | None, is_automatic: bool) -> Calibration:
         def plan(txn: Transaction) -> Calibration:
-            why = "another is pinned" if is_automatic and stored.is_pinned(txn.catalog) else fault
+            why = (is_automatic and _overtaken(txn.catalog, draft)) or fault
             verdict = f"{why}, so not put in force" if why else "no worse"
             note = f"automatic refit: {verdict}" if is_automatic else None
             return stored.add_calibration(txn, draft, note, is_active=not why)
@@ -144,6 +153,15 @@ class Calibrations:
         calibration = self._store.writer.write(plan, alone=True)
         self._tracker.calibration(calibration)
         return calibration
+
+
+def _overtaken(catalog: Catalog, draft: Draft) -> str | None:
+    """Say what has come between an automatic refit and its activation, if anything has."""
+    if stored.is_pinned(catalog):
+        return "another is pinned"
+    if catalog.active_calibration != catalog.at(draft.calibration.version).active_calibration:
+        return "another was put in force meanwhile"
+    return None
 
 
 def _gives_up_a_bound(drafter: Drafter, draft: Draft, active: Calibration | None) -> str | None:

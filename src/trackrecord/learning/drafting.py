@@ -39,7 +39,11 @@ _NOTHING_TO_LEARN = (
 class Drafter:
     """Holds the votes of one store version, from which several calibrations can be tried."""
 
-    def __init__(self, store: Store, progress: Progress, half_life: timedelta | None) -> None:
+    def __init__(
+        self, store: Store, progress: Progress, half_life: timedelta | None, notes: Sequence[str]
+    ) -> None:
+        """Read the votes. Each draft's notes begin with `notes`."""
+        self._notes = notes
         self._store, self._progress, self._half_life = store, progress, half_life
         self.version = store.pin()
         self.catalog = store.catalog(self.version)
@@ -51,7 +55,7 @@ class Drafter:
     def draft(self, shadow: Collection[str] = (), withheld: Collection[str] = ()) -> Draft:
         """Fit every schema, without the `shadow` sources. The `withheld` cases are only scored."""
         fits, alone, unverified = {}, {}, {}
-        scores, scores_alone, notes = [no_scores()], [], []
+        scores, scores_alone, notes = [no_scores()], [], list(self._notes)
         is_withheld = pl.col("case_id").is_in(list(withheld)) & pl.col("known")
         for schema_id, everyone in self.votes.items():
             left_out = _shadow_among(everyone, shadow)

@@ -166,6 +166,8 @@ def certifier_for(
         return "memory alone is not tested under costs, by class or by field"
     if policy.floors != catalog.at(calibration.version).policy(schema_id, domain).floors:
         return "the calibration was not tested under this policy's floors; run calibrate"
+    if catalog.grading() != catalog.at(calibration.version).grading():
+        return "answers are graded otherwise than when the calibration was fitted; run calibrate"
     certifiers = _certifiers(fits, catalog, scope, max_error, schema_id, stage)
     found = certifiers.get(domain if policy.per_domain else None)
     if found and domain in found.unsampled:

@@ -31,12 +31,16 @@ class Answered(NamedTuple):
 def answered_cases(
     rows: Iterable[dict[str, Any]], task_of: Callable[[str, str | None], Task]
 ) -> list[Answered]:
-    """Return the cases in the order of their first rows. A row with no answer abstains."""
+    """Return the cases in the order of their first rows. A row with no answer abstains.
+
+    A signal's id is the number of its row.
+    """
     cases: dict[str, Answered] = {}
     for number, row in enumerate(rows):
         try:
             case = CaseDetails.of(
                 id=str(row["case_id"]),
+                text=row.get("text"),
                 domain=row.get("domain"),
                 schema_id=row.get("schema_id") or PLAIN,
             )

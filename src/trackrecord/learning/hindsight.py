@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from trackrecord.calibration.backtest.replay import Recall
+from trackrecord.calibration.fit.overlaps import has_overlaps, with_overlaps
 from trackrecord.calibration.metrics.intervals import mean
 from trackrecord.memory import embedders
 from trackrecord.memory.embedders import Words
@@ -54,7 +55,8 @@ def recall_for(view: Staging, precedent_index: PrecedentIndex, votes: pl.DataFra
             draws=pl.lit(None, pl.Int64),
             listed=pl.lit(None, asking.schema["listed"]),
         )
-        return pl.concat([asking, recalled.select(asking.columns)]).sort("unit", "source")
+        both = pl.concat([asking, recalled.select(asking.columns)]).sort("unit", "source")
+        return with_overlaps(both) if has_overlaps(both) else both
 
     return recall
 

@@ -11,7 +11,7 @@ from trackrecord.calibration.model import Calibration
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.policy import Policy
-from trackrecord.constrainer.rulebook import Rulebook
+from trackrecord.constrainer.rulebook import Recognised, Rulebook
 from trackrecord.errors import Invalid
 from trackrecord.learning.frames import answered_cases
 from trackrecord.signals.renames import Rename
@@ -26,7 +26,7 @@ class CalibrationModel:
     def predict(self, signals: Any, params: Any = None) -> Any:
         """Return each case's `leading` answer and `probability`, from rows of `case_id`, `source` and `answer`.
 
-        `confidence`, `domain`, `source_version`, `schema_id`, `sample` and JSON `probabilities`
+        `confidence`, `text`, `domain`, `source_version`, `schema_id`, `sample` and JSON `probabilities`
         are read where they are given.
         """
         rows = pl.from_pandas(signals)
@@ -44,6 +44,7 @@ class CalibrationModel:
             version=0,
             at=datetime.now(UTC),
             domain=case.domain,
+            text=case.text,
             policy=self._rulebook.policy(*scope),
             renames=self._rulebook.renames,
             calibration=self.calibration,
@@ -63,6 +64,7 @@ def load(path: str) -> CalibrationModel:
         json.loads(stated.read_bytes()) if stated.exists() else {}
     )  # Models of format 2 have none.
     rulebook.renames = list(map(Rename.model_validate, rules.get("renames", ())))
+    rulebook.recognised = Recognised(**rules.get("recognised", {}))
     for policy in rules.get("policies", ()):
         rulebook.policies.append(Policy.model_validate(policy))
         rulebook.activate_policy(len(rulebook.policies) - 1)

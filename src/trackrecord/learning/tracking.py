@@ -197,6 +197,7 @@ def _save_model(calibration: Calibration, catalog: Catalog, folder: Path) -> Non
     rules = {
         "policies": [policy.stated for policy in catalog.stated_policies()],
         "renames": [rename.model_dump(mode="json") for rename in catalog.renames],
+        "recognised": catalog.recognised.model_dump(),
     }
     (data / "rules.json").write_text(to_json(rules), "utf-8")
     model = Model()

@@ -53,6 +53,7 @@ def rules_update(cases: Cases, wanted: RulesWanted, sources: tuple[str, ...] | N
             in_force=list(catalog.active_policies.values()),
             workload=catalog.workload,
             renames=catalog.renames,
+            recognised=catalog.recognised,
             calibration=fits.active(catalog),
             sources=sources,
         )
@@ -106,9 +107,8 @@ def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
         raise refusal
     file = txn.case(submission.case_id)
     subject, signals = file.subject(submission.subject), file.said_at(record.at, submission.answers)
-    inputs = inputs_in_process(
-        grounds, file.details, subject, signals, record.at, submission.trace_id
-    )
+    seen = file.details.model_copy(update={"text": submission.text})
+    inputs = inputs_in_process(grounds, seen, subject, signals, record.at, submission.trace_id)
     if record.rules < RULES:
         inputs = as_spooled(inputs, record, grounds.rulebook.policies[inputs.policy_number])
     decision = decide(inputs)

@@ -24,6 +24,7 @@ _COLUMNS = (
     "outcome_facts",
     "leading_facts",
     "automated_correct",
+    "question",
 )
 
 
@@ -72,7 +73,7 @@ def _answers(store: Store, selection: Selection, by_version: bool) -> tuple[pl.D
     """Return the answers on matured cases that have a truth, with their `verdicts` by fact, and a note of caveats."""
     rows = grades(store, selection, _COLUMNS, by_version)
     note = pl.lit("; ".join(scorecard.caveats(rows)) or None, pl.String)
-    rows = rows.filter("matured", ~pl.col("surplus"), outcome="truth")
+    rows = rows.filter("matured", ~pl.col("surplus"), pl.col("question").is_null(), outcome="truth")
     if selection.sources is None:
         decided = rows.drop_nulls("leading_facts").unique(["position", "subject"])
         decided = decided.with_columns(

@@ -39,6 +39,10 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
         )
     units, notes, is_selected = _sample(rows)
     notes += scorecard.drawn(rows)
+    if count := rows["unmatched"].sum():
+        notes.append(
+            f"the intervals allow for any grade of {count:,} sentences that lack their truth's words"
+        )
     sources: list[pl.DataFrame] = []
     quantities: list[estimates.Quantity] = []
     for schema_id, votes in everything.items():
@@ -49,7 +53,8 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
         needs_predictions = own["grade"].has_nulls() and not is_selected
         chances = held_out_chances(votes if needs_predictions else votes.clear(), facts)
         sources.append(estimates.accuracies(own, chances))
-        quantities += _answers(store, version, schema_id, own, chances)
+        if len(labels := own.filter(pl.col("question").is_null())):
+            quantities += _answers(store, version, schema_id, labels, chances)
     for own in pl.concat(sources).partition_by("source") if sources else ():
         if chosen.sources is None or own["source"][0] in chosen.sources:
             quantities.append(("source", own["source"][0], own))

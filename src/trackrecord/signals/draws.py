@@ -1,7 +1,7 @@
 """Several draws of one source are one voice: their commonest answer, as sure as they agree."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from json import loads
 
@@ -12,6 +12,9 @@ from trackrecord.signals.values.labels import without_unit
 
 _MOST_TRIED = 32
 """Only so many of the most repeated answers are held against all others."""
+
+Pool = Callable[[Sequence[str]], tuple[int, float]]
+"""Picks one of several draws, and says how far they agree, as `commonest` does."""
 
 
 def commonest(draws: Sequence[str], comparison: Comparison) -> tuple[int, float]:
@@ -36,13 +39,13 @@ def commonest(draws: Sequence[str], comparison: Comparison) -> tuple[int, float]
     return draws.index(best), alike / len(draws)
 
 
-def last_words(signals: Iterable[Signal], comparison: Comparison) -> list[tuple[Signal, int]]:
+def last_words(signals: Iterable[Signal], pool: Pool) -> list[tuple[Signal, int]]:
     """Return each source's last answer, in order of name, with the number of draws that it stands for."""
     ordered = sorted(signals, key=lambda signal: (signal.source, recency(signal)))
-    return [_voice(list(own), comparison) for _, own in groupby(ordered, lambda s: s.source)]
+    return [_voice(list(own), pool) for _, own in groupby(ordered, lambda s: s.source)]
 
 
-def _voice(own: Sequence[Signal], comparison: Comparison) -> tuple[Signal, int]:
+def _voice(own: Sequence[Signal], pool: Pool) -> tuple[Signal, int]:
     """Return a source's last signal and 1 or, if that is a draw, the commonest of its draws and their number.
 
     The draws are the last of each number from that version of the source.
@@ -55,7 +58,7 @@ def _voice(own: Sequence[Signal], comparison: Comparison) -> tuple[Signal, int]:
     }
     if len(draws := [latest[number] for number in sorted(latest)]) == 1:
         return last, 1
-    place, agreement = commonest([to_json(draw.facts) for draw in draws], comparison)
+    place, agreement = pool([to_json(draw.facts) for draw in draws])
     return draws[place].model_copy(update={"confidence": agreement}), len(draws)
 
 

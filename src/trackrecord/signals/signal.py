@@ -16,6 +16,8 @@ PRECEDENT = "precedent"
 """The source that answers from the truths of similar cases."""
 CASES = "cases"
 """What its pointers name in place of an evidence store."""
+STAND_IN = "(not recorded: "
+"""Begins the answer of a source whose file has feedback on its answers, and not the answers."""
 
 MAX_SUBJECTS = 1000
 MAX_DIMENSIONS = 16_384

@@ -18,6 +18,8 @@ class Support(Record):
     lean: float | None = None
     """What history says of this value, whoever proposes it."""
     probability: float | None = None
+    overlaps: dict[str, float] = {}
+    """Of a sentence, the share of its words that each other source's answer has too."""
 
     @property
     def votes(self) -> float:

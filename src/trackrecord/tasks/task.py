@@ -11,9 +11,11 @@ from trackrecord.errors import Invalid
 from trackrecord.record import Facts, to_json
 from trackrecord.signals.comparison import Bridge, Comparison
 from trackrecord.signals.distribution import Distribution
+from trackrecord.signals.draws import commonest, last_words
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import Signal
 from trackrecord.signals.values.resolvers import Equal, Resolver
+from trackrecord.signals.values.sentences import Overlaps
 from trackrecord.tasks.weighing import Weighing, weigh
 
 if TYPE_CHECKING:
@@ -37,6 +39,9 @@ class Task(ABC):
     """Whether each fact is accepted, reviewed and labelled on its own."""
     is_plain = False
     """Whether an answer is a single value, which a file or a person gives as it is, and not as JSON."""
+
+    is_free_text = False
+    """Whether answers are sentences, which a truth can show to be right, and seldom to be wrong."""
 
     @property
     def unit(self) -> Literal["cases", "fields"]:
@@ -94,6 +99,24 @@ class Task(ABC):
     ) -> Comparison:
         return Comparison(self.schema, self.resolver(), bridges, resolvers)
 
+    def about(self, text: str | None) -> "Task":
+        """Return the task as it applies to a case with this text."""
+        return self
+
+    def pool(self, draws: Sequence[str], comparison: Comparison) -> tuple[int, float]:
+        """Return which of a source's draws, given as JSON, speaks for them all, and how far they agree."""
+        return commonest(draws, comparison)
+
+    def last_words(
+        self, signals: Iterable[Signal], comparison: Comparison
+    ) -> list[tuple[Signal, int]]:
+        """Return each source's last answer, in order of name, with the number of draws that it stands for."""
+        return last_words(signals, lambda draws: self.pool(draws, comparison))
+
+    def overlaps(self, signals: Sequence[Signal], comparison: Comparison) -> Overlaps | None:
+        """Return how far the answers overlap, if they agree by degree."""
+        return None
+
     def name_of(self, truth: Facts) -> str:
         """Return a name that two truths share if they say the same."""
         return to_json(truth)
@@ -131,4 +154,5 @@ class Task(ABC):
         """Combine one signal of each source into a leading answer, with its probability once calibrated."""
         fit = calibration.schemas.get(self.schema.id) if calibration else None
         unverified = calibration.unverified.get(self.schema.id) if calibration else None
-        return weigh(signals, comparison, fit, domain, quorum, unverified)
+        overlaps = self.overlaps(signals, comparison)
+        return weigh(signals, comparison, fit, domain, quorum, unverified, overlaps)

@@ -11,7 +11,11 @@ from trackrecord.signals.comparison import Candidate, Claim, Comparison
 from trackrecord.signals.distribution import weighed
 from trackrecord.signals.signal import Signal
 from trackrecord.signals.values.labels import value_named
+from trackrecord.signals.values.sentences import Overlaps
 from trackrecord.tasks.support import Agreement, Price, Support
+
+_AGREEING = 0.5
+"""Two sentences are said to agree if this share of either is in the other."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ def weigh(
     domain: str | None,
     quorum: int,
     unverified: UnverifiedFit | None = None,
+    overlaps: Overlaps | None = None,
 ) -> Weighing:
     """Combine signals into a leading answer, fact by fact. `signals` holds at most one of each source."""
     claims = {s.source: comparison.claims(s.facts, s.schema_id) for s in signals}
@@ -67,7 +72,9 @@ def weigh(
         if unverified:
             supports = _by_weight(candidates, unverified.weights)
         else:
-            supports = _supports(fact, candidates, fit, chances, domain, lists, versions)
+            supports = _supports(fact, candidates, fit, chances, domain, lists, versions, overlaps)
+        if overlaps:
+            supports = _with_overlaps(supports, overlaps)
         agreed = bool(supports) and len(supports[0].sources) >= quorum
         answered = sum(len(support.sources) for support in supports)
         exclusive = fit is None or fit.weights_for(fact, answered, bool(lists)).exclusive
@@ -76,6 +83,9 @@ def weigh(
         )
     leaders = {a.fact: a.candidates[0] for a in agreement if a.candidates}
     dissenters = frozenset(s for a in agreement for c in a.candidates[1:] for s in c.sources)
+    if overlaps:
+        leader = next(iter(leaders["answer"].sources), None)
+        dissenters -= {s for s in dissenters if leader and _alike(overlaps, leader, s) >= _AGREEING}
     backers = {source: own for source, own in claims.items() if source not in dissenters}
     leading = _undisputed(backers, comparison) | {f: c.value for f, c in leaders.items()}
     probability = None
@@ -114,6 +124,7 @@ def _supports(
     domain: str | None,
     lists: Mapping[str, ClassProbabilities],
     versions: Mapping[str, str],
+    overlaps: Overlaps | None,
 ) -> tuple[Support, ...]:
     """Rank a fact's candidates, the leading one first. Ties go to the first label, whatever the order of arrival."""
     if fit is None or not candidates:
@@ -123,7 +134,7 @@ def _supports(
     lists = lists if weights.reads_lists else {}
     candidates = sorted([*candidates, *_only_listed(candidates, lists)], key=lambda c: c.label)
     labelled = [(c.label, c.sources) for c in candidates]
-    standings = weights.standings(labelled, chances, domain, lists, versions)
+    standings = weights.standings(labelled, chances, domain, lists, versions, overlaps)
     supports = (
         Support(
             value=candidate.claim.value,
@@ -136,6 +147,25 @@ def _supports(
         for candidate, standing in zip(candidates, standings, strict=True)
     )
     return tuple(sorted(supports, key=lambda support: -(support.probability or 0)))
+
+
+def _with_overlaps(supports: Sequence[Support], overlaps: Overlaps) -> tuple[Support, ...]:
+    """Record each sentence's overlaps. With no probabilities, the one most like the others leads."""
+
+    def likeness(support: Support) -> float:
+        own = support.sources[0]
+        return sum(_alike(overlaps, own, other) for other in overlaps[own])
+
+    if supports[0].probability is None:
+        supports = sorted(supports, key=likeness, reverse=True)
+    return tuple(
+        own.model_copy(update={"overlaps": overlaps[own.sources[0]]}) if own.sources else own
+        for own in supports
+    )
+
+
+def _alike(overlaps: Overlaps, a: str, b: str) -> float:
+    return max(overlaps[a][b], overlaps[b][a])
 
 
 def _only_listed(

@@ -17,9 +17,8 @@ from trackrecord.io.options import ReadOptions
 from trackrecord.io.sheet import DIGEST, HIDDEN, LINE, OF_AN_EXPORT, ORIGIN, SPILL, Sheet
 from trackrecord.record import MAX_JSON, MAX_NAME, MAX_TEXT
 from trackrecord.signals.fingerprints import fingerprints
-from trackrecord.signals.signal import USAGE
+from trackrecord.signals.signal import STAND_IN, USAGE
 
-STAND_IN = "(not recorded: "
 UNRECORDED = "__unrecorded__"
 """A column of a table that has grades and no answers. Its answers only stand in for the real ones."""
 MAYBE_SUBJECT = "__subject__"

@@ -8,14 +8,14 @@ import polars as pl
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.errors import Invalid
 from trackrecord.io.columns.answer_cells import ACCEPTED
-from trackrecord.io.columns.shapes import STAND_IN, UNRECORDED
+from trackrecord.io.columns.shapes import UNRECORDED
 from trackrecord.io.importing.misreadings import check_gaps, check_grading
 from trackrecord.io.importing.numerals import AS_GIVEN, read_numerals
 from trackrecord.io.importing.spellings import as_events, as_stored
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
 from trackrecord.record import to_json
-from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.signal import PLAIN, STAND_IN
 from trackrecord.signals.values.canonical import Answers
 from trackrecord.tasks.choosing import task_for
 from trackrecord.tasks.task import Task
@@ -51,7 +51,7 @@ def read_answers(
     if not options.answers:
         as_events(tables, stored["truth"])
     read_numerals(tables, stored)
-    if not options.answers:
+    if not (options.answers or rulebook.has_free_text):
         check_grading(tables, stored)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from trackrecord.io.columns.answer_cells import ACCEPTED
-from trackrecord.io.columns.shapes import STAND_IN, UNRECORDED
+from trackrecord.io.columns.contents import is_prose
+from trackrecord.io.columns.shapes import UNRECORDED
 from trackrecord.io.columns.value_cells import YES_NO
 from trackrecord.io.importing.facts import BY_FIELD
 from trackrecord.io.importing.origins import HAS_A_NEWER_TRUTH, IS_NEWER
@@ -16,7 +17,7 @@ from trackrecord.io.sheet import LINE
 from trackrecord.outcomes.feedback import REST_OF_THE_DAY
 from trackrecord.outcomes.grading import Comparisons, matching
 from trackrecord.record import to_json
-from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.signal import PLAIN, STAND_IN
 
 _UNIT = ["case_id", "subject"]
 _TIME = pl.Datetime("us", "UTC")
@@ -234,7 +235,8 @@ def _note_differences(
         )
         differing = pairs.filter(matching(pairs, "facts", "truth", comparisons) != pairs["correct"])
         table = tables[own["table"][0]]
-        if len(differing) and not (table.is_of_a_tool or table.has(ACCEPTED)):
+        are_sentences = table.has("answer") and is_prose(table.rows["answer"])
+        if len(differing) and not (table.is_of_a_tool or table.has(ACCEPTED) or are_sentences):
             table.notes.append(
                 f"{table.name}: {len(differing):,} grades differ from a comparison with the truth, as in "
                 f"row {differing[LINE][0]}; the file's grades stand. To go by the truth, pass --map correct="

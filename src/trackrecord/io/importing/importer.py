@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
@@ -24,6 +25,7 @@ from trackrecord.io.importing.revisions import (
     settle_returns,
 )
 from trackrecord.io.importing.signals import (
+    answering,
     check_limits,
     check_subjects,
     settle_subjects,
@@ -37,6 +39,7 @@ from trackrecord.io.sheet import EXPORTED_AS
 from trackrecord.progress import Progress
 from trackrecord.record import Record
 from trackrecord.signals.signal import PRECEDENT
+from trackrecord.signals.values.sentences import is_sentence
 from trackrecord.store.log.catalog import Comparer
 from trackrecord.store.records.cases import case_rows
 from trackrecord.store.records.labels import draws
@@ -45,8 +48,11 @@ from trackrecord.store.records.outcomes import is_any_truth, stored_outcomes
 from trackrecord.store.records.precedents import were_ever_on
 from trackrecord.store.records.rejections import record_problems
 from trackrecord.store.records.signals import signal_rows, stored_signals
+from trackrecord.store.writing.recognising import recognise, settle
 from trackrecord.store.writing.transaction import Transaction
 from trackrecord.store.writing.writer import Writer
+
+_TRIED = 200
 
 
 class Imported(Record):
@@ -154,6 +160,7 @@ def _stage(
     txn.add_frame(origin_rows(origins.filter(pl.col("case_id").is_in(kept.implode()))))
     stated = stated_feedback(tables, (stored, signals), judged, partial(comparer, txn.catalog))
     outcomes = stage_outcomes(txn, comparer, tables, stated, judged, options)
+    announced = _recognise(txn, tables, options)
     corrections = outcomes.filter("replaces")
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     # People's labels are dear, so a file of them loses only its bad rows.
@@ -175,6 +182,7 @@ def _stage(
         rejected=len(problems),
         reasons=tuple(problems["reason"].head(5)),
         notes=(
+            *announced,
             *(note for table in tables for note in table.notes),
             *unanswered(outcomes, stored, signals, bool(draws(txn.catalog))),
         ),
@@ -182,6 +190,19 @@ def _stage(
         dry_run=dry_run,
     )
     return _Staged(imported, signals, outcomes)
+
+
+def _recognise(txn: Transaction, tables: Sequence[InputTable], options: ReadOptions) -> list[str]:
+    """Record whether the store's answers are free text, where this import bears on that."""
+    given = (table.rows["answer"].head(_TRIED).drop_nulls() for table in answering(tables))
+    has_sentences = any(map(is_sentence, chain(*given)))
+    if options.answers == "free-text":
+        settle(txn, "free-text")
+    elif options.answers in ("exact", "text") and has_sentences:
+        settle(txn, None)
+    elif has_sentences or any(table.has("truth") and not table.has("answer") for table in tables):
+        return recognise(txn)
+    return []
 
 
 def _abstentions(table: InputTable) -> int:

@@ -9,10 +9,11 @@ from trackrecord.io.ambiguity import Ambiguous, flag
 from trackrecord.io.columns.cells import GAPS
 from trackrecord.io.columns.contents import is_prose
 from trackrecord.io.columns.names import ASKED_AS
-from trackrecord.io.columns.shapes import STAND_IN
 from trackrecord.io.importing.numerals import AS_GIVEN
 from trackrecord.io.importing.spellings import SPELT
 from trackrecord.io.input_table import InputTable
+from trackrecord.signals.signal import STAND_IN
+from trackrecord.tasks.recognising import kind_of
 
 _TRIED, _ENOUGH, _MOST_SOURCES = 20_000, 5, 30
 _AS_WRITTEN = {"--answers exact": "to grade them as written"}
@@ -88,6 +89,8 @@ def check_grading(tables: Sequence[InputTable], stored: dict[str, pl.DataFrame])
             "answers",
             {"--answers number": "to grade them as labels"},
         )
+    if _are_free_text(pairs):
+        return
     busiest = pairs["source"].value_counts(sort=True)["source"].head(_MOST_SOURCES)
     for _, own in pairs.filter(pl.col("source").is_in(busiest.implode())).group_by(
         "source", maintain_order=True
@@ -131,6 +134,15 @@ def _is_a_forecast(pairs: pl.DataFrame) -> bool:
     is_real = (answer % 1 != 0).mean() > 0.5
     follows = (closeness > 0.8) | (is_real & ((closeness > 0.3) | (right == 0)))
     return bool(numeric.select(is_varied & follows & (right < 0.2)).item())
+
+
+def _are_free_text(pairs: pl.DataFrame) -> bool:
+    """Whether the answers are sentences, and their truths neither numbers nor a few classes to take out of them."""
+    truths = pairs.unique("case_id").select("truth", number=_number("truth"))
+    is_open = truths["truth"].n_unique() > len(truths) / _ENOUGH and 2 * truths[
+        "number"
+    ].count() <= len(truths)
+    return is_open and kind_of(pairs.head(_TRIED // 10)) == "free-text"
 
 
 def _check_spelling(own: pl.DataFrame, truths: pl.Series) -> None:
@@ -183,5 +195,10 @@ def _check_terms(pairs: pl.DataFrame) -> None:
             "holds the bare answer as --map answer=COLUMN.KEY",
             "answers",
             ({"--answers number": "to take the number out of each"} if has_numbers else {})
-            | _AS_WRITTEN,
+            | _AS_WRITTEN
+            | (
+                {"--answers free-text": "to look for the truth's words in each"}
+                if are_replies
+                else {}
+            ),
         )

@@ -16,7 +16,7 @@ from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Table, read_tables
 
 _VOICE = "case_id", "source", "sample"
-_BESIDE = "source_version", "confidence", "probabilities", "domain"
+_BESIDE = "source_version", "confidence", "probabilities", "domain", "text", "correct"
 _NOTHING = pl.DataFrame(schema=dict.fromkeys(("case_id", "source", "facts", "correct"), pl.String))
 
 
@@ -40,7 +40,7 @@ def read_unstored(tables: Sequence[Table], options: ReadOptions) -> Read:
     for table in read:
         if len(problems := table.problems):
             raise Invalid(problems["reason"][0], problems["field"][0])
-    signals, truths = _signals(read[0]), _truths(read[-1])
+    signals, truths = _signals(read[0], read[-1]), _truths(read[-1])
     outcomes = truths.with_columns(correct=False, success=None)
     notes = [note for table in read for note in table.notes]
     notes += remarks(layouts, signals.drop_nulls("facts"), outcomes)
@@ -48,15 +48,18 @@ def read_unstored(tables: Sequence[Table], options: ReadOptions) -> Read:
     return Read(list(_with_answers(signals)), by_case, notes)
 
 
-def _signals(table: InputTable) -> pl.DataFrame:
+def _signals(table: InputTable, cases: InputTable) -> pl.DataFrame:
     voice = list(filter(table.has, _VOICE))
     rows = table.rows.select(*voice, *filter(table.has, _BESIDE), facts="answer_facts")
     rows = rows.unique(maintain_order=True)
     if len(twice := rows.drop_nulls("facts").filter(pl.struct(voice).is_duplicated())):
         problem = f"{shown(twice['source'][0])} answers case {shown(twice['case_id'][0])} twice"
         raise Invalid(f"{problem}; keep one row, or number them in a column sample", "signals")
-    if table.has("domain"):
-        rows = rows.with_columns(pl.col("domain").fill_null(pl.max("domain").over("case_id")))
+    if cases.has("text") and not table.has("text"):
+        texts = cases.rows.select("case_id", "text").drop_nulls().unique("case_id")
+        rows = rows.join(texts, "case_id", "left", maintain_order="left")
+    for detail in filter(table.has, ("domain", "text")):
+        rows = rows.with_columns(pl.col(detail).fill_null(pl.max(detail).over("case_id")))
     return rows
 
 

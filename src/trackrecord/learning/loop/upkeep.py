@@ -106,7 +106,7 @@ def awaits_its_first_fit(catalog: Catalog) -> bool:
 def is_due(recent: Recent) -> bool:
     """Whether outcomes have grown enough since the last fit, or something has happened that it did not know of."""
     catalog = recent.store.catalog()
-    if stored.is_pinned(catalog):
+    if stored.is_pinned(catalog) or not is_bounded(catalog):
         return False
     last = next(reversed(stored.summaries(catalog)), None)
     fresh = len(resolved_since(recent.store.writer.view(), last.version if last else 0))

@@ -17,7 +17,6 @@ from trackrecord.constrainer.policy import Policy
 from trackrecord.learning.error_bound import limit_for, misses_for, thresholds_for
 from trackrecord.ledger.deciding.precedents import cites_only_erased
 from trackrecord.ledger.writes.evidence import EvidenceStores, finder
-from trackrecord.signals.draws import last_words
 from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.casefile import CaseFile, PastDecision
 from trackrecord.store.legacy.rules import as_recorded
@@ -130,6 +129,8 @@ class Decider:
             )
             if file.lost_its_decision(stored.subject):
                 inputs = replace(inputs, supersedes=stored.supersedes)
+        if stored.without_text:
+            inputs = replace(inputs, text=None)
         if stored.rules < RULES:
             inputs = as_recorded(inputs, stored, then.policies[stored.policy])
         return differences(stored, constrainer.decide(inputs))
@@ -165,6 +166,7 @@ class Decider:
             case_id=file.id,
             subject=subject,
             domain=domain,
+            text=file.details.text,
             signals=signals,
             comparison=comparison,
             policy=policy,
@@ -197,8 +199,5 @@ class Decider:
                 )
             return first_fault(signal.evidence, signal.source, find, txn.now)
 
-        faults = {
-            signal.source: fault_of(signal)
-            for signal, _ in last_words(inputs.signals, inputs.comparison)
-        }
+        faults = {signal.source: fault_of(signal) for signal, _ in inputs.voices}
         return {source: fault for source, fault in faults.items() if fault}

@@ -187,14 +187,14 @@ Form = Annotated[
     Field(discriminator="form"),
 ]
 
-Answers = Literal["number", "text"]
-"""The ways in which plain answers can be read before they are compared."""
+Answers = Literal["number", "text", "free-text"]
+"""What plain answers can be taken for: numbers, labels in any letter case, or sentences."""
 _FOLDED = TextForm(form="text")
 
 
 def read_as(answers: Answers | None, value: Any) -> Any:
     """Read a plain answer as a number or as text, as `answers` says. One that cannot be read so stays as it is."""
-    if answers is None or not isinstance(value, str | float):
+    if answers not in ("number", "text") or not isinstance(value, str | float):
         return value
     if answers == "text":
         return _FOLDED.apply(value) if isinstance(value, str) else value

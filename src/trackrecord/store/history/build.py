@@ -1,19 +1,21 @@
 """Derives history, one row per signal with its decision and outcome, from rows of the log."""
 
 import json
-from collections.abc import Sequence
 from datetime import timedelta
 from functools import reduce
 
 import polars as pl
 import pyarrow as pa
 
+from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.outcomes.grading import Comparisons
 from trackrecord.record import to_json
 from trackrecord.signals.distribution import weighed
 from trackrecord.signals.renames import Rename
 from trackrecord.signals.signal import EPOCH, PLAIN, USAGE
+from trackrecord.signals.values.sentences import LONGEST_QUESTION
 from trackrecord.store.history import draws, grading
+from trackrecord.store.history.free_text import with_questions
 from trackrecord.store.history.grading import UNIT
 from trackrecord.store.legacy.rows import with_numerals_as_numbers
 from trackrecord.store.log.rows import RECALLED, TIME, Row, number
@@ -101,22 +103,28 @@ _INTERNAL = {
     "fields_wrong": _INT,
     "case_cost": _REAL,
     "case_tokens": _INT,
+    "question": _TEXT,
+    "unmatched": _FLAG,
 }
 SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
-_LONG_TEXT = 2000
+_LONG_TEXT = LONGEST_QUESTION
 """A text of more bytes is not copied into each signal's row. Readers take it from the log."""
 
 
 def history_rows(
-    rows: pl.DataFrame, comparisons: Comparisons, last_old: int = 0, renames: Sequence[Rename] = ()
+    rows: pl.DataFrame,
+    comparisons: Comparisons,
+    last_old: int = 0,
+    rulebook: Rulebook | None = None,
 ) -> pl.DataFrame:
     """Derive history from all the log's `rows` of some cases. Erased records leave no history.
 
     `last_old` is the last version that an earlier format wrote.
     """
+    rulebook = rulebook or Rulebook()
     # As literals, the columns that these rows leave empty cost nothing to sort and filter.
     rows = rows.with_columns(pl.lit(None, c.dtype).alias(c.name) for c in rows if not c.count())
-    rows = with_numerals_as_numbers(reduce(_renamed, renames, rows), last_old)
+    rows = with_numerals_as_numbers(reduce(_renamed, rulebook.renames, rows), last_old)
     rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
     kept = rows.drop_nulls("id")
     cases, signals = (kept.filter(kind=kind) for kind in ("case", "signal"))
@@ -125,7 +133,7 @@ def history_rows(
     findings = grading.findings(outcomes)
     history = (
         _signals(signals, decisions)
-        .join(_cases(cases, rows), on="case_id")
+        .join(with_questions(_cases(cases, rows), rulebook), on="case_id")
         .join(_openings(rows.filter(kind="signal")), on="case_id", how="left")
         .join(_decisions(decisions), on=UNIT, how="left", nulls_equal=True)
         .join(_unaided(decisions, findings), on=UNIT, how="left", nulls_equal=True)

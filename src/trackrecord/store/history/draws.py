@@ -6,7 +6,8 @@ from functools import cache
 import polars as pl
 
 from trackrecord.outcomes.grading import Comparisons
-from trackrecord.signals.draws import commonest
+from trackrecord.tasks.free_text import FreeText
+from trackrecord.tasks.labels import Labels
 
 logger = logging.getLogger("trackrecord")
 
@@ -69,17 +70,22 @@ def _last_runs(rows: pl.DataFrame, among: tuple[str, ...]) -> pl.DataFrame:
 
 def _voices(runs: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
     @cache
-    def pooled(schema_id: str, draws: tuple[str, ...]) -> tuple[int, float | None]:
+    def pooled(
+        schema_id: str, question: str | None, draws: tuple[str, ...]
+    ) -> tuple[int, float | None]:
+        task = Labels() if question is None else FreeText(question=question)
         try:
-            return commonest(draws, comparisons(schema_id)) if len(draws) > 1 else (0, None)
+            return task.pool(draws, comparisons(schema_id)) if len(draws) > 1 else (0, None)
         except Exception as error:
             logger.warning("draws of %s are not pooled: its resolver raised %r", schema_id, error)
             return 0, None
 
-    groups = runs.sort("sample").group_by(_RUN).agg("row", "facts", pl.first("schema_id"))
+    groups = (
+        runs.sort("sample").group_by(_RUN).agg("row", "facts", pl.first("schema_id", "question"))
+    )
     found = []
-    for rows, draws, schema_id in groups.select("row", "facts", "schema_id").iter_rows():
-        place, agreement = pooled(schema_id, tuple(draws))
+    for rows, draws, *case in groups.select("row", "facts", "schema_id", "question").iter_rows():
+        place, agreement = pooled(*case, tuple(draws))
         found.append((rows[place], len(rows), agreement))
     return pl.DataFrame(
         found, {"row": pl.Int64, "draws": pl.Int64, "agreement": pl.Float64}, orient="row"

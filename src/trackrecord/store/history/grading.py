@@ -11,10 +11,11 @@ import polars as pl
 
 from trackrecord.outcomes.feedback import RANKS, Grade, Thumb
 from trackrecord.outcomes.grading import Comparisons, by_fact, matching
-from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.signal import PLAIN, STAND_IN
 from trackrecord.signals.values.labels import as_whole_number
 from trackrecord.signals.values.resolvers import PlainAnswer
 from trackrecord.store import feedback
+from trackrecord.store.history import free_text
 from trackrecord.store.log.rows import DAY, Row, as_frame, as_rows, completed, number
 from trackrecord.store.log.times import known_at, sorted_as_stated
 from trackrecord.store.records.outcomes import is_a, verdict
@@ -162,7 +163,9 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
     )
 
     def by_truth(facts: str, schema: str = "schema_id") -> pl.Expr:
-        return pl.lit(matching(history, facts, "true_facts", comparisons, schema))
+        exact = pl.lit(matching(history, facts, "true_facts", comparisons, schema))
+        is_recorded = ~pl.col(facts).str.starts_with(f'{{"answer":"{STAND_IN}')
+        return pl.when(is_recorded).then(free_text.by_truth(history, facts, exact))
 
     def by(verdicts: pl.DataFrame, facts: str, schema: str = "schema_id") -> pl.Expr:
         return _said_of(history, verdicts, facts, schema, comparisons)
@@ -181,6 +184,7 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
         decision_correct=of_decision("leading_facts"),
         unaided_correct=of_decision("unaided_facts"),
     )
+    history = free_text.with_unmatched(history)
     last = thumbs.unique(UNIT, keep="last").select(*UNIT, thumbed="about")
     history = history.join(last, UNIT, "left", nulls_equal=True).with_columns(
         outcome_facts=pl.coalesce("true_facts", "thumbed")

@@ -31,7 +31,7 @@ class History:
                 rows,
                 comparisons(v),
                 log.last_of_earlier_formats(),
-                log.head().catalog.at(v).renames,
+                log.head().catalog.at(v),
             ),
             _INDEXES,
         )

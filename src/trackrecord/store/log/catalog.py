@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from trackrecord.constrainer.audits import Workload
 from trackrecord.constrainer.policy import Policy
-from trackrecord.constrainer.rulebook import Rulebook
+from trackrecord.constrainer.rulebook import Recognised, Rulebook
 from trackrecord.record import Record, to_json
 from trackrecord.signals.comparison import Bridge, Comparison
 from trackrecord.signals.renames import Rename
@@ -19,6 +19,7 @@ from trackrecord.store.log.rows import CATALOG, Row
 
 R = TypeVar("R", bound=Record)
 _AS_STATED = "as stated"
+_MAY_REGRADE = "policy_in_force", "recognised"
 Comparer = Callable[["Catalog", str], Comparison]
 """Returns the comparison for a schema's id, by the resolvers of a catalog."""
 
@@ -31,6 +32,7 @@ class Catalog(Rulebook):
         self._rows: list[Row] = []
         self._by_kind: dict[str, list[Row]] = {}
         self._policy_numbers = {_spelling(Policy()): 0}
+        self._regraded_in = 0
         if base is not None:
             vars(self).update({name: copy(part) for name, part in base.__getstate__().items()})
         for kind in {row.kind for row in rows}:
@@ -66,8 +68,8 @@ class Catalog(Rulebook):
         return self.before((version + 1) << 32)
 
     def regrades_after(self, version: int) -> bool:
-        """Whether a resolver or a rename came later, either of which can change the grade of any case."""
-        return any(row.seq > version for kind in ("bridge", "rename") for row in self.rows(kind))
+        """Whether a record came later that can change the grade of any case, such as a resolver or a rename."""
+        return self._regraded_in > version
 
     def policy_number(self, policy: Policy) -> int | None:
         return self._policy_numbers.get(_spelling(policy))
@@ -89,6 +91,7 @@ class Catalog(Rulebook):
     def _take(self, row: Row) -> None:
         self._rows.append(row)
         self._by_kind[row.kind].append(row)
+        grading = self.grading() if row.kind in _MAY_REGRADE else None
         match row.kind:
             case "schema":
                 self.schemas[str(row.id)] = _schema(str(row.id), row.body or "")
@@ -103,6 +106,10 @@ class Catalog(Rulebook):
                 self.renames.append(Rename.model_validate_json(row.body or ""))
             case "policy_in_force":
                 self.activate_policy(int(str(row.id)))
+            case "recognised":
+                self.recognised = Recognised.model_validate_json(row.body or "")
+        if row.kind in ("bridge", "rename") or (grading and grading != self.grading()):
+            self._regraded_in = row.seq
 
 
 @lru_cache(maxsize=1024)

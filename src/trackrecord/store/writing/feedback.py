@@ -10,6 +10,7 @@ from trackrecord.store.casefile import CaseFile
 from trackrecord.store.log.catalog import Comparer
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.outcomes import outcome_row
+from trackrecord.store.writing.recognising import recognise_beside
 from trackrecord.store.writing.transaction import Transaction
 from trackrecord.tasks.task import Task
 
@@ -42,6 +43,8 @@ def record(
         txn.add(case_row(file.details))
     follows = feedback.follows if isinstance(feedback, Grade) else None
     txn.add(outcome_row(outcome, feedback.is_day, follows))
+    if outcome.truth:
+        recognise_beside(txn, case_id, outcome.truth)
     listed = (own for own in txn.case(file.id).outcomes if own.id == outcome.id)
     return next(listed, repeated or outcome)
 
@@ -50,7 +53,7 @@ def _judged(txn: Transaction, comparer: Comparer, file: CaseFile, subject: str |
     return Judged(
         case_id=file.id,
         subject=subject,
-        task=txn.catalog.task(file.schema_id, file.details.domain),
+        task=txn.catalog.task(file.schema_id, file.details.domain).about(file.details.text),
         comparison=comparer(txn.catalog, file.schema_id),
         signals=file.groups.get(subject, ()),
         outcomes=file.outcomes_with_repeats(subject),
