@@ -32,6 +32,8 @@ _CHOICES: dict[str, tuple[str, list[Any]]] = {
 _LABELS = {name: label for name, (label, _) in _CHOICES.items()} | {
     "schema": "Schema of the answers",
     "sources": "Only these are sources",
+    "scores": "These columns are scores",
+    "score": "These columns are scores",
     "missing": "These mean no value",
     "skip_invalid": "Import the rest if some cells are invalid",
     "source": "Name",
@@ -75,7 +77,7 @@ def chosen_options(batch: int) -> dict[str, Any]:
     state = st.session_state
     options = {
         name: state.get(f"read-{batch}-{name}")
-        for name in (*_CHOICES, "sources", "missing", "skip_invalid")
+        for name in (*_CHOICES, "sources", "scores", "missing", "skip_invalid")
     }
     roles = {role: state.get(f"role-{batch}-{role}") for role in get_args(Role)}
     options["columns"] = {
@@ -114,7 +116,8 @@ def option_widgets(
             placeholder="As usual",
             accept_new_options=True,
         )
-    left, right = st.columns(2)
+    left, middle, right = st.columns(3)
+    middle.multiselect(_LABELS["scores"], columns, key=f"read-{batch}-scores")
     left.multiselect(_LABELS["sources"], columns, key=f"read-{batch}-sources")
     right.multiselect(
         _LABELS["missing"],

@@ -15,6 +15,8 @@ from trackrecord.tasks.task import Task
 
 REST_OF_THE_DAY = timedelta(days=1, microseconds=-1)
 """Feedback that gives only its date may be about anything up to so long after that midnight."""
+SUCCESS = "success"
+"""The name by which thumbs are a score of their whole case."""
 
 
 class Judged(NamedTuple):
@@ -127,24 +129,30 @@ class Grade(Feedback):
         if not isinstance(self.correct, bool):
             raise Invalid(f"correct {shown(self.correct)} is neither True nor False", "correct")
         new = self._record(judged, source=self.source, correct=self.correct)
-        signal_id = self.signal_id or self._last_answer(judged, self._known_by(new)).id
+        signal_id = self.signal_id or (
+            _last_answer(judged, self.source, self.source_version, self._known_by(new)).id
+        )
         return new.model_copy(update={"signal_id": signal_id})
 
-    def _last_answer(self, judged: Judged, at: datetime | None) -> Signal:
-        """Return the source's last answer by `at`, or the commonest if it gave several draws."""
-        version = self.source_version
-        own = [
-            signal
-            for signal in judged.signals
-            if signal.source == self.source and version in (None, signal.source_version)
-        ]
-        if not own:
-            who = shown(self.source) + (f" version {shown(version)}" if version else "")
-            problem = f"{who} has not answered case {shown(judged.case_id)}"
-            raise NotFound(f"{problem}; propose its answer first", "source")
-        last = recency(last_by(own, at))
-        given = (signal for signal in own if recency(signal) <= last)
-        return judged.task.last_words(given, judged.comparison)[0][0]
+
+@dataclass(frozen=True)
+class Score(Feedback):
+    """The `metrics` alone: of one source's answer, or with no source of the whole case.
+
+    It is no outcome of its case, and grades nothing unless a policy's `right_if` says so.
+    """
+
+    source: str | None = None
+    source_version: str | None = None
+
+    def outcome(self, judged: Judged) -> Outcome:
+        new = self._record(judged, source=self.source)
+        if self.source is None:
+            if self.source_version:
+                raise Invalid("a source_version needs its source", "source")
+            return new
+        answer = _last_answer(judged, self.source, self.source_version, self._known_by(new))
+        return new.model_copy(update={"signal_id": answer.id})
 
 
 RANKS = {status: kind.rank for kind in (Truth, Thumb, Grade) for status in kind.statuses}
@@ -156,6 +164,22 @@ def truth_or_thumb(truth: Any, success: bool | None, **common: Any) -> Feedback:
     if (truth is None) == (success is None):
         raise Invalid("give either the truth or success=True/False")
     return Truth(truth, **common) if success is None else Thumb(success, **common)
+
+
+def _last_answer(judged: Judged, source: str, version: str | None, at: datetime | None) -> Signal:
+    """Return the source's last answer by `at`, or the commonest if it gave several draws."""
+    own = [
+        signal
+        for signal in judged.signals
+        if signal.source == source and version in (None, signal.source_version)
+    ]
+    if not own:
+        who = shown(source) + (f" version {shown(version)}" if version else "")
+        problem = f"{who} has not answered case {shown(judged.case_id)}"
+        raise NotFound(f"{problem}; propose its answer first", "source")
+    last = recency(last_by(own, at))
+    given = (signal for signal in own if recency(signal) <= last)
+    return judged.task.last_words(given, judged.comparison)[0][0]
 
 
 def _added_to(held: Outcome, new: Outcome, now: datetime) -> Outcome:

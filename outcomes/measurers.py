@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Protocol
@@ -45,7 +46,7 @@ class Situation:
 
 
 class Measurement(Record):
-    """A measurer's finding: the truth or the decision's success, and when that became known."""
+    """A measurer's finding, and when it became known: the truth, the decision's success, or scores alone."""
 
     truth: Any = None
     success: bool | None = None
@@ -84,6 +85,20 @@ class Truth:
 
 
 @dataclass(frozen=True)
+class Score:
+    """Reads a score of the whole case from a column, and names it after that."""
+
+    column: str
+    name: str = "score"
+    version: str = "1"
+
+    def measure(self, situation: Situation) -> Measurement | None:
+        if (seen := situation.latest(self.column)) is None:
+            return None
+        return Measurement.of(metrics={self.column: _number(seen, self.column)}, at=seen.at)
+
+
+@dataclass(frozen=True)
 class Threshold:
     """The decision succeeded if a metric, such as conversion or latency, is within limits."""
 
@@ -100,13 +115,7 @@ class Threshold:
     def measure(self, situation: Situation) -> Measurement | None:
         if (seen := situation.latest(self.column)) is None:
             return None
-        try:
-            value = _number(seen.values[self.column])
-        except (TypeError, ValueError):
-            raise Invalid(
-                f"{self.column} {shown(seen.values[self.column])} is not a number with one reading; write it as 1234.5",
-                self.column,
-            ) from None
+        value = _number(seen, self.column)
         low = self.at_least is not None and value < self.at_least
         high = self.at_most is not None and value > self.at_most
         return Measurement.of(success=not (low or high), metrics={self.column: value}, at=seen.at)
@@ -173,9 +182,14 @@ class ValidCitations:
         )
 
 
-def _number(cell: Any) -> float:
+def _number(seen: Observation, column: str) -> float:
     """Read a number, also as `12%` or with a decimal comma, unless that could mark thousands, as in `1,234`."""
-    text = str(cell).strip()
-    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}\s*%?", text):
-        raise ValueError(text)
-    return float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
+    text = str(seen.values[column]).strip()
+    if not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}\s*%?", text):
+        with suppress(ValueError):
+            return float(text.removesuffix("%").replace(",", ".")) / (
+                100 if text.endswith("%") else 1
+            )
+    raise Invalid(
+        f"{column} {shown(text)} is not a number with one reading; write it as 1234.5", column
+    )

@@ -1,15 +1,18 @@
 """What was measured after the fact."""
 
 from datetime import timedelta
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, StrictBool, model_validator
 
 from trackrecord.record import Facts, Name, Record, Time, to_json
 
+MAX_SCORES, LARGEST_SCORE = 100, 1e100
+Amount = Annotated[float, Field(ge=-LARGEST_SCORE, le=LARGEST_SCORE)]
+
 
 class Outcome(Record):
-    """The true facts of a case, whether its decision succeeded, or a grade of one answer."""
+    """The true facts of a case, whether its decision succeeded, a grade of one answer, or scores alone."""
 
     id: Name
     case_id: Name
@@ -26,7 +29,8 @@ class Outcome(Record):
     signal_id: Name | None = None
     from_review: bool = False
     """Whether it is a reviewer's answer, and so of a case that was chosen for being hard."""
-    metrics: dict[Name, float] = Field({}, max_length=100)
+    metrics: dict[Name, Amount] = Field({}, max_length=MAX_SCORES)
+    """Scores by name: of the answer `signal_id` if there is one, and else of the whole case."""
     measurer: Name = "manual"
     measurer_version: Name | None = None
     at: Time | None = None
@@ -38,7 +42,8 @@ class Outcome(Record):
 
     @model_validator(mode="after")
     def _one_finding(self) -> Self:
-        if [self.truth, self.success, self.correct].count(None) != 2:
+        findings = 3 - [self.truth, self.success, self.correct].count(None)
+        if findings > 1 or not (findings or self.metrics):
             raise ValueError("give either the truth or success=True/False")
         return self
 
@@ -46,6 +51,9 @@ class Outcome(Record):
         """Describe the outcome in a few words, for people."""
         if self.correct is not None:
             return f"{self.source} was {'right' if self.correct else 'wrong'}"
+        if self.truth is None and self.success is None:
+            scores = ", ".join(f"{name} {value:g}" for name, value in self.metrics.items())
+            return f"{self.source or 'the case'} scored {scores}"
         if self.truth is None:
             return f"the decision {'succeeded' if self.success else 'failed'}"
         return f"the truth is {to_json(self.truth['answer'] if self.truth.keys() == {'answer'} else self.truth)}"

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from trackrecord.calibration.metrics.concordance import cohens_kappa
 from trackrecord.calibration.metrics.scores import Array
 from trackrecord.calibration.model import UnverifiedFit
 
@@ -47,6 +48,20 @@ def pair_agreement(votes: pl.DataFrame) -> pl.DataFrame:
     is_copy = is_close & ((stands_out & from_the_rest.is_finite()) | (differs == 0))
     pair = pl.min_horizontal("source", "other"), pl.max_horizontal("source", "other")
     return pairs.with_columns(near_copy=is_copy).with_columns(pl.col("near_copy").all().over(pair))
+
+
+def with_kappa(pairs: pl.DataFrame, votes: pl.DataFrame) -> pl.DataFrame:
+    """Add to `pair_agreement` each pair's Cohen's `kappa`, averaged over the facts."""
+    votes, found = (
+        _latest(votes).select(*VOTES),
+        [pairs.select("source", "other", kappa=0.0).clear()],
+    )
+    for source in pairs["source"].unique():
+        own = votes.filter(source=source).rename({"label": "a"})
+        both = own.join(votes.rename({"source": "other", "label": "b"}), _TOPIC)
+        kappas = cohens_kappa(both, ["source", "other", "fact"])
+        found.append(kappas.group_by("source", "other").agg(pl.mean("kappa")))
+    return pairs.join(pl.concat(found), ["source", "other"], "left", maintain_order="left")
 
 
 def ranking(votes: pl.DataFrame) -> pl.DataFrame:

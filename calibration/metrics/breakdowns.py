@@ -37,6 +37,15 @@ def by_class(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     ).sort(*by, "label")
 
 
+def confusion(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """Count the cases of each `truth` that got each `answer`, with their `share` of that truth's. See `by_class`."""
+    rows = rows.select(*by, truth="true", answer=pl.when("correct").then("true").otherwise("given"))
+    counts = rows.group_by(pl.all()).agg(n=pl.len())
+    return counts.with_columns(share=pl.col("n") / pl.sum("n").over(*by, "truth")).sort(
+        *by, "truth", "answer"
+    )
+
+
 def by_field(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """Return each field's accuracy, from a row per `field` that a truth gives. `right` is null if unanswered."""
     counts = rows.group_by(*by, "schema_id", "field").agg(

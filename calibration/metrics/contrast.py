@@ -25,8 +25,24 @@ class Contrast:
     overall: pl.DataFrame
     domains: pl.DataFrame
     cases: pl.DataFrame
-    """Those that one got right and the other wrong."""
+    """Those that one got right and the other wrong, or on which their scores differ, the worst for `a` first."""
     notes: tuple[str, ...]
+
+    score: str | None = None
+    """The score whose means are compared, in place of the accuracies."""
+    lower_is_better: bool = False
+
+    def __post_init__(self) -> None:
+        ends = {end: f"difference_{end}" for end in ("low", "high")}
+        object.__setattr__(self, "overall", self.overall.with_columns(**ends))
+
+    @property
+    def winner(self) -> str | None:
+        """The better of the two, or None if the interval of their difference leaves that open."""
+        low, high = self.overall.select(_ENDS).row(0)
+        if low is None or low <= 0 <= high:
+            return None
+        return self.a if (low > 0) != self.lower_is_better else self.b
 
     @property
     def is_over_all_cases(self) -> bool:
@@ -65,18 +81,21 @@ def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contra
             "all cases, and its interval allows for any result where the two disagree and nobody has judged"
         ]
     )
-    notes += scorecard.unmatched(pl.concat([a, b]))
+    notes += (
+        *scorecard.unmatched(everything := pl.concat([a, b])),
+        *scorecard.by_scores(everything),
+    )
     domains = both.group_by("domain").agg(columns).filter(pl.col("n") > 0).sort("domain")
     paired = Contrast(*names, True, both.select(columns), domains, cases, tuple(notes))
-    return unpaired if _tells_more(unpaired, paired) else paired
+    return unpaired if tells_more(unpaired.overall, paired.overall) else paired
 
 
-def _tells_more(unpaired: Contrast, paired: Contrast) -> bool:
+def tells_more(unpaired: pl.DataFrame, paired: pl.DataFrame) -> bool:
     """Whether all the cases give a much narrower interval, which the shared cases do not contradict."""
     (low, high), (paired_low, paired_high) = (
-        own.overall.select(_ENDS).row(0) for own in (unpaired, paired)
+        own.select(_ENDS).row(0) for own in (unpaired, paired)
     )
-    if low is None or high is None:
+    if None in (low, high, paired_low, paired_high):
         return False
     return bool(
         high - low < _NARROWER * (paired_high - paired_low)

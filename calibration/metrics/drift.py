@@ -16,6 +16,7 @@ UNDATED = "These signals have no times, so a file sorted by topic or difficulty 
 _LEAST_IF_GUESSED = 0.03
 """Where some grades are guesses, a smaller difference may be only their bias."""
 _FEWER_LABELS = 0.8
+_CUTS = 0.1, 0.5, 0.9
 _TIME = pl.Datetime("us", "UTC")
 _SCHEMA: dict[str, pl.DataType | type[pl.DataType]] = {
     **dict.fromkeys(("kind", "source", "domain"), pl.String),
@@ -53,7 +54,38 @@ def alerts(signals: pl.DataFrame, accepted: pl.DataFrame, false_alarms: float) -
             if not (is_slight or _is_of_the_labelling(stream, graded["index"], stretch, level)):
                 rows.append(dict(zip(_SCHEMA, names, strict=False)) | row)
                 seen.add(names)
-    return pl.DataFrame(rows, _SCHEMA).sort(
+    return _sorted(rows, _SCHEMA)
+
+
+def score_alerts(cases: pl.DataFrame, lower_is_better: bool, false_alarms: float) -> pl.DataFrame:
+    """Find changes in each source's scores, from a row for each of its cases with their `value`.
+
+    A stream is tested as a stream of errors is, for how often it is worse than its median and than
+    its extremes. So the rate of false alarms holds for values of any shape.
+    """
+    streams = [own for own in _streams(cases, cases.clear()) if len(own[1]) >= 2 * LEAST]
+    rows, seen, tests = [], set(), max(len(streams), 1) * len(_CUTS)
+    for names, stream in streams:
+        values = stream["value"].to_numpy()
+        loss = values if lower_is_better else -values
+        cuts = np.unique(np.quantile(loss, _CUTS, method="lower"))
+        cuts[cuts == loss.max()] = np.nextafter(loss.max(), -np.inf)
+        tried = [
+            list(stretches(np.asarray(loss > cut, float), false_alarms / tests)) for cut in cuts
+        ]
+        for own in min(filter(None, tried), key=lambda found: found[0].p_value, default=[]):
+            before, since = values[own.baseline : own.start], values[own.start : own.end]
+            is_worse = (since.mean() > before.mean()) == lower_is_better
+            if names not in seen and is_worse == (own.change != "better"):
+                means = {"mean_before": before.mean(), "mean_since": since.mean()}
+                found = _placed(stream, own) | means | {"p_value": min(own.p_value * tests, 1)}
+                rows.append(dict(zip(_SCHEMA, names, strict=False)) | found)
+        seen |= {names} if any(tried) else set()
+    return _sorted(rows, {name.replace("error", "mean"): kind for name, kind in _SCHEMA.items()})
+
+
+def _sorted(rows: list[dict[str, Any]], schema: dict[str, Any]) -> pl.DataFrame:
+    return pl.DataFrame(rows, schema).sort(
         pl.col("change") != "worse", "p_value", "source", "domain", "since"
     )
 
@@ -89,12 +121,17 @@ def _errors(graded: pl.DataFrame) -> Array:
 
 def _described(graded: pl.DataFrame, stretch: Stretch) -> dict[str, Any]:
     errors = _errors(graded)
+    return _placed(graded, stretch) | {
+        "error_before": errors[stretch.baseline : stretch.start].mean(),
+        "error_since": errors[stretch.start : stretch.end].mean(),
+    }
+
+
+def _placed(graded: pl.DataFrame, stretch: Stretch) -> dict[str, Any]:
     places = {"since": stretch.start, "earliest": stretch.earliest, "latest": stretch.latest}
     places |= {"until": stretch.end} if stretch.change == "episode" else {}
     return {
         "change": stretch.change,
-        "error_before": errors[stretch.baseline : stretch.start].mean(),
-        "error_since": errors[stretch.start : stretch.end].mean(),
         "n_since": stretch.end - stretch.start,
         **{name: graded["at"][place] for name, place in places.items()},
         **{f"{name}_case": graded["case_id"][place] for name, place in places.items()},

@@ -12,7 +12,7 @@ from trackrecord.signals.signal import USAGE
 COLUMNS = (
     *("source", "source_version", "confidence", "outcome", "late"),
     *("answer", "agreement", "reviewer", "from_review", "draws", "draws_right"),
-    *("case_cost", "case_tokens", "latency", "unmatched"),
+    *("case_cost", "case_tokens", "latency", "unmatched", "judged", "checked"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 TRAITS = {
@@ -23,6 +23,7 @@ TRAITS = {
     "the source's version": pl.col("source_version"),
     "having been reviewed": pl.col("reviewer").is_not_null(),
 }
+IS_BY_SCORE = pl.col("judged").is_not_null() & pl.col("checked").is_null()
 _IS_UNREACHED = pl.col("matured") & pl.col("sample_weight").is_null()
 _ONLY_ERRORS = 10
 """So many grades that are all wrong, where most signals have none, are taken for reports of errors."""
@@ -48,6 +49,7 @@ def scorecard(
         ),
         draws=pl.col("draws").filter(graded.is_not_null(), pl.col("draws") > 1).sum(),
         commonest=graded.mean(),
+        by_score=(IS_BY_SCORE & graded.is_not_null()).sum(),
         unmatched=(pl.col("unmatched") & graded.is_not_null()).sum(),
         unlabelled=(pl.col("matured") & graded.is_null()).sum(),
         surplus=(pl.col("surplus") & pl.col("grade").is_not_null()).sum(),
@@ -96,6 +98,7 @@ def scorecard(
         "costed",
         "answers",
         "unmatched",
+        "by_score",
     )
     card = card.select(pl.exclude(USAGE), *USAGE)
     return card.sort("accuracy", *by, descending=[True, *[False] * len(by)], nulls_last=True)
@@ -113,12 +116,21 @@ def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
             f"{count:,} labels were asked for because their cases are unsure, and would bias these "
             "figures; they count only in estimates, the scorecard's accuracy, fits and the bound"
         )
-    return (*found, *unmatched(grades), *waiting(grades), *drawn(grades))
+    return (*found, *unmatched(grades), *by_scores(grades), *waiting(grades), *drawn(grades))
 
 
 def unmatched(grades: pl.DataFrame) -> Iterator[str]:
     if count := int(grades["unmatched"].sum()):
         yield f"{_unmatched(count)}; they count as not right here, so accuracies are lower bounds"
+
+
+def by_scores(grades: pl.DataFrame) -> Iterator[str]:
+    if count := grades.select((IS_BY_SCORE & pl.col("graded").is_not_null()).sum()).item():
+        yield _by_scores(count)
+
+
+def _by_scores(count: int) -> str:
+    return f"{count:,} grades come from a score, by right_if; `estimate` corrects them by people's grades"
 
 
 def drawn(grades: pl.DataFrame) -> Iterator[str]:
@@ -131,7 +143,9 @@ def waiting(grades: pl.DataFrame) -> Iterator[str]:
         yield maturity.left_out(early["position"].n_unique(), early["horizon"].max())
 
 
-def selected(grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+def selected(
+    grades: pl.DataFrame, by: Sequence[str], traits: selection.Traits = TRAITS
+) -> pl.DataFrame:
     """The groups whose graded signals are unlike their other matured ones."""
     rows = grades.filter("matured").with_columns(labelled=pl.col("graded").is_not_null())
     graded = pl.col("graded")
@@ -139,7 +153,7 @@ def selected(grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     reported = rows.group_by(by).agg(
         selected_by=pl.when(only_errors).then(pl.lit("all being wrong"))
     )
-    found = pl.concat([selection.selected_by(rows, TRAITS, by), reported.drop_nulls("selected_by")])
+    found = pl.concat([selection.selected_by(rows, traits, by), reported.drop_nulls("selected_by")])
     return found.unique(by, keep="first")
 
 
@@ -242,6 +256,8 @@ def _note(row: dict[str, Any]) -> str | None:
         notes.append(
             f"{row['unreached']:,} cases had no chance of a label and are left out{allowed}"
         )
+    if row["by_score"]:
+        notes.append(_by_scores(row["by_score"]))
     if row["unmatched"]:
         notes.append(f"{_unmatched(row['unmatched'])}, so the interval allows for either")
     if row["early"]:

@@ -25,11 +25,12 @@ Quantity = tuple[str, str, pl.DataFrame]
 
 
 def accuracies(votes: pl.DataFrame, chances: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows of a `Quantity` for every `source`. Where nothing predicts, agreement stands in."""
+    """Return the rows of a `Quantity` for every `source`, predicted by a score's verdict, a fit or agreement."""
     backing = pl.len().over("unit", "fact", "label") / pl.len().over("unit", "fact")
     predicted = votes.join(chances, ["unit", "fact", "label"], "left")
+    judged = pl.col("judged").cast(pl.Float64) if "judged" in votes.columns else pl.lit(None)
     return (
-        predicted.with_columns(pl.coalesce("probability", backing))
+        predicted.with_columns(probability=pl.coalesce(judged, "probability", backing))
         .group_by("unit", "source")
         .agg(
             pl.first("sample_weight"),

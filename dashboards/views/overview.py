@@ -20,6 +20,7 @@ def prepare(reports: Reports) -> object:
         reports.automation,
         reports.max_error,
         reports.alerts(),
+        reports.scores,
     )
 
 
@@ -27,6 +28,7 @@ def draw(context: Context) -> None:
     reports = context.reports
     if (status := reports.status).state != "no_bound":
         _loop(status)
+    _scores(context)
     st.subheader("Is combining paying off?", anchor=False)
     widgets.finding(findings.payoff(methods := reports.methods))
     if len(methods):
@@ -75,6 +77,17 @@ def _loop(status: Status) -> None:
     waiting.metric("Waiting for people", f"{status.audits_waiting + status.escalations_waiting:,}")
     waiting.caption("on the Labels page")
     widgets.lines([*details(status), *(f"To do: {advice}." for advice in status.advice)])
+
+
+def _scores(context: Context) -> None:
+    if (scores := context.reports.scores).is_empty():
+        return
+    st.subheader("Scores", anchor=False)
+    names = scores["score"].unique(maintain_order=True)
+    card = scores.filter(score=st.selectbox("Score", names) if len(names) > 1 else names[0])
+    widgets.finding(findings.best_score(card))
+    widgets.notes(card["note"].unique(maintain_order=True).head(4))
+    widgets.chart(comparison.mean_scores(card, context.sources), card.drop("note"), "scores")
 
 
 def _figures(context: Context) -> None:

@@ -64,7 +64,7 @@ def _compare(context: Context) -> None:
     found = context.ledger.compare(a, b, version=context.version, **filters)
     widgets.finding(findings.better(found))
     widgets.notes(found.notes)
-    if len(domains := found.domains.drop_nulls("difference_low")) > 1:
+    if not found.score and len(domains := found.domains.drop_nulls("difference_low")) > 1:
         drawn = (
             domains.with_columns(pl.col("domain").fill_null("(none)"))
             .sort("n", descending=True)
@@ -77,7 +77,7 @@ def _compare(context: Context) -> None:
             found.domains,
             "comparison",
         )
-    if len(found.cases):
+    if len(found.cases) and not found.score:
         st.caption(
             f"The {several(len(found.cases), 'case')} that one got right and the other wrong:"
         )

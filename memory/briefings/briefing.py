@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -90,6 +90,18 @@ class Example(Record):
     answer: str | None
     confidence: float | None
     correct: bool | None
+    score: float | None = None
+    """In a briefing on a score, that of its answer."""
+
+
+class ScoreRecord(Record):
+    """A source's mean score on the cases most like this one, overall, or in the case's domain."""
+
+    score: str
+    kind: Literal["similar", "overall", "domain"]
+    n: int
+    mean: float
+    lower_is_better: bool
 
 
 class Briefing(Record):
@@ -103,6 +115,7 @@ class Briefing(Record):
     """Overall, in this case's domain and cluster, and wherever its confidence misleads."""
     confusions: tuple[Confusion, ...]
     examples: tuple[Example, ...]
+    scores: tuple[ScoreRecord, ...] = ()
     as_examples: bool = False
     """Whether it is meant to be given as solved examples, as with the strategy `nearest`."""
 
@@ -147,6 +160,15 @@ class Briefing(Record):
         return "\n".join([_OPEN, *kept, _CLOSE]) if kept else ""
 
     def _lines(self) -> Iterator[str]:
+        for own in self.scores:
+            place = {
+                "similar": "On similar cases",
+                "overall": "Overall",
+                "domain": "In this domain",
+            }
+            better = "lower" if own.lower_is_better else "higher"
+            mean = f"your mean {_quote(own.score)} was {own.mean:.4g} over {own.n} cases"
+            yield f"{place[own.kind]} {mean}; {better} is better."
         if self.similar:
             yield _record("On similar cases", self.similar)
         for example in self.examples:
@@ -156,15 +178,16 @@ class Briefing(Record):
                 else f"you said {_quote(example.answer)}"
             )
             about = f" {_quote(example.text)}" if example.text else ""
-            yield f"Past case{about}: {said}{_verdict(example)}."
+            scored = "" if example.score is None else f", and scored {example.score:.4g}"
+            yield f"Past case{about}: {said}{scored}{_verdict(example)}."
         for tally in self.record:
-            place = {
+            places = {
                 "overall": "Overall",
                 "domain": f"In the domain {_quote(tally.name)}",
                 "cluster": f"On cases about {_quote(tally.name)}",
                 "confidence": f"When you claimed {tally.name}",
             }
-            yield _record(place[tally.kind], tally)
+            yield _record(places[tally.kind], tally)
         for mix in self.confusions:
             yield f"{mix.n} times you said {_quote(mix.answer)} when the truth was {_quote(mix.truth)}."
 

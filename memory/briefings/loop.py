@@ -1,6 +1,6 @@
 """One source's learning loop. Loops share the store's outcomes and nothing else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from trackrecord.calibration.fit.curve_set import calibrated
 from trackrecord.calibration.fit.worth import NEIGHBOURS, worth
 from trackrecord.calibration.metrics.series import oldest_first
 from trackrecord.errors import Invalid, NotFound, shown
-from trackrecord.memory.briefings import lessons
+from trackrecord.memory.briefings import lessons, scores
 from trackrecord.memory.briefings.briefing import (
     EXAMPLE_COLUMNS,
     STRATEGIES,
@@ -31,6 +31,7 @@ from trackrecord.store.casefile import CaseFile
 from trackrecord.store.grades import WaitingCases, without_grades_of
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.lessons import save_lessons, stored_lessons
+from trackrecord.store.scores import score_names
 from trackrecord.store.store import Store
 
 _RECLUSTER_GROWTH = 1.25
@@ -55,13 +56,14 @@ class Loop:
         waiting: WaitingCases,
         source: str,
         strategy: Strategy | str,
+        score: str | None = None,
     ) -> None:
         if isinstance(strategy, str) and strategy not in STRATEGIES:
             raise Invalid(
                 f"strategy {shown(strategy)} is not one of {', '.join(STRATEGIES)}", "strategy"
             )
         self._store, self._recaller, self._precedent_index = store, recaller, precedent_index
-        self._waiting = waiting
+        self._waiting, self._score = waiting, score
         self.source = _Asker.of(source=source).source
         self._strategy = STRATEGIES[strategy] if isinstance(strategy, str) else strategy
 
@@ -111,6 +113,8 @@ class Loop:
         if not 0 <= examples <= _MOST_EXAMPLES:
             raise Invalid(f"examples {examples} is not from 0 to {_MOST_EXAMPLES}", "examples")
         file, version = self._file(case_id), self._store.log.head().version
+        if score := self._score or self._usual_score(file):
+            return self._on_a_score(file, version, score, examples)
         past = Past(
             self.source,
             file.details.domain,
@@ -140,6 +144,36 @@ class Loop:
             if examples
             else (),
             as_examples=self._strategy is nearest,
+        )
+
+    def _usual_score(self, file: CaseFile) -> str | None:
+        """Return the source's commonest score, if no earlier answer of its has a grade."""
+        own = Selection(sources=(self.source,), except_case=file.id, rows="all")
+        if any(
+            len(self._store.history.page(own.but(correct=grade), ["row"], 1))
+            for grade in (True, False)
+        ):
+            return None
+        return next(iter(score_names(self._store, own)), None)
+
+    def _on_a_score(self, file: CaseFile, version: int, score: str, count: int) -> Briefing:
+        def recall(selection: Selection, cases: int) -> pl.DataFrame:
+            return self._recalled(file, selection, scores.COLUMNS, cases)
+
+        scored = scores.ScoredPast(self._store, self.source, score, _before(file), recall)
+        if self._strategy is nearest:
+            chosen = scored.similar(count, sources=[self.source])
+        else:
+            chosen = self._strategy(Past(self.source, file.details.domain, scored.similar), count)
+        return Briefing(
+            source=self.source,
+            case_id=file.id,
+            version=version,
+            similar=None,
+            record=(),
+            confusions=(),
+            examples=scored.examples(chosen, count),
+            scores=scored.record(NEIGHBOURS, file.details.domain),
         )
 
     def _file(self, case_id: str) -> CaseFile:
@@ -193,11 +227,17 @@ class Loop:
         return without_grades_of(rows, self._waiting.at(self._store.pin())).drop_nulls("graded")
 
     def _similar(self, file: CaseFile, cases: int, **filters: Any) -> pl.DataFrame:
-        selection = _before(file).but(**filters)
-        rows = self._recaller.recall(Like(file.id, file.details.text), selection, _COLUMNS, cases)
+        return self._counted(self._recalled(file, _before(file).but(**filters), _COLUMNS, cases))
+
+    def _recalled(
+        self, file: CaseFile, selection: Selection, columns: Sequence[str], cases: int
+    ) -> pl.DataFrame:
+        rows = self._recaller.recall(
+            Like(file.id, file.details.text), selection, columns, max(cases, 1)
+        )
         if rows.is_empty() and not file.details.text:  # Nothing to be similar by: take the latest.
-            rows = self._store.history.page(selection, _COLUMNS, cases)
-        return self._counted(rows)
+            rows = self._store.history.page(selection, columns, cases)
+        return rows
 
     def _solved(self, file: CaseFile, count: int) -> pl.DataFrame:
         cases = self._precedent_index.nearest_to(file, count)
@@ -246,7 +286,7 @@ def _before(file: CaseFile) -> Selection:
     past = Selection(
         resolved_after=0, except_case=file.id, schema_id=file.schema_id, rows="counted"
     )
-    if not file.outcomes:
+    if not (file.outcomes or file.scores):
         return past
     version, position = file.stored_at()
     return past.but(before_position=position, resolved_by=version, known_by=file.opened_at)

@@ -56,3 +56,8 @@ def shown(value: object, width: int = 80) -> str:
 def is_unicode(text: str) -> bool:
     """Whether a text is free of lone surrogates, which Python makes of bytes that are not UTF-8."""
     return text.isascii() or not re.search("[\ud800-\udfff]", text)
+
+
+def amount(value: float) -> str:
+    """Format a number of any size for people, to four digits or to its units."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import polars as pl
 import pytest
-from helpers import simulated
+from helpers import open_ledger, simulated
 from teams import Team, error
 
 from trackrecord import Policy
@@ -115,3 +115,17 @@ def test_cases_that_still_await_their_precedents_are_no_shift(ledger):
     ledger.import_tables(simulated(400, first=550).drop("truth"))
     ledger.decide()
     assert [change for change in ledger.status().changes if "agreement" in change] == []
+
+
+def test_a_refit_that_a_person_s_calibration_overtook_stays_out_of_force(ledger, store):
+    ledger.import_tables(simulated(120, dated=True))
+    ledger.calibrate()
+    other, overtaking = open_ledger(store), []
+
+    def overtake(*_):
+        if not overtaking:
+            overtaking.append(other.calibrate(half_life=timedelta(days=2)))
+
+    refit = open_ledger(store, progress=overtake).calibrations.renew([])
+    assert refit.number == 3
+    assert ledger.calibrations.active == overtaking[0]

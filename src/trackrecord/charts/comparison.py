@@ -23,7 +23,12 @@ FEW = 20
 
 
 def intervals(
-    frame: pl.DataFrame, by: str, value: str, title: str, sources: Sequence[str] | None = None
+    frame: pl.DataFrame,
+    by: str,
+    value: str,
+    title: str,
+    sources: Sequence[str] | None = None,
+    form: str = ".1%",
 ) -> Any:
     """Chart a dot and its 95% interval per row, from the columns `value`, `value_low` and `value_high`."""
     ours = (
@@ -33,24 +38,35 @@ def intervals(
     base = alt.Chart(frame, width=480, height=alt.Step(30 if len(frame) < 12 else 20)).encode(
         names_axis(by, frame[by].to_list()),
         color=colour,
-        tooltip=[f"{by}:N", "n:Q", *(percent(f"{value}{end}") for end in ("", "_low", "_high"))],
+        tooltip=[
+            f"{by}:N",
+            "n:Q",
+            *(alt.Tooltip(f"{value}{end}:Q", format=form) for end in ("", "_low", "_high")),
+        ],
     )
+    within_100 = "abs(datum.value) > 1.001 ? '' : datum.label"
     x = alt.X(
         f"{value}:Q",
         title=title,
         scale=alt.Scale(zero=False, padding=45),
         axis=alt.Axis(
-            format=".1%", tickCount=6, labelExpr="abs(datum.value) > 1.001 ? '' : datum.label"
+            format=form, tickCount=6, labelExpr=within_100 if "%" in form else alt.Undefined
         ),
     )
     label = base.mark_text(align="left", dx=8).encode(
-        x=f"{value}_high:Q", text=alt.Text(f"{value}:Q", format=".1%")
+        x=f"{value}_high:Q", text=alt.Text(f"{value}:Q", format=form)
     )
     return (
         base.mark_point(filled=True, size=110, opacity=1).encode(x)
         + base.mark_rule(strokeWidth=2).encode(x=f"{value}_low:Q", x2=f"{value}_high:Q")
         + label
     )
+
+
+def mean_scores(card: pl.DataFrame, sources: Sequence[str] | None = None) -> Any:
+    """Chart each source's mean of one score, from its rows of `Reports.scores`."""
+    title = f"mean {card['score'][0]}, with its 95% interval"
+    return intervals(card.drop_nulls("mean"), "source", "mean", title, sources, ",.4~r")
 
 
 def heatmap(frame: pl.DataFrame, across: str, value: str, title: str, form: str = ".0%") -> Any:

@@ -5,6 +5,7 @@ import polars as pl
 from trackrecord.calibration.metrics.contrast import Contrast
 from trackrecord.calibration.metrics.drift import UNDATED
 from trackrecord.calibration.risk.bounds import Bound
+from trackrecord.errors import amount
 
 _FEW = 20
 """Fewer cases than this get no verdict."""
@@ -66,22 +67,45 @@ def of_sources(scorecard: pl.DataFrame, most: int = 8) -> list[str]:
 def better(found: Contrast) -> str:
     row = found.overall.row(0, named=True)
     if row["difference"] is None:
-        return f"{found.a} and {found.b} cannot be compared until each has a graded answer on a matured case."
+        needed = f"the score {found.score}" if found.score else "a graded answer"
+        return (
+            f"{found.a} and {found.b} cannot be compared until each has {needed} on a matured case."
+        )
     low, high = row["difference_low"], row["difference_high"]
+    verdict = f"{found.winner} is better" if found.winner else "Too close to call"
+    if found.score:
+        a, b, lead = (amount(row[name]) for name in ("mean_a", "mean_b", "difference"))
+        means = f"the mean {found.score} is {a} for {found.a} and {b} for {found.b}, on {row['n']:,} cases"
+        means += f", and {'lower' if found.lower_is_better else 'higher'} is better"
+        if low is None:
+            return f"It cannot be told which is better: {means}."
+        return f"{verdict}: {means}. The difference is {lead} (95% interval {amount(low)} to {amount(high)})."
     scores = f"{found.a} is {row['accuracy_a']:.1%} right and {found.b} {row['accuracy_b']:.1%}"
     scores += f", on {row['n']:,} graded cases"
     if low is None:
         return f"It cannot be told which is better: {scores}."
-    verdict = (
-        f"{found.a} is better"
-        if low > 0
-        else f"{found.b} is better"
-        if high < 0
-        else "Too close to call"
-    )
     interval = f"95% interval {low * 100:+.1f} to {high * 100:+.1f}"
     over = "Over all cases, graded or not, the" if found.is_over_all_cases else "The"
     return f"{verdict}: {scores}. {over} difference is {row['difference'] * 100:+.1f} points ({interval})."
+
+
+def best_score(card: pl.DataFrame) -> str:
+    """Describe the first row of one score's scorecard, as `Reports.scores` has it."""
+    best = card.row(0, named=True)
+    if best["mean"] is None:
+        return f"No matured case has the score {best['score']} yet."
+    side = "lowest" if best["lower_is_better"] else "highest"
+    said = (
+        f"{best['source']} has the {side} mean {best['score']}"
+        if len(card) > 1
+        else f"The mean {best['score']} of {best['source']}"
+    )
+    ends = (
+        ""
+        if best["mean_low"] is None
+        else f" (95% interval {amount(best['mean_low'])} to {amount(best['mean_high'])})"
+    )
+    return f"{said}: {amount(best['mean'])} on {several(best['n'], 'case')}{ends}."
 
 
 def several(count: int, noun: str) -> str:

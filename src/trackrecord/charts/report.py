@@ -40,7 +40,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
     methods, card = reports.methods, reports.scorecard
     sources = reports.choices["source"]
     if not card.select(pl.sum_horizontal("n", "ungradable", "early").sum()).item():
-        return page(_TITLE, _without_outcomes(reports), lead)
+        return page(_TITLE, _scores(reports) or _without_outcomes(reports), lead)
     sections: list[list[Any]] = [
         ["Is combining paying off?", findings.payoff(methods)],
         ["Can the confidences be believed?", findings.belief(card), card.select(_SCORES)],
@@ -51,6 +51,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         sections[0].append(comparison.intervals(methods, "method", "accuracy", "accuracy"))
     if len(bins := reports.reliability):
         sections[1].insert(2, calibration.reliability_diagrams(bins, sources))
+    sections += _scores(reports)
     for costs in reports.costs.partition_by("policy"):
         sections.append(
             [
@@ -99,6 +100,21 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
             ]
         )
     return page(_TITLE, sections, lead)
+
+
+def _scores(reports: Any) -> list[list[Any]]:
+    return [
+        [
+            f"Who does best on {card['score'][0]}?",
+            findings.best_score(card),
+            *map(findings.sentence, card["note"].drop_nulls().unique(maintain_order=True).head(4)),
+            comparison.mean_scores(card, reports.choices["source"]),
+            card.select(
+                own for own in card.drop("score", "lower_is_better", "note") if own.count()
+            ),
+        ]
+        for card in reports.scores.partition_by("score")
+    ]
 
 
 def _without_outcomes(reports: Any) -> list[list[Any]]:

@@ -1,7 +1,7 @@
 """Commands that record one piece of feedback. `import` and `measure` take whole files of it."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,9 +9,14 @@ from trackrecord.cli import options as o
 from trackrecord.cli.output import tell
 from trackrecord.errors import NotFound, shown
 
+if TYPE_CHECKING:
+    from trackrecord.ledger.case import Case
+    from trackrecord.ledger.ledger import Ledger
+
 app = typer.Typer()
 CaseId = Annotated[str, typer.Argument(metavar="CASE")]
 By = Annotated[str, typer.Option(help="Who says so. Never a source that answered the case.")]
+SourceVersion = Annotated[str | None, typer.Option(help="Where several versions answered.")]
 At = Annotated[datetime | None, o.moment("When it became known; by default now.")]
 
 
@@ -55,9 +60,7 @@ def resolve(
 ) -> None:
     """Record a case's truth, or whether its decision succeeded."""
     with o.opened(store) as ledger:
-        if not (case := ledger.case(case_id)).signals:
-            raise NotFound(f"there is no case {shown(case_id)} with signals", "case_id")
-        outcome = case.resolve(
+        outcome = _answered(ledger, case_id).resolve(
             o.answer(truth), success=success, subject=subject, measurer=by, at=at
         )
     tell(outcome, as_json, f"Case {case_id}: {outcome.describe()}.")
@@ -72,9 +75,7 @@ def grade(
     ],
     by: By = "manual",
     subject: str | None = None,
-    source_version: Annotated[
-        str | None, typer.Option(help="Where several versions answered.")
-    ] = None,
+    source_version: SourceVersion = None,
     at: At = None,
     store: o.Store = o.DEFAULT_STORE,
     as_json: o.Json = False,
@@ -85,3 +86,32 @@ def grade(
             source, correct=correct, by=by, subject=subject, source_version=source_version, at=at
         )
     tell(outcome, as_json, f"Case {case_id}: {outcome.describe()}.")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # So that -2.5 is a value.
+def score(
+    case_id: CaseId,
+    name: str,
+    value: float,
+    source: Annotated[
+        str | None, typer.Option(help="Whose answer it is of; by default, the whole case.")
+    ] = None,
+    by: By = "manual",
+    subject: str | None = None,
+    source_version: SourceVersion = None,
+    at: At = None,
+    store: o.Store = o.DEFAULT_STORE,
+    as_json: o.Json = False,
+) -> None:
+    """Record a named number, such as revenue or a judge's rating."""
+    with o.opened(store) as ledger:
+        outcome = _answered(ledger, case_id).score(
+            name, value, source=source, by=by, subject=subject, source_version=source_version, at=at
+        )
+    tell(outcome, as_json, f"Case {case_id}: {outcome.describe()}.")
+
+
+def _answered(ledger: "Ledger", case_id: str) -> "Case":
+    if not (case := ledger.case(case_id)).signals:
+        raise NotFound(f"there is no case {shown(case_id)} with signals", "case_id")
+    return case

@@ -49,6 +49,10 @@ def import_(
             help="Read $18 as 18, fold letter case and spaces, compare sentences, or take them as written.",
         ),
     ] = None,
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column of scores. Repeat it for more."),
+    ] = None,
     repeats: Annotated[
         str | None,
         typer.Option(
@@ -109,6 +113,7 @@ def import_(
         "source_pattern": source_pattern,
         "wide": wide,
         "answers": answers,
+        "scores": score or (),
         "repeats": repeats,
         "replaced": replaced,
         "task": task,
@@ -162,11 +167,11 @@ def measure(
     measurer: Annotated[
         str,
         typer.Option(
-            help="truth, threshold, event-window, valid-citations, or your own as module:name."
+            help="truth, score, threshold, event-window, valid-citations, or your own as module:name."
         ),
     ] = "truth",
     column: Annotated[
-        str | None, typer.Option(help="For truth and threshold: the column to read.")
+        str | None, typer.Option(help="For truth, score and threshold: the column to read.")
     ] = None,
     at_least: Annotated[
         float | None, typer.Option(help="For threshold and valid-citations.")
@@ -209,9 +214,9 @@ def measure(
 def _measurer(name: str, settings: dict[str, Any]) -> Any:
     """Build the named measurer. A flag that it would ignore is refused, as it suggests that another was meant."""
     from trackrecord.ledger.opening import plug_in
-    from trackrecord.outcomes.measurers import EventWindow, Threshold, Truth, ValidCitations
+    from trackrecord.outcomes.measurers import EventWindow, Score, Threshold, Truth, ValidCitations
 
-    shipped = {kind.name: kind for kind in (Truth, Threshold, EventWindow, ValidCitations)}
+    shipped = {kind.name: kind for kind in (Truth, Score, Threshold, EventWindow, ValidCitations)}
     if name not in shipped and ":" not in name:
         raise Invalid(f"measurer {name} is not one of {', '.join(shipped)} or module:name")
     found = shipped.get(name) or plug_in(name)
@@ -233,7 +238,12 @@ def _summary(imported: "Imported") -> str:
             for role, column in table.columns.items()
         ]
         sources = [*table.sources[:12], *["..."] * (len(table.sources) > 12)]
-        listed = {"columns": renamed, "sources": sources, "ignored": table.ignored}
+        listed = {
+            "columns": renamed,
+            "sources": sources,
+            "scores": table.scores,
+            "ignored": table.ignored,
+        }
         lines += [f"  {name}: {', '.join(items)}" for name, items in listed.items() if items]
         for row in table.first_rows if imported.dry_run else ():
             lines.append(
@@ -246,6 +256,10 @@ def _summary(imported: "Imported") -> str:
     lines.append(
         f"{verb} {imported.signals:,} signals, {imported.cases:,} cases and {imported.outcomes:,} outcomes."
     )
+    if imported.scores:
+        lines.append(
+            f"{verb} {imported.scores:,} scores; `trackrecord scorecard --score NAME` shows one."
+        )
     if imported.repeated_signals or imported.abstentions:
         lines.append(
             f"Passed over {imported.repeated_signals:,} repeated signals and {imported.abstentions:,} blank answers."

@@ -51,6 +51,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Version = Annotated[int | None, typer.Option(help="Read the store as it was at this version.")]
 Domain = Annotated[str | None, typer.Option(help="Only cases of this domain.")]
 Schema = Annotated[str | None, typer.Option(help="Only cases of this schema.")]
+Score = Annotated[str | None, typer.Option(help="Go by this score, and not by right and wrong.")]
 Since = Annotated[datetime | None, moment("Only signals from this time on.")]
 Until = Annotated[datetime | None, moment("Only signals before this time.")]
 HalfLife = Annotated[

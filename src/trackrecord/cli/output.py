@@ -12,6 +12,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from trackrecord.errors import amount
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -39,6 +41,17 @@ _PERCENT = {
     "precision",
     "recall",
     "missed",
+}
+_AMOUNTS = {
+    "mean",
+    "median",
+    "mean_a",
+    "mean_b",
+    "mean_before",
+    "mean_since",
+    "score",
+    "score_a",
+    "score_b",
 }
 
 
@@ -86,7 +99,7 @@ def show(
     for name in names:
         numeric = frame[name].dtype.is_numeric()
         table.add_column(
-            name.replace("_", " "),
+            Text(_inert(name if name.startswith("→") else name.replace("_", " "))),
             justify="right" if numeric else "left",
             no_wrap=numeric,
             overflow="fold",
@@ -133,6 +146,8 @@ def _cell(name: str, row: Mapping[str, Any]) -> str:
         return "({:.1f}–{:.1f})".format(*points)
     if value is None or (name == "lead" and not any([value, *points])):
         return "-"
+    if name in _AMOUNTS or (name == "difference" and "mean_a" in row):
+        return amount(value) + (" ({} to {})".format(*map(amount, ends)) if points else "")
     if name in ("lead", "accuracy_lost", "difference"):
         return f"{value * 100:+.1f}" + (" ({:+.1f} to {:+.1f})".format(*points) if points else "")
     if name in _PERCENT:

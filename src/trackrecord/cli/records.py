@@ -1,12 +1,15 @@
 """Commands that read records."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trackrecord.cli import options as o
 from trackrecord.cli.output import show, tell
 from trackrecord.errors import NotFound, shown
+
+if TYPE_CHECKING:
+    import polars as pl
 
 app = typer.Typer()
 _COLUMNS = "case_id", "source", "answer", "confidence", "correct", "truth", "domain", "found_by"
@@ -26,6 +29,7 @@ def explain(
         if not (stored or case.signals):
             raise NotFound(f"there is no case {shown(case_id)} with signals, or it was erased")
         decisions, outcomes = stored or case.preview(), case.outcomes
+        outcomes = [*outcomes, *(own for own in case.scores if own not in outcomes)]
     parts = [decision.explain() for decision in decisions]
     if not stored:
         parts.insert(0, "No decision is on record. This is what would be decided now.")
@@ -54,6 +58,7 @@ def history(
     version: o.Version = None,
     limit: Limit = None,
     offset: int = 0,
+    score: Annotated[str | None, typer.Option(help="Show this score as a column.")] = None,
     oldest_first: Annotated[bool, typer.Option("--oldest-first")] = False,
     as_json: o.Json = False,
 ) -> None:
@@ -65,6 +70,7 @@ def history(
             limit=limit,
             offset=offset,
             oldest_first=oldest_first,
+            score=score,
             others_than=others_than,
             correct=correct,
             case_id=case_id,
@@ -74,7 +80,7 @@ def history(
             until=until,
             version=version,
         )
-    show(rows, as_json, [*_COLUMNS, *["text"] * bool(like)])
+    show(rows, as_json, [*_COLUMNS, *_scores(rows), *["text"] * bool(like)])
 
 
 @app.command()
@@ -90,7 +96,7 @@ def query(
     """Read history with WHERE, ORDER BY and LIMIT."""
     with o.opened(store) as ledger:
         rows = ledger.query(text, limit=limit, version=version)
-    show(rows, as_json, _COLUMNS)
+    show(rows, as_json, [*_COLUMNS, *_scores(rows)])
 
 
 @app.command()
@@ -101,12 +107,13 @@ def briefing(
     strategy: Annotated[
         str, typer.Option(help="nearest, cautious, bold or specialist.")
     ] = "nearest",
+    score: o.Score = None,
     budget: Annotated[int, typer.Option(help="The most characters to print.")] = 2000,
     as_json: o.Json = False,
 ) -> None:
     """Step a source's learning loop, and print what it should know before it answers a case."""
     with o.opened(store) as ledger:
-        loop = ledger.loop(source, strategy)
+        loop = ledger.loop(source, strategy, score=score)
         loop.step()
         found = loop.briefing(case_id)
     tell(found, as_json, found.render(budget) or f"{source} has no record from before this case.")
@@ -120,3 +127,7 @@ def rejections(
     with o.opened(store) as ledger:
         rows = ledger.rejections(version=version)
     show(rows, as_json, ["case_id", "source", "reason"], "Nothing was refused.")
+
+
+def _scores(rows: "pl.DataFrame") -> list[str]:
+    return ["score"] if "score" in rows.columns else ["scores"] * bool(rows["scores"].count())

@@ -47,5 +47,6 @@ class AsyncClient:
     propose = _awaited(Client.propose)
     resolve = _awaited(Client.resolve)
     grade = _awaited(Client.grade)
+    score = _awaited(Client.score)
     history = _awaited(Client.history)
     briefing = _awaited(Client.briefing)

@@ -145,6 +145,21 @@ class Client:
         graded = {"source": source, "source_version": source_version, "correct": correct}
         return self._record("/grades", case_id=case_id, subject=subject, at=at, **graded)
 
+    def score(
+        self,
+        case_id: str,
+        name: str,
+        value: float,
+        *,
+        source: str | None = None,
+        subject: str | None = None,
+        source_version: str | None = None,
+        at: datetime | None = None,
+    ) -> Outcome:
+        """Record a score of one source's answer or, with no source, of the whole case."""
+        scored = {"name": name, "value": value, "source": source, "source_version": source_version}
+        return self._record("/scores", case_id=case_id, subject=subject, at=at, **scored)
+
     def history(
         self,
         /,
@@ -172,13 +187,14 @@ class Client:
         domain: str | None = None,
         source: str | None = None,
         strategy: str = "nearest",
+        score: str | None = None,
     ) -> Prompt:
         """Return what a source should see before it answers a case. With `text` or `domain`, also open the case."""
         if text is not None or domain is not None:
             self._server.post(
                 "/cases", encoded({"case_id": case_id, "text": text, "domain": domain})
             )
-        query = {"case_id": case_id, "source": source, "strategy": strategy}
+        query = {"case_id": case_id, "source": source, "strategy": strategy, "score": score}
         return bodies.read(Prompt, self._server.get("/briefing", query))
 
     def _record(self, path: str, **fields: Any) -> Outcome:

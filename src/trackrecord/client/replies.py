@@ -18,6 +18,8 @@ class PastAnswer(BaseModel):
     confidence: float | None
     correct: bool | None
     truth: str | None
+    scores: str | None = None
+    """As a JSON object, by name."""
 
 
 class HistoryRow(PastAnswer):

@@ -12,6 +12,7 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    StrictFloat,
     field_validator,
     model_validator,
 )
@@ -58,7 +59,11 @@ class Policy(Record):
     on_stale: Literal["exclude", "reanalyse"] = "exclude"
 
     answers: Answers | None = None
-    """How plain answers and truths are read as they come in."""
+    """What plain answers are taken for. Unset: labels, or free text if the store finds them to be sentences."""
+    right_if: dict[Name, StrictFloat] = Field({}, max_length=100)
+    """By score, the least that makes an answer right, where no person or truth grades it."""
+    lower_is_better: tuple[Name, ...] = Field((), max_length=100)
+    """The scores, such as a cost, of which less is better. For those `right_if` gives the most."""
     per_field: bool = False
     """Accept the sure fields of an answer that has several, and fall back on the rest."""
     costs: dict[Label, dict[Label, NonNegativeFloat]] = {}

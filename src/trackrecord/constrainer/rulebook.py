@@ -79,12 +79,17 @@ class Rulebook:
         stated = (policy.answers for policy in self.stated_policies())
         return "free-text" in (*stated, self.recognised.answers, *self.recognised.domains.values())
 
+    @property
+    def grades_by_scores(self) -> bool:
+        return any(policy.right_if for policy in self.stated_policies())
+
+    def is_lower_better(self, score: str) -> bool:
+        return any(score in policy.lower_is_better for policy in self.stated_policies())
+
     def grading(self) -> object:
         """Return a value that changes whenever a policy, or the store, would grade any answer otherwise."""
         stated = {scope: self.policies[n].stated for scope, n in self.active_policies.items()}
-        names = ["right_if", "lower_is_better"] * any(
-            own.get("right_if") for own in stated.values()
-        )
+        names = ["right_if", "lower_is_better"] * self.grades_by_scores
         names += ["answers"] * self.has_free_text
         return (
             self.recognised.answers,

@@ -17,8 +17,10 @@ from trackrecord.io.tools import (
     inspect_logs,
     label_studio,
     mechanical_turk,
+    mt_bench,
     openai_batch,
     promptfoo,
+    ragas,
     traces,
 )
 from trackrecord.io.tools.tool import MISSHAPEN, Tool
@@ -30,8 +32,10 @@ _TOOLS: tuple[Tool, ...] = (
     promptfoo,
     openai_batch,
     label_studio,
+    mt_bench,
     mechanical_turk,
     exports,
+    ragas,
 )
 """Those that look at a file's table come last, so that the others' files are never laid out as one."""
 

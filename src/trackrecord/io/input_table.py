@@ -17,6 +17,8 @@ class InputTable:
         self.name, self.rows = name, rows
         self.notes: list[str] = []
         self.is_of_a_tool = False
+        self.scores_answers = False
+        """Whether its scores are each of a row's answer, and not of the whole case."""
         self.is_numbered = False
         """Whether its ids only count its rows."""
         self.marks_gaps_with: set[str] = set()

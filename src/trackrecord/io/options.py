@@ -5,7 +5,7 @@ import re
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, PositiveFloat, field_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator
 
 from trackrecord.record import Name, Record
 from trackrecord.signals.values.canonical import Answers
@@ -50,6 +50,8 @@ class ReadOptions(Record):
     """Every other column is a source, and holds this."""
     sources: tuple[str, ...] = ()
     """With `wide`, only these columns are sources."""
+    scores: tuple[Name, ...] = Field((), max_length=100)
+    """The columns that hold scores: of the row's answer or, in a table that names no source, of the whole case."""
     answers: Literal[Answers, "exact"] | None = None
     """How plain answers and truths are read. By default, as the policy in force says.
     `exact` reads them as that does, however unlikely the result."""

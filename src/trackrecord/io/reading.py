@@ -14,16 +14,18 @@ from trackrecord.io.columns import cells
 from trackrecord.io.columns.layouts import layout
 from trackrecord.io.columns.mapping import mapped
 from trackrecord.io.columns.roles import roles_of
+from trackrecord.io.columns.score_cells import with_scores
 from trackrecord.io.columns.shapes import shaped
 from trackrecord.io.files import open_file
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions, Role
-from trackrecord.io.sheet import LINE, SPILL, Sheet, of_frame, of_records
+from trackrecord.io.sheet import LINE, SCORES, SPILL, Sheet, of_frame, of_records
 from trackrecord.io.tools.traces import read_traces
 from trackrecord.outcomes.measurers import Observation
 from trackrecord.record import Record
+from trackrecord.store.records.scores import one_by_one
 
-_SHOWN = 3
+_SHOWN, _NAMED_FROM = 3, 10_000
 Table = Any
 """A path, a frame of Polars, pandas or Arrow, or a list of MLflow traces."""
 
@@ -38,6 +40,8 @@ class Layout(Record):
     columns: dict[str, str]
     sources: tuple[str, ...]
     ignored: tuple[str, ...]
+    scores: tuple[str, ...] = ()
+    """The names of its scores."""
     first_rows: tuple[dict[str, str | None], ...] = ()
     """By role, as they were read."""
 
@@ -47,7 +51,7 @@ def read_tables(tables: Sequence[Table], options: ReadOptions) -> list[tuple[Lay
     sheets = _with_distinct_names(sheets, tables)
     if not any(sheet.columns for sheet in sheets) and sheets[0].notes:
         raise Invalid(sheets[0].notes[0], "file")
-    sheets = mapped(sheets, options)
+    sheets = with_scores(mapped(sheets, options), options)
     if missing := [
         name for name in options.sources if all(name not in sheet.columns for sheet in sheets)
     ]:
@@ -142,6 +146,11 @@ def _read(sheet: Sheet, options: ReadOptions) -> tuple[Layout, InputTable]:
         columns=found.roles,
         sources=tuple(answered["source"].unique().sort()) if len(answered) else (),
         ignored=tuple(found.ignored),
+        scores=tuple(
+            one_by_one(table.rows.head(_NAMED_FROM).select(scores=table.column(SCORES)))["name"]
+            .unique()
+            .sort()
+        ),
         first_rows=tuple(
             table.rows.head(_SHOWN)
             .select(

@@ -31,7 +31,9 @@ OF_AN_EXPORT = EXPORTED_AS, REPLACED_AFTER, ALSO_RIGHT = (
 )
 """What an export knows of a row: its answer's id; the version that stored it, if it is undated and was replaced;
 and as JSON the other answers that its truth accepts."""
-HIDDEN = LINE, SPILL, *ORIGIN, *OF_AN_EXPORT
+SCORES = "__scores__"
+"""The scores of a row, as a JSON object."""
+HIDDEN = LINE, SPILL, SCORES, *ORIGIN, *OF_AN_EXPORT
 """The columns that no role or flag can name."""
 MAX_COLUMNS = 2000
 MAX_ROWS = 30_000_000

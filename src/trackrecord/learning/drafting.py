@@ -29,9 +29,13 @@ COMPARABLE = pl.col("matured") & pl.col("fully_graded") & ~pl.col("surplus")
 _BEFORE_A_CHANGE = 150
 """All the cases before a change together count as so many."""
 _RECENT_CASES = 200
+BY_SCORES = (
+    "right_if grades the answers that no person has, so the probabilities and any bound go by that score; "
+    "`estimate` shows how far people differ from it"
+)
 _NOTHING_TO_LEARN = (
     "no case has both signals and a later outcome, and none has two sources to compare; "
-    "resolve a case, or import a truth column. "
+    "resolve a case, import a truth column, or set right_if for a score. "
     "A signal made after its outcome was known does not count, so give old signals their times"
 )
 
@@ -80,6 +84,8 @@ class Drafter:
             raise Invalid(
                 f"nothing can be learnt yet: {'; '.join(notes)}" if notes else _NOTHING_TO_LEARN
             )
+        if self.catalog.grades_by_scores:
+            notes.append(BY_SCORES)
         comparable = (held_out := pl.concat(scores)).filter(COMPARABLE)
         if are_left_to_the_store(self.catalog) and (
             gain := precedents_gain(self._store, comparable)

@@ -57,6 +57,7 @@ class CaseView(Record):
     signals: list[Signal]
     decisions: list[Decision]
     outcomes: list[Outcome]
+    scores: list[Outcome] = []
 
 
 def _allowed(*roles: Role, doing: str | None = None) -> Callable[[Method], Method]:
@@ -106,16 +107,21 @@ class Access:
         file = self._cases.file(case_id)
         if not file.exists:
             raise NotFound(f"there is no case {shown(case_id)}", "case_id")
-        signals, decisions = file.signals, file.decisions
+        signals, decisions, scores = file.signals, file.decisions, file.scores
         if self._is_source:
             resolved = {outcome.subject for outcome in file.outcomes}
             signals = [s for s in signals if s.source == self._name or s.subject in resolved]
+            scores = [s for s in scores if s.source in (None, self._name) or s.subject in resolved]
             # A reviewer's note is prose, which models never read.
             decisions = [
                 d.model_copy(update={"review": None}) for d in decisions if d.subject in resolved
             ]
         return CaseView(
-            details=file.details, signals=signals, decisions=decisions, outcomes=file.outcomes
+            details=file.details,
+            signals=signals,
+            decisions=decisions,
+            outcomes=file.outcomes,
+            scores=scores,
         )
 
     @_allowed("source")
@@ -195,6 +201,17 @@ class Access:
     def grade(self, case_id: str, source: str, **fields: Any) -> Outcome:
         return self._case(case_id).grade(source, by=self._name, **fields)
 
+    @_allowed("measurer", "reviewer", "app")
+    def score(self, case_id: str, name: str, value: float, **fields: Any) -> Outcome:
+        """Record a score. An application may report only those of a whole case."""
+        if fields.get("source") and self.identity.role == "app":
+            raise Forbidden(
+                "a score of one answer needs the role measurer, reviewer or admin; an app scores only whole cases",
+                "source",
+            )
+        check_has_a_part(self._cases.file(case_id), self.identity.sources, None)
+        return self._case(case_id).score(name, value, by=self._name, **fields)
+
     @_allowed("source", "reviewer", "analyst")
     def history(
         self,
@@ -231,8 +248,9 @@ class Access:
         source: str | None = None,
         strategy: str = "nearest",
         examples: int = 4,
+        score: str | None = None,
     ) -> Briefing:
-        loop = self._reads.loop(self._about(source), strategy)
+        loop = self._reads.loop(self._about(source), strategy, score)
         if self._is_source:
             with suppress(StoreError):  # It is briefed from its last lessons while writes fail.
                 loop.step()
@@ -253,6 +271,7 @@ class Access:
         by_version: bool = False,
         by_class: bool = False,
         by_field: bool = False,
+        score: str | None = None,
     ) -> pl.DataFrame:
         about = self._about(source) if self._is_source else source
         return self._reads.scorecard(
@@ -260,6 +279,7 @@ class Access:
             by_version=by_version,
             by_class=by_class,
             by_field=by_field,
+            score=score,
         )
 
     @_allowed("reviewer", "analyst")
@@ -267,8 +287,10 @@ class Access:
         return self._reads.estimate(selection(**filters), width)
 
     @_allowed("reviewer", "analyst")
-    def compare(self, a: str, b: str, **filters: Unpack[Filters]) -> Contrast:
-        return self._reads.compare(selection(**filters), a, b)
+    def compare(
+        self, a: str, b: str, *, score: str | None = None, **filters: Unpack[Filters]
+    ) -> Contrast:
+        return self._reads.compare(selection(**filters), a, b, score)
 
     @_allowed(*_STAFF)
     def status(self) -> Status:

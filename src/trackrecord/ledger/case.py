@@ -13,7 +13,7 @@ from trackrecord.ledger.deciding.verifying import check_case
 from trackrecord.ledger.reviewing import Reviewed, review
 from trackrecord.ledger.writes import proposing
 from trackrecord.ledger.writes.evidence import finder
-from trackrecord.outcomes.feedback import Grade, truth_or_thumb
+from trackrecord.outcomes.feedback import Grade, Score, truth_or_thumb
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.signals.evidence import Evidence, Pointer
 from trackrecord.signals.signal import CaseDetails, Rejection, Signal
@@ -148,8 +148,9 @@ class Case:
         Args:
             truth: The right answer, which grades every source.
             success: In place of a truth, whether the decision in force at `at` was right.
-            subject: Which of the case's subjects, where it has several.
-            metrics: Any numbers to keep with the outcome, by name.
+            subject: Which of the case's subjects, where it has several. With none, `success` is of
+                them all, and is kept as the score of that name.
+            metrics: Scores of the whole case, by name, as `score` records them.
             measurer: Who or what found it out.
             at: When it became known. By default, now.
 
@@ -186,6 +187,36 @@ class Case:
         grade = Grade(source, correct, source_version, subject=subject, measurer=by, at=at)
         return self._cases.record(self.id, grade)
 
+    def score(
+        self,
+        name: str,
+        value: float,
+        *,
+        source: str | None = None,
+        by: str = "manual",
+        subject: str | None = None,
+        source_version: str | None = None,
+        at: datetime | None = None,
+    ) -> Outcome:
+        """Record a number that says how well things went. A later one of the same name corrects it.
+
+        Args:
+            name: What it measures, such as `revenue` or `judge`.
+            value: A finite number.
+            source: Whose answer it is of. With none it is of the whole case, and counts toward
+                every source and version that took part.
+            by: Who or what gave it.
+            subject: Which of the case's subjects, where it has several.
+            source_version: Score this version's answer, where several versions answered.
+            at: When it became known. By default, now.
+
+        Raises:
+            Invalid: The value is NaN or infinite, or `by` is one of the case's sources.
+            NotFound: The source has not answered this case.
+        """
+        given = {"metrics": {name: value}, "subject": subject, "measurer": by, "at": at}
+        return self._cases.record(self.id, Score(source, source_version, **given))  # type: ignore[arg-type]
+
     @property
     def details(self) -> CaseDetails:
         return self._file().details
@@ -202,6 +233,11 @@ class Case:
     @property
     def outcomes(self) -> list[Outcome]:
         return self._file().outcomes
+
+    @property
+    def scores(self) -> list[Outcome]:
+        """The records that hold the case's scores in their `metrics`, in the order known."""
+        return self._file().scores
 
     @property
     def rejections(self) -> list[Rejection]:

@@ -340,6 +340,7 @@ class Ledger:
         by_version: bool = False,
         by_class: bool = False,
         by_field: bool = False,
+        score: str | None = None,
         **filters: Unpack[Filters],
     ) -> pl.DataFrame:
         """Return each source's accuracy, and the scores of its raw confidence.
@@ -347,12 +348,13 @@ class Ledger:
         Args:
             bins: The number of bins in the calibration error.
             by_version: Give each version of a source its own row.
-            by_class: Give each class's precision and recall instead.
+            by_class: Give each class's precision and recall instead, and its row of the confusion matrix.
             by_field: Give each field's accuracy instead.
+            score: Give each source's mean of this score instead, and how well it agrees with people's grades.
             filters: Which records count. See `Filters`.
         """
         return self._reads.scorecard(
-            reads.selection(**filters), bins, by_version, by_class, by_field
+            reads.selection(**filters), bins, by_version, by_class, by_field, score
         )
 
     def estimate(self, *, width: float = WIDTH, **filters: Unpack[Filters]) -> pl.DataFrame:
@@ -365,12 +367,27 @@ class Ledger:
         """
         return self._reads.estimate(reads.selection(**filters), width)
 
-    def compare(self, a: str, b: str, **filters: Unpack[Filters]) -> Contrast:
+    def compare(
+        self,
+        a: str,
+        b: str,
+        *,
+        score: str | None = None,
+        lower_is_better: bool | None = None,
+        **filters: Unpack[Filters],
+    ) -> Contrast:
         """Compare two sources, or versions written `SOURCE@VERSION`.
 
         They are paired on the cases that both answered. If they share few, each is scored on all its own.
+
+        Args:
+            a: The first. The difference is its lead over the second.
+            b: The second.
+            score: Compare their means of this score, and not their accuracies.
+            lower_is_better: Whether less of the score is better. By default, as the policies say.
+            filters: Which records count. See `Filters`.
         """
-        return self._reads.compare(reads.selection(**filters), a, b)
+        return self._reads.compare(reads.selection(**filters), a, b, score, lower_is_better)
 
     def backtest(
         self,
@@ -414,6 +431,7 @@ class Ledger:
         limit: int | None = None,
         offset: int = 0,
         oldest_first: bool = False,
+        score: str | None = None,
         **filters: Unpack[CaseFilters],
     ) -> pl.DataFrame:
         """Return a row for each proposal, with its decision and outcome, the newest first.
@@ -424,10 +442,11 @@ class Ledger:
             limit: The most rows. By default all, or 10 with `like`.
             offset: How many rows to skip.
             oldest_first: Reverse the order.
+            score: Add a column `score` with this one. The column `scores` has them all, as JSON.
             filters: Which records count. See `CaseFilters`.
         """
         page = reads.Page.of(limit=limit, offset=offset, oldest_first=oldest_first)
-        return self._reads.history(reads.selection(source=source, **filters), like, page)
+        return self._reads.history(reads.selection(source=source, **filters), like, page, score)
 
     def query(
         self, text: str, *, limit: int | None = None, version: int | None = None
@@ -443,9 +462,17 @@ class Ledger:
         """Write records as Parquet, JSON Lines or CSV, by the ending of `out`. Gives their number."""
         return exporting.export(self._store, kind, Path(out), version)
 
-    def loop(self, source: str, strategy: Strategy | str = "nearest") -> Loop:
-        """A source's learning loop: its lessons, its briefings and what its confidence is worth."""
-        return self._reads.loop(source, strategy)
+    def loop(
+        self, source: str, strategy: Strategy | str = "nearest", *, score: str | None = None
+    ) -> Loop:
+        """Return a source's learning loop: its lessons, its briefings and what its confidence is worth.
+
+        Args:
+            source: Whose loop it is.
+            strategy: Which past cases its briefings show.
+            score: Brief it on this score. By default on its grades or, with none, on its commonest score.
+        """
+        return self._reads.loop(source, strategy, score)
 
     def as_source(self, source: str) -> Access:
         """A handle that can do only what that source may over HTTP or MCP."""

@@ -19,13 +19,15 @@ from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.memory.precedents.similarity import only_similar
 from trackrecord.memory.search.recaller import Recaller
 from trackrecord.record import Record
-from trackrecord.reports import breakdowns
+from trackrecord.reports import breakdowns, score_figures
 from trackrecord.reports.comparison import compare
 from trackrecord.reports.estimates import estimate
 from trackrecord.store.grades import WaitingCases, grades
 from trackrecord.store.history.build import PUBLIC
+from trackrecord.store.history.scores import value_of
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.log.events import events
+from trackrecord.store.scores import check_name
 from trackrecord.store.store import Store
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
@@ -71,8 +73,13 @@ class Reads:
         self._precedent_index, self._waiting = precedent_index, WaitingCases(store)
         self._store, self._history, self._recaller = store, store.history, recaller
 
-    def history(self, chosen: Selection, like: Any, page: Page) -> pl.DataFrame:
+    def history(
+        self, chosen: Selection, like: Any, page: Page, score: str | None = None
+    ) -> pl.DataFrame:
         chosen = chosen.but(rows="shown")
+        if score:
+            check_name(self._store, score, chosen.version)
+            return self.history(chosen, like, page).with_columns(score=value_of(score))
         if like is None:
             return self._history.page(
                 chosen, list(PUBLIC), page.limit, page.offset, page.oldest_first
@@ -88,6 +95,8 @@ class Reads:
         from trackrecord.store.history.query import parse
 
         parsed = parse(text, page.limit)
+        for name in parsed.scores:
+            check_name(self._store, name, chosen.version)
         return self._history.pick(
             chosen.but(rows="shown"), list(PUBLIC), parsed.columns, parsed.choose
         )
@@ -99,9 +108,14 @@ class Reads:
         by_version: bool = False,
         by_class: bool = False,
         by_field: bool = False,
+        score: str | None = None,
     ) -> pl.DataFrame:
-        if by_class and by_field:
-            raise Invalid("a scorecard goes by class or by field, not both", "by_class")
+        if by_class + by_field + bool(score) > 1:
+            raise Invalid(
+                "a scorecard goes by class, by field or by a score, and not by two", "by_class"
+            )
+        if score:
+            return score_figures.card(self._store, chosen, score, by_version)
         if by_class or by_field:
             return (breakdowns.by_class if by_class else breakdowns.by_field)(
                 self._store, chosen, by_version
@@ -118,12 +132,27 @@ class Reads:
     def estimate(self, chosen: Selection, width: float) -> pl.DataFrame:
         return estimate(self._store, chosen, width)
 
-    def compare(self, chosen: Selection, a: str, b: str) -> Contrast:
-        return compare(self._store, chosen, a, b)
+    def compare(
+        self,
+        chosen: Selection,
+        a: str,
+        b: str,
+        score: str | None,
+        lower_is_better: bool | None = None,
+    ) -> Contrast:
+        return compare(self._store, chosen, a, b, score, lower_is_better)
 
-    def loop(self, source: str, strategy: Strategy | str = "nearest") -> Loop:
+    def loop(
+        self, source: str, strategy: Strategy | str = "nearest", score: str | None = None
+    ) -> Loop:
         return Loop(
-            self._store, self._recaller, self._precedent_index, self._waiting, source, strategy
+            self._store,
+            self._recaller,
+            self._precedent_index,
+            self._waiting,
+            source,
+            strategy,
+            score,
         )
 
     def events(self, after: int, versions: int) -> tuple[pl.DataFrame, int]:

@@ -8,6 +8,7 @@ import polars as pl
 
 from trackrecord.calibration.metrics import breakdowns, scorecard
 from trackrecord.outcomes.grading import by_fact
+from trackrecord.record import to_json
 from trackrecord.signals.values.labels import label
 from trackrecord.store.grades import grades
 from trackrecord.store.history.selection import Selection
@@ -29,7 +30,24 @@ _COLUMNS = (
 
 
 def by_class(store: Store, selection: Selection, by_version: bool) -> pl.DataFrame:
-    """Return the scorecard by class, for the schemas that have one required fact."""
+    """Return the scorecard by class, with the counts of each `answers` that a class's cases got as JSON."""
+    rows, note = _classes(store, selection, by_version)
+    names = _names(by_version)
+    cells = breakdowns.confusion(rows, names).group_by(*names, label="truth").agg("answer", "n")
+    counts = [to_json(dict(zip(*own, strict=True))) for own in cells.select("answer", "n").rows()]
+    cells = cells.select(*names, "label", answers=pl.Series(counts, dtype=pl.String))
+    card = breakdowns.by_class(rows, names)
+    return card.join(
+        cells, [*names, "label"], "left", nulls_equal=True, maintain_order="left"
+    ).with_columns(note=note)
+
+
+def confusion(store: Store, selection: Selection) -> pl.DataFrame:
+    return breakdowns.confusion(_classes(store, selection, by_version=False)[0], ["source"])
+
+
+def _classes(store: Store, selection: Selection, by_version: bool) -> tuple[pl.DataFrame, pl.Expr]:
+    """Return the answers with the label `given` and the `true` one, for the schemas that have one required fact."""
     rows, note = _answers(store, selection, by_version)
     schemas = store.catalog(selection.version).schemas
     sole = {
@@ -46,7 +64,7 @@ def by_class(store: Store, selection: Selection, by_version: bool) -> pl.DataFra
         is_missed=pl.when(source=DECISIONS).then(~pl.col("automated_correct").fill_null(True)),
         correct=pl.col("verdicts").list.first().struct["right"],
     )
-    return breakdowns.by_class(rows, _names(by_version)).with_columns(note=note)
+    return rows, note
 
 
 def by_field(store: Store, selection: Selection, by_version: bool) -> pl.DataFrame:

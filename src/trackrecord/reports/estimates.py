@@ -20,6 +20,7 @@ WIDTH = 0.05
 _ENOUGH_ASKED = 30
 """From so many, the labels that were asked for are used even where more came by themselves."""
 _ASK = "label a sample from `labels ask`"
+_CORRECTED = "the labels are people's grades, and the verdicts of right_if only predict them"
 _IS_LABELLED = pl.col("grade").is_not_null()
 
 
@@ -37,7 +38,9 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
             f"no case with signals is of {shown(', '.join(chosen.domains or [chosen.schema_id or '']))}",
             "domain",
         )
+    rows, verdicts = _by_people(rows)
     units, notes, is_selected = _sample(rows)
+    notes += scorecard.by_scores(rows) if verdicts is None else [_CORRECTED]
     notes += scorecard.drawn(rows)
     if count := rows["unmatched"].sum():
         notes.append(
@@ -50,10 +53,12 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
         if own.is_empty():
             continue
         facts = store.catalog(version).schema(schema_id).required
+        if verdicts is not None:
+            own = _as_checked(own, verdicts, is_drawn=bool(rows["asked"].any()) or is_selected)
         needs_predictions = own["grade"].has_nulls() and not is_selected
         chances = held_out_chances(votes if needs_predictions else votes.clear(), facts)
         sources.append(estimates.accuracies(own, chances))
-        if len(labels := own.filter(pl.col("question").is_null())):
+        if verdicts is None and len(labels := own.filter(pl.col("question").is_null())):
             quantities += _answers(store, version, schema_id, labels, chances)
     for own in pl.concat(sources).partition_by("source") if sources else ():
         if chosen.sources is None or own["source"][0] in chosen.sources:
@@ -69,13 +74,32 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
     )
 
 
+def _by_people(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    """If people have graded some answers, take back the grades that came from scores, and return those verdicts."""
+    if not (rows["judged"].count() and rows["checked"].count()):
+        return rows, None
+    is_checked = pl.col("checked").is_not_null()
+    rows = rows.with_columns(
+        *(pl.when(is_checked).then(name) for name in ("grade", "graded")), unmatched=False
+    )
+    return rows, rows.select(*UNIT, "source", "judged", "checked")
+
+
+def _as_checked(votes: pl.DataFrame, verdicts: pl.DataFrame, is_drawn: bool) -> pl.DataFrame:
+    """Make people's grades the labels. Outside a draw, an answer that they did not grade was not skipped."""
+    votes = votes.join(verdicts, [*UNIT, "source"], nulls_equal=True, maintain_order="left")
+    counts = pl.col("checked").is_not_null() | is_drawn
+    return votes.with_columns(pl.col("sample_weight") * counts, grade="checked", unmatched=False)
+
+
 def _sample(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str], bool]:
     """The units to average over with their `sample_weight`, notes, and whether the labels are selected."""
     units = rows.group_by(UNIT).agg(
         pl.first("sample_weight", "asked", "surplus", "matured"), labelled=_IS_LABELLED.any()
     )
     asked = len(units.filter("asked", "labelled", pl.col("sample_weight") > 0))
-    traits = scorecard.selected(rows, ["source"])["selected_by"]
+    known = scorecard.TRAITS | {"what the score made of them": pl.col("judged")}
+    traits = scorecard.selected(rows, ["source"], known)["selected_by"]
     if asked and (asked >= _ENOUGH_ASKED or len(traits) or 2 * asked > units["labelled"].sum()):
         is_unreached = pl.col("sample_weight").is_null()
         is_a_census = pl.col("labelled").filter(is_unreached).mean() >= audits.NEARLY_ALL

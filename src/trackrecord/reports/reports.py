@@ -9,6 +9,7 @@ from trackrecord.calibration.backtest import baselines, contributions
 from trackrecord.calibration.backtest.reliability import cross_calibrated, reliability
 from trackrecord.calibration.fit import agreement
 from trackrecord.calibration.metrics import drift, scorecard, selection, series
+from trackrecord.calibration.metrics.concordance import krippendorffs_alpha
 from trackrecord.calibration.metrics.intervals import rate, widened
 from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.calibration.stages import IS_PRECEDENT
@@ -18,7 +19,7 @@ from trackrecord.learning.loop.recent import Recent
 from trackrecord.learning.loop.status import Status, status
 from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.progress import Progress
-from trackrecord.reports import automation, breakdowns, choices, costs
+from trackrecord.reports import automation, breakdowns, choices, costs, score_figures
 from trackrecord.reports.backtest import Backtest, backtest, learning_curve
 from trackrecord.reports.estimates import estimate
 from trackrecord.reports.inputs import MOST_FITTED, ReportInputs
@@ -71,6 +72,16 @@ class Reports:
     def classes(self) -> pl.DataFrame:
         """Each class's precision and recall, as from `Ledger.scorecard(by_class=True)`."""
         return breakdowns.by_class(self._store, self._selection, by_version=False)
+
+    @cached_property
+    def confusion(self) -> pl.DataFrame:
+        """The confusion matrix of each source and of the decisions: a row for each truth and answer."""
+        return breakdowns.confusion(self._store, self._selection)
+
+    @cached_property
+    def scores(self) -> pl.DataFrame:
+        """The scorecard of each `score`, as from `Ledger.scorecard(score=)`, for the commonest few."""
+        return score_figures.cards(self._store, self._selection)
 
     @cached_property
     def fields(self) -> pl.DataFrame:
@@ -218,8 +229,14 @@ class Reports:
 
     @cached_property
     def agreement(self) -> pl.DataFrame:
-        """For each pair of sources, how often they give the same answer. It needs no outcome."""
-        return agreement.pair_agreement(self._inputs.population)
+        """For each pair of sources, how often they give the same answer, and Cohen's kappa. It needs no outcome."""
+        votes = self._inputs.population
+        return agreement.with_kappa(agreement.pair_agreement(votes), votes)
+
+    @cached_property
+    def alpha(self) -> float | None:
+        """Krippendorff's alpha of all sources' answers: 1 if they always agree, and 0 if only by chance."""
+        return krippendorffs_alpha(self._inputs.population.filter(~IS_PRECEDENT))
 
     @cached_property
     def unverified_ranking(self) -> pl.DataFrame:
@@ -254,11 +271,14 @@ class Reports:
             self._inputs.timeline, self.alerts(), [(r.number, r.version) for r in refits]
         )
 
-    def alerts(self, false_alarms: float = 0.01) -> pl.DataFrame:
+    def alerts(self, false_alarms: float = 0.01, *, score: str | None = None) -> pl.DataFrame:
         """Error rates that have risen. With nothing changed, a call alerts with at most this chance.
 
         Rows of the kind `bound` come first. They are error bounds that were broken, at their own risk.
+        With `score`, it finds the changes in that score, and has `mean_before` and `mean_since`.
         """
+        if score:
+            return score_figures.alerts(self._store, self._selection, score, false_alarms)
         if false_alarms not in self._alerts:
             fair = self._inputs.signals.filter("matured", ~pl.col("late"))
             # Under audit, a label that nobody asked for may be a complaint.

@@ -75,6 +75,16 @@ class NewGrade(Record):
     at: Time | None = None
 
 
+class NewScore(Record):
+    case_id: Name
+    name: Name
+    value: float = Field(strict=True)
+    source: Name | None = None
+    subject: Name | None = None
+    source_version: Name | None = None
+    at: Time | None = None
+
+
 class NewOutcome(Record):
     case_id: Name
     truth: Any = None
@@ -147,6 +157,25 @@ class Score(BaseModel):
     note: str | None
 
 
+class MeanScore(BaseModel):
+    """A source's mean score over `n` cases, and how well the score agrees with the `checked` answers' grades."""
+
+    source: str
+    source_version: str | None = None
+    n: int
+    pending: int
+    early: int
+    mean: float | None
+    mean_low: float | None
+    mean_high: float | None
+    median: float | None
+    checked: int | None
+    agreement: float | None
+    kappa: float | None
+    auroc: float | None
+    note: str | None
+
+
 class ClassScore(BaseModel):
     """`n` cases were of the class, and it was `given` as the answer on so many. Intervals are 95%."""
 
@@ -164,6 +193,8 @@ class ClassScore(BaseModel):
     """Of the decisions: the share of the class that was accepted as something else."""
     missed_low: float | None
     missed_high: float | None
+    answers: str | None
+    """As JSON, how many of its cases got each answer: the class's row of the confusion matrix."""
     note: str | None
 
 
@@ -198,12 +229,14 @@ class Estimate(BaseModel):
 
 
 class Difference(BaseModel):
-    """The accuracy of `a` less that of `b`, with its 95% interval."""
+    """The accuracy or the mean score of `a` less that of `b`, with its 95% interval."""
 
     domain: str | None = None
     n: int
-    accuracy_a: float | None
-    accuracy_b: float | None
+    accuracy_a: float | None = None
+    accuracy_b: float | None = None
+    mean_a: float | None = None
+    mean_b: float | None = None
     difference: float | None
     difference_low: float | None
     difference_high: float | None
@@ -211,19 +244,23 @@ class Difference(BaseModel):
 
 class SplitCase(BaseModel):
     case_id: str
-    subject: str | None
-    right: str
+    subject: str | None = None
+    right: str | None = None
     answer_a: str
     answer_b: str
-    truth: str | None
+    truth: str | None = None
+    score_a: float | None = None
+    score_b: float | None = None
 
 
 class Compared(BaseModel):
     paired: bool
+    score: str | None
+    winner: str | None
     overall: Difference
     domains: list[Difference]
     cases: list[SplitCase]
-    """The first of those that one got right and the other wrong."""
+    """The first of those on which the two fared differently."""
     notes: list[str]
 
 

@@ -18,7 +18,7 @@ from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal
 from trackrecord.store import feedback
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.log.rows import CASE_KINDS, RECALLED, Row
-from trackrecord.store.log.times import opening
+from trackrecord.store.log.times import in_stated_order, opening
 from trackrecord.store.records.cases import details_of
 from trackrecord.store.records.decisions import decision_of
 from trackrecord.store.records.outcomes import outcome_of
@@ -96,6 +96,12 @@ class CaseFile:
             outcome_of(row, self.opened_at)
             for row in sorted(feedback.without_repeats(self._aimed), key=lambda row: row.number)
         ]
+
+    @cached_property
+    def scores(self) -> list[Outcome]:
+        """Return the records that hold scores, an outcome's metrics included, in the order known."""
+        rows = [row for row in self.rows if row.scores]
+        return [outcome_of(row, self.opened_at) for row in in_stated_order(rows)]
 
     @property
     def rejections(self) -> list[Rejection]:
@@ -208,7 +214,7 @@ class CaseFile:
 
     def is_only_of(self, source: str) -> bool:
         """Whether nobody but this source has a part in the case."""
-        kinds = "case", "signal", "decision", "outcome"
+        kinds = "case", "signal", "decision", "outcome", "score"
         return all(row.source == source for kind in kinds for row in self._kept(kind))
 
     def stored_at(self) -> tuple[int, int]:

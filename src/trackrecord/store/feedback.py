@@ -108,4 +108,6 @@ def _graded_signal(rows: Sequence[Row], grade: Row) -> str | None:
 
 def _says_no_more(row: Row, last: Row) -> bool:
     says = attrgetter("status", "facts", "also_right")
-    return says(row) == says(last) and row.body in (None, last.body)
+    return says(row) == says(last) and all(
+        getattr(row, name) in (None, getattr(last, name)) for name in ("body", "scores")
+    )

@@ -85,7 +85,9 @@ def progress(store: Store, version: int) -> pl.DataFrame:
 
 @lru_cache(maxsize=1)
 def _units(store: Store, version: int, _erasures: int) -> pl.DataFrame:
-    rows = store.history.frame(Selection(version=version), design.COLUMNS)
+    # A draw asks people, so a case that only a score has graded is still to be labelled.
+    rows = store.history.frame(Selection(version=version), [*design.COLUMNS, "checked_in"])
+    rows = rows.drop("labelled_in").rename({"checked_in": "labelled_in"})
     units = rows.unique(UNIT).sort("position", "subject")
     return design.with_progress(units, asked_for(store.log, version))
 

@@ -23,12 +23,21 @@ _WITH_A_POINT, _WITH_A_COMMA = _number("x2c", "x2e"), _number("x2e", "x2c")
 def read_decimal_commas(table: InputTable, sheet: Sheet, options: ReadOptions) -> None:
     """Respell answers and truths with points if the file has decimal commas, so `1,250` is not taken for 1250."""
     roles = list(filter(table.has, ("answer", "truth")))
-    if roles and (options.decimal or _decimal_mark(table, sheet, roles)) == ",":
-        cell = pl.col(roles)
-        respelt = cell.str.replace_many({".": "", ",": "."})
-        table.rows = table.rows.with_columns(
-            pl.when(cell.str.contains(_WITH_A_COMMA)).then(respelt).otherwise(cell)
-        )
+    if (
+        roles
+        and (options.decimal or decimal_mark(pl.concat(table.rows.select(roles)), sheet)) == ","
+    ):
+        table.set(**{role: with_points(table.rows[role], ",") for role in roles})
+
+
+def with_points(texts: pl.Series, mark: str) -> pl.Series:
+    """Respell the numbers that have this decimal mark with a point, and with nothing between thousands."""
+    pattern, changes = (
+        (_WITH_A_COMMA, {".": "", ",": "."}) if mark == "," else (_WITH_A_POINT, {",": ""})
+    )
+    return texts.str.replace_many(changes).zip_with(
+        texts.str.contains(pattern).fill_null(False), texts
+    )
 
 
 def read_accepted(table: InputTable) -> None:
@@ -57,20 +66,16 @@ def read_accepted(table: InputTable) -> None:
     )
 
 
-def _decimal_mark(table: InputTable, sheet: Sheet, roles: list[str]) -> str:
-    """Infer the decimal mark from the unambiguous numbers of any column. A comma-separated file has points."""
+def decimal_mark(answers: pl.Series, sheet: Sheet) -> str:
+    """Infer some cells' decimal mark from the unambiguous numbers of any column. A comma-separated file has points."""
     if sheet.separator in (None, ","):
         return "."
     top = sheet.rows.head(_TRIED)
-    texts = pl.concat(
-        [top[name].str.strip_chars("% ") for name in sheet.columns]
-        + [table.rows[role] for role in roles]
-    )
+    texts = pl.concat([top[name].str.strip_chars("% ") for name in sheet.columns] + [answers])
     by_point, by_comma = texts.str.contains(_WITH_A_POINT), texts.str.contains(_WITH_A_COMMA)
     points, commas = (by_point & ~by_comma).any(), (by_comma & ~by_point).any()
     if points != commas:
         return "." if points else ","
-    answers = pl.concat([table.rows[role] for role in roles])
     unclear = answers.filter(answers.str.contains(r"^-?[1-9]\d{0,2},\d{3}$"))
     if len(unclear) and (points or sheet.separator == ";"):
         raise Ambiguous(

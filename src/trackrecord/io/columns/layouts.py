@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trackrecord.errors import Invalid, shown
-from trackrecord.io.ambiguity import Ambiguous, map_flag, mappings
+from trackrecord.io.ambiguity import Ambiguous, flag, map_flag, mappings
 from trackrecord.io.columns.class_columns import class_columns
 from trackrecord.io.columns.names import ASKED_AS, find, is_unnamed, plain
 from trackrecord.io.columns.roles import roles_of
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import Sheet
+from trackrecord.io.sheet import SCORES, Sheet
 
 _SAYING = {"answer", "probability", "probabilities"}
 """The roles that make a row a signal."""
@@ -69,7 +69,7 @@ def layout(sheet: Sheet, options: ReadOptions) -> Layout:
     elif label := find(rest, "label"):
         roles["answer" if "source" in roles or "truth" in roles else "truth"] = label
     if not (_SAYING & roles.keys() or found.classes or found.sources):
-        _settle_feedback_roles(roles, rest, options, name)
+        _settle_feedback_roles(roles, rest, options, sheet)
     used = {*roles.values(), *found.classes.values()}
     used |= {column for own in found.sources.values() for column in own.values()}
     found.ignored = [column for column in columns if column not in used]
@@ -89,7 +89,7 @@ def _of_labels(columns: Sequence[str], roles: dict[str, str], name: str) -> Layo
 
 
 def _settle_feedback_roles(
-    roles: dict[str, str], rest: list[str], options: ReadOptions, name: str
+    roles: dict[str, str], rest: list[str], options: ReadOptions, sheet: Sheet
 ) -> None:
     """Settle the roles of a table with no answers. A grade that names no source is a thumb on the decision."""
     if (
@@ -101,13 +101,15 @@ def _settle_feedback_roles(
     of_a_source = {"source", "confidence"} & roles.keys()
     if "correct" in roles and not (of_a_source or options.source or options.source_pattern):
         roles.setdefault("success", roles.pop("correct"))
-    if "correct" in roles:
+    has_scores = SCORES in sheet.rows.columns
+    if "correct" in roles or (of_a_source and has_scores):
         return
     if of_a_source:
-        has = f"{name} has a {min(of_a_source)} column but none for the answer or its grade"
-        raise Invalid(f"{has}; name one with --map answer=COLUMN or --map correct=COLUMN", "answer")
+        has = f"{sheet.name} has a {min(of_a_source)} column but none for the answer or its grade"
+        remedy = "name one with --map answer=COLUMN, --map correct=COLUMN or --score COLUMN"
+        raise Invalid(f"{has}; {remedy}", "answer")
     moment = roles.pop("at", None)
-    if moment and "success" in roles:
+    if moment and ("success" in roles or has_scores):
         roles.setdefault("resolved_at", moment)
 
 
@@ -127,10 +129,17 @@ def _settle_signal_roles(found: Layout, rest: list[str], options: ReadOptions, n
     if chance or len(likely) > 1:
         # A probability or score may be of the positive class, and not of the answer given.
         among = [*likely, *filter(None, [chance])]
+        as_a_score = (
+            {flag("score", chance): "if it rates the answer"}
+            if chance and plain(chance) == "score"
+            else {}
+        )
         raise Ambiguous(
             f"{name} may have its confidence, the chance that the answer is right, in {shown(among, 300)}",
             "confidence",
-            mappings("confidence", among[:5]) | {map_flag("confidence", ""): "for none"},
+            mappings("confidence", among[:5])
+            | {map_flag("confidence", ""): "for none"}
+            | as_a_score,
         )
     if likely:
         roles["confidence"] = likely[0]

@@ -26,7 +26,7 @@ def mapped(sheets: Sequence[Sheet], options: ReadOptions) -> list[Sheet]:
     for role, wanted in options.columns.items():
         parts = _parts(wanted, sheets)
         found = [
-            {part: column for part in parts if (column := _column(sheet, part)) is not None}
+            {part: column for part in parts if (column := column_named(sheet, part)) is not None}
             for sheet in sheets
         ]
         if missing := [part for part in parts if not any(part in own for own in found)]:
@@ -64,7 +64,7 @@ def _parts(wanted: str, sheets: Sequence[Sheet]) -> list[str]:
     )
 
 
-def _column(sheet: Sheet, name: str) -> pl.Series | None:
+def column_named(sheet: Sheet, name: str) -> pl.Series | None:
     if column := name if name in sheet.columns else find(sheet.columns, plain(name)):
         return sheet.rows[column]
     if not (holder := _holder(sheet, name)):

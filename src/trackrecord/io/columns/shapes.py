@@ -14,7 +14,7 @@ from trackrecord.io.columns.names import find, is_unnamed, plain
 from trackrecord.io.columns.value_cells import read_values, signal_columns
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import DIGEST, HIDDEN, LINE, OF_AN_EXPORT, ORIGIN, SPILL, Sheet
+from trackrecord.io.sheet import DIGEST, HIDDEN, LINE, OF_AN_EXPORT, ORIGIN, SCORES, SPILL, Sheet
 from trackrecord.record import MAX_JSON, MAX_NAME, MAX_TEXT
 from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.signals.signal import STAND_IN, USAGE
@@ -47,7 +47,11 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
         _reject_errors(table)
     read_decimal_commas(table, sheet, options)
     read_accepted(table)
-    if table.has("correct") and not (
+    is_of_a_source = (
+        table.has("source") or table.has("answer") or bool(options.source or options.source_pattern)
+    )
+    table.scores_answers = table.has(SCORES) and is_of_a_source and not layout.sources
+    if (table.has("correct") or table.scores_answers) and not (
         layout.classes or table.has("probability") or table.has("probabilities")
     ):
         _stand_in_for_answers(table, options)
@@ -178,10 +182,14 @@ def _source_of(file: str, options: ReadOptions) -> str:
 
 
 def _stand_in_for_answers(table: InputTable, options: ReadOptions) -> None:
-    """Give graded rows that have no answer a stand-in. No two are alike, so they never read as agreement."""
+    """Give graded or scored rows that have no answer a stand-in. No two are alike, so they never read as agreement."""
     if not table.has("source"):
         table.set(source=pl.lit(_source_of(table.name, options)))
-    has_signal = pl.lit(cells.filled(table.rows["correct"]).is_not_null())
+    has_signal = (
+        table.column(SCORES).is_not_null() & pl.col("source").is_not_null() & table.scores_answers
+    )
+    if table.has("correct"):
+        has_signal |= pl.lit(cells.filled(table.rows["correct"]).is_not_null())
     if not table.has("answer"):
         has_signal |= table.column("confidence").is_not_null()
         table.set(**{UNRECORDED: pl.lit(True)})

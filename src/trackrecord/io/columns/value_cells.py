@@ -12,6 +12,7 @@ from trackrecord.io.columns.layouts import Layout
 from trackrecord.io.columns.names import plain
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
+from trackrecord.io.sheet import SCORES
 from trackrecord.signals.signal import MAX_SAMPLE, USAGE
 
 YES_NO = {"1": "yes", "1.0": "yes", "true": "yes", "yes": "yes"}
@@ -46,7 +47,11 @@ def _read_times(table: InputTable, options: ReadOptions) -> None:
     roles = [role for role in ("at", "resolved_at") if table.has(role)]
     read = cells.times([table.rows[role] for role in roles], options, table.name)
     for role, moments in zip(roles, read, strict=True):
-        costs = ["truth", "correct", "success"] if role == "resolved_at" else signal_columns(table)
+        costs = (
+            ["truth", "correct", "success", SCORES]
+            if role == "resolved_at"
+            else signal_columns(table)
+        )
         unread = pl.col(role).is_not_null() & pl.lit(moments).is_null()
         table.reject(unread, role, "is not a time; write it as 2026-01-31 09:30", costs)
         table.set(**{role: moments})

@@ -13,7 +13,7 @@ from trackrecord.io.importing.facts import BY_FIELD
 from trackrecord.io.importing.origins import HAS_A_NEWER_TRUTH, IS_NEWER
 from trackrecord.io.importing.signals import signals_of
 from trackrecord.io.input_table import InputTable
-from trackrecord.io.sheet import LINE
+from trackrecord.io.sheet import LINE, SCORES
 from trackrecord.outcomes.feedback import REST_OF_THE_DAY
 from trackrecord.outcomes.grading import Comparisons, matching
 from trackrecord.record import to_json
@@ -23,13 +23,14 @@ _UNIT = ["case_id", "subject"]
 _TIME = pl.Datetime("us", "UTC")
 _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("case_id", "subject", "facts", "also_right", "measurer"), pl.String),
-    **dict.fromkeys(("source", "source_version", "signal_id", "follows"), pl.String),
+    **dict.fromkeys(("source", "source_version", "signal_id", "follows", SCORES), pl.String),
     **dict.fromkeys(
         ("success", "correct", "is_day", "is_of_draws", BY_FIELD, IS_NEWER), pl.Boolean
     ),
     "at": _TIME,
     **dict.fromkeys(("table", LINE), pl.Int64),
 }
+_OF_AN_ANSWER = "correct", SCORES
 _YES_OR_NO = [to_json({"answer": word}) for word in ("yes", "no")]
 
 
@@ -45,7 +46,7 @@ def without_needless_stand_ins(
         if count := table.rows["answer"].count():
             table.notes.append(
                 f"{table.name}: {count:,} rows are of answers that the store does not have; they count "
-                "toward accuracy and calibration, with a stand-in for the answer"
+                "toward its figures, with a stand-in for the answer"
             )
     return lacking
 
@@ -58,19 +59,27 @@ def stated_feedback(
 ) -> pl.DataFrame:
     """Return a row for each piece of feedback: a truth's `facts`, a thumb's `success`, or a grade's `correct`.
 
+    Rows that hold `SCORES` come beside those.
     `signals` are those that the cases have or are about to have, and `stored` their outcomes.
     """
     truths = _together(
         [_truths(t, n, signals) for n, t in enumerate(tables) if t.has("truth")], signals
     )
-    grades = [_grades(t, n, signals) for n, t in enumerate(tables) if t.has("correct")]
+    of_answers = [
+        _of_answers(t, n, signals)
+        for n, t in enumerate(tables)
+        if t.has("correct") or t.scores_answers
+    ]
+    grades = [own.drop_nulls("correct").drop(SCORES) for own in of_answers]
+    scores = [own.drop_nulls(SCORES).drop("facts", "correct") for own in of_answers]
+    scores += [_of_cases(t, n, signals) for n, t in enumerate(tables) if t.has(SCORES)]
     _note_differences(tables, grades, [stored.drop_nulls("facts"), truths], comparisons)
     thumbs = [
         table.rows.select(*_origin(table, number), "success").drop_nulls("success")
         for number, table in enumerate(tables)
         if table.has("success")
     ]
-    others = _together([*(own.drop("facts") for own in grades), *thumbs], signals)
+    others = _together([*(own.drop("facts") for own in grades), *thumbs, *scores], signals)
     return pl.concat([truths, others])
 
 
@@ -142,23 +151,40 @@ def _also_right(rows: pl.DataFrame) -> pl.Expr:
     )
 
 
-def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+def _reject_own_feedback(table: InputTable, signals: Sequence[pl.DataFrame]) -> None:
     if table.has("graded_by"):
         answerers = pl.concat(
             part.select("case_id", graded_by="source") for part in signals
         ).unique()
         own = table.rows.join(answerers, on=answerers.columns, how="semi")[LINE].implode()
-        is_own = pl.col(LINE).is_in(own) & pl.col("correct").is_not_null()
-        table.reject(is_own, "graded_by", "answered this case, so cannot grade it", ["correct"])
+        is_own = pl.col(LINE).is_in(own) & _says_something(table)
+        table.reject(is_own, "graded_by", "answered this case, so cannot grade it", _OF_AN_ANSWER)
+
+
+def _says_something(table: InputTable) -> pl.Expr:
+    return table.column("correct").is_not_null() | table.column(SCORES).is_not_null()
+
+
+def _of_cases(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Return the scores of whole cases: those of the rows that name no source, or several."""
+    _reject_own_feedback(table, signals)
+    rows = table.rows.filter(table.column("source").is_null() | (not table.scores_answers))
+    return rows.drop_nulls(SCORES).select(
+        *_origin(table, number), SCORES, measurer=table.column("graded_by")
+    )
+
+
+def _of_answers(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Return the rows that grade or score an answer, each with that answer's id."""
+    _reject_own_feedback(table, signals)
     if table.has(UNRECORDED):
         table.rows = table.rows.hstack(_last_words(table, signals))
         remedy = "add the answer, source_version or resolved_at, or pass --map subject=COLUMN"
         fault = pl.format(
             f"could be of several answers of {{}} on case {{}}; {remedy}", "source", "case_id"
         )
-        table.reject(
-            pl.col("is_ambiguous") & pl.col("correct").is_not_null(), "correct", fault, ["correct"]
-        )
+        role = "correct" if table.has("correct") else "score"
+        table.reject(pl.col("is_ambiguous") & _says_something(table), role, fault, _OF_AN_ANSWER)
         is_versioned = table.column("source_version").is_not_null()
         among = pl.when(is_versioned).then(pl.lit("version")).otherwise(pl.lit("source"))
         is_dated = table.column("resolved_at").is_not_null() & table.column("sample").is_null()
@@ -166,13 +192,15 @@ def _grades(table: InputTable, number: int, signals: Sequence[pl.DataFrame]) -> 
             subject=pl.coalesce(table.column("subject"), "about"),
             follows=pl.when(is_dated).then(among),
         )
-        rows = table.rows.drop_nulls(["correct", "signal_id"])
+        rows = table.rows.drop_nulls("signal_id")
     else:
         named = signals_of(table).select(signal_id="id", facts="facts", follows=None)
-        rows = table.rows.drop_nulls("answer").hstack(named).drop_nulls("correct")
-    return rows.select(
+        rows = table.rows.drop_nulls("answer").hstack(named)
+    return rows.filter(_says_something(table)).select(
         *_origin(table, number),
-        *("source", "signal_id", "facts", "correct", "follows", table.column("source_version")),
+        *("source", "signal_id", "facts", "follows", table.column("source_version")),
+        table.column("correct", pl.Boolean),
+        pl.when(table.scores_answers).then(table.column(SCORES)),
         schema_id=table.column("schema_id").fill_null(PLAIN),
         measurer=table.column("graded_by"),
         is_of_draws=table.column("is_of_draws", pl.Boolean),

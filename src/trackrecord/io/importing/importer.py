@@ -24,6 +24,7 @@ from trackrecord.io.importing.revisions import (
     replaced_answers,
     settle_returns,
 )
+from trackrecord.io.importing.scores import stage_scores
 from trackrecord.io.importing.signals import (
     answering,
     check_limits,
@@ -35,7 +36,7 @@ from trackrecord.io.input_table import PROBLEM_COLUMNS, InputTable
 from trackrecord.io.label_files import check_labels
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Layout, Table, read_tables
-from trackrecord.io.sheet import EXPORTED_AS
+from trackrecord.io.sheet import EXPORTED_AS, SCORES
 from trackrecord.progress import Progress
 from trackrecord.record import Record
 from trackrecord.signals.signal import PRECEDENT
@@ -47,6 +48,7 @@ from trackrecord.store.records.origins import origin_rows
 from trackrecord.store.records.outcomes import is_any_truth, stored_outcomes
 from trackrecord.store.records.precedents import were_ever_on
 from trackrecord.store.records.rejections import record_problems
+from trackrecord.store.records.scores import stored_scores
 from trackrecord.store.records.signals import signal_rows, stored_signals
 from trackrecord.store.writing.recognising import recognise, settle
 from trackrecord.store.writing.transaction import Transaction
@@ -61,11 +63,13 @@ class Imported(Record):
     cases: int
     signals: int
     outcomes: int
+    scores: int = 0
     replaced_answers: int = 0
     """Of the signals, those that take the place of a source's earlier answer."""
     replaced_truths: int = 0
     replaced_grades: int = 0
     """Of the outcomes, those that correct an earlier truth, and an earlier grade or thumb."""
+    replaced_scores: int = 0
     repeated_signals: int
     abstentions: int
     unread: int = 0
@@ -159,7 +163,10 @@ def _stage(
     )
     txn.add_frame(origin_rows(origins.filter(pl.col("case_id").is_in(kept.implode()))))
     stated = stated_feedback(tables, (stored, signals), judged, partial(comparer, txn.catalog))
-    outcomes = stage_outcomes(txn, comparer, tables, stated, judged, options)
+    unscored = stated.filter(pl.col(SCORES).is_null())
+    outcomes = stage_outcomes(txn, comparer, tables, unscored, judged, options)
+    scored = stored_scores(txn, cases.stored_ids if stated[SCORES].count() else [])
+    scores = stage_scores(txn, tables, stated, scored, options)
     announced = _recognise(txn, tables, options)
     corrections = outcomes.filter("replaces")
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
@@ -173,6 +180,8 @@ def _stage(
         cases=cases.new,
         signals=len(signals),
         outcomes=len(outcomes),
+        scores=len(scores),
+        replaced_scores=scores["replaces"].sum(),
         replaced_answers=replaced_answers(signals, stored),
         replaced_truths=corrections["facts"].count(),
         replaced_grades=corrections["facts"].null_count(),
@@ -184,7 +193,12 @@ def _stage(
         notes=(
             *announced,
             *(note for table in tables for note in table.notes),
-            *unanswered(outcomes, stored, signals, bool(draws(txn.catalog))),
+            *unanswered(
+                pl.concat([outcomes[["case_id"]], scores[["case_id"]]]),
+                stored,
+                signals,
+                bool(draws(txn.catalog)),
+            ),
         ),
         tables=layouts,
         dry_run=dry_run,
@@ -217,6 +231,7 @@ def _replacements(imported: Imported) -> Iterator[str]:
         "answers": imported.replaced_answers,
         "truths": imported.replaced_truths,
         "grades or thumbs": imported.replaced_grades,
+        "scores": imported.replaced_scores,
     }
     verb = "would replace" if imported.dry_run else "replace"
     apart = (

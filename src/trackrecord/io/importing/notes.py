@@ -13,8 +13,8 @@ def remarks(layouts: Sequence[Layout], signals: pl.DataFrame, outcomes: pl.DataF
     notes = []
     outcomes = outcomes.filter(pl.col("success").is_null()).drop_nulls("facts")
     ignored = [column for how in layouts if ASKED_AS not in how.columns for column in how.ignored]
-    if ignored and not any(how.sources for how in layouts):
-        hint = "if they are sources, pass --wide answers or --wide probabilities"
+    if ignored and not any(how.sources or how.scores for how in layouts):
+        hint = "if they are sources, pass --wide answers or --wide probabilities, and if scores, --score COLUMN"
         notes.append(f"no signals were read, and {', '.join(ignored[:8])} were ignored; {hint}")
     if "success" in ignored:
         notes.append(

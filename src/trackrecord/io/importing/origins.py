@@ -13,7 +13,7 @@ from trackrecord.io.columns import cells
 from trackrecord.io.columns.value_cells import signal_columns
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import DIGEST, RUN, RUN_AT, SETTINGS, TRUTH_AT
+from trackrecord.io.sheet import DIGEST, RUN, RUN_AT, SCORES, SETTINGS, TRUTH_AT
 from trackrecord.store.records.origins import stored_origins
 from trackrecord.store.records.signals import stored_signals
 from trackrecord.store.writing.transaction import Transaction
@@ -43,7 +43,7 @@ def keep_latest_runs(
     known = pl.concat([stored, offered.select(stored.columns)])
     _check_identities(known, offered)
     for table in runs:
-        answers = [*signal_columns(table), *filter(table.has, ["correct"])]
+        answers = [*signal_columns(table), *filter(table.has, ["correct", SCORES])]
         _keep_latest(table, known, stored, _of_answers(table), answers, IS_NEWER)
         if table.has(IS_NEWER) and not table.has(RUN):
             _check_draws(txn, table)

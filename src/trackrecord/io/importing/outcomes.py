@@ -36,6 +36,7 @@ _SEVERAL = {
     "truth": "truths given",
     "correct": "grades of one answer",
     "success": "thumbs given",
+    "score": "values of one score",
 }
 
 
@@ -51,10 +52,12 @@ def stage_outcomes(
     if stated.is_empty():
         return stated.with_columns(replaces=False)
     stated = stated.with_row_index("number")
-    claims = _without_clashes(_claims(stated), tables).with_columns(is_repeat=False, replaces=False)
+    claims = without_clashes(_claims(stated), tables).with_columns(is_repeat=False, replaces=False)
     if len(stored):
         by_field = pl.col("case_id").is_in(stated.filter(BY_FIELD)["case_id"].implode())
-        claims = _unstored(claims, _claims(stored.with_columns(by_field=by_field)), tables, options)
+        claims = unstored_claims(
+            claims, _claims(stored.with_columns(by_field=by_field)), tables, options
+        )
     new = stated.filter(pl.col("number").is_in(claims["number"].implode()))
     new = new.with_columns(
         replaces=pl.col("number").is_in(claims.filter("replaces")["number"].implode())
@@ -99,7 +102,7 @@ def _claims(outcomes: pl.DataFrame) -> pl.DataFrame:
     return claims.with_columns(_role(), says=pl.coalesce(verdict, says))
 
 
-def _without_clashes(claims: pl.DataFrame, tables: Sequence[InputTable]) -> pl.DataFrame:
+def without_clashes(claims: pl.DataFrame, tables: Sequence[InputTable]) -> pl.DataFrame:
     """Reject rows that differ where no time tells which is the last, and drop plain repeats."""
     if not claims.select(_TOPIC).is_duplicated().any():
         return claims
@@ -117,7 +120,7 @@ def _without_clashes(claims: pl.DataFrame, tables: Sequence[InputTable]) -> pl.D
     return claims.filter(~is_dated_elsewhere, pl.struct(*_TOPIC, "says", "at").is_first_distinct())
 
 
-def _unstored(
+def unstored_claims(
     claims: pl.DataFrame, stored: pl.DataFrame, tables: Sequence[InputTable], options: ReadOptions
 ) -> pl.DataFrame:
     """Leave out what was imported before, so that an old file undoes no later correction."""

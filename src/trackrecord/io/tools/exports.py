@@ -8,8 +8,9 @@ from trackrecord.errors import Invalid
 from trackrecord.io.columns import cells
 from trackrecord.io.exporting import from_spreadsheets
 from trackrecord.io.formats.file import File
-from trackrecord.io.sheet import ALSO_RIGHT, EXPORTED_AS, REPLACED_AFTER, Sheet
+from trackrecord.io.sheet import ALSO_RIGHT, EXPORTED_AS, REPLACED_AFTER, SCORES, Sheet
 from trackrecord.signals.signal import PRECEDENT
+from trackrecord.store.records.scores import as_object, one_by_one
 
 NAME = "an export of trackrecord"
 _IDS = {"signal_id", "outcome_id", "decision_id"}
@@ -53,15 +54,33 @@ def read(file: File) -> Sheet:
 
 
 def _outcomes(rows: pl.DataFrame) -> pl.DataFrame:
-    """Keep the last word on each topic, which an export lists last."""
+    """Keep the last word on each topic, which an export lists last. Each score gets a row of its own."""
+    rows = pl.concat(
+        [rows, pl.DataFrame(schema={"correct": pl.Null, "metrics": pl.Null})],
+        how="diagonal_relaxed",
+    )
     about = [name for name in ("source", "graded_signal_id") if name in rows.columns]
     topic = pl.struct(
         "case_id", "subject", *about, a=pl.col("truth").is_null(), b=pl.col("success").is_null()
     )
     is_a_dated_thumb = pl.col("success").is_not_null() & pl.col("resolved_at").is_not_null()
-    rows = rows.filter(topic.is_last_distinct() | is_a_dated_thumb)
+    is_score = pl.all_horizontal(pl.col("truth", "success", "correct").is_null())
+    stands = (topic.is_last_distinct().over(is_score) | is_a_dated_thumb) & ~is_score
+    scores = one_by_one(rows.with_columns(pl.col("metrics").cast(pl.String)), "metrics")
+    scores = scores.unique(["case_id", "subject", *about, "name"], keep="last", maintain_order=True)
+    scores = (
+        scores.with_columns(pl.lit(None).alias(name) for name in ("truth", "success", "correct"))
+        .with_columns(metrics=as_object())
+        .drop("name", "value")
+    )
+    rows = pl.concat(
+        [rows.filter(stands).with_columns(metrics=None), scores], how="vertical_relaxed"
+    )
     rows = rows.rename({"answer_replaced_after": REPLACED_AFTER}, strict=False)
-    return rows.with_columns(graded_by=pl.when(pl.col("correct").is_not_null()).then("measurer"))
+    is_of_an_answer = pl.col("correct").is_not_null() | pl.col("metrics").is_not_null()
+    return rows.with_columns(
+        pl.col("metrics").alias(SCORES), graded_by=pl.when(is_of_an_answer).then("measurer")
+    )
 
 
 def _of_history(rows: pl.DataFrame) -> pl.DataFrame:

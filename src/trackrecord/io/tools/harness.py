@@ -12,8 +12,8 @@ from typing import Any
 from trackrecord.io.ambiguity import Ambiguous, flag
 from trackrecord.io.columns.cells import listed_values
 from trackrecord.io.formats.file import File
-from trackrecord.io.sheet import DIGEST, RUN_AT, Sheet, of_records
-from trackrecord.io.tools.tool import Row, rows_of
+from trackrecord.io.sheet import DIGEST, RUN_AT, SCORES, Sheet, of_records
+from trackrecord.io.tools.tool import Row, numeric, rows_of
 from trackrecord.io.tools.tool_grades import chosen_metric, how_graded, verdict
 
 Sample = dict[str, Any]
@@ -55,9 +55,9 @@ def read(file: File) -> Sheet:
         metric: [sample[metric] for sample in samples if metric in sample] for metric in metrics
     }
     metric = chosen_metric(scores, options.metric, _USUAL_METRICS, name) if scores else None
-    rows, faults = rows_of(samples, lambda sample: [_row(sample, run, metric)], name)
-    notes = how_graded(name, metric, scores[metric], options.metric) if metric else ()
-    described = f"{NAME}, graded by {metric or 'the target'}"
+    rows, faults = rows_of(samples, lambda sample: [_row(sample, run, metric, metrics)], name)
+    notes = how_graded(name, metric, scores, options.metric)
+    described = f"{NAME}, graded by {metric or 'the target'}" if metric or not scores else NAME
     return of_records(rows, name, described, notes=notes, faults=faults)
 
 
@@ -78,7 +78,7 @@ def _under_one_filter(samples: Sequence[Sample], name: str, wanted: str | None) 
     return filters.get(wanted or "") or next(iter(filters.values()))
 
 
-def _row(sample: Sample, run: Row, metric: str | None) -> Row:
+def _row(sample: Sample, run: Row, metric: str | None, metrics: Sequence[str]) -> Row:
     responses, doc, target = (
         sample["filtered_resps"],
         sample.get("doc") or {},
@@ -91,7 +91,12 @@ def _row(sample: Sample, run: Row, metric: str | None) -> Row:
         DIGEST: sample.get("doc_hash") or _hash(doc),
         "doc": doc,
         "correct": correct,
+        SCORES: numeric({name: sample.get(name) for name in metrics}, but=metric),
     }
+    if (
+        metric is None and row[SCORES]
+    ):  # Its target is no key: an answer is only more or less like it.
+        return row | {"answer": responses[0] if isinstance(responses[0], str) else None}
     if not all(
         isinstance(pair, list) and len(pair) == 2 and str(pair[1]) in ("True", "False")
         for pair in responses

@@ -10,8 +10,8 @@ from trackrecord.io.formats.file import File
 from trackrecord.io.formats.json_files import check_values
 from trackrecord.io.formats.packing import Content, archive
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import DIGEST, RUN_AT, SETTINGS, Sheet, of_records
-from trackrecord.io.tools.tool import Row, digest, rows_of
+from trackrecord.io.sheet import DIGEST, RUN_AT, SCORES, SETTINGS, Sheet, of_records
+from trackrecord.io.tools.tool import Row, digest, numeric, rows_of
 from trackrecord.io.tools.tool_grades import chosen_metric, how_graded, verdict
 
 NAME = "a log of Inspect"
@@ -88,19 +88,24 @@ def _graded(
         )
     scores = {m: [row["scores"][m][0] for row in rows if m in row["scores"]] for m in metrics}
     metric = chosen_metric(scores, wanted, (), name)
-    notes = how_graded(name, metric, scores[metric], wanted)
-    kept = [row for row in rows if metric in row["scores"]]
+    notes = how_graded(name, metric, scores, wanted)
+    kept = [row for row in rows if metric in row["scores"] or (metric is None and row["scores"])]
     if unscored := len(rows) - len(kept):
         notes += (
             f"{name}: {unscored:,} samples have no score, and are left out as Inspect leaves them",
         )
     for row in kept:
-        score, answer = row.pop("scores")[metric]
+        own = row.pop("scores")
+        score, answer = own.get(metric, (None, None))
         row |= {"correct": verdict(score), "answer": row["answer"] if answer is None else answer}
+        row[SCORES] = numeric({name: value for name, (value, _) in own.items()}, but=metric)
+        row["truth"] = (
+            row["truth"] if metric else None
+        )  # Partial credit is given where a target is no key.
     config = log["eval"].get("config") or {}
     if (config.get("epochs") or 1) == 1:
         return [row | {"sample": None} for row in kept], notes
-    if "mean" in (reducers := config.get("epochs_reducer") or ["mean"]):
+    if metric is None or "mean" in (reducers := config.get("epochs_reducer") or ["mean"]):
         return kept, notes
     note = (
         f"{name} reduces its epochs by {reducers[0]}, so each sample is one answer with that grade"
@@ -122,9 +127,8 @@ def _reduced(rows: list[Row], log: dict[str, Any], metric: str, name: str) -> li
     scores = next(
         (own for own in reductions if any(score is not None for score in own.values())), {}
     )
-    chosen_metric(
-        {f"{metric}, reduced over epochs": list(scores.values()) or [None]}, None, (), name
-    )
+    reduced = f"{metric}, reduced over epochs"
+    chosen_metric({reduced: list(scores.values()) or [None]}, reduced, (), name)
     standing: dict[str, Row] = {}
     for row in sorted(rows, key=lambda row: row["correct"] != verdict(scores[row["case_id"]])):
         standing.setdefault(

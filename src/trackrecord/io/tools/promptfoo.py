@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from trackrecord.io.formats.file import File
-from trackrecord.io.sheet import RUN_AT, Sheet, of_records
-from trackrecord.io.tools.tool import Row, as_text, digest, rows_of, text_of
+from trackrecord.io.sheet import RUN_AT, SCORES, Sheet, of_records
+from trackrecord.io.tools.tool import Row, as_text, digest, numeric, rows_of, text_of
 
 NAME = "results of promptfoo"
 _UNCHECKED = "No assertions"
@@ -55,6 +55,9 @@ def _row(result: Row) -> Row:
         "source_version": _prompt_id(result)[:8],
         "answer": as_text(response.get("output")),
         "correct": result["success"] if is_checked else None,
+        SCORES: numeric({**(result.get("namedScores") or {}), "score": result.get("score")})
+        if is_checked
+        else None,
         "vars": variables,
         "metadata": test.get("metadata"),
         "assertions": digest(test.get("assert")),

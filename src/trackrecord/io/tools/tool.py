@@ -7,7 +7,8 @@ from typing import Any, Protocol
 from trackrecord.errors import Invalid
 from trackrecord.io.formats.file import File
 from trackrecord.io.sheet import Fault, Sheet
-from trackrecord.record import fingerprint
+from trackrecord.outcomes.outcome import LARGEST_SCORE
+from trackrecord.record import MAX_NAME, fingerprint
 
 Row = dict[str, Any]
 """Its keys are roles, the columns of `sheet.ORIGIN`, and whatever else `--map` may reach into."""
@@ -72,3 +73,13 @@ def text_of(inputs: Mapping[str, Any]) -> str | None:
     if len(inputs) == 1:
         return str(as_text(*inputs.values()))
     return "\n".join(f"{name}: {as_text(inputs[name])}" for name in sorted(inputs)) or None
+
+
+def numeric(scores: Mapping[str, Any], but: str | None = None) -> dict[str, float] | None:
+    """Return the finite numbers among a tool's scores, without the one that is the grade."""
+    found = {
+        name[:MAX_NAME]: float(value)
+        for name, value in scores.items()
+        if name and name != but and isinstance(value, int | float) and abs(value) <= LARGEST_SCORE
+    }
+    return found or None

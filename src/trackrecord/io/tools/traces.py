@@ -15,8 +15,8 @@ from trackrecord.io.columns.mapping import at_path
 from trackrecord.io.columns.names import NAMES, plain
 from trackrecord.io.formats.file import File
 from trackrecord.io.options import ReadOptions
-from trackrecord.io.sheet import RUN, RUN_AT, TRUTH_AT, Sheet, of_records
-from trackrecord.io.tools.tool import Row, as_text, rows_of
+from trackrecord.io.sheet import RUN, RUN_AT, SCORES, TRUTH_AT, Sheet, of_records
+from trackrecord.io.tools.tool import Row, as_text, numeric, rows_of
 from trackrecord.record import fingerprint, to_json
 
 NAME = "MLflow traces"
@@ -75,6 +75,10 @@ def read_traces(traces: Sequence[Any], name: str, options: ReadOptions) -> Sheet
     rows = list({row[RUN]: row for row in sorted(rows, key=itemgetter(RUN_AT))}.values())
     rows.sort(key=itemgetter("at"))
     _add_truths(rows, name, options)
+    for row in rows:
+        row[SCORES] = numeric(
+            {own: value for own, value in row["feedback"].items() if type(value) is not bool}
+        )
     notes = tuple(f"{name}: {note}" for note in _add_grades(rows, name, options))
     return of_records(rows, name, NAME, notes=notes, faults=faults, is_of_a_tool=True)
 
@@ -218,7 +222,7 @@ def _add_grades(rows: Sequence[Row], name: str, options: ReadOptions) -> Iterato
         problem = f"of the feedback in {name}, {shown(verdicts, 300)} says right or wrong"
         choices = {flag("metric", metric): "" for metric in verdicts[:5]}
         raise Ambiguous(problem, "metric", choices | {map_flag("correct", ""): "for no grades"})
-    if not likely:
+    if not likely and verdicts:
         yield (
             f"the feedback {shown(names, 300)} was not taken for a grade; if one says whether "
             "the answer was right, name it with --metric"

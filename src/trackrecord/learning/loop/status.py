@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from trackrecord.calibration.metrics import scorecard
 from trackrecord.constrainer.audits import labels_needed
 from trackrecord.learning.loop.alerts import Alert, alerts
 from trackrecord.learning.loop.bound_status import Automation, BoundStatus, automation
@@ -42,6 +43,8 @@ class Status(Automation):
     replaced_labels: dict[str, str] = {}
     """By a label that has stopped being the truth, the one that such cases get now."""
     alerts: tuple[Alert, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the errors are counted by, where that is not people's word."""
     advice: tuple[str, ...] = ()
     version: int
 
@@ -90,6 +93,7 @@ def status(recent: Recent) -> Status:
         labels_needed=labels_needed(policies[0], catalog.workload),
         changes=[f"{own.found_at:%Y-%m-%d}: {own.cause}" for own in noticed[:3]],
         alerts=alerts(recent),
+        notes=(*scorecard.by_scores(recent.signals), *scorecard.unmatched(recent.signals)),
         **figures | _labels(units),
     )
     return found.model_copy(update={"advice": tuple(dict.fromkeys(_advice(found)))})
@@ -97,7 +101,9 @@ def status(recent: Recent) -> Status:
 
 def _labels(units: pl.DataFrame) -> dict[str, Any]:
     """Name the labels that are new among the plain truths, and those that they have replaced."""
-    truths = units.filter(outcome="truth", schema_id=PLAIN).sort("known_at", "position")
+    truths = units.filter(pl.col("question").is_null(), outcome="truth", schema_id=PLAIN).sort(
+        "known_at", "position"
+    )
     truths = truths.select(label=display("outcome_facts"), said=display("unaided_facts"))
 
     def called_before(_: int, places: Sequence[int]) -> list[str]:

@@ -41,6 +41,7 @@ def details(status: Status) -> Iterator[str]:
         yield evidence
     if status.fitted_at:
         yield f"Calibration {status.calibration} was fitted on {status.fitted_at:%Y-%m-%d}."
+    yield from (f"{note}." for note in status.notes)
     yield from _work(status)
     for obstacle in status.held_back:
         why = _OBSTACLES.get(obstacle.reason_code, f"were held back as {obstacle.reason_code}")

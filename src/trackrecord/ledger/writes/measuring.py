@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.ledger.writes.evidence import EvidenceStores, finder
-from trackrecord.outcomes.feedback import truth_or_thumb
+from trackrecord.outcomes import measurers
+from trackrecord.outcomes.feedback import Score, truth_or_thumb
 from trackrecord.outcomes.measurers import (
     Measurement,
     Measurer,
@@ -101,7 +102,11 @@ def _check(measurer: Measurer, observations: Sequence[Observation]) -> None:
     if isinstance(measurer, type) or not hasattr(measurer, "measure"):
         raise Invalid(f"{shown(measurer)} is not a measurer, such as Truth()", "measurer")
     known = list(observations[0].values) if observations else []
-    if known and isinstance(measurer, Truth | Threshold) and measurer.column not in known:
+    if (
+        known
+        and isinstance(measurer, Truth | Threshold | measurers.Score)
+        and measurer.column not in known
+    ):
         problem = f"there is no column {shown(measurer.column)} among {shown(known, 400)}"
         raise Invalid(problem, "column")
 
@@ -164,6 +169,8 @@ def _record_one(
     case_id, subject, _, found = finding
     if found is None:
         return "pending"
+    if found.metrics and found.truth is found.success is None:
+        return _record_scores(txn, comparer, finding, found, by)
     before = len(txn.case(case_id).outcomes)
     if not _measured_before(file := txn.case(case_id), subject, by, found.at):
         last = file.outcome(subject)
@@ -181,6 +188,27 @@ def _record_one(
             feedback = truth_or_thumb(**dict(found), subject=subject, **by._asdict())
             record(txn, comparer, case_id, feedback)
     return "recorded" if len(txn.case(case_id).outcomes) > before else "unchanged"
+
+
+def _record_scores(
+    txn: Transaction, comparer: Comparer, finding: _Finding, found: Measurement, by: _Stamp
+) -> str:
+    """Record scores, unless this measurer last found the same: they may have been corrected since."""
+    before = txn.case(finding.case_id).scores
+    own = [
+        each.metrics
+        for each in before
+        if (each.measurer, each.measurer_version) == by
+        and each.subject == finding.subject
+        and each.metrics.keys() == found.metrics.keys()
+    ]
+    if found.at or own[-1:] != [found.metrics]:
+        with _naming(finding.case_id):
+            scores = Score(
+                metrics=found.metrics, at=found.at, subject=finding.subject, **by._asdict()
+            )
+            record(txn, comparer, finding.case_id, scores)
+    return "recorded" if len(txn.case(finding.case_id).scores) > len(before) else "unchanged"
 
 
 def _basis(file: CaseFile, subject: str | None) -> object:

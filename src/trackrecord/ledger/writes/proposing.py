@@ -132,12 +132,17 @@ def _admitted(
         raise Invalid(f"subject {shown(signal.subject)} {fault}", "subject")
     earlier, find = file.earlier(signal), finder(txn, evidence_stores)
     signal = gate.admit(signal, offer["id"], task.schema, earlier, find, txn.now, sender.is_source)
-    if sender.is_blind and not signal.version and _is_resolved(file, signal.subject):
+    if sender.is_blind and not signal.version and _is_resolved(txn, file, signal.subject):
         raise Invalid(f"case {shown(file.id)} is resolved, so it is too late to answer", "case_id")
     return signal
 
 
-def _is_resolved(file: CaseFile, subject: str | None) -> bool:
+def _is_resolved(txn: Transaction, file: CaseFile, subject: str | None) -> bool:
+    grading = txn.catalog.policy(file.schema_id, file.details.domain).right_if.keys()
+    if grading and any(
+        grading & own.metrics.keys() for own in file.scores if own.subject == subject
+    ):
+        return True
     return bool(file.outcome(subject) or (subject is None and file.outcomes))
 
 

@@ -145,6 +145,12 @@ def grade(access: Caller, new: shapes.NewGrade) -> Outcome:
     return access.grade(**dict(new))
 
 
+@router.post("/scores")
+def score(access: Caller, new: shapes.NewScore) -> Outcome:
+    """Record a score of one source's answer or, with no source, of the whole case."""
+    return access.score(**dict(new))
+
+
 def _given(request: Request, decision: Decision) -> shapes.Decided:
     request.app.state.metrics.count(decision)
     return shapes.Decided.of(decision)

@@ -73,10 +73,11 @@ def briefing(
     case_id: Id,
     source: str | None = None,
     strategy: shapes.StrategyName = "nearest",
+    score: str | None = None,
     budget: Annotated[int, Query(ge=0, le=100_000)] = 2000,
 ) -> BriefingReply:
     """What a source should know of its own past before it answers a case."""
-    found = access.briefing(case_id, source=source, strategy=strategy)
+    found = access.briefing(case_id, source=source, strategy=strategy, score=score)
     return BriefingReply(briefing=found, prompt=found.render(budget), messages=found.messages())
 
 
@@ -91,6 +92,21 @@ def scorecard(
 ) -> Page[shapes.Score]:
     """A source gets only its own row."""
     card = access.scorecard(source=source, domain=domain, by_version=by_version)
+    return paged(card.to_dicts()[offset:], limit, offset)
+
+
+@router.get("/scorecard/scores")
+def scorecard_of_a_score(
+    access: Caller,
+    score: Id,
+    source: str | None = None,
+    domain: str | None = None,
+    by_version: bool = False,
+    limit: Limit = MAX_PAGE,
+    offset: Offset = 0,
+) -> Page[shapes.MeanScore]:
+    """Each source's mean of a score."""
+    card = access.scorecard(source=source, domain=domain, by_version=by_version, score=score)
     return paged(card.to_dicts()[offset:], limit, offset)
 
 
@@ -141,14 +157,21 @@ def estimate(
 
 @router.get("/comparison")
 def compare(
-    access: Caller, a: Id, b: Id, domain: str | None = None, limit: Limit = 100
+    access: Caller,
+    a: Id,
+    b: Id,
+    domain: str | None = None,
+    score: str | None = None,
+    limit: Limit = 100,
 ) -> shapes.Compared:
     """Two sources, or versions written SOURCE@VERSION: paired, or on all their cases if they share few."""
-    found = access.compare(a, b, domain=domain)
+    found = access.compare(a, b, domain=domain, score=score)
     tables = {"domains": found.domains.to_dicts(), "cases": found.cases.head(limit).to_dicts()}
     overall = found.overall.row(0, named=True)
     return shapes.Compared.model_validate(
-        {"paired": found.paired, "overall": overall, "notes": found.notes} | tables
+        {name: getattr(found, name) for name in ("paired", "score", "winner", "notes")}
+        | {"overall": overall}
+        | tables
     )
 
 

@@ -119,3 +119,18 @@ def add_reviewer_tools(server: MCPServer, acting: Acting) -> None:
             return Graded(
                 outcome_id=access.grade(case_id, source, correct=correct, subject=subject).id
             )
+
+    @server.tool(annotations=WRITES)
+    def score(
+        context: Context,
+        case_id: str,
+        name: str,
+        value: float,
+        source: str | None = None,
+        subject: str | None = None,
+    ) -> Graded:
+        """Give a named number to one source's answer or, with no source, to the whole case."""
+        with acting(context) as access:
+            return Graded(
+                outcome_id=access.score(case_id, name, value, source=source, subject=subject).id
+            )

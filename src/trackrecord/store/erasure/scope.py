@@ -23,6 +23,7 @@ OF_A_CASE = (
     "signal",
     "decision",
     "outcome",
+    "score",
     "rejection",
     "acted",
     "vector",
@@ -71,12 +72,12 @@ def scope_of(
 
 
 def _aged(txn: Transaction, stored_evidence: pl.DataFrame, cutoff: datetime) -> list[str]:
-    """Return the cases whose every signal, review and outcome is older than `cutoff`.
+    """Return the cases whose every signal, review, outcome and score is older than `cutoff`.
 
     The store's own precedents and decisions renew no case. A case with nothing else counts from when
     it was stored, as does a record with no time that can be believed. One in the future is a slip.
     """
-    events, others = ["signal", "decision", "outcome"], ["case", "rejection"]
+    events, others = ["signal", "decision", "outcome", "score"], ["case", "rejection"]
     columns = ["key", "kind", "source", "status", "time_basis", "at", "recorded_at"]
     rows = txn.frame([*events, *others], columns)
     is_unreviewed = (pl.col("kind") == "decision") & pl.col("source").is_null()

@@ -14,7 +14,7 @@ from trackrecord.signals.distribution import weighed
 from trackrecord.signals.renames import Rename
 from trackrecord.signals.signal import EPOCH, PLAIN, USAGE
 from trackrecord.signals.values.sentences import LONGEST_QUESTION
-from trackrecord.store.history import draws, grading
+from trackrecord.store.history import draws, grading, scores
 from trackrecord.store.history.free_text import with_questions
 from trackrecord.store.history.grading import UNIT
 from trackrecord.store.legacy.rows import with_numerals_as_numbers
@@ -57,6 +57,7 @@ PUBLIC = {
     "tokens": _INT,
     "latency": _REAL,
     "audit": _FLAG,
+    "scores": _TEXT,
 }
 _INTERNAL = {
     "position": _INT,
@@ -105,6 +106,14 @@ _INTERNAL = {
     "case_tokens": _INT,
     "question": _TEXT,
     "unmatched": _FLAG,
+    "score_list": pl.DataFrame(schema={"_": pl.List(pl.Struct(scores.ENTRY))})
+    .to_arrow(compat_level=pl.CompatLevel.oldest())
+    .schema[0]
+    .type,
+    "scored_in": _INT,
+    "judged": _FLAG,
+    "checked": _FLAG,
+    "checked_in": _INT,
 }
 SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
 _LONG_TEXT = LONGEST_QUESTION
@@ -126,14 +135,27 @@ def history_rows(
     rows = rows.with_columns(pl.lit(None, c.dtype).alias(c.name) for c in rows if not c.count())
     rows = with_numerals_as_numbers(reduce(_renamed, rulebook.renames, rows), last_old)
     rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
-    kept = rows.drop_nulls("id")
-    cases, signals = (kept.filter(kind=kind) for kind in ("case", "signal"))
+    cases = with_questions(_cases(rows.drop_nulls("id").filter(kind="case"), rows), rulebook)
+    history = _derived(rows, cases, comparisons)
+    if rows["scores"].count():
+        standing = scores.standing(rows, cases, rulebook)
+        if len(verdicts := scores.as_feedback(rows, standing, history)):
+            by_people = history.select("row", "checked", "checked_in")
+            history = _derived(pl.concat([rows, verdicts]).sort("row"), cases, comparisons)
+            history = history.drop("checked", "checked_in").join(by_people, "row")
+        history = scores.with_scores(history, standing)
+    return history.select(SCHEMA.names).sort("row")
+
+
+def _derived(rows: pl.DataFrame, cases: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
+    """Join the signals with their cases, decisions and outcomes. They have no scores yet."""
+    signals = rows.drop_nulls("id").filter(kind="signal")
     decisions = rows.filter(kind="decision")
     outcomes = grading.outcomes_of(rows)
     findings = grading.findings(outcomes)
     history = (
         _signals(signals, decisions)
-        .join(with_questions(_cases(cases, rows), rulebook), on="case_id")
+        .join(cases, on="case_id")
         .join(_openings(rows.filter(kind="signal")), on="case_id", how="left")
         .join(_decisions(decisions), on=UNIT, how="left", nulls_equal=True)
         .join(_unaided(decisions, findings), on=UNIT, how="left", nulls_equal=True)
@@ -157,7 +179,15 @@ def history_rows(
         case_cost=_on_its_case(history["cost"]),
         case_tokens=_on_its_case(history["tokens"]),
     )
-    return history.select(SCHEMA.names).sort("row")
+    by_words = pl.col("question").is_not_null() & pl.col("true_facts").is_not_null()
+    return history.with_columns(
+        checked=pl.when(by_words).then("stated").otherwise("graded"),
+        checked_in="labelled_in",
+        scores=pl.lit(None, pl.String),
+        score_list=pl.lit(None, pl.List(pl.Struct(scores.ENTRY))),
+        scored_in=pl.lit(None, pl.Int64),
+        judged=pl.lit(None, pl.Boolean),
+    )
 
 
 def display(facts: str, schema: str = "schema_id") -> pl.Expr:

@@ -13,7 +13,7 @@ from trackrecord.store.history.build import display
 from trackrecord.store.history.derived_table import key_spans
 from trackrecord.store.history.grading import outcomes_of
 from trackrecord.store.log.log import Log
-from trackrecord.store.log.rows import CASE_KINDS, Row, number
+from trackrecord.store.log.rows import CASE_KINDS, SCORE, Row, number
 from trackrecord.store.records.outcomes import verdict
 
 Kind = Literal["signals", "decisions", "outcomes"]
@@ -60,11 +60,13 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
     details = cases.select(
         "key", "text", "domain", case_schema=pl.col("schema_id").fill_null(PLAIN)
     )
-    rows = rows.filter(kind=kind[:-1]).drop("text", "domain")
+    rows = rows.filter(pl.col("kind").is_in([kind[:-1], *[SCORE] * (kind == "outcomes")])).drop(
+        "text", "domain"
+    )
     rows = rows.join(details, on="key", maintain_order="left")
     if kind == "decisions":
         rows = rows.hstack(_rulings(rows["body"]))
-    body, facts = pl.col("body").str.json_path_match, display("facts", "case_schema")
+    facts = display("facts", "case_schema")
     columns: dict[str, dict[str, pl.Expr | str]] = {
         "signals": {
             **{name: name for name in ("source", "source_version", "schema_id")},
@@ -90,7 +92,7 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
             "success": verdict(Thumb),
             "source": "graded_source",
             "correct": verdict(Grade),
-            "metrics": body("$.metrics"),
+            "metrics": "scores",
             "measurer": "source",
             "resolved_at": "at",
             "graded_signal_id": "aim",

@@ -19,9 +19,12 @@ from sqlglot import exp
 
 from trackrecord.errors import Invalid, shown
 from trackrecord.store.history.build import PUBLIC, SCHEMA
+from trackrecord.store.history.scores import value_of
 from trackrecord.store.storage.database import to_frame
 
 MAX_QUERY = 10_000
+_SCORE = "scores."
+"""Before its name, it makes a column of a score."""
 _TYPES = to_frame(SCHEMA.empty_table()).schema
 _COLUMNS = {name.replace("_", ""): name for name in PUBLIC} | {
     "proposingmodel": "source",
@@ -48,11 +51,21 @@ class Query:
 
     @property
     def columns(self) -> list[str]:
-        return sorted({*self.where.meta.root_names(), *(name for name, _ in self.order)})
+        """The columns of history that it reads."""
+        return sorted({"scores" if name.startswith(_SCORE) else name for name in self._named})
+
+    @property
+    def scores(self) -> list[str]:
+        return sorted(name.removeprefix(_SCORE) for name in self._named if name.startswith(_SCORE))
+
+    @property
+    def _named(self) -> set[str]:
+        return {*self.where.meta.root_names(), *(name for name, _ in self.order)}
 
     def choose(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Filter, sort and slice the rows. Pending rows sort last in either direction, and ties go newest first."""
         names, descending = zip(*self.order, ("row", True), strict=True)
+        rows = rows.with_columns(value_of(name).alias(_SCORE + name) for name in self.scores)
         rows = rows.filter(self.where).sort(names, descending=descending, nulls_last=True)
         return rows.slice(self.offset, self.limit)
 
@@ -105,7 +118,7 @@ def _test(node: Any) -> pl.Expr:
             return pl.any_horizontal(map(_condition, node.flatten()))
         case exp.Not():
             return ~_condition(node.this)
-        case exp.Column() if _TYPES[_column(node)] == pl.Boolean:
+        case exp.Column() if _type(_column(node)) == pl.Boolean:
             return pl.col(_column(node))
         case exp.Is() if isinstance(node.expression, exp.Null):
             return pl.col(_column(node.this)).is_null()
@@ -133,28 +146,38 @@ def _comparison(node: Any) -> pl.Expr:
 
 def _like(node: Any) -> pl.Expr:
     name, pattern = _column(node.this), node.expression
-    if _TYPES[name] != pl.String or not pattern.is_string:
+    if _type(name) != pl.String or not pattern.is_string:
         raise Invalid("LIKE takes a text column and a pattern in single quotes", "query")
     regex = pl.escape_regex(pattern.this).replace("%", ".*").replace("_", ".")
     return pl.col(name).str.contains(f"(?s{'i' * isinstance(node, exp.ILike)})^{regex}$")
 
 
 def _column(node: Any) -> str:
+    if isinstance(node, exp.Column) and node.table.lower() in ("score", "scores") and not node.db:
+        return _SCORE + node.name
     if not isinstance(node, exp.Column) or node.table:
         raise Invalid(f"{shown(node.sql())} stands where a column should", "query")
     key = node.name.replace("_", "").lower()
     if key not in _COLUMNS:
         close = get_close_matches(key, _COLUMNS, 1)
-        hint = f"did you mean {_COLUMNS[close[0]]}?" if close else "text goes in single quotes"
+        hint = (
+            f"did you mean {_COLUMNS[close[0]]}?"
+            if close
+            else "text goes in single quotes, and a score is scores.NAME"
+        )
         columns = ", ".join(PUBLIC)
         raise Invalid(f"no column {shown(node.name)}; {hint} (columns: {columns})", "query")
     return _COLUMNS[key]
 
 
+def _type(column: str) -> pl.DataType:
+    return _TYPES.get(column, pl.Float64())
+
+
 def _value(node: Any, column: str) -> pl.Expr:
     """Translate a literal or another column, which must have the type of `column`."""
-    kind = _TYPES[column]
-    if isinstance(node, exp.Column) and _TYPES[_column(node)] == kind:
+    kind = _type(column)
+    if isinstance(node, exp.Column) and _type(_column(node)) == kind:
         return pl.col(_column(node))
     if kind == pl.Boolean and isinstance(node, exp.Boolean):
         return pl.lit(node.this)

@@ -42,6 +42,7 @@ class Selection(Record):
     under_audit: bool | None = None
     """Decided with a recorded probability of a label."""
     costed: bool | None = None
+    scored: bool | None = None
     resolved_after: int | None = None
     """A store version. 0 selects every resolved case."""
     resolved_by: int | None = None
@@ -82,6 +83,7 @@ class Selection(Record):
             "unsettled": lambda flag: ~col("settled") if flag else None,
             "under_audit": lambda flag: (col("label_probability") > 0.0) if flag else None,
             "costed": lambda flag: (col("case_cost") >= 0.0) if flag else None,
+            "scored": lambda flag: (col("scored_in") > 0) if flag else None,
             "resolved_after": lambda version: col("resolved_in") > version,
             "from_position": lambda position: col("position") >= position,
             "before_position": lambda position: col("position") < position,

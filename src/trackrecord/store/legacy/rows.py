@@ -12,6 +12,8 @@ _KIND, _DOMAIN, _STATUS = pl.col("kind"), pl.col("domain"), pl.col("status")
 _SCHEMA_ID, _TEXT = pl.col("schema_id"), pl.col("text")
 _PROBABILITIES = r'"probabilities":(\{(?:"(?:[^"\\]|\\.)*"|[^"}])*\})'
 """Finds that member of a signal's JSON. A parser would spell its numbers anew, and could round them."""
+_METRICS = _PROBABILITIES.replace("probabilities", "metrics")
+
 NO_TRUTH = '{"answer":"(none of these)"}'
 """The truth that format 1 stored where every answer was graded wrong."""
 
@@ -44,6 +46,7 @@ _FOUND_IN = {
     "from_review": pl.when(kind="outcome", schema_id="review").then(True),
     "graded_source": _of("outcome").then(_DOMAIN),
     "graded_signal": _of("outcome").then(_TEXT),
+    "scores": _of("outcome").then(pl.col("body").str.extract(_METRICS)),
     "facts": pl.when(_KIND == "rejection", pl.col("id").is_not_null()).then(
         pl.struct(field=_STATUS).struct.json_encode()
     ),

@@ -13,7 +13,8 @@ FORMAT = 3
 FORMAT_KEY = b"trackrecord:format"
 CATALOG = ""
 """The key of the records that configure a store. No case can have it as its id."""
-CASE_KINDS = "case", "signal", "decision", "outcome", "erased", "redacted"
+SCORE = "score"
+CASE_KINDS = "case", "signal", "decision", "outcome", SCORE, "erased", "redacted"
 LISTED = "erased_rows"
 """The kind and the key of the rows that list what an erasure takes."""
 RECALLED = "recalled"
@@ -41,6 +42,7 @@ ADDED_CONTENT = {
     "placed_signals": pa.string(),
     "graded_signal": pa.string(),
     "also_right": pa.string(),
+    "scores": pa.string(),
 }
 ADDED = ADDED_ATTRIBUTION | ADDED_CONTENT
 """The columns that format 3 added. They are hashed only where they hold a value."""
@@ -102,6 +104,7 @@ class Row(NamedTuple):
     placed_signals: str | None = None
     graded_signal: str | None = None
     also_right: str | None = None
+    scores: str | None = None
     seq: int = 0
     pos: int = 0
     recorded_at: datetime | None = None

@@ -9,7 +9,7 @@ from trackrecord.outcomes.feedback import Feedback, Grade, Thumb
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import to_json
 from trackrecord.store.log.log import Keys
-from trackrecord.store.log.rows import DAY, Row, number
+from trackrecord.store.log.rows import DAY, SCORE, Row, number
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.log.times import sorted_as_stated
 
@@ -24,7 +24,7 @@ def outcome_row(outcome: Outcome, is_day: bool = False, follows: str | None = No
     """Return an outcome's row. `is_day` and `follows` are those of the `Feedback` that it came from."""
     facts = outcome.decided if outcome.truth is None else outcome.truth
     rest = outcome.model_dump(
-        mode="json", include={"metrics", "corrects", "field_times"}, exclude_defaults=True
+        mode="json", include={"corrects", "field_times"}, exclude_defaults=True
     )
     return Row(
         "outcome",
@@ -42,6 +42,7 @@ def outcome_row(outcome: Outcome, is_day: bool = False, follows: str | None = No
         facts=None if facts is None else to_json(facts),
         graded_signal=outcome.signal_id,
         also_right=to_json(outcome.also_right) if outcome.also_right else None,
+        scores=to_json(outcome.metrics) if outcome.metrics else None,
         body=to_json(rest) if rest else None,
     )
 
@@ -57,6 +58,7 @@ def outcome_of(row: Row, opened_at: datetime | None) -> Outcome:
             "success": Thumb.statuses.get(row.status or ""),
             "correct": Grade.statuses.get(row.status or ""),
             "also_right": json.loads(row.also_right or "[]"),
+            "metrics": json.loads(row.scores or "{}"),
             "source": row.graded_source,
             "signal_id": row.graded_signal,
             "from_review": bool(row.from_review),
@@ -96,10 +98,7 @@ def stored_outcomes(txn: Staging, case_ids: Keys) -> pl.DataFrame:
 
 def outcome_rows(outcomes: pl.DataFrame) -> pl.DataFrame:
     """Return rows for the columns of `stored_outcomes`, and each one's `id`, `is_day` and `follows`."""
-    grade, thumb = (
-        pl.col(column).replace_strict(_statuses(kind), default=None)
-        for column, kind in (("correct", Grade), ("success", Thumb))
-    )
+    grade, thumb = status_of(Grade, pl.col("correct")), status_of(Thumb, pl.col("success"))
     return outcomes.select(
         *("id", "subject", "facts", "also_right", "at"),
         kind=pl.lit("outcome"),
@@ -123,9 +122,15 @@ def verdict(kind: type[Feedback]) -> pl.Expr:
     return pl.col("status").replace_strict(kind.statuses, default=None, return_dtype=pl.Boolean)
 
 
+def status_of(kind: type[Feedback], says: pl.Expr) -> pl.Expr:
+    """Undo `verdict`."""
+    return says.replace_strict(_statuses(kind), default=None, return_dtype=pl.String)
+
+
 def resolved_since(txn: Staging, version: int) -> pl.Series:
     """Return the cases that have had an outcome after `version`, in the order in which those came."""
-    rows = txn.frame(["outcome"], ["seq", "pos", "key"], after=version)
+    kinds = ["outcome", *[SCORE] * txn.catalog.grades_by_scores]
+    rows = txn.frame(kinds, ["seq", "pos", "key"], after=version)
     return rows.sort(number())["key"].unique(maintain_order=True)
 
 

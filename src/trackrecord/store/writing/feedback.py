@@ -1,15 +1,19 @@
 """Records feedback. Calls, reviews, measurers and imports all come through `record`."""
 
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from functools import partial
+from operator import attrgetter
 
 from trackrecord.errors import Invalid
-from trackrecord.outcomes.feedback import Feedback, Grade, Judged
+from trackrecord.outcomes.feedback import SUCCESS, Feedback, Grade, Judged, Score, Thumb
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import fingerprint, to_json
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.log.catalog import Comparer
 from trackrecord.store.records.cases import case_row
-from trackrecord.store.records.outcomes import outcome_row
+from trackrecord.store.records.outcomes import outcome_of, outcome_row
+from trackrecord.store.records.scores import score_row
 from trackrecord.store.writing.recognising import recognise_beside
 from trackrecord.store.writing.transaction import Transaction
 from trackrecord.tasks.task import Task
@@ -24,13 +28,23 @@ def record(
     yet arrive. Feedback with no time gets the present one, unless `dated_now` is false.
     """
     file = txn.case(case_id)
-    judged = _judged(txn, comparer, file, file.subject(feedback.subject))
+    if isinstance(feedback, Thumb) and _is_of_several_subjects(file, feedback):
+        scores = {**feedback.metrics, SUCCESS: float(feedback.success)}
+        feedback = _as_score(feedback, scores)
+    is_of_all = isinstance(feedback, Score) and _is_of_several_subjects(file, feedback)
+    if is_of_all:
+        file.check_open()
+    judged = _judged(txn, comparer, file, None if is_of_all else file.subject(feedback.subject))
     outcome = feedback.outcome(judged)
     if any(signal.source == outcome.measurer for signal in file.signals):
         raise Invalid(f"{outcome.measurer} answered this case, so cannot grade it", "measurer")
+    if isinstance(feedback, Score):
+        return _record_scores(txn, file, outcome, feedback.is_day, dated_now)
     alike = [other for other in judged.outcomes if _topic(other) == _topic(outcome)]
     repeated = _repeated(outcome, alike, judged.task)
     if repeated and (outcome.at is None or _times(outcome) == _times(repeated)):
+        if outcome.metrics:
+            record(txn, comparer, case_id, _as_score(feedback, outcome.metrics), dated_now)
         return repeated
     finding = _finding(outcome, judged.task)
     stamp = {
@@ -47,6 +61,40 @@ def record(
         recognise_beside(txn, case_id, outcome.truth)
     listed = (own for own in txn.case(file.id).outcomes if own.id == outcome.id)
     return next(listed, repeated or outcome)
+
+
+def _is_of_several_subjects(file: CaseFile, feedback: Feedback) -> bool:
+    """Whether feedback is on the whole of a case that has several subjects, such as the steps of a run."""
+    names_one = feedback.subject or getattr(feedback, "source", None)
+    return not names_one and len(file.groups) > 1 and None not in file.groups
+
+
+def _as_score(feedback: Feedback, scores: Mapping[str, float]) -> Score:
+    common = {field.name: getattr(feedback, field.name) for field in fields(Feedback)}
+    return replace(Score(**common), metrics=scores)
+
+
+def _record_scores(
+    txn: Transaction, file: CaseFile, new: Outcome, is_day: bool, dated_now: bool
+) -> Outcome:
+    """Stage scores and return them, unless each is the last on its topic already, or was given at that very time."""
+    about = attrgetter("subject", "source", "signal_id")
+    earlier = [own for own in file.scores if about(own) == about(new)]
+    given = [own for own in earlier if own.at == new.at] if new.at else earlier
+    if (
+        new.metrics.items()
+        <= {name: value for own in given for name, value in own.metrics.items()}.items()
+    ):
+        return next(own for own in reversed(given) if own.metrics.keys() & new.metrics.keys())
+    corrected = [own.id for own in earlier if own.metrics.keys() & new.metrics.keys()]
+    stamp = {
+        "id": fingerprint(file.id, *about(new), to_json(new.metrics), len(file.scores)),
+        "at": new.at or (txn.now if dated_now else None),
+        "corrects": next(reversed(corrected), None),
+    }
+    if not file.exists:
+        txn.add(case_row(file.details))
+    return outcome_of(txn.add(score_row(new.model_copy(update=stamp), is_day)), file.opened_at)
 
 
 def _judged(txn: Transaction, comparer: Comparer, file: CaseFile, subject: str | None) -> Judged:

@@ -1,0 +1,79 @@
+"""The one table of a score's values, which every figure on a score reads."""
+
+from functools import partial
+
+import polars as pl
+
+from trackrecord.calibration.metrics import maturity
+from trackrecord.errors import NotFound, shown
+from trackrecord.outcomes.feedback import SUCCESS, Thumb
+from trackrecord.store.history.selection import Selection
+from trackrecord.store.records.horizons import horizon_of
+from trackrecord.store.store import Store
+
+VOICE = "position", "subject", "source", "sample"
+_COLUMNS = (
+    *(*VOICE, "row", "case_id", "source_version", "schema_id", "domain", "opened_at", "at"),
+    *("answer", "confidence", "agreement", "reviewer", "automated", "audit", "checked"),
+    *("score_list", "outcome", "known_at", "resolved_at"),
+)
+
+
+def score_names(store: Store, selection: Selection) -> list[str]:
+    """Return the names of the scores that the selected answers have, the commonest first."""
+    lists = store.history.frame(selection.but(rows="all", scored=True), ["score_list"])
+    names = lists.select(pl.col("score_list").explode().struct["name"]).drop_nulls()
+    counts = names.group_by("name").len().sort("len", "name", descending=[True, False])
+    return counts["name"].to_list()
+
+
+def with_score(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Add to rows of history their `value` of a score, and the rest of its entry. A thumb is the score `success`."""
+    entry = (
+        pl.col("score_list").list.filter(pl.element().struct["name"] == name).list.first().struct
+    )
+    thumb = pl.col("outcome").replace_strict(Thumb.statuses, default=None, return_dtype=pl.Float64)
+    is_a_thumb = entry["value"].is_null() & thumb.is_not_null() & (name == SUCCESS)
+    return rows.with_columns(
+        value=pl.when(is_a_thumb).then(thumb).otherwise(entry["value"]),
+        whole=entry["whole"].fill_null(is_a_thumb),
+        verdict=entry["verdict"],
+        known_at=pl.when(is_a_thumb).then("known_at").otherwise(entry["known_at"]),
+        resolved_at=pl.when(is_a_thumb)
+        .then("resolved_at")
+        .when(entry["is_dated"])
+        .then(entry["known_at"]),
+    ).drop("score_list")
+
+
+def scored(store: Store, selection: Selection, name: str, by_version: bool = False) -> pl.DataFrame:
+    """Return each source's last answer that has a score, or else its last, with whether its case has `matured`.
+
+    Each draw is an answer. `at` is when the case opened.
+    """
+    version = store.pin(selection.version)
+    rows = with_score(
+        store.history.frame(selection.but(rows="all", version=version), _COLUMNS), name
+    )
+    if not rows["value"].count():
+        check_name(store, name, version)
+    rows = rows.sort(pl.col("value").is_not_null(), "at", "row").unique(
+        [*VOICE, *["source_version"] * by_version], keep="last"
+    )
+    rows = rows.with_columns(
+        pl.col("audit").fill_null(False), correct=pl.col("value").rank() / pl.len()
+    )
+    horizons = partial(horizon_of, store.catalog(version))
+    rows = maturity.with_maturity(rows, horizons, store.log.time_at(version))
+    return rows.with_columns(at="opened_at").drop("correct")
+
+
+def check_name(store: Store, name: str, version: int | None) -> None:
+    """Raise `NotFound` if no answer has a score of this name."""
+    if name != SUCCESS and name not in (known := score_names(store, Selection(version=version))):
+        hint = (
+            f"the scores are {shown(known, 300)}"
+            if known
+            else "record one with `score`, or import with --score"
+        )
+        raise NotFound(f"no answer has a score {shown(name)}; {hint}", "score")
