@@ -1,6 +1,6 @@
 """How often the 95% interval of a mean score holds, beside Student's, on seeded draws.
 
-    uv run python benchmarks/scores.py
+uv run python benchmarks/scores.py
 """
 
 import numpy as np
@@ -13,8 +13,8 @@ ROUNDS, SIZES = 2000, (30, 100, 1000)
 SHAPES = {
     "Normal": (lambda random, n: random.normal(3, 1, n), 3),
     "Ratings of 1 to 5": (lambda random, n: 1.0 + random.binomial(4, 0.85, n), 4.4),
-    "Lognormal, σ = 1": (lambda random, n: random.lognormal(0, 1, n), np.exp(0.5)),
-    "Lognormal, σ = 2": (lambda random, n: random.lognormal(0, 2, n), np.exp(2)),
+    "Lognormal, sigma 1": (lambda random, n: random.lognormal(0, 1, n), np.exp(0.5)),
+    "Lognormal, sigma 2": (lambda random, n: random.lognormal(0, 2, n), np.exp(2)),
     "Nine in ten are 0, the rest lognormal": (
         lambda random, n: (random.random(n) < 0.1) * random.lognormal(3, 1, n),
         0.1 * np.exp(3.5),

@@ -50,7 +50,9 @@ def test_every_link_leads_somewhere():
         assert (page.parent / target).exists(), f"{page.name}: {target}"
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-            assert anchor in [h.lower().replace(" ", "-") for h in headings], page.name
+            assert anchor in [
+                re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings
+            ], page.name
 
 
 @pytest.mark.slow

@@ -162,7 +162,7 @@ def test_help_imports_nothing_heavy():
     [
         ("--column latency --at-most 500", "truth does not take --at-most"),
         ("--measurer event-window", "needs --window"),
-        ("--measurer treshold", "not one of truth, threshold"),
+        ("--measurer treshold", "not one of truth, score, threshold"),
     ],
 )
 def test_measure_refuses_flags_that_do_not_fit_its_measurer(flags, cause):

@@ -77,15 +77,28 @@ def test_harness_samples(ledger, task, options, reported):
     ("file", "cause"),
     [
         (samples("wiki"), "scored by word_perplexity"),
-        (samples("partial"), "0.25 is neither right nor wrong"),
         (samples("sums"), "--harness-filter"),
         (FILES / "towns.json", "'includes', 'match', 'right'.*--metric"),
     ],
-    ids=range(4),
+    ids=range(3),
 )
 def test_a_task_with_no_one_grade_is_refused_by_name(ledger, file, cause):
     with pytest.raises(Invalid, match=cause):
         ledger.import_tables(file)
+
+
+@pytest.mark.parametrize(
+    ("file", "metric", "score", "reported"),
+    [
+        (samples("partial"), None, "acc", REPORTED["partial"]["acc,none"]),
+        (samples("choice"), None, "acc_norm", REPORTED["choice"]["acc_norm,none"]),
+        (FILES / "towns.json", "match", "includes", REPORTED["towns.json"]["includes"]),
+    ],
+    ids=range(3),
+)
+def test_a_tools_other_numbers_are_kept_as_scores(ledger, file, metric, score, reported):
+    ledger.import_tables(file, metric=metric)
+    assert ledger.scorecard(score=score)["mean"].to_list() == [pytest.approx(reported)]
 
 
 def test_harness_runs_that_name_no_filter_or_differ_in_their_documents(ledger, tmp_path):

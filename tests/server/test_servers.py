@@ -37,6 +37,8 @@ ROUTES = {
     "POST /reviews": ("reviewer", {"case_id": "c2", "answer": "a"}),
     "POST /outcomes": ("measurer", {"case_id": "c3", "truth": "a"}),
     "POST /grades": ("measurer reviewer", {"case_id": "c4", "source": "m1", "correct": True}),
+    "POST /scores": ("app measurer reviewer", {"case_id": "c4", "name": "revenue", "value": 3}),
+    "GET /scorecard/scores": ("source reviewer analyst", {"score": "success"}),
     "GET /comparison": ("reviewer analyst", {"a": "m0", "b": "m1"}),
     "GET /estimate": ("reviewer analyst", {}),
     "GET /history": ("source reviewer analyst", {}),
@@ -360,6 +362,7 @@ async def review(transport):
             "decide",
             "review",
             "grade",
+            "score",
         }
         calls = {
             "decide": {},

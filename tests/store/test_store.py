@@ -144,6 +144,9 @@ def test_a_store_of_format_1_opens_whole(store):
     assert ledger.loop("m0").lessons.overall.n == 59
     assert ledger.tokens.list()["name"].to_list() == ["m0"]
     assert ledger.case("request").signals[0].evidence[0].locator == {"start": 0, "end": 3}
+    assert ledger.scorecard(score="ms").drop_nulls("mean")["source", "mean"].rows() == [
+        ("rules", 12)
+    ]
     assert ledger.embeddings.update() == 1
     assert {d.rules for d in ledger.case("c100").decisions} == {1}
     assert "accept" in ledger.decide(max_error=0.3)["action"]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from trackrecord.constrainer.decision import Decision
 from trackrecord.server.mcp.tools import READS, WRITES, Acting, Answer
 
-REVIEWER_TOOLS = "queue", "read_case", "decide", "review", "grade"
+REVIEWER_TOOLS = "queue", "read_case", "decide", "review", "grade", "score"
 _LONGEST_TEXT, _MOST_ANSWERS = 8000, 100
 
 
