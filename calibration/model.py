@@ -9,6 +9,7 @@ from pydantic import AliasChoices, Field
 
 from trackrecord.calibration.classes import Classes
 from trackrecord.calibration.curves import Curves
+from trackrecord.calibration.quantities.blend import Blend
 from trackrecord.calibration.weights import Weights, log_odds
 from trackrecord.record import Record, Time
 
@@ -27,6 +28,8 @@ class SchemaFit(Record):
     """For each required fact: the weights of ever larger panels, ending with the usual one."""
     without_lists: dict[str, tuple[Weights, ...]] = {}
     """The same for a case on which no source gives probabilities, if all that it learnt from had some."""
+    quantities: dict[str, Blend] = {}
+    """For each quantity that has enough truths. A fact that is only ever a quantity has no `weights`."""
     joint: tuple[float, float] = (0.0, 1.0)
     """Intercept and slope that correct the log-odds of several facts all being right."""
     prior_scale: float = Field(validation_alias=AliasChoices("prior_scale", "looseness"))
@@ -38,12 +41,18 @@ class SchemaFit(Record):
     """The sources that gave probabilities with every answer."""
     listed_answers: tuple[str, ...] | None = None
     """The only top answers beside which it has learnt what probabilities are worth, unless it is any."""
+    unblended: tuple[str, ...] = ()
+    """The quantities with too few truths."""
     unlabelled: tuple[str, ...] = ()
     """The required facts that no outcome gave."""
     shadow: tuple[str, ...] = ()
     """The sources that it leaves out, as their present versions have too short a record."""
     caveat: str | None = None
     """Why its probabilities may not hold for every case."""
+
+    @property
+    def fact_count(self) -> int:
+        return len({*self.weights, *self.quantities, *self.unblended})
 
     def panels(self, fact: str, has_lists: bool = True) -> tuple[Weights, ...]:
         return self.weights[fact] if has_lists else self.without_lists.get(fact, self.weights[fact])
@@ -66,7 +75,7 @@ class SchemaFit(Record):
             panels[-1].standings([("", [source])], {source: chance}, domain)
             for panels in self.weights.values()
         )
-        return fmean(only.contributions[source] for (only,) in alone)
+        return fmean(only.contributions[source] for (only,) in alone) if self.weights else 0
 
     @property
     def influence(self) -> dict[str, float]:

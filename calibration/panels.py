@@ -12,6 +12,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from trackrecord.signals.draws import member
+
 Panel = tuple[str, ...]
 """Its members, in order."""
 Mask = NDArray[np.bool_]
@@ -28,10 +30,6 @@ _NEARLY_ALWAYS, _SLIGHT = 0.9, 0.1
 """Without members that answered this share of the cases, a panel is of another kind, unless together
 they hold no more than this share of the weight."""
 _SIZES = 1, 2, 3, 4, 6, 10, 20, 50, 100
-
-
-def member(source: str, version: str | None) -> str:
-    return f"{len(source)}:{source}{version or ''}"
 
 
 def members() -> pl.Expr:

@@ -28,6 +28,8 @@ _PERCENT = (
     "recall",
     "coverage",
     "claimed",
+    "stated",
+    "real",
     "automated",
     "escalated",
 )

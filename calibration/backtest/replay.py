@@ -30,10 +30,12 @@ PRICED_PLANS = {
 """Replayed where the sources' costs are known."""
 
 
-def stretches(units: int) -> list[range]:
-    """Split the units into the runs between refits. Each is 40% of what came before it."""
-    starts = [0]
-    while (following := max(_FIRST_REFIT, int(starts[-1] * _GROWTH))) < units:
+def stretches(units: int, longest: int | None = None) -> list[range]:
+    """Split the units into the runs between refits. Each is 40% of what came before it, or the `longest`."""
+    starts, most = [0], units if longest is None else max(longest, _FIRST_REFIT)
+    while (
+        following := min(max(_FIRST_REFIT, int(starts[-1] * _GROWTH)), starts[-1] + most)
+    ) < units:
         starts.append(following)
     return [range(a, b) for a, b in zip(starts, [*starts[1:], units], strict=True)]
 

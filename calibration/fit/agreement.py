@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from trackrecord.calibration.fit.quantities import choices
 from trackrecord.calibration.metrics.concordance import cohens_kappa
 from trackrecord.calibration.metrics.scores import Array
 from trackrecord.calibration.model import UnverifiedFit
@@ -140,4 +141,5 @@ def _codes(votes: pl.DataFrame, by: Sequence[str]) -> NDArray[np.intp]:
 
 
 def _latest(votes: pl.DataFrame) -> pl.DataFrame:
-    return votes.filter(pl.col("unit") >= pl.col("unit").top_k(_MOST_VOTES).min())
+    """Return the latest votes that can be the same as another, which those on a quantity cannot."""
+    return choices(votes).filter(pl.col("unit") >= pl.col("unit").top_k(_MOST_VOTES).min())

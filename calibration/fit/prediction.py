@@ -4,10 +4,12 @@ from itertools import product
 
 import polars as pl
 
+from trackrecord.calibration.fit import quantities
 from trackrecord.calibration.fit.candidates import has_lists
 from trackrecord.calibration.fit.class_scores import with_classes
 from trackrecord.calibration.fit.curve_set import calibrated
 from trackrecord.calibration.fit.design import Design
+from trackrecord.calibration.fit.quantities import choices
 from trackrecord.calibration.fit.votes import UNIT_HAS_A_LIST
 from trackrecord.calibration.model import DIGITS, SURE, SchemaFit
 from trackrecord.calibration.sampling.design import SAMPLING
@@ -62,7 +64,7 @@ class Layout:
         self._designs: dict[tuple[str, bool, int], Design] = {}
         listing = UNIT_HAS_A_LIST if fit.without_lists else pl.lit(True)
         for fact, with_lists in product(fit.weights, (True, False)):
-            rest = self._votes.filter(pl.col("fact") == fact, listing == with_lists)
+            rest = choices(self._votes).filter(pl.col("fact") == fact, listing == with_lists)
             for place, weights in enumerate(fit.panels(fact, with_lists)):
                 fits = pl.col("panel") <= (weights.up_to or pl.col("panel"))
                 own, rest = rest.filter(fits), rest.filter(~fits)
@@ -71,7 +73,7 @@ class Layout:
 
     def predict(self, fit: SchemaFit) -> pl.DataFrame:
         candidates = self.chances(fit)
-        units = per_unit(candidates, self._votes, len(fit.weights))
+        units = per_unit(candidates, self._votes, fit.fact_count)
         units = with_classes(units, candidates, self._votes, fit.classes)
         return units.with_columns(joint_probability(*fit.joint))
 
@@ -81,17 +83,23 @@ class Layout:
         return float(known.unique(["unit", "fact"], maintain_order=True)["loss"].sum())
 
     def chances(self, fit: SchemaFit) -> pl.DataFrame:
-        return pl.concat(
+        chosen = (
             design.chances(fit.panels(fact, with_lists)[place]).with_columns(fact=pl.lit(fact))
             for (fact, with_lists, place), design in self._designs.items()
+        )
+        return pl.concat(
+            [*chosen, *quantities.chances(fit.quantities, self._votes)], how="diagonal_relaxed"
         )
 
 
 def per_unit(candidates: pl.DataFrame, votes: pl.DataFrame, facts: int) -> pl.DataFrame:
     """Pick each fact's most probable candidate, and multiply over the facts."""
+    is_blended = (
+        pl.col("is_blended").fill_null(False) if "is_blended" in candidates.columns else False
+    )
     candidates = candidates.with_columns(
         rank=-pl.col("probability").round(DIGITS),
-        contested=(pl.col("supporters") > 0).sum().over("unit", "fact") > 1,
+        contested=((pl.col("supporters") > 0) | is_blended).sum().over("unit", "fact") > 1,
     )
     leading = (
         candidates.drop_nulls("label")

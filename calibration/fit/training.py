@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 from functools import partial
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from trackrecord.calibration.curves import Curves
+from trackrecord.calibration.curves import Curve, Curves
 from trackrecord.calibration.fit.agreement import with_standing
 from trackrecord.calibration.fit.class_scores import count_classes
 from trackrecord.calibration.fit.curve_fitting import fit_curves
@@ -20,6 +21,13 @@ from trackrecord.calibration.fit.lists import (
     without_lists,
 )
 from trackrecord.calibration.fit.prediction import Layout, joint_probability, predict
+from trackrecord.calibration.fit.quantities import (
+    IS_QUANTITY,
+    choices,
+    fit_blends,
+    has_quantities,
+    with_a_probability,
+)
 from trackrecord.calibration.fit.votes import UNIT_HAS_A_LIST
 from trackrecord.calibration.metrics.series import is_dated
 from trackrecord.calibration.model import SURE, SchemaFit
@@ -69,7 +77,9 @@ def train(
     trials: list[_Trial] = []
     recalls: list[_Trial] = []
     fitted = None
-    for (fold,), test in sorted(votes.filter("heard").group_by("fold"), key=itemgetter(0)):
+    for (fold,), test in sorted(
+        with_a_probability(votes.filter("heard")).group_by("fold"), key=itemgetter(0)
+    ):
         if len(learn := known.filter(pl.col("fold") != fold)):
             curves, fits = curves_of(learn), {}
             learn, test = (part.with_columns(calibrated(curves, part)) for part in (learn, test))
@@ -77,11 +87,11 @@ def train(
             panels = pl.concat(
                 [test, recalled.with_columns(pl.col("unit") + votes["unit"].max() + 1)]
             )
-            designs, cases = _designs(learn, curves, facts, panels), learn["unit"].n_unique()
+            blended, cases = _blended(learn, votes), learn["unit"].n_unique()
+            designs = _designs(learn, curves, facts, panels, blended)
             for prior_scale in prior_scales:
-                fits[prior_scale] = fitted = _fit_weights(
-                    designs, curves, prior_scale, fitted, cases
-                )
+                fitted = _fit_weights(designs, curves, prior_scale, fitted, cases)
+                fits[prior_scale] = fitted.model_copy(update=blended)
             trials.append((Layout(fits[USUAL_PRIOR_SCALE], test), fits))
             if len(recalled):
                 recalls.append((Layout(fits[USUAL_PRIOR_SCALE], recalled), fits))
@@ -91,24 +101,30 @@ def train(
         prior_scale = min(
             prior_scales, key=lambda k: sum(test.loss(fits[k]) for test, fits in trials)
         )
-    classes = {"classes": count_classes(known, named)} if len(facts) == 1 else {}
+    classes = {"classes": count_classes(choices(known), named)} if len(facts) == 1 else {}
     held_out = [test.predict(fits[prior_scale].model_copy(update=classes)) for test, fits in trials]
-    fitted = fit(known, facts, prior_scale, start=fitted).model_copy(update=classes)
-    if known.select(UNIT_HAS_A_LIST.all()).item():
+    fitted = fit(known, facts, prior_scale, start=fitted, among=votes).model_copy(update=classes)
+    if len(known) and known.select(UNIT_HAS_A_LIST.all()).item():
         plain = fit(without_lists(known), facts, prior_scale)
         fitted = fitted.model_copy(update={"without_lists": plain.weights})
     listing = (
         known.group_by("source").agg(always=pl.col("listed").is_not_null().all()).filter("always")
     )
-    unlabelled = set(facts) - set(known.drop_nulls("right")["fact"].unique())
+    unlabelled = (
+        set(facts)
+        - set(known.drop_nulls("right")["fact"].unique())
+        - {*fitted.quantities, *fitted.unblended}
+    )
     fitted = fitted.model_copy(
         update={
-            "listed_answers": answers_with_own_terms(known, fitted.weights[facts[0]][-1]),
+            "listed_answers": answers_with_own_terms(known, fitted.weights[facts[0]][-1])
+            if facts[0] in fitted.weights
+            else None,
             "always_listing": tuple(listing["source"].sort()),
             "unlabelled": tuple(sorted(unlabelled)),
         }
     )
-    scores = pl.concat(held_out or [predict(fitted, known).clear()]).sort("unit")
+    scores = pl.concat(held_out or [predict(fitted, votes.head(1)).clear()]).sort("unit")
     alone = pl.concat(
         [test.predict(fits[prior_scale]) for test, fits in recalls] or [scores.clear()]
     )
@@ -148,13 +164,26 @@ def fit(
     prior_scale: float = USUAL_PRIOR_SCALE,
     start: SchemaFit | None = None,
     panels_for: pl.DataFrame | None = None,
+    among: pl.DataFrame | None = None,
 ) -> SchemaFit:
-    """Fit known votes. With `panels_for`, small panels are fitted only if those votes have any."""
+    """Fit known votes. With `panels_for`, small panels are fitted only if those votes have any.
+
+    `among` are all the votes that they were taken from, known or not.
+    """
     curves = curves_of(votes)
     votes = votes if "standing" in votes.columns else with_standing(votes)
     votes = votes.with_columns(calibrated(curves, votes))
-    designs = _designs(votes, curves, facts, panels_for)
-    return _fit_weights(designs, curves, prior_scale, start, votes["unit"].n_unique())
+    blended = _blended(votes, votes if among is None else among)
+    designs = _designs(votes, curves, facts, panels_for, blended)
+    fitted = _fit_weights(designs, curves, prior_scale, start, votes["unit"].n_unique())
+    return fitted.model_copy(update=blended)
+
+
+def _blended(known: pl.DataFrame, votes: pl.DataFrame) -> dict[str, Any]:
+    """Return the fields of a fit that are about quantities."""
+    blends = fit_blends(known)
+    named = votes.filter(IS_QUANTITY)["fact"].unique() if has_quantities(votes) else ()
+    return {"quantities": blends, "unblended": tuple(sorted({*named} - blends.keys()))}
 
 
 def curves_of(votes: pl.DataFrame) -> Curves:
@@ -163,6 +192,8 @@ def curves_of(votes: pl.DataFrame) -> Curves:
     A thumb among rivals grades only what was shown. Left at that, a source would be measured on its
     wins, so its other answers get the grade that a first fit expects (a step of EM).
     """
+    if (votes := choices(votes)).is_empty():
+        return Curves(prior=Curve.level(0.5), sources={})
     if votes["fully_graded"].all():
         return _curves(votes)
     told = votes.with_columns(graded=pl.coalesce("graded", "right").cast(pl.Float64))
@@ -190,10 +221,15 @@ def _expected(votes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _designs(
-    votes: pl.DataFrame, curves: Curves, facts: Sequence[str], panels_for: pl.DataFrame | None
+    votes: pl.DataFrame,
+    curves: Curves,
+    facts: Sequence[str],
+    panels_for: pl.DataFrame | None,
+    blended: dict[str, Any],
 ) -> dict[str, Designs]:
-    designs: dict[str, Designs] = {fact: {} for fact in facts}
-    for (fact,), own in votes.group_by("fact"):
+    quantities = {*blended["quantities"], *blended["unblended"]}
+    designs: dict[str, Designs] = {fact: {} for fact in facts if fact not in quantities}
+    for (fact,), own in choices(votes).group_by("fact"):
         small = _small_panels(own, panels_for)
         designs[fact] = {
             most: _thinned(own, curves, least, most) if most > 1 else _each_alone(own, curves)
@@ -211,7 +247,9 @@ def _fit_weights(
     cases: int,
 ) -> SchemaFit:
     def fitted(fact: str, up_to: int | None) -> Weights:
-        origin = start.weights[fact][-1] if start and up_to is None else None
+        origin = (
+            start.weights[fact][-1] if start and up_to is None and fact in start.weights else None
+        )
         return designs[fact][up_to].fit(prior_scale, origin).model_copy(update={"up_to": up_to})
 
     unanswered = (Weights(terms={}),)

@@ -15,6 +15,7 @@ from typing import Any
 import polars as pl
 
 from trackrecord.calibration.fit.overlaps import with_overlaps
+from trackrecord.calibration.fit.quantities import IS_QUANTITY, UNSET, has_quantities, with_values
 from trackrecord.calibration.metrics.series import oldest_first
 from trackrecord.calibration.sampling.design import SAMPLING
 from trackrecord.signals.comparison import Claim, Comparison
@@ -26,6 +27,7 @@ COLUMNS = (
     *("position", "case_id", "subject", "schema_id", "signal_schema_id", "domain", "source"),
     *("source_version", "facts", "confidence", "correct", "outcome", "outcome_facts"),
     *("opened_at", "stated", "from_review", "listed", "draws", "question", "unmatched"),
+    *("tolerance", "quantiles"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 UNIT_HAS_A_LIST = pl.col("listed").is_not_null().any().over("unit")
@@ -36,6 +38,7 @@ _KEPT = (
     *("graded", "weight", "fact", "label", "right", "listed", "outcome", "told", "draws"),
     *("question", "unmatched"),
 )
+_OF_QUANTITIES = "tolerance", "quantiles", "value", "low", "high", "true_value"
 _GROUPED = {
     "unit": pl.UInt32,
     "source": pl.String,
@@ -59,18 +62,25 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
     is_own = pl.col("signal_schema_id") == comparison.schema.id
     labels = [
         facts
-        for facts in rows.filter(is_own)["facts"].unique()
+        for facts in rows.filter(is_own, ~IS_QUANTITY)["facts"].unique()
         if comparison.goes_by_label(json.loads(facts))
     ]
-    goes_by_label = pl.col("facts").is_in(labels) | pl.col("question").is_not_null()
+    goes_by_label = pl.col("facts").is_in(labels) | pl.col("question").is_not_null() | IS_QUANTITY
     compared = ~(is_own & goes_by_label).all().over("unit")
     parts = _by_label(rows.filter(~compared)), _by_resolver(rows.filter(compared), comparison)
-    found = pl.concat(_with_grades(part).select(_KEPT) for part in parts)
+    is_measured = needs_no_grade = pl.lit(False)
+    kept: tuple[str, ...] = _KEPT
+    if has_quantities(rows) or comparison.schema.quantities:
+        parts = tuple(with_values(part, comparison) for part in parts)  # type: ignore[assignment]
+        is_measured, kept = pl.col("true_value").is_not_null(), (*kept, *_OF_QUANTITIES)
+        needs_no_grade = is_measured & pl.col("tolerance").eq_missing(UNSET)
+    found = pl.concat(_with_grades(part).select(kept) for part in parts)
     if found["question"].count():
         found = with_overlaps(found)
     return found.sort("unit", "fact", "source").with_columns(
-        known=pl.col("matured") & (pl.col("right").count().over("unit") > 0),
-        fully_graded=pl.col("graded").null_count().over("unit") == 0,
+        known=pl.col("matured")
+        & ((pl.col("right").is_not_null() | is_measured).any().over("unit")),
+        fully_graded=(pl.col("graded").is_not_null() | needs_no_grade).all().over("unit"),
     )
 
 
@@ -96,13 +106,13 @@ def _numbered(history: pl.DataFrame) -> pl.DataFrame:
 
 def _by_label(rows: pl.DataFrame) -> pl.DataFrame:
     def labelled(column: str) -> pl.Expr:
-        distinct = rows[column].drop_nulls().unique()
+        distinct = rows.filter(~IS_QUANTITY)[column].drop_nulls().unique()
         labels = {facts: label(json.loads(facts)["answer"]) for facts in distinct}
         return pl.col(column).replace_strict(labels, default=None, return_dtype=pl.String)
 
     return rows.with_columns(
         fact=pl.lit("answer"),
-        label=labelled("facts"),
+        label=pl.coalesce(labelled("facts"), "facts"),
         told=labelled("outcome_facts"),
         right=pl.when(outcome="truth").then("correct"),
     )

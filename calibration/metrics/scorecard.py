@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.calibration.metrics import maturity, ppi, scores, selection
+from trackrecord.calibration.metrics import errors, maturity, ppi, scores, selection
 from trackrecord.calibration.metrics.intervals import rate, widened
 from trackrecord.signals.signal import USAGE
 
@@ -13,6 +13,7 @@ COLUMNS = (
     *("source", "source_version", "confidence", "outcome", "late"),
     *("answer", "agreement", "reviewer", "from_review", "draws", "draws_right"),
     *("case_cost", "case_tokens", "latency", "unmatched", "judged", "checked"),
+    *errors.COLUMNS,
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 TRAITS = {
@@ -27,15 +28,22 @@ IS_BY_SCORE = pl.col("judged").is_not_null() & pl.col("checked").is_null()
 _IS_UNREACHED = pl.col("matured") & pl.col("sample_weight").is_null()
 _ONLY_ERRORS = 10
 """So many grades that are all wrong, where most signals have none, are taken for reports of errors."""
+_NEARLY_ALL = 0.9
 _FEW_UNMATCHED = 0.01
 """With a greater share of sentences that their truth cannot grade, an accuracy is only an interval."""
 _SCORES = "mean_confidence brier mcb dsc unc log_loss ece smooth_ece auroc aurc".split()  # noqa: SIM905
 
 
 def scorecard(
-    grades: pl.DataFrame, bins: int = scores.ECE_BINS, by_version: bool = False
+    grades: pl.DataFrame,
+    bins: int = scores.ECE_BINS,
+    by_version: bool = False,
+    coverage: float = 0.9,
 ) -> pl.DataFrame:
-    """One row per source, the most accurate first. Undefined scores are null; `note` says why."""
+    """One row per source, the most accurate first. Undefined scores are null; `note` says why.
+
+    The intervals of quantities are judged at this `coverage`.
+    """
     by, graded = ["source", *["source_version"] * by_version], pl.col("graded")
     counts = grades.group_by(by).agg(
         graded.count().alias("n"),
@@ -56,7 +64,7 @@ def scorecard(
         asked=(pl.col("asked") & pl.col("grade").is_not_null()).sum(),
         unreached=_IS_UNREACHED.sum(),
         versions=pl.n_unique("source_version"),
-        horizon=pl.col("horizon").filter("early").max(),
+        horizon=pl.col("horizon").filter(~pl.col("matured")).max(),
         cost=pl.col("case_cost").sort().mean(),
         tokens=pl.mean("case_tokens"),
         latency=pl.median("latency"),
@@ -81,6 +89,7 @@ def scorecard(
         verdict=pl.when(~is_selected).then("verdict"),
     )
     card = _allowing_for_unmatched(_by_chance(card, grades, by), grades, by)
+    card = _with_errors(card, errors.error_card(grades, by, coverage), by)
     card = card.with_columns(
         note=pl.Series(list(map(_note, card.iter_rows(named=True))), dtype=pl.String)
     )
@@ -99,9 +108,34 @@ def scorecard(
         "answers",
         "unmatched",
         "by_score",
+        "measured",
+        "has_gaps",
     )
     card = card.select(pl.exclude(USAGE), *USAGE)
-    return card.sort("accuracy", *by, descending=[True, *[False] * len(by)], nulls_last=True)
+    return card.sort(-pl.col("accuracy"), "wis", "mae", *by, nulls_last=True)
+
+
+def _with_errors(card: pl.DataFrame, measured: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """Add the errors of quantities. One with no tolerance has no grade, and counts in `n` by its error."""
+    card = card.join(measured, by, "left", nulls_equal=True)
+    counts = pl.col("measured", "with_an_error", "too_early").fill_null(0)
+    is_by_error = (pl.col("n") == 0) & (pl.col("with_an_error") > 0)
+    instead = {
+        "n": pl.col("measured"),
+        "early": pl.col("too_early"),
+        "ungradable": pl.col("ungradable").clip(pl.col("with_an_error")) - pl.col("with_an_error"),
+    }
+    return (
+        card.with_columns(counts)
+        .with_columns(
+            *(
+                pl.when(is_by_error).then(own).otherwise(name).alias(name)
+                for name, own in instead.items()
+            ),
+            has_gaps=pl.col("measured").is_between(1, _NEARLY_ALL * pl.max("measured")),
+        )
+        .drop("with_an_error", "too_early")
+    )
 
 
 def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
@@ -260,7 +294,7 @@ def _note(row: dict[str, Any]) -> str | None:
         notes.append(_by_scores(row["by_score"]))
     if row["unmatched"]:
         notes.append(f"{_unmatched(row['unmatched'])}, so the interval allows for either")
-    if row["early"]:
+    if row["early"] and row["horizon"]:
         notes.append(maturity.left_out(row["early"], row["horizon"]))
     if row["draws"] and row["even"] is None:
         notes.append(
@@ -276,6 +310,10 @@ def _note(row: dict[str, Any]) -> str | None:
         notes.append(
             f"its cost is the mean of the {row['costed']:,} answers of {row['answers']:,} that gave one"
         )
+    if row["has_gaps"]:
+        notes.append(
+            "it answered fewer cases than others, and errors differ by case; `compare` pairs them"
+        )
     if row["versions"] > 1:
         notes.append(f"it pools {row['versions']} versions, which --by-version shows apart")
     return "; ".join(filter(None, notes)) or None
@@ -290,6 +328,8 @@ def _why_undefined(row: dict[str, Any]) -> str | None:
             if row["early"]
             else "no signal has been graded against a truth"
         )
+    if row["measured"]:
+        return None
     if row["brier"] is None:
         return "no graded signal gave a confidence"
     return "AUROC needs both right and wrong answers" if row["auroc"] is None else None

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from trackrecord.charts import calibration, findings
-from trackrecord.dashboards import widgets
+from trackrecord.dashboards import forecasts, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.reports.reports import Reports
 
@@ -14,11 +14,21 @@ _COLUMNS = (
 
 
 def prepare(reports: Reports) -> object:
-    return reports.notes, reports.scorecard, reports.reliability, reports.fields
+    return (
+        reports.notes,
+        reports.scorecard,
+        reports.reliability,
+        reports.fields,
+        reports.forecasting,
+    )
 
 
 def draw(context: Context) -> None:
     card, bins = context.reports.scorecard, context.reports.reliability
+    if len(measured := card.drop_nulls("mae")):
+        forecasts.coverage(measured, context.reports.forecasting)
+        if not card["accuracy"].count():
+            return
     widgets.finding(findings.belief(card))
     widgets.notes(findings.of_sources(card))
     st.subheader("Scorecard", anchor=False)

@@ -5,7 +5,7 @@ import streamlit as st
 from trackrecord.charts import comparison, findings
 from trackrecord.charts.findings import sentence
 from trackrecord.charts.report import report_page
-from trackrecord.dashboards import bound, widgets
+from trackrecord.dashboards import bound, forecasts, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.learning.loop.status import Status
 from trackrecord.learning.loop.wording import details, headline
@@ -21,6 +21,7 @@ def prepare(reports: Reports) -> object:
         reports.max_error,
         reports.alerts(),
         reports.scores,
+        reports.forecasting,
     )
 
 
@@ -29,8 +30,11 @@ def draw(context: Context) -> None:
     if (status := reports.status).state != "no_bound":
         _loop(status)
     _scores(context)
-    st.subheader("Is combining paying off?", anchor=False)
-    widgets.finding(findings.payoff(methods := reports.methods))
+    if replayed := reports.forecasting:
+        forecasts.against_truths(replayed)
+    if len(methods := reports.methods) or not replayed:
+        st.subheader("Is combining paying off?", anchor=False)
+        widgets.finding(findings.payoff(methods))
     if len(methods):
         widgets.chart(
             comparison.intervals(methods, "method", "accuracy", "accuracy, with its 95% interval"),

@@ -13,12 +13,18 @@ _SCORES = {"accuracy": "Accuracy", "mean_confidence": "Mean confidence", "brier"
 
 
 def prepare(reports: Reports) -> object:
-    return reports.notes, reports.versions, len(reports.trends) and reports.events
+    return (
+        reports.notes,
+        reports.versions,
+        reports.scorecard,
+        reports.alerts(),
+        len(reports.trends) and reports.events,
+    )
 
 
 def draw(context: Context) -> None:
     reports = context.reports
-    if reports.trends.is_empty():
+    if reports.trends.is_empty() and not reports.scorecard["mae"].count():
         widgets.finding("No signal has been graded yet.")
         return
     widgets.finding(findings.change(alerts := reports.alerts()))
@@ -26,6 +32,8 @@ def draw(context: Context) -> None:
         widgets.table(alerts, "alerts")
     if len(reports.versions) > 1:
         _compare(context)
+    if reports.trends.is_empty():
+        return
     st.subheader("Over time", anchor=False)
     scores = [name for name in _SCORES if reports.trends[name].count()]
     score = st.radio(

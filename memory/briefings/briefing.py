@@ -102,6 +102,8 @@ class ScoreRecord(Record):
     n: int
     mean: float
     lower_is_better: bool
+    bias: float | None = None
+    """Of a quantity, how far above the truth it has answered on average."""
 
 
 class Briefing(Record):
@@ -168,6 +170,8 @@ class Briefing(Record):
             }
             better = "lower" if own.lower_is_better else "higher"
             mean = f"your mean {_quote(own.score)} was {own.mean:.4g} over {own.n} cases"
+            if own.bias is not None:
+                mean += f", and you answered {abs(own.bias):.4g} too {'high' if own.bias > 0 else 'low'} on average"
             yield f"{place[own.kind]} {mean}; {better} is better."
         if self.similar:
             yield _record("On similar cases", self.similar)

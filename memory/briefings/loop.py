@@ -147,7 +147,9 @@ class Loop:
         )
 
     def _usual_score(self, file: CaseFile) -> str | None:
-        """Return the source's commonest score, if no earlier answer of its has a grade."""
+        """Return a quantity's error, or else the source's commonest score if no earlier answer of its has a grade."""
+        if self._store.catalog().task(file.schema_id, file.details.domain).is_quantity:
+            return "absolute_error"
         own = Selection(sources=(self.source,), except_case=file.id, rows="all")
         if any(
             len(self._store.history.page(own.but(correct=grade), ["row"], 1))

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from trackrecord.constrainer.rulebook import ERRORS
 from trackrecord.memory.briefings.briefing import Example, ScoreRecord
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.scores import scored, with_score
@@ -12,7 +13,7 @@ from trackrecord.store.store import Store
 
 COLUMNS = (
     *("case_id", "source", "text", "answer", "confidence", "correct", "truth"),
-    *("score_list", "outcome", "known_at", "resolved_at"),
+    *("score_list", "outcome", "known_at", "resolved_at", "off_by", "quantiles"),
 )
 _REACH = 4
 """So many times the wanted cases are recalled, as some lack the score or fall on its other side."""
@@ -34,7 +35,8 @@ class ScoredPast:
         self._known = (
             pl.lit(True) if before.known_by is None else pl.col("known_at") <= before.known_by
         )
-        self._before = before.but(resolved_after=None, resolved_by=None, known_by=None, scored=True)
+        unbound = before.but(resolved_after=None, resolved_by=None, known_by=None, scored=True)
+        self._before = before if score in ERRORS else unbound
         self._is_lower = store.catalog().is_lower_better(score)
         own = scored(store, self._before.but(sources=(source,)), score).filter(self._known)
         self._own = own.filter("matured").drop_nulls("value")
@@ -64,6 +66,7 @@ class ScoredPast:
         }
         return tuple(
             ScoreRecord.of(
+                bias=own["off_by"].mean(),
                 score=self._score,
                 kind=kind,
                 n=len(own),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trackrecord.calibration.quantities.columns import amount_of
 from trackrecord.memory.precedents.fading import faded
 from trackrecord.memory.precedents.neighbours import Rows, nearest
 from trackrecord.signals.embedding_model import Vectors
@@ -36,6 +37,8 @@ _ANSWERS: dict[str, Any] = {
     "confidence": pl.Float64,
     "cites": pl.List(pl.String),
     "is_repeat": pl.Boolean,
+    "mean": pl.Float64,
+    "averaged": pl.List(pl.String),
 }
 
 
@@ -99,7 +102,8 @@ class Memory:
         """Answer each asking `case_id` that has something near, by a vote of its neighbours.
 
         A row has the `facts` with the most votes, their share as the `confidence`, and the cases
-        that it `cites` for them, the nearest first.
+        that it `cites` for them, the nearest first. For a quantity it has the `mean` of the truths
+        that are numbers, and the cases that were `averaged`.
         """
         if askers.is_empty() or self.cases.is_empty():
             return pl.DataFrame(schema=_ANSWERS)
@@ -129,6 +133,12 @@ class Memory:
         won = tally.sort(
             "asker", pl.col("vote").round(12), descending=[False, True], maintain_order=True
         ).unique("asker", keep="first", maintain_order=True)
+        numbers = ballots.with_columns(value=amount_of("facts")).drop_nulls("value")
+        means = numbers.group_by("asker").agg(
+            mean=(pl.col("vote") * pl.col("value")).sum() / pl.sum("vote"),
+            averaged=pl.col("case_id").head(NEIGHBOURS),
+        )
+        won = won.join(means, "asker", "left", maintain_order="left")
         asker = won["asker"].to_numpy()
         share = won["vote"].to_numpy() / (votes[asker].sum(1) + _DOUBT * remoteness[asker].clip(0))
         is_repeat = is_same.any(1) | ((cosines[:, 0] >= _COPY) & ~theirs["_is_long"])

@@ -32,7 +32,7 @@ from trackrecord.store.grades import training_grades
 from trackrecord.store.history.unstored import history_of
 from trackrecord.tasks.labels import PLAIN_SCHEMA
 from trackrecord.tasks.recognising import kind_of
-from trackrecord.tasks.task import Task
+from trackrecord.tasks.task import USUAL_COVERAGE, Task
 
 _MOST_RECOGNISED = 5000
 
@@ -48,6 +48,8 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         confidence: The chance that `max_error` holds.
         min_probability: The least probability of an accepted answer.
         answers: How answers and truths are read, as in `import_tables`.
+        coverage: How often the interval of a quantity should hold the truth.
+        tolerance: How far off a quantity may be, and still be right, as in `Policy`.
 
     Attributes:
         calibration_: The fitted curves and weights.
@@ -60,7 +62,11 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         confidence: float = 0.9,
         min_probability: float = 0.5,
         answers: Literal[Answers, "exact"] | None = None,
+        coverage: float = USUAL_COVERAGE,
+        tolerance: float | str | None = None,
     ) -> None:
+        self.coverage = coverage
+        self.tolerance = tolerance
         self.max_error = max_error
         self.confidence = confidence
         self.min_probability = min_probability
@@ -87,6 +93,10 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         history = history_of(details, said, _outcomes(read, cases, task), policy, now)
         votes = task.votes(training_grades(history, COLUMNS, now), task.comparison())
         votes = votes.with_columns(heard=True)
+        if task.is_quantity and policy.max_error and policy.tolerance is None:
+            raise Invalid(
+                "a quantity is right only within a tolerance, so max_error needs one", "tolerance"
+            )
         if not votes["known"].any():
             raise Invalid(
                 f"nothing can be learnt: {'; '.join(fit_notes.left_out(votes))}", "truths"
@@ -96,7 +106,10 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
         self.calibration_ = Calibration(
             number=1, version=1, fitted_at=now, schemas={PLAIN: fit}, rules=RULES
         )
-        self._scores, self._policy, self._options = as_scores(scored, votes, PLAIN), policy, options
+        self._scores, self._policy = as_scores(scored, votes, PLAIN), policy
+        self._options = (
+            options.model_copy(update={"answers": answers}) if task.is_quantity else options
+        )
         return self
 
     def predict(self, signals: Table) -> pl.DataFrame:
@@ -151,7 +164,8 @@ def _recognised(read: Read) -> Answers | None:
         if row["answer"] is not None
     ]
     columns = dict.fromkeys(("case_id", "answer", "truth"), pl.String)
-    if kind := kind_of(pl.DataFrame(rows, columns, orient="row", strict=False)):
+    answers = pl.DataFrame(rows, columns, orient="row", strict=False)
+    if kind := "quantity" if read.are_quantities else kind_of(answers):
         warnings.warn(f"the answers are taken for {kind}; pass answers= to choose", stacklevel=3)
     return kind
 

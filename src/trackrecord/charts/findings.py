@@ -226,12 +226,15 @@ def change(alerts: pl.DataFrame) -> str:
     )
     verb = {"worse": "risen", "better": "fallen", "episode": "risen for a while"}[top["change"]]
     alike = len(alerts.filter(change=top["change"]))
-    count = (
-        f"One error rate has {verb}"
-        if alike == 1
-        else f"{alike} error rates have {verb}. The clearest"
-    )
-    rise = f"from {top['error_before']:.0%} to {top['error_since']:.0%}"
+    what = "mean error" if top.get("score") else "error rate"
+    count = f"One {what} has {verb}" if alike == 1 else f"{alike} {what}s have {verb}. The clearest"
+    if top.get("score") == "absolute_error":
+        rise = f"from {amount(top['mean_before'])} to {amount(top['mean_since'])}"
+    else:
+        before, after = (
+            top.get(f"mean_{end}") or top[f"error_{end}"] or 0 for end in ("before", "since")
+        )
+        rise = f"from {before:.0%} to {after:.0%}"
     if not (top["since"] and top["earliest"] and top["latest"]):
         stretch = f"{'' if top['until_case'] else 'the last '}{top['n_since']:,} cases"
         return f"{count}: {who}, {rise} over {stretch}. {UNDATED}"

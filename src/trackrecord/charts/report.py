@@ -4,7 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from trackrecord.charts import calibration, comparison, findings
+from trackrecord.calibration.metrics.errors import FIGURES
+from trackrecord.charts import calibration, comparison, findings, quantities
 from trackrecord.charts.learning import learning_curves
 from trackrecord.charts.pages import page
 
@@ -41,6 +42,10 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
     sources = reports.choices["source"]
     if not card.select(pl.sum_horizontal("n", "ungradable", "early").sum()).item():
         return page(_TITLE, _scores(reports) or _without_outcomes(reports), lead)
+    forecasts = _quantities(reports)
+    if forecasts and not card["accuracy"].count():
+        changes = ["What changed?", findings.change(reports.alerts())]
+        return page(_TITLE, [*forecasts, changes, *_scores(reports)], lead)
     sections: list[list[Any]] = [
         ["Is combining paying off?", findings.payoff(methods)],
         ["Can the confidences be believed?", findings.belief(card), card.select(_SCORES)],
@@ -51,7 +56,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         sections[0].append(comparison.intervals(methods, "method", "accuracy", "accuracy"))
     if len(bins := reports.reliability):
         sections[1].insert(2, calibration.reliability_diagrams(bins, sources))
-    sections += _scores(reports)
+    sections = forecasts + (sections if len(methods) or not forecasts else []) + _scores(reports)
     for costs in reports.costs.partition_by("policy"):
         sections.append(
             [
@@ -114,6 +119,32 @@ def _scores(reports: Any) -> list[list[Any]]:
             ),
         ]
         for card in reports.scores.partition_by("score")
+    ]
+
+
+def _quantities(reports: Any) -> list[list[Any]]:
+    if (card := reports.scorecard.drop_nulls("mae")).is_empty():
+        return []
+    errors = card.select(
+        own for own in card.select("source", "n", "accuracy", *FIGURES) if own.count()
+    )
+    notes = map(findings.sentence, card["note"].drop_nulls().unique(maintain_order=True).head(4))
+    sources = ["How far off is each source?", quantities.nearest_source(card), *notes, errors]
+    if not (replayed := reports.forecasting):
+        return [sources]
+    return [
+        [
+            "How near are the forecasts?",
+            quantities.blending(replayed.methods),
+            quantities.forecasts_against_truths(replayed.cases),
+            replayed.methods,
+        ],
+        [
+            "Do the intervals hold?",
+            "An interval under the dashed line is too narrow, and one above it too wide.",
+            quantities.stated_against_real(replayed.coverage),
+        ],
+        sources,
     ]
 
 

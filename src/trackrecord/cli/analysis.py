@@ -119,6 +119,8 @@ def _show_confusions(card: "pl.DataFrame") -> None:
 
 
 def show_scorecard(card: "pl.DataFrame") -> None:
+    from trackrecord.calibration.metrics.errors import FIGURES
+
     counts = [name for name in ("pending", "ungradable", "early", "late") if card[name].sum()]
     named = card.with_columns(
         card["mean_confidence"].alias("confidence"), card["smooth_ece"].alias("smECE")
@@ -131,12 +133,12 @@ def show_scorecard(card: "pl.DataFrame") -> None:
             "source_version",
             "n",
             *counts,
-            "accuracy",
-            "confidence",
-            "brier",
-            "smECE",
-            "verdict",
-            *(name for name in ("cost", "tokens", "latency") if card[name].count()),
+            *(
+                name
+                for name in ("accuracy", "confidence", "brier", "smECE", "verdict")
+                if named[name].count() or not card["mae"].count()
+            ),
+            *(name for name in (*FIGURES, "cost", "tokens", "latency") if card[name].count()),
         ],
         "The store has no signals, or none that the filters allow.",
     )
@@ -269,11 +271,24 @@ def backtest(
                 "costs": result.costs,
                 "notes": result.notes,
                 "learning": result.learning,
+                "quantities": result.quantities,
             }
         )
         return
-    show(result.methods, False, METHOD_COLUMNS)
-    say("In brackets, 95% intervals. The lead is trackrecord's, in points, paired case by case.")
+    if len(result.methods):
+        show(result.methods, False, METHOD_COLUMNS)
+        say(
+            "In brackets, 95% intervals. The lead is trackrecord's, in points, paired case by case."
+        )
+    if len(result.quantities):
+        from trackrecord.charts.quantities import blending
+
+        show(
+            result.quantities,
+            False,
+            ["method", "n", "bias", "mae", "rmse", "wis", "coverage", "width"],
+        )
+        say(blending(result.quantities))
     for note in result.notes:
         say(noted(note))
     if len(result.costs):
@@ -320,10 +335,11 @@ def drift(
         "domain",
         *(name for name in ("label", "max_error") if not score and alerts[name].count()),
         "change",
-        "error_before",
-        "error_since",
-        "mean_before",
-        "mean_since",
+        *(
+            name
+            for name in ("score", "error_before", "error_since", "mean_before", "mean_since")
+            if name in alerts.columns and alerts[name].count()
+        ),
         "n_since",
         *(("since_case", "earliest_case", "latest_case") if changed["since"].has_nulls() else ()),
         *(("since", "earliest", "latest") if alerts["since"].count() else ()),

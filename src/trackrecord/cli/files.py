@@ -45,8 +45,8 @@ def import_(
     answers: Annotated[
         str | None,
         typer.Option(
-            metavar="number|text|free-text|exact",
-            help="Read $18 as 18, fold letter case and spaces, compare sentences, or take them as written.",
+            metavar="number|text|free-text|quantity|exact",
+            help="Read $18 as 18, fold case and spaces, compare sentences, blend numbers, or take them as written.",
         ),
     ] = None,
     score: Annotated[
@@ -147,7 +147,10 @@ def import_(
 @app.command()
 def export(
     kind: Annotated[
-        str, typer.Argument(help="signals, decisions, outcomes, history or rejections.")
+        str,
+        typer.Argument(
+            help="signals, decisions, outcomes, history, rejections, or hubverse for forecasts."
+        ),
     ],
     out: Annotated[Path, typer.Option(help="A .parquet, .jsonl or .csv file.")],
     store: o.Store = o.DEFAULT_STORE,

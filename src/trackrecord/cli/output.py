@@ -41,6 +41,8 @@ _PERCENT = {
     "precision",
     "recall",
     "missed",
+    "coverage",
+    "stated_coverage",
 }
 _AMOUNTS = {
     "mean",
@@ -52,6 +54,7 @@ _AMOUNTS = {
     "score",
     "score_a",
     "score_b",
+    *("bias", "mae", "rmse", "wis", "width", "off_by"),
 }
 
 
@@ -146,7 +149,9 @@ def _cell(name: str, row: Mapping[str, Any]) -> str:
         return "({:.1f}–{:.1f})".format(*points)
     if value is None or (name == "lead" and not any([value, *points])):
         return "-"
-    if name in _AMOUNTS or (name == "difference" and "mean_a" in row):
+    if (name in _AMOUNTS and not isinstance(value, str)) or (
+        name == "difference" and "mean_a" in row
+    ):
         return amount(value) + (" ({} to {})".format(*map(amount, ends)) if points else "")
     if name in ("lead", "accuracy_lost", "difference"):
         return f"{value * 100:+.1f}" + (" ({:+.1f} to {:+.1f})".format(*points) if points else "")

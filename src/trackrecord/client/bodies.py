@@ -42,6 +42,8 @@ def stated(proposal: Proposal) -> dict[str, Any]:
         if proposal.answer is None and not all(isinstance(label, str) for label in listed):
             with suppress(Invalid):  # JSON's keys are texts, and the answer should keep its type.
                 fields["answer"] = distribution(listed).likeliest
+    if isinstance(proposal.quantiles, Mapping):
+        fields["quantiles"] = {str(level): value for level, value in proposal.quantiles.items()}
     return fields
 
 

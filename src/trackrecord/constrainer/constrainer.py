@@ -1,6 +1,6 @@
 """The constrainer: the same inputs always give the same decision."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -16,6 +16,7 @@ from trackrecord.record import fingerprint, in_sample
 from trackrecord.signals.draws import version_with_draws
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import Signal
+from trackrecord.signals.values.amounts import amount_in
 from trackrecord.tasks.weighing import Weighing
 
 _UNVERIFIED = "the weights come from the sources' agreement alone, and no outcome has verified them"
@@ -43,9 +44,10 @@ def decide(inputs: DecisionInputs) -> Decision:
         fit.caveat if fit else _UNVERIFIED if unverified else None,
         pricing.caveat(weighing, fit, policy),
         _unlisted(heard, fit),
-        _unknown(heard, fit),
+        None if inputs.task.is_quantity else _unknown(heard, fit),
+        *_of_forecasts(weighing),
         f"no outcome gives {', '.join(fit.unlabelled)}, so any probability that rests on it is a guess"
-        if fit and fit.unlabelled
+        if fit and fit.unlabelled and not inputs.task.is_quantity
         else None,
     )
     weighing = pricing.priced(weighing, fit, policy)
@@ -152,6 +154,12 @@ def _unknown(heard: Sequence[Signal], fit: SchemaFit | None) -> str | None:
     )
 
 
+def _of_forecasts(weighing: Weighing) -> Iterator[str]:
+    for fact in weighing.agreement:
+        if fact.forecast and fact.forecast.coverage is None:
+            yield f"these sources have too few truths, so the {fact.fact} is their median, and claims no coverage"
+
+
 def _exclusion(signal: Signal, inputs: DecisionInputs, fit: SchemaFit | None) -> str | None:
     floor = inputs.policy.floors.get(signal.source, 0)
     if signal.source in inputs.stale:
@@ -160,6 +168,8 @@ def _exclusion(signal: Signal, inputs: DecisionInputs, fit: SchemaFit | None) ->
         return "it runs in the shadow, until its present version has earned a record"
     if signal.confidence is not None and signal.confidence < floor:
         return f"its confidence {signal.confidence:g} is under its floor of {floor:g}"
+    if inputs.task.is_quantity and amount_in(signal.facts.get("answer")) is None:
+        return "its answer is no number"
     claims = inputs.comparison.claims(signal.facts, signal.schema_id)
     if claims.keys().isdisjoint(inputs.comparison.schema.required):
         if signal.schema_id == inputs.comparison.schema.id:

@@ -3,10 +3,12 @@
 from collections.abc import Collection
 from typing import Any, Literal
 
+from trackrecord.calibration.quantities.forecast import Forecast
 from trackrecord.constrainer import explanation
 from trackrecord.constrainer.parts import Attribution, Limit, MissLimit, Review
 from trackrecord.record import Facts, Record, Time
-from trackrecord.signals.signal import PRECEDENT, bare
+from trackrecord.signals.quantiles import from_stored
+from trackrecord.signals.signal import PLAIN, PRECEDENT, bare
 from trackrecord.signals.values.labels import label
 from trackrecord.tasks.support import Agreement, Price
 
@@ -17,6 +19,7 @@ ReasonCode = Literal[
     "agreed",
     "probable",
     "cheapest",
+    "blended",
     "stale_evidence",
     "conflict",
     "no_signal",
@@ -101,6 +104,29 @@ class Decision(Record):
         return bare(self.leading_facts, self.schema_id)
 
     @property
+    def forecasts(self) -> dict[str, Forecast]:
+        """The forecast of each fact that is a quantity. A plain answer's is under `answer`."""
+        return {own.fact: own.forecast for own in self.agreement if own.forecast}
+
+    @property
+    def low(self) -> float | None:
+        """The lower end of a plain quantity's interval."""
+        return self._forecast.low if self._forecast else None
+
+    @property
+    def high(self) -> float | None:
+        return self._forecast.high if self._forecast else None
+
+    @property
+    def quantiles(self) -> dict[float, float]:
+        """A plain quantity's value at each level."""
+        return from_stored(self._forecast.quantiles) if self._forecast else {}
+
+    @property
+    def _forecast(self) -> Forecast | None:
+        return self.agreement[0].forecast if self.schema_id == PLAIN and self.agreement else None
+
+    @property
     def conflicts(self) -> tuple[Agreement, ...]:
         return tuple(fact for fact in self.agreement if fact.is_conflict)
 
@@ -145,11 +171,21 @@ class Decision(Record):
         notes = self.caveat, self.limit.note if self.limit else None, *(m.note for m in self.misses)
         paragraphs = [
             f"{headline}\n{explanation.sentence(self.reason)}",
-            explanation.sources(self.attribution, is_overruled),
-            *map(explanation.candidates, self.agreement),
+            "" if self._forecast else explanation.sources(self.attribution, is_overruled),
+            *(
+                explanation.blend(own, self.attribution)
+                if own.forecast
+                else explanation.candidates(own)
+                for own in self.agreement
+            ),
             explanation.prices(self.prices),
             *map(explanation.miss, self.misses),
-            explanation.basis(self.consensus, self.calibration, self.policy, self.limit),
+            explanation.basis(
+                None if self._forecast else self.consensus,
+                self.calibration,
+                self.policy,
+                self.limit,
+            ),
             *map(explanation.sentence, filter(None, notes)),
         ]
         return "\n\n".join(filter(None, paragraphs))

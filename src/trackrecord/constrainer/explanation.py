@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from trackrecord.calibration.quantities.forecast import Forecast, Part
 from trackrecord.constrainer.parts import Attribution, Limit, MissLimit
 from trackrecord.record import to_json
+from trackrecord.signals.values.amounts import amount_in
 from trackrecord.tasks.support import Agreement, Price, Support
 
 _WIDEST_VALUE = 60
 _MOST_UNBACKED = 10
+_SLIGHT_WEIGHT = 0.005
 Cells = tuple[str, ...]
 
 
@@ -45,6 +48,46 @@ def candidates(agreement: Agreement) -> str:
     )
 
 
+def interval(forecast: Forecast) -> str:
+    if forecast.coverage is None:
+        own = "" if forecast.low is None else f", and so is its interval, {_between(forecast)}"
+        return f"it is the median of the sources{own}; no outcome has shown how far off that may be"
+    return f"the truth lies {_between(forecast)} with a probability of {forecast.coverage * 100:g}%"
+
+
+def blend(agreement: Agreement, attribution: Sequence[Attribution]) -> str:
+    """Show each source's part in the forecast of a quantity."""
+    if (forecast := agreement.forecast) is None:
+        return ""
+    rows = [("source", agreement.fact, "usually off by", "weight", "")]
+    for own in attribution:
+        part = forecast.parts.get(own.source, Part(left_out=own.excluded))
+        bias = "-" if part.bias is None else f"{part.bias:+,.4g}"
+        stance = f"left out: {part.left_out}" if part.left_out else ""
+        rows.append(
+            (own.source, _number(own.facts.get(agreement.fact)), bias, percent(part.weight), stance)
+        )
+    rest = 1 - sum(own.weight or 0 for own in forecast.parts.values())
+    if forecast.coverage and abs(rest) >= _SLIGHT_WEIGHT:
+        rows.append(("the rest", "", "", percent(rest), "follows the usual truth of such cases"))
+    shown = rows if forecast.coverage else [(*row[:2], row[-1]) for row in rows]
+    lines = [
+        _table(shown),
+        f"  The {agreement.fact} is {value(forecast.point)}: {interval(forecast)}.",
+    ]
+    if (probability := agreement.candidates[0].probability) is not None:
+        lines.append(f"  It is within tolerance with a probability of {percent(probability)}.")
+    return "\n".join(lines)
+
+
+def _number(answer: Any) -> str:
+    return value(answer) if (number := amount_in(answer)) is None else f"{number:.7g}"
+
+
+def _between(forecast: Forecast) -> str:
+    return f"from {value(forecast.low)} to {value(forecast.high)}"
+
+
 def prices(priced: Sequence[Price]) -> str:
     rows = [
         (value(p.value), percent(p.probability), f"{p.expected_cost:.3g}", _terms(p))
@@ -66,11 +109,15 @@ def miss(limit: MissLimit) -> str:
     )
 
 
-def basis(consensus: float, calibration: int | None, policy: int, limit: Limit | None) -> str:
+def basis(
+    consensus: float | None, calibration: int | None, policy: int, limit: Limit | None
+) -> str:
     fitted = f"calibration {calibration}" if calibration else "no calibration"
     governed = f"policy {policy}" if policy else "the default policy"
     if limit:
         governed += f", with an error bound of {limit.max_error * 100:g}%"
+    if consensus is None:
+        return f"It was decided under {fitted} and {governed}."
     return f"Enough sources agree on {consensus:.0%} of the facts, under {fitted} and {governed}."
 
 

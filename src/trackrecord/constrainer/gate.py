@@ -8,6 +8,7 @@ from typing import Any
 from trackrecord.errors import Invalid, Rejected, TrackrecordError, shown
 from trackrecord.record import fingerprint
 from trackrecord.signals.evidence import Evidence, Pointer, fault
+from trackrecord.signals.quantiles import as_stored, median_of
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import MAX_SUBJECTS, CaseDetails, Signal, recency
 from trackrecord.tasks.task import Task
@@ -40,6 +41,10 @@ def offered(answer: Any, offer: dict[str, Any], case: CaseDetails, task: Task) -
     for name in ("sample", "tokens"):
         if hasattr(count := fields.get(name), "__index__") and not isinstance(count, bool):
             fields[name] = int(count)  # type: ignore[arg-type]
+    if fields.get("quantiles") is not None:
+        quantiles = task.read_quantiles(fields["quantiles"])
+        answer = median_of(quantiles) if answer is None else answer
+        fields["quantiles"] = as_stored(quantiles)
     if fields.get("probabilities") is None:
         fields["facts"] = task.read(answer)
     else:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from trackrecord.calibration.model import DIGITS
 from trackrecord.constrainer.decision import ReasonCode
-from trackrecord.constrainer.explanation import percent, small_percent, value
-from trackrecord.constrainer.inputs import DecisionInputs
+from trackrecord.constrainer.explanation import interval, percent, small_percent, value
+from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.record import Facts
 from trackrecord.tasks.support import Agreement
@@ -36,7 +36,7 @@ class Lead:
     def facts(self) -> Facts:
         """The leading facts, less any that lack the agreement which the policy asks for."""
         policy, weighing = self.inputs.policy, self.weighing
-        is_calibrated = weighing.probability is not None
+        is_calibrated = weighing.is_calibrated
         if is_calibrated and not policy.enforces_quorum:
             return weighing.leading
         unsettled = {
@@ -55,6 +55,8 @@ class Lead:
     def grounds(self) -> Reason:
         """The reason to accept the answer, if nothing objects."""
         if (probability := self.weighing.probability) is None:
+            if forecast := self.inputs.task.is_quantity and self.weighing.agreement[0].forecast:
+                return Reason("blended", interval(forecast))
             return Reason("agreed", "; ".join(map(_count, self.weighing.agreement)))
         if prices := self.weighing.prices:
             return Reason(
@@ -72,8 +74,12 @@ def no_signal(lead: Lead) -> Reason | None:
 
 
 def bound_not_certified(lead: Lead) -> Reason | None:
-    if (limit := lead.limit) is None or limit.threshold is not None:
+    if (limit := lead.limit) is None:
         return None
+    if limit.threshold is not None:
+        if lead.weighing.probability is not None or lead.inputs.rules < RULES:
+            return None
+        limit = limit.model_copy(update={"reason": "too few such cases have a truth"})
     if limit.stopped:
         return Reason("bound_broken", f"automation has stopped: {limit.reason}")
     text = f"a {limit.max_error * 100:g}% error bound is not certified: {limit.reason}"
@@ -88,7 +94,7 @@ def too_few_agree(lead: Lead) -> Reason | None:
     if share and round(share, DIGITS) >= needed:
         return None
     half = "more than half of the weight" if lead.weighing.contributions else "more than half"
-    majority = f", and {half}," if lead.weighing.probability is None else ""
+    majority = "" if lead.weighing.is_calibrated else f", and {half},"
     rule = f"at least {policy.quorum}{majority} must agree"
     return Reason("too_few_agree", f"{_count(lacking[0])}; {rule}")
 

@@ -21,13 +21,16 @@ from trackrecord.calibration.classes import named_in
 from trackrecord.record import Name, Probability, Record, as_json, to_json
 from trackrecord.signals.schemas.json_schema import check_document
 from trackrecord.signals.schemas.schema import Schema
+from trackrecord.signals.values.amounts import LARGEST
 from trackrecord.signals.values.canonical import Answers
 from trackrecord.signals.values.labels import label
+from trackrecord.signals.values.resolvers import Tolerance
 from trackrecord.tasks.choosing import task_for
-from trackrecord.tasks.task import Task
+from trackrecord.tasks.task import USUAL_COVERAGE, Task
 
 Share = Annotated[float, Field(ge=1e-9, lt=1)]
 Label = Annotated[Name, BeforeValidator(lambda value: label(as_json(value, "label")))]
+Percent = Annotated[str, Field(pattern=r"^[0-9]{1,2}(\.[0-9]{1,6})? ?%$")]
 AUDIT = "audit"
 """The name of the sample that `audit_share` draws."""
 DEFAULT_QUORUM = 2
@@ -59,7 +62,11 @@ class Policy(Record):
     on_stale: Literal["exclude", "reanalyse"] = "exclude"
 
     answers: Answers | None = None
-    """What plain answers are taken for. Unset: labels, or free text if the store finds them to be sentences."""
+    """What plain answers are taken for. Unset: labels, unless the store finds them to be sentences or quantities."""
+    coverage: float = Field(USUAL_COVERAGE, ge=0.01, le=0.999)
+    """How often the interval of a quantity should hold the truth."""
+    tolerance: Annotated[float, Field(ge=0, le=LARGEST)] | Percent | None = None
+    """How far from the truth a quantity may be, and still be right: an amount, or a share such as `10%`."""
     right_if: dict[Name, StrictFloat] = Field({}, max_length=100)
     """By score, the least that makes an answer right, where no person or truth grades it."""
     lower_is_better: tuple[Name, ...] = Field((), max_length=100)
@@ -155,10 +162,14 @@ class Policy(Record):
         return self.model_dump(mode="json", exclude_unset=True)
 
     def task_of(self, schema: Schema) -> Task:
-        return task_for(schema, self.answers, self.per_field)
+        if isinstance(self.tolerance, str):
+            tolerance = Tolerance(relative=float(self.tolerance[:-1]) / 100)
+        else:
+            tolerance = None if self.tolerance is None else Tolerance(absolute=self.tolerance)
+        return task_for(schema, self.answers, self.per_field, tolerance, self.coverage)
 
     def for_schema(self, schema: Schema) -> "Policy":
-        """Return the policy as it applies to a schema: one of several facts has no classes, so no costs or misses."""
+        """Return the policy as it applies to a schema: with no classes, there are no costs or misses."""
         if not (self.is_priced or self.max_miss) or self.task_of(schema).has_classes:
             return self
         return self.model_copy(update={"costs": {}, "escalation_cost": None, "max_miss": {}})

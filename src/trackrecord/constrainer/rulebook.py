@@ -1,5 +1,6 @@
 """The schemas and policies of a store, and which of them govern a case."""
 
+from dataclasses import replace
 from functools import reduce
 
 from trackrecord.constrainer.audits import Workload
@@ -12,8 +13,11 @@ from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN
 from trackrecord.signals.values.canonical import Answers
 from trackrecord.tasks.labels import PLAIN_SCHEMA
+from trackrecord.tasks.quantities import Quantities
 from trackrecord.tasks.task import Task
 
+ERRORS = "absolute_error", "relative_error", "wis"
+"""The scores that every quantity with a truth has."""
 Scope = tuple[str | None, str | None]
 """The schema and the domain that a policy governs."""
 
@@ -57,7 +61,13 @@ class Rulebook:
 
     def task(self, schema_id: str, domain: str | None) -> Task:
         """The kind of answer that such cases have, under the policy in force."""
-        return self.policy(schema_id, domain).task_of(self.schema(schema_id))
+        task = self.policy(schema_id, domain).task_of(self.schema(schema_id))
+        if isinstance(task, Quantities) and not self.recognised.is_settled:
+            stated = (
+                self.policies[self.active_policies[own]] for own in self._scopes(schema_id, domain)
+            )
+            return replace(task, takes_text=not any(own.answers for own in stated))
+        return task
 
     def policy(self, schema_id: str, domain: str | None) -> Policy:
         """Return the most specific policy in force, with what it inherits, as it applies to this schema."""
@@ -73,24 +83,25 @@ class Rulebook:
         """Return the policies in force as they were stated, without what they inherit."""
         return [self.policies[number] for number in self.active_policies.values()]
 
-    @property
-    def has_free_text(self) -> bool:
-        """Whether the answers of any cases may be taken for free text."""
+    def has(self, answers: Answers) -> bool:
+        """Whether the plain answers of any cases may be taken for this kind."""
         stated = (policy.answers for policy in self.stated_policies())
-        return "free-text" in (*stated, self.recognised.answers, *self.recognised.domains.values())
+        return answers in (*stated, self.recognised.answers, *self.recognised.domains.values())
 
     @property
     def grades_by_scores(self) -> bool:
         return any(policy.right_if for policy in self.stated_policies())
 
     def is_lower_better(self, score: str) -> bool:
-        return any(score in policy.lower_is_better for policy in self.stated_policies())
+        return score in ERRORS or any(
+            score in policy.lower_is_better for policy in self.stated_policies()
+        )
 
     def grading(self) -> object:
         """Return a value that changes whenever a policy, or the store, would grade any answer otherwise."""
         stated = {scope: self.policies[n].stated for scope, n in self.active_policies.items()}
         names = ["right_if", "lower_is_better"] * self.grades_by_scores
-        names += ["answers"] * self.has_free_text
+        names += ["answers", "tolerance"] * (self.has("free-text") or self.has("quantity"))
         return (
             self.recognised.answers,
             self.recognised.domains,

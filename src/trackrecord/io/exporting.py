@@ -8,13 +8,16 @@ from typing import Literal, get_args
 
 import polars as pl
 
+from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, shown
+from trackrecord.io.tools.hubverse import model_output
 from trackrecord.store.history.build import PUBLIC
 from trackrecord.store.history.exports import listed
+from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.rejections import rejections
 from trackrecord.store.store import Store
 
-Kind = Literal["signals", "decisions", "outcomes", "history", "rejections"]
+Kind = Literal["signals", "decisions", "outcomes", "history", "rejections", "hubverse"]
 _SUFFIXES = ".parquet", ".csv", ".jsonl"
 
 
@@ -84,11 +87,31 @@ def _is_guarded(cell: pl.Expr) -> pl.Expr:
     return cell.str.contains(r"^'*(\s*[=+\-@]|[\t\r])") & ~is_a_number
 
 
+def _for_a_hub(store: Store, version: int) -> pl.DataFrame:
+    """Return the forecasts in force on the cases that have no truth yet."""
+    pending = store.history.frame(
+        Selection(version=version, pending=True), ["decision_id"]
+    ).drop_nulls()
+    records = (
+        part.join(pending, "decision_id", "semi")["record"]
+        for part in listed(store.log, "decisions", version)
+    )
+    if (
+        rows := model_output(Decision.model_validate_json(own) for part in records for own in part)
+    ).is_empty():
+        raise Invalid(
+            "no case that awaits its truth has a decision on a quantity; run decide first", "kind"
+        )
+    return rows
+
+
 def _parts(store: Store, kind: Kind, version: int) -> Iterator[pl.DataFrame]:
     if kind not in get_args(Kind):
         raise Invalid(f"{shown(kind)} is not one of {', '.join(get_args(Kind))}", "kind")
     if kind == "rejections":
         yield rejections(store.log, version)
+    elif kind == "hubverse":
+        yield _for_a_hub(store, version)
     elif kind == "history":
         for rows in store.history.from_the_log(version):
             yield rows.filter(~pl.col("superseded") | pl.col("counted")).select(list(PUBLIC))

@@ -14,6 +14,7 @@ from trackrecord.io.sheet import Sheet
 from trackrecord.io.tools import (
     exports,
     harness,
+    hubverse,
     inspect_logs,
     label_studio,
     mechanical_turk,
@@ -35,6 +36,7 @@ _TOOLS: tuple[Tool, ...] = (
     mt_bench,
     mechanical_turk,
     exports,
+    hubverse,
     ragas,
 )
 """Those that look at a file's table come last, so that the others' files are never laid out as one."""

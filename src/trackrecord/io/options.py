@@ -18,6 +18,7 @@ Role = Literal[
     "confidence",
     "probability",
     "probabilities",
+    "quantiles",
     "sample",
     "cost",
     "tokens",
@@ -79,7 +80,7 @@ class ReadOptions(Record):
     @property
     def reading(self) -> Answers | None:
         """How the cells are read, if not as they are written."""
-        return None if self.answers in ("exact", "free-text") else self.answers
+        return None if self.answers in ("exact", "free-text", "quantity") else self.answers
 
     @field_validator("encoding")
     @classmethod

@@ -33,7 +33,9 @@ OF_AN_EXPORT = EXPORTED_AS, REPLACED_AFTER, ALSO_RIGHT = (
 and as JSON the other answers that its truth accepts."""
 SCORES = "__scores__"
 """The scores of a row, as a JSON object."""
-HIDDEN = LINE, SPILL, SCORES, *ORIGIN, *OF_AN_EXPORT
+PART_OF_AN_ID = "__part_of_an_id__"
+"""Marks a hub's target data, whose `case_id` has only some of the task columns of the cases that it is about."""
+HIDDEN = LINE, SPILL, SCORES, PART_OF_AN_ID, *ORIGIN, *OF_AN_EXPORT
 """The columns that no role or flag can name."""
 MAX_COLUMNS = 2000
 MAX_ROWS = 30_000_000

@@ -7,6 +7,7 @@ import polars as pl
 
 from trackrecord.calibration.fit.agreement import unverified_fit
 from trackrecord.calibration.fit.prediction import predict, score
+from trackrecord.calibration.fit.quantities import has_quantities
 from trackrecord.calibration.fit.training import FOLDS
 from trackrecord.calibration.model import Calibration, SchemaFit
 from trackrecord.calibration.stages import IS_PRECEDENT
@@ -65,13 +66,14 @@ class Drafter:
             left_out = _shadow_among(everyone, shadow)
             own = without_sources(everyone, left_out)
             notes += fit_notes.left_out(own)
-            if not own.filter(~is_withheld)["known"].any():
+            if not (own.filter(~is_withheld)["known"].any() or has_quantities(own)):
                 if agreed := unverified_fit(own):
                     unverified[schema_id] = agreed
                     notes += fit_notes.unverified(schema_id, agreed)
                 continue
             fits[schema_id], scored = self._train(schema_id, own, is_withheld, left_out)
             scores.append(scored)
+            notes += fit_notes.unblended(fits[schema_id])
             others = without_sources(own, [PRECEDENT]).filter(~is_withheld)
             if (
                 are_on(self.catalog)

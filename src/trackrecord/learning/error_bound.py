@@ -151,6 +151,8 @@ def certifier_for(
 ) -> Certifier | str:
     """Return the certifier for these cases, or a text that says why there is none."""
     calibration, scope = fits.active(catalog), catalog.scope_for(schema_id, domain)
+    if not all(own.is_set for own in catalog.task(schema_id, domain).quantities.values()):
+        return "a quantity is right only within a tolerance; set one in the policy, such as `tolerance: 10%`"
     if calibration is None or schema_id not in calibration.schemas:
         return _UNCALIBRATED
     policy = catalog.policy(schema_id, domain)

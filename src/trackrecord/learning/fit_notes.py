@@ -3,7 +3,8 @@
 import polars as pl
 
 from trackrecord.calibration.metrics import maturity, selection
-from trackrecord.calibration.model import UnverifiedFit
+from trackrecord.calibration.model import SchemaFit, UnverifiedFit
+from trackrecord.calibration.quantities.fitting import LEAST_CASES
 from trackrecord.calibration.risk.certifier import TRAITS
 from trackrecord.signals.signal import PLAIN
 
@@ -40,3 +41,10 @@ def unverified(schema_id: str, fit: UnverifiedFit) -> list[str]:
     )
     copies = [f"{a} and {b} are near copies, and share their weight" for a, b in fit.near_copies]
     return [f"{basis} and are unverified: {remedy}", *copies[:_MOST_LISTED]]
+
+
+def unblended(fit: SchemaFit) -> list[str]:
+    return [
+        f"fewer than {LEAST_CASES} truths of the {fact} are known, so it is the median of the sources"
+        for fact in fit.unblended
+    ]

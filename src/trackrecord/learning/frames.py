@@ -10,6 +10,7 @@ from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.gate import offered
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.record import to_json
+from trackrecord.signals.quantiles import as_stored
 from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
 from trackrecord.tasks.task import Task
 
@@ -19,6 +20,8 @@ SUMMARY = {
     **dict.fromkeys(("reason", "reason_code", "accepted", "probabilities"), pl.String),
     "expected_cost": pl.Float64,
     "audit": pl.Boolean,
+    **dict.fromkeys(("low", "high"), pl.Float64),
+    "quantiles": pl.String,
 }
 """The columns in which `decide` gives many decisions."""
 
@@ -50,7 +53,10 @@ def answered_cases(
                 for name in ("domain", "schema_id")
             ):
                 raise Invalid("its domain or schema_id is not that of the case's first row")
-            if row["answer"] is not None or row.get("probabilities"):
+            if (
+                any(row.get(name) not in (None, "") for name in ("probabilities", "quantiles"))
+                or row["answer"] is not None
+            ):
                 first.signals.append(
                     _signal(
                         row,
@@ -69,11 +75,11 @@ def _signal(row: dict[str, Any], signal_id: str, case: CaseDetails, task: Task) 
     offer = {name: row.get(name) for name in ("source", "source_version", "confidence", "sample")}
     if isinstance(offer["sample"], float) and offer["sample"].is_integer():
         offer["sample"] = int(offer["sample"])  # pandas has no null among whole numbers.
-    if listed := row.get("probabilities"):
+    for name in filter(row.get, ("probabilities", "quantiles")):
         try:
-            offer["probabilities"] = json.loads(listed)
+            offer[name] = json.loads(row[name])
         except (TypeError, ValueError):
-            raise Invalid(f"probabilities {shown(listed)} is not JSON", "probabilities") from None
+            raise Invalid(f"{name} {shown(row[name])} is not JSON", name) from None
     return offered(row["answer"], offer | {"id": signal_id, "subject": None}, case, task)
 
 
@@ -85,6 +91,7 @@ def summary(decision: Decision) -> dict[str, object]:
         "leading": _text(decision.leading),
         "accepted": _text(decision.accepted_fields),
         "probabilities": to_json(decision.probabilities) if has_lists else None,
+        "quantiles": to_json(as_stored(decision.quantiles)) if decision.quantiles else None,
     }
     return {name: getattr(decision, name) for name in SUMMARY.keys() - as_text} | as_text
 

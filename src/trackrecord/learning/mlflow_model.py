@@ -13,7 +13,7 @@ from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.rulebook import Recognised, Rulebook
 from trackrecord.errors import Invalid
-from trackrecord.learning.frames import answered_cases
+from trackrecord.learning.frames import answered_cases, summary
 from trackrecord.signals.renames import Rename
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
@@ -26,14 +26,18 @@ class CalibrationModel:
     def predict(self, signals: Any, params: Any = None) -> Any:
         """Return each case's `leading` answer and `probability`, from rows of `case_id`, `source` and `answer`.
 
-        `confidence`, `text`, `domain`, `source_version`, `schema_id`, `sample` and JSON `probabilities`
-        are read where they are given.
+        `confidence`, `text`, `domain`, `source_version`, `schema_id`, `sample`, and as JSON `probabilities` and
+        `quantiles`, are read where they are given. A quantity also gets `low`, `high` and `quantiles`.
         """
         rows = pl.from_pandas(signals)
+        if "quantiles" in rows.columns and "answer" not in rows.columns:
+            rows = rows.with_columns(answer=None)
         if missing := {"case_id", "source", "answer"} - set(rows.columns):
             raise Invalid(f"the input lacks the columns {sorted(missing)}")
         cases = answered_cases(rows.to_dicts(), self._rulebook.task)
-        return pl.DataFrame([self._decide(*each) for each in cases if each.signals]).to_pandas()
+        return pl.DataFrame(
+            [self._decide(*each) for each in cases if each.signals], infer_schema_length=None
+        ).to_pandas()
 
     def _decide(self, case: CaseDetails, signals: list[Signal]) -> dict[str, Any]:
         scope = case.schema_id or PLAIN, case.domain
@@ -50,7 +54,10 @@ class CalibrationModel:
             calibration=self.calibration,
         )
         found = decide(inputs)
-        return {"case_id": case.id, "leading": found.leading, "probability": found.probability}
+        row = {"case_id": case.id, "leading": found.leading, "probability": found.probability}
+        if self._rulebook.has("quantity"):
+            row |= {name: summary(found)[name] for name in ("low", "high", "quantiles")}
+        return row
 
 
 def load(path: str) -> CalibrationModel:

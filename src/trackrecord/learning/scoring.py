@@ -8,9 +8,11 @@ import polars as pl
 
 from trackrecord.calibration.fit import class_scores
 from trackrecord.calibration.fit.prediction import FIELD, score
+from trackrecord.calibration.fit.quantities import IS_QUANTITY, has_quantities
 from trackrecord.calibration.fit.votes import COLUMNS
 from trackrecord.calibration.panels import members
 from trackrecord.calibration.stages import IS_PRECEDENT
+from trackrecord.signals.signal import PLAIN
 from trackrecord.store.grades import read_grades
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.log.catalog import Catalog
@@ -73,10 +75,15 @@ def _votes_of(store: Store, parts: Sequence[Selection]) -> Iterator[tuple[str, p
 
 
 def graded_votes(
-    store: Store, selection: Selection, most: int
+    store: Store, selection: Selection, most: int, quantities: bool = False
 ) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Yield each schema's votes on matured cases with a grade for every source, so that methods can be compared."""
+    """Yield each schema's votes on matured cases with a grade for every source, so that methods can be compared.
+
+    They are those on plain `quantities` if that is set, and otherwise all the others.
+    """
     for schema_id, found in all_votes(store, selection, most, undated_pending=False):
+        is_one = pl.lit(schema_id == PLAIN) & (has_quantities(found) and IS_QUANTITY)
+        found = found.filter(is_one == quantities)
         if len(graded := found.filter("known", "fully_graded", ~pl.col("surplus"))):
             yield schema_id, graded.with_columns(unit=pl.col("unit").rle_id())
 
@@ -141,4 +148,7 @@ def without_sources(votes: pl.DataFrame, sources: Collection[str]) -> pl.DataFra
     if not sources:
         return votes
     others = votes.filter(~pl.col("source").is_in(list(sources)))
-    return others.with_columns(known=pl.col("known") & (pl.col("right").count().over("unit") > 0))
+    tells = pl.col("right").is_not_null() | (
+        has_quantities(votes) and pl.col("true_value").is_not_null()
+    )
+    return others.with_columns(known=pl.col("known") & tells.any().over("unit"))

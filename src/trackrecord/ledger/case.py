@@ -39,6 +39,7 @@ class Case:
         confidence: float | None = None,
         *,
         probabilities: Mapping[Any, float] | None = None,
+        quantiles: Mapping[Any, float] | None = None,
         sample: int | None = None,
         evidence: Sequence[Pointer] = (),
         subject: str | None = None,
@@ -61,6 +62,8 @@ class Case:
             confidence: The source's own probability, from 0 to 1, that this answer is right.
             probabilities: A probability for each label. They give the answer and the confidence
                 where those are left out.
+            quantiles: A forecast of a quantity, as in `{0.1: 3, 0.5: 4, 0.9: 6}`. Their median is the
+                answer where that is left out.
             sample: The number of one of several draws, which together count as one source.
             evidence: Pointers to what the answer rests on.
             subject: Which of the case's subjects, where it has several.
@@ -78,7 +81,12 @@ class Case:
         """
         offer = {"id": id, "source_version": source_version, "subject": subject, "schema": schema}
         claim = {"confidence": confidence, "evidence": evidence, "embeddings": embeddings, "at": at}
-        drawn = {"probabilities": probabilities, "sample": sample, "source": source}
+        drawn = {
+            "probabilities": probabilities,
+            "quantiles": quantiles,
+            "sample": sample,
+            "source": source,
+        }
         usage = {"cost": cost, "tokens": tokens, "latency": latency}
         return self._cases.propose(
             self.id, answer, offer | claim | drawn | usage, proposing.Sender()

@@ -412,8 +412,9 @@ class Ledger:
             costs,
             MOST_SIGNALS,
         )
+        methods = result.methods if len(result.methods) else result.quantities
         self._tracker.backtest(
-            result.methods, result.costs, {"store_version": result.version, "half_life": half_life}
+            methods, result.costs, {"store_version": result.version, "half_life": half_life}
         )
         return result
 

@@ -22,6 +22,7 @@ from trackrecord.record import Record
 from trackrecord.reports import breakdowns, score_figures
 from trackrecord.reports.comparison import compare
 from trackrecord.reports.estimates import estimate
+from trackrecord.reports.quantities import coverage_of
 from trackrecord.store.grades import WaitingCases, grades
 from trackrecord.store.history.build import PUBLIC
 from trackrecord.store.history.scores import value_of
@@ -123,7 +124,10 @@ class Reads:
         if bins < 1:
             raise Invalid(f"bins {bins} must be at least 1", "bins")
         return scorecard.scorecard(
-            grades(self._store, chosen, scorecard.COLUMNS, by_version), bins, by_version
+            grades(self._store, chosen, scorecard.COLUMNS, by_version),
+            bins,
+            by_version,
+            coverage_of(self._store, chosen),
         )
 
     def status(self) -> Status:

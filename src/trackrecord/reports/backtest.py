@@ -24,6 +24,7 @@ from trackrecord.learning.prices import prices
 from trackrecord.learning.scoring import graded_votes
 from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.progress import Progress
+from trackrecord.reports.quantities import forecasting
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.grades import grades
 from trackrecord.store.history.selection import Selection
@@ -48,6 +49,8 @@ class Backtest:
     """Why the cases that were replayed may not stand for the rest."""
     learning: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=curves.SCHEMA))
     """Where precedents are on, the learning curve with them and without."""
+    quantities: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """For plain quantities, the errors and coverage of trackrecord, the best source so far, the median and the mean."""
 
 
 def backtest(
@@ -70,6 +73,11 @@ def backtest(
             parts.append(part.with_columns(pl.col("unit") + first_unit))
             progress("Replaying", done, len(stretches(units)))
         first_unit += votes["unit"][-1] + 1
+    replayed = forecasting(store, selection, most, half_life)
+    quantities = replayed.methods if replayed else pl.DataFrame()
+    if replayed and not parts:
+        notes = scorecard.caveats(grades(store, selection, scorecard.COLUMNS))
+        return Backtest(pl.DataFrame(), pl.DataFrame(), version, notes, quantities=quantities)
     if not parts:
         raise Invalid(
             "there is nothing to replay: no matured case has signals and a later outcome that grades them all"
@@ -86,11 +94,21 @@ def backtest(
     curve = learning_curve(store, precedent_index, selection)
     if not plans:
         return Backtest(
-            methods, methods.clear().with_columns(calls=0.0, cost=0.0), version, notes, curve
+            methods,
+            methods.clear().with_columns(calls=0.0, cost=0.0),
+            version,
+            notes,
+            curve,
+            quantities,
         )
     spent = pl.concat(own.select(pl.mean("calls", "cost")) for own in plans.values())
     return Backtest(
-        methods, compare(plans).hstack(spent).sort("cost", "method"), version, notes, curve
+        methods,
+        compare(plans).hstack(spent).sort("cost", "method"),
+        version,
+        notes,
+        curve,
+        quantities,
     )
 
 

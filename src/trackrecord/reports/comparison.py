@@ -20,7 +20,7 @@ def compare(
     score: str | None = None,
     lower_is_better: bool | None = None,
 ) -> Contrast:
-    """Compare by a score if one is named, or else by accuracy, or with no grades by the thumbs on whole cases."""
+    """Compare by a score if one is named, or else by error, by accuracy, or with no grades by thumbs on whole cases."""
     everything = Selection(rows="all", version=selection.version)
     voices = store.history.frame(everything, ["source", "source_version"]).unique().sort(pl.all())
     (source_a, is_a), (source_b, is_b) = (_named(voices, name) for name in (a, b))
@@ -45,7 +45,13 @@ def compare(
 
     if score:
         return by(score)
-    rows = read_grades(store, [selection], [*COLUMNS, "counted"])
+    rows = read_grades(store, [selection], [*COLUMNS, "counted", "off_by", "quantiles"])
+    if 2 * rows["off_by"].count() > rows["known_at"].count():
+        return by(
+            "absolute_error"
+            if rows.filter(is_a | is_b).drop_nulls("off_by")["quantiles"].has_nulls()
+            else "wis"
+        )
     found = contrast((a, b), rows.filter(is_a), rows.filter(is_b))
     if (
         found.overall["difference"].is_null().all()

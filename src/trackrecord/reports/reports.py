@@ -23,6 +23,7 @@ from trackrecord.reports import automation, breakdowns, choices, costs, score_fi
 from trackrecord.reports.backtest import Backtest, backtest, learning_curve
 from trackrecord.reports.estimates import estimate
 from trackrecord.reports.inputs import MOST_FITTED, ReportInputs
+from trackrecord.reports.quantities import Forecasting, coverage_of, error_to_watch, forecasting
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import sources_by_arrival
 from trackrecord.store.records.calibrations import summaries
@@ -66,7 +67,9 @@ class Reports:
 
     @cached_property
     def scorecard(self) -> pl.DataFrame:
-        return scorecard.scorecard(self._inputs.signals)
+        return scorecard.scorecard(
+            self._inputs.signals, coverage=coverage_of(self._store, self._selection)
+        )
 
     @cached_property
     def classes(self) -> pl.DataFrame:
@@ -84,12 +87,15 @@ class Reports:
         return score_figures.cards(self._store, self._selection)
 
     @cached_property
+    def forecasting(self) -> Forecasting | None:
+        """A replay of the plain quantities, or None if there are none, or too few truths."""
+        return forecasting(self._store, self._everyone, MOST_FITTED)
+
+    @cached_property
     def fields(self) -> pl.DataFrame:
         """Each field's accuracy, as from `Ledger.scorecard(by_field=True)`, for the schemas that have several."""
         several = [
-            name
-            for name in self.choices["schema"]
-            if not self._catalog.task(name, None).has_classes
+            name for name in self.choices["schema"] if len(self._catalog.schema(name).required) > 1
         ]
         selection = self._selection if several else self._selection.but(case_ids=())
         return breakdowns.by_field(self._store, selection, by_version=False).filter(
@@ -276,6 +282,7 @@ class Reports:
 
         Rows of the kind `bound` come first. They are error bounds that were broken, at their own risk.
         With `score`, it finds the changes in that score, and has `mean_before` and `mean_since`.
+        So have the rows on the errors of quantities, which name their `score`.
         """
         if score:
             return score_figures.alerts(self._store, self._selection, score, false_alarms)
@@ -285,9 +292,14 @@ class Reports:
             audited = self._inputs.accepted.filter(
                 pl.col("label_probability").is_null() | pl.col("asked")
             )
-            risen = drift.alerts(drift.fairly_graded(fair), audited, false_alarms)
+            score = error_to_watch(fair)
+            share = false_alarms / (2 if score else 1)
+            risen = drift.alerts(drift.fairly_graded(fair), audited, share)
+            grown = (
+                [self.alerts(share, score=score).with_columns(score=pl.lit(score))] if score else []
+            )
             self._alerts[false_alarms] = pl.concat(
-                [risen.clear(), self._breaches, risen], how="diagonal"
+                [risen.clear(), self._breaches, risen, *grown], how="diagonal"
             )
         return self._alerts[false_alarms]
 

@@ -36,6 +36,10 @@ class NewSignal(Record):
         None,
         json_schema_extra={"type": ["object", "null"], "additionalProperties": {"type": "number"}},
     )
+    quantiles: Any = Field(
+        None,
+        json_schema_extra={"type": ["object", "null"], "additionalProperties": {"type": "number"}},
+    )
     sample: int | None = Field(None, ge=0, le=MAX_SAMPLE, strict=True)
     confidence: Any = Field(
         None, json_schema_extra={"type": ["number", "null"], "minimum": 0, "maximum": 1}
@@ -122,6 +126,9 @@ class Decided(BaseModel):
     answer: Any
     leading: Any
     probability: float | None
+    low: float | None
+    high: float | None
+    quantiles: dict[float, float]
     accepted: dict[str, Any]
     probabilities: dict[str, float]
     record: Decision
@@ -151,6 +158,12 @@ class Score(BaseModel):
     dsc: float | None
     unc: float | None
     verdict: str | None
+    bias: float | None = None
+    mae: float | None = None
+    rmse: float | None = None
+    wis: float | None = None
+    coverage: float | None = None
+    stated_coverage: float | None = None
     cost: float | None = None
     tokens: float | None = None
     latency: float | None = None

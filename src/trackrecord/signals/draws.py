@@ -67,3 +67,8 @@ def version_with_draws(version: str | None, draws: int) -> str | None:
     return (
         f"{version or ''} (up to {2 ** (draws - 1).bit_length()} draws)" if draws > 1 else version
     )
+
+
+def member(source: str, version: str | None) -> str:
+    """Return one name for a source at a version."""
+    return f"{len(source)}:{source}{version or ''}"

@@ -18,6 +18,7 @@ class Proposal(Record):
     answer: Any = None
     confidence: Amount = None
     probabilities: Any = None
+    quantiles: Any = None
     sample: int | None = None
     evidence: tuple[Pointer, ...] = ()
     subject: str | None = None

@@ -25,7 +25,7 @@ MAX_SAMPLE = 2**31 - 1
 CONFIDENCE_STEPS = 2.0**53
 """Hashes take a confidence as a whole number of these steps, as floats have many spellings."""
 
-EXTRAS = "probabilities", "sample"
+EXTRAS = "probabilities", "quantiles", "sample"
 """In the order of their names."""
 USAGE = "cost", "latency", "tokens"
 """What an answer took. It is no part of the claim, so a retry that was slower is still a repeat."""
@@ -70,6 +70,8 @@ class Signal(Record):
     confidence: Probability | None = None
     probabilities: dict[str, float] | None = None
     """For each label that the source listed."""
+    quantiles: dict[str, float] | None = None
+    """Of a forecast, by level."""
     sample: int | None = Field(None, ge=0, le=MAX_SAMPLE, strict=True)
     """Its number, where it is one of several draws."""
     embeddings: tuple[Embedding, ...] = Field((), max_length=8)

@@ -4,7 +4,8 @@ from functools import partial
 
 import polars as pl
 
-from trackrecord.calibration.metrics import maturity
+from trackrecord.calibration.metrics import errors, maturity
+from trackrecord.constrainer.rulebook import ERRORS
 from trackrecord.errors import NotFound, shown
 from trackrecord.outcomes.feedback import SUCCESS, Thumb
 from trackrecord.store.history.selection import Selection
@@ -15,7 +16,7 @@ VOICE = "position", "subject", "source", "sample"
 _COLUMNS = (
     *(*VOICE, "row", "case_id", "source_version", "schema_id", "domain", "opened_at", "at"),
     *("answer", "confidence", "agreement", "reviewer", "automated", "audit", "checked"),
-    *("score_list", "outcome", "known_at", "resolved_at"),
+    *("score_list", "outcome", "known_at", "resolved_at", *errors.COLUMNS),
 )
 
 
@@ -28,18 +29,25 @@ def score_names(store: Store, selection: Selection) -> list[str]:
 
 
 def with_score(rows: pl.DataFrame, name: str) -> pl.DataFrame:
-    """Add to rows of history their `value` of a score, and the rest of its entry. A thumb is the score `success`."""
+    """Add to rows of history their `value` of a score, and the rest of its entry.
+
+    A thumb is the score `success`, and a quantity with a truth has each of the scores `ERRORS`.
+    """
     entry = (
         pl.col("score_list").list.filter(pl.element().struct["name"] == name).list.first().struct
     )
-    thumb = pl.col("outcome").replace_strict(Thumb.statuses, default=None, return_dtype=pl.Float64)
-    is_a_thumb = entry["value"].is_null() & thumb.is_not_null() & (name == SUCCESS)
+    implied = pl.col("outcome").replace_strict(
+        Thumb.statuses, default=None, return_dtype=pl.Float64
+    )
+    if name in ERRORS:
+        implied = pl.lit(errors.with_errors(rows)[name])
+    is_implied = entry["value"].is_null() & implied.is_not_null() & (name in (SUCCESS, *ERRORS))
     return rows.with_columns(
-        value=pl.when(is_a_thumb).then(thumb).otherwise(entry["value"]),
-        whole=entry["whole"].fill_null(is_a_thumb),
+        value=pl.when(is_implied).then(implied).otherwise(entry["value"]),
+        whole=entry["whole"].fill_null(is_implied & (name == SUCCESS)),
         verdict=entry["verdict"],
-        known_at=pl.when(is_a_thumb).then("known_at").otherwise(entry["known_at"]),
-        resolved_at=pl.when(is_a_thumb)
+        known_at=pl.when(is_implied).then("known_at").otherwise(entry["known_at"]),
+        resolved_at=pl.when(is_implied)
         .then("resolved_at")
         .when(entry["is_dated"])
         .then(entry["known_at"]),
@@ -70,7 +78,9 @@ def scored(store: Store, selection: Selection, name: str, by_version: bool = Fal
 
 def check_name(store: Store, name: str, version: int | None) -> None:
     """Raise `NotFound` if no answer has a score of this name."""
-    if name != SUCCESS and name not in (known := score_names(store, Selection(version=version))):
+    if name not in (SUCCESS, *ERRORS) and name not in (
+        known := score_names(store, Selection(version=version))
+    ):
         hint = (
             f"the scores are {shown(known, 300)}"
             if known

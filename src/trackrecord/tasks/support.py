@@ -4,6 +4,7 @@ import math
 from collections.abc import Set
 from typing import Any
 
+from trackrecord.calibration.quantities.forecast import Forecast
 from trackrecord.record import Record
 
 
@@ -36,15 +37,26 @@ class Agreement(Record):
     """Whether the policy's number of distinct sources back the leading value."""
     exclusive: bool = True
     """False where several values can be right, so that their probabilities may sum past 1."""
+    forecast: Forecast | None = None
+    """Of a quantity. Its point is the leading value."""
 
     @property
     def is_conflict(self) -> bool:
-        return sum(bool(candidate.sources) for candidate in self.candidates) > 1
+        return sum(bool(candidate.sources) for candidate in self.candidates) > 1 or bool(
+            self.forecast and self.candidates[1:]
+        )
 
     def known_to(self, sources: Set[str]) -> "Agreement":
         """Return a copy that keeps the leading value, without the rivals that only other sources gave."""
         rivals = (c for c in self.candidates[1:] if not c.sources or sources & {*c.sources})
-        return self.model_copy(update={"candidates": (*self.candidates[:1], *rivals)})
+        forecast = self.forecast and self.forecast.model_copy(
+            update={
+                "parts": {name: own for name, own in self.forecast.parts.items() if name in sources}
+            }
+        )
+        return self.model_copy(
+            update={"candidates": (*self.candidates[:1], *rivals), "forecast": forecast}
+        )
 
 
 class Price(Record):

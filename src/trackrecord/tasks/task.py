@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,16 +12,19 @@ from trackrecord.record import Facts, to_json
 from trackrecord.signals.comparison import Bridge, Comparison
 from trackrecord.signals.distribution import Distribution
 from trackrecord.signals.draws import commonest, last_words
+from trackrecord.signals.quantiles import Quantiles, read_quantiles
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import Signal
-from trackrecord.signals.values.resolvers import Equal, Resolver
+from trackrecord.signals.values.resolvers import Equal, Resolver, Tolerance
 from trackrecord.signals.values.sentences import Overlaps
+from trackrecord.tasks.blending import blended, said_of
 from trackrecord.tasks.weighing import Weighing, weigh
 
 if TYPE_CHECKING:
     import polars as pl
 
 NEED_PLAIN_ANSWERS = "are for plain answers, and this case has a schema; give a confidence"
+USUAL_COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Task(ABC):
     """
 
     schema: Schema
+    coverage: float = field(default=USUAL_COVERAGE, kw_only=True)
+    """How often the interval of a quantity should hold the truth."""
 
     by_field = False
     """Whether each fact is accepted, reviewed and labelled on its own."""
@@ -43,6 +48,14 @@ class Task(ABC):
     is_free_text = False
     """Whether answers are sentences, which a truth can show to be right, and seldom to be wrong."""
 
+    is_quantity = False
+    """Whether an answer is one number, which is measured by its error."""
+
+    @property
+    def quantities(self) -> Mapping[str, Tolerance]:
+        """The facts that are blended, with the tolerance of each."""
+        return self.schema.quantities
+
     @property
     def unit(self) -> Literal["cases", "fields"]:
         """What an error bound counts."""
@@ -51,7 +64,7 @@ class Task(ABC):
     @property
     def has_classes(self) -> bool:
         """Whether an answer is one class, so that costs and bounds by class apply."""
-        return len(self.schema.required) == 1
+        return len(self.schema.required) == 1 and not self.quantities
 
     @abstractmethod
     def read(self, offered: Any, role: str = "answer") -> Facts:
@@ -77,6 +90,14 @@ class Task(ABC):
     def read_probabilities(self, offered: Any) -> Distribution:
         """Return a source's probability for each label, or raise `Invalid`."""
         raise Invalid(f"probabilities {NEED_PLAIN_ANSWERS}", "probabilities")
+
+    def read_quantiles(self, offered: Any) -> Quantiles:
+        """Return a source's forecast, or raise `Invalid`."""
+        if not self.is_plain:
+            raise Invalid(
+                "quantiles are for plain answers, and this case has a schema", "quantiles"
+            )
+        return read_quantiles(offered)
 
     @abstractmethod
     def present(self, facts: Facts) -> Any:
@@ -155,4 +176,18 @@ class Task(ABC):
         fit = calibration.schemas.get(self.schema.id) if calibration else None
         unverified = calibration.unverified.get(self.schema.id) if calibration else None
         overlaps = self.overlaps(signals, comparison)
-        return weigh(signals, comparison, fit, domain, quorum, unverified, overlaps)
+        blends = {
+            fact: blended(
+                fact,
+                said_of(fact, signals, comparison),
+                fit.quantities.get(fact) if fit else None,
+                domain,
+                tolerance,
+                self.coverage,
+                quorum,
+            )
+            for fact, tolerance in self.quantities.items()
+        }
+        if fit and not (blends or fit.weights):  # It has learnt only quantities, in other domains.
+            fit = None
+        return weigh(signals, comparison, fit, domain, quorum, unverified, overlaps, blends)

@@ -38,6 +38,12 @@ class Weighing:
         return replace(self, agreement=(fact,), leading=leading, probability=probability)
 
     @property
+    def is_calibrated(self) -> bool:
+        """Whether outcomes stand behind it: it has a probability, or intervals that were measured."""
+        forecasts = (fact.forecast for fact in self.agreement)
+        return self.probability is not None or all(own and own.coverage for own in forecasts)
+
+    @property
     def consensus(self) -> float:
         return sum(fact.agreed for fact in self.agreement) / len(self.agreement)
 
@@ -50,13 +56,19 @@ def weigh(
     quorum: int,
     unverified: UnverifiedFit | None = None,
     overlaps: Overlaps | None = None,
+    blends: Mapping[str, Agreement] | None = None,
 ) -> Weighing:
-    """Combine signals into a leading answer, fact by fact. `signals` holds at most one of each source."""
+    """Combine signals into a leading answer, fact by fact. `signals` holds at most one of each source.
+
+    The facts that are quantities come ready, in `blends`.
+    """
+    blends = blends or {}
+    is_all_blended = len(blends) == len(comparison.schema.required)
     claims = {s.source: comparison.claims(s.facts, s.schema_id) for s in signals}
     chances = {
         s.source: fit.curves.of_source(s.source, s.source_version, domain).at(s.confidence)
         for s in signals
-        if fit
+        if fit and not is_all_blended
     }
     lists = {
         s.source: ClassProbabilities(comparison.label(s.answer), weighed(s.probabilities))
@@ -68,6 +80,9 @@ def weigh(
     versions = {s.source: s.source_version or "" for s in signals}
     agreement = []
     for fact in comparison.schema.required:
+        if fact in blends:
+            agreement.append(blends[fact])
+            continue
         candidates = comparison.candidates(fact, _claims_on(fact, claims))
         if unverified:
             supports = _by_weight(candidates, unverified.weights)
@@ -89,9 +104,9 @@ def weigh(
     backers = {source: own for source, own in claims.items() if source not in dissenters}
     leading = _undisputed(backers, comparison) | {f: c.value for f, c in leaders.items()}
     probability = None
-    if fit and signals:
-        each = (leaders[a.fact].probability or 0 if a.candidates else 0 for a in agreement)
-        probability = fit.all_right(each)
+    each = [leaders[a.fact].probability if a.candidates else None for a in agreement]
+    if fit and signals and not (is_all_blended and None in each):
+        probability = fit.all_right(own or 0 for own in each)
     totals = _totals(agreement)
     return Weighing(
         tuple(agreement), leading, probability, chances, totals, dissenters, comparison.label

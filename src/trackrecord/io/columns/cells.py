@@ -26,6 +26,7 @@ NO_VALUE = ["na", "n/a", "#n/a", "null", "none", "nat", "-", "–", "—"]
 GAPS = ["NA", "N/A", "n/a", "nan", "NaN", "NULL", "null", "<NA>", "\\N"]
 """What programs write for an empty cell of any column."""
 
+_LONGEST_MAPPING = 2_000_000
 OVER_BY_ROUNDING = 0.001
 UNCALCULATED = "#FORMULA!"
 """Stands for the result of a formula, where a workbook holds none."""
@@ -95,6 +96,18 @@ def filled(column: pl.Series, missing: Sequence[str] = (), keep_nan: bool = Fals
     return column.set(
         column.str.to_lowercase().is_in(NO_VALUE + ["nan"] * (not keep_nan)).fill_null(False), None
     )
+
+
+def mapping_in(cell: str) -> dict[Any, Any] | None:
+    """Parse a JSON object, or a dict as pandas writes it to CSV. A key whose value is None is left out."""
+    for parse in (json.loads, ast.literal_eval) if len(cell) <= _LONGEST_MAPPING else ():
+        try:
+            found = parse(cell)
+        except UNPARSED:
+            continue
+        if isinstance(found, dict):
+            return {key: value for key, value in found.items() if value is not None}
+    return None
 
 
 def listed_values(cell: str) -> list[Any] | None:

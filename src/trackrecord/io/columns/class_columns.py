@@ -1,6 +1,5 @@
 """Finds the columns that hold a probability for each class, and reads distributions from cells."""
 
-import ast
 import json
 import re
 from collections.abc import Sequence
@@ -26,7 +25,6 @@ _SPELLINGS = (
     re.compile(rf"(.+?)[ _.:]+{_WORD}", re.IGNORECASE),
 )
 _IS_A_P_VALUE = re.compile(r"p[ _.]val(ue)?", re.IGNORECASE)
-_LONGEST_CELL = 2_000_000
 _READ = {"listed": pl.String, "likeliest": pl.String, "chance": pl.Float64, "fault": pl.String}
 
 
@@ -141,16 +139,8 @@ def _read(cell: str, answer: str | None, scale: float, answers: Answers | None) 
 
 
 def _mapping(cell: str) -> dict[Any, Any]:
-    """Parse a JSON object, or a dict as pandas writes it to CSV. A class whose value is None is not listed."""
-    for parse in (json.loads, ast.literal_eval) if len(cell) <= _LONGEST_CELL else ():
-        try:
-            found = parse(cell)
-        except cells.UNPARSED:
-            continue
-        if isinstance(found, dict):
-            return {
-                as_whole_number(key): chance for key, chance in found.items() if chance is not None
-            }
+    if (found := cells.mapping_in(cell)) is not None:
+        return {as_whole_number(key): chance for key, chance in found.items()}
     raise Invalid('are not a JSON object of labels and numbers, such as {"cat": 0.7, "dog": 0.3}')
 
 

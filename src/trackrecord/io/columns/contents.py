@@ -74,6 +74,7 @@ def labels(column: pl.Series) -> list[str | None]:
 TESTS = {
     "sample": _holds_draws,
     "probabilities": _holds_objects,
+    "quantiles": _holds_objects,
     **dict.fromkeys(USAGE, _holds_usage),
     **dict.fromkeys(("at", "resolved_at"), _holds_times),
 }

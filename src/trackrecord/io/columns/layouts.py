@@ -12,7 +12,7 @@ from trackrecord.io.columns.roles import roles_of
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.sheet import SCORES, Sheet
 
-_SAYING = {"answer", "probability", "probabilities"}
+_SAYING = {"answer", "probability", "probabilities", "quantiles"}
 """The roles that make a row a signal."""
 _PAIRED = re.compile(
     r"(?:(?P<a>.+?)[ _.:-]+(?P<after>{0})|(?P<before>{0})[ _.:-]+(?P<b>.+))".format(
@@ -59,7 +59,7 @@ def layout(sheet: Sheet, options: ReadOptions) -> Layout:
         found.sources = _sources(rest, options, roles)
     if not (
         found.sources
-        or {"probability", "probabilities"} & roles.keys()
+        or {"probability", "probabilities", "quantiles"} & roles.keys()
         or options.columns.get("probabilities") == ""
     ):
         labelled = [c for c in (roles.get("answer"), roles.get("truth"), find(rest, "label")) if c]

@@ -15,10 +15,11 @@ _USUAL = {
     "rater, forecaster, classifier, system, agent, llm",
     "source_version": "source_version, model_version",
     "answer": "answer, prediction, predicted, pred, predicted_label, pred_label, predicted_answer, "
-    "extracted_answer, model_answer, y_pred, response, output",
+    "extracted_answer, model_answer, y_pred, forecast, response, output",
     "confidence": "confidence, conf, confidence_score, certainty",
     "probability": "probability, prob, proba, p, y_prob, y_score",
     "probabilities": "probabilities, probs, class_probabilities, distribution",
+    "quantiles": "quantiles",
     "sample": "epoch, sample, draw, repeat, sample_index, sample_idx, sample_number",
     "cost": "cost, cost_usd, usd_cost, total_cost",
     "tokens": "tokens, total_tokens",

@@ -11,7 +11,7 @@ from trackrecord.io.columns.names import NAMES, find, is_unnamed, plain
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.sheet import Sheet
 
-_YIELDING = {"answer": ("response", "output"), "truth": ("y", "obs", "observed")}
+_YIELDING = {"answer": ("forecast", "response", "output"), "truth": ("y", "obs", "observed")}
 """Names that often mean something else, and so give way to any other."""
 _SETS = "dataset", "split", "subset", "benchmark", "task", "taskname", "suite", "language", "lang"
 _EVENTS = {"0", "1"}, {"true", "false"}, {"yes", "no"}

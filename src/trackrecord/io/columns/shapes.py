@@ -23,13 +23,16 @@ UNRECORDED = "__unrecorded__"
 """A column of a table that has grades and no answers. Its answers only stand in for the real ones."""
 MAYBE_SUBJECT = "__subject__"
 """A column named `subject`, which in most files is a school subject or an email's."""
-_NOT_TEXT = "probabilities", "confidence", "probability", "at", "resolved_at", *USAGE
+NAN_IN = "__nan_in_"
+"""Starts the name of a column that marks the NaNs of a role's floats. Among labels they are empty cells."""
+_NOT_TEXT = "probabilities", "quantiles", "confidence", "probability", "at", "resolved_at", *USAGE
 _ID_START, _ENOUGH_ROWS = 60, 10
 _LONGEST = {
     "text": MAX_TEXT,
     "answer": MAX_JSON // 2,
     "truth": MAX_JSON // 2,
     "probabilities": MAX_TEXT,
+    "quantiles": MAX_TEXT,
 }
 
 
@@ -52,7 +55,7 @@ def shaped(sheet: Sheet, layout: Layout, options: ReadOptions) -> InputTable:
     )
     table.scores_answers = table.has(SCORES) and is_of_a_source and not layout.sources
     if (table.has("correct") or table.scores_answers) and not (
-        layout.classes or table.has("probability") or table.has("probabilities")
+        layout.classes or any(map(table.has, ("probability", "probabilities", "quantiles")))
     ):
         _stand_in_for_answers(table, options)
     if options.task and not table.has(DIGEST):  # An evaluation's log has named its cases already.
@@ -84,7 +87,16 @@ def _columns(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame
         return cells.text(sheet.rows[column], options.missing)
 
     def read(roles: dict[str, str]) -> dict[str, pl.Series]:
-        return {role: cells_of(role, column) for role, column in roles.items()}
+        found = {role: cells_of(role, column) for role, column in roles.items()}
+        for role in roles.keys() & {"answer", "truth"}:
+            own = sheet.rows[roles[role]]
+            if (
+                own.dtype.is_float()
+                and own.is_nan().any()
+                and "nan" not in map(str.lower, options.missing)
+            ):
+                found[NAN_IN + role] = own.is_nan().replace_strict({True: "NaN"}, default=None)
+        return found
 
     more = {CLASS + name: column for name, column in layout.classes.items()}
     more |= {name: name for name in HIDDEN if name != LINE and name in sheet.rows.columns}

@@ -10,6 +10,7 @@ from trackrecord.io.columns import cells
 from trackrecord.io.columns.class_columns import CLASS, read_distributions
 from trackrecord.io.columns.layouts import Layout
 from trackrecord.io.columns.names import plain
+from trackrecord.io.columns.quantile_cells import read_quantile_cells
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.sheet import SCORES
@@ -23,7 +24,7 @@ _UP = "up", "thumbs up", "thumbs_up", "👍", "+1"
 _DOWN = "down", "thumbs down", "thumbs_down", "👎", "-1"
 _VERDICTS = {said: word == "yes" for said, word in YES_NO.items()}
 _VERDICTS |= dict.fromkeys(_RIGHT + _UP, True) | dict.fromkeys(_WRONG + _DOWN, False)
-_SIGNAL = "answer", "probability", "probabilities"
+_SIGNAL = "answer", "probability", "probabilities", "quantiles"
 
 
 def read_values(table: InputTable, layout: Layout, options: ReadOptions) -> None:
@@ -35,6 +36,8 @@ def read_values(table: InputTable, layout: Layout, options: ReadOptions) -> None
     for role in ("confidence", "probability"):
         if table.has(role):
             _read_share(table, role, options)
+    if table.has("quantiles"):
+        read_quantile_cells(table)
     if table.has("probability"):
         _event(table)
     elif layout.classes or table.has("probabilities"):

@@ -50,8 +50,8 @@ def read_answers(
         as_stored(tables, stored, task_for(rulebook.schema(PLAIN), options.reading))
     if not options.answers:
         as_events(tables, stored["truth"])
-    read_numerals(tables, stored)
-    if not (options.answers or rulebook.has_free_text):
+    read_numerals(tables, stored, are_amounts=rulebook.has("quantity"))
+    if not (options.answers or rulebook.has("free-text") or rulebook.has("quantity")):
         check_grading(tables, stored)
 
 
@@ -71,6 +71,14 @@ def to_facts(rulebook: Rulebook, table: InputTable, answers: Answers | None) -> 
         for where, task in tasks:
             if not task.is_plain:
                 _read_typed(table, role, where, task)
+    for where, task in tasks if table.has("quantiles") else ():
+        is_misplaced = where & pl.col("quantiles").is_not_null() & (not task.is_plain)
+        table.reject(
+            is_misplaced,
+            "quantiles",
+            "are for plain answers, and this case has a schema",
+            ["answer"],
+        )
     for where, task in tasks if table.has("probabilities") else ():
         _read_probabilities(table, where, task)
 

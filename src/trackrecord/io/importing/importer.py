@@ -18,6 +18,7 @@ from trackrecord.io.importing.ids import join_ids
 from trackrecord.io.importing.notes import remarks, unanswered
 from trackrecord.io.importing.origins import keep_latest_runs
 from trackrecord.io.importing.outcomes import stage_outcomes
+from trackrecord.io.importing.quantities import give_truths_their_cases, read_quantities
 from trackrecord.io.importing.repeats import number_repeats, recognise_exports, settle_clashes
 from trackrecord.io.importing.revisions import (
     after_those_they_correct,
@@ -138,6 +139,7 @@ def _stage(
             table.reject(
                 pl.col("source") == PRECEDENT, "source", IS_RESERVED, ["answer", "correct"]
             )
+    give_truths_their_cases(txn, tables)
     join_ids(txn, tables, [how.columns["case_id"] for how in layouts], options)
     origins = keep_latest_runs(txn, tables, options)
     settle_subjects(txn, tables)
@@ -145,13 +147,9 @@ def _stage(
     cases = merge_cases(txn, tables)
     stored = stored_signals(txn, cases.stored_ids)
     judged = stored_outcomes(txn, cases.stored_ids)
-    read_answers(
-        txn.catalog,
-        tables,
-        {"answer": stored, "truth": judged},
-        options,
-        partial(is_any_truth, txn),
-    )
+    held = {"answer": stored, "truth": judged}
+    announced = read_quantities(txn, tables, held, cases, options)
+    read_answers(txn.catalog, tables, held, options, partial(is_any_truth, txn))
     for table in without_needless_stand_ins(tables, stored):
         to_facts(txn.catalog, table, options.reading)
     check_subjects(tables, cases.subjects, stored)
@@ -167,7 +165,7 @@ def _stage(
     outcomes = stage_outcomes(txn, comparer, tables, unscored, judged, options)
     scored = stored_scores(txn, cases.stored_ids if stated[SCORES].count() else [])
     scores = stage_scores(txn, tables, stated, scored, options)
-    announced = _recognise(txn, tables, options)
+    announced += _recognise(txn, tables, options)
     corrections = outcomes.filter("replaces")
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     # People's labels are dear, so a file of them loses only its bad rows.

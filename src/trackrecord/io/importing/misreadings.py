@@ -63,7 +63,7 @@ def _foretells(table: InputTable, word: str) -> bool:
 
 
 def check_grading(tables: Sequence[InputTable], stored: dict[str, pl.DataFrame]) -> None:
-    """Refuse answers that are forecasts, or are not written in the terms of their truths."""
+    """Refuse answers that are not written in the terms of their truths."""
     answers, truths = (_cells(tables, role) for role in stored)
     graded = stored["truth"].drop_nulls("correct").select("case_id", "source")
     old_answers, old_truths = (
@@ -82,13 +82,6 @@ def check_grading(tables: Sequence[InputTable], stored: dict[str, pl.DataFrame])
     pairs = pairs.rename({"cell": "answer"}).filter(~pl.col("answer").str.starts_with(STAND_IN))
     if pairs["case_id"].n_unique() < _ENOUGH:
         return
-    if _is_a_forecast(pairs):
-        raise Ambiguous(
-            "the answers look like forecasts of a continuous quantity, but each would be a label, right only if it "
-            "equals the truth. Classes, such as above or below a limit, would do",
-            "answers",
-            {"--answers number": "to grade them as labels"},
-        )
     if _are_free_text(pairs):
         return
     busiest = pairs["source"].value_counts(sort=True)["source"].head(_MOST_SOURCES)
@@ -115,25 +108,6 @@ def _cells(tables: Sequence[InputTable], role: str) -> pl.DataFrame:
 
 def _number(column: str) -> pl.Expr:
     return pl.col(column).str.replace(",", ".").cast(pl.Float64, strict=False)
-
-
-def _is_a_forecast(pairs: pl.DataFrame) -> bool:
-    """Whether the answers are numbers of many values, which follow the truth and seldom equal it."""
-    numeric, answer = (
-        pairs.select(_number("answer"), _number("truth")).drop_nulls(),
-        pl.col("answer"),
-    )
-    if len(numeric) < max(0.9 * len(pairs), 10):
-        return False
-    is_varied = answer.n_unique() >= min(len(numeric) / 3, 30)
-    # A weak model's sums follow the truth too, but are right now and then, and far off otherwise.
-    closeness, right = (
-        pl.corr("answer", "truth", method="spearman").fill_nan(0),
-        (answer == pl.col("truth")).mean(),
-    )
-    is_real = (answer % 1 != 0).mean() > 0.5
-    follows = (closeness > 0.8) | (is_real & ((closeness > 0.3) | (right == 0)))
-    return bool(numeric.select(is_varied & follows & (right < 0.2)).item())
 
 
 def _are_free_text(pairs: pl.DataFrame) -> bool:

@@ -20,12 +20,14 @@ _ROLES = "answer", "truth"
 _MAY_BE_A_NUMERAL = r"^-?[\d.][\d.,eE+-]*$"
 
 
-def read_numerals(tables: Sequence[InputTable], stored: Mapping[str, pl.DataFrame]) -> None:
+def read_numerals(
+    tables: Sequence[InputTable], stored: Mapping[str, pl.DataFrame], are_amounts: bool
+) -> None:
     """Store a cell as a number if it is a padded one, or meets another spelling of itself.
 
     `stored` holds what the same cases have already: signals under `answer`, outcomes under `truth`.
     Where a column shows that its spellings may be meant to differ, they stay as text. If one of
-    them is a truth, a grade hangs on the reading, and this raises `Invalid`.
+    them is a truth, a grade hangs on the reading, and this raises `Invalid`, unless they `are_amounts`.
     """
     columns = [
         (table, role, _cells(table, role)) for table in tables for role in _ROLES if table.has(role)
@@ -45,7 +47,7 @@ def read_numerals(tables: Sequence[InputTable], stored: Mapping[str, pl.DataFram
         for cell in _unlike_numbers(cells):
             own = spellings.get(plain_numeral(cell), set())
             if others := (own if cell in new else own & new) - {cell}:
-                if own & truths:
+                if own & truths and not are_amounts:
                     raise _has_two_readings(holder, cell, min(others))
                 in_doubt |= own
     numbers = {

@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from trackrecord.constrainer.rulebook import Rulebook
+from trackrecord.constrainer.rulebook import Recognised, Rulebook
 from trackrecord.errors import Invalid, shown
 from trackrecord.io.columns.shapes import UNRECORDED
 from trackrecord.io.importing.facts import read_answers
 from trackrecord.io.importing.notes import remarks
+from trackrecord.io.importing.quantities import check_quantities, offered_answers
 from trackrecord.io.input_table import InputTable
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import Table, read_tables
+from trackrecord.tasks.recognising import kind_of
 
 _VOICE = "case_id", "source", "sample"
-_BESIDE = "source_version", "confidence", "probabilities", "domain", "text", "correct"
+_BESIDE = "source_version", "confidence", "probabilities", "quantiles", "domain", "text", "correct"
 _NOTHING = pl.DataFrame(schema=dict.fromkeys(("case_id", "source", "facts", "correct"), pl.String))
 
 
@@ -26,6 +28,7 @@ class Read(NamedTuple):
     truths: dict[str, Any]
     """By case."""
     notes: list[str]
+    are_quantities: bool
 
 
 def read_unstored(tables: Sequence[Table], options: ReadOptions) -> Read:
@@ -36,7 +39,12 @@ def read_unstored(tables: Sequence[Table], options: ReadOptions) -> Read:
     for table in read:
         if table.has("subject") or table.has("schema_id"):
             raise Invalid(f"{table.name} has subjects or schemas, which need a Ledger", "signals")
-    read_answers(Rulebook(), read, dict.fromkeys(("answer", "truth"), _NOTHING), options)
+    rulebook, held = Rulebook(), dict.fromkeys(("answer", "truth"), _NOTHING)
+    are_plainly = not options.answers and kind_of(offered_answers(read, held)) == "quantity"
+    if are_plainly or options.answers == "quantity":
+        rulebook.recognised = Recognised(answers="quantity")
+        check_quantities(rulebook, read, _NOTHING.select("case_id", domain="source"))
+    read_answers(rulebook, read, held, options)
     for table in read:
         if len(problems := table.problems):
             raise Invalid(problems["reason"][0], problems["field"][0])
@@ -45,7 +53,7 @@ def read_unstored(tables: Sequence[Table], options: ReadOptions) -> Read:
     notes = [note for table in read for note in table.notes]
     notes += remarks(layouts, signals.drop_nulls("facts"), outcomes)
     by_case = {row["case_id"]: row["answer"] for row in _with_answers(truths)}
-    return Read(list(_with_answers(signals)), by_case, notes)
+    return Read(list(_with_answers(signals)), by_case, notes, rulebook.has("quantity"))
 
 
 def _signals(table: InputTable, cases: InputTable) -> pl.DataFrame:

@@ -63,6 +63,14 @@ def status(recent: Recent) -> Status:
         advice = (
             "set a bound with `trackrecord decide --max-error 0.05`, and the loop runs by itself"
         )
+        if catalog.has("quantity"):
+            notes = (
+                "Quantities are refitted as their truths arrive; `trackrecord backtest` shows how often intervals hold",
+            )
+            advice = (
+                "to escalate the unsure ones, set a `tolerance` and a `max_error` in the policy"
+            )
+            return Status(state="no_bound", notes=notes, advice=(advice,), **figures)
         return Status(state="no_bound", advice=(advice,), **figures)
     units = pl.concat([recent.units.clear(), *parts.values()])
     scopes = list(recent.by_policy())
@@ -101,9 +109,12 @@ def status(recent: Recent) -> Status:
 
 def _labels(units: pl.DataFrame) -> dict[str, Any]:
     """Name the labels that are new among the plain truths, and those that they have replaced."""
-    truths = units.filter(pl.col("question").is_null(), outcome="truth", schema_id=PLAIN).sort(
-        "known_at", "position"
-    )
+    truths = units.filter(
+        pl.col("question").is_null(),
+        pl.col("tolerance").is_null(),
+        outcome="truth",
+        schema_id=PLAIN,
+    ).sort("known_at", "position")
     truths = truths.select(label=display("outcome_facts"), said=display("unaided_facts"))
 
     def called_before(_: int, places: Sequence[int]) -> list[str]:

@@ -29,11 +29,17 @@ logger = logging.getLogger("trackrecord")
 
 _LEAST_LABELS, _GROWTH = 30, 0.15
 """A refit is due after so many new labels, which are also this share of those that count."""
+_DAILY = timedelta(days=1)
 _STALE, _GROWTH_IF_STALE = timedelta(days=30), 0.02
 
 
 def is_bounded(catalog: Catalog) -> bool:
     return any(policy.is_bounded for policy in catalog.stated_policies())
+
+
+def runs_by_itself(catalog: Catalog) -> bool:
+    """Whether the store has promised anything: a bound, or the coverage of a quantity's intervals."""
+    return is_bounded(catalog) or catalog.has("quantity")
 
 
 def watch(store: Store) -> Recent:
@@ -70,8 +76,9 @@ class Refitter:
         self._in_vain = 0
         """How many cases had an outcome when a fit last found nothing to learn from."""
 
-    def refit_if_due(self, recent: Recent) -> None:
-        with self._store.lock("refit", wait=False) as held:
+    def refit_if_due(self, recent: Recent, waits: bool) -> None:
+        """Refit if that is due. Where another refit is under way, either wait for it first or do nothing."""
+        with self._store.lock("refit", wait=waits) as held:
             labels = len(recent.units.filter(IS_LABELLED))
             if not (held and labels > self._in_vain * (1 + _GROWTH) and is_due(recent)):
                 return
@@ -106,7 +113,7 @@ def awaits_its_first_fit(catalog: Catalog) -> bool:
 def is_due(recent: Recent) -> bool:
     """Whether outcomes have grown enough since the last fit, or something has happened that it did not know of."""
     catalog = recent.store.catalog()
-    if stored.is_pinned(catalog) or not is_bounded(catalog):
+    if stored.is_pinned(catalog) or not runs_by_itself(catalog):
         return False
     last = next(reversed(stored.summaries(catalog)), None)
     fresh = len(resolved_since(recent.store.writer.view(), last.version if last else 0))
@@ -123,6 +130,8 @@ def is_due(recent: Recent) -> bool:
         < recent.units.height
     ):
         counted = len(since.filter(IS_LABELLED)) - fresh
+    if catalog.has("quantity") and recent.now - last.fitted_at >= _DAILY:
+        counted = 0  # Forecasts go stale with time, however many truths there are.
     growth = _GROWTH_IF_STALE if recent.now - last.fitted_at > _STALE else _GROWTH
     return fresh >= max(_LEAST_LABELS, growth * counted)
 

@@ -88,7 +88,9 @@ def _by_labels(
 
 
 def _new_labels(units: pl.DataFrame, last: Change | None) -> _Found | None:
-    truths = units.filter(outcome="truth").sort("resolved_in", "position")
+    truths = units.filter(pl.col("tolerance").is_null(), outcome="truth").sort(
+        "resolved_in", "position"
+    )
     truths = truths.with_columns(is_new=pl.col("outcome_facts").is_first_distinct())
     place = tests.burst(truths["is_new"].to_numpy())
     if place is None or (last and truths["resolved_in"][place] <= last.version):

@@ -21,7 +21,9 @@ def headline(status: Status) -> str:
         else f"{len(status.bounds)} policies' bounds"
     )
     if status.state == "no_bound":
-        return "No error bound is set, so nothing is audited or refitted."
+        return (
+            f"No error bound is set, so nothing is audited{'' if status.notes else ' or refitted'}."
+        )
     if status.state == "learning":
         return f"Learning: nothing is automated yet under {bound}, as {status.not_certified}."
     if status.state == "stopped":
@@ -34,6 +36,7 @@ def headline(status: Status) -> str:
 def details(status: Status) -> Iterator[str]:
     """Yield the evidence, the work and the obstacles, a sentence or two each."""
     if status.state == "no_bound":
+        yield from (f"{note}." for note in status.notes)
         return
     if len(status.bounds) > 1:
         yield from map(_of_policy, status.bounds)

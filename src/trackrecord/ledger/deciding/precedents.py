@@ -13,7 +13,7 @@ from trackrecord.errors import Conflict
 from trackrecord.memory.embedders.model_files import Unavailable
 from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.progress import Progress
-from trackrecord.record import fingerprint
+from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.embedding_model import EmbeddingModel
 from trackrecord.signals.evidence import Pointer
 from trackrecord.signals.signal import CASES, PRECEDENT, CaseDetails, Signal, recency
@@ -174,6 +174,11 @@ def _signal(
     subjects = file.subjects_in_use | set(file.details.subjects) or {None}
     if len(subjects) > 1 or file.is_closed(subject := next(iter(subjects))):
         return None
+    if txn.catalog.task(file.schema_id, file.details.domain).is_quantity:
+        if answer["mean"] is None:
+            return None
+        mean = to_json({"answer": float(f"{answer['mean']:.6g}")})
+        answer = answer | {"facts": mean, "cites": answer["averaged"], "confidence": None}
     last, facts = (
         max(file.words_of(PRECEDENT), key=recency, default=None),
         json.loads(answer["facts"]),
@@ -181,7 +186,7 @@ def _signal(
     # Repeats are far easier than new inputs. As a version of their own, they earn their own bound.
     version = found.source_version + _REPEAT * answer["is_repeat"]
     if last and (last.facts, last.source_version) == (facts, version):
-        is_as_sure = abs((last.confidence or 0) - answer["confidence"]) < _SAME_CONFIDENCE
+        is_as_sure = abs((last.confidence or 0) - (answer["confidence"] or 0)) < _SAME_CONFIDENCE
         if is_as_sure and not any(p.id in stored.erased_ids(txn) for p in last.evidence):
             return None
     return Signal(

@@ -24,7 +24,7 @@ _LONGEST_REST = timedelta(hours=1)
 
 class Watch:
     def __init__(
-        self, store: Store, refit: Callable[[Recent], None], messenger: Messenger, waits: bool
+        self, store: Store, refit: Callable[[Recent, bool], None], messenger: Messenger, waits: bool
     ) -> None:
         """A single decision `waits` for a refit only in a replay, or if it is the first."""
         self._store, self._refit, self._messenger, self._waits = store, refit, messenger, waits
@@ -33,13 +33,13 @@ class Watch:
         self._seen, self._due, self._looked_at = 0, 0.0, EPOCH
 
     def run(self) -> None:
-        """Watch, and refit if that is due, if there is a bound."""
-        if not self._store.writer.in_batch and upkeep.is_bounded(self._store.catalog()):
-            self._follow_up(upkeep.watch(self._store))
+        """Watch, and refit if that is due, if there is a bound or a quantity."""
+        if not self._store.writer.in_batch and upkeep.runs_by_itself(self._store.catalog()):
+            self._follow_up(upkeep.watch(self._store), waits=True)
 
     def tell(self) -> None:
         """Record the workload that a bulk of decisions has made, and send any new alert."""
-        if not self._store.writer.in_batch and upkeep.is_bounded(self._store.catalog()):
+        if not self._store.writer.in_batch and upkeep.runs_by_itself(self._store.catalog()):
             upkeep.record_workload(recent := Recent(self._store))
             self._messenger.tell(alerts(recent))
 
@@ -48,7 +48,7 @@ class Watch:
         if self._store.writer.in_batch:
             return
         view = self._store.writer.view()
-        if (has_own_bound or upkeep.is_bounded(view.catalog)) and self._looking.acquire(False):
+        if (has_own_bound or upkeep.runs_by_itself(view.catalog)) and self._looking.acquire(False):
             try:
                 self._look_at(view)
             finally:
@@ -70,13 +70,13 @@ class Watch:
         recent = upkeep.watch(self._store)
         self._seen, self._looked_at = max(view.version, self._store.catalog().changed_in), view.now
         self._due = time.monotonic() + _REST * (time.monotonic() - began)
-        if not upkeep.is_bounded(view.catalog):
+        if not upkeep.runs_by_itself(view.catalog):
             return
         if self._waits or upkeep.awaits_its_first_fit(view.catalog):
             self._follow_up(recent)
         else:
             self._background.wake()
 
-    def _follow_up(self, recent: Recent) -> None:
+    def _follow_up(self, recent: Recent, waits: bool = False) -> None:
         self._messenger.tell(alerts(recent))
-        self._refit(recent)
+        self._refit(recent, waits)

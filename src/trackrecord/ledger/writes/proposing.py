@@ -12,6 +12,7 @@ from trackrecord.store.records import signals as stored
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.precedents import has_a_namesake, were_ever_on
 from trackrecord.store.records.rejections import record_refusal, rejection_row
+from trackrecord.store.writing.recognising import announce
 from trackrecord.store.writing.transaction import Transaction
 
 
@@ -96,6 +97,8 @@ def propose(
     if not file.exists:
         txn.add(case_row(file.details, signal.source if sender.is_source else None))
     txn.add(stored.signal_row(signal, is_time_claimed=sender.is_source and offer["at"] is not None))
+    if signal.quantiles and not txn.catalog.task(PLAIN, file.details.domain).is_quantity:
+        announce(txn)
     return signal.model_copy(update={"version": txn.version + 1})
 
 

@@ -8,7 +8,7 @@ from trackrecord.record import Facts, Record
 from trackrecord.signals.schemas import keywords
 from trackrecord.signals.schemas.json_schema import violation
 from trackrecord.signals.values.canonical import Form, MoneyForm, TimeForm
-from trackrecord.signals.values.resolvers import Money, Rule
+from trackrecord.signals.values.resolvers import Money, Rule, Tolerance
 
 MAX_FACTS = 100
 _FORM_NEEDED = {"time": "time", "distance": "coordinates", "colour": "colour"}
@@ -26,6 +26,9 @@ class FactSpec(Record):
         form = _FORM_NEEDED.get(rule.rule)
         if form and (self.canonical is None or self.canonical.form != form):
             raise Invalid(f'the {rule.rule} rule needs "x-canonical": "{form}" on {fact}', fact)
+        if isinstance(rule, Tolerance) and not (rule.is_set and self.type == "number"):
+            needs = '"type": "number", and a tolerance such as {"rule": "quantity", "absolute": 5}'
+            raise Invalid(f"the quantity rule needs {needs} on {fact}", fact)
         if rule.rule == "set" and self.type != "array":
             raise Invalid(f'the set rule needs "type": "array" on {fact}', fact)
 
@@ -42,6 +45,10 @@ class Schema:
         self.required: tuple[str, ...] = tuple(sorted(document.get("required") or properties))
         self.facts = {fact: self._spec(fact) for fact in {*properties, *self.required}}
         self.needs_evidence = document.get("x-evidence") == "required"
+        rules = {fact: self.facts[fact].compare for fact in self.required}
+        self.quantities = {
+            fact: rule for fact, rule in rules.items() if isinstance(rule, Tolerance)
+        }
 
     def check_keywords(self) -> None:
         """Refuse a new schema that has a form or a rule which is malformed, or would be ignored."""

@@ -187,8 +187,8 @@ Form = Annotated[
     Field(discriminator="form"),
 ]
 
-Answers = Literal["number", "text", "free-text"]
-"""What plain answers can be taken for: numbers, labels in any letter case, or sentences."""
+Answers = Literal["number", "text", "free-text", "quantity"]
+"""What plain answers can be taken for: labels that are numbers or in any letter case, sentences, or quantities."""
 _FOLDED = TextForm(form="text")
 
 

@@ -6,10 +6,12 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Protocol
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from trackrecord.outside import outside_the_lock
 from trackrecord.record import Name, Probability, Record, to_json
+from trackrecord.signals.values.amounts import amount_in
 from trackrecord.signals.values.labels import PERCENT, in_digits, label, number_spelt, without_unit
 
 _ROUNDING = 5e-15
@@ -39,6 +41,35 @@ class Number(Record):
         if not (_is_number(a) and _is_number(b)):
             return Exact().agree(a, b)
         return math.isclose(a, b, rel_tol=self.relative, abs_tol=self.absolute)
+
+
+class Tolerance(Record):
+    """Declares a quantity, whose values are blended. Two agree within `absolute`, or `relative` of the larger."""
+
+    rule: Literal["quantity"] = "quantity"
+    absolute: NonNegativeFloat | None = None
+    relative: float | None = Field(None, ge=0, lt=1)
+
+    @property
+    def is_set(self) -> bool:
+        return self.absolute is not None or self.relative is not None
+
+    def agree(self, a: Any, b: Any) -> bool:
+        first, second = amount_in(a), amount_in(b)
+        if first is None or second is None:
+            return Exact().agree(a, b)
+        return bool(self.holds(first, second))
+
+    def holds(self, a: Any, b: Any) -> Any:
+        """Whether two numbers agree, or each pair of two arrays."""
+        low, high = self.around(b)
+        return (low <= a) & (a <= high)
+
+    def around(self, value: Any) -> tuple[Any, Any]:
+        """Return the least and the greatest number that agree with a number, or with each of an array."""
+        absolute, relative = (self.absolute or 0) + _ROUNDING * np.abs(value), self.relative or 0
+        ends = value - absolute, value + absolute, value * (1 - relative), value / (1 - relative)
+        return np.min(ends, axis=0), np.max(ends, axis=0)
 
 
 class Money(Record):
@@ -102,7 +133,7 @@ class Custom(Record):
 
 
 Rule = Annotated[
-    Exact | Number | Money | Moment | Distance | Overlap | Colour | Custom,
+    Exact | Number | Tolerance | Money | Moment | Distance | Overlap | Colour | Custom,
     Field(discriminator="rule"),
 ]
 

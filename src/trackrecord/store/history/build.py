@@ -14,7 +14,7 @@ from trackrecord.signals.distribution import weighed
 from trackrecord.signals.renames import Rename
 from trackrecord.signals.signal import EPOCH, PLAIN, USAGE
 from trackrecord.signals.values.sentences import LONGEST_QUESTION
-from trackrecord.store.history import draws, grading, scores
+from trackrecord.store.history import draws, grading, quantities, scores
 from trackrecord.store.history.free_text import with_questions
 from trackrecord.store.history.grading import UNIT
 from trackrecord.store.legacy.rows import with_numerals_as_numbers
@@ -58,6 +58,8 @@ PUBLIC = {
     "latency": _REAL,
     "audit": _FLAG,
     "scores": _TEXT,
+    "quantiles": _TEXT,
+    "off_by": _REAL,
 }
 _INTERNAL = {
     "position": _INT,
@@ -104,6 +106,7 @@ _INTERNAL = {
     "fields_wrong": _INT,
     "case_cost": _REAL,
     "case_tokens": _INT,
+    "tolerance": _TEXT,
     "question": _TEXT,
     "unmatched": _FLAG,
     "score_list": pl.DataFrame(schema={"_": pl.List(pl.Struct(scores.ENTRY))})
@@ -136,6 +139,7 @@ def history_rows(
     rows = with_numerals_as_numbers(reduce(_renamed, rulebook.renames, rows), last_old)
     rows = rows.with_columns(row=number()).rename({"key": "case_id"}).sort("row")
     cases = with_questions(_cases(rows.drop_nulls("id").filter(kind="case"), rows), rulebook)
+    cases = quantities.with_tolerances(cases, rulebook)
     history = _derived(rows, cases, comparisons)
     if rows["scores"].count():
         standing = scores.standing(rows, cases, rulebook)
@@ -167,6 +171,7 @@ def _derived(rows: pl.DataFrame, cases: pl.DataFrame, comparisons: Comparisons) 
         answer=display("spelt", "signal_schema_id"),
         leading=display("leading_spelt"),
         truth=display("true_spelt"),
+        off_by=quantities.error() if history["tolerance"].count() else pl.lit(None, pl.Float64),
         automated=pl.col("unaided_action").eq_missing("accept"),
         automated_correct=pl.when(unaided_action="accept").then("unaided_correct"),
         resolved_in=pl.col("resolved_in").fill_null(0),
@@ -239,7 +244,7 @@ def _signals(signals: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
     signals = with_placements(signals, decisions)
     return signals.select(
         *("row", "case_id", "source", "source_version", "confidence", "at", "facts", "spelt"),
-        *("subject", "sample", *USAGE),
+        *("subject", "sample", "quantiles", *USAGE),
         made_by=pl.when(pl.col("status").ne_missing(RECALLED)).then(
             pl.col("at").clip(upper_bound=pl.col("recorded_at"))
         ),

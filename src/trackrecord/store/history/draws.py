@@ -8,6 +8,7 @@ import polars as pl
 from trackrecord.outcomes.grading import Comparisons
 from trackrecord.tasks.free_text import FreeText
 from trackrecord.tasks.labels import Labels
+from trackrecord.tasks.quantities import Quantities
 
 logger = logging.getLogger("trackrecord")
 
@@ -71,20 +72,20 @@ def _last_runs(rows: pl.DataFrame, among: tuple[str, ...]) -> pl.DataFrame:
 def _voices(runs: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:
     @cache
     def pooled(
-        schema_id: str, question: str | None, draws: tuple[str, ...]
+        schema_id: str, question: str | None, tolerance: str | None, draws: tuple[str, ...]
     ) -> tuple[int, float | None]:
         task = Labels() if question is None else FreeText(question=question)
+        task = Quantities() if tolerance else task
         try:
             return task.pool(draws, comparisons(schema_id)) if len(draws) > 1 else (0, None)
         except Exception as error:
             logger.warning("draws of %s are not pooled: its resolver raised %r", schema_id, error)
             return 0, None
 
-    groups = (
-        runs.sort("sample").group_by(_RUN).agg("row", "facts", pl.first("schema_id", "question"))
-    )
+    of_its_case = "schema_id", "question", "tolerance"
+    groups = runs.sort("sample").group_by(_RUN).agg("row", "facts", pl.first(*of_its_case))
     found = []
-    for rows, draws, *case in groups.select("row", "facts", "schema_id", "question").iter_rows():
+    for rows, draws, *case in groups.select("row", "facts", *of_its_case).iter_rows():
         place, agreement = pooled(*case, tuple(draws))
         found.append((rows[place], len(rows), agreement))
     return pl.DataFrame(

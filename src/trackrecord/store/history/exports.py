@@ -18,7 +18,7 @@ from trackrecord.store.records.outcomes import verdict
 
 Kind = Literal["signals", "decisions", "outcomes"]
 _ROWS_AT_ONCE = 500_000
-_OF_AN_ANSWER = "source_version", "confidence", "probabilities", "sample", "at"
+_OF_AN_ANSWER = "source_version", "confidence", "probabilities", "quantiles", "sample", "at"
 
 
 def listed(log: Log, kind: Kind, version: int) -> Iterator[pl.DataFrame]:
@@ -73,7 +73,10 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
             "answer": display("facts"),
             **{name: name for name in ("confidence", "at", "domain", "text")},
             "attachments": "body",
-            **{name: name for name in ("probabilities", "sample", "cost", "tokens", "latency")},
+            **{
+                name: name
+                for name in ("probabilities", "quantiles", "sample", "cost", "tokens", "latency")
+            },
         },
         "decisions": {
             "action": "status",

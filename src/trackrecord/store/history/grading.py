@@ -15,7 +15,7 @@ from trackrecord.signals.signal import PLAIN, STAND_IN
 from trackrecord.signals.values.labels import as_whole_number
 from trackrecord.signals.values.resolvers import PlainAnswer
 from trackrecord.store import feedback
-from trackrecord.store.history import free_text
+from trackrecord.store.history import free_text, quantities
 from trackrecord.store.log.rows import DAY, Row, as_frame, as_rows, completed, number
 from trackrecord.store.log.times import known_at, sorted_as_stated
 from trackrecord.store.records.outcomes import is_a, verdict
@@ -163,7 +163,7 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
     )
 
     def by_truth(facts: str, schema: str = "schema_id") -> pl.Expr:
-        exact = pl.lit(matching(history, facts, "true_facts", comparisons, schema))
+        exact = quantities.matching(history, facts, "true_facts", comparisons, schema)
         is_recorded = ~pl.col(facts).str.starts_with(f'{{"answer":"{STAND_IN}')
         return pl.when(is_recorded).then(free_text.by_truth(history, facts, exact))
 
@@ -180,7 +180,7 @@ def graded(history: pl.DataFrame, outcomes: pl.DataFrame, comparisons: Compariso
     history = history.with_columns(
         correct=pl.coalesce(fair, thumb),
         graded=pl.coalesce(fair, pl.when(pl.col("agreement").is_null()).then(thumb)),
-        agreed=matching(history, "facts", "leading_facts", comparisons, _OWN_SCHEMA),
+        agreed=quantities.matching(history, "facts", "leading_facts", comparisons, _OWN_SCHEMA),
         decision_correct=of_decision("leading_facts"),
         unaided_correct=of_decision("unaided_facts"),
     )

@@ -7,8 +7,8 @@ import polars as pl
 from trackrecord.calibration.fit import class_scores
 from trackrecord.calibration.fit.prediction import FIELD
 from trackrecord.calibration.model import Calibration, SchemaFit
-from trackrecord.calibration.panels import member
 from trackrecord.constrainer.policy import Policy
+from trackrecord.signals.draws import member
 
 
 def stated_settings(stored: dict[str, Any]) -> dict[str, Any]:

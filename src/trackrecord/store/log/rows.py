@@ -43,6 +43,7 @@ ADDED_CONTENT = {
     "graded_signal": pa.string(),
     "also_right": pa.string(),
     "scores": pa.string(),
+    "quantiles": pa.string(),
 }
 ADDED = ADDED_ATTRIBUTION | ADDED_CONTENT
 """The columns that format 3 added. They are hashed only where they hold a value."""
@@ -105,6 +106,7 @@ class Row(NamedTuple):
     graded_signal: str | None = None
     also_right: str | None = None
     scores: str | None = None
+    quantiles: str | None = None
     seq: int = 0
     pos: int = 0
     recorded_at: datetime | None = None

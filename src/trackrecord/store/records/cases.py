@@ -74,3 +74,7 @@ def answered_cases(txn: Staging, case_ids: Keys) -> pl.Series:
 
 def changed_since(txn: Staging, version: int) -> pl.Series:
     return txn.frame(CASE_KINDS, ["key"], after=version)["key"]
+
+
+def case_ids(txn: Staging) -> pl.Series:
+    return txn.frame(["case"], ["key"])["key"].unique().alias("case_id")

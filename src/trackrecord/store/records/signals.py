@@ -26,6 +26,7 @@ def signal_row(signal: Signal, is_time_claimed: bool) -> Row:
         sample=signal.sample,
         facts=to_json(signal.facts),
         probabilities=None if signal.probabilities is None else to_json(signal.probabilities),
+        quantiles=to_json(signal.quantiles) if signal.quantiles else None,
         cost=signal.cost,
         tokens=signal.tokens,
         latency=signal.latency,
@@ -47,6 +48,7 @@ def signal_of(row: Row) -> Signal:
             "at": row.at,
             "version": row.seq,
             "probabilities": row.probabilities and json.loads(row.probabilities),
+            "quantiles": row.quantiles and json.loads(row.quantiles),
             **{name: getattr(row, name) for name in ("sample", *USAGE)},
         }
         | (json.loads(row.body) if row.body else {})

@@ -5,9 +5,11 @@ from collections import Counter
 
 import polars as pl
 
+from trackrecord.calibration.quantities.columns import amounts
 from trackrecord.constrainer.rulebook import Recognised
 from trackrecord.record import Facts
 from trackrecord.signals.signal import PLAIN
+from trackrecord.signals.values.amounts import amount_in
 from trackrecord.signals.values.canonical import Answers
 from trackrecord.signals.values.sentences import is_sentence
 from trackrecord.store.log.catalog import entry
@@ -24,12 +26,23 @@ _CASES_PER_DOMAIN, _MOST_DOMAINS = 200, 25
 _ENOUGH_LABELS = 20
 
 
-def recognise(txn: Staging) -> list[str]:
-    """Record the kind of the latest answers if it has changed, and return what to announce."""
-    before = txn.catalog.recognised
-    if before.is_settled or (answers := _latest_answers(txn)).is_empty():
+def recognise(txn: Staging, offered: pl.DataFrame | None = None) -> list[str]:
+    """Record the kind of the latest answers if it has changed, and return what to announce.
+
+    `offered` are answers that are about to be stored, with their `domain`, as `kind_of` takes them.
+    """
+    if (before := txn.catalog.recognised).is_settled:
         return []
-    if (found := _recognised(answers)) == before:
+    answers = _latest_answers(txn)
+    if offered is not None:
+        domains = [
+            own for own in offered["domain"].unique() if _is_left_to_the_store(txn, own or None)
+        ]
+        offered = offered.filter(
+            pl.col("domain").is_in(pl.Series(domains, dtype=pl.String).implode())
+        )
+        answers = pl.concat([answers.join(offered, "case_id", "anti"), offered], how="diagonal")
+    if answers.is_empty() or (found := _recognised(answers, before)) == before:
         return []
     _record(txn, found)
     domains = answers["domain"].unique().sort()
@@ -49,16 +62,25 @@ def settle(txn: Staging, answers: Answers | None) -> None:
 
 
 def recognise_beside(txn: Transaction, case_id: str, truth: Facts) -> None:
-    """Recognise the answers of a young store before a truth marks a sentence wrong. Fits do it for older ones."""
+    """Recognise a young store's answers before a truth marks them wrong as labels. Fits do it for older ones."""
     file = txn.case(case_id)
     if file.schema_id != PLAIN or txn.catalog.recognised.is_settled:
         return
     others = (signal.answer for signal in file.signals if signal.facts != truth)
-    if any(isinstance(own, str) and is_sentence(own) for own in others) and (
-        txn.log.database.read(txn.log.table.count_rows) + txn.size < _YOUNG
-    ):
-        for note in recognise(txn):
-            logger.warning(note)
+    may_be_a_quantity = not txn.catalog.task(PLAIN, file.details.domain).is_quantity and amount_in(
+        truth["answer"]
+    ) not in (None, *range(10))
+    if any(
+        (isinstance(own, str) and is_sentence(own))
+        or (may_be_a_quantity and amount_in(own) is not None)
+        for own in others
+    ) and (txn.log.database.read(txn.log.table.count_rows) + txn.size < _YOUNG):
+        announce(txn)
+
+
+def announce(txn: Staging) -> None:
+    for note in recognise(txn):
+        logger.warning(note)
 
 
 def _record(txn: Staging, found: Recognised) -> None:
@@ -66,17 +88,25 @@ def _record(txn: Staging, found: Recognised) -> None:
         txn.add(entry("recognised", len(txn.catalog.rows("recognised")) + 1, found))
 
 
-def _recognised(answers: pl.DataFrame) -> Recognised:
+def _recognised(answers: pl.DataFrame, before: Recognised) -> Recognised:
     """Take the commonest kind among the domains for the usual one. A few cases do not show that a domain has labels."""
+    has_numbers = answers.select(amounts(pl.col("answer")).count()).item() > 0
     kinds = {
         domain: kind
         for (domain,), own in sorted(answers.partition_by("domain", as_dict=True).items())
-        if (kind := kind_of(own)) or own["case_id"].n_unique() >= _ENOUGH_LABELS
+        if (kind := kind_of(own, before.in_domain(domain)))
+        or own["case_id"].n_unique() >= _ENOUGH_LABELS
+        or (has_numbers and not own.select(amounts(pl.col("answer")).count()).item())
     }
     is_mixed = len(set(kinds.values())) > 1
-    usual = Counter(kinds.values()).most_common(1)[0][0] if is_mixed else kind_of(answers)
+    usual = (
+        Counter(kinds.values()).most_common(1)[0][0]
+        if is_mixed
+        else kind_of(answers, before.answers)
+    )
+    unseen = {name: own for name, own in before.domains.items() if name not in answers["domain"]}
     return Recognised(
-        answers=usual, domains={name: own for name, own in kinds.items() if own != usual}
+        answers=usual, domains={name: own for name, own in (unseen | kinds).items() if own != usual}
     )
 
 
@@ -92,7 +122,7 @@ def _is_left_to_the_store(txn: Staging, domain: str | None) -> bool:
 
 
 def _latest_answers(txn: Staging) -> pl.DataFrame:
-    """Return the `case_id`, `domain`, `source`, `answer` and `truth` of some plain answers."""
+    """Return the `case_id`, `domain`, `answer` and `truth` of some plain answers, and whether each `is_forecast`."""
     cases = txn.frame(["case"], ["seq", "pos", "key", "domain", "schema_id"])
     cases = cases.sort(number()).unique("key", keep="last", maintain_order=True)
     cases = cases.filter(pl.col("schema_id").fill_null(PLAIN) == PLAIN)
@@ -106,7 +136,7 @@ def _latest_answers(txn: Staging) -> pl.DataFrame:
         pl.col("domain").is_in(pl.Series(domains, dtype=pl.String).implode())
     )
     cases = cases.group_by("domain").tail(_CASES_PER_DOMAIN)
-    columns = ["seq", "pos", "kind", "key", "source", "status", "facts"]
+    columns = ["seq", "pos", "kind", "key", "quantiles", "status", "facts"]
     rows = txn.frame(["signal", "outcome"], columns, key=cases["key"]).sort(number())
     rows = rows.with_columns(said=pl.col("facts").str.json_path_match("$.answer")).drop_nulls(
         "said"
@@ -116,5 +146,11 @@ def _latest_answers(txn: Staging) -> pl.DataFrame:
         rows.filter(pl.col("status").ne_missing(RECALLED), kind="signal")
         .join(cases, "key")
         .join(truths, "key", "left")
-        .select("domain", "source", "truth", case_id="key", answer="said")
+        .select(
+            "domain",
+            "truth",
+            case_id="key",
+            answer="said",
+            is_forecast=pl.col("quantiles").is_not_null(),
+        )
     )

@@ -1,0 +1,1 @@
+"""Blends the numbers that sources give into one forecast, with an interval."""

@@ -1,0 +1,123 @@
+"""The forecast that a decision gives of one quantity."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from trackrecord.calibration.quantities.arrays import LEVELS, Answers
+from trackrecord.calibration.quantities.blend import Blend
+from trackrecord.record import Record
+from trackrecord.signals.quantiles import Quantiles, as_stored, ends, spans, value_at
+from trackrecord.signals.values.resolvers import Tolerance
+
+USUAL_LEVELS = 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975
+_LEAST_LEVELS, _DIGITS = 3, 4
+
+
+class Said(NamedTuple):
+    """One source's answer. `member` names the source with its version."""
+
+    member: str
+    point: float
+    quantiles: Quantiles | None = None
+
+
+class Part(Record):
+    """One source's part in a forecast."""
+
+    weight: float | None = None
+    """The share of the point that follows this source. What is left of 1 follows the domain's usual truth."""
+    bias: float | None = None
+    """How far above such a truth it has usually answered."""
+    left_out: str | None = None
+
+
+class Forecast(Record):
+    """A `point`, its `quantiles` by level, and an interval from `low` to `high`."""
+
+    point: float
+    quantiles: dict[str, float] = {}
+    low: float | None = None
+    high: float | None = None
+    coverage: float | None = None
+    """How often such intervals have held the truth. None where they are only the median of the sources' own."""
+    parts: dict[str, Part] = {}
+
+
+def median_forecast(answers: Mapping[str, Said], coverage: float) -> Forecast:
+    """Return the median of the sources' points, and of their quantiles as far as they give any."""
+    given = [own.quantiles for own in answers.values() if own.quantiles]
+
+    def at(level: float) -> float | None:
+        known = [value_at(own, level) for own in given if spans(own, level)]
+        return _tidy(median(known)) if 2 * len(known) > len(given) else None
+
+    levels = sorted({level for own in given for level in own})
+    found = {level: at(level) for level in shared_levels(given) or levels}
+    found = {level: value for level, value in found.items() if value is not None}
+    low, high = map(at, ends(coverage))
+    is_whole = low is not None and high is not None
+    return Forecast(
+        point=_tidy(median(own.point for own in answers.values())),
+        quantiles=as_stored(dict(zip(found, sorted(found.values()), strict=True))),  # type: ignore[type-var,arg-type]
+        low=low if is_whole else None,
+        high=high if is_whole else None,
+    )
+
+
+def blended_forecast(
+    blend: Blend,
+    answers: Mapping[str, Said],
+    domain: str | None,
+    coverage: float,
+    tolerance: Tolerance,
+) -> tuple[Forecast, float | None]:
+    """Return a blend's forecast, and the probability that the truth is within tolerance of its point.
+
+    The blend must know one of the sources.
+    """
+    said = list(answers.values())
+    low, high = (
+        np.array([[_stated(own.quantiles, level) for own in said]]) for level in LEVELS[::2]
+    )
+    points, members = np.array([[own.point for own in said]]), tuple(own.member for own in said)
+    found = blend.forecast(Answers(members, np.array([domain or ""]), low, points, high))
+    levels = shared_levels([own.quantiles for own in said if own.quantiles]) or USUAL_LEVELS
+    *values, lowest, highest = found.quantiles(np.array([*levels, *ends(coverage)]))[0].tolist()
+
+    def part(place: int) -> Part:
+        if not blend.knows(members[place]):
+            return Part(left_out="the calibration has no outcome of this source and version")
+        if found.outliers[0, place]:
+            return Part(left_out="it lies far from all the others")
+        bias = float(f"{found.biases[0, place]:.{_DIGITS}g}")
+        return Part(weight=round(float(found.shares[0, place]), _DIGITS) + 0.0, bias=bias)
+
+    forecast = Forecast(
+        point=found.point[0],
+        quantiles=as_stored(dict(zip(levels, values, strict=True))),
+        low=lowest,
+        high=highest,
+        coverage=coverage,
+        parts={source: part(place) for place, source in enumerate(answers)},
+    )
+    return forecast, float(found.within(tolerance)[0]) if tolerance.is_set else None
+
+
+def shared_levels(given: Sequence[Quantiles]) -> tuple[float, ...]:
+    """Return the median and the levels that half or more of these forecasts have, or none if those are too few."""
+    counts = Counter(level for own in given for level in own)
+    levels = {0.5, *(level for level, count in counts.items() if 2 * count >= len(given))}
+    return tuple(sorted(levels)) if len(levels) >= _LEAST_LEVELS else ()
+
+
+def _stated(quantiles: Quantiles | None, level: float) -> float:
+    return value_at(quantiles, level) if quantiles and len(quantiles) > 1 else np.nan
+
+
+def _tidy(value: float) -> float:
+    """Drop the float's rounding that the mean of two middle values brings."""
+    return float(f"{value:.15g}")
