@@ -11,7 +11,8 @@ import streamlit as st
 from trackrecord.charts.findings import sentence
 from trackrecord.charts.rendering import drawable
 from trackrecord.errors import TrackrecordError
-from trackrecord.io.exporting import for_spreadsheets, in_seconds
+from trackrecord.io.exporting import in_seconds
+from trackrecord.io.formulas import for_spreadsheets
 
 _PERCENT = (
     "accuracy",

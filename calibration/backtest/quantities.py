@@ -66,16 +66,19 @@ def _of_the_best(ahead: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
         (value - pl.col("true_value")).abs()
         for value in (pl.col("value"), pl.median("value").over("unit"))
     )
-    records = past.with_columns(own=own, usual=usual).group_by("source")
+    records = past.with_columns(own=own, usual=usual)
     prior = _PRIOR_CASES * pl.mean("usual")
-    records = records.agg(record=((pl.sum("own") + prior) / (pl.sum("usual") + prior)).fill_nan(1))
+    records = records.group_by("source").agg(
+        record=((pl.sum("own") + prior) / (pl.sum("usual") + prior)).fill_nan(1)
+    )
     ranked = ahead.join(records, "source", "left").sort(pl.col("record").fill_null(1), "source")
     return ranked.unique("unit", keep="first")
 
 
 def _scored(forecasts: pl.DataFrame, levels: Sequence[float], coverage: float) -> pl.DataFrame:
     def holds(share: float) -> pl.Expr:
-        return pl.col("true_value").is_between(*(pl.col(str(end)) for end in ends(share)))
+        low, high = map(str, ends(share))
+        return pl.col("true_value").is_between(low, high)
 
     values, truths = (
         forecasts.select(map(str, levels)).to_numpy(),

@@ -11,10 +11,11 @@ import numpy as np
 import polars as pl
 
 from trackrecord.calibration.model import DIGITS, SURE
-from trackrecord.calibration.quantities.arrays import LEVELS, Answers, Array
-from trackrecord.calibration.quantities.blend import Blend, Forecasts
+from trackrecord.calibration.quantities.arrays import Answers, Array
+from trackrecord.calibration.quantities.blend import LEVELS, Blend
 from trackrecord.calibration.quantities.columns import amount_of, values_at
 from trackrecord.calibration.quantities.fitting import fit_blend
+from trackrecord.calibration.quantities.many_cases import Forecasts
 from trackrecord.calibration.quantities.sources import Past
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.draws import member
@@ -133,9 +134,9 @@ def forecast(blend: Blend, votes: pl.DataFrame) -> tuple[pl.DataFrame, Answers, 
     """Return one quantity's units that a known source answered, their answers and their forecasts."""
     units, answers = laid_out(votes)
     is_known = np.array([blend.knows(name) for name in answers.sources], dtype=bool)
-    if not (rows := np.isfinite(answers.point[:, is_known]).any(axis=1)).any():
+    if not (rows := np.asarray(np.isfinite(answers.point[:, is_known]).any(axis=1))).any():
         return None
-    return units.filter(rows), answers.rows(rows), blend.forecast(answers.rows(rows))
+    return units.filter(rows), answers.rows(rows), Forecasts(blend, answers.rows(rows))
 
 
 def chances(blends: Mapping[str, Blend], votes: pl.DataFrame) -> Iterator[pl.DataFrame]:

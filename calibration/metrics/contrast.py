@@ -1,6 +1,6 @@
 """Two sources or versions, set against each other on their shared cases or on all."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -10,7 +10,7 @@ from trackrecord.calibration.metrics.intervals import Z, wilson
 COLUMNS = *scorecard.COLUMNS, "case_id", "subject", "truth"
 _UNIT = ["position", "subject"]
 _A, _B = pl.col("graded"), pl.col("graded_b")
-_NARROWER = 0.8
+_NARROWER, _MANY, _ENOUGH_TIES = 0.8, 0.1, 10
 _ENDS = "difference_low", "difference_high"
 
 
@@ -31,8 +31,12 @@ class Contrast:
     score: str | None = None
     """The score whose means are compared, in place of the accuracies."""
     lower_is_better: bool = False
+    doubt: str | None = None
+    """Why `a` may be worse than the interval shows. It is among the notes too."""
 
     def __post_init__(self) -> None:
+        if self.doubt and self.doubt not in self.notes:
+            object.__setattr__(self, "notes", (*self.notes, self.doubt))
         ends = {end: f"difference_{end}" for end in ("low", "high")}
         object.__setattr__(self, "overall", self.overall.with_columns(**ends))
 
@@ -45,13 +49,41 @@ class Contrast:
         return self.a if (low > 0) != self.lower_is_better else self.b
 
     @property
+    def objection(self) -> str | None:
+        """Why `a` should not take the place of `b`: it is worse beyond chance, or that cannot be told."""
+        n, difference, low = self.overall.select("n", "difference", "difference_low").row(0)
+        if self.winner == self.b:
+            return f"{self.a} is worse than {self.b}"
+        if low is None and not (difference == 0 and n >= _ENOUGH_TIES):
+            return "there is no interval to go by"
+        return self.doubt
+
+    @property
     def is_over_all_cases(self) -> bool:
         """Whether the difference is estimated for cases with no grade too, as the graded ones are selected."""
         return any("over all cases" in note for note in self.notes)
 
 
+def left_out(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> str | None:
+    """Say so if the first has results on the second's cases, but on far from all of them."""
+    ours, theirs = set(a["position"]), set(b["position"])
+    if len(ours & theirs) > len(ours) / 2 and len(lacking := theirs - ours) > _MANY * len(theirs):
+        return f"{names[0]} has no result on {len(lacking):,} of the {len(theirs):,} cases that {names[1]} has one on"
+    return None
+
+
 def contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contrast:
     """Compare two sources from their grades, case by case, or on all the cases of each where that tells more."""
+    found = _contrast(names, a, b)
+    graded = [own.drop_nulls("graded") for own in (a, b)]
+    ungraded, usual = (int(own["unmatched"].sum()) / max(len(own), 1) for own in graded)
+    doubt = f"far more sentences of {names[0]} than of {names[1]} lack their truth's words, and need grades"
+    return replace(
+        found, doubt=left_out(names, *graded) or (doubt if ungraded - usual > _MANY else None)
+    )
+
+
+def _contrast(names: tuple[str, str], a: pl.DataFrame, b: pl.DataFrame) -> Contrast:
     both = a.join(b, on=_UNIT, nulls_equal=True, suffix="_b").filter("matured")
     both = both.with_columns(labelled=_A.is_not_null() & _B.is_not_null())
     cases = (

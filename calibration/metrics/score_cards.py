@@ -11,7 +11,7 @@ import polars as pl
 
 from trackrecord.calibration.metrics import maturity, scorecard, scores, selection
 from trackrecord.calibration.metrics.concordance import cohens_kappa
-from trackrecord.calibration.metrics.contrast import Contrast, tells_more
+from trackrecord.calibration.metrics.contrast import Contrast, left_out, tells_more
 from trackrecord.calibration.metrics.intervals import rate
 from trackrecord.calibration.metrics.means import LEAST, Mean, Span, mean_of
 
@@ -158,6 +158,7 @@ def score_contrast(
         tuple(notes),
         score,
         lower_is_better,
+        left_out(names, *(per_case(own).drop_nulls("value") for own in (a, b))),
     )
 
 
@@ -172,6 +173,9 @@ def _span(answers: pl.DataFrame) -> Span | None:
 
 def _mean(answers: pl.DataFrame, span: Span | None) -> tuple[Mean, list[str]]:
     """Return one source's mean over its matured cases, and what to know of it."""
+    # Cases that came after the last one with a score are taken to be new, as they are for a bound.
+    last = pl.col("position").filter(pl.col("value").is_not_null()).max()
+    answers = answers.filter((pl.col("position") <= last).fill_null(True))
     cases = per_case(answers)
     values = cases.select(_VALUE).to_series().drop_nulls()
     mean, notes = mean_of(values.to_numpy(), span), []

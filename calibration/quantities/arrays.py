@@ -5,36 +5,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from trackrecord.record import Record
+from trackrecord.calibration.quantities.blend import LARGEST_LOG, TINY, Scale
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-LEVELS = 0.1, 0.5, 0.9
-"""The quantiles by which a source's forecast is known. Its point stands for the middle one."""
-TINY = 1e-12
+
+def onto(scale: Scale, values: Array) -> Array:
+    if scale.power == 1:
+        return values / scale.unit
+    size = np.log1p(np.abs(values) / scale.unit)
+    return np.copysign(np.expm1(scale.power * size) / scale.power if scale.power else size, values)
 
 
-class Scale(Record):
-    """The scale on which errors are alike whatever the size: plain at a `power` of 1, and logarithmic at 0.
-
-    It is close to plain for values under `unit`, so it holds 0 and negative values too.
-    """
-
-    power: float = 1
-    unit: float = 1
-
-    def of(self, values: Array) -> Array:
-        if self.power == 1:
-            return values / self.unit
-        size = np.log1p(np.abs(values) / self.unit)
-        return np.sign(values) * (np.expm1(self.power * size) / self.power if self.power else size)
-
-    def back(self, values: Array) -> Array:
-        if self.power == 1:
-            return values * self.unit
-        size = np.log1p(self.power * np.abs(values)) / self.power if self.power else np.abs(values)
-        return np.sign(values) * np.expm1(size.clip(max=300)) * self.unit
+def back_from(scale: Scale, values: Array) -> Array:
+    if scale.power == 1:
+        return values * scale.unit
+    size = np.log1p(scale.power * np.abs(values)) / scale.power if scale.power else np.abs(values)
+    return np.asarray(np.copysign(np.expm1(size.clip(max=LARGEST_LOG)) * scale.unit, values))
 
 
 @dataclass(frozen=True)
@@ -48,7 +36,7 @@ class Answers:
     high: Array
 
     def on(self, scale: Scale) -> "Answers":
-        low, point, high = map(scale.of, (self.low, self.point, self.high))
+        low, point, high = (onto(scale, own) for own in (self.low, self.point, self.high))
         return replace(self, low=low, point=point, high=high)
 
     def rows(self, chosen: Mask) -> "Answers":
@@ -69,13 +57,8 @@ def medians(values: Array) -> Array:
     return np.asarray(np.take_along_axis(ordered, middle, axis=1).mean(axis=1))
 
 
-def shares_of(values: Array, weights: Array) -> Array:
-    """Return each value's share in the weighted mean of its row. A NaN has none."""
-    present = np.where(np.isnan(values), 0, weights)
-    return np.asarray(present / present.sum(axis=1, keepdims=True).clip(TINY**3))
-
-
 def row_means(values: Array, weights: Array) -> Array:
     """Return each row's weighted mean, less its NaNs, or NaN if it has nothing else."""
-    shares = shares_of(values, weights)
-    return np.where(shares.any(axis=1), (shares * np.nan_to_num(values)).sum(axis=1), np.nan)
+    present = np.where(np.isnan(values), 0, weights)
+    means = (present * np.nan_to_num(values)).sum(axis=1) / present.sum(axis=1).clip(TINY**3)
+    return np.where(present.any(axis=1), means, np.nan)

@@ -2,14 +2,18 @@
 
 import numpy as np
 
-from trackrecord.calibration.quantities.arrays import TINY, Array, Scale, medians
-from trackrecord.calibration.quantities.blend import LOG_ODDS, Blend, Spread
+from trackrecord.calibration.quantities.arrays import Array, medians, onto
+from trackrecord.calibration.quantities.blend import LOG_ODDS, TINY, Blend, Scale, Spread
+from trackrecord.calibration.quantities.many_cases import middles
+from trackrecord.calibration.quantities.many_cases import widths as widths_of
 from trackrecord.calibration.quantities.sources import Past, fit_sources, pinball
 
 LEAST_CASES = 10
 """With fewer outcomes, nothing is fitted."""
 _FOLDS = 5
 _POWERS = 1, 0.5, 0.25, 0
+_BELOW_ALL = 100
+"""Where all values are positive, a unit so many times below the least gives a purely logarithmic scale."""
 _CLEARLY_BETTER = 0.05
 """The gain in log likelihood, per case, for which the plain scale is left."""
 _MIXES = (0.0, 0.6, 0.4), (0.0, 0.97, 0.03), (0.0, 0.2, 0.8)
@@ -26,7 +30,7 @@ def fit_blend(past: Past) -> Blend | None:
         return None
     scale = _scale(past)
     is_never_negative = past.truth.min() >= 0 and (scale.power < 1 or (past.truth == 0).sum() > 1)
-    past = Past(past.answers.on(scale), scale.of(past.truth), past.weight)
+    past = Past(past.answers.on(scale), onto(scale, past.truth), past.weight)
     if not len((held_out := _held_out(past))[0]):
         return None
     rows, fold, pool, regression, doubts = held_out
@@ -56,9 +60,10 @@ def _scale(past: Past) -> Scale:
     domain = np.where(counts[domain] < LEAST_CASES, -1, domain)
 
     def likelihood(scale: Scale) -> float:
-        total = (scale.power - 1) * np.log1p(np.abs(past.truth) / unit).sum()
+        total = (scale.power - 1) * np.log1p(np.abs(past.truth) / scale.unit).sum()
+        total -= len(domain) * np.log(scale.unit)
         for own in (domain == n for n in np.unique(domain)):
-            truth, said = scale.of(past.truth[own]), scale.of(middle[own])
+            truth, said = onto(scale, past.truth[own]), onto(scale, middle[own])
             slope = np.diff(np.quantile(truth, [0.1, 0.9])) / np.diff(
                 np.quantile(said, [0.1, 0.9])
             ).clip(TINY)
@@ -66,7 +71,10 @@ def _scale(past: Past) -> Scale:
             total -= own.sum() * np.log(missed.clip(max=np.quantile(missed, 0.98)).mean() + TINY)
         return float(total / len(domain) + _CLEARLY_BETTER * (scale.power == 1))
 
-    return max((Scale(power=power, unit=unit) for power in _POWERS), key=likelihood)
+    scales = [Scale(power=power, unit=unit) for power in _POWERS]
+    if (least := np.nanmin(np.r_[past.truth, past.answers.low.ravel(), middle])) > 0:
+        scales.append(Scale(power=0, unit=least / _BELOW_ALL))
+    return max(scales, key=likelihood)
 
 
 def _held_out(past: Past) -> tuple[np.ndarray, np.ndarray, Array, Array, Array]:
@@ -76,7 +84,7 @@ def _held_out(past: Past) -> tuple[np.ndarray, np.ndarray, Array, Array, Array]:
     for own in (fold == n for n in np.unique(fold) if (fold != n).any()):
         is_known = (~np.isnan(past.answers.point[~own])).any(axis=0)
         if (tested := own & (~np.isnan(past.answers.point[:, is_known])).any(axis=1)).any():
-            found = fit_sources(past.rows(~own)).middles(past.answers.rows(tested))
+            found = middles(fit_sources(past.rows(~own)), past.answers.rows(tested))
             parts.append((np.flatnonzero(tested), found.pool, found.regression, found.doubts))
     rows, pool, regression, doubts = map(np.concatenate, zip(*parts, strict=True))
     return rows, fold[rows], pool, regression, doubts
@@ -108,7 +116,7 @@ def _spread(
     side = (errors > 0).astype(int)[:, None]
 
     def tried(mix: tuple[float, float, float]) -> tuple[Spread, Array, Array]:
-        widths = (spread := Spread(usual=usual, mix=mix)).widths(doubts, domains)
+        widths = widths_of(spread := Spread(usual=usual, mix=mix), doubts, domains)
         sizes = np.abs(errors) / np.take_along_axis(widths, side, axis=1)[:, 0]
         sizes = sizes.clip(max=np.quantile(sizes, 0.98))
         sizes /= np.average(sizes, weights=weight) or 1
@@ -134,8 +142,8 @@ def _spread(
     if are_forecasts:
         in_widths, weight = np.r_[in_widths, -in_widths], np.r_[weight, weight]
     half = np.sign(LOG_ODDS)  # The point is the median, so each half stays on its side of it.
-    table = half * (half * _quantiles(in_widths, weight, LOG_ODDS)).clip(0)
-    return spread.model_copy(update={"errors": tuple(table + 0.0)})
+    table = half * (half * _quantiles(in_widths, weight, np.array(LOG_ODDS))).clip(0)
+    return spread.model_copy(update={"errors": tuple((table + 0.0).tolist())})
 
 
 def _quantiles(errors: Array, weight: Array, log_odds: Array) -> Array:

@@ -3,26 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import median
-from typing import NamedTuple
 
-import numpy as np
-
-from trackrecord.calibration.quantities.arrays import LEVELS, Answers
 from trackrecord.calibration.quantities.blend import Blend
+from trackrecord.calibration.quantities.one_case import Distribution, Said
 from trackrecord.record import Record
 from trackrecord.signals.quantiles import Quantiles, as_stored, ends, spans, value_at
 from trackrecord.signals.values.resolvers import Tolerance
 
 USUAL_LEVELS = 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975
 _LEAST_LEVELS, _DIGITS = 3, 4
-
-
-class Said(NamedTuple):
-    """One source's answer. `member` names the source with its version."""
-
-    member: str
-    point: float
-    quantiles: Quantiles | None = None
 
 
 class Part(Record):
@@ -79,32 +68,29 @@ def blended_forecast(
 
     The blend must know one of the sources.
     """
-    said = list(answers.values())
-    low, high = (
-        np.array([[_stated(own.quantiles, level) for own in said]]) for level in LEVELS[::2]
+    found = Distribution(blend, answers.values(), domain)
+    levels = (
+        shared_levels([own.quantiles for own in answers.values() if own.quantiles]) or USUAL_LEVELS
     )
-    points, members = np.array([[own.point for own in said]]), tuple(own.member for own in said)
-    found = blend.forecast(Answers(members, np.array([domain or ""]), low, points, high))
-    levels = shared_levels([own.quantiles for own in said if own.quantiles]) or USUAL_LEVELS
-    *values, lowest, highest = found.quantiles(np.array([*levels, *ends(coverage)]))[0].tolist()
 
-    def part(place: int) -> Part:
-        if not blend.knows(members[place]):
+    def part(member: str) -> Part:
+        if not blend.knows(member):
             return Part(left_out="the calibration has no outcome of this source and version")
-        if found.outliers[0, place]:
+        if member in found.outliers:
             return Part(left_out="it lies far from all the others")
-        bias = float(f"{found.biases[0, place]:.{_DIGITS}g}")
-        return Part(weight=round(float(found.shares[0, place]), _DIGITS) + 0.0, bias=bias)
+        bias = float(f"{found.bias(member):.{_DIGITS}g}")
+        return Part(weight=round(found.shares[member], _DIGITS) + 0.0, bias=bias)
 
+    low, high = map(found.quantile, ends(coverage))
     forecast = Forecast(
-        point=found.point[0],
-        quantiles=as_stored(dict(zip(levels, values, strict=True))),
-        low=lowest,
-        high=highest,
+        point=found.point,
+        quantiles=as_stored({level: found.quantile(level) for level in levels}),
+        low=low,
+        high=high,
         coverage=coverage,
-        parts={source: part(place) for place, source in enumerate(answers)},
+        parts={source: part(own.member) for source, own in answers.items()},
     )
-    return forecast, float(found.within(tolerance)[0]) if tolerance.is_set else None
+    return forecast, found.between(*tolerance.around(found.point)) if tolerance.is_set else None
 
 
 def shared_levels(given: Sequence[Quantiles]) -> tuple[float, ...]:
@@ -112,10 +98,6 @@ def shared_levels(given: Sequence[Quantiles]) -> tuple[float, ...]:
     counts = Counter(level for own in given for level in own)
     levels = {0.5, *(level for level, count in counts.items() if 2 * count >= len(given))}
     return tuple(sorted(levels)) if len(levels) >= _LEAST_LEVELS else ()
-
-
-def _stated(quantiles: Quantiles | None, level: float) -> float:
-    return value_at(quantiles, level) if quantiles and len(quantiles) > 1 else np.nan
 
 
 def _tidy(value: float) -> float:

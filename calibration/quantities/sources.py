@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackrecord.calibration.quantities.arrays import LEVELS, TINY, Answers, Array, Mask, medians
-from trackrecord.calibration.quantities.blend import DomainFit, SourceFit, Sources, outliers_among
+from trackrecord.calibration.quantities.arrays import Answers, Array, Mask, medians
+from trackrecord.calibration.quantities.blend import LEVELS, TINY, DomainFit, SourceFit, Sources
+from trackrecord.calibration.quantities.many_cases import outliers_among
 
 _LEAST_REGRESSED, _LEAST_IN_A_DOMAIN, _MOST_DOMAINS = 8, 12, 60
 _FACTORS = 10
@@ -39,7 +40,7 @@ class _Group(NamedTuple):
     mean: float
     deviation: float
     reach: Array
-    count: Array
+    answered: Array
     estimates: dict[str, _Estimate]
 
 
@@ -71,7 +72,8 @@ def _group(past: Past) -> _Group:
     usual_gap = medians(np.abs(answers.point - middle[:, None]).T)
     is_tame = missed <= _WILD * np.quantile(missed, 0.9)
     reach = np.fmax(3 * np.quantile(missed[is_tame], 0.99), 6 * usual_gap)
-    outliers = outliers_among(answers.point, np.full(len(truth), np.median(truth)), reach)
+    low, usual, high = np.quantile(truth, [0.16, 0.5, 0.84])
+    outliers = outliers_among(answers.point, reach, usual, (high - low) / 2)
     kept = past._replace(answers=answers.only(~outliers)).rows(is_tame)
     mean = np.average(kept.truth, weights=kept.weight)
     deviation = np.average((kept.truth - mean) ** 2, weights=kept.weight) ** 0.5
@@ -163,13 +165,13 @@ def _domain_fit(group: _Group, values: dict[str, Array], whole: _Group) -> Domai
         name: SourceFit(
             bias=values["bias"][n],
             scale=1 + values["tilt"][n],
-            noise=np.exp(values["log_noise"][n]) if whole.count[n] >= _LEAST_REGRESSED else None,
+            noise=np.exp(values["log_noise"][n]) if whole.answered[n] >= _LEAST_REGRESSED else None,
             weight=np.exp(-_SHARPNESS * values["log_loss"][n]),
             widening=np.exp(values["log_widening"][n]),
             reach=group.reach[n],
         )
         for n, name in enumerate(group.past.answers.sources)
-        if whole.count[n]
+        if whole.answered[n]
     }
     return DomainFit(mean=group.mean, deviation=group.deviation, sources=sources)
 

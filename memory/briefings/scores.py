@@ -83,7 +83,7 @@ class ScoredPast:
             "case_id", "answer", "confidence", correct="checked", score="value"
         )
         cases = (
-            chosen.select("case_id", "text", "truth")
+            chosen.select("case_id", "text", pl.when(outcome="truth").then("truth"))
             .unique("case_id", keep="first", maintain_order=True)
             .head(count)
         )

@@ -256,3 +256,47 @@ def test_open_qa_is_automated_from_people_s_grades(ledger, shared):
     )
     assert len(accepted) >= len(decided) / 2
     assert accepted["correct"].mean() >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("answer", "truth"),
+    [
+        ("2021-04-03", "2021-03-04"),
+        ("It ended 1-2.", "2-1"),
+        ("€5", "$5"),
+        ("It cannot be Prague.", "Prague"),
+        ("Es ist nicht Berlin.", "Berlin"),
+        ("不是北京", "北京"),
+        ("Italy beat Spain.", "Spain beat Italy"),
+    ],
+)
+def test_the_same_words_can_say_something_else(answer, truth):
+    assert verdict(answer, truth) is None
+
+
+def test_the_file_of_labels_takes_a_grade_of_each_sentence(ledger, tmp_path):
+    rows = spoken(60)
+    ledger.import_tables(rows.drop("truth", "correct"))
+    ledger.labels.ask(20, out=(path := tmp_path / "sample.csv"), seed=0)
+    ledger.labels.pending(out=path)
+    sample = pl.read_csv(path, infer_schema=False)
+    sample.drop("correct").join(
+        rows["case_id", "source", "correct"], ["case_id", "source"]
+    ).write_csv(path)
+    imported = ledger.import_tables(path)
+    assert (imported.signals, imported.outcomes, imported.notes) == (0, 60, ())
+    assert (ledger.labels.status()["labelled"].item(), ledger.labels.pending().is_empty()) == (
+        20,
+        True,
+    )
+
+
+def test_a_release_gate_fails_sentences_that_never_state_their_truth(ledger):
+    good = spoken(40, skills=(1.5,)).drop("correct")
+    ledger.import_tables(
+        good,
+        good.with_columns(
+            source=pl.lit("new"), answer=pl.format("Sorry, I have no idea of {}.", "case_id")
+        ),
+    )
+    assert "need grades" in ledger.compare("new", "s0").objection

@@ -63,11 +63,6 @@ AMBIGUOUS = {
     ),
     "two answers": (["id,answer/1,a/1,b"], "--repeats last", 1),
     "days or milliseconds": (["id,answer,time/1,a,45123"], "--map at=time", 1),
-    "a forecast": (
-        [lines("id,answer,truth", lambda n: f"{n},{n}.3,{n}.4", 20)],
-        "--answers number",
-        20,
-    ),
     "letters for numbers": (
         [lines("id,answer,truth", lambda n: f"{n},A,0")],
         "--answers exact",

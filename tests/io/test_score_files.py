@@ -153,7 +153,7 @@ def test_mt_bench_s_judgments_need_no_flags(ledger, saved):
         said = {
             "question_id": number,
             "model": model,
-            "judge": ["big", "single-v1"],
+            "judge": ["gpt-4", "single-v1"],
             "score": score,
         }
         return json.dumps(
@@ -161,20 +161,34 @@ def test_mt_bench_s_judgments_need_no_flags(ledger, saved):
         )
 
     lines = [
-        judgment(number, model, turn, -1 if (number, model) == (81, "big") else score + turn)
+        judgment(number, model, turn, -1 if (number, model) == (81, "gpt-4") else score + turn)
         for number in range(81, 91)
-        for model, score in (("big", 7), ("small", 3))
+        for model, score in (("gpt-4", 7), ("small", 3))
         for turn in (1, 2)
     ]
-    notes = ledger.import_tables(saved("\n".join(lines), "big_single.jsonl")).notes
+    notes = ledger.import_tables(saved("\n".join(lines), "gpt-4_single.jsonl")).notes
     assert ledger.scorecard(score="score").select("source", "n", "mean").rows() == [
-        ("big", 18, 8.5),
+        ("gpt-4", 18, 8.5),
         ("small", 20, 4.5),
     ]
     assert ledger.scorecard(score="score", domain="turn 2")["mean"].to_list() == [9, 5]
     assert ledger.history()["answer"].str.starts_with("Here is a long answer").all()
     assert any("judged its own answers" in note for note in notes)
+    ledger.import_tables(
+        saved("\n".join(lines).replace('["gpt-4"', '["other"'), "other_single.jsonl")
+    )
+    assert set(ledger.reports().scores["score"]) == {"score", "score by other"}
     with pytest.raises(Invalid, match="pairwise"):
         ledger.import_tables(
-            saved('{"question_id":1,"judge":["big"],"g1_winner":"tie"}', "pair.jsonl")
+            saved('{"question_id":1,"judge":["gpt-4"],"g1_winner":"tie"}', "pair.jsonl")
         )
+
+
+def test_a_point_that_may_set_thousands_apart_is_asked_about(ledger, tmp_path):
+    (path := tmp_path / "sales.csv").write_text(
+        "case_id;source;answer;revenue\n1;a;x;1.250\n2;a;y;900\n"
+    )
+    with pytest.raises(Invalid, match="--decimal"):
+        ledger.import_tables(path, scores=["revenue"])
+    ledger.import_tables(path, scores=["revenue"], decimal=",")
+    assert ledger.scorecard(score="revenue")["mean"].item() == 1075

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from helpers import ROOT, WordEmbedder, free_port, open_ledger, simulated
+from helpers import ROOT, WordEmbedder, free_port, open_ledger, priced, simulated
 
 from trackrecord import Policy
 
@@ -60,6 +60,21 @@ def test_the_model_reads_answers_as_the_policy_does_and_a_deleted_experiment_los
     mlflow.set_tracking_uri(uri)
     predicted = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(new.to_pandas())
     assert predicted["probability"].tolist() == ledger.decide()["probability"].to_list()
+
+
+def test_the_model_of_a_quantity_gives_its_interval(mlflow, store):
+    ledger, new = open_ledger(store), priced(3, 1, 60).drop("truth")
+    ledger.import_tables(priced(60), new)
+    ledger.calibrate()
+    ledger.backtest()
+    mlflow.set_tracking_uri(f"sqlite:///{store}/mlflow/mlflow.db")
+    replay, fit = mlflow.search_runs(experiment_names=["trackrecord"], output_format="list")
+    assert (fit.data.metrics["bias/s0"] > 0, "mae/trackrecord" in replay.data.metrics) == (
+        True,
+        True,
+    )
+    predicted = mlflow.pyfunc.load_model(f"runs:/{fit.info.run_id}/model").predict(new.to_pandas())
+    assert predicted["low"].tolist() == ledger.decide()["low"].to_list()
 
 
 def test_with_mlflow_down_it_warns_and_carries_on(mlflow, store, monkeypatch, caplog):

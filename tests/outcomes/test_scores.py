@@ -6,7 +6,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
-from helpers import START, open_ledger, run, serving_here, stored_anywhere
+from helpers import START, open_ledger, run, serving_here, simulated, stored_anywhere
 
 from trackrecord import Client, Forbidden, Invalid, NotFound, Policy
 from trackrecord.calibration.metrics.drift import score_alerts
@@ -275,7 +275,7 @@ def test_estimate_corrects_a_judge_by_the_labels_that_were_asked_for(ledger, sto
     ledger.set_policy(Policy(right_if={"judge": 0.7}))
     uncorrected = ledger.estimate().filter(of="source").row(0, named=True)
     assert uncorrected["low"] > 0.78
-    assert "come from a score" in uncorrected["note"]
+    assert "no person has graded" in uncorrected["note"]
     asked = ledger.labels.ask(400, seed=1)
     ledger.import_tables(
         rows.join(asked, "case_id", "semi").select("case_id", "source", correct="right")
@@ -372,3 +372,60 @@ def test_scores_come_by_the_command_and_the_client_within_their_roles(ledger, st
         assert [json.loads(row.scores) for row in source.history()] == [{"profit": 7}]
     assert all(own.source is None for own in ledger.as_source("a").case("c").scores)
     assert means(ledger, "judge")["b"] == 0.25
+
+
+def test_a_bound_stops_resting_on_a_judge_that_people_found_too_kind(ledger):
+    rows = simulated(900, skills=(0.72,)).with_columns(
+        judge=0.9, correct=pl.col("answer") == pl.col("truth")
+    )
+    ledger.set_policy(Policy(right_if={"judge": 0.7}, max_error=0.05))
+    ledger.import_tables(
+        rows[:800].drop("truth", "correct"),
+        rows[800:].drop("truth", "correct", "judge"),
+        scores=["judge"],
+    )
+    ledger.calibrate()
+    preview = ledger.case(rows["case_id"][-1]).preview()[0]
+    assert (preview.action, "right_if" in preview.caveat) == ("accept", True)
+    ledger.import_tables(rows[:100].select("case_id", "source", "correct"))
+    assert (ledger.decide()["action"] == "accept").mean() < 0.1
+    assert "judge_too_kind" in [alert.code for alert in ledger.status().alerts]
+    assert ledger.scorecard(score="judge")["too_kind"].item() > 15
+    ledger.set_policy(Policy(right_if={"judge": 0.95}))
+    assert (ledger.scorecard()["n"].item(), ledger.verify().ok) == (800, True)
+
+
+def test_a_new_limit_keeps_the_direction_of_its_score(ledger):
+    ledger.case("c").propose("a", "x")
+    ledger.case("c").score("minutes", 3, source="a")
+    ledger.set_policy(Policy(lower_is_better=["minutes"], right_if={"minutes": 10}))
+    ledger.set_policy(Policy(right_if={"minutes": 12}))
+    assert ledger.history()["correct"].to_list() == [True]
+
+
+def test_a_source_reads_no_score_of_a_case_that_it_has_not_answered(ledger):
+    ledger.case("c").propose("a", "x")
+    ledger.case("c").score("revenue", 77.7)
+    assert [len(ledger.as_source(name).case("c").scores) for name in "ab"] == [1, 0]
+
+
+@pytest.mark.parametrize(("scored", "objection"), [(100, None), (20, "no result on 80 of the 100")])
+def test_a_release_gate_minds_the_cases_that_have_no_result(ledger, scored, objection):
+    old = pl.DataFrame({"case_id": range(100)}).with_columns(
+        source=pl.lit("old"), answer=pl.lit("x"), judge=1.0
+    )
+    ledger.import_tables(old, old[:scored].with_columns(source=pl.lit("new")), scores=["judge"])
+    found = ledger.compare("new", "old", score="judge").objection
+    assert objection in found if objection else found is None
+
+
+def test_new_cases_do_not_widen_a_score_s_interval(ledger):
+    rows = simulated(400).with_columns(judge=pl.col("confidence")).drop("truth")
+    is_new = pl.col("case_id").is_in(
+        rows["case_id"].unique(maintain_order=True).tail(200).implode()
+    )
+    ledger.import_tables(rows.filter(~is_new), scores=["judge"])
+    ledger.decide()
+    before = ledger.scorecard(score="judge")["mean_low"]
+    ledger.import_tables(rows.filter(is_new).drop("judge"))
+    assert ledger.scorecard(score="judge")["mean_low"].equals(before)

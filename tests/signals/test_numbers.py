@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from trackrecord import Invalid, Policy, Rejected
+from trackrecord import Policy, Rejected
 from trackrecord.signals.values.numbers import written_number
 
 READ = {
@@ -95,7 +95,6 @@ def test_the_time_form_takes_a_plain_date_and_a_null(ledger):
 def test_a_forecast_of_a_quantity_is_called_one(ledger):
     cases = pl.DataFrame({"id": range(40), "truth": [10 + n * 0.37 for n in range(40)]})
     forecasts = cases.with_columns(prediction=pl.col("truth") + 0.3)
-    with pytest.raises(Invalid, match="continuous quantity"):
-        ledger.import_tables(forecasts, dry_run=True)
+    assert "taken for quantities" in ledger.import_tables(forecasts, dry_run=True).notes[0]
     sums = cases.with_columns(prediction=pl.col("truth") + pl.col("id") % 2)
     assert not ledger.import_tables(sums, dry_run=True).notes

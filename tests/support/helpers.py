@@ -246,3 +246,20 @@ def endpoint(respond, seen=None):
 
     with handling(Handler) as url:
         yield f"{url}/v1"
+
+
+def priced(cases=300, seed=0, first=0, errors=((1.2, 0.04), (1, 0.1), (0.9, 0.3))):
+    """Sources that guess prices of very different sizes, each with its own factor and its own noise."""
+    random = np.random.default_rng(seed)
+    truths = random.lognormal(4, 1.5, cases).round(3)
+    return pl.concat(
+        pl.DataFrame(
+            {
+                "case_id": [f"c{number}" for number in range(first, first + cases)],
+                "source": f"s{place}",
+                "answer": (truths * factor * random.lognormal(0, noise, cases)).round(3),
+                "truth": truths,
+            }
+        )
+        for place, (factor, noise) in enumerate(errors)
+    )

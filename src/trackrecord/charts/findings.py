@@ -72,7 +72,13 @@ def better(found: Contrast) -> str:
             f"{found.a} and {found.b} cannot be compared until each has {needed} on a matured case."
         )
     low, high = row["difference_low"], row["difference_high"]
-    verdict = f"{found.winner} is better" if found.winner else "Too close to call"
+    verdict = (
+        f"{found.winner} is better"
+        if found.winner
+        else "It cannot be told which is better"
+        if found.doubt
+        else "Too close to call"
+    )
     if found.score:
         a, b, lead = (amount(row[name]) for name in ("mean_a", "mean_b", "difference"))
         means = f"the mean {found.score} is {a} for {found.a} and {b} for {found.b}, on {row['n']:,} cases"

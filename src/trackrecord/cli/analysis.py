@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _WIDEST_MATRIX = 12
+_VERY_SAME = "these figures count only answers that are the very same, which sentences and quantities seldom are"
 
 
 @app.command()
@@ -69,7 +70,12 @@ def scorecard(
         columns = [
             name for name in card.columns if not name.endswith(("_low", "_high", "note", "answers"))
         ]
-        show(card, False, columns, "No matured case has a truth of that kind.")
+        show(
+            card,
+            False,
+            columns,
+            "No matured case has a truth of that kind. Sentences and quantities have no classes.",
+        )
         if by_class:
             _show_confusions(card)
         for note in card["note"].drop_nulls().unique():
@@ -197,11 +203,8 @@ def compare(
         emit(vars(found) | {"overall": found.overall.row(0, named=True), "winner": found.winner})
     else:
         _show_comparison(found)
-    if fail_if_worse and (found.winner == b or found.overall["low"][0] is None):
-        say(
-            f"compare: {f'{a} is worse than {b}' if found.winner else 'there is no interval to go by'}.",
-            err=True,
-        )
+    if fail_if_worse and found.objection:
+        say(f"compare: {found.objection}.", err=True)
         raise typer.Exit(1)
 
 
@@ -405,7 +408,7 @@ def sources(
         say(
             f"Krippendorff's alpha of all sources is {alpha:.3f}. As with kappa, 1 is full agreement and 0 is chance."
         )
-    for note in reports.notes:
+    for note in (*reports.notes, *[_VERY_SAME] * reports.agrees_by_degree):
         say(noted(note))
 
 

@@ -36,7 +36,7 @@ def ask(
             n, domain=domain, schema=schema, out=out, show_answers=show_answers, seed=seed
         )
     lines = [
-        f"Wrote {len(asked):,} cases to {out}. Fill in truth from the top down, then import it."
+        f"Wrote {len(asked):,} cases to {out}. Fill in truth, or any column correct, from the top down. Then import it."
     ]
     if len(asked) < n:
         lines.append(noted("every other case has a label, or has been asked for"))

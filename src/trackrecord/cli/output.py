@@ -152,7 +152,9 @@ def _cell(name: str, row: Mapping[str, Any]) -> str:
     if (name in _AMOUNTS and not isinstance(value, str)) or (
         name == "difference" and "mean_a" in row
     ):
-        return amount(value) + (" ({} to {})".format(*map(amount, ends)) if points else "")
+        return amount(value) + (
+            " ({} to {})".format(*(amount(end or 0) for end in ends)) if points else ""
+        )
     if name in ("lead", "accuracy_lost", "difference"):
         return f"{value * 100:+.1f}" + (" ({:+.1f} to {:+.1f})".format(*points) if points else "")
     if name in _PERCENT:

@@ -162,10 +162,11 @@ class Policy(Record):
         return self.model_dump(mode="json", exclude_unset=True)
 
     def task_of(self, schema: Schema) -> Task:
+        tolerance = None
         if isinstance(self.tolerance, str):
             tolerance = Tolerance(relative=float(self.tolerance[:-1]) / 100)
-        else:
-            tolerance = None if self.tolerance is None else Tolerance(absolute=self.tolerance)
+        elif self.tolerance is not None:
+            tolerance = Tolerance(absolute=self.tolerance)
         return task_for(schema, self.answers, self.per_field, tolerance, self.coverage)
 
     def for_schema(self, schema: Schema) -> "Policy":

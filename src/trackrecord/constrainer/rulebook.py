@@ -6,7 +6,7 @@ from functools import reduce
 from trackrecord.constrainer.audits import Workload
 from trackrecord.constrainer.policy import Policy
 from trackrecord.errors import NotFound, shown
-from trackrecord.record import Record
+from trackrecord.record import Record, to_json
 from trackrecord.signals.comparison import Bridge
 from trackrecord.signals.renames import Rename
 from trackrecord.signals.schemas.schema import Schema
@@ -35,6 +35,14 @@ class Recognised(Record):
         return self.domains.get(domain or "", self.answers)
 
 
+class Distrust(Record):
+    """People found so many `wrong` among the answers that scores had passed under these `limits`."""
+
+    limits: str
+    checked: int
+    wrong: int
+
+
 class Rulebook:
     def __init__(self) -> None:
         self.schemas: dict[str, Schema] = {PLAIN: PLAIN_SCHEMA}
@@ -45,6 +53,7 @@ class Rulebook:
         self.workload = Workload()
         self.renames: list[Rename] = []
         self.recognised = Recognised()
+        self.last_distrust: Distrust | None = None
         self._combined: dict[tuple[object, ...], Policy] = {}
 
     def activate_policy(self, number: int) -> None:
@@ -90,7 +99,17 @@ class Rulebook:
 
     @property
     def grades_by_scores(self) -> bool:
-        return any(policy.right_if for policy in self.stated_policies())
+        return any(policy.right_if for policy in self.stated_policies()) and not self.distrust
+
+    @property
+    def distrust(self) -> Distrust | None:
+        """Why scores grade nothing, until a policy's `right_if` changes."""
+        last = self.last_distrust
+        return last if last and last.limits == self.score_limits() else None
+
+    def score_limits(self) -> str:
+        stated = ((own.schema_id, own.domain, own.right_if) for own in self.stated_policies())
+        return to_json(sorted((own for own in stated if own[2]), key=str))
 
     def is_lower_better(self, score: str) -> bool:
         return score in ERRORS or any(
@@ -100,9 +119,12 @@ class Rulebook:
     def grading(self) -> object:
         """Return a value that changes whenever a policy, or the store, would grade any answer otherwise."""
         stated = {scope: self.policies[n].stated for scope, n in self.active_policies.items()}
-        names = ["right_if", "lower_is_better"] * self.grades_by_scores
+        names = ["right_if", "lower_is_better"] * any(
+            own.get("right_if") for own in stated.values()
+        )
         names += ["answers", "tolerance"] * (self.has("free-text") or self.has("quantity"))
         return (
+            self.distrust,
             self.recognised.answers,
             self.recognised.domains,
             {

@@ -10,6 +10,7 @@ import polars as pl
 
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, shown
+from trackrecord.io.formulas import for_spreadsheets
 from trackrecord.io.tools.hubverse import model_output
 from trackrecord.store.history.build import PUBLIC
 from trackrecord.store.history.exports import listed
@@ -64,27 +65,6 @@ def write_table(rows: pl.LazyFrame, path: Path, for_excel: bool = False) -> None
 
 def in_seconds(rows: pl.LazyFrame) -> pl.LazyFrame:
     return rows.with_columns(pl.selectors.duration().dt.total_microseconds() / 1e6)
-
-
-def for_spreadsheets(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Put an apostrophe before text that a spreadsheet would run as a formula. Numbers stay."""
-    cell = pl.selectors.string()
-    return rows.with_columns(
-        pl.when(_is_guarded(cell)).then(cell.str.replace("^", "'")).otherwise(cell)
-    )
-
-
-def from_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:
-    """Undo `for_spreadsheets`."""
-    cell = pl.selectors.string()
-    bare = cell.str.strip_prefix("'")
-    return rows.with_columns(pl.when(_is_guarded(bare)).then(bare).otherwise(cell))
-
-
-def _is_guarded(cell: pl.Expr) -> pl.Expr:
-    """Whether a text gets an apostrophe. So does one that has its own before a formula, so that it can be undone."""
-    is_a_number = cell.str.contains(r"^'*[+-]?[\d.,]+([eE][+-]?\d+)?%?$")
-    return cell.str.contains(r"^'*(\s*[=+\-@]|[\t\r])") & ~is_a_number
 
 
 def _for_a_hub(store: Store, version: int) -> pl.DataFrame:

@@ -18,7 +18,7 @@ from trackrecord.store.records.labels import asked_in
 from trackrecord.store.records.signals import stored_signals
 from trackrecord.store.writing.transaction import Transaction
 
-SHOWN = {"subject", "domain", "text", "answers"}
+SHOWN = {"subject", "domain", "text", "answers", "answer"}
 """The columns that are there for the labeller, and are not read back."""
 _NO_LABEL = *NO_VALUE, "?", "??", "skip", "unsure", "unknown", "not sure", "can't tell"
 """These skip a case, unless a source gives them as an answer."""
@@ -33,8 +33,16 @@ def asked_as() -> pl.Expr:
     return pl.coalesce(pl.format("ask_{}_{}", "draw", "turn"), queued).alias(ASKED_AS)
 
 
-def write_labels(cases: pl.DataFrame, path: Path) -> None:
-    """Write the cases to a file, without `chance` and `why`, which would tell how unsure the models were."""
+def write_labels(cases: pl.DataFrame, path: Path, sentences: pl.DataFrame) -> None:
+    """Write the cases to a file, without `chance` and `why`, which would tell how unsure the models were.
+
+    A case that has `sentences` gets a row for each, with a column `correct` for its grade.
+    """
+    if len(sentences):
+        unit = [name for name in ("case_id", "subject") if name in cases.columns]
+        sentences = sentences.select(*unit, "source", "answer")
+        cases = cases.join(sentences, unit, "left", nulls_equal=True, maintain_order="left_right")
+        cases = cases.drop("answers", strict=False).with_columns(correct=pl.lit(None, pl.String))
     cases = cases.drop("chance", "why", *["domain"] * cases["domain"].is_null().all())
     if path.suffix.lower() == ".csv":
         text = pl.selectors.string()
@@ -59,6 +67,8 @@ def check_labels(txn: Transaction, table: InputTable) -> None:
     answers = signals["facts"].unique().str.json_path_match("$.answer").drop_nulls().unique()
     skips = sorted(set(_NO_LABEL) - set(answers.str.to_lowercase()))
     filled = ~pl.col("truth").str.to_lowercase().is_in(skips).fill_null(True)
+    table.set(truth=pl.when(filled).then("truth"))
+    filled |= table.column("correct", pl.Boolean).is_not_null()
     if blank := len(table.rows.filter(~filled)):
         table.notes.append(
             f"{table.name}: the column truth has no label in {blank:,} of its rows; fill them in and import it again"
@@ -77,7 +87,11 @@ def check_labels(txn: Transaction, table: InputTable) -> None:
     table.reject(pl.col("case_id") != pl.col("asked_for"), "case_id", changed)
     table.rows = table.rows.with_columns(subject="asked_about").drop("asked_for", "asked_about")
     _respell(table, answers)
-    if len(again := table.rows.filter(~pl.struct(ASKED_AS, "truth").is_first_distinct())):
+    if len(
+        again := table.rows.filter(
+            ~pl.struct(ASKED_AS, "truth", table.column("source")).is_first_distinct()
+        )
+    ):
         table.notes.append(
             f"{table.name}: {_rows(again)} a duplicate of an earlier label, which counts once"
         )

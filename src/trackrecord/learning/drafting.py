@@ -86,8 +86,6 @@ class Drafter:
             raise Invalid(
                 f"nothing can be learnt yet: {'; '.join(notes)}" if notes else _NOTHING_TO_LEARN
             )
-        if self.catalog.grades_by_scores:
-            notes.append(BY_SCORES)
         comparable = (held_out := pl.concat(scores)).filter(COMPARABLE)
         if are_left_to_the_store(self.catalog) and (
             gain := precedents_gain(self._store, comparable)
@@ -162,8 +160,9 @@ class Drafter:
         fitted, scored = task.train(votes.filter(~is_withheld), self._half_life, advance, named)
         if len(test := votes.filter(is_withheld, "heard")):
             scored = pl.concat([scored, score(fitted, test)])
+        caveats = fit_notes.caveat(scored), BY_SCORES * self.catalog.grades_by_scores
         fitted = fitted.model_copy(
-            update={"caveat": fit_notes.caveat(scored), "shadow": tuple(shadow)}
+            update={"caveat": "; ".join(filter(None, caveats)) or None, "shadow": tuple(shadow)}
         )
         return fitted, as_scores(scored, votes, schema_id)
 

@@ -111,7 +111,8 @@ class Access:
         if self._is_source:
             resolved = {outcome.subject for outcome in file.outcomes}
             signals = [s for s in signals if s.source == self._name or s.subject in resolved]
-            scores = [s for s in scores if s.source in (None, self._name) or s.subject in resolved]
+            own = {self._name, *[None] * any(s.source == self._name for s in signals)}
+            scores = [s for s in scores if s.source in own or s.subject in resolved]
             # A reviewer's note is prose, which models never read.
             decisions = [
                 d.model_copy(update={"review": None}) for d in decisions if d.subject in resolved

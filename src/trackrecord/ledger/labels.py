@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import Field, NonNegativeInt
 
 from trackrecord.arguments import checked
+from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.errors import Conflict, Invalid, NotFound, shown
 from trackrecord.filters import Names
 from trackrecord.io.columns.names import ASKED_AS
@@ -127,8 +128,16 @@ class Labels:
         ]
         cases = cases.select(asked_as(), "case_id", *shown_too, "chance", "why")
         if out is not None:
-            write_labels(cases, Path(out))
+            write_labels(cases, Path(out), self._sentences(cases, view.version))
         return cases
+
+    def _sentences(self, cases: pl.DataFrame, version: int) -> pl.DataFrame:
+        """Return the answers that are free text. A truth cannot mark one wrong, so each needs a grade."""
+        own = Selection(
+            case_ids=cases["case_id"].to_list() or [""], version=version, rows="counted"
+        )
+        rows = self._store.history.frame(own, [*UNIT, "source", "answer", "question"])
+        return rows.drop_nulls("question").drop("question").filter(~IS_PRECEDENT).sort("source")
 
     def _answers(self, cases: pl.DataFrame, version: int) -> pl.DataFrame:
         own = Selection(case_ids=cases["case_id"].to_list() or [""], version=version)

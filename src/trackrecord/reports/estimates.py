@@ -21,6 +21,10 @@ _ENOUGH_ASKED = 30
 """From so many, the labels that were asked for are used even where more came by themselves."""
 _ASK = "label a sample from `labels ask`"
 _CORRECTED = "the labels are people's grades, and the verdicts of right_if only predict them"
+_UNCORRECTED = (
+    "no person has graded an answer, so these are the shares that right_if passes, and no accuracies; "
+    "grade a sample from `labels ask`"
+)
 _IS_LABELLED = pl.col("grade").is_not_null()
 
 
@@ -40,7 +44,10 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
         )
     rows, verdicts = _by_people(rows)
     units, notes, is_selected = _sample(rows)
-    notes += scorecard.by_scores(rows) if verdicts is None else [_CORRECTED]
+    if verdicts is not None:
+        notes.append(_CORRECTED)
+    elif any(scorecard.by_scores(rows)):
+        notes.append(_UNCORRECTED)
     notes += scorecard.drawn(rows)
     if count := rows["unmatched"].sum():
         notes.append(

@@ -239,6 +239,11 @@ class Reports:
         votes = self._inputs.population
         return agreement.with_kappa(agreement.pair_agreement(votes), votes)
 
+    @property
+    def agrees_by_degree(self) -> bool:
+        """Whether any answers are sentences or quantities, of which `agreement` says little."""
+        return self._catalog.has("free-text") or self._catalog.has("quantity")
+
     @cached_property
     def alpha(self) -> float | None:
         """Krippendorff's alpha of all sources' answers: 1 if they always agree, and 0 if only by chance."""

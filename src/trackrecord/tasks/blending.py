@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from trackrecord.calibration.model import DIGITS
 from trackrecord.calibration.quantities.blend import Blend
-from trackrecord.calibration.quantities.forecast import Said, blended_forecast, median_forecast
+from trackrecord.calibration.quantities.forecast import blended_forecast, median_forecast
+from trackrecord.calibration.quantities.one_case import Said
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.draws import member
 from trackrecord.signals.quantiles import from_stored

@@ -83,4 +83,11 @@ def decimal_mark(answers: pl.Series, sheet: Sheet) -> str:
             "decimal",
             {"--decimal ,": "if it is", "--decimal .": "if it sets thousands apart"},
         )
+    unclear = answers.filter(answers.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$"))
+    if len(unclear) and (commas or sheet.separator == ";"):
+        raise Ambiguous(
+            f"{sheet.name} does not show whether the point in {unclear[0]} is a decimal one",
+            "decimal",
+            {"--decimal .": "if it is", "--decimal ,": "if it sets thousands apart"},
+        )
     return "."

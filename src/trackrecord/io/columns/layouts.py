@@ -82,9 +82,14 @@ def _of_labels(columns: Sequence[str], roles: dict[str, str], name: str) -> Layo
         raise Invalid(
             f"{name} has no column truth; name the labels with --map truth=COLUMN", "truth"
         )
-    kept = {
-        role: roles[role] for role in (ASKED_AS, "case_id", "truth", "resolved_at") if role in roles
-    }
+    grades = ("source", "correct") if {"source", "correct"} <= roles.keys() else ()
+    if "correct" in roles and not grades:
+        raise Invalid(
+            f"{name} has a column correct, and no column source to say whose answer it grades",
+            "source",
+        )
+    read = ASKED_AS, "case_id", "truth", "resolved_at", *grades
+    kept = {role: roles[role] for role in read if role in roles}
     return Layout(kept, ignored=[column for column in columns if column not in kept.values()])
 
 

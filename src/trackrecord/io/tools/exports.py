@@ -6,8 +6,8 @@ import polars as pl
 
 from trackrecord.errors import Invalid
 from trackrecord.io.columns import cells
-from trackrecord.io.exporting import from_spreadsheets
 from trackrecord.io.formats.file import File
+from trackrecord.io.formulas import from_spreadsheets
 from trackrecord.io.sheet import ALSO_RIGHT, EXPORTED_AS, REPLACED_AFTER, SCORES, Sheet
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.records.scores import as_object, one_by_one

@@ -10,6 +10,7 @@ from trackrecord.io.sheet import SCORES, Sheet, of_records
 from trackrecord.io.tools.tool import Row, numeric, rows_of
 
 NAME = "judgments of MT-Bench"
+_USUAL_JUDGE = "gpt-4"
 _UNPARSED = -1
 """The score of a judgment that held no rating."""
 _QUESTION = re.compile(r"(?s)\[Question\]\n(.*?)\n\n\[The Start of")
@@ -32,12 +33,12 @@ def read(file: File) -> Sheet:
         remedy = "judge with `--mode single`, which gives each answer a score"
         raise Invalid(f"{file.name} holds pairwise judgments of MT-Bench; {remedy}", "file")
     rows, faults = rows_of(file.values.items, lambda judgment: [_row(judgment)], file.name)
-    is_one_judge = len({row["judge"] for row in rows}) == 1
+    is_the_usual_judge = {row["judge"] for row in rows} == {_USUAL_JUDGE}
     failed = Counter(row["score"] == _UNPARSED for row in rows)[True]
     own = sorted({row["source"] for row in rows if row["source"] == row["judge"]})
     for row in rows:
         judge, score = row.pop("judge"), row.pop("score")
-        name = "score" if is_one_judge else f"score by {judge}"
+        name = "score" if is_the_usual_judge else f"score by {judge}"
         row |= {
             SCORES: numeric({name: score} if score != _UNPARSED else {}),
             "graded_by": f"{judge} as judge",

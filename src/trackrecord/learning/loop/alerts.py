@@ -25,7 +25,13 @@ from trackrecord.store.store import Store
 logger = logging.getLogger("trackrecord")
 
 AlertCode = Literal[
-    "bound_broken", "bound_lapsed", "audits_overdue", "changed", "not_automating", "over_budget"
+    "bound_broken",
+    "bound_lapsed",
+    "audits_overdue",
+    "changed",
+    "not_automating",
+    "over_budget",
+    "judge_too_kind",
 ]
 _LEAST_OVERDUE = 5
 _IDLE_CASES, _LEARNING_LABELS = 100, 2000
@@ -51,7 +57,7 @@ def alerts(recent: Recent) -> list[Alert]:
         found += _of_changes(recent, schema_id, units)
     for scope, units in recent.by_policy():
         found += _of_idleness(recent.catalog, scope, units)
-    return [*found, *_of_budget(recent.catalog)]
+    return [*found, *_of_budget(recent.catalog), *_of_judges(recent.catalog)]
 
 
 def _of_breach(breach: Breach) -> Alert:
@@ -108,6 +114,17 @@ def _of_idleness(
             message=f"none of the last {_IDLE_CASES} cases{of_domain} was automated",
             advice="`trackrecord status` says what holds them back",
             key=f"not_automating {scope} {accepted['unaided_in'].tail(1).to_list()}",
+        )
+
+
+def _of_judges(catalog: Catalog) -> Iterator[Alert]:
+    if found := catalog.distrust:
+        yield Alert(
+            code="judge_too_kind",
+            message=f"people found {found.wrong:,} of {found.checked:,} answers wrong that right_if had passed, "
+            "which is more than the bound allows, so only people's grades count now",
+            advice="keep labelling the queue, or change right_if to try the scores again",
+            key=f"judge_too_kind {len(catalog.rows('distrust'))}",
         )
 
 

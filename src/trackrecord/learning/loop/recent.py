@@ -17,7 +17,7 @@ _PANEL_CASES = 200
 _COLUMNS = (
     *(*UNIT, "source", "source_version", "confidence", "agreement", "version", "draws"),
     *("outcome", "outcome_facts", "settled", "audit", "resolved_in", "reviewer"),
-    *("question", "tolerance", "unmatched", "judged", "checked"),
+    *("question", "tolerance", "unmatched", "judged", "checked", "agreed"),
     *("fields_accepted", "fields_graded", "fields_wrong"),
     *(
         "unaided_action",

@@ -14,13 +14,13 @@ from trackrecord.errors import Conflict, Invalid
 from trackrecord.learning.breaches import record_breaches
 from trackrecord.learning.calibrations import Calibrations
 from trackrecord.learning.hindsight import precedents_gain
-from trackrecord.learning.loop import watching
+from trackrecord.learning.loop import judges, watching
 from trackrecord.learning.loop.recent import IS_LABELLED, Recent
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records import calibrations as stored
 from trackrecord.store.records.breaches import add_breach, breaches
-from trackrecord.store.records.changes import add_change, last_change, set_workload
+from trackrecord.store.records.changes import add_change, add_distrust, last_change, set_workload
 from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.records.precedents import are_left_to_the_store, are_on
 from trackrecord.store.store import Store
@@ -43,9 +43,11 @@ def runs_by_itself(catalog: Catalog) -> bool:
 
 
 def watch(store: Store) -> Recent:
-    """Record broken bounds, changes and the workload, so that decisions can rest on them and still replay."""
+    """Record broken bounds, lenient judges, changes and the workload, so that decisions rest on them and replay."""
     record_breaches(store)
-    recent = Recent(store)
+    if doubt := judges.distrust(recent := Recent(store)):
+        store.writer.write(partial(add_distrust, distrust=doubt))
+        recent = Recent(store)
     for schema_id, units in recent.under_bounds():
         if change := watching.new_change(recent, schema_id, units):
             store.writer.write(partial(add_change, change=change))

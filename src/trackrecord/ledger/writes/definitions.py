@@ -18,7 +18,8 @@ from trackrecord.store.writing.transaction import Transaction
 from trackrecord.tasks.choosing import task_for
 
 SchemaSource = Mapping[str, Any] | str | Path | type[BaseModel]
-_BOUNDS = {"max_error", "max_miss"}
+_BOUNDS = {"max_error", "max_miss", "tolerance", "lower_is_better"}
+"""The bounds, and what says which answers they count as errors."""
 
 
 class _Named(Record):

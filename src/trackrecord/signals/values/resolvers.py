@@ -6,7 +6,6 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Protocol
 
-import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from trackrecord.outside import outside_the_lock
@@ -62,14 +61,15 @@ class Tolerance(Record):
 
     def holds(self, a: Any, b: Any) -> Any:
         """Whether two numbers agree, or each pair of two arrays."""
-        low, high = self.around(b)
-        return (low <= a) & (a <= high)
+        gap, share = abs(a - b), (self.relative or 0) + _ROUNDING
+        is_near = gap <= (self.absolute or 0) + _ROUNDING * abs(b)
+        return is_near | (gap <= share * abs(a)) | (gap <= share * abs(b))
 
-    def around(self, value: Any) -> tuple[Any, Any]:
-        """Return the least and the greatest number that agree with a number, or with each of an array."""
-        absolute, relative = (self.absolute or 0) + _ROUNDING * np.abs(value), self.relative or 0
-        ends = value - absolute, value + absolute, value * (1 - relative), value / (1 - relative)
-        return np.min(ends, axis=0), np.max(ends, axis=0)
+    def around(self, value: float) -> tuple[float, float]:
+        """Return the least and the greatest number that agree with this one."""
+        absolute, kept = (self.absolute or 0) + _ROUNDING * abs(value), 1 - (self.relative or 0)
+        ends = value - absolute, value + absolute, value * kept, value / kept
+        return min(ends), max(ends)
 
 
 class Money(Record):

@@ -30,7 +30,11 @@ were what when where which while who whom whose why will with would you your"""
 _SMALL = frozenset(_SMALL_WORDS.split())
 _NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
 _DIGITS = {word: str(number) for number, word in enumerate(_NUMBERS.split())}
-_DOUBTING = frozenset({"not", "no", "never", "neither", "nor", "t", "or", "unlike", "than"})
+_DOUBTS = (
+    "not no never neither nor t cannot or unlike than nicht kein keine pas non nao niet не 不 没 非"
+)
+_DOUBTING = frozenset(_DOUBTS.split())
+_CURRENCY = re.compile("[$€£¥₹]")
 _NEAR_BEFORE, _NEAR_AFTER = 3, 2
 _YES_NO = ["yes"], ["no"]
 
@@ -85,6 +89,10 @@ def verdict(answer: str, truth: str, question: str = "") -> bool | None:
     said, known = _words(answer), _words(truth)
     if not (said and known):
         return answer == truth
+    if len(signs := set(_CURRENCY.findall(answer + truth))) > 1 and signs != set(
+        _CURRENCY.findall(answer)
+    ):
+        return None
     if said == known:
         return True
     if known in _YES_NO and said[:1] in _YES_NO:
@@ -94,7 +102,10 @@ def verdict(answer: str, truth: str, question: str = "") -> bool | None:
     if telling and is_bare and [word for word in said if word not in _SMALL] == telling:
         return True
     asked = set(_words(question))
-    if _states(said, [word for word in telling if word not in asked], known, is_sentence(truth)):
+    in_order = (
+        is_sentence(truth) or len(telling) > 2 or sum(word[-1].isdigit() for word in telling) > 1
+    )
+    if _states(said, [word for word in telling if word not in asked], known, in_order):
         return True
     shares_a_word = {word[:_STEM] for word in said} & {word[:_STEM] for word in telling}
     return False if is_bare and not is_sentence(truth) and not shares_a_word else None

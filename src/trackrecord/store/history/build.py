@@ -143,7 +143,9 @@ def history_rows(
     history = _derived(rows, cases, comparisons)
     if rows["scores"].count():
         standing = scores.standing(rows, cases, rulebook)
-        if len(verdicts := scores.as_feedback(rows, standing, history)):
+        if rulebook.grades_by_scores and len(
+            verdicts := scores.as_feedback(rows, standing, history)
+        ):
             by_people = history.select("row", "checked", "checked_in")
             history = _derived(pl.concat([rows, verdicts]).sort("row"), cases, comparisons)
             history = history.drop("checked", "checked_in").join(by_people, "row")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from trackrecord.constrainer.audits import Workload
 from trackrecord.constrainer.policy import Policy
-from trackrecord.constrainer.rulebook import Recognised, Rulebook
+from trackrecord.constrainer.rulebook import Distrust, Recognised, Rulebook
 from trackrecord.record import Record, to_json
 from trackrecord.signals.comparison import Bridge, Comparison
 from trackrecord.signals.renames import Rename
@@ -19,7 +19,7 @@ from trackrecord.store.log.rows import CATALOG, Row
 
 R = TypeVar("R", bound=Record)
 _AS_STATED = "as stated"
-_MAY_REGRADE = "policy_in_force", "recognised"
+_MAY_REGRADE = "policy_in_force", "recognised", "distrust"
 Comparer = Callable[["Catalog", str], Comparison]
 """Returns the comparison for a schema's id, by the resolvers of a catalog."""
 
@@ -108,6 +108,8 @@ class Catalog(Rulebook):
                 self.activate_policy(int(str(row.id)))
             case "recognised":
                 self.recognised = Recognised.model_validate_json(row.body or "")
+            case "distrust":
+                self.last_distrust = Distrust.model_validate_json(row.body or "")
         if row.kind in ("bridge", "rename") or (grading and grading != self.grading()):
             self._regraded_in = row.seq
 

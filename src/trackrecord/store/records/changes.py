@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Literal
 
 from trackrecord.constrainer.audits import Workload
+from trackrecord.constrainer.rulebook import Distrust
 from trackrecord.record import Record, Time
 from trackrecord.signals.renames import Rename
 from trackrecord.store.log.catalog import Catalog, entry
@@ -49,6 +50,11 @@ def last_change(catalog: Catalog, schema_id: str) -> Change | None:
 def set_workload(txn: Staging, workload: Workload) -> None:
     if workload != txn.catalog.workload:
         txn.add(entry("workload", len(txn.catalog.rows("workload")) + 1, workload))
+
+
+def add_distrust(txn: Staging, distrust: Distrust) -> None:
+    if not txn.catalog.distrust:
+        txn.add(entry("distrust", len(txn.catalog.rows("distrust")) + 1, distrust))
 
 
 def add_rename(txn: Staging, rename: Rename) -> None:

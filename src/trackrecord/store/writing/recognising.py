@@ -35,11 +35,11 @@ def recognise(txn: Staging, offered: pl.DataFrame | None = None) -> list[str]:
         return []
     answers = _latest_answers(txn)
     if offered is not None:
-        domains = [
+        open_ones = [
             own for own in offered["domain"].unique() if _is_left_to_the_store(txn, own or None)
         ]
         offered = offered.filter(
-            pl.col("domain").is_in(pl.Series(domains, dtype=pl.String).implode())
+            pl.col("domain").is_in(pl.Series(open_ones, dtype=pl.String).implode())
         )
         answers = pl.concat([answers.join(offered, "case_id", "anti"), offered], how="diagonal")
     if answers.is_empty() or (found := _recognised(answers, before)) == before:
