@@ -135,7 +135,9 @@ class Distribution:
             _back(scale, self._middle + own * self._widths[own >= 0])
             for own in (error, -usual, usual)
         )
-        finest = max((above - below) / 1e4, abs(value) / 1e11, 1e-200)
+        finest = max(
+            min(above - below, max(abs(value), scale.unit)) / 1e4, abs(value) / 1e11, 1e-200
+        )
         return max(round(value, -math.floor(math.log10(finest))), self._floor) + 0.0
 
 
