@@ -30,7 +30,7 @@ _FIGURES: dict[str, Any] = {
 _DIFFERENCE = dict.fromkeys(
     ("mean_a", "mean_b", "difference", "difference_low", "difference_high"), pl.Float64
 )
-_MOST_DOMAINS = 200
+_MOST_DOMAINS, _MOST = 200, 0.8
 _HEAVY = 0.25
 """Where one case holds this share of a score's variation, larger ones may be yet to come."""
 
@@ -130,7 +130,10 @@ def score_contrast(
         return len(own), own["value"].mean(), own["value_b"].mean(), *lead
 
     overall = {how: _table([how(pl.lit(True))]) for how in (paired, apart)}
-    is_paired = len(both) >= LEAST and not tells_more(overall[apart], overall[paired])
+    shares_most = 2 * len(both) > _MOST * overall[apart]["n"].item()
+    is_paired = len(both) >= LEAST and (
+        shares_most or not tells_more(overall[apart], overall[paired])
+    )
     if not (is_paired or a["whole"].any()):
         notes.append("each is scored on its own cases, and those may differ too")
     how = paired if is_paired else apart

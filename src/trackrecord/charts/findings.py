@@ -302,6 +302,8 @@ def thrift(costs: pl.DataFrame) -> str:
 def record(scorecard: pl.DataFrame, source: str) -> str:
     if (own := scorecard.filter(pl.col("source") == source, pl.col("n") > 0)).is_empty():
         return f"{source} has no graded answers yet."
+    if own["mae"][0] is not None:
+        return f"{source} is off by {amount(own['mae'][0])} on average, over its {own['n'][0]:,} answers."
     if own["accuracy"][0] is None:
         return f"{source} is right in at least {own['accuracy_low'][0]:.0%} of its {own['n'][0]:,} answers."
     return f"{source} is right in {own['accuracy'][0]:.1%} of its {own['n'][0]:,} graded answers."

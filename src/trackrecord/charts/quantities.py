@@ -8,7 +8,7 @@ import polars as pl
 from trackrecord.charts.style import ACCENT, MUTED, PALETTE, WARNING, percent
 from trackrecord.errors import amount
 
-_MOST_DRAWN, _WIDE, _SIDE = 600, 100, 320
+_MOST_DRAWN, _WIDE, _SIDE = 600, 20, 320
 _HELD = {True: "held the truth", False: "missed it"}
 
 
@@ -54,7 +54,10 @@ def forecasts_against_truths(cases: pl.DataFrame) -> Any:
     base = alt.Chart(drawn).encode(
         alt.X("truth:Q", scale=scale, axis=axis, title="truth"),
         alt.Color(
-            "interval:N", scale=colours, title="the interval", legend=alt.Legend(orient="top")
+            "interval:N",
+            scale=colours,
+            title="the interval",
+            legend=alt.Legend(orient="top", symbolOpacity=1),
         ),
         tooltip=[
             "case_id:N",

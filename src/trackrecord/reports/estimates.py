@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from trackrecord.calibration.fit.quantities import choices
 from trackrecord.calibration.fit.training import held_out_chances
 from trackrecord.calibration.metrics import scorecard, selection
 from trackrecord.calibration.sampling import audits, estimates
@@ -65,7 +66,7 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
         needs_predictions = own["grade"].has_nulls() and not is_selected
         chances = held_out_chances(votes if needs_predictions else votes.clear(), facts)
         sources.append(estimates.accuracies(own, chances))
-        if verdicts is None and len(labels := own.filter(pl.col("question").is_null())):
+        if verdicts is None and len(labels := choices(own).filter(pl.col("question").is_null())):
             quantities += _answers(store, version, schema_id, labels, chances)
     for own in pl.concat(sources).partition_by("source") if sources else ():
         if chosen.sources is None or own["source"][0] in chosen.sources:
@@ -121,6 +122,10 @@ def _sample(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str], bool]:
     if len(traits):
         cause = selection.in_words(traits.mode().sort()[0])
         notes.append(f"{cause}, so the intervals allow for any result on the rest; {_ASK}")
+    elif not units["labelled"].any() and rows["off_by"].count():
+        notes.append(
+            "a quantity has an accuracy only within a tolerance; `scorecard` gives its errors"
+        )
     elif not units["labelled"].any():
         notes.append(f"no case has a label, so nothing can be estimated; {_ASK}")
     elif not units["labelled"].all():

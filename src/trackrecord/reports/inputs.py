@@ -19,7 +19,7 @@ MOST_FITTED = 200_000
 _SIGNALS = *scorecard.COLUMNS, *UNIT, "facts", "resolved_in", "probability", "agreed", "audit"
 _DECISIONS = (
     *(*UNIT, "outcome", "action", "reviewer", "leading", "probability"),
-    *("settled", "agreement", "from_review", "automated", "automated_correct"),
+    *("settled", "agreement", "from_review", "automated", "automated_correct", "off_by"),
 )
 _AS_OF_NOW = "matured", *SAMPLING
 _BY_CASE_TIME = {"opened_at": "at"}

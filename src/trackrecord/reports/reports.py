@@ -8,6 +8,7 @@ from trackrecord.arguments import checked
 from trackrecord.calibration.backtest import baselines, contributions
 from trackrecord.calibration.backtest.reliability import cross_calibrated, reliability
 from trackrecord.calibration.fit import agreement
+from trackrecord.calibration.fit.quantities import choices as choices_among
 from trackrecord.calibration.metrics import drift, scorecard, selection, series
 from trackrecord.calibration.metrics.concordance import krippendorffs_alpha
 from trackrecord.calibration.metrics.intervals import rate, widened
@@ -175,7 +176,9 @@ class Reports:
         counts = self._inputs.units.select(
             cases=pl.len(),
             pending=(~pl.col("settled")).sum(),
-            ungradable=(pl.col("settled") & pl.col("grade").is_null()).sum(),
+            ungradable=(
+                pl.col("settled") & pl.col("grade").is_null() & pl.col("off_by").is_null()
+            ).sum(),
             decided=pl.col("action").count(),
             accepted=is_accepted.sum(),
             waiting=((pl.col("action") == "escalate") & ~pl.col("settled")).sum(),
@@ -247,7 +250,7 @@ class Reports:
     @cached_property
     def alpha(self) -> float | None:
         """Krippendorff's alpha of all sources' answers: 1 if they always agree, and 0 if only by chance."""
-        return krippendorffs_alpha(self._inputs.population.filter(~IS_PRECEDENT))
+        return krippendorffs_alpha(choices_among(self._inputs.population).filter(~IS_PRECEDENT))
 
     @cached_property
     def unverified_ranking(self) -> pl.DataFrame:
