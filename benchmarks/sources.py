@@ -1,6 +1,6 @@
-"""On `mmlu-pro`: asking fewer sources, and a source's sense of its own errors. Then the text rules.
+"""On `mmlu-pro`: a source's sense of its own errors. Then the text rules.
 
-    uv run python benchmarks/sources.py [waves] [worth] [freeform] [--validate]
+    uv run python benchmarks/sources.py [worth] [freeform] [--validate]
 
 `--validate` stays inside the learning half, which is where settings are chosen.
 """
@@ -14,17 +14,12 @@ import polars as pl
 from common import DATA, halves, header, row
 
 from trackrecord import Ledger
-from trackrecord.calibration.backtest.replay import PLANS
-from trackrecord.calibration.backtest.routed import Routed
 from trackrecord.calibration.fit.curve_set import calibrated
 from trackrecord.calibration.fit.worth import NEIGHBOURS, worth
 from trackrecord.calibration.metrics import scores
-from trackrecord.learning.scoring import MOST_SIGNALS, graded_votes
 from trackrecord.memory import embedders
 from trackrecord.signals.values.canonical import NumberForm, TextForm
 from trackrecord.signals.values.resolvers import Equal
-from trackrecord.store.history.selection import Selection
-from trackrecord.store.store import Address, Store
 
 
 def split():
@@ -34,20 +29,6 @@ def split():
         if "--validate" in sys.argv
         else (signals, learn, scored)
     )
-
-
-def waves(ledger):
-    signals, learn, scored = split()
-    ledger.import_tables(signals.join(learn, on="case_id"))
-    fit = ledger.calibrate().schemas["answer/1"]
-    ledger.import_tables(signals.join(scored, on="case_id"))
-    store = Store(Address(ledger.cases.writer.log.database.address))
-    ((_, ahead),) = graded_votes(store, Selection(resolved_after=1), MOST_SIGNALS)
-    header("Plan", "Calls a case", "Accuracy", "ECE")
-    for name, plan in PLANS.items():
-        units = Routed(fit, ahead).by(plan)
-        p, y = units["probability"].to_numpy(), units["correct"].cast(float).to_numpy()
-        row(name, f"{units['calls'].mean():.2f}", f"{y.mean():.4f}", f"{scores.ece(p, y):.3f}")
 
 
 def own_errors(ledger):
@@ -110,7 +91,7 @@ def freeform(_):
 
 
 if __name__ == "__main__":
-    parts = {"waves": waves, "worth": own_errors, "freeform": freeform}
+    parts = {"worth": own_errors, "freeform": freeform}
     for name in [word for word in sys.argv[1:] if word in parts] or parts:
         with TemporaryDirectory() as folder:
             parts[name](Ledger(folder, mlflow=False))

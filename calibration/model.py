@@ -9,6 +9,7 @@ from pydantic import AliasChoices, Field
 
 from trackrecord.calibration.classes import Classes
 from trackrecord.calibration.curves import Curves
+from trackrecord.calibration.plans.plan import Plans, name_of
 from trackrecord.calibration.quantities.blend import Blend
 from trackrecord.calibration.weights import Weights, log_odds
 from trackrecord.record import Record, Time
@@ -30,6 +31,8 @@ class SchemaFit(Record):
     """The same for a case on which no source gives probabilities, if all that it learnt from had some."""
     quantities: dict[str, Blend] = {}
     """For each quantity that has enough truths. A fact that is only ever a quantity has no `weights`."""
+    plans: Plans | None = None
+    """Whom to ask."""
     joint: tuple[float, float] = (0.0, 1.0)
     """Intercept and slope that correct the log-odds of several facts all being right."""
     prior_scale: float = Field(validation_alias=AliasChoices("prior_scale", "looseness"))
@@ -53,6 +56,24 @@ class SchemaFit(Record):
     @property
     def fact_count(self) -> int:
         return len({*self.weights, *self.quantities, *self.unblended})
+
+    @property
+    def blended(self) -> list[str]:
+        """The sources of its quantities."""
+        return sorted(
+            {name for blend in self.quantities.values() for name in blend.sources.overall.sources}
+        )
+
+    def for_set(self, asked: Iterable[str]) -> "SchemaFit":
+        """Return the fit with the weights that a plan has for just these sources."""
+        if not (self.plans and (own := self.plans.weights.get(name_of(asked)))):
+            return self
+        unlisted = {
+            fact: kept for fact, kept in self.without_lists.items() if own[fact].reads_lists
+        }
+        return self.model_copy(
+            update={"weights": {fact: (own[fact],) for fact in own}, "without_lists": unlisted}
+        )
 
     def panels(self, fact: str, has_lists: bool = True) -> tuple[Weights, ...]:
         return self.weights[fact] if has_lists else self.without_lists.get(fact, self.weights[fact])
@@ -123,6 +144,12 @@ class Calibration(Record):
     """By source, what a case has cost on average, where its signals say."""
     notes: tuple[str, ...] = ()
     """What the fit left out, and what it had to assume."""
+
+    def for_set(self, schema_id: str, asked: Iterable[str]) -> "Calibration":
+        """Return the calibration of one schema, with the weights that a plan has for just these sources."""
+        return self.model_copy(
+            update={"schemas": {schema_id: self.schemas[schema_id].for_set(asked)}}
+        )
 
     @property
     def cases(self) -> int:

@@ -13,17 +13,33 @@ from trackrecord.signals.draws import member
 from trackrecord.signals.signal import PRECEDENT
 
 IS_PRECEDENT = pl.col("source") == PRECEDENT
+END = pl.Struct(
+    {"probability": pl.Float32, "correct": pl.Boolean, "calls": pl.UInt8, "cost": pl.Float32}
+)
+"""Where a case ends under a plan. The column `planned` of held-out scores has one for each, if the case tests them."""
+BY_PLAN: Panel = (member("the plan", None),)
+"""Stands for whichever sources a plan asked, as it is certified as one rule."""
 
 
 class Stage(NamedTuple):
-    """A stage at which cases are decided. With neither field set, they are decided on whichever sources answered."""
+    """A stage at which cases are decided. With no field set, they are decided on whichever sources answered."""
 
     memory_alone: bool = False
     left_under: float | None = None
     """The threshold that memory fell short of, for a decision made after that."""
+    plan: int | None = None
+    """The place of the plan that is followed, among those of the calibration."""
 
     def of(self, scores: pl.DataFrame) -> pl.DataFrame:
         """The scored cases that reach this stage, as they are decided in it."""
+        if self.plan is not None:
+            end = pl.col("planned").list.get(self.plan).struct
+            return scores.drop_nulls("planned").with_columns(
+                end.field("correct", "calls"),
+                end["probability"].cast(pl.Float64),
+                paid=end["cost"],
+                panel=pl.lit(list(BY_PLAN)),
+            )
         if self.left_under is not None:
             return scores.filter(pl.col("alone") < self.left_under)
         if not self.memory_alone:
@@ -45,6 +61,6 @@ def is_memory_alone(panel: Panel) -> bool:
 def with_memory_alone(scores: pl.DataFrame, alone: pl.DataFrame) -> pl.DataFrame:
     """Add `alone` and `correct_alone`, from predictions for the same units that heard only the precedent."""
     alone = alone.select("unit", alone="probability", correct_alone="correct")
-    return scores.drop("alone", "correct_alone", strict=False).join(
-        alone, "unit", "left", maintain_order="left"
-    )
+    scores = scores.drop("alone", "correct_alone", strict=False)
+    unplanned = pl.lit(None, pl.List(END))
+    return scores.join(alone, "unit", "left", maintain_order="left").with_columns(planned=unplanned)

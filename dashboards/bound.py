@@ -4,9 +4,9 @@ import streamlit as st
 
 from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.charts import findings
+from trackrecord.constrainer.audits import USUAL_BOUND
 from trackrecord.dashboards import address, widgets
 from trackrecord.dashboards.context import from_address
-from trackrecord.reports.automation import USUAL_BOUND
 from trackrecord.reports.reports import Reports
 
 

@@ -1,33 +1,17 @@
 """Replays history in order, refitting as it goes on the outcomes known at the time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 
 import polars as pl
 
 from trackrecord.calibration.backtest.baselines import BEST, OURS, VOTE, best_source, majority_vote
-from trackrecord.calibration.backtest.routed import Routed
 from trackrecord.calibration.fit.prediction import predict
 from trackrecord.calibration.fit.training import fit, weighed
-from trackrecord.calibration.routing import Waves
 
 _FIRST_REFIT, _GROWTH = 20, 1.4
 Recall = Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]
 """Adds to some votes those of precedents, which read only the other cases among the second votes."""
-EVERYONE = "every source"
-PLANS = {
-    "best source for the domain": Waves(sizes=(1,), explore=0, memory_first=False),
-    "best two": Waves(sizes=(2,), explore=0, memory_first=False),
-    "waves (the default)": Waves(),
-    "waves until 80% sure": Waves(sure_at=0.8, exhaust=True),
-}
-PRICED_PLANS = {
-    f"cheapest first, until {sure:.0%} sure": Waves(
-        sizes=(1,), sure_at=sure, exhaust=True, cheapest_first=True
-    )
-    for sure in (0.8, 0.9)
-}
-"""Replayed where the sources' costs are known."""
 
 
 def stretches(units: int, longest: int | None = None) -> list[range]:
@@ -44,33 +28,25 @@ def replay(
     votes: pl.DataFrame,
     facts: Sequence[str],
     half_life: timedelta | None = None,
-    costs: Mapping[str, float] | None = None,
     recall: Recall | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Yield, for each stretch, how each `method` scored its units.
 
     Until an outcome is known, trackrecord leads with the majority, as the cold-start rule does,
     and so does the best source, as none is known to be that. Such units are `cold`.
-    Plans that ask fewer sources are replayed on the later stretches, where their order has settled.
     """
     fitted, units = None, votes["unit"].n_unique()
-    plans = PLANS | (PRICED_PLANS if costs else {})
     for stretch in stretches(units):
         ahead = votes.filter(pl.col("unit").is_between(stretch.start, stretch.stop - 1))
-        past, is_late = known_before(votes, ahead), stretch.stop > units / 2
+        past = known_before(votes, ahead)
         vote = majority_vote(ahead, len(facts))
         methods = {OURS: vote, BEST: vote, VOTE: vote}
         if len(past):
             methods[BEST] = best_source(ahead, past, len(facts))
             if recall:
                 ahead, past = recall(ahead, past), recall(past, past)
-            panels_for = None if is_late else ahead
-            fitted = fit(weighed(past, half_life), facts, start=fitted, panels_for=panels_for)
+            fitted = fit(weighed(past, half_life), facts, start=fitted, panels_for=ahead)
             methods[OURS] = predict(fitted, ahead)
-        if fitted and len(past) and is_late:
-            routed = Routed(fitted, ahead, costs)
-            methods |= {name: routed.by(plan) for name, plan in plans.items()}
-            methods[EVERYONE] = routed.by(Waves(explore=1))
         parts = (scored.with_columns(method=pl.lit(name)) for name, scored in methods.items())
         yield pl.concat(parts, how="diagonal").with_columns(cold=past.is_empty())
 

@@ -72,13 +72,19 @@ class Design:
         self._starts = np.flatnonzero(np.diff(self._unit, prepend=-1))
         self.ends = np.flatnonzero(np.diff(self._unit, append=-1))
 
-    def fit(self, prior_scale: float = 1.0, start: Weights | None = None) -> Weights:
-        """Return the most probable weights. `prior_scale` scales the priors of all but shared terms."""
+    def fit(
+        self, prior_scale: float = 1.0, start: Weights | None = None, among: Array | float = 1.0
+    ) -> Weights:
+        """Return the most probable weights. `prior_scale` scales the priors of all but shared terms.
+
+        `among` has, for each row, whether its unit is learnt from.
+        """
         from scipy.optimize import minimize
 
         centre, width = self._prior(prior_scale)
         origin = self._vector(start) if start else centre
-        loss = _Loss(self) if self.exclusive else _SeparateLoss(self)
+        weight = self.rows["weight"].to_numpy() * among
+        loss = (_Loss if self.exclusive else _SeparateLoss)(self, weight)
         # In units of each weight's curvature, L-BFGS needs several times fewer steps.
         step = 1 / np.sqrt(self.matrix.power(2).T @ (0.05 * loss.weight[self._unit]) + width**-2)
 
@@ -215,12 +221,12 @@ class _Loss:
     successes does not read as certainty.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, weight: Array) -> None:
         self._design = design
         self._transposed = design.matrix.T.tocsr()
         self._allowed = design.rows["allowed"].to_numpy().astype(float)
         size = design.per_unit(np.ones(len(self._allowed)))
-        self.weight = design.per_unit(design.rows["weight"].to_numpy()) / size
+        self.weight = design.per_unit(weight) / size
         self._trust = 1 - 1 / (self.weight.sum() + 1)
         # The imagined case is spread evenly over the rows, so its part is linear in the weights.
         self._even = self._transposed @ design.per_row((1 - self._trust) * self.weight / size)
@@ -240,10 +246,10 @@ class _Loss:
 class _SeparateLoss:
     """The negative log-likelihood of each graded candidate on its own, softened as in `_Loss`."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, weight: Array) -> None:
         self._design = design
         self._transposed = design.matrix.T.tocsr()
-        right, weight = design.rows["right"], design.rows["weight"].to_numpy()
+        right = design.rows["right"]
         self._counts = weight * right.is_not_null().to_numpy()
         self.weight = weight[design.ends]
         doubt = 1 / (self.weight.sum() + 1)

@@ -20,6 +20,7 @@ from trackrecord.calibration.fit.lists import (
     with_useful_lists,
     without_lists,
 )
+from trackrecord.calibration.fit.planning import Goals, learn_plans
 from trackrecord.calibration.fit.prediction import Layout, joint_probability, predict
 from trackrecord.calibration.fit.quantities import (
     IS_QUANTITY,
@@ -61,13 +62,15 @@ def train(
     half_life: timedelta | None = None,
     advance: Callable[[], None] = lambda: None,
     named: Collection[str] = (),
+    goals: Goals | None = None,
 ) -> tuple[SchemaFit, pl.DataFrame]:
     """Return the fit to all known votes, and every unit's prediction from a fit that never saw it.
 
     Units with no outcome are scored by the folds' fits too: were they scored apart, a threshold
     could tell them from the rest. Only votes that are `heard` are scored, as a policy's floors
     leave the others out. `advance` is called after each of the `FOLDS` + 1 rounds of fitting.
-    `named` are the classes that policies name.
+    `named` are the classes that policies name. With `goals`, it learns whom to ask, and the
+    predictions have where each unit ends under each plan.
     """
     votes = with_useful_lists(votes, partial(held_out_chances, facts=facts))
     votes = with_standing(votes).with_columns(fold=_folds(votes, half_life))
@@ -76,7 +79,7 @@ def train(
     prior_scales = _PRIOR_SCALES[: None if selecting else 1]
     trials: list[_Trial] = []
     recalls: list[_Trial] = []
-    fitted = None
+    unseen, fitted = [], None
     for (fold,), test in sorted(
         with_a_probability(votes.filter("heard")).group_by("fold"), key=itemgetter(0)
     ):
@@ -92,6 +95,7 @@ def train(
             for prior_scale in prior_scales:
                 fitted = _fit_weights(designs, curves, prior_scale, fitted, cases)
                 fits[prior_scale] = fitted.model_copy(update=blended)
+            unseen.append(choices(test))
             trials.append((Layout(fits[USUAL_PRIOR_SCALE], test), fits))
             if len(recalled):
                 recalls.append((Layout(fits[USUAL_PRIOR_SCALE], recalled), fits))
@@ -133,8 +137,16 @@ def train(
         scores, alone = (
             own.with_columns(joint_probability(*fitted.joint)) for own in (scores, alone)
         )
+    scores = with_memory_alone(scores, alone)
+    if goals and unseen and len(fitted.weights) == len(facts):
+        plans, ends = learn_plans(
+            fitted, weighed(pl.concat(unseen).sort("unit", "fact", "source"), half_life), goals
+        )
+        fitted = fitted.model_copy(update={"plans": plans})
+        if ends is not None:
+            scores = scores.drop("planned").join(ends, "unit", "left", maintain_order="left")
     advance()
-    return fitted, with_memory_alone(scores, alone)
+    return fitted, scores
 
 
 def held_out_chances(votes: pl.DataFrame, facts: Sequence[str]) -> pl.DataFrame:
@@ -293,7 +305,7 @@ def weighed(votes: pl.DataFrame, half_life: timedelta | None) -> pl.DataFrame:
     return votes.with_columns(pl.col("weight") * decay)
 
 
-def asked_order(votes: pl.DataFrame, curves: Curves) -> pl.DataFrame:
+def _in_order_of_accuracy(votes: pl.DataFrame, curves: Curves) -> pl.DataFrame:
     """Add each vote's `turn`, from 0, were the sources asked the most accurate first."""
     pairs = votes.select("source", "domain").unique()
     rates = [curves.accuracy(s, d) if s in curves.sources else 0.0 for s, d in pairs.iter_rows()]
@@ -319,7 +331,7 @@ def _thinned(votes: pl.DataFrame, curves: Curves, least: int, most: int) -> Desi
     Weights fitted to eight sources that share their errors would undersell two of them alone.
     """
     units = votes["unit"].unique().sort().tail(_THINNED_CASES)
-    votes = asked_order(votes.filter(pl.col("unit") >= units[0]), curves)
+    votes = _in_order_of_accuracy(votes.filter(pl.col("unit") >= units[0]), curves)
     draw = pl.Series(np.random.default_rng(most).random(len(votes)))
     at_random = pl.col("draw").rank("ordinal").over("unit").cast(pl.Int64) - 1
     turn = pl.when(pl.col("unit") % 3 == 0).then(at_random).otherwise("turn")

@@ -27,7 +27,7 @@ COLUMNS = (
     *("position", "case_id", "subject", "schema_id", "signal_schema_id", "domain", "source"),
     *("source_version", "facts", "confidence", "correct", "outcome", "outcome_facts"),
     *("opened_at", "stated", "from_review", "listed", "draws", "question", "unmatched"),
-    *("tolerance", "quantiles"),
+    *("tolerance", "quantiles", "explore_chance"),
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
 UNIT_HAS_A_LIST = pl.col("listed").is_not_null().any().over("unit")
@@ -56,7 +56,8 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
         resolved_at=pl.when(pl.col("resolved_at").is_not_null()).then("known_at"),
         graded=pl.when("matured").then("grade"),
         correct=pl.coalesce("correct", pl.when("unmatched").then(False)),
-        weight=1 / pl.col("oversampling"),
+        # An explored case stands for many. By the root of that, a few of them cannot swing a fit.
+        weight=1 / pl.col("oversampling") / pl.col("explore_chance").fill_null(1).sqrt(),
     )
     # Only typed facts and some numbers need resolvers to tell which values are one candidate.
     is_own = pl.col("signal_schema_id") == comparison.schema.id

@@ -70,6 +70,7 @@ def scorecard(
         latency=pl.median("latency"),
         costed=pl.count("case_cost"),
         answers=pl.len(),
+        routed=pl.first("routed"),
     )
     pairs = grades.drop_nulls(["confidence", "graded"]).select(
         *by, p="confidence", y=graded.cast(pl.Float64)
@@ -110,6 +111,7 @@ def scorecard(
         "by_score",
         "measured",
         "has_gaps",
+        "routed",
     )
     card = card.select(pl.exclude(USAGE), *USAGE)
     return card.sort(-pl.col("accuracy"), "wis", "mae", *by, nulls_last=True)
@@ -150,7 +152,13 @@ def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
             f"{count:,} labels were asked for because their cases are unsure, and would bias these "
             "figures; they count only in estimates, the scorecard's accuracy, fits and the bound"
         )
+    if count := int(grades.unique("source")["routed"].sum()):
+        found.append(_routed(count))
     return (*found, *unmatched(grades), *by_scores(grades), *waiting(grades), *drawn(grades))
+
+
+def _routed(count: int) -> str:
+    return f"{count:,} answers are left out, as a plan asked for them only where others were unsure"
 
 
 def unmatched(grades: pl.DataFrame) -> Iterator[str]:
@@ -310,6 +318,8 @@ def _note(row: dict[str, Any]) -> str | None:
         notes.append(
             f"its cost is the mean of the {row['costed']:,} answers of {row['answers']:,} that gave one"
         )
+    if row["routed"]:
+        notes.append(_routed(row["routed"]))
     if row["has_gaps"]:
         notes.append(
             "it answered fewer cases than others, and errors differ by case; `compare` pairs them"

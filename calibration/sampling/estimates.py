@@ -25,7 +25,10 @@ Quantity = tuple[str, str, pl.DataFrame]
 
 
 def accuracies(votes: pl.DataFrame, chances: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows of a `Quantity` for every `source`, predicted by a score's verdict, a fit or agreement."""
+    """Return the rows of a `Quantity` for every `source`, predicted by a score's verdict, a fit or agreement.
+
+    Each counts inversely to its `ask_chance`. Where those differ, the answers are no even sample to predict from.
+    """
     backing = pl.len().over("unit", "fact", "label") / pl.len().over("unit", "fact")
     predicted = votes.join(chances, ["unit", "fact", "label"], "left")
     judged = pl.col("judged").cast(pl.Float64) if "judged" in votes.columns else pl.lit(None)
@@ -33,10 +36,13 @@ def accuracies(votes: pl.DataFrame, chances: pl.DataFrame) -> pl.DataFrame:
         predicted.with_columns(probability=pl.coalesce(judged, "probability", backing))
         .group_by("unit", "source")
         .agg(
-            pl.first("sample_weight"),
+            pl.first("ask_chance"),
+            sample_weight=pl.first("sample_weight") / pl.first("ask_chance"),
             value=pl.when(~pl.col("unmatched")).then("grade").first().cast(pl.Float64),
             prediction=pl.col("probability").product(),
         )
+        .with_columns(pl.col("prediction") * (pl.min("ask_chance").over("source") == 1))
+        .drop("ask_chance")
         .sort("source", "unit")
     )
 

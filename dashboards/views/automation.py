@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from trackrecord.charts import comparison, findings
+from trackrecord.charts import comparison, findings, plans
 from trackrecord.charts.learning import learning_curves
 from trackrecord.dashboards import bound, widgets
 from trackrecord.dashboards.context import Context
@@ -74,10 +74,11 @@ def _bound(reports: Reports) -> None:
 def _replay(reports: Reports) -> None:
     replay = reports.backtest
     st.subheader("Asking fewer sources", anchor=False)
-    widgets.finding(findings.thrift(replay.costs))
+    widgets.finding(plans.thrift(replay.costs, replay.spare))
     widgets.notes(note for note in replay.notes if note not in reports.notes)
     if len(replay.costs):
-        widgets.chart(comparison.accuracy_against_cost(replay.costs), replay.costs, "plans")
+        widgets.chart(plans.automation_against_cost(replay.costs), replay.costs, "plans")
+        widgets.chart(comparison.accuracy_against_cost(replay.costs), replay.costs, "accuracies")
     if len(replay.learning):
         st.subheader("What more outcomes buy", anchor=False)
         widgets.finding(findings.remembered(replay.learning))

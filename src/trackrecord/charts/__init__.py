@@ -8,9 +8,11 @@ from trackrecord.charts.comparison import (
     intervals,
 )
 from trackrecord.charts.learning import learning_curves
+from trackrecord.charts.plans import automation_against_cost
 
 __all__ = [
     "accuracy_against_cost",
+    "automation_against_cost",
     "error_against_coverage",
     "heatmap",
     "intervals",

@@ -281,24 +281,6 @@ def bound(found: Bound) -> str:
     )
 
 
-def thrift(costs: pl.DataFrame) -> str:
-    """Describe the cheapest plan in a backtest's `costs` that is within half a point of asking every source."""
-    if costs.is_empty():
-        return "Too few outcomes were known before later cases came, so there is nothing to replay."
-    everyone = costs.sort("calls").row(-1, named=True)
-    near = costs.filter(pl.col("accuracy") >= everyone["accuracy"] - 0.005)
-    cheapest = near.sort("cost", "calls").row(0, named=True)
-    if cheapest["cost"] >= everyone["cost"]:
-        return "No plan that asks fewer sources is both cheaper and within half a point of asking them all."
-    spent = "calls" if everyone["cost"] == everyone["calls"] else "cost"
-    saving = f"{1 - cheapest['cost'] / everyone['cost']:.0%} of the {spent}"
-    return (
-        f"The plan “{cheapest['method']}” asks {cheapest['calls']:.1f} sources a case and would save {saving}. It is "
-        f"{cheapest['accuracy']:.1%} right on {cheapest['n']:,} replayed cases, against {everyone['accuracy']:.1%} for "
-        f"all {everyone['calls']:.1f}."
-    )
-
-
 def record(scorecard: pl.DataFrame, source: str) -> str:
     if (own := scorecard.filter(pl.col("source") == source, pl.col("n") > 0)).is_empty():
         return f"{source} has no graded answers yet."

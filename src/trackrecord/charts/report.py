@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from trackrecord.calibration.metrics.errors import FIGURES
-from trackrecord.charts import calibration, comparison, findings, quantities
+from trackrecord.charts import calibration, comparison, findings, plans, quantities
 from trackrecord.charts.learning import learning_curves
 from trackrecord.charts.pages import page
 
@@ -104,6 +104,12 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
                 ),
             ]
         )
+    if len(methods) and len((asking := reports.plans).costs):
+        table = asking.costs.select("method", "calls", "cost", "automated", "accuracy", "in_force")
+        finding = plans.thrift(asking.costs, asking.spare)
+        sections.append(
+            ["Who needs to be asked?", finding, plans.automation_against_cost(asking.costs), table]
+        )
     return page(_TITLE, sections, lead)
 
 
@@ -165,11 +171,6 @@ def _usage(reports: Any) -> list[Any]:
         card.select("source", "n", "accuracy", "cost", "tokens", "latency"),
     ]
     section.append("Cost and tokens are means for a case, and latency is the median in seconds.")
-    if len(reports.methods) and len(plans := reports.backtest.costs):
-        notes = (
-            findings.sentence(note) for note in reports.backtest.notes if note not in reports.notes
-        )
-        section += [findings.thrift(plans), *notes, comparison.accuracy_against_cost(plans)]
     return section
 
 

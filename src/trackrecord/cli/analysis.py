@@ -272,6 +272,7 @@ def backtest(
                 "version": result.version,
                 "methods": result.methods,
                 "costs": result.costs,
+                "spare": result.spare,
                 "notes": result.notes,
                 "learning": result.learning,
                 "quantities": result.quantities,
@@ -295,14 +296,11 @@ def backtest(
     for note in result.notes:
         say(noted(note))
     if len(result.costs):
-        import polars as pl
+        from trackrecord.charts.plans import thrift
 
-        from trackrecord.charts import findings
-
-        say("\nAsking fewer sources, on the later cases:")
-        is_priced = not result.costs.select((pl.col("cost") == pl.col("calls")).all()).item()
-        show(result.costs, False, ["method", "calls", *["cost"] * is_priced, "accuracy", "ece"])
-        say(findings.thrift(result.costs))
+        say("\nAsking fewer sources:")
+        show(result.costs, False, ["method", "calls", "cost", "automated", "accuracy", "in_force"])
+        say(thrift(result.costs, result.spare))
     if len(result.learning):
         say(
             "\nAs outcomes arrive, with memory and without, on the last fifth and under a 5% bound:"

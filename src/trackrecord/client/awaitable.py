@@ -43,6 +43,7 @@ class AsyncClient:
 
     close = _awaited(Client.close)
     decide = _awaited(Client.decide)
+    next_sources = _awaited(Client.next_sources)
     scorer = _awaited(Client.scorer)
     propose = _awaited(Client.propose)
     resolve = _awaited(Client.resolve)

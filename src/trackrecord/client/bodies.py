@@ -1,7 +1,7 @@
 """The bodies of requests, from what a caller passes, and the records in replies."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -31,6 +31,13 @@ def submission(answers: Mapping[str, Any], **case: Any) -> bytes:
     except Invalid as error:
         culprit = next((source for source, own in said.items() if not _is_sendable(own)), None)
         raise (error if culprit is None else refusal_of(culprit, error)) from None
+
+
+def inquiry(answers: Mapping[str, Any] | None, among: Iterable[str] | None, **fields: Any) -> bytes:
+    """Return the body of an `Inquiry`. A source whose answer is None has failed."""
+    answers = {} if answers is None else answers
+    named = among if among is None or isinstance(among, str) else list(among)
+    return submission(answers, among=named, failed=list(answers), **fields)
 
 
 def stated(proposal: Proposal) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """`Client`: a server's routes as methods."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 from trackrecord.arguments import checked
 from trackrecord.client import bodies
 from trackrecord.client.connection import Connection, encoded
-from trackrecord.client.replies import Decided, HistoryPage, HistoryRow, Prompt
+from trackrecord.client.replies import Decided, HistoryPage, HistoryRow, NextSources, Prompt
 from trackrecord.client.scorer import Scorer, ScorerOptions
 from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Conflict, StoreError
@@ -24,7 +24,7 @@ from trackrecord.tracing import deciding
 _CATCH_UP_SECONDS = 2
 
 
-@checked("decide", "propose", "scorer")
+@checked("decide", "next_sources", "propose", "scorer")
 class Client:
     """A client of a trackrecord server. What it may do depends on its token's role. Threads may share it.
 
@@ -52,6 +52,29 @@ class Client:
         if scorer:
             scorer.close()
         self._server.close()
+
+    def next_sources(
+        self,
+        case_id: str,
+        text: str | None = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        domain: str | None = None,
+        subject: str | None = None,
+        schema: str | None = None,
+        among: Collection[str] | None = None,
+        max_calls: int | None = None,
+        max_cost: float | None = None,
+    ) -> list[str]:
+        """Return the sources to ask now, given all `answers` so far, or none once it is time to `decide`.
+
+        Give None for a source that failed. The other arguments are as for `Case.next_sources`.
+        """
+        case = {"case_id": case_id, "text": text, "domain": domain, "subject": subject}
+        body = bodies.inquiry(
+            answers, among, **case, schema_id=schema, max_calls=max_calls, max_cost=max_cost
+        )
+        return bodies.read(NextSources, self._server.post("/next-sources", body)).sources
 
     def decide(
         self,

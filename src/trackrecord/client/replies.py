@@ -52,6 +52,10 @@ class Decided(BaseModel):
     record: Decision
 
 
+class NextSources(BaseModel):
+    sources: list[str]
+
+
 class Prompt(BaseModel):
     """A source's briefing, ready to go before a case."""
 

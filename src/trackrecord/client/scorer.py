@@ -5,11 +5,13 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -22,18 +24,24 @@ from trackrecord.constrainer import gate
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.in_process import Claim, inputs_in_process
+from trackrecord.constrainer.inputs import DecisionInputs
+from trackrecord.constrainer.parts import Route
 from trackrecord.constrainer.rulebook import Rulebook
-from trackrecord.constrainer.submission import Submission
+from trackrecord.constrainer.submission import Inquiry, Submission
 from trackrecord.errors import Invalid, NotFound, StoreError
 from trackrecord.record import Record, fingerprint
 from trackrecord.signals.signal import PLAIN, PRECEDENT, CaseDetails, Signal
 from trackrecord.tracing import deciding
 
 logger = logging.getLogger("trackrecord")
+T = TypeVar("T")
 
 _ASK_SECONDS, _CLOSE_SECONDS = 2.0, 60.0
+_MOST_ROUTES = 100_000
 _FIRST = gate.Earlier((), 0, 0)
-_RECORD = b'{"submission":%b,"claim":%b,"at":"%b","version":%d,"rules":%d,"without_thresholds":%b}'
+_RECORD = (
+    b'{"submission":%b,"claim":%b,"at":"%b","version":%d,"rules":%d,"without_thresholds":%b%b}'
+)
 """A `Scored`, around the very bytes that were decided on."""
 
 
@@ -43,6 +51,22 @@ class ScorerOptions(Record):
     max_offline: PositiveFloat = 3600
     refresh: PositiveFloat = 2
     resolvers: dict[str, Any] = {}
+
+
+class _UnderWay(NamedTuple):
+    """A case's route, and the rules by which it was last followed."""
+
+    route: Route
+    edition: Edition
+
+    def rules(self, current: Edition) -> Edition:
+        """Return the current rules, unless a refit has taken the case's plan away."""
+        calibration = current.grounds.calibration
+        return (
+            current
+            if self.route.calibration in (None, calibration and calibration.number)
+            else self.edition
+        )
 
 
 class Scorer:
@@ -59,6 +83,7 @@ class Scorer:
             False,
         )
         self._mutex, self._last_at = threading.Lock(), datetime.now(UTC)
+        self._routes: dict[str, _UnderWay] = {}
         atexit.register(self.close)
 
     @property
@@ -70,6 +95,36 @@ class Scorer:
     def refused(self) -> int:
         """Return how many of the decisions that this process sent were refused. See the spool's `refused.jsonl`."""
         return self._courier.refused
+
+    def next_sources(
+        self,
+        case_id: str,
+        text: str | None = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        domain: str | None = None,
+        subject: str | None = None,
+        schema: str | None = None,
+        among: Collection[str] | None = None,
+        max_calls: int | None = None,
+        max_cost: float | None = None,
+    ) -> list[str]:
+        """Return the sources to ask now, like `Client.next_sources`, but with no request.
+
+        This scorer keeps the routes of its last 100,000 cases, so it must be the one that decides the case.
+        """
+        self._running()
+        case = {"case_id": case_id, "text": text, "domain": domain, "subject": subject}
+        body = bodies.inquiry(
+            answers, among, **case, schema_id=schema, max_calls=max_calls, max_cost=max_cost
+        )
+        inquiry, under_way = Inquiry.of(**json.loads(body)), self._routes.get(case_id)
+        under_way, names = self._by_rules(partial(_advanced, inquiry, under_way, self.now()))
+        with self._mutex:
+            self._routes[case_id] = under_way
+            if len(self._routes) > _MOST_ROUTES:
+                del self._routes[next(iter(self._routes))]
+        return names
 
     def decide(
         self,
@@ -86,7 +141,8 @@ class Scorer:
         with deciding(case_id) as span:
             case = {"case_id": case_id, "text": text, "domain": domain, "subject": subject}
             body = bodies.submission(answers, **case, schema_id=schema, trace_id=span.trace_id)
-            decision = self._decide(Submission.of(**json.loads(body)), self.now())
+            submission, under_way = Submission.of(**json.loads(body)), self._routes.get(case_id)
+            decision = self._by_rules(partial(_decided, submission, under_way, self.now()))
             self._spool.add(_record(body, decision))
             return span.ending_in(decision)
 
@@ -110,9 +166,10 @@ class Scorer:
         self._spool.scrub()
         self._spool.close()
 
-    def _decide(self, submission: Submission, at: datetime) -> Decision:
+    def _by_rules(self, work: Callable[[Edition], T]) -> T:
+        """Do some work by the rules that are held, and fetch what they lack if the server is there."""
         try:
-            return _decided(self._rules.current(), submission, at)
+            return work(self._rules.current())
         except (Unasked, NotFound) as lack:  # A schema may be newer than the last refresh.
             if self._rules.failure is None:
                 with suppress(StoreError):
@@ -121,10 +178,8 @@ class Scorer:
                     )
         edition = self._rules.current()
         with suppress(Unasked):
-            return _decided(edition, submission, at)
-        return _decided(
-            edition._replace(grounds=edition.grounds._replace(thresholds=None)), submission, at
-        )
+            return work(edition)
+        return work(edition._replace(grounds=edition.grounds._replace(thresholds=None)))
 
     def now(self) -> datetime:
         """Return the time, never the same twice, since it tells one decision's signals from another's."""
@@ -142,7 +197,28 @@ class Scorer:
         return self._courier
 
 
-def _decided(edition: Edition, submission: Submission, at: datetime) -> Decision:
+def _advanced(
+    inquiry: Inquiry, under_way: _UnderWay | None, at: datetime, edition: Edition
+) -> tuple[_UnderWay, list[str]]:
+    edition = under_way.rules(edition) if under_way else edition
+    inputs = _inputs(inquiry, at, edition, None)
+    router = edition.grounds.router(inquiry.details, inquiry.means(edition.sources))
+    route = under_way.route if under_way else router.begin(bool(inquiry.answers))
+    route, names = router.advance(route, lambda own: [replace(inputs, route=own)])
+    return _UnderWay(route, edition), names
+
+
+def _decided(
+    submission: Submission, under_way: _UnderWay | None, at: datetime, edition: Edition
+) -> Decision:
+    if under_way is None:
+        return decide(_inputs(submission, at, edition, None))
+    return decide(_inputs(submission, at, under_way.rules(edition), under_way.route))
+
+
+def _inputs(
+    submission: Submission, at: datetime, edition: Edition, route: Route | None
+) -> DecisionInputs:
     submission.check_sources(edition.sources)
     grounds, case = edition.grounds, submission.details
     grounds.rulebook.schema(case.schema_id or PLAIN)
@@ -150,8 +226,8 @@ def _decided(edition: Edition, submission: Submission, at: datetime) -> Decision
         _admitted(grounds.rulebook, case, answer, offer, at)
         for answer, offer in submission.offers()
     ]
-    return decide(
-        inputs_in_process(grounds, case, submission.subject, signals, at, submission.trace_id)
+    return inputs_in_process(
+        grounds, case, submission.subject, signals, at, submission.trace_id, route
     )
 
 
@@ -175,7 +251,12 @@ def _admitted(
 def _record(submission: bytes, decision: Decision) -> bytes:
     claim, at = Claim.made_by(decision).model_dump_json().encode(), decision.at.isoformat().encode()
     flag = b"true" if decision.without_thresholds else b"false"
-    return _RECORD % (submission, claim, at, decision.version, decision.rules, flag)
+    route = (
+        b',"route":%b' % decision.route.model_dump_json(exclude={"waves"}).encode()
+        if decision.route
+        else b""
+    )
+    return _RECORD % (submission, claim, at, decision.version, decision.rules, flag, route)
 
 
 def _usual_folder(server: Connection) -> Path:

@@ -8,7 +8,7 @@ from trackrecord.record import Record
 _FIRST_RATE = 0.1
 _BY_VOLUME, _LEAST_RATE, _MOST_RATE = 0.8, 0.005, 0.25
 """The rate is the first over the root of a week's cases, and is kept between the other two."""
-_USUAL_BOUND = 0.05
+USUAL_BOUND = 0.05
 """A tighter bound has rarer errors, and needs more audits to see them."""
 _RAISED = 4
 _LEAST_PART, _MOST_PART = 2 / 3, 3
@@ -31,8 +31,8 @@ def audit_rate(policy: Policy, workload: Workload) -> float:
         return policy.audit_share
     rate, cases = _FIRST_RATE, workload.cases_per_week
     if cases:
-        bound = policy.max_error or _USUAL_BOUND
-        rate = _BY_VOLUME / math.sqrt(cases * min(bound / _USUAL_BOUND, 1))
+        bound = policy.max_error or USUAL_BOUND
+        rate = _BY_VOLUME / math.sqrt(cases * min(bound / USUAL_BOUND, 1))
         rate = min(max(rate, _LEAST_RATE), _MOST_RATE)
     if cases and policy.labels_per_week is not None:
         spare = policy.labels_per_week - cases * workload.escalated
@@ -53,7 +53,7 @@ def label_probability(
         return 1.0
     if policy.fixes_audits or probability is None:
         return rate
-    part = math.sqrt(max(1 - probability, 0) / (policy.max_error or _USUAL_BOUND))
+    part = math.sqrt(max(1 - probability, 0) / (policy.max_error or USUAL_BOUND))
     return round(min(rate * min(max(part, _LEAST_PART), _MOST_PART), 1), 4)
 
 

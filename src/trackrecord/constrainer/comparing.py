@@ -10,6 +10,7 @@ from trackrecord.record import to_json
 _WORDING: Any = {
     "reason": True,
     "caveat": True,
+    "route": {"reason"},
     "limit": {"reason", "note"},
     "misses": {"__all__": {"reason", "note"}},
     "attribution": {"__all__": {"excluded"}},
@@ -24,6 +25,7 @@ _GROUNDS = (
     "limit",
     "misses",
     "review",
+    "route",
     "attribution",
 )
 

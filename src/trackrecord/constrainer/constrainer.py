@@ -7,16 +7,16 @@ from datetime import datetime
 from trackrecord.calibration.model import DIGITS, SchemaFit
 from trackrecord.constrainer import audits, pricing
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.following import Following
+from trackrecord.constrainer.hearing import hear
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.objections import Lead
 from trackrecord.constrainer.parts import Attribution
 from trackrecord.constrainer.policy import AUDIT, Policy
 from trackrecord.constrainer.ruling import default_facts, rule
 from trackrecord.record import fingerprint, in_sample
-from trackrecord.signals.draws import version_with_draws
 from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import Signal
-from trackrecord.signals.values.amounts import amount_in
 from trackrecord.tasks.weighing import Weighing
 
 _UNVERIFIED = "the weights come from the sources' agreement alone, and no outcome has verified them"
@@ -26,19 +26,20 @@ def decide(inputs: DecisionInputs) -> Decision:
     schema = inputs.comparison.schema
     if (policy := inputs.policy.for_schema(schema)) is not inputs.policy:
         inputs = replace(inputs, policy=policy)
-    fit = inputs.calibration.schemas.get(schema.id) if inputs.calibration else None
+    fit, hearing, route = inputs.fit, hear(inputs), inputs.route
     unverified = inputs.calibration.unverified.get(schema.id) if inputs.calibration else None
     calibration = inputs.calibration.number if inputs.calibration and (fit or unverified) else None
-    voices = inputs.voices
-    signals = [signal for signal, _ in voices]
-    excluded = {s.source: why for s in signals if (why := _exclusion(s, inputs, fit))}
-    heard = [signal for signal in signals if signal.source not in excluded]
-    weighing = inputs.task.weigh(
-        heard, inputs.comparison, inputs.calibration, inputs.domain, policy.quorum
-    )
-    panel = [_as_member(*voice) for voice in voices if voice[0].source not in excluded]
-    limit = inputs.limit_for(panel)
-    misses = pricing.with_chances(inputs.misses_for(panel), weighing, fit, policy)
+    if plans := inputs.plans:
+        following = Following(inputs, plans, hearing)
+        hearing, weighing, route = following.hearing, following.weighing, following.route
+        limit = following.limit(inputs.limit_for(()))
+    else:
+        weighing = inputs.task.weigh(
+            hearing.heard, inputs.comparison, inputs.calibration, inputs.domain, policy.quorum
+        )
+        limit = inputs.limit_for(hearing.panel)
+    (voices, excluded), heard = hearing, hearing.heard
+    misses = pricing.with_chances(inputs.misses_for(hearing.panel), weighing, fit, policy)
     caveats = (
         inputs.caveat,
         fit.caveat if fit else _UNVERIFIED if unverified else None,
@@ -53,7 +54,12 @@ def decide(inputs: DecisionInputs) -> Decision:
     weighing = pricing.priced(weighing, fit, policy)
     ruling = rule(lead := Lead(inputs, weighing, limit, misses))
     audit, label_probability = _audit(lead, ruling.action)
-    basis = [inputs.case_id, inputs.subject, inputs.supersedes, *(signal.id for signal in signals)]
+    basis = [
+        inputs.case_id,
+        inputs.subject,
+        inputs.supersedes,
+        *(signal.id for signal, _ in voices),
+    ]
     return Decision(
         id=fingerprint(*basis, str(calibration), inputs.policy_number),
         case_id=inputs.case_id,
@@ -72,6 +78,7 @@ def decide(inputs: DecisionInputs) -> Decision:
         attribution=tuple(_attribute(*voice, excluded, weighing, inputs) for voice in voices),
         escalated_to=ruling.escalated_to,
         ask=ruling.ask,
+        route=route,
         audit=audit,
         label_probability=label_probability,
         review=inputs.review,
@@ -128,14 +135,6 @@ def _audit(lead: Lead, action: str) -> tuple[bool, float | None]:
     return in_sample(AUDIT, inputs.case_id, chance), chance
 
 
-def _as_member(signal: Signal, draws: int) -> Signal:
-    if draws == 1:
-        return signal
-    return signal.model_copy(
-        update={"source_version": version_with_draws(signal.source_version, draws)}
-    )
-
-
 def _unlisted(heard: Sequence[Signal], fit: SchemaFit | None) -> str | None:
     lacking = [
         s.source for s in heard if fit and s.source in fit.always_listing and not s.probabilities
@@ -158,24 +157,6 @@ def _of_forecasts(weighing: Weighing) -> Iterator[str]:
     for fact in weighing.agreement:
         if fact.forecast and fact.forecast.coverage is None:
             yield f"these sources have too few truths, so the {fact.fact} is their median, and claims no coverage"
-
-
-def _exclusion(signal: Signal, inputs: DecisionInputs, fit: SchemaFit | None) -> str | None:
-    floor = inputs.policy.floors.get(signal.source, 0)
-    if signal.source in inputs.stale:
-        return inputs.stale[signal.source]
-    if fit and signal.source in fit.shadow:
-        return "it runs in the shadow, until its present version has earned a record"
-    if signal.confidence is not None and signal.confidence < floor:
-        return f"its confidence {signal.confidence:g} is under its floor of {floor:g}"
-    if inputs.task.is_quantity and amount_in(signal.facts.get("answer")) is None:
-        return "its answer is no number"
-    claims = inputs.comparison.claims(signal.facts, signal.schema_id)
-    if claims.keys().isdisjoint(inputs.comparison.schema.required):
-        if signal.schema_id == inputs.comparison.schema.id:
-            return "it gives none of the required facts"
-        return f"no resolver compares {signal.schema_id} with {inputs.comparison.schema.id}"
-    return None
 
 
 def _attribute(

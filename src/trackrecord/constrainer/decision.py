@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from trackrecord.calibration.quantities.forecast import Forecast
 from trackrecord.constrainer import explanation
-from trackrecord.constrainer.parts import Attribution, Limit, MissLimit, Review
+from trackrecord.constrainer.parts import Attribution, Limit, MissLimit, Review, Route
 from trackrecord.record import Facts, Record, Time
 from trackrecord.signals.quantiles import from_stored
 from trackrecord.signals.signal import PLAIN, PRECEDENT, bare
@@ -64,6 +64,8 @@ class Decision(Record):
     escalated_to: Escalation | None = None
     ask: tuple[str, ...] = ()
     """The sources that an escalation waits for."""
+    route: Route | None = None
+    """Who was asked and why, where the caller went by `next_sources`."""
     audit: bool = False
     """Whether the case is in the audit sample, and so should be checked whatever the action."""
     label_probability: float | None = None
@@ -178,6 +180,7 @@ class Decision(Record):
                 else explanation.candidates(own)
                 for own in self.agreement
             ),
+            explanation.route(self.route),
             explanation.prices(self.prices),
             *map(explanation.miss, self.misses),
             explanation.basis(

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from trackrecord.calibration.quantities.forecast import Forecast, Part
-from trackrecord.constrainer.parts import Attribution, Limit, MissLimit
+from trackrecord.constrainer.parts import Attribution, Limit, MissLimit, Route
 from trackrecord.record import to_json
 from trackrecord.signals.values.amounts import amount_in
 from trackrecord.tasks.support import Agreement, Price, Support
@@ -98,6 +98,20 @@ def prices(priced: Sequence[Price]) -> str:
         if rows
         else ""
     )
+
+
+def route(taken: Route | None) -> str:
+    if taken is None:
+        return ""
+    if taken.plan is None:
+        return f"It followed no plan: {taken.reason}."
+    turns = [
+        " and ".join(own.sources)
+        + ("" if own.probability is None else f" at {percent(own.probability)}")
+        for own in taken.waves
+    ]
+    asked = ", then ".join(["memory"] * taken.with_memory + turns) or "nobody"
+    return f"It asked {asked}, by “{taken.reason}”."
 
 
 def miss(limit: MissLimit) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, PlainSerializer
@@ -10,8 +11,9 @@ from trackrecord.calibration.model import Calibration
 from trackrecord.constrainer.audits import Workload
 from trackrecord.constrainer.decision import Action, Decision
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
-from trackrecord.constrainer.parts import Limit, MissLimit
+from trackrecord.constrainer.parts import Limit, MissLimit, Offer, Route
 from trackrecord.constrainer.policy import Policy
+from trackrecord.constrainer.routing import Means, Router
 from trackrecord.constrainer.rulebook import Recognised, Rulebook
 from trackrecord.constrainer.submission import MAX_ANSWERS, Submission
 from trackrecord.record import Facts, Name, Record, Text, Time
@@ -41,6 +43,8 @@ class Thresholds(Record):
     voices: PanelKey
     limit: Limit | None
     misses: tuple[MissLimit, ...]
+    offers: dict[int, Offer] = {}
+    """For a key with no sources, those of the plans, by place."""
 
 
 class Rules(Record):
@@ -56,6 +60,7 @@ class Rules(Record):
     workload: Workload
     renames: list[Rename]
     recognised: Recognised = Recognised()
+    prices: dict[str, float] = {}
     calibration: Calibration | None
     sources: tuple[str, ...] | None
     """Those that the caller's token may answer for, unless it is any."""
@@ -67,7 +72,7 @@ class Rules(Record):
         }
         book.bridges, book.policies = self.bridges, self.policies
         book.workload, book.renames = self.workload, self.renames
-        book.recognised = self.recognised
+        book.recognised, book.prices = self.recognised, self.prices
         for number in self.in_force:
             book.activate_policy(number)
         return book
@@ -113,6 +118,7 @@ class Scored(Record):
     version: int = Field(ge=0)
     rules: int = Field(ge=2, le=RULES)
     without_thresholds: bool
+    route: Route | None = None
 
 
 class Receipt(Record):
@@ -130,6 +136,36 @@ class ScorerRules(NamedTuple):
     thresholds: Callable[[PanelKey], Thresholds] | None
     """None while they cannot be had."""
 
+    def thresholds_of(self, case: CaseDetails, heard: Sequence[Signal]) -> Thresholds:
+        sources = tuple((signal.source, signal.source_version) for signal in heard)
+        voices = PanelKey(schema_id=case.schema_id or PLAIN, domain=case.domain, sources=sources)
+        return (
+            self.thresholds(voices) if self.thresholds else _uncertified(voices, self._policy(case))
+        )
+
+    def offer(self, case: CaseDetails, place: int) -> Offer | None:
+        if (max_error := self._policy(case).max_error) is None:
+            return None
+        unoffered = Offer(
+            limit=Limit(max_error=max_error, reason="the server has not certified this plan")
+        )
+        return self.thresholds_of(case, ()).offers.get(place, unoffered)
+
+    def router(self, case: CaseDetails, means: Means) -> Router:
+        schema, prices = self.rulebook.schema(case.schema_id or PLAIN), self.rulebook.prices
+        return Router(
+            case.id,
+            schema,
+            self._policy(case),
+            self.calibration,
+            prices,
+            partial(self.offer, case),
+            means,
+        )
+
+    def _policy(self, case: CaseDetails) -> Policy:
+        return self.rulebook.policy(case.schema_id or PLAIN, case.domain)
+
 
 def inputs_in_process(
     grounds: ScorerRules,
@@ -138,15 +174,16 @@ def inputs_in_process(
     signals: Sequence[Signal],
     at: datetime,
     trace_id: str | None,
+    route: Route | None = None,
 ) -> DecisionInputs:
     """Return the inputs of a decision on these signals alone, whatever else the store knows of the case."""
     schema_id = case.schema_id or PLAIN
     policy = grounds.rulebook.policy(schema_id, case.domain)
 
-    def thresholds(heard: Sequence[Signal]) -> Thresholds:
-        sources = tuple((signal.source, signal.source_version) for signal in heard)
-        voices = PanelKey(schema_id=schema_id, domain=case.domain, sources=sources)
-        return grounds.thresholds(voices) if grounds.thresholds else _uncertified(voices, policy)
+    def limit_for(heard: Sequence[Signal]) -> Limit | None:
+        if route and route.plan is not None:
+            return offer.limit if (offer := grounds.offer(case, route.plan)) else None
+        return grounds.thresholds_of(case, heard).limit if policy.max_error else None
 
     return DecisionInputs(
         case_id=case.id,
@@ -160,8 +197,11 @@ def inputs_in_process(
         calibration=grounds.calibration,
         workload=grounds.rulebook.workload,
         renames=grounds.rulebook.renames,
-        limit_for=lambda heard: thresholds(heard).limit if policy.max_error else None,
-        misses_for=lambda heard: thresholds(heard).misses if policy.max_miss else (),
+        limit_for=limit_for,
+        route=route,
+        misses_for=lambda heard: (
+            grounds.thresholds_of(case, heard).misses if policy.max_miss else ()
+        ),
         without_thresholds=policy.is_bounded and grounds.thresholds is None,
         version=grounds.version,
         at=at,

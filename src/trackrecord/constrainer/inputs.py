@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from trackrecord.calibration.model import Calibration
+from trackrecord.calibration.model import Calibration, SchemaFit
+from trackrecord.calibration.plans.plan import Plans
 from trackrecord.constrainer.audits import Workload
-from trackrecord.constrainer.parts import Limit, MissLimit, Review
+from trackrecord.constrainer.parts import Limit, MissLimit, Review, Route
 from trackrecord.constrainer.policy import Policy
 from trackrecord.record import Facts
 from trackrecord.signals.comparison import Comparison
@@ -54,12 +55,23 @@ class DecisionInputs:
     without_thresholds: bool = False
     caveat: str | None = None
     own_bound: float | None = None
+    route: Route | None = None
+    """If it names a plan, `limit_for` gives that plan's limit."""
     waived: Collection[str] = ()
     """The codes of the objections that its `rules` did not have."""
 
     @cached_property
     def task(self) -> Task:
         return self.policy.task_of(self.comparison.schema).about(self.text)
+
+    @property
+    def fit(self) -> SchemaFit | None:
+        return self.calibration.schemas.get(self.comparison.schema.id) if self.calibration else None
+
+    @property
+    def plans(self) -> Plans | None:
+        """The calibration's plans, if the case follows one of them."""
+        return self.fit.plans if self.route and self.route.plan is not None and self.fit else None
 
     @property
     def voices(self) -> list[tuple[Signal, int]]:

@@ -1,8 +1,11 @@
 """The parts of a decision's record."""
 
-from typing import Any
+from typing import Any, Literal
 
-from trackrecord.record import Facts, Name, Record, Text, Time
+from pydantic import Field, NonNegativeInt
+
+from trackrecord.calibration.plans.plan import Wave
+from trackrecord.record import Facts, Name, Probability, Record, Text, Time
 from trackrecord.signals.signal import bare
 
 
@@ -63,3 +66,31 @@ class MissLimit(Record):
     reason: str | None = None
     note: str | None = None
     stopped: bool = False
+
+
+class Offer(Record):
+    """What an error bound asks of the cases that follow one plan."""
+
+    limit: Limit
+    is_poor: bool = False
+    """Whether it accepts far less than asking every source does."""
+
+
+class Route(Record):
+    """Whom a case was asked of, and why."""
+
+    why: Literal["plan", "exploring", "no_plan"]
+    reason: Text
+    """For people: the plan's name, or why every source was asked."""
+    sources: tuple[Name, ...] = Field(max_length=1000)
+    """Those that could be asked. With no plan, all of them were."""
+    always: tuple[Name, ...] = Field((), max_length=1000)
+    """Those that the plan asks whatever the answers."""
+    chance: Probability = 1.0
+    """The probability with which the case was to ask every source."""
+    calibration: int | None = None
+    plan: NonNegativeInt | None = None
+    """The plan's place among those of the calibration."""
+    with_memory: bool = False
+    waves: tuple[Wave, ...] = ()
+    """Under a plan, who was asked in turn, each with the probability until then."""

@@ -52,6 +52,8 @@ class Rulebook:
         self.active_policies: dict[Scope, int] = {(None, None): 0}
         self.workload = Workload()
         self.renames: list[Rename] = []
+        self.prices: dict[str, float] = {}
+        """What a call costs, for the sources of which that was stated."""
         self.recognised = Recognised()
         self.last_distrust: Distrust | None = None
         self._combined: dict[tuple[object, ...], Policy] = {}

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from trackrecord.constrainer.routing import Means
 from trackrecord.errors import Forbidden, shown
 from trackrecord.record import Name, Record, Text, TraceId
 from trackrecord.signals.proposal import Proposal, as_offer
@@ -66,3 +67,23 @@ class Submission(Record):
         if allowed is not None and (others := self.answers.keys() - allowed):
             problem = f"this token answers only for {shown(sorted(allowed), 200)}"
             raise Forbidden(f"{problem}, not {shown(min(others))}", "answers")
+
+
+class Inquiry(Submission, Means):
+    """A case with the answers so far, of which an application wants to know whom to ask next."""
+
+    answers: Annotated[dict[Name, Said], AfterValidator(_are_few)] = Field(
+        {}, max_length=MAX_ANSWERS
+    )
+    """By source."""
+
+    def means(self, allowed: Collection[str] | None) -> Means:
+        """Return what can be asked by a token that answers only for the `allowed` sources, if for any."""
+        among = (
+            self.among
+            if allowed is None
+            else tuple(own for own in self.among or allowed if own in allowed)
+        )
+        return Means(
+            **{name: getattr(self, name) for name in Means.model_fields} | {"among": among}
+        )

@@ -1,26 +1,29 @@
 """Fits a calibration to a store's outcomes, and says what a calibration would accept. Nothing is stored."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 
 import polars as pl
 
 from trackrecord.calibration.fit.agreement import unverified_fit
+from trackrecord.calibration.fit.planning import Goals
 from trackrecord.calibration.fit.prediction import predict, score
 from trackrecord.calibration.fit.quantities import has_quantities
 from trackrecord.calibration.fit.training import FOLDS
 from trackrecord.calibration.model import Calibration, SchemaFit
 from trackrecord.calibration.stages import IS_PRECEDENT
+from trackrecord.constrainer.audits import USUAL_BOUND
 from trackrecord.constrainer.inputs import RULES
 from trackrecord.errors import Invalid
 from trackrecord.learning import fit_notes
 from trackrecord.learning.acceptance import with_acceptance
 from trackrecord.learning.hindsight import precedents_gain
-from trackrecord.learning.prices import measured_costs
+from trackrecord.learning.prices import measured_costs, prices
 from trackrecord.learning.scoring import all_votes, as_scores, no_scores, without_sources
 from trackrecord.progress import Progress
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.history.selection import Selection
+from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.calibrations import WITHOUT_PRECEDENTS, Draft
 from trackrecord.store.records.changes import Change, last_change
 from trackrecord.store.records.precedents import are_left_to_the_store, are_on
@@ -29,7 +32,7 @@ from trackrecord.store.store import Store
 COMPARABLE = pl.col("matured") & pl.col("fully_graded") & ~pl.col("surplus")
 _BEFORE_A_CHANGE = 150
 """All the cases before a change together count as so many."""
-_RECENT_CASES = 200
+_RECENT_CASES, _MOST_BOUNDS = 200, 3
 BY_SCORES = (
     "right_if grades the answers that no person has, so the probabilities and any bound go by that score; "
     "`estimate` shows how far people differ from it"
@@ -52,6 +55,8 @@ class Drafter:
         self._store, self._progress, self._half_life = store, progress, half_life
         self.version = store.pin()
         self.catalog = store.catalog(self.version)
+        self._costs = measured_costs(store, Selection(version=self.version))
+        self._prices = prices(store, Selection(version=self.version), None)[0]
         self.votes = {
             schema_id: _faded(own, last_change(self.catalog, schema_id))
             for schema_id, own in all_votes(store, Selection(version=self.version))
@@ -100,7 +105,7 @@ class Drafter:
             without_precedents=alone,
             rules=RULES,
             unverified=unverified,
-            costs=measured_costs(self._store, Selection(version=self.version)),
+            costs=self._costs,
             notes=(*notes, *filter(None, (fit.caveat for fit in fits.values()))),
         )
         if scores_alone:
@@ -157,7 +162,13 @@ class Drafter:
         policies = (p for p in self.catalog.stated_policies() if p.schema_id in (None, schema_id))
         named = {name for policy in policies for name in policy.classes}
         task = self.catalog.task(schema_id, None)
-        fitted, scored = task.train(votes.filter(~is_withheld), self._half_life, advance, named)
+        fitted, scored = task.train(
+            votes.filter(~is_withheld),
+            self._half_life,
+            advance,
+            named,
+            _goals(self.catalog, schema_id, self._prices),
+        )
         if len(test := votes.filter(is_withheld, "heard")):
             scored = pl.concat([scored, score(fitted, test)])
         caveats = fit_notes.caveat(scored), BY_SCORES * self.catalog.grades_by_scores
@@ -165,6 +176,14 @@ class Drafter:
             update={"caveat": "; ".join(filter(None, caveats)) or None, "shadow": tuple(shadow)}
         )
         return fitted, as_scores(scored, votes, schema_id)
+
+
+def _goals(catalog: Catalog, schema_id: str, costs: Mapping[str, float]) -> Goals:
+    """Return what a schema's plans are for: the bounds that policies state, or else the usual one."""
+    policies = (own for own in catalog.stated_policies() if own.schema_id in (None, schema_id))
+    bounds = sorted({own.max_error for own in policies if own.max_error})[:_MOST_BOUNDS]
+    change = last_change(catalog, schema_id)
+    return Goals(costs, bounds or [USUAL_BOUND], change.from_position if change else 0)
 
 
 def _shadow_among(votes: pl.DataFrame, shadow: Collection[str]) -> list[str]:

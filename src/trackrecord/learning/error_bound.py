@@ -13,11 +13,11 @@ from trackrecord.calibration.model import SchemaFit
 from trackrecord.calibration.panels import Panel, panel_of
 from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.calibration.risk.certifier import Certifier, Risk
-from trackrecord.calibration.stages import Stage, is_memory_alone
-from trackrecord.constrainer.in_process import PanelKey, Thresholds
+from trackrecord.calibration.stages import BY_PLAN, Stage, is_memory_alone
 from trackrecord.constrainer.inputs import RULES
 from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.constrainer.policy import AUDIT, Policy
+from trackrecord.constrainer.routing import why_no_plan
 from trackrecord.constrainer.rulebook import Scope
 from trackrecord.learning.as_decided import as_decided, obstacle
 from trackrecord.signals.comparison import Comparison
@@ -45,6 +45,7 @@ def limit_for(
     comparison: Comparison,
     domain: str | None,
     memory_came_first: bool,
+    plan: int | None,
     heard: Sequence[Signal],
 ) -> Limit | None:
     """Return what the policy's error bound asks of a decision on the `heard` signals, or None if it has none.
@@ -55,6 +56,8 @@ def limit_for(
     if policy.max_error is None:
         return None
     schema_id, calibration = comparison.schema.id, fits.active(catalog)
+    if plan is not None:
+        return as_limit(plan_bound(fits, catalog, policy.max_error, schema_id, domain, plan))
     bound_of = partial(bound_for, fits, catalog, policy.max_error, schema_id, domain)
     recalled = [signal for signal in heard if signal.source == PRECEDENT]
     left_under = None
@@ -63,15 +66,9 @@ def limit_for(
         alone = task.weigh(recalled, comparison, calibration, domain, quorum=1).probability
         if (least := bound_of(panel_heard(recalled)).threshold) and (alone or 0) < least:
             left_under = least
-    return as_limit(bound_of(panel_heard(heard), left_under))
-
-
-def thresholds_for(fits: Fits, catalog: Catalog, voices: PanelKey) -> Thresholds:
-    """Return what a scorer needs to decide on these sources."""
-    limit, *misses = thresholds_of_panel(
-        fits, catalog, voices.schema_id, voices.domain, panel_of(voices.sources)
+    return as_limit(
+        bound_of(panel_heard(heard), Stage(left_under=left_under) if left_under else None)
     )
-    return Thresholds(voices=voices, limit=limit, misses=misses)
 
 
 def thresholds_of_panel(
@@ -130,20 +127,27 @@ def bound_for(
     schema_id: str,
     domain: str | None,
     panel: Panel,
-    left_under: float | None = None,
+    stage: Stage | None = None,
 ) -> Bound:
     """Return a panel's bound under the policy in force for the schema and domain, with `max_error` for its own."""
-    stage = Stage(is_memory_alone(panel), left_under)
+    stage = stage or Stage(is_memory_alone(panel))
     found = certifier_for(fits, catalog, max_error, schema_id, domain, stage)
     breach = active_breach(catalog, schema_id, domain)
     if isinstance(found, str):
         return Bound(max_error=max_error, cases=0, reason=found, stopped=_is_a_stop(found, breach))
     bound = found.bound(panel)
-    if bound.reason and left_under:
+    if bound.reason and stage.left_under:
         bound = bound.model_copy(
             update={"reason": f"among the cases that memory leaves, {bound.reason}"}
         )
     return bound.model_copy(update={"note": breach.in_words()}) if breach else bound
+
+
+def plan_bound(
+    fits: Fits, catalog: Catalog, max_error: float, schema_id: str, domain: str | None, place: int
+) -> Bound:
+    """Return the bound of the cases that follow a plan, which is certified as one rule."""
+    return bound_for(fits, catalog, max_error, schema_id, domain, BY_PLAN, Stage(plan=place))
 
 
 def certifier_for(
@@ -166,6 +170,8 @@ def certifier_for(
         policy.is_priced or policy.max_miss or catalog.task(schema_id, domain).by_field
     ):
         return "memory alone is not tested under costs, by class or by field"
+    if stage.plan is not None and (cause := why_no_plan(policy, catalog.schema(schema_id))):
+        return cause
     if policy.floors != catalog.at(calibration.version).policy(schema_id, domain).floors:
         return "the calibration was not tested under this policy's floors; run calibrate"
     if catalog.grading() != catalog.at(calibration.version).grading():

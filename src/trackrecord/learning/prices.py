@@ -21,17 +21,23 @@ def measured_costs(store: Store, selection: Selection) -> dict[str, float]:
 def prices(
     store: Store, selection: Selection, stated: Mapping[str, float] | None
 ) -> tuple[Mapping[str, float], tuple[str, ...]]:
-    """The prices of a replay, and notes on those that are not a source's plain mean cost.
+    """Return what plans count for a call, and notes on those that are not a source's plain mean cost.
 
-    A source whose price is not `stated` keeps its measured one. Where none was measured, it costs 1.
+    A source whose price is not `stated`, here or to the store, keeps its measured one. Where none was
+    measured, it costs 1.
     """
-    measured, stated = _measured(store, selection), dict(stated or {})
-    if not stated and measured.is_empty():
+    measured, stated, kept = (
+        _measured(store, selection),
+        dict(stated or {}),
+        store.catalog(selection.version).prices,
+    )
+    if not (stated or kept) and measured.is_empty():
         return {}, ()
     sources = set(store.history.frame(selection, ["source"])["source"].unique())
     if unknown := sorted(stated.keys() - sources):
         known = shown(sorted(sources))
         raise Invalid(f"{shown(unknown[0])} has a cost, but is not in {known}", "costs")
+    stated = kept | stated
     if measured.is_empty():
         return stated, ()
     measured, sources = (

@@ -11,7 +11,7 @@ from trackrecord.calibration.fit.prediction import FIELD, score
 from trackrecord.calibration.fit.quantities import IS_QUANTITY, has_quantities
 from trackrecord.calibration.fit.votes import COLUMNS
 from trackrecord.calibration.panels import members
-from trackrecord.calibration.stages import IS_PRECEDENT
+from trackrecord.calibration.stages import END, IS_PRECEDENT
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.grades import read_grades
 from trackrecord.store.history.selection import Selection
@@ -37,6 +37,7 @@ _SCORES: dict[str, Any] = {
     "supporters": pl.UInt32,
     "panel": pl.List(pl.String),
     "fields": pl.List(FIELD),
+    "planned": pl.List(END),
     **class_scores.COLUMNS,
 }
 _EVER = datetime.min.replace(tzinfo=UTC)
@@ -45,8 +46,11 @@ _EVER = datetime.min.replace(tzinfo=UTC)
 def all_votes(
     store: Store, selection: Selection, most: int = MOST_SIGNALS, undated_pending: bool = True
 ) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Yield each schema's votes on the latest cases, leaving out signals made after their outcome."""
-    selection = selection.but(rows="training")
+    """Yield each schema's votes on the latest cases, leaving out signals made after their outcome.
+
+    Cases that followed a plan are left out too, as who answered them depends on the answers.
+    """
+    selection = selection.but(rows="training", planned=False)
     resolved = latest_cases(
         store, selection.but(resolved_after=selection.resolved_after or 0), most
     )
@@ -65,7 +69,7 @@ def population(
 
 
 def _votes_of(store: Store, parts: Sequence[Selection]) -> Iterator[tuple[str, pl.DataFrame]]:
-    rows, version = read_grades(store, parts, COLUMNS), parts[0].version
+    rows, version = read_grades(store, parts, COLUMNS, routed=True), parts[0].version
     comparisons, catalog = store.history.comparisons(version), store.catalog(version)
     if are_withdrawn(catalog):
         rows = rows.filter(~IS_PRECEDENT)

@@ -12,7 +12,7 @@ from trackrecord.arguments import checked
 from trackrecord.calibration.metrics.contrast import Contrast
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.in_process import RulesUpdate, RulesWanted, Scored
-from trackrecord.constrainer.submission import Submission
+from trackrecord.constrainer.submission import Inquiry, Submission
 from trackrecord.errors import Forbidden, NotFound, StoreError, shown
 from trackrecord.filters import Filters
 from trackrecord.graph.edge import Edge, Reading
@@ -170,6 +170,14 @@ class Access:
             self._cases.file(submission.case_id), self.identity.sources, submission.text
         )
         return self._cases.submit(submission).as_seen_by(self.identity.sources)
+
+    @_allowed("app")
+    def next_sources(self, inquiry: Inquiry) -> list[str]:
+        """Take an application's answers so far, and return which of its sources to ask next."""
+        inquiry.check_sources(allowed := self.identity.sources)
+        check_has_a_part(self._cases.file(inquiry.case_id), allowed, inquiry.text)
+        names = self._cases.inquire(inquiry, inquiry.means(allowed))
+        return [name for name in names if allowed is None or name in allowed]
 
     @_allowed("app", doing="a scorer")
     def rules_update(self, wanted: RulesWanted) -> RulesUpdate:

@@ -1,12 +1,13 @@
 """`Case`: the handle on one input."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from trackrecord.arguments import checked
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.routing import EXPLORE, Means
 from trackrecord.errors import Invalid
 from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.deciding.verifying import check_case
@@ -91,6 +92,35 @@ class Case:
         return self._cases.propose(
             self.id, answer, offer | claim | drawn | usage, proposing.Sender()
         )
+
+    def next_sources(
+        self,
+        among: Collection[str] | None = None,
+        *,
+        failed: Collection[str] = (),
+        max_calls: int | None = None,
+        max_cost: float | None = None,
+        explore: float = EXPLORE,
+    ) -> list[str]:
+        """Return the sources to ask now, or none once it is time to decide.
+
+        Call it before any source has answered, and again after each round of answers. The first call
+        asks memory, and records which plan the case follows.
+
+        Args:
+            among: The sources that can be asked. By default, those that the calibration last saw.
+            failed: The sources that were asked about this case and gave no answer.
+            max_calls: The most sources to ask about the case.
+            max_cost: The most to spend on the case.
+            explore: The share of cases that ask every source, so that plans stay tested.
+
+        Raises:
+            Invalid: There is neither a calibration nor `among`.
+        """
+        means = Means.of(
+            among=among, failed=failed, max_calls=max_calls, max_cost=max_cost, explore=explore
+        )
+        return self._cases.next_sources(self.id, means)
 
     def decide(self, subject: str | None = None, *, max_error: float | None = None) -> Decision:
         """Decide the case, and run the actions if the decision is accepted.

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.routing import Means
 from trackrecord.constrainer.submission import Submission
 from trackrecord.errors import Rejected
-from trackrecord.ledger.deciding import precedents
+from trackrecord.ledger.deciding import asking, precedents
 from trackrecord.ledger.deciding.actions import Actions
 from trackrecord.ledger.deciding.decider import Decider
 from trackrecord.ledger.deciding.precedents import PrecedentSource
@@ -145,11 +146,28 @@ class Cases:
 
         return plan
 
-    def ask_memory(self, case_id: str) -> bool:
-        """Store the case's precedent now, and say whether it has one."""
-        if (found := self.precedent_source.find(case_id)).answers:
-            self.writer.write(partial(precedents.stage, found=found), [case_id])
-        return bool(found.answers)
+    def next_sources(self, case_id: str, means: Means) -> list[str]:
+        """Return whom to ask now. Only the first call on a case, and one that changes its route, writes."""
+        if (file := (view := self.writer.view()).case(case_id)).route:
+            changed, names = asking.advance(view, self.decider, file, means)
+            if not changed:
+                return names
+        self.watch.look()
+        found = self.precedent_source.find(case_id)
+        return self.writer.write(
+            lambda txn: asking.next_sources(txn, self.decider, case_id, means, found), [case_id]
+        )
+
+    def inquire(self, inquiry: Submission, means: Means) -> list[str]:
+        """Open a case, take its answers so far and return whom to ask next, in one commit."""
+        self.watch.look()
+        found = self.precedent_source.find(inquiry.case_id, inquiry.details)
+
+        def plan(txn: Transaction) -> list[str] | Rejected:
+            refusal = submitting.take(txn, self.evidence_stores, inquiry)
+            return refusal or asking.next_sources(txn, self.decider, inquiry.case_id, means, found)
+
+        return given(self.writer.write(plan, [inquiry.case_id]))
 
     def preview(self, case_id: str) -> list[Decision]:
         found, view = self.precedent_source.find(case_id), self.writer.view()

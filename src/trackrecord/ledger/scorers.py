@@ -3,6 +3,9 @@
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
+import polars as pl
+
+from trackrecord.calibration.model import Calibration
 from trackrecord.calibration.panels import parts
 from trackrecord.constrainer.comparing import unlike
 from trackrecord.constrainer.constrainer import decide
@@ -18,17 +21,19 @@ from trackrecord.constrainer.in_process import (
     inputs_in_process,
 )
 from trackrecord.constrainer.inputs import RULES
+from trackrecord.constrainer.parts import Route
 from trackrecord.errors import Conflict, Invalid, StoreError, TrackrecordError
-from trackrecord.learning.error_bound import thresholds_for
+from trackrecord.learning.offers import thresholds_for
 from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.deciding.decider import Decider
 from trackrecord.ledger.writes import submitting
-from trackrecord.signals.signal import PRECEDENT
+from trackrecord.signals.signal import PLAIN, PRECEDENT
 from trackrecord.store.legacy.rules import as_spooled
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.decisions import decision_row
 from trackrecord.store.records.precedents import without_precedents
+from trackrecord.store.records.routes import add_route
 from trackrecord.store.records.tokens import store_identity
 from trackrecord.store.writing.transaction import Transaction
 
@@ -54,6 +59,7 @@ def rules_update(cases: Cases, wanted: RulesWanted, sources: tuple[str, ...] | N
             workload=catalog.workload,
             renames=catalog.renames,
             recognised=catalog.recognised,
+            prices=catalog.prices,
             calibration=fits.active(catalog),
             sources=sources,
         )
@@ -101,6 +107,7 @@ def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
     grounds = decider.grounds(txn.catalog, record.version, record.without_thresholds)
     if record.rules < RULES and record.version > txn.log.last_of_earlier_formats():
         raise Invalid("it was made by a scorer of an earlier release; upgrade trackrecord-client")
+    _check_route(record.route, grounds.calibration, submission.schema_id or PLAIN)
     if refusal := submitting.take(
         txn, decider.evidence_stores, submission, record.at, grounds.rulebook
     ):
@@ -108,18 +115,43 @@ def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
     file = txn.case(submission.case_id)
     subject, signals = file.subject(submission.subject), file.said_at(record.at, submission.answers)
     seen = file.details.model_copy(update={"text": submission.text})
-    inputs = inputs_in_process(grounds, seen, subject, signals, record.at, submission.trace_id)
+    inputs = inputs_in_process(
+        grounds, seen, subject, signals, record.at, submission.trace_id, record.route
+    )
     if record.rules < RULES:
         inputs = as_spooled(inputs, record, grounds.rulebook.policies[inputs.policy_number])
     decision = decide(inputs)
     if differing := unlike(dict(record.claim), dict(Claim.made_by(decision))):
         remedy = "give the scorer the domain, schema and subject that the case has"
         raise Conflict(f"made again, the decision differs in {', '.join(differing)}; {remedy}")
+    if record.route and file.route is None:
+        add_route(txn, file.id, record.route)
     txn.add(decision_row(decision, signals))
     # It may have waited in a spool, and must not displace a review or a later decision.
     if (standing := file.decision(subject)) and (standing.review or standing.at > decision.at):
         decider.decide(txn, file.id, subject, review=standing.review)
     return decision
+
+
+def _check_route(route: Route | None, calibration: Calibration | None, schema_id: str) -> None:
+    if route is None or (
+        route.why == "no_plan"
+        and route == Route(why=route.why, reason=route.reason, sources=route.sources)
+    ):
+        return
+    fit = calibration.schemas.get(schema_id) if calibration else None
+    places = range(len(fit.plans.options) if fit and fit.plans else 0)
+    is_planned = (
+        route.why == "plan"
+        and calibration
+        and route.calibration == calibration.number
+        and route.plan in places
+    )
+    is_explored = (
+        route.why == "exploring" and route.chance > 0 and route.plan is route.calibration is None
+    )
+    if route.with_memory or not (is_planned or is_explored):
+        raise Invalid("its route is none that a scorer could have taken", "route")
 
 
 @lru_cache(maxsize=2)
@@ -131,9 +163,10 @@ def _usual_voices(fits: Fits, catalog: Catalog) -> list[PanelKey]:
         return []
     counts = fits.active_scores(catalog).group_by("schema_id", "domain", "panel").len()
     usual = counts.top_k(_MOST_USUAL, by="len").drop("len")
+    of_plans = usual.with_columns(pl.col("panel").list.head(0)).unique(maintain_order=True)
     return [
         PanelKey(schema_id=schema_id, domain=domain, sources=_sources(panel))
-        for schema_id, domain, panel in usual.rows()
+        for schema_id, domain, panel in (*usual.rows(), *of_plans.rows())
     ]
 
 

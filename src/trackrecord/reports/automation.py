@@ -20,7 +20,6 @@ from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.precedents import are_withdrawn
 from trackrecord.store.store import Store
 
-USUAL_BOUND = 0.05
 _RECENT_SIGNALS, _RECENT_CASES = 20_000, 50
 _STALE_AT = 0.25
 """A calibration is worth making again once outcomes have grown by this share."""
@@ -92,7 +91,7 @@ def _panels_in_use(
     store: Store, selection: Selection, unseen: pl.DataFrame
 ) -> Iterator[tuple[tuple[Any, ...], Panel]]:
     """For each schema and domain, the commonest panel of its latest cases."""
-    scope, selection = ["schema_id", "domain"], selection.but(rows="counted")
+    scope, selection = ["schema_id", "domain"], selection.but(rows="counted", planned=False)
     signals = store.history.page(
         selection.but(others_than=PRECEDENT)
         if are_withdrawn(store.catalog(selection.version))

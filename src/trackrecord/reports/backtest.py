@@ -9,9 +9,6 @@ import polars as pl
 from trackrecord.calibration.backtest import learning_curve as curves
 from trackrecord.calibration.backtest.baselines import BEST, OURS, VOTE, compare
 from trackrecord.calibration.backtest.replay import (
-    EVERYONE,
-    PLANS,
-    PRICED_PLANS,
     Recall,
     replay,
     stretches,
@@ -24,6 +21,7 @@ from trackrecord.learning.prices import prices
 from trackrecord.learning.scoring import graded_votes
 from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.progress import Progress
+from trackrecord.reports.plans import menu
 from trackrecord.reports.quantities import forecasting
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.grades import grades
@@ -43,7 +41,7 @@ class Backtest:
     methods: pl.DataFrame
     """trackrecord, the best source so far and the vote. `lead` is trackrecord's paired lead."""
     costs: pl.DataFrame
-    """Accuracy against calls and cost per case, for ways of asking fewer sources."""
+    """For each plan, its `calls`, `cost`, `accuracy`, share `automated`, and whether it is `in_force`."""
     version: int
     notes: tuple[str, ...] = ()
     """Why the cases that were replayed may not stand for the rest."""
@@ -51,6 +49,8 @@ class Backtest:
     """Where precedents are on, the learning curve with them and without."""
     quantities: pl.DataFrame = field(default_factory=pl.DataFrame)
     """For plain quantities, the errors and coverage of trackrecord, the best source so far, the median and the mean."""
+    spare: tuple[str, ...] = ()
+    """The sources that the plan never asks, and that can be switched off."""
 
 
 def backtest(
@@ -65,11 +65,12 @@ def backtest(
     version = store.pin(selection.version)
     selection = selection.but(version=version)
     check_half_life(half_life)
-    costs, priced = prices(store, selection, costs)
-    parts, first_unit = [], 0
+    priced = prices(store, selection, costs)[1]
+    parts, first_unit, sizes = [], 0, {}
     for schema_id, votes, recall in _replayable(store, precedent_index, selection, most):
         facts, units = store.catalog().schema(schema_id).required, votes["unit"].n_unique()
-        for done, part in enumerate(replay(votes, facts, half_life, costs, recall), 1):
+        sizes[schema_id] = len(votes)
+        for done, part in enumerate(replay(votes, facts, half_life, recall), 1):
             parts.append(part.with_columns(pl.col("unit") + first_unit))
             progress("Replaying", done, len(stretches(units)))
         first_unit += votes["unit"][-1] + 1
@@ -84,7 +85,6 @@ def backtest(
         )
     found = {key[0]: own for key, own in pl.concat(parts, how="diagonal").group_by("method")}
     methods = compare({name: found[name] for name in (OURS, BEST, VOTE)})
-    plans = {name: found[name] for name in (EVERYONE, *PLANS, *PRICED_PLANS) if name in found}
     notes = *scorecard.caveats(grades(store, selection, scorecard.COLUMNS)), *priced
     if (cold := found[OURS]["cold"].sum()) > _COLD_SHARE * len(found[OURS]):
         notes += (
@@ -92,24 +92,8 @@ def backtest(
             "method is the majority vote; the report compares them on held-out cases instead",
         )
     curve = learning_curve(store, precedent_index, selection)
-    if not plans:
-        return Backtest(
-            methods,
-            methods.clear().with_columns(calls=0.0, cost=0.0),
-            version,
-            notes,
-            curve,
-            quantities,
-        )
-    spent = pl.concat(own.select(pl.mean("calls", "cost")) for own in plans.values())
-    return Backtest(
-        methods,
-        compare(plans).hstack(spent).sort("cost", "method"),
-        version,
-        notes,
-        curve,
-        quantities,
-    )
+    plans = menu(store, selection, sizes, most, half_life, costs)
+    return Backtest(methods, plans.costs, version, notes, curve, quantities, plans.spare)
 
 
 def learning_curve(

@@ -26,6 +26,9 @@ _UNCORRECTED = (
     "no person has graded an answer, so these are the shares that right_if passes, and no accuracies; "
     "grade a sample from `labels ask`"
 )
+_BY_CHANCES = (
+    "where a plan was followed, each answer counts by the chance that its source was asked"
+)
 _IS_LABELLED = pl.col("grade").is_not_null()
 
 
@@ -36,7 +39,10 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
     chosen = chosen.but(version=(version := store.pin(chosen.version)))
     everything, from_position = population(store, Selection(version=version))
     rows = grades(
-        store, chosen.but(sources=None, from_position=from_position), [*scorecard.COLUMNS, *UNIT]
+        store,
+        chosen.but(sources=None, from_position=from_position),
+        [*scorecard.COLUMNS, *UNIT],
+        routed=True,
     )
     if rows.is_empty() and (chosen.domains or chosen.schema_id):
         raise NotFound(
@@ -50,6 +56,7 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
     elif any(scorecard.by_scores(rows)):
         notes.append(_UNCORRECTED)
     notes += scorecard.drawn(rows)
+    notes += [_BY_CHANCES] * rows["ask_chance"].ne_missing(1).any()
     if count := rows["unmatched"].sum():
         notes.append(
             f"the intervals allow for any grade of {count:,} sentences that lack their truth's words"
@@ -65,7 +72,10 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
             own = _as_checked(own, verdicts, is_drawn=bool(rows["asked"].any()) or is_selected)
         needs_predictions = own["grade"].has_nulls() and not is_selected
         chances = held_out_chances(votes if needs_predictions else votes.clear(), facts)
-        sources.append(estimates.accuracies(own, chances))
+        asked = own.join(
+            rows.select(*UNIT, "source", "ask_chance"), [*UNIT, "source"], nulls_equal=True
+        )
+        sources.append(estimates.accuracies(asked.drop_nulls("ask_chance"), chances))
         if verdicts is None and len(labels := choices(own).filter(pl.col("question").is_null())):
             quantities += _answers(store, version, schema_id, labels, chances)
     for own in pl.concat(sources).partition_by("source") if sources else ():

@@ -33,7 +33,7 @@ class ReportInputs:
     @cached_property
     def population(self) -> pl.DataFrame:
         """The votes of the schema that has the most, with outcomes or not."""
-        found = population(self._store, self._everyone, MOST_FITTED)[0].values()
+        found = population(self._store, self._everyone.but(planned=False), MOST_FITTED)[0].values()
         return max(found, key=len, default=pl.DataFrame(schema=agreement.VOTES))
 
     @cached_property
@@ -54,7 +54,7 @@ class ReportInputs:
 
     @cached_property
     def units(self) -> pl.DataFrame:
-        rows = grades(self._store, self._everyone, _DECISIONS).rename(_BY_CASE_TIME)
+        rows = grades(self._store, self._everyone, _DECISIONS, routed=True).rename(_BY_CASE_TIME)
         return rows.sort("position", "grade", "agreement").unique(
             ["position", "subject"], keep="first", maintain_order=True
         )

@@ -14,6 +14,7 @@ from trackrecord.calibration.metrics.concordance import krippendorffs_alpha
 from trackrecord.calibration.metrics.intervals import rate, widened
 from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.calibration.stages import IS_PRECEDENT
+from trackrecord.constrainer.audits import USUAL_BOUND
 from trackrecord.constrainer.policy import Policy
 from trackrecord.learning.breaches import breach_alerts
 from trackrecord.learning.loop.recent import Recent
@@ -24,6 +25,7 @@ from trackrecord.reports import automation, breakdowns, choices, costs, score_fi
 from trackrecord.reports.backtest import Backtest, backtest, learning_curve
 from trackrecord.reports.estimates import estimate
 from trackrecord.reports.inputs import MOST_FITTED, ReportInputs
+from trackrecord.reports.plans import Menu, menu
 from trackrecord.reports.quantities import Forecasting, coverage_of, error_to_watch, forecasting
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import sources_by_arrival
@@ -314,9 +316,7 @@ class Reports:
     @cached_property
     def error_coverage(self) -> pl.DataFrame:
         """The error rate of unseen cases by coverage, surest first. As for a bound, an overdue case is an error."""
-        return series.error_coverage(
-            automation.counted(self._inputs.unseen, automation.USUAL_BOUND)
-        )
+        return series.error_coverage(automation.counted(self._inputs.unseen, USUAL_BOUND))
 
     def certify(self, max_error: float) -> Bound:
         """Return what `decide` would accept of the selected unseen cases under this bound. It decides nothing."""
@@ -348,6 +348,12 @@ class Reports:
             None,
             MOST_FITTED,
         )
+
+    @cached_property
+    def plans(self) -> Menu:
+        """The `costs` and the `spare` sources of `backtest`, with no replay."""
+        sizes = {name: len(votes) for name, votes in self._inputs.votes_by_schema.items()}
+        return menu(self._store, self._everyone, sizes, MOST_FITTED)
 
     @cached_property
     def learning(self) -> pl.DataFrame:

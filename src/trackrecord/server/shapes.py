@@ -139,6 +139,10 @@ class Decided(BaseModel):
         return cls(**glance, record=decision)
 
 
+class NextSources(BaseModel):
+    sources: list[str]
+
+
 class Score(BaseModel):
     """`n` counts graded answers. The scores are of raw confidence, and null where undefined."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.gate import Earlier
 from trackrecord.constrainer.grouping import by_subject
-from trackrecord.constrainer.parts import Review
+from trackrecord.constrainer.parts import Review, Route
 from trackrecord.errors import Conflict, Invalid, shown
 from trackrecord.outcomes.feedback import RANKS
 from trackrecord.outcomes.outcome import Outcome
@@ -17,7 +17,7 @@ from trackrecord.signals.schemas.schema import Schema
 from trackrecord.signals.signal import PLAIN, CaseDetails, Rejection, Signal
 from trackrecord.store import feedback
 from trackrecord.store.log.catalog import Catalog
-from trackrecord.store.log.rows import CASE_KINDS, RECALLED, Row
+from trackrecord.store.log.rows import CASE_KINDS, RECALLED, ROUTE, Row
 from trackrecord.store.log.times import in_stated_order, opening
 from trackrecord.store.records.cases import details_of
 from trackrecord.store.records.decisions import decision_of
@@ -102,6 +102,11 @@ class CaseFile:
         """Return the records that hold scores, an outcome's metrics included, in the order known."""
         rows = [row for row in self.rows if row.scores]
         return [outcome_of(row, self.opened_at) for row in in_stated_order(rows)]
+
+    @cached_property
+    def route(self) -> Route | None:
+        rows = self._kept(ROUTE)
+        return Route.model_validate_json(rows[-1].body or "") if rows else None
 
     @property
     def rejections(self) -> list[Rejection]:
@@ -214,7 +219,7 @@ class CaseFile:
 
     def is_only_of(self, source: str) -> bool:
         """Whether nobody but this source has a part in the case."""
-        kinds = "case", "signal", "decision", "outcome", "score"
+        kinds = "case", "signal", "decision", "outcome", "score", ROUTE
         return all(row.source == source for kind in kinds for row in self._kept(kind))
 
     def stored_at(self) -> tuple[int, int]:

@@ -16,27 +16,47 @@ from trackrecord.store.store import Store
 
 
 def grades(
-    store: Store, selection: Selection, columns: Sequence[str], by_version: bool = False
+    store: Store,
+    selection: Selection,
+    columns: Sequence[str],
+    by_version: bool = False,
+    routed: bool = False,
 ) -> pl.DataFrame:
     """Return the answers that sources are scored on, with these columns of history."""
     counted = selection.but(rows="counted_by_version" if by_version else "counted")
-    return read_grades(store, [counted], columns)
+    return read_grades(store, [counted], columns, routed)
 
 
-def read_grades(store: Store, parts: Sequence[Selection], columns: Sequence[str]) -> pl.DataFrame:
+def read_grades(
+    store: Store, parts: Sequence[Selection], columns: Sequence[str], routed: bool = False
+) -> pl.DataFrame:
     """Read history with `grade`, all that is known, and `graded`, the part that can be averaged with no weights.
 
     So `graded` is null unless the case has `matured`, and `early` marks a grade that must wait. It
     is null for a `surplus` label too, which was asked for because its case is unsure. The present is
     the time of the commit that is read, so that a pinned read never changes.
+
+    Answers that a plan asked for because of other answers are of harder cases than the rest. Unless
+    `routed` is set they are left out, and the source's other rows have their count in `routed`.
     """
     version = store.pin(parts[0].version)
     catalog = store.catalog(version)
     keys = UNIT if has_sample(catalog) else []
     pieces = (
-        _read(partial(store.history.frame, part), part.rows, [*columns, *keys]) for part in parts
+        _read(
+            partial(store.history.frame, part), part.rows, [*columns, *keys, "source", "ask_chance"]
+        )
+        for part in parts
     )
     rows = _in_one_piece(pl.concat(pieces))
+    is_routed, has_any = (
+        pl.col("ask_chance").is_null(),
+        rows["ask_chance"].has_nulls() and not routed,
+    )
+    rows = rows.with_columns(
+        routed=is_routed.sum().over("source") if has_any else pl.lit(0, pl.UInt32)
+    )
+    rows = rows.filter(~is_routed) if has_any else rows
     rows = maturity.with_maturity(rows, partial(horizon_of, catalog), store.log.time_at(version))
     return _as_grades(with_sample(store, version, rows))
 
@@ -107,7 +127,7 @@ class WaitingCases:
             and resolved_since(view, known[0]).is_empty()
         ):
             return known[2]
-        rows = grades(self._store, Selection(version=version), ["case_id"])
+        rows = grades(self._store, Selection(version=version), ["case_id"], routed=True)
         ids = rows.filter(pl.col("grade").is_not_null(), pl.col("graded").is_null())[
             "case_id"
         ].unique()

@@ -16,7 +16,7 @@ VOICE = "position", "subject", "source", "sample"
 _COLUMNS = (
     *(*VOICE, "row", "case_id", "source_version", "schema_id", "domain", "opened_at", "at"),
     *("answer", "confidence", "agreement", "reviewer", "automated", "audit", "checked"),
-    *("score_list", "outcome", "known_at", "resolved_at", *errors.COLUMNS),
+    *("score_list", "outcome", "known_at", "resolved_at", "ask_chance", *errors.COLUMNS),
 )
 
 
@@ -57,11 +57,14 @@ def with_score(rows: pl.DataFrame, name: str) -> pl.DataFrame:
 def scored(store: Store, selection: Selection, name: str, by_version: bool = False) -> pl.DataFrame:
     """Return each source's last answer that has a score, or else its last, with whether its case has `matured`.
 
-    Each draw is an answer. `at` is when the case opened.
+    Each draw is an answer. `at` is when the case opened. Those that a plan asked for on others' answers are left out.
     """
     version = store.pin(selection.version)
     rows = with_score(
-        store.history.frame(selection.but(rows="all", version=version), _COLUMNS), name
+        store.history.frame(selection.but(rows="all", version=version), _COLUMNS).drop_nulls(
+            "ask_chance"
+        ),
+        name,
     )
     if not rows["value"].count():
         check_name(store, name, version)

@@ -23,6 +23,8 @@ from trackrecord.tasks.weighing import Weighing, weigh
 if TYPE_CHECKING:
     import polars as pl
 
+    from trackrecord.calibration.fit.planning import Goals
+
 NEED_PLAIN_ANSWERS = "are for plain answers, and this case has a schema; give a confidence"
 USUAL_COVERAGE = 0.9
 
@@ -158,11 +160,12 @@ class Task(ABC):
         half_life: timedelta | None = None,
         advance: Callable[[], None] = lambda: None,
         classes: Collection[str] = (),
+        goals: "Goals | None" = None,
     ) -> tuple[SchemaFit, "pl.DataFrame"]:
         """Fit the sources, and score each case by a fit that did not see it."""
         from trackrecord.calibration.fit.training import train
 
-        return train(votes, self.schema.required, half_life, advance, classes)
+        return train(votes, self.schema.required, half_life, advance, classes, goals)
 
     def weigh(
         self,

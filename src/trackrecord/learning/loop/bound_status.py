@@ -14,8 +14,10 @@ from trackrecord.calibration.risk import sequential_test
 from trackrecord.constrainer.audits import audit_rate
 from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.policy import Policy
+from trackrecord.constrainer.routing import Means
 from trackrecord.learning.error_bound import thresholds_of_panel
 from trackrecord.learning.loop.recent import IS_AUTOMATED, IS_LABELLED, Recent
+from trackrecord.learning.offers import router_for
 from trackrecord.record import Record, Time
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.records.breaches import breaches
@@ -121,6 +123,13 @@ def _shares(decisions: Sequence[Decision]) -> dict[str, Any]:
 def _why_not_certified(recent: Recent, units: pl.DataFrame) -> str | None:
     """Ask what a decision would, for the commonest set of sources among the last cases."""
     fits, catalog = recent.store.fits, recent.catalog
+    if len(whole := units.filter(~pl.col("planned"))):
+        units = whole
+    elif len(units) and (last := units.row(-1, named=True)):
+        route = router_for(
+            fits, catalog, "", last["schema_id"], last["domain"], Means(explore=0)
+        ).begin()
+        return route.reason if route.plan is None else None
     signals = recent.signals.join(units.tail(_LATEST_CASES // 4), UNIT, "semi", nulls_equal=True)
     if (calibration := fits.active(catalog)) and len(signals):
         shadow = [name for fit in calibration.schemas.values() for name in fit.shadow]

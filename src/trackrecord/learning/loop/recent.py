@@ -17,7 +17,7 @@ _PANEL_CASES = 200
 _COLUMNS = (
     *(*UNIT, "source", "source_version", "confidence", "agreement", "version", "draws"),
     *("outcome", "outcome_facts", "settled", "audit", "resolved_in", "reviewer"),
-    *("question", "tolerance", "unmatched", "judged", "checked", "agreed"),
+    *("question", "tolerance", "unmatched", "judged", "checked", "agreed", "planned"),
     *("fields_accepted", "fields_graded", "fields_wrong"),
     *(
         "unaided_action",
@@ -43,7 +43,9 @@ class Recent:
         self.store, self.version = store, store.pin(version)
         self.catalog, self.now = store.catalog(self.version), store.now()
         latest = latest_cases(store, Selection(version=self.version, rows="counted"), _MOST_SIGNALS)
-        self.signals = read_grades(store, [latest], _COLUMNS).sort("position", "subject", "source")
+        self.signals = read_grades(store, [latest], _COLUMNS, routed=True).sort(
+            "position", "subject", "source"
+        )
         self.units = self.signals.unique(["position", "subject"], keep="first", maintain_order=True)
 
     def under_bounds(self) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -54,6 +56,13 @@ class Recent:
             ]
             if domains:
                 yield schema_id, own.filter(_is_of(domains))
+
+    def watched(self) -> dict[str, pl.DataFrame]:
+        """Return, by schema, the units to watch for changes: those under a bound, or all if they follow plans."""
+        planned = self.units.filter(pl.col("planned").any().over("schema_id")).group_by(
+            "schema_id", maintain_order=True
+        )
+        return {key[0]: own for key, own in planned} | dict(self.under_bounds())
 
     def by_policy(self) -> Iterator[tuple[tuple[str, str | None], pl.DataFrame]]:
         """Yield the units under each bounded policy, with their schema and the domain that the policy is for."""
@@ -67,7 +76,7 @@ class Recent:
     @cached_property
     def newcomers(self) -> pl.DataFrame:
         """The `source` of each version that answers now and did not at first, and the `version` that brought it."""
-        signals = self.signals.filter(~IS_PRECEDENT).with_columns(
+        signals = self.signals.filter(~IS_PRECEDENT, ~pl.col("planned")).with_columns(
             turn=pl.col("position").rank("dense").over("schema_id")
         )
         members = signals.group_by("schema_id", "source", "source_version").agg(

@@ -17,6 +17,7 @@ from trackrecord.signals.signal import PLAIN
 from trackrecord.store.history.build import display
 from trackrecord.store.records.calibrations import is_pinned
 from trackrecord.store.records.changes import changes
+from trackrecord.store.records.routes import are_followed
 from trackrecord.store.samples import waiting_for_people
 
 _MOST_NAMED = 10
@@ -71,6 +72,8 @@ def status(recent: Recent) -> Status:
                 "to escalate the unsure ones, set a `tolerance` and a `max_error` in the policy"
             )
             return Status(state="no_bound", notes=notes, advice=(advice,), **figures)
+        if are_followed(catalog):
+            figures["notes"] = ("Cases follow a plan, which is learnt again as outcomes arrive",)
         return Status(state="no_bound", advice=(advice,), **figures)
     units = pl.concat([recent.units.clear(), *parts.values()])
     scopes = list(recent.by_policy())

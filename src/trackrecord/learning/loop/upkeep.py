@@ -9,6 +9,7 @@ from functools import partial
 import polars as pl
 
 from trackrecord.calibration.model import Calibration
+from trackrecord.constrainer.audits import USUAL_BOUND
 from trackrecord.constrainer.inputs import RULES
 from trackrecord.errors import Conflict, Invalid
 from trackrecord.learning.breaches import record_breaches
@@ -23,6 +24,7 @@ from trackrecord.store.records.breaches import add_breach, breaches
 from trackrecord.store.records.changes import add_change, add_distrust, last_change, set_workload
 from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.records.precedents import are_left_to_the_store, are_on
+from trackrecord.store.records.routes import are_followed
 from trackrecord.store.store import Store
 
 logger = logging.getLogger("trackrecord")
@@ -38,8 +40,8 @@ def is_bounded(catalog: Catalog) -> bool:
 
 
 def runs_by_itself(catalog: Catalog) -> bool:
-    """Whether the store has promised anything: a bound, or the coverage of a quantity's intervals."""
-    return is_bounded(catalog) or catalog.has("quantity")
+    """Whether the store has promised anything: a bound, the coverage of a quantity's intervals, or a plan."""
+    return is_bounded(catalog) or catalog.has("quantity") or are_followed(catalog)
 
 
 def watch(store: Store) -> Recent:
@@ -48,9 +50,10 @@ def watch(store: Store) -> Recent:
     if doubt := judges.distrust(recent := Recent(store)):
         store.writer.write(partial(add_distrust, distrust=doubt))
         recent = Recent(store)
-    for schema_id, units in recent.under_bounds():
+    for schema_id, units in recent.watched().items():
         if change := watching.new_change(recent, schema_id, units):
             store.writer.write(partial(add_change, change=change))
+    for schema_id, units in recent.under_bounds():
         if breach := watching.lapse(recent, schema_id, units):
             store.writer.write(partial(add_breach, breach=breach))
     recent.catalog = store.catalog()
@@ -150,6 +153,9 @@ def _is_outdated(recent: Recent, catalog: Catalog, version: int) -> bool:
             [(p.schema_id, p.domain, p.floors) for p in policies if p.floors],
             {name for policy in policies for name in policy.classes},
             are_on(own),
+            # Plans are learnt for prices and bounds.
+            are_followed(catalog)
+            and (own.prices, {policy.max_error for policy in policies} - {None} or {USUAL_BOUND}),
         )
 
     is_old = recent.store.fits.get(stored.summaries(catalog)[-1].number).rules < RULES

@@ -104,6 +104,9 @@ def _by_signals(signals: pl.DataFrame, last: Change | None) -> _Found | None:
         "agreement": "the agreement of {} with the others",
     }
     signals = signals.filter(pl.col("version") > (last.version if last else 0))
+    signals = signals.drop_nulls("ask_chance").with_columns(
+        pl.when(~pl.col("planned")).then("agreement")
+    )
     has_precedents = PRECEDENT in signals["source"]
     if (
         has_precedents

@@ -12,9 +12,10 @@ from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.gate import first_fault
 from trackrecord.constrainer.in_process import ScorerRules, inputs_in_process
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
-from trackrecord.constrainer.parts import Review
+from trackrecord.constrainer.parts import Review, Route
 from trackrecord.constrainer.policy import Policy
-from trackrecord.learning.error_bound import limit_for, misses_for, thresholds_for
+from trackrecord.learning.error_bound import limit_for, misses_for
+from trackrecord.learning.offers import thresholds_for
 from trackrecord.ledger.deciding.precedents import cites_only_erased
 from trackrecord.ledger.writes.evidence import EvidenceStores, finder
 from trackrecord.signals.signal import PRECEDENT, Signal
@@ -25,6 +26,7 @@ from trackrecord.store.records.calibrations import Fits
 from trackrecord.store.records.cases import case_row
 from trackrecord.store.records.decisions import decision_row, last_accepted
 from trackrecord.store.records.precedents import are_withdrawn, were_ever_on, without_precedents
+from trackrecord.store.records.routes import catalog_for, standing
 from trackrecord.store.writing.transaction import Transaction
 
 
@@ -86,11 +88,10 @@ class Decider:
         own_bound = previous.own_bound if previous else None
         if max_error is not None:
             own_bound = Policy.of(max_error=max_error).max_error
-        inputs = self._inputs(txn.catalog, file, subject, own_bound, txn.version, txn.now)
+        inputs = self.present(txn, file, subject, file.route, own_bound)
         looks_back = inputs.policy.fallback == "last_accepted"
         inputs = replace(
             inputs,
-            stale=self._stale(txn, inputs),
             last_accepted=last_accepted(txn, file.id, subject, file.schema_id)
             if looks_back
             else None,
@@ -101,6 +102,18 @@ class Decider:
         if previous and repeats(decision, previous):
             return Draft(previous, inputs.signals, is_new=False)
         return Draft(decision, inputs.signals, is_new=True)
+
+    def present(
+        self,
+        txn: Transaction,
+        file: CaseFile,
+        subject: str | None,
+        route: Route | None,
+        own_bound: float | None = None,
+    ) -> DecisionInputs:
+        """Return what a subject's answers would be weighed by now."""
+        inputs = self._inputs(txn.catalog, file, subject, route, own_bound, txn.version, txn.now)
+        return replace(inputs, stale=stale) if (stale := self._stale(txn, inputs)) else inputs
 
     def replay(self, catalog: Catalog, past: PastDecision) -> list[str]:
         """Make a stored decision again from the records before it, and name the fields that differ.
@@ -113,12 +126,24 @@ class Decider:
             grounds = self.grounds(then, stored.version, stored.without_thresholds)
             signals = file.said_at(stored.at, {part.source for part in stored.attribution})
             inputs = inputs_in_process(
-                grounds, file.details, stored.subject, signals, stored.at, stored.trace_id
+                grounds,
+                file.details,
+                stored.subject,
+                signals,
+                stored.at,
+                stored.trace_id,
+                stored.route,
             )
         else:
             inputs = replace(
                 self._inputs(
-                    then, file, stored.subject, stored.own_bound, stored.version, stored.at
+                    then,
+                    file,
+                    stored.subject,
+                    file.route,
+                    stored.own_bound,
+                    stored.version,
+                    stored.at,
                 ),
                 stale={
                     part.source: part.excluded or "" for part in stored.attribution if part.stale
@@ -148,11 +173,13 @@ class Decider:
         catalog: Catalog,
         file: CaseFile,
         subject: str | None,
+        route: Route | None,
         own_bound: float | None,
         version: int,
         at: datetime,
     ) -> DecisionInputs:
         signals, domain = file.groups.get(subject, []), file.details.domain
+        catalog = catalog_for(catalog, route := standing(catalog, route))
         if are_withdrawn(catalog):
             signals = [signal for signal in signals if signal.source != PRECEDENT]
         comparison, policy = (
@@ -172,11 +199,19 @@ class Decider:
             policy=policy,
             policy_number=catalog.policy_for(file.schema_id, domain),
             own_bound=own_bound,
+            route=route,
             calibration=self.fits.active(catalog),
             workload=catalog.workload,
             renames=catalog.renames,
             limit_for=partial(
-                limit_for, self.fits, catalog, policy, comparison, domain, memory_came_first
+                limit_for,
+                self.fits,
+                catalog,
+                policy,
+                comparison,
+                domain,
+                memory_came_first,
+                route.plan if route else None,
             ),
             misses_for=partial(misses_for, self.fits, catalog, policy, comparison.schema, domain),
             is_stray=file.is_stray(subject),

@@ -106,7 +106,7 @@ class PrecedentSource:
                     )
                 ]
             )
-        if file.outcomes and file.words_of(PRECEDENT):
+        if _is_under_way(file) or (file.outcomes and file.words_of(PRECEDENT)):
             return NOTHING
         model = self._precedent_index.model
         memory, version = self._precedent_index.memory(model)
@@ -172,7 +172,7 @@ def _signal(
 ) -> Signal | None:
     """Return a precedent's signal, or None if nothing is new or the case has several subjects for its one text."""
     subjects = file.subjects_in_use | set(file.details.subjects) or {None}
-    if len(subjects) > 1 or file.is_closed(subject := next(iter(subjects))):
+    if len(subjects) > 1 or _is_under_way(file) or file.is_closed(subject := next(iter(subjects))):
         return None
     if txn.catalog.task(file.schema_id, file.details.domain).is_quantity:
         if answer["mean"] is None:
@@ -201,6 +201,11 @@ def _signal(
         evidence=tuple(Pointer(kind="request", store=CASES, id=cited) for cited in answer["cites"]),
         at=_time(file, last, txn.now if found.is_live else None),
     )
+
+
+def _is_under_way(file: CaseFile) -> bool:
+    """Whether the case follows a plan, whose path rests on what memory said at first."""
+    return file.route is not None and file.route.plan is not None
 
 
 def _time(file: CaseFile, last: Signal | None, now: datetime | None) -> datetime | None:

@@ -33,7 +33,7 @@ class Watch:
         self._seen, self._due, self._looked_at = 0, 0.0, EPOCH
 
     def run(self) -> None:
-        """Watch, and refit if that is due, if there is a bound or a quantity."""
+        """Watch, and refit if that is due, if there is a bound, a quantity or a plan."""
         if not self._store.writer.in_batch and upkeep.runs_by_itself(self._store.catalog()):
             self._follow_up(upkeep.watch(self._store), waits=True)
 

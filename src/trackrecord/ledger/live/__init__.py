@@ -1,7 +1,6 @@
 """Live consensus on asyncio: proposers run side by side, in waves, under a budget."""
 
-from trackrecord.calibration.routing import Waves
-from trackrecord.ledger.live.consensus import Budget, Consensus, Source
+from trackrecord.ledger.live.consensus import Budget, Consensus, Source, Waves
 from trackrecord.ledger.live.openai import OpenAIProposer
 from trackrecord.ledger.live.proposers import ClassifierProposer, Proposer, Request
 from trackrecord.signals.proposal import Proposal

@@ -1,4 +1,4 @@
-"""`Consensus`: asks sources about a case until the decision is sure, or the budget is spent."""
+"""`Consensus`: asks sources about a case as its plan says, within a budget."""
 
 import asyncio
 import logging
@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
-from trackrecord.calibration.routing import Asking, Router, Waves
 from trackrecord.constrainer.constrainer import unstored
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.routing import EXPLORE, Means, price_of
 from trackrecord.errors import Invalid, Rejected, StoreError, shown
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.ledger.live.breaker import Breaker
@@ -19,10 +19,11 @@ from trackrecord.ledger.live.proposers import FunctionProposer, NoAnswer, Propos
 from trackrecord.ledger.live.subscribers import Subscription
 from trackrecord.ledger.writes.proposing import Sender
 from trackrecord.memory.briefings.briefing import Briefing, Strategy
+from trackrecord.record import Probability, Record
 from trackrecord.signals.evidence import Evidence
 from trackrecord.signals.proposal import Proposal, as_offer
-from trackrecord.signals.signal import PLAIN, CaseDetails, Signal
-from trackrecord.store.records.precedents import are_on
+from trackrecord.signals.signal import PLAIN, Signal
+from trackrecord.store.records.routes import state_prices
 
 logger = logging.getLogger("trackrecord")
 _A_SOURCE = Sender(is_source=True)
@@ -53,6 +54,13 @@ class Budget:
     seconds: float = 60.0
 
 
+class Waves(Record):
+    """How sources are asked. Whom each wave asks is up to the calibration's plan."""
+
+    explore: Probability = EXPLORE
+    """The share of cases that ask every source, so that plans stay tested."""
+
+
 @dataclass
 class _Inquiry:
     """The state of one case while its sources are asked."""
@@ -60,6 +68,7 @@ class _Inquiry:
     request: Request
     budget: Budget
     deadline: float
+    tried: set[str] = field(default_factory=set)
     asked: int = 0
     spent: float = 0.0
     running: set["asyncio.Task[bool]"] = field(default_factory=set)
@@ -103,8 +112,14 @@ class Consensus:
             s.name: s.proposer if hasattr(s.proposer, "propose") else FunctionProposer(s.proposer)
             for s in sources
         }
-        self._router: Router = waves or Waves()
-        self._budget = budget or Budget()
+        self._budget = budget = budget or Budget()
+        self._means = Means.of(
+            among=tuple(self._sources),
+            max_calls=None if budget.calls == math.inf else int(budget.calls),
+            max_cost=None if budget.cost == math.inf else budget.cost,
+            explore=(waves or Waves()).explore,
+        )
+        self._has_stated_prices = False
         self.breaker = Breaker(cooldown, store_timeout)
         self._catalog = self._cases.writer.view().catalog
         self._subscriptions: list[Subscription] = []
@@ -163,13 +178,13 @@ class Consensus:
         """
         deadline = asyncio.get_running_loop().time() + self._budget.seconds
         try:
-            request, answered = await self.breaker.call(partial(self._open, case_id, text, details))
+            request = await self.breaker.call(partial(self._open, case_id, text, details))
             inquiry = _Inquiry(
                 replace(request, input=input, evidence=evidence), self._budget, deadline
             )
             decisions: list[Decision] = []
             try:
-                await self._inquire(inquiry, answered)
+                await self._inquire(inquiry)
                 return (decisions := await self._conclude(case_id))
             finally:
                 for task in inquiry.running:
@@ -179,70 +194,44 @@ class Consensus:
             policy = self._catalog.policy(schema.id, details.get("domain"))
             return [unstored(case_id, schema, policy, str(error), self._cases.writer.now())]
 
-    def _open(
-        self, case_id: str, text: str | None, details: dict[str, Any]
-    ) -> tuple[Request, set[str]]:
+    def _open(self, case_id: str, text: str | None, details: dict[str, Any]) -> Request:
+        if not self._has_stated_prices:
+            prices = {name: source.cost for name, source in self._sources.items()}
+            self._cases.writer.write(partial(state_prices, prices=prices))
+            self._has_stated_prices = True
         self._ledger.case(case_id, text, **details)
         view = self._cases.writer.view()
         self._catalog, file = view.catalog, view.case(case_id)
         self._cases.decider.fits.active(self._catalog)  # Read here, off the event loop.
         task = view.catalog.task(file.schema_id, file.details.domain)
-        request = Request(file.details, task.schema.document, task=task)
-        return request, {signal.source for signal in file.signals}
+        return Request(file.details, task.schema.document, task=task)
 
-    async def _inquire(self, inquiry: _Inquiry, answered: set[str]) -> None:
-        """Ask the sources in waves, then any that an escalation waits for.
-
-        On a retry, the waves ask only the sources that have not `answered`.
-        """
-        asking = self._unasked(inquiry.request.case, await self._memory_alone(inquiry))
-        drafts = None
-        while wave := self._router.next_sources(asking):
-            self._launch(inquiry, [name for name in wave if name not in answered])
-            asking = asking.after(wave, _sureness(drafts := await self._listen(inquiry)))
-        if wanted := {
-            name for draft in drafts or await self._drafts(inquiry) for name in draft.ask
-        }:
+    async def _inquire(self, inquiry: _Inquiry) -> None:
+        """Ask the sources wave by wave, then any that an escalation waits for."""
+        while wave := await self._next_sources(inquiry):
+            self._launch(inquiry, wave)
+            await self._listen(inquiry)
+        if wanted := {name for draft in await self._drafts(inquiry) for name in draft.ask}:
             self._launch(inquiry, sorted(wanted & self._sources.keys()))
             await self._listen(inquiry)
 
-    async def _memory_alone(self, inquiry: _Inquiry) -> float | None:
-        """Return how sure the precedent is, if it is asked first. One that an error bound accepts counts as certain."""
-        case_id = inquiry.request.case.id
-        if not (are_on(self._catalog) and self._router.asks_memory_first(case_id)):
-            return None
-        if not await self.breaker.call(partial(self._cases.ask_memory, case_id)):
-            return None
-        drafts = await self._drafts(inquiry)
-        is_certified = all(draft.limit and draft.action == "accept" for draft in drafts)
-        return 1 if is_certified else _sureness(drafts)
-
-    def _unasked(self, case: CaseDetails, probability: float | None) -> Asking:
-        """Return the state before any source is asked. All are needed before a calibration, and under an error bound.
-
-        A bound is not certified for sources that stop when they are sure.
-        """
-        policy = self._catalog.policy(schema_id := case.schema_id or PLAIN, case.domain)
-        calibration = self._cases.decider.fits.active(self._catalog)
-        fit = calibration.schemas.get(schema_id) if calibration else None
-        known = fit.curves.ranking(case.domain) if fit and not policy.is_bounded else []
-        names = self._sources.keys() - {policy.tiebreaker}
-        ranked = [name for name in dict.fromkeys([*known, *self._sources]) if name in names]
-        return Asking(
-            case.id, ranked, self._cost, probability=probability, needs_everyone=not known
+    async def _next_sources(self, inquiry: _Inquiry) -> list[str]:
+        means = self._means.model_copy(update={"failed": tuple(inquiry.tried)})
+        return await self.breaker.call(
+            partial(self._cases.next_sources, inquiry.request.case.id, means)
         )
 
     def _cost(self, name: str) -> float:
-        if (stated := self._sources[name].cost) is not None:
-            return stated
-        calibration = self._cases.decider.fits.active(self._catalog)
-        return calibration.costs.get(name, 0.0) if calibration and calibration.costs else 1.0
+        stated = {own.name: own.cost for own in self._sources.values() if own.cost is not None}
+        return price_of(name, stated, self._cases.decider.fits.active(self._catalog))
 
     def _launch(self, inquiry: _Inquiry, names: Sequence[str]) -> None:
-        affordable = (self._sources[name] for name in names if inquiry.pays(self._cost(name)))
+        inquiry.tried |= set(names)
+        known = (name for name in names if name in self._sources)
+        affordable = (self._sources[name] for name in known if inquiry.pays(self._cost(name)))
         inquiry.running |= {asyncio.create_task(self._ask(s, inquiry.request)) for s in affordable}
 
-    async def _listen(self, inquiry: _Inquiry) -> list[Decision]:
+    async def _listen(self, inquiry: _Inquiry) -> None:
         """Wait for the running sources, or until those that have answered settle the case."""
         while inquiry.running and inquiry.time_left > 0:
             done, inquiry.running = await asyncio.wait(
@@ -254,8 +243,7 @@ class Consensus:
             if inquiry.running:
                 drafts = await self._drafts(inquiry)
                 if all(_is_settled(draft, len(inquiry.running)) for draft in drafts):
-                    return drafts
-        return await self._drafts(inquiry)
+                    return
 
     async def _drafts(self, inquiry: _Inquiry) -> list[Decision]:
         return await self.breaker.call(self._ledger.case(inquiry.request.case.id).preview)
@@ -331,23 +319,14 @@ class Consensus:
         task.add_done_callback(self._late.discard)
 
 
-def _sureness(drafts: Sequence[Decision]) -> float | None:
-    """The least probability among a case's subjects, or None unless all would be accepted."""
-    if any(draft.action != "accept" for draft in drafts):
-        return None
-    return min(
-        (1 if draft.probability is None else draft.probability for draft in drafts), default=1
-    )
-
-
 def _is_settled(draft: Decision, outstanding: int) -> bool:
-    """Whether a case can end early, which under a bound it never can.
+    """Whether a case can end early, which under a bound or a plan it never can.
 
     It must be sure or, uncalibrated, have a majority that those still to answer could not overturn.
     """
-    if draft.limit or draft.misses:
+    if draft.limit or draft.misses or (draft.route and draft.route.plan is not None):
         return False
     if draft.probability is not None or draft.action != "accept":
-        return (_sureness([draft]) or 0) >= _EARLY_AT
+        return draft.action == "accept" and (draft.probability or 0) >= _EARLY_AT
     backing = [[len(c.sources) for c in fact.candidates] for fact in draft.agreement]
     return all(counts and 2 * counts[0] > sum(counts) + outstanding for counts in backing)

@@ -16,7 +16,7 @@ from trackrecord.constrainer.in_process import (
     RulesWanted,
     Scored,
 )
-from trackrecord.constrainer.submission import Submission
+from trackrecord.constrainer.submission import Inquiry, Submission
 from trackrecord.errors import Conflict, Invalid
 from trackrecord.ledger.access import CaseView
 from trackrecord.ledger.cases import given
@@ -98,6 +98,12 @@ def propose_many(
 def decide(access: Caller, request: Request, new: shapes.NewDecision) -> list[shapes.Decided]:
     """Decide a case: one decision for each of its subjects."""
     return [_given(request, decision) for decision in access.decide(new.case_id, new.max_error)]
+
+
+@router.post("/next-sources")
+def next_sources(access: Caller, inquiry: Inquiry) -> shapes.NextSources:
+    """Open a case, take its answers so far, and name the sources to ask now. With none, it is time to decide."""
+    return shapes.NextSources(sources=access.next_sources(inquiry))
 
 
 @router.post("/decide")

@@ -30,6 +30,7 @@ OF_A_CASE = (
     "asked",
     "review",
     "origin",
+    "route",
 )
 _COLUMNS = "seq", "pos", "kind", "key", "subject", "source", "with_case", "status", "id"
 _CITING = pl.Struct({"evidence": pl.List(pl.Struct({"store": pl.String, "id": pl.String}))})

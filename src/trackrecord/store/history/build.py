@@ -17,8 +17,9 @@ from trackrecord.signals.values.sentences import LONGEST_QUESTION
 from trackrecord.store.history import draws, grading, quantities, scores
 from trackrecord.store.history.free_text import with_questions
 from trackrecord.store.history.grading import UNIT
+from trackrecord.store.history.routes import with_routes
 from trackrecord.store.legacy.rows import with_numerals_as_numbers
-from trackrecord.store.log.rows import RECALLED, TIME, Row, number
+from trackrecord.store.log.rows import RECALLED, ROUTE, TIME, Row, number
 from trackrecord.store.log.times import STRAY, believed_time
 from trackrecord.store.storage.database import PRIMARY_KEY
 
@@ -117,6 +118,9 @@ _INTERNAL = {
     "judged": _FLAG,
     "checked": _FLAG,
     "checked_in": _INT,
+    "planned": _FLAG,
+    "ask_chance": _REAL,
+    "explore_chance": _REAL,
 }
 SCHEMA = pa.schema([pa.field("row", _INT, False, PRIMARY_KEY), *PUBLIC.items(), *_INTERNAL.items()])
 _LONG_TEXT = LONGEST_QUESTION
@@ -150,7 +154,7 @@ def history_rows(
             history = _derived(pl.concat([rows, verdicts]).sort("row"), cases, comparisons)
             history = history.drop("checked", "checked_in").join(by_people, "row")
         history = scores.with_scores(history, standing)
-    return history.select(SCHEMA.names).sort("row")
+    return with_routes(history, rows.filter(kind=ROUTE)).select(SCHEMA.names).sort("row")
 
 
 def _derived(rows: pl.DataFrame, cases: pl.DataFrame, comparisons: Comparisons) -> pl.DataFrame:

@@ -41,6 +41,8 @@ class Selection(Record):
     """Selects the cases that no outcome settles, which one field's truth or one source's grade does not."""
     under_audit: bool | None = None
     """Decided with a recorded probability of a label."""
+    planned: bool | None = None
+    """Whether the case followed a plan, so that who answered depends on the answers."""
     costed: bool | None = None
     scored: bool | None = None
     resolved_after: int | None = None
@@ -82,6 +84,7 @@ class Selection(Record):
             "pending": lambda flag: (col("resolved_in") == 0) if flag else None,
             "unsettled": lambda flag: ~col("settled") if flag else None,
             "under_audit": lambda flag: (col("label_probability") > 0.0) if flag else None,
+            "planned": lambda flag: col("planned") == flag,
             "costed": lambda flag: (col("case_cost") >= 0.0) if flag else None,
             "scored": lambda flag: (col("scored_in") > 0) if flag else None,
             "resolved_after": lambda version: col("resolved_in") > version,

@@ -7,6 +7,7 @@ import polars as pl
 from trackrecord.calibration.fit import class_scores
 from trackrecord.calibration.fit.prediction import FIELD
 from trackrecord.calibration.model import Calibration, SchemaFit
+from trackrecord.calibration.stages import END
 from trackrecord.constrainer.policy import Policy
 from trackrecord.signals.draws import member
 
@@ -20,7 +21,8 @@ def stated_settings(stored: dict[str, Any]) -> dict[str, Any]:
 def upgraded_scores(scores: pl.DataFrame, calibration: Calibration) -> pl.DataFrame:
     """Return old held-out scores in today's columns. Format 1 did not record who answered, so all are taken to have."""
     scores = scores.with_columns(
-        **dict.fromkeys(("label_probability", "label_level"), pl.lit(None, pl.Float64))
+        **dict.fromkeys(("label_probability", "label_level"), pl.lit(None, pl.Float64)),
+        planned=pl.lit(None, pl.List(END)),
     )
     if "panel" in scores.columns:
         field = pl.col("fields").list.eval(

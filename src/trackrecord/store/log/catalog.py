@@ -102,6 +102,8 @@ class Catalog(Rulebook):
                 self._policy_numbers.setdefault(_spelling(policy), len(self.policies) - 1)
             case "workload":
                 self.workload = Workload.model_validate_json(row.body or "")
+            case "prices":
+                self.prices = json.loads(row.body or "")
             case "rename":
                 self.renames.append(Rename.model_validate_json(row.body or ""))
             case "policy_in_force":

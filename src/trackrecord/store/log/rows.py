@@ -13,8 +13,8 @@ FORMAT = 3
 FORMAT_KEY = b"trackrecord:format"
 CATALOG = ""
 """The key of the records that configure a store. No case can have it as its id."""
-SCORE = "score"
-CASE_KINDS = "case", "signal", "decision", "outcome", SCORE, "erased", "redacted"
+SCORE, ROUTE = "score", "route"
+CASE_KINDS = "case", "signal", "decision", "outcome", SCORE, ROUTE, "erased", "redacted"
 LISTED = "erased_rows"
 """The kind and the key of the rows that list what an erasure takes."""
 RECALLED = "recalled"
@@ -33,6 +33,7 @@ ADDED_ATTRIBUTION = {
     "from_review": pa.bool_(),
     "graded_source": pa.string(),
     "grade_follows": pa.string(),
+    "always_asked": pa.string(),
 }
 ADDED_CONTENT = {
     "probabilities": pa.string(),
@@ -98,6 +99,7 @@ class Row(NamedTuple):
     from_review: bool | None = None
     graded_source: str | None = None
     grade_follows: str | None = None
+    always_asked: str | None = None
     probabilities: str | None = None
     cost: float | None = None
     tokens: int | None = None

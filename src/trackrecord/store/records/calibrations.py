@@ -142,6 +142,12 @@ def add_calibration(txn: Staging, draft: Draft, note: str | None, is_active: boo
     return draft.calibration
 
 
+def with_active(catalog: Catalog, number: int) -> Catalog:
+    """Return the catalog as it would be with this calibration in force."""
+    row = entry(_ACTIVATION, number)._replace(seq=catalog.changed_in, pos=2**32 - 1)
+    return catalog if catalog.active_calibration == number else catalog.plus([row])
+
+
 def pin(txn: Staging, number: int) -> None:
     if not (txn.catalog.active_calibration == number and is_pinned(txn.catalog)):
         txn.add(entry(_ACTIVATION, number))

@@ -1,0 +1,1 @@
+"""Whom to ask about a case, and when to stop."""

@@ -1,0 +1,295 @@
+"""Chooses plans, by dynamic programming over some sets of sources.
+
+A case's state is who has been asked, and the probability that their answers give. An
+answer is worth what all the sources together say of it, which varies far less than being right or wrong.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.plans.plan import PLAN, UNANSWERED, Asked, Branch, Plan, Step
+
+THRIFTY, WITHOUT = "a cheaper plan", "without "
+ONE, FIXED = "best single source", "best fixed set"
+KEPT_AUTOMATION, LOST_ACCURACY = 0.92, 0.0005
+"""Against asking everyone, a plan keeps at least this share of the automation, or loses at most this accuracy."""
+_THRIFT = 0.4
+"""Above that, a tenth of what everyone costs must buy a tenth of this share of the automation."""
+_LEEWAY = 1.25
+"""The fixed set that a plan is compared with may cost so many times as much."""
+_PAIRS = 5
+_USUAL_SIZE, _NEAR = 3, 0.02
+"""Sets grow beyond this size only while they gain so much less than everyone does."""
+_BUDGETS = 4, 3, 2
+_MARGINS = 0.65, 0.8, 0.95
+"""The shares of the bound that are left once a test has allowed for chance."""
+_CASES_PER_BIN, _MOST_BINS = 40, 8
+_WORTHS = np.geomspace(0.004, 2, 20)
+"""What asking every source about a case might be taken to cost, in right answers."""
+
+
+class Scored(NamedTuple):
+    """What the answers of one set of sources give, for each of some cases."""
+
+    probability: Array
+    right: Array
+    """Whether the leading answer is right, or how likely that is."""
+    is_complete: np.ndarray
+    """Whether all of them answered."""
+
+
+class Ends(NamedTuple):
+    """Where each case ends under a plan."""
+
+    probability: Array
+    right: Array
+    calls: Array
+    cost: Array
+
+
+def follow(plan: Plan, table: Mapping[Asked, Scored], prices: Mapping[str, float]) -> Ends:
+    """Take every case along a plan. It is the twin of `Plan.walk`.
+
+    Under a bound a case ends, with no chance of being accepted, once a source has not answered.
+    """
+    count = len(table[Asked()].probability)
+    ends = Ends(*np.zeros((4, count)))
+
+    def visit(asked: Asked, going: np.ndarray) -> None:
+        own = table[asked]
+        is_broken = ~own.is_complete & (plan.max_error is not None)
+        ends.probability[going] = np.where(is_broken, 0, own.probability.clip(0))[going]
+        ends.right[going], ends.calls[going] = own.right[going], len(asked)
+        ends.cost[going] = sum(prices[name] for name in asked)
+        going = going & ~is_broken
+        for branch in plan.branches(asked):
+            if (taken := going & (own.probability < branch.under)).any() and branch.ask:
+                visit(asked | {*branch.ask}, taken)
+            going = going & ~taken
+
+    visit(Asked(), np.ones(count, bool))
+    return ends
+
+
+def promising_sets(
+    score: Callable[[Asked], Scored], candidates: Sequence[str], prices: Mapping[str, float]
+) -> dict[Asked, Scored]:
+    """Score everyone, and some sets of the candidates: at each size, the best few of the size before with one more."""
+    table = {own: score(own) for own in (Asked(), Asked(prices))}
+    best, total, among = [Asked()], sum(prices.values()) or 1, candidates
+    for size in range(1, len(candidates) + 1):
+        larger = sorted(
+            {own | {name} for own in best for name in among if name not in own}, key=sorted
+        )
+        table |= {own: score(own) for own in larger if own not in table}
+        merit = np.array([_merit(table[own]) for own in larger])
+        if not larger or (
+            size >= _USUAL_SIZE and merit.max() >= _merit(table[Asked(prices)]) - _NEAR
+        ):
+            break
+        cost = np.array([sum(prices[name] for name in own) / total for own in larger])
+        rankings = [
+            [larger[n] for n in np.argsort(worth * cost - merit, kind="stable")]
+            for worth in (0, 0.2)
+        ]
+        best = list({own for ranked in rankings for own in ranked[: 1 + (size < _USUAL_SIZE)]})
+        in_best_pairs = sorted(
+            {name for ranked in rankings for own in ranked[:_PAIRS] for name in own}
+        )
+        among = in_best_pairs if size == 2 else candidates
+    return table
+
+
+def _merit(scored: Scored) -> float:
+    """Return what acting on the answers gains, on average over some costs of an error."""
+    limits = np.array([[0], [0.5], [0.7], [0.85]])
+    return float(np.mean((scored.right - limits) * (scored.probability >= limits)))
+
+
+class _Tried(NamedTuple):
+    plan: Plan
+    quality: float
+    """The share automated under a bound, and otherwise the accuracy."""
+    cost: float
+
+    def rank(self) -> tuple[float, float]:
+        return self.quality, -self.cost
+
+
+@dataclass(frozen=True)
+class Search:
+    """Finds the plans for one bound, or for accuracy."""
+
+    table: Mapping[Asked, Scored]
+    prices: Mapping[str, float]
+    max_error: float | None
+
+    def plans(self) -> Iterator[Plan]:
+        """Yield the plan, those for smaller budgets, plain rules to compare it with, and those for an outage."""
+        main = self._best(
+            tried := self._tried(
+                deepest := max(len(own) for own in self.table if self._is_reached(own))
+            )
+        )
+        named = {PLAN: main}
+        named |= {
+            f"at most {n} calls": self._best(self._tried(n))
+            for n in _BUDGETS
+            if n < main.plan.most_calls
+        }
+        fixed = [self._judged(self._fixed(own)) for own in self.table if 0 < len(own) <= deepest]
+        for name, among, most in (
+            (THRIFTY, tried, main.cost / 2),
+            (FIXED, fixed, _LEEWAY * main.cost),
+        ):
+            if affordable := [own for own in among if own.cost <= most and own.plan.steps]:
+                named[name] = max(affordable, key=_Tried.rank)
+        named[ONE] = max((own for own in fixed if own.plan.most_calls == 1), key=_Tried.rank)
+        for source in sorted(main.plan.always):
+            if (others := self._tried(deepest, without=source))[0].plan.steps:
+                named[f"{WITHOUT}{source}"] = self._best(others)
+        least = 0 if self.max_error else self._quality(*self.table[Asked(self.prices)][:2]) - _NEAR
+        return (
+            own.plan.model_copy(update={"name": name, "is_poor": own.quality < least})
+            for name, own in named.items()
+        )
+
+    def _is_reached(self, asked: Asked) -> bool:
+        return any(asked - {name} in self.table for name in asked)
+
+    def _best(self, tried: Sequence[_Tried]) -> _Tried:
+        """Weigh what each plan keeps, of the most that can be had, against its share of what everyone costs."""
+        most = min(
+            max(own.quality for own in tried), self._quality(*self.table[Asked(self.prices)][:2])
+        )
+        if self.max_error is None:
+            return min(
+                (own for own in tried if own.quality >= most - LOST_ACCURACY),
+                key=lambda own: own.cost,
+            )
+        total = sum(self.prices.values()) or 1
+        enough = (own for own in tried if own.quality >= KEPT_AUTOMATION * most)
+        return max(enough, key=lambda own: own.quality / (most or 1) - _THRIFT * own.cost / total)
+
+    def _tried(self, calls: int, without: str | None = None) -> list[_Tried]:
+        total = sum(self.prices.values()) or 1
+        sets = sorted(
+            (own for own in self.table if len(own) <= calls and without not in own),
+            key=len,
+            reverse=True,
+        )
+        return list(
+            map(self._judged, dict.fromkeys(self._solved(own / total, sets) for own in _WORTHS))
+        )
+
+    def _judged(self, plan: Plan) -> _Tried:
+        ends = follow(plan, self.table, self.prices)
+        cost = float(ends.cost.mean() + 1e-9 * ends.calls.mean())
+        return _Tried(plan, self._quality(ends.probability, ends.right), cost)
+
+    def _quality(self, probability: Array, right: Array) -> float:
+        if self.max_error is None:
+            return float(right.mean())
+        return float(np.mean(probability >= self._thresholds(probability, right)))
+
+    def _thresholds(self, probability: Array, right: Array) -> Array:
+        """Return, as a column, the thresholds near which a certificate is likely to lie."""
+        order = np.argsort(-probability, kind="stable")
+        errors = (1 - right[order]).cumsum() / np.arange(1, len(order) + 1)
+        kept = (probability[order][errors <= own * (self.max_error or 1)] for own in _MARGINS)
+        return np.array([[max(own[-1], 0.5) if len(own) else np.inf] for own in kept])
+
+    @cached_property
+    def _rewards(self) -> dict[Asked, Array]:
+        """What stopping gains on each case. Under a bound an error costs what it does at everyone's threshold."""
+        if self.max_error is None:
+            return {asked: own.right for asked, own in self.table.items()}
+        least = self._thresholds(*self.table[Asked(self.prices)][:2]).clip(max=1 - self.max_error)
+        return {
+            asked: ((own.right - least) / (1 - least) * (own.probability >= least)).mean(axis=0)
+            * own.is_complete
+            for asked, own in self.table.items()
+        }
+
+    @cached_property
+    def _bins(self) -> dict[Asked, tuple[Array, np.ndarray]]:
+        """For each set, the upper ends of some bins of its probability, and each case's bin."""
+        found = {}
+        for asked, own in self.table.items():
+            count = min(max(len(own.probability) // _CASES_PER_BIN, 2), _MOST_BINS)
+            ends = np.quantile(own.probability, np.linspace(0, 1, count + 1)[1:-1]).round(4)
+            ends = np.unique(np.r_[0, ends.clip(0), 2])
+            found[asked] = ends, np.searchsorted(ends, own.probability, side="right")
+        return found
+
+    def _solved(self, worth: float, sets: Sequence[Asked]) -> Plan:
+        """Return the plan that gains the most, where a unit of cost is `worth` so much, from the largest sets down."""
+        values: dict[Asked, Array] = {}
+        choices: dict[Asked, list[Asked]] = {}
+        for asked in sets:
+            ends, bins = self._bins[asked]
+            larger = [own for own in self._larger[asked] if own in values]
+            goes_on = self.table[asked].is_complete | (self.max_error is None)
+            gains = np.array(
+                [
+                    self._rewards[asked],
+                    *(
+                        (values[own] - worth * self._price(own - asked) - 1e-6) * goes_on
+                        for own in larger
+                    ),
+                ]
+            )
+            sums = np.array([np.bincount(bins, own, len(ends)) for own in gains])
+            if larger and (self.table[asked].probability == UNANSWERED).any():
+                sums[0, 0] = -np.inf  # With no answer yet, it asks someone.
+            filled = np.unique(bins)  # A bin with no case goes by its neighbour.
+            picks = sums.argmax(axis=0)[
+                filled[np.searchsorted(filled, np.arange(len(ends))).clip(max=len(filled) - 1)]
+            ]
+            values[asked] = gains[picks[bins], np.arange(len(bins))]
+            choices[asked] = [[asked, *larger][pick] for pick in picks]
+        return self._as_plan(choices)
+
+    @cached_property
+    def _larger(self) -> dict[Asked, list[Asked]]:
+        """The sets that can follow each: those with one more source."""
+        return {
+            asked: [own for own in self.table if len(own) == len(asked) + 1 and asked < own]
+            for asked in self.table
+        }
+
+    def _as_plan(self, choices: Mapping[Asked, Sequence[Asked]]) -> Plan:
+        """Keep the steps that can be reached. Sources that would be asked whatever the answers are asked together."""
+
+        def together(asked: Asked) -> Asked:
+            following = {choices[asked][place] for place in np.unique(self._bins[asked][1])}
+            return together(*following) if len(following) == 1 and following != {asked} else asked
+
+        steps, waiting = {}, [Asked()]
+        for asked in waiting:
+            following = [own if own == asked else together(own) for own in choices[asked]]
+            ends = self._bins[asked][0].tolist()
+            branches = [
+                Branch(under=end, ask=sorted(own - asked))
+                for end, own, after in zip(ends, following, [*following[1:], asked], strict=True)
+                if own != after
+            ]
+            steps[asked] = Step(asked=sorted(asked), branches=branches)
+            waiting += [own for own in dict.fromkeys(following) if own not in waiting]
+        return Plan(
+            name=PLAN,
+            max_error=self.max_error,
+            steps=[own for own in steps.values() if own.branches],
+        )
+
+    def _fixed(self, asked: Asked) -> Plan:
+        step = Step(asked=(), branches=[Branch(under=2, ask=sorted(asked))])
+        return Plan(name=FIXED, max_error=self.max_error, steps=[step])
+
+    def _price(self, asked: Asked) -> float:
+        return sum(self.prices[name] for name in sorted(asked))

@@ -1,0 +1,80 @@
+"""What does asking fewer sources save, and what does it give up?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from trackrecord.calibration.plans.plan import EVERYONE, LEAST_CASES, PLAN
+from trackrecord.charts.names import shortened
+from trackrecord.charts.style import ACCENT, MUTED, percent
+
+_MOST_NAMED = 10
+
+
+def automation_against_cost(costs: pl.DataFrame) -> Any:
+    """Chart each row of a backtest's `costs`, and mark the plan in force."""
+    short = shortened(costs["method"], 44)
+    names = [
+        f"{place}  {short.get(method, method)}{' (in force)' * in_force}"
+        for place, (method, in_force) in enumerate(costs.select("method", "in_force").rows(), 1)
+    ]
+    rows = costs.with_row_index("place", 1).with_columns(plan=pl.Series(names))
+    # Plans that end in about the same place share one label.
+    spot = (pl.col("cost") / pl.max("cost") * 25).round(), (pl.col("automated") * 25).round()
+    rows = rows.with_columns(
+        label=pl.when(pl.col("place") == pl.min("place").over(spot)).then(
+            pl.col("place").cast(pl.String).str.join(", ").over(spot)
+        )
+    )
+    spent = "cost of a case" if _is_priced(costs) else "calls for a case"
+    base = alt.Chart(rows, width=480, height=280).encode(
+        alt.X("cost:Q", title=spent, scale=alt.Scale(zero=True)),
+        alt.Y(
+            "automated:Q",
+            title=f"automated under a {costs['max_error'][0] * 100:g}% bound",
+            axis=alt.Axis(format="%"),
+        ),
+    )
+    colours = alt.Scale(domain=names, range=[ACCENT if own else MUTED for own in costs["in_force"]])
+    points = base.mark_point(filled=True, size=130, opacity=0.85).encode(
+        color=alt.Color("plan:N", scale=colours, legend=alt.Legend(title=None, labelLimit=360)),
+        order="in_force:N",
+        tooltip=[
+            "method:N",
+            alt.Tooltip("calls:Q", format=".2f"),
+            alt.Tooltip("cost:Q", format=".3~g"),
+            percent("automated"),
+            percent("accuracy"),
+        ],
+    )
+    return points + base.transform_filter("isValid(datum.label)").mark_text(
+        dy=-15, color=MUTED
+    ).encode(text="label:N")
+
+
+def thrift(costs: pl.DataFrame, spare: Sequence[str] = ()) -> str:
+    """Say what the plan in a backtest's `costs` saves, and which sources it has no use for."""
+    if costs.is_empty():
+        return f"Every source is asked: a plan to ask fewer needs {LEAST_CASES} outcomes of the same sources."
+    everyone, plan = (costs.filter(method=name).row(0, named=True) for name in (EVERYONE, PLAN))
+    spent = "cost" if _is_priced(costs) else "calls"
+    said = (
+        f"The plan{' in force' * plan['in_force']} asks {plan['calls']:.1f} of {everyone['calls']:.0f} sources "
+        f"a case, for {plan['cost'] / (everyone['cost'] or 1):.0%} of the {spent}. On {plan['n']:,} cases that "
+        f"did not choose it, it is {plan['accuracy']:.1%} right against {everyone['accuracy']:.1%}, and a "
+        f"{plan['max_error'] * 100:g}% bound automates {plan['automated']:.1%} against {everyone['automated']:.1%}."
+    )
+    if everyone["in_force"]:
+        return f"{said} It is not followed, so every source is asked."
+    more = f" and {len(spare) - _MOST_NAMED} more" * (len(spare) > _MOST_NAMED)
+    return (
+        said
+        + f" It never asks {', '.join(spare[:_MOST_NAMED])}{more}, which can be switched off."
+        * bool(spare)
+    )
+
+
+def _is_priced(costs: pl.DataFrame) -> bool:
+    return bool(((costs["cost"] - costs["calls"]).abs() > 1e-4).any())
