@@ -97,8 +97,10 @@ def compare(name, title, price, bound):
         ledger = trained(folder, signals, learn, scored, bound, remembers)
         ids, timed = scored["case_id"].to_list(), 200
         runs = [follow(ledger, case_id, said) for case_id in ids[:timed]]
-        with ledger.batch():
-            runs += [follow(ledger, case_id, said) for case_id in ids[timed:]]
+        for start in range(timed, len(ids), 500):
+            with ledger.batch():
+                ledger.cases.writer.view().fetch(part := ids[start : start + 500])
+                runs += [follow(ledger, case_id, said) for case_id in part]
         options = ledger.calibrations.active.schemas["answer/1"].plans.options
     asked = [own[0] for own in runs]
     decided = pl.DataFrame(

@@ -14,7 +14,7 @@ from trackrecord.signals.signal import PRECEDENT
 
 IS_PRECEDENT = pl.col("source") == PRECEDENT
 END = pl.Struct(
-    {"probability": pl.Float32, "correct": pl.Boolean, "calls": pl.UInt8, "cost": pl.Float32}
+    {"probability": pl.Float64, "correct": pl.Boolean, "calls": pl.UInt8, "cost": pl.Float32}
 )
 """Where a case ends under a plan. The column `planned` of held-out scores has one for each, if the case tests them."""
 BY_PLAN: Panel = (member("the plan", None),)
@@ -35,8 +35,7 @@ class Stage(NamedTuple):
         if self.plan is not None:
             end = pl.col("planned").list.get(self.plan).struct
             return scores.drop_nulls("planned").with_columns(
-                end.field("correct", "calls"),
-                end["probability"].cast(pl.Float64),
+                end.field("probability", "correct", "calls"),
                 paid=end["cost"],
                 panel=pl.lit(list(BY_PLAN)),
             )

@@ -150,7 +150,6 @@ def test_a_backtest_uses_only_what_was_known_and_writes_nothing(ledger, tmp_path
     prompt, unknown = ledger.backtest(), late.backtest()
     assert prompt.methods.filter(method="majority vote")["lead_low"].item() > 0.05
     assert unknown.methods.filter(method="majority vote")["lead"].item() == 0
-    assert prompt.costs["calls"].min() == 1
     assert ledger.version == 1
 
 

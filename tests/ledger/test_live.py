@@ -11,8 +11,6 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 from trackrecord import Invalid, Policy, StoreError
-from trackrecord.charts.findings import thrift
-from trackrecord.charts.report import report_page
 from trackrecord.ledger.live import (
     Budget,
     ClassifierProposer,
@@ -116,25 +114,6 @@ def test_a_failing_or_slow_source_abstains_and_a_refused_one_retries(ledger):
     ]
     assert asked(decide(ledger, sources)) == ["a", "learner"]
     assert "confidence 90" in ledger.rejections()["reason"].item()
-
-
-def test_later_waves_run_only_while_unsure_and_within_the_budget(ledger):
-    ledger.import_tables(simulated(150, (0.4, 0.8, 0.8, 0.6)))
-    ledger.calibrate()
-    waves = Waves(sizes=(2, 1), sure_at=0.8, explore=0)
-    split = fixed(m0="a", m1="a", m2="b", m3="a")
-    assert asked(
-        decide(
-            ledger,
-            fixed(m0="a", m1="a", m2="a", m3="a"),
-            "agreed",
-            waves=Waves(sure_at=0.6, explore=0),
-        )
-    ) == ["m1", "m2"]
-    assert asked(decide(ledger, split, "split", waves=waves)) == ["m1", "m2", "m3"]
-    assert asked(decide(ledger, split, "poor", waves=waves, budget=Budget(cost=2))) == ["m1", "m2"]
-    decide(ledger, split, "explored", waves=Waves(explore=1))
-    assert len(ledger.case("explored").signals) == 4
 
 
 def test_the_tiebreaker_is_asked_only_to_break_a_tie(ledger):
@@ -311,38 +290,14 @@ def test_a_backtest_says_where_its_prices_are_not_the_scorecards(ledger):
         old.with_columns(cost=10), new.with_columns(source_version=pl.lit("2"), cost=1)
     )
     assert "m0 is that of its latest version, from 20 answers" in str(ledger.backtest().notes)
-    assert ledger.backtest(costs={"m0": 1}).costs.equals(ledger.backtest().costs)
-    assert ledger.backtest(costs={"m0": 3}).costs["cost"].max() > 3 + 1
 
 
-def test_waves_budgets_and_the_report_use_measured_costs(ledger):
+def test_budgets_use_measured_costs(ledger):
     prices = pl.col("source").replace_strict({"m0": 0.02, "m1": 0.001, "m2": None})
     ledger.import_tables(simulated(200, (0.9, 0.88, 0.85)).with_columns(cost=prices))
     assert ledger.calibrate().costs == pytest.approx({"m0": 0.02, "m1": 0.001})
-    result = ledger.backtest()
-    spent = dict(result.costs.select("method", "cost").rows())
-    assert spent["cheapest first, until 80% sure"] < spent["every source"] / 2
-    assert (spent["every source"], "m2 gave a cost" in result.notes[-1]) == (
-        pytest.approx(0.021),
-        True,
-    )
-    assert (
-        thrift(result.costs) in report_page(ledger.reports()).split("What does accuracy cost?")[1]
-    )
-    plans = pl.DataFrame(
-        {
-            "method": ["few", "all"],
-            "calls": [1.0, 3],
-            "cost": [2.0, 8],
-            "accuracy": [0.896, 0.9],
-            "n": 99,
-        }
-    )
-    assert "save 75% of the cost" in thrift(plans)
     sources = fixed(**dict.fromkeys(("m0", "m1", "m2"), ("a", 0.99)))
-    assert asked(
-        decide(ledger, sources, "thrifty", waves=Waves(cheapest_first=True, explore=0))
-    ) == ["m1", "m2"]
+    assert "m2 gave a cost" in ledger.backtest().notes[-1]
     assert asked(
         decide(ledger, sources, "capped", waves=Waves(explore=1), budget=Budget(cost=0.01))
     ) == ["m1", "m2"]

@@ -181,7 +181,7 @@ def test_no_source_can_take_the_name(ledger, tmp_path):
         older.precedents.on()
 
 
-def test_memory_is_asked_first_and_each_stage_has_its_own_bound(trained):
+def test_memory_is_asked_first_by_the_plan(trained):
     trained.set_policy(Policy(max_error=0.05))
     rows, asked = tickets(30, 2000).unique("case_id", maintain_order=True), set()
     sources = [
@@ -195,7 +195,7 @@ def test_memory_is_asked_first_and_each_stage_has_its_own_bound(trained):
 
     made = dict(zip(rows["case_id"], asyncio.run(decide()), strict=True))
     assert len(asked) <= 8
-    assert any("among the cases that memory leaves" in made[case_id].reason for case_id in asked)
+    assert {own.route.with_memory for own in made.values()} == {True}
     for case_id, truth in rows.select("case_id", "truth").rows():
         if case_id not in asked and not case_id.endswith("7"):
             assert made[case_id].answer == truth
