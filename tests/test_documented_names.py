@@ -94,5 +94,5 @@ def test_each_command_and_flag_exists():
 
 def test_each_route_exists(ledger):
     paths = create_app(ledger).openapi()["paths"]
-    for method, path in shown(r"`(GET|POST) (?:/v1)?(/(?!scorer)[\w/]+)", 10):
+    for method, path in shown(r"`(GET|POST) (?:/v1)?(/(?!scorer)[\w/-]+)", 10):
         assert method.lower() in paths[f"/v1{path}"]

@@ -13,7 +13,7 @@ import polars as pl
 from trackrecord.calibration.model import DIGITS, SURE
 from trackrecord.calibration.quantities.arrays import Answers, Array
 from trackrecord.calibration.quantities.blend import LEVELS, Blend
-from trackrecord.calibration.quantities.columns import amount_of, values_at
+from trackrecord.calibration.quantities.columns import UNSET, amount_of, values_at
 from trackrecord.calibration.quantities.fitting import fit_blend
 from trackrecord.calibration.quantities.many_cases import Forecasts
 from trackrecord.calibration.quantities.sources import Past
@@ -23,7 +23,6 @@ from trackrecord.signals.values.amounts import amount_in
 from trackrecord.signals.values.resolvers import Tolerance
 
 IS_QUANTITY = pl.col("tolerance").is_not_null()
-UNSET = Tolerance().model_dump_json()
 _HALF_LIFE, _ROUNDS, _CASES_PER_DOMAIN = 400, 4, 50
 """Dated cases fade by half over so many later cases, later rounds of answers, or cases for each domain."""
 _FORGOTTEN = 0.002

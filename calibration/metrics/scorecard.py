@@ -7,12 +7,13 @@ import polars as pl
 
 from trackrecord.calibration.metrics import errors, maturity, ppi, scores, selection
 from trackrecord.calibration.metrics.intervals import rate, widened
+from trackrecord.calibration.quantities.columns import CAN_BE_RIGHT
 from trackrecord.signals.signal import USAGE
 
 COLUMNS = (
     *("source", "source_version", "confidence", "outcome", "late"),
     *("answer", "agreement", "reviewer", "from_review", "draws", "draws_right"),
-    *("case_cost", "case_tokens", "latency", "unmatched", "judged", "checked"),
+    *("case_cost", "case_tokens", "latency", "unmatched", "judged", "checked", "tolerance"),
     *errors.COLUMNS,
 )
 """What it reads of the table of grades, beside the grades and their maturity."""
@@ -48,7 +49,9 @@ def scorecard(
     counts = grades.group_by(by).agg(
         graded.count().alias("n"),
         pl.col("outcome").null_count().alias("pending"),
-        (pl.col("outcome").is_not_null() & pl.col("grade").is_null()).sum().alias("ungradable"),
+        (pl.col("outcome").is_not_null() & pl.col("grade").is_null() & pl.col("off_by").is_null())
+        .sum()
+        .alias("ungradable"),
         (pl.col("late") & graded.is_not_null()).sum().alias("late"),
         pl.sum("early"),
         *rate(
@@ -59,7 +62,7 @@ def scorecard(
         commonest=graded.mean(),
         by_score=(IS_BY_SCORE & graded.is_not_null()).sum(),
         unmatched=(pl.col("unmatched") & graded.is_not_null()).sum(),
-        unlabelled=(pl.col("matured") & graded.is_null()).sum(),
+        unlabelled=(pl.col("matured") & CAN_BE_RIGHT & graded.is_null()).sum(),
         surplus=(pl.col("surplus") & pl.col("grade").is_not_null()).sum(),
         asked=(pl.col("asked") & pl.col("grade").is_not_null()).sum(),
         unreached=_IS_UNREACHED.sum(),
@@ -125,7 +128,6 @@ def _with_errors(card: pl.DataFrame, measured: pl.DataFrame, by: Sequence[str]) 
     instead = {
         "n": pl.col("measured"),
         "early": pl.col("too_early"),
-        "ungradable": pl.col("ungradable").clip(pl.col("with_an_error")) - pl.col("with_an_error"),
     }
     return (
         card.with_columns(counts)
@@ -189,7 +191,9 @@ def selected(
     grades: pl.DataFrame, by: Sequence[str], traits: selection.Traits = TRAITS
 ) -> pl.DataFrame:
     """The groups whose graded signals are unlike their other matured ones."""
-    rows = grades.filter("matured").with_columns(labelled=pl.col("graded").is_not_null())
+    rows = grades.filter("matured", CAN_BE_RIGHT).with_columns(
+        labelled=pl.col("graded").is_not_null()
+    )
     graded = pl.col("graded")
     only_errors = (graded.sum() == 0) & graded.count().is_between(_ONLY_ERRORS, pl.len() / 2)
     reported = rows.group_by(by).agg(

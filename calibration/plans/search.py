@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trackrecord.calibration.metrics.scores import Array
-from trackrecord.calibration.plans.plan import PLAN, UNANSWERED, Asked, Branch, Plan, Step
+from trackrecord.calibration.plans.plan import PLAN, Asked, Branch, Plan, Step
 
 THRIFTY, WITHOUT = "a cheaper plan", "without "
 ONE, FIXED = "best single source", "best fixed set"
@@ -28,7 +28,14 @@ _USUAL_SIZE, _NEAR = 3, 0.02
 _BUDGETS = 4, 3, 2
 _MARGINS = 0.65, 0.8, 0.95
 """The shares of the bound that are left once a test has allowed for chance."""
-_CASES_PER_BIN, _MOST_BINS = 40, 8
+_ENDS = np.r_[0, (1 / (1 + np.exp(-np.arange(-2, 5, 0.2)))).round(4), 2]
+"""The upper ends of the bins of a probability. The first holds the cases that have no answer."""
+_PLACES = np.r_[-10, np.arange(len(_ENDS) - 1)]
+_APART = np.abs(_PLACES[:, None] - _PLACES)
+_NEIGHBOURS = np.exp(-(_APART**2) / 4) + 0.02 * np.exp(-_APART / 3)
+"""How far each bin's cases speak for another, so that no branch hangs on a difference that a refit would undo."""
+_RARE = 0.02
+"""A set that fewer of the cases would reach is given up."""
 _WORTHS = np.geomspace(0.004, 2, 20)
 """What asking every source about a case might be taken to cost, in right answers."""
 
@@ -217,22 +224,30 @@ class Search:
         }
 
     @cached_property
-    def _bins(self) -> dict[Asked, tuple[Array, np.ndarray]]:
-        """For each set, the upper ends of some bins of its probability, and each case's bin."""
-        found = {}
-        for asked, own in self.table.items():
-            count = min(max(len(own.probability) // _CASES_PER_BIN, 2), _MOST_BINS)
-            ends = np.quantile(own.probability, np.linspace(0, 1, count + 1)[1:-1]).round(4)
-            ends = np.unique(np.r_[0, ends.clip(0), 2])
-            found[asked] = ends, np.searchsorted(ends, own.probability, side="right")
-        return found
+    def _bins(self) -> dict[Asked, np.ndarray]:
+        return {
+            asked: np.searchsorted(_ENDS, own.probability, side="right")
+            for asked, own in self.table.items()
+        }
 
     def _solved(self, worth: float, sets: Sequence[Asked]) -> Plan:
-        """Return the plan that gains the most, where a unit of cost is `worth` so much, from the largest sets down."""
+        """Return the plan that gains the most, where a unit of cost is `worth` so much."""
+        choices = self._choices(worth, sets)
+        reached = {own: np.full(len(self._bins[own]), not own) for own in sets}
+        for asked in reversed(sets):
+            for following in set(choices[asked]) - {asked}:
+                leads_there = np.array([own == following for own in choices[asked]])
+                reached[following] |= reached[asked] & leads_there[self._bins[asked]]
+        return self._as_plan(
+            self._choices(worth, [own for own in sets if reached[own].mean() >= _RARE])
+        )
+
+    def _choices(self, worth: float, sets: Sequence[Asked]) -> dict[Asked, list[Asked]]:
+        """Return the set that should follow each bin of each of these, from the largest down."""
         values: dict[Asked, Array] = {}
         choices: dict[Asked, list[Asked]] = {}
         for asked in sets:
-            ends, bins = self._bins[asked]
+            bins = self._bins[asked]
             larger = [own for own in self._larger[asked] if own in values]
             goes_on = self.table[asked].is_complete | (self.max_error is None)
             gains = np.array(
@@ -244,16 +259,13 @@ class Search:
                     ),
                 ]
             )
-            sums = np.array([np.bincount(bins, own, len(ends)) for own in gains])
-            if larger and (self.table[asked].probability == UNANSWERED).any():
-                sums[0, 0] = -np.inf  # With no answer yet, it asks someone.
-            filled = np.unique(bins)  # A bin with no case goes by its neighbour.
-            picks = sums.argmax(axis=0)[
-                filled[np.searchsorted(filled, np.arange(len(ends))).clip(max=len(filled) - 1)]
-            ]
+            sums = np.array([np.bincount(bins, own, len(_ENDS)) for own in gains]) @ _NEIGHBOURS
+            if larger:  # With no answer yet, it asks someone.
+                sums[0, 0 if bins.any() else slice(None)] = -np.inf
+            picks = sums.argmax(axis=0)
             values[asked] = gains[picks[bins], np.arange(len(bins))]
             choices[asked] = [[asked, *larger][pick] for pick in picks]
-        return self._as_plan(choices)
+        return choices
 
     @cached_property
     def _larger(self) -> dict[Asked, list[Asked]]:
@@ -267,16 +279,17 @@ class Search:
         """Keep the steps that can be reached. Sources that would be asked whatever the answers are asked together."""
 
         def together(asked: Asked) -> Asked:
-            following = {choices[asked][place] for place in np.unique(self._bins[asked][1])}
+            following = {choices[asked][place] for place in np.unique(self._bins[asked])}
             return together(*following) if len(following) == 1 and following != {asked} else asked
 
         steps, waiting = {}, [Asked()]
         for asked in waiting:
             following = [own if own == asked else together(own) for own in choices[asked]]
-            ends = self._bins[asked][0].tolist()
             branches = [
                 Branch(under=end, ask=sorted(own - asked))
-                for end, own, after in zip(ends, following, [*following[1:], asked], strict=True)
+                for end, own, after in zip(
+                    _ENDS.tolist(), following, [*following[1:], asked], strict=True
+                )
                 if own != after
             ]
             steps[asked] = Step(asked=sorted(asked), branches=branches)

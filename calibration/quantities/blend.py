@@ -17,6 +17,11 @@ OUTLYING = 6
 """An outlier is this many times further from the median than its case's answers usually are."""
 STRANGE = 4
 """Of only two answers, an outlier also lies so many standard deviations from the mean truth."""
+SHARPNESS = 6
+"""A source's weight in the pool is its loss, relative to the median's, to minus this power."""
+NARROWEST = 0.2
+"""However sure and alike the answers are, a width is at least this share of the regression's usual one."""
+MOST_SPANS = 100
 TINY, LARGEST_LOG = 1e-12, 300
 
 
@@ -41,8 +46,8 @@ class SourceFit(Record):
     """The standard deviation of the rest. None keeps it out of the regression."""
     weight: float = 1
     """Its weight in the pool."""
-    widening: float = 1
-    """What the width of its own interval is multiplied by."""
+    widening: float | None = None
+    """What the width of its own interval is multiplied by. With no record of those, they are not read."""
     reach: float
     """How far from the median of a case's answers it may lie, and not be an outlier."""
 
@@ -52,6 +57,8 @@ class DomainFit(Record):
 
     mean: float
     deviation: float
+    span: tuple[float, float]
+    """Of the answers seen. Beyond it the point moves as they do, and the width grows."""
     sources: dict[str, SourceFit]
 
 

@@ -8,7 +8,11 @@ import polars as pl
 from trackrecord.calibration.quantities.arrays import Array
 from trackrecord.signals.quantiles import from_stored, spans, value_at
 from trackrecord.signals.values.amounts import DROPPED, LARGEST, SPELLING
+from trackrecord.signals.values.resolvers import Tolerance
 
+UNSET = Tolerance().model_dump_json()
+CAN_BE_RIGHT = pl.col("tolerance").ne_missing(UNSET)
+"""A quantity with no tolerance is never right or wrong, so it has no part in an accuracy."""
 _VALUE = r":[^,}]+"
 
 

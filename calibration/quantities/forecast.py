@@ -1,7 +1,7 @@
 """The forecast that a decision gives of one quantity."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from statistics import median
 
 from trackrecord.calibration.quantities.blend import Blend
@@ -11,6 +11,7 @@ from trackrecord.signals.quantiles import Quantiles, as_stored, ends, spans, val
 from trackrecord.signals.values.resolvers import Tolerance
 
 USUAL_LEVELS = 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975
+OTHERS = ""
 _LEAST_LEVELS, _DIGITS = 3, 4
 
 
@@ -34,6 +35,15 @@ class Forecast(Record):
     coverage: float | None = None
     """How often such intervals have held the truth. None where they are only the median of the sources' own."""
     parts: dict[str, Part] = {}
+
+    def known_to(self, sources: Set[str]) -> "Forecast":
+        """Return a copy in which the other sources have one part, under the name `OTHERS`."""
+        parts = {name: own for name, own in self.parts.items() if name in sources}
+        if hidden := sum(
+            own.weight or 0 for name, own in self.parts.items() if name not in sources
+        ):
+            parts[OTHERS] = Part(weight=round(hidden, _DIGITS))
+        return self.model_copy(update={"parts": parts})
 
 
 def median_forecast(answers: Mapping[str, Said], coverage: float) -> Forecast:

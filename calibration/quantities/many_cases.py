@@ -15,7 +15,10 @@ from trackrecord.calibration.quantities.arrays import (
 )
 from trackrecord.calibration.quantities.blend import (
     LOG_ODDS,
+    MOST_SPANS,
+    NARROWEST,
     OUTLYING,
+    SHARPNESS,
     STRANGE,
     TINY,
     Blend,
@@ -32,6 +35,8 @@ class Middles(NamedTuple):
     pool: Array
     regression: Array
     doubts: Array
+    spans: Array
+    """How far it lies beyond the answers seen, in their span."""
 
 
 class Forecasts:
@@ -41,7 +46,9 @@ class Forecasts:
         self._scale, self._errors = blend.scale, np.array(blend.spread.errors)
         found = middles(blend.sources, answers.on(blend.scale))
         self._middle = (found.pool + blend.regression * (found.regression - found.pool))[:, None]
-        self._widths = widths(blend.spread, found.doubts, answers.domains)
+        self._widths = widths(blend.spread, found.doubts, answers.domains) * (
+            1 + blend.scale.power * found.spans[:, None]
+        )
         is_known = np.array([blend.knows(name) for name in answers.sources])
         has_a_floor = blend.is_never_negative & (medians(answers.point[:, is_known]) >= 0)
         self._floor = np.where(has_a_floor, 0, -np.inf)[:, None]
@@ -72,7 +79,9 @@ def middles(sources: Sources, answers: Answers) -> Middles:
     fits = [sources.domains.get(name, sources.overall) for name in names]
     table = np.array([_table(fit, answers.sources) for fit in fits])[domain]
     bias, scale, noise, weight, widening, reach = np.moveaxis(table, 2, 0)
-    mean, deviation = np.array([(fit.mean, fit.deviation) for fit in fits])[domain].T
+    mean, deviation, least, most = np.array([(fit.mean, fit.deviation, *fit.span) for fit in fits])[
+        domain
+    ].T
 
     answers = answers.only(~np.isnan(weight))
     answers = answers.only(~outliers_among(answers.point, reach, mean, deviation))
@@ -87,17 +96,19 @@ def middles(sources: Sources, answers: Answers) -> Middles:
         gain, is_regressed, np.array([sources.shared.get(name, none) for name in answers.sources])
     )
     precision = (pull * gain).sum(axis=1) + deviation**-2
-    regression = np.where(
-        is_regressed.any(axis=1), mean + (pull * seen).sum(axis=1) / precision, pool
-    )
+    beyond = pool - pool.clip(least, most)
+    regression = mean + ((pull * seen).sum(axis=1) + beyond * deviation**-2) / precision
+    regression = np.where(is_regressed.any(axis=1), regression, pool)
 
     own_widths = (
         row_means(widening * np.abs(point - end), weight) for end in (answers.low, answers.high)
     )
-    apart = row_means(np.abs(point - pool[:, None]), weight)
+    apart = row_means(np.abs(point - pool[:, None]), weight ** (1 / SHARPNESS))
     apart = np.where((~np.isnan(point)).sum(axis=1) > 1, apart, np.nan)
     doubts = np.stack([np.c_[precision**-0.5, own, apart] for own in own_widths], axis=1)
-    return Middles(pool, regression, doubts)
+    return Middles(
+        pool, regression, doubts, (np.abs(beyond) / (most - least).clip(TINY)).clip(max=MOST_SPANS)
+    )
 
 
 def widths(spread: Spread, doubts: Array, domains: np.ndarray) -> Array:
@@ -106,7 +117,10 @@ def widths(spread: Spread, doubts: Array, domains: np.ndarray) -> Array:
     relative = np.where(np.isnan(relative), relative[..., :1], relative)
     names, domain = np.unique(domains, return_inverse=True)
     factor = np.array([spread.domains.get(name, 1.0) for name in names])[domain]
-    return np.asarray(np.sqrt(relative**2 @ spread.mix).clip(TINY) * factor[:, None])
+    return np.asarray(
+        np.maximum(np.sqrt(relative**2 @ spread.mix), NARROWEST * relative[..., 0]).clip(TINY)
+        * factor[:, None]
+    )
 
 
 def outliers_among(points: Array, reach: Array, mean: Any, deviation: Any) -> Mask:

@@ -10,7 +10,10 @@ from trackrecord.calibration.quantities.blend import (
     LARGEST_LOG,
     LEVELS,
     LOG_ODDS,
+    MOST_SPANS,
+    NARROWEST,
     OUTLYING,
+    SHARPNESS,
     STRANGE,
     TINY,
     Blend,
@@ -45,16 +48,24 @@ class Distribution:
         pooled = {name: fit.sources[name].weight / total for name in points}
         pool = math.fsum(pooled[name] * own for name, own in points.items())
         regression, regressed, error = self._regress(points) or (pool, pooled, fit.deviation)
+        beyond = pool - min(max(pool, fit.span[0]), fit.span[1])
+        regression += beyond * (1 - math.fsum(regressed.values()))
         self._middle = pool + blend.regression * (regression - pool)
+        spans = min(abs(beyond) / max(fit.span[1] - fit.span[0], TINY), MOST_SPANS)
         self.shares = {
             name: own + blend.regression * (regressed.get(name, 0) - own)
             for name, own in pooled.items()
         }
         """Each source's share in the point."""
 
-        apart = math.fsum(pooled[name] * abs(own - pool) for name, own in points.items())
+        # By the pool's own weights, one good source would hide all disagreement.
+        apart = fmean(
+            [abs(own - pool) for own in points.values()],
+            [pooled[name] ** (1 / SHARPNESS) for name in points],
+        )
         self._widths = [
-            self._width(
+            (1 + blend.scale.power * spans)
+            * self._width(
                 (
                     error,
                     self._own_width([known[name] for name in points], level),
@@ -111,8 +122,8 @@ class Distribution:
         """Return how far the sources put this quantile from their points, once each is corrected by its record."""
         widths, weights, scale = [], [], self._blend.scale
         for member, point, quantiles in answers:
-            if quantiles and len(quantiles) > 1:
-                own, end = self._fit.sources[member], value_at(quantiles, level)
+            if (own := self._fit.sources[member]).widening and quantiles and len(quantiles) > 1:
+                end = value_at(quantiles, level)
                 widths.append(own.widening * abs(_onto(scale, point) - _onto(scale, end)))
                 weights.append(own.weight)
         return fmean(widths, weights) if widths else None
@@ -126,7 +137,9 @@ class Distribution:
         variance = math.fsum(
             share * own * own for share, own in zip(spread.mix, relative, strict=True)
         )
-        return max(math.sqrt(variance), TINY) * spread.domains.get(domain or "", 1)
+        return max(
+            math.sqrt(variance), NARROWEST * doubts[0] / spread.usual[0], TINY
+        ) * spread.domains.get(domain or "", 1)
 
     def _value(self, error: float) -> float:
         """Return the value so many widths from the middle. It is rounded to well under a width, so that it replays."""

@@ -5,13 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from trackrecord.calibration.quantities.arrays import Answers, Array, Mask, medians
-from trackrecord.calibration.quantities.blend import LEVELS, TINY, DomainFit, SourceFit, Sources
+from trackrecord.calibration.quantities.blend import (
+    LEVELS,
+    SHARPNESS,
+    TINY,
+    DomainFit,
+    SourceFit,
+    Sources,
+)
 from trackrecord.calibration.quantities.many_cases import outliers_among
 
 _LEAST_REGRESSED, _LEAST_IN_A_DOMAIN, _MOST_DOMAINS = 8, 12, 60
 _FACTORS = 10
-_SHARPNESS = 6
-"""A source's weight in the pool is its loss, relative to the median's, to minus this power."""
 _PRIOR_CASES, _NOISE_PRIOR, _CASES_PER_SOURCE = 20, 3, 4
 _WILD = 10
 """A case whose median misses by this many times the 90th percentile of misses would bend the lines."""
@@ -166,14 +171,22 @@ def _domain_fit(group: _Group, values: dict[str, Array], whole: _Group) -> Domai
             bias=values["bias"][n],
             scale=1 + values["tilt"][n],
             noise=np.exp(values["log_noise"][n]) if whole.answered[n] >= _LEAST_REGRESSED else None,
-            weight=np.exp(-_SHARPNESS * values["log_loss"][n]),
-            widening=np.exp(values["log_widening"][n]),
+            weight=np.exp(-SHARPNESS * values["log_loss"][n]),
+            widening=np.exp(values["log_widening"][n])
+            if np.isfinite(whole.past.answers.low[:, n]).sum() >= _LEAST_REGRESSED
+            else None,
             reach=group.reach[n],
         )
         for n, name in enumerate(group.past.answers.sources)
         if whole.answered[n]
     }
-    return DomainFit(mean=group.mean, deviation=group.deviation, sources=sources)
+    seen = np.r_[medians(group.past.answers.point), group.past.truth]
+    return DomainFit(
+        mean=group.mean,
+        deviation=group.deviation,
+        span=(np.nanmin(seen), np.nanmax(seen)),
+        sources=sources,
+    )
 
 
 def _noise(group: _Group, fit: DomainFit) -> Array:

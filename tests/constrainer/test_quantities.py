@@ -318,7 +318,8 @@ def test_a_source_sees_only_its_own_part(ledger):
     ledger.import_tables(priced(50), priced(1, first=50).drop("truth"))
     ledger.calibrate()
     seen = ledger.case("c50").decide().as_seen_by(["s1"])
-    assert list(seen.forecasts["answer"].parts) == ["s1"]
+    assert list(seen.forecasts["answer"].parts) == ["s1", ""]
+    assert "other sources" in seen.explain()
 
 
 def test_precedents_give_the_mean_of_similar_cases(ledger):
@@ -381,3 +382,104 @@ def test_story_ratings_are_blended_with_no_settings(ledger, shared):
     decided = judged(ledger.decide(), cases)
     assert ((decided["leading"].cast(pl.Float64) - decided["truth"]) ** 2).mean() ** 0.5 < 0.65
     assert 0.88 < decided["held"].mean() < 0.93
+
+
+def answered(truths, first=0, **sources):
+    ids = [f"q{n}" for n in range(first, first + len(truths))]
+    cases = pl.DataFrame({"case_id": ids, "truth": truths})
+    each = (cases.with_columns(source=pl.lit(name), answer=own) for name, own in sources.items())
+    return pl.concat(each).drop_nans("answer")
+
+
+def test_answers_beyond_all_that_were_seen_are_not_drawn_back_and_get_wider_intervals():
+    random = np.random.default_rng(0)
+
+    def around(size, count, first):
+        truths = random.normal(size, size / 20, count)
+        return answered(
+            truths, first, **{name: truths * random.normal(1, 0.05, count) for name in "ab"}
+        )
+
+    found = blended(around(100, 600, 0), around(1000, 100, 600))
+    assert found["off"].mean() < 0.04
+    assert found["held"].mean() > 0.85
+
+
+def test_quantiles_count_only_from_a_source_that_has_a_record_of_them():
+    random = np.random.default_rng(0)
+    truths = random.lognormal(5, 0.6, 800)
+    rows = answered(truths, **{name: truths * random.normal(1, 0.1, 800) for name in "ab"})
+    is_past = pl.col("case_id").str.slice(1).cast(int) < 600
+    assert (
+        blended(rows.filter(is_past), as_forecasts(rows.filter(~is_past), 1.14))["held"].mean()
+        > 0.84
+    )
+
+
+def test_one_precise_source_that_is_often_missing_blows_no_interval_up():
+    random = np.random.default_rng(0)
+    truths = random.lognormal(5, 1, 1200)
+    said = {
+        name: truths * random.normal(1, noise, 1200)
+        for name, noise in zip("abc", (0.02, 0.2, 0.1), strict=True)
+    }
+    rows = answered(
+        truths,
+        **said | {name: np.where(random.random(1200) < 0.4, np.nan, said[name]) for name in "ac"},
+    )
+    is_past = pl.col("case_id").str.slice(1).cast(int) < 600
+    found = blended(rows.filter(is_past), rows.filter(~is_past))
+    assert (found["high"] / found["low"]).max() < 4
+
+
+def test_forecasts_of_a_certain_zero_that_missed_blow_no_interval_up():
+    random = np.random.default_rng(0)
+    means = np.where(np.arange(500) % 5, random.uniform(20, 40, 500), 0)
+    truths = random.poisson(means + 0.1).astype(float)
+    rows = as_forecasts(
+        answered(truths, **{name: means * random.normal(1, 0.05, 500) for name in "ab"}), 1.25
+    )
+    found = blended(rows, rows, coverage=0.99)
+    assert found["high"].max() < 150
+
+
+def test_labels_beside_quantities_stay_labels_and_keep_their_figures(ledger):
+    ledger.import_tables(priced(200).with_columns(domain=pl.lit("price")))
+    case = ledger.case("new", domain="intent")
+    case.propose("m0", 3)
+    case.propose("m1", 7)
+    assert (case.decide().action, case.decide().leading) == ("escalate", 3)
+    with pytest.raises(Invalid, match="no finite number"):
+        ledger.case("comma", domain="price").resolve("12,5")
+
+    names = {"m0": "s0", "m1": "s1"}
+    rows = simulated(200, (0.9, 0.6), first=1000).with_columns(
+        pl.col("source").replace(names), domain=pl.lit("team")
+    )
+    ledger.import_tables(rows)
+    for figures in (
+        lambda **only: (
+            ledger.scorecard(**only).drop_nulls("accuracy").select("accuracy_low", "accuracy_high")
+        ),
+        lambda **only: ledger.compare(*names.values(), **only).overall.select("low", "high"),
+        lambda **only: ledger.estimate(**only).select("name").sort("name"),
+    ):
+        assert figures().equals(figures(domain="team"))
+
+
+def test_sums_that_are_exact_now_and_then_stay_labels(ledger):
+    random = np.random.default_rng(0)
+    truths = random.integers(100, 99_999, 300)
+    slips = {
+        name: random.choice([-100, -10, 10, 100], 300) * (random.random(300) > 0.15)
+        for name in "ab"
+    }
+    assert not ledger.import_tables(
+        answered(truths, **{name: truths + own for name, own in slips.items()})
+    ).notes
+
+
+def test_a_currency_sign_may_follow_the_number(ledger):
+    ledger.set_policy(QUANTITY)
+    ledger.case("c").propose("a", "1,150.5 €")
+    assert ledger.case("c").decide().leading == 1150.5

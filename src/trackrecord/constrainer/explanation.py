@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from trackrecord.calibration.quantities.forecast import Forecast, Part
+from trackrecord.calibration.quantities.forecast import OTHERS, Forecast, Part
 from trackrecord.constrainer.parts import Attribution, Limit, MissLimit, Route
 from trackrecord.record import to_json
 from trackrecord.signals.values.amounts import amount_in
@@ -67,6 +67,8 @@ def blend(agreement: Agreement, attribution: Sequence[Attribution]) -> str:
         rows.append(
             (own.source, _number(own.facts.get(agreement.fact)), bias, percent(part.weight), stance)
         )
+    if others := forecast.parts.get(OTHERS):
+        rows.append(("other sources", "", "", percent(others.weight), ""))
     rest = 1 - sum(own.weight or 0 for own in forecast.parts.values())
     if forecast.coverage and abs(rest) >= _SLIGHT_WEIGHT:
         rows.append(("the rest", "", "", percent(rest), "follows the usual truth of such cases"))

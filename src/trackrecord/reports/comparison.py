@@ -4,6 +4,7 @@ import polars as pl
 
 from trackrecord.calibration.metrics.contrast import COLUMNS, Contrast, contrast
 from trackrecord.calibration.metrics.score_cards import score_contrast
+from trackrecord.calibration.quantities.columns import CAN_BE_RIGHT
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.outcomes.feedback import SUCCESS
 from trackrecord.store.grades import read_grades
@@ -52,7 +53,7 @@ def compare(
             if rows.filter(is_a | is_b).drop_nulls("off_by")["quantiles"].has_nulls()
             else "wis"
         )
-    found = contrast((a, b), rows.filter(is_a), rows.filter(is_b))
+    found = contrast((a, b), rows.filter(is_a, CAN_BE_RIGHT), rows.filter(is_b, CAN_BE_RIGHT))
     if (
         found.overall["difference"].is_null().all()
         and (of_runs := by(SUCCESS)).overall["difference"].count()

@@ -8,6 +8,7 @@ import polars as pl
 from trackrecord.calibration.fit.quantities import choices
 from trackrecord.calibration.fit.training import held_out_chances
 from trackrecord.calibration.metrics import scorecard, selection
+from trackrecord.calibration.quantities.columns import CAN_BE_RIGHT
 from trackrecord.calibration.sampling import audits, estimates
 from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.learning.scoring import population
@@ -49,6 +50,8 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
             f"no case with signals is of {shown(', '.join(chosen.domains or [chosen.schema_id or '']))}",
             "domain",
         )
+    if len(gradable := rows.filter(CAN_BE_RIGHT)):
+        rows = gradable
     rows, verdicts = _by_people(rows)
     units, notes, is_selected = _sample(rows)
     if verdicts is not None:

@@ -1,6 +1,7 @@
 """Answers that are numbers, such as prices or demand. They are blended, and not chosen among."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from trackrecord.signals.values.resolvers import Tolerance
 from trackrecord.tasks.labels import Labels
 
 NO_NUMBER = "is no finite number, which a quantity must be"
+_NUMERAL = r"\W*\d[\W\d]*"
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ class Quantities(Labels):
     def read(self, offered: Any, role: str = "answer") -> Facts:
         facts = super().read(offered, role)
         value = facts["answer"]
-        if amount_in(value) is None and (not self.takes_text or is_not_finite(value)):
+        is_misspelt = is_not_finite(value) or (
+            role != "answer" and re.fullmatch(_NUMERAL, str(value))
+        )
+        if amount_in(value) is None and (not self.takes_text or is_misspelt):
             raise Invalid(f"{role} {shown(value)} {NO_NUMBER}", role)
         return facts
 

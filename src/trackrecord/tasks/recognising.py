@@ -19,6 +19,7 @@ ANNOUNCEMENTS: dict[str | None, str] = {
 _ENOUGH_CASES, _LEAST_VALUES = 5, 5
 _NUMBERS, _REAL, _SELDOM = 0.9, 1 / 3, 0.3
 """Of quantities: the least share that are numbers, and that have a fraction, and the most that are the very same."""
+_BY_LUCK = 0.1
 _GAPS = ["NA", "N/A", "NULL", "<NA>"]
 _SENTENCES, _OF_A_LABEL = 1 / 3, 0.4
 """The least share of answers that are sentences, and the share of those that recur where they are labels."""
@@ -64,6 +65,12 @@ def _are_quantities(answers: pl.DataFrame, were_so: bool) -> bool:
             and rivals["case_id"].n_unique() >= _ENOUGH_CASES
             and alike < _SELDOM
         )
+    hit, missed = (
+        (answer == truth).filter(truth != 0).mean(),
+        (answer - truth).abs().filter(answer != truth).median(),
+    )
+    if not is_real and known.select((hit > _BY_LUCK) & (missed >= 1 / _BY_LUCK)).item():
+        return False  # Estimates that miss by so much would not be exact so often.
     # A weak model's sums follow the truth too, but are right now and then, and far off otherwise.
     closeness = known.select(pl.corr("answer", "truth", method="spearman").fill_nan(0)).item()
     follows = closeness > 0.8 or (is_real and (closeness > 0.1 or right == 0))

@@ -49,11 +49,7 @@ class Agreement(Record):
     def known_to(self, sources: Set[str]) -> "Agreement":
         """Return a copy that keeps the leading value, without the rivals that only other sources gave."""
         rivals = (c for c in self.candidates[1:] if not c.sources or sources & {*c.sources})
-        forecast = self.forecast and self.forecast.model_copy(
-            update={
-                "parts": {name: own for name, own in self.forecast.parts.items() if name in sources}
-            }
-        )
+        forecast = self.forecast and self.forecast.known_to(sources)
         return self.model_copy(
             update={"candidates": (*self.candidates[:1], *rivals), "forecast": forecast}
         )

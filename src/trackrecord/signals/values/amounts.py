@@ -6,8 +6,9 @@ from typing import Any
 
 LARGEST = 1e100
 """Past this size, the square of an error would overflow."""
-SPELLING = r"^[+-]?[$€£¥]?(?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
-DROPPED = r"[$€£¥,]"
+_SIGNED = r"[+-]?[$€£¥]?(?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+SPELLING = rf"^{_SIGNED}(?:[ \u00a0]?[$€£¥])?$"
+DROPPED = r"[$€£¥, \u00a0]"
 NOT_FINITE = r"(?i)^[+-]?(?:nan|inf|infinity|∞)$"
 
 

@@ -23,7 +23,7 @@ logger = logging.getLogger("trackrecord")
 _YOUNG = 2000
 """In rows of the log."""
 _CASES_PER_DOMAIN, _MOST_DOMAINS = 200, 25
-_ENOUGH_LABELS = 20
+_ENOUGH_LABELS, _FEW_DOMAINS = 20, 3
 
 
 def recognise(txn: Staging, offered: pl.DataFrame | None = None) -> list[str]:
@@ -102,8 +102,11 @@ def _recognised(answers: pl.DataFrame, before: Recognised) -> Recognised:
     usual = (
         Counter(kinds.values()).most_common(1)[0][0]
         if is_mixed
-        else kind_of(answers, before.answers)
+        else kind_of(answers, before.in_domain(answers["domain"][0]))
     )
+    if usual == "quantity" and answers["domain"].n_unique() <= _FEW_DOMAINS:
+        # The next domain may have numbered classes, which must not be blended.
+        usual, kinds = None, kinds or dict.fromkeys(answers["domain"].unique().sort(), usual)
     unseen = {name: own for name, own in before.domains.items() if name not in answers["domain"]}
     return Recognised(
         answers=usual, domains={name: own for name, own in (unseen | kinds).items() if own != usual}
