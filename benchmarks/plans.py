@@ -94,9 +94,11 @@ def compare(name, title, price, bound):
     total, setting = sum(prices.values()), (title, f"{bound:.0%}" if bound else "None")
     said = {own[:2]: own[2:4] for own in signals.rows()}
     with TemporaryDirectory() as folder:
-        ledger = trained(folder, signals, learn, scored, bound, remembers)
-        ids, timed = scored["case_id"].to_list(), 200
-        runs = [follow(ledger, case_id, said) for case_id in ids[:timed]]
+        ledger = trained(folder, signals, learn, scored.slice(timed := 200), bound, remembers)
+        ids, runs = scored["case_id"].to_list(), []
+        for own in scored.head(timed).to_dicts():
+            ledger.case(own["case_id"], own["text"], domain=own.get("domain"))
+            runs.append(follow(ledger, own["case_id"], said))
         for start in range(timed, len(ids), 500):
             with ledger.batch():
                 ledger.cases.writer.view().fetch(part := ids[start : start + 500])

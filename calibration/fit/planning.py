@@ -16,6 +16,8 @@ from trackrecord.signals.fingerprints import lots
 
 _CHOOSING, _MOST_CASES = 0.25, 8_000
 _RECENT_CASES, _USUAL, _MOST_CANDIDATES = 200, 0.8, 8
+_KNOWN_CASES, _OUTAGE = 2000, 20
+"""A source is forgotten after the first count of cases, and was down if it missed the second in a row."""
 _CHOOSES = pl.col("lot") < _CHOOSING
 _HALVES = ~_CHOOSES & (pl.col("lot") < (1 + _CHOOSING) / 2), pl.col("lot") >= (1 + _CHOOSING) / 2
 
@@ -37,26 +39,24 @@ def learn_plans(
 
     The votes are `calibrated` by curves that did not see them.
     """
-    present = _latest(votes.filter(~IS_PRECEDENT), _RECENT_CASES)["source"].unique().sort()
+    answers = votes.filter(~IS_PRECEDENT)
+    present, known = (
+        _latest(answers, count)["source"].unique().sort() for count in (_RECENT_CASES, _KNOWN_CASES)
+    )
     prices = {name: goals.costs.get(name, 1.0) for name in present}
     votes = votes.filter(pl.col("position") >= goals.from_position).with_columns(
         member=members(), lot=lots("plan")
     )
     records = _records(votes.filter(is_among(prices)))
-    candidates = _candidates(
-        fit, records.filter(pl.col("known") >= LEAST_CASES, "is_steady"), prices
-    )
+    candidates = _candidates(fit, records.filter(pl.col("known") >= LEAST_CASES), prices)
     recalled = votes.filter(IS_PRECEDENT)["member"].unique()
-    if not len(candidates) or len(prices) + bool(len(recalled)) < 2:
-        return Plans(prices=prices), None
+    votes = _latest(_while_all_ran(votes, candidates), _MOST_CASES)
+    if (
+        votes.filter("known")["unit"].n_unique() < LEAST_CASES
+        or len(prices) + bool(len(recalled)) < 2
+    ):
+        return Plans(prices=prices, known=known.to_list()), None
 
-    is_replaced = is_among(candidates["source"]) & ~pl.col("member").is_in(
-        candidates["member"].implode()
-    )
-    votes = votes.filter(
-        pl.col("unit") >= candidates["since"].max(), ~is_replaced.any().over("unit")
-    )
-    votes = _latest(votes, _MOST_CASES)
     options = _chosen(
         fit, votes.filter(_CHOOSES), candidates["source"].to_list(), prices, goals.bounds
     )
@@ -71,6 +71,7 @@ def learn_plans(
     plans = Plans(
         prices=prices,
         members=sorted([*candidates["member"], *recalled]),
+        known=known.to_list(),
         on_trial=records.filter(pl.col("known") < LEAST_CASES, "is_steady")["source"]
         .sort()
         .to_list(),
@@ -103,37 +104,47 @@ def _chosen(
     )
 
     def score(asked: Asked) -> Scored:
-        if asked == everyone.asked:
-            return everyone.scored(believed, by_weight, believed)
         own = SourceSet(fit, votes, asked)
         return own.scored(own.chances(own.weights()), by_weight, believed)
 
-    table = promising_sets(score, candidates, prices)
+    by_all = everyone.scored(believed, by_weight, believed)
+    table = promising_sets(score, by_all, candidates, prices)
     return [
-        plan for bound in (None, *sorted(bounds)) for plan in Search(table, prices, bound).plans()
+        plan
+        for bound in (None, *sorted(bounds))
+        for plan in Search(table, by_all, prices, bound).plans()
     ]
 
 
 def _records(votes: pl.DataFrame) -> pl.DataFrame:
-    """Return each source's present `member`, the unit `since` which it answers, and how many of those are `known`."""
+    """Return each source's present `member`, its `share` of the cases, and how many of those are `known`."""
     votes = votes.with_columns(turn=pl.col("unit").rank("dense")).with_columns(end=pl.max("turn"))
     present = votes.filter(
         pl.col("member") == pl.col("member").sort_by("unit").last().over("source")
     )
     return present.group_by("source", "member").agg(
-        since=pl.min("unit"),
         known=pl.col("unit").filter("known").n_unique(),
-        is_steady=pl.n_unique("unit") >= _USUAL * (pl.max("end") - pl.min("turn") + 1),
-        is_late=pl.min("turn") > (1 - _USUAL) * pl.max("end"),
+        share=pl.n_unique("unit") / pl.max("end"),
+        is_steady=2 * pl.n_unique("unit") > pl.max("end") - pl.min("turn"),
     )
+
+
+def _while_all_ran(votes: pl.DataFrame, candidates: pl.DataFrame) -> pl.DataFrame:
+    """Leave out the cases from while a candidate was down, not yet there, or of another version."""
+    is_present = pl.col("member").is_in(candidates["member"].implode())
+    votes = votes.filter(~(is_among(candidates["source"]) & ~is_present).any().over("unit"))
+    units = votes.filter(~IS_PRECEDENT).group_by("unit").agg("member").sort("unit")
+    answered = [pl.col("member").list.contains(name) for name in candidates["member"]]
+    is_down = (~own & (pl.len().over(own.rle_id()) >= _OUTAGE) for own in answered)
+    return votes.join(units.filter(pl.any_horizontal(not answered, *is_down)), "unit", "anti")
 
 
 def _candidates(fit: SchemaFit, records: pl.DataFrame, prices: Mapping[str, float]) -> pl.DataFrame:
     """Keep the most accurate sources, and the most accurate of the cheaper half.
 
-    One that came late takes all earlier cases out of the test, so two that are better and no dearer rule it out.
+    One that missed many cases may take those out of the test, so two that are better and no dearer rule it out.
     """
-    late = set(records.filter("is_late")["source"])
+    late = set(records.filter(pl.col("share") < _USUAL)["source"])
     ranked = [name for name in fit.curves.ranking(None) if name in records["source"]]
     ranked = [
         name

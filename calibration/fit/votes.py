@@ -39,6 +39,7 @@ _KEPT = (
     *("graded", "weight", "fact", "label", "right", "listed", "outcome", "told", "draws"),
     *("question", "unmatched"),
 )
+_EXPLORED, _LEAST_WEIGHT = 200, 0.15
 _OF_QUANTITIES = "tolerance", "quantiles", "value", "low", "high", "true_value"
 _GROUPED = {
     "unit": pl.UInt32,
@@ -57,8 +58,7 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
         resolved_at=pl.when(pl.col("resolved_at").is_not_null()).then("known_at"),
         graded=pl.when("matured").then("grade"),
         correct=pl.coalesce("correct", pl.when("unmatched").then(False)),
-        # An explored case stands for many. By the root of that, a few of them cannot swing a fit.
-        weight=1 / pl.col("oversampling") / pl.col("explore_chance").fill_null(1).sqrt(),
+        weight=_before_plans() / pl.col("oversampling"),
     )
     # Only typed facts and some numbers need resolvers to tell which values are one candidate.
     is_own = pl.col("signal_schema_id") == comparison.schema.id
@@ -83,6 +83,16 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
         known=pl.col("matured")
         & ((pl.col("right").is_not_null() | is_measured).any().over("unit")),
         fully_graded=(pl.col("graded").is_not_null() | needs_no_grade).all().over("unit"),
+    )
+
+
+def _before_plans() -> pl.Expr:
+    """Return the weight that lets the cases from before any plan fade, as the few that are explored add up."""
+    is_explored = pl.col("explore_chance") < 1
+    explored = pl.col("unit").filter(is_explored).n_unique()
+    is_earlier = pl.col("unit") < pl.col("unit").filter(is_explored).min()
+    return (
+        pl.when(is_earlier).then((1 / (1 + explored / _EXPLORED)).clip(_LEAST_WEIGHT)).otherwise(1)
     )
 
 

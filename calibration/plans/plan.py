@@ -106,7 +106,9 @@ class Plans(Record):
     """The plans that were learnt for one schema. Of those for one bound, the first that can be afforded is followed."""
 
     prices: dict[str, float]
-    """Of every source that is asked when a case explores."""
+    """Of the sources that answer now."""
+    known: tuple[str, ...] = ()
+    """Those, and the ones that may only be down."""
     members: tuple[str, ...] = ()
     """The versions of the sources that the plans were tested with."""
     on_trial: tuple[str, ...] = ()

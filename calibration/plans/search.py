@@ -84,10 +84,13 @@ def follow(plan: Plan, table: Mapping[Asked, Scored], prices: Mapping[str, float
 
 
 def promising_sets(
-    score: Callable[[Asked], Scored], candidates: Sequence[str], prices: Mapping[str, float]
+    score: Callable[[Asked], Scored],
+    everyone: Scored,
+    candidates: Sequence[str],
+    prices: Mapping[str, float],
 ) -> dict[Asked, Scored]:
-    """Score everyone, and some sets of the candidates: at each size, the best few of the size before with one more."""
-    table = {own: score(own) for own in (Asked(), Asked(prices))}
+    """Score some sets of the candidates: at each size, the best few of the size before with one more."""
+    table = {Asked(): score(Asked())}
     best, total, among = [Asked()], sum(prices.values()) or 1, candidates
     for size in range(1, len(candidates) + 1):
         larger = sorted(
@@ -95,9 +98,7 @@ def promising_sets(
         )
         table |= {own: score(own) for own in larger if own not in table}
         merit = np.array([_merit(table[own]) for own in larger])
-        if not larger or (
-            size >= _USUAL_SIZE and merit.max() >= _merit(table[Asked(prices)]) - _NEAR
-        ):
+        if not larger or (size >= _USUAL_SIZE and merit.max() >= _merit(everyone) - _NEAR):
             break
         cost = np.array([sum(prices[name] for name in own) / total for own in larger])
         rankings = [
@@ -133,47 +134,42 @@ class Search:
     """Finds the plans for one bound, or for accuracy."""
 
     table: Mapping[Asked, Scored]
+    everyone: Scored
     prices: Mapping[str, float]
     max_error: float | None
 
     def plans(self) -> Iterator[Plan]:
-        """Yield the plan, those for smaller budgets, plain rules to compare it with, and those for an outage."""
-        main = self._best(
-            tried := self._tried(
-                deepest := max(len(own) for own in self.table if self._is_reached(own))
-            )
-        )
+        """Yield the plan and then, the best first, those for smaller budgets or an outage, and plainer rules."""
+        main = self.best
         named = {PLAN: main}
-        named |= {
-            f"at most {n} calls": self._best(self._tried(n))
-            for n in _BUDGETS
-            if n < main.plan.most_calls
-        }
-        fixed = [self._judged(self._fixed(own)) for own in self.table if 0 < len(own) <= deepest]
+        for most_calls in (own for own in _BUDGETS if own < main.plan.most_calls):
+            named[f"at most {most_calls} calls"] = self._among(
+                [own for own in self.table if len(own) <= most_calls]
+            )
+        for source in sorted(main.plan.always):
+            if len(others := [own for own in self.table if source not in own]) > 1:
+                named[f"{WITHOUT}{source}"] = self._among(others)
+        fixed = [self._judged(self._fixed(own)) for own in self.table if own]
         for name, among, most in (
-            (THRIFTY, tried, main.cost / 2),
+            (THRIFTY, self._tried, main.cost / 2),
             (FIXED, fixed, _LEEWAY * main.cost),
         ):
             if affordable := [own for own in among if own.cost <= most and own.plan.steps]:
                 named[name] = max(affordable, key=_Tried.rank)
         named[ONE] = max((own for own in fixed if own.plan.most_calls == 1), key=_Tried.rank)
-        for source in sorted(main.plan.always):
-            if (others := self._tried(deepest, without=source))[0].plan.steps:
-                named[f"{WITHOUT}{source}"] = self._best(others)
-        least = 0 if self.max_error else self._quality(*self.table[Asked(self.prices)][:2]) - _NEAR
+        least = 0 if self.max_error else self._quality(*self.everyone[:2]) - _NEAR
         return (
             own.plan.model_copy(update={"name": name, "is_poor": own.quality < least})
-            for name, own in named.items()
+            for name, own in sorted(
+                named.items(), key=lambda each: (each[0] != PLAN, -each[1].quality)
+            )
         )
 
-    def _is_reached(self, asked: Asked) -> bool:
-        return any(asked - {name} in self.table for name in asked)
-
-    def _best(self, tried: Sequence[_Tried]) -> _Tried:
+    @property
+    def best(self) -> _Tried:
         """Weigh what each plan keeps, of the most that can be had, against its share of what everyone costs."""
-        most = min(
-            max(own.quality for own in tried), self._quality(*self.table[Asked(self.prices)][:2])
-        )
+        tried = self._tried
+        most = min(max(own.quality for own in tried), self._quality(*self.everyone[:2]))
         if self.max_error is None:
             return min(
                 (own for own in tried if own.quality >= most - LOST_ACCURACY),
@@ -183,13 +179,17 @@ class Search:
         enough = (own for own in tried if own.quality >= KEPT_AUTOMATION * most)
         return max(enough, key=lambda own: own.quality / (most or 1) - _THRIFT * own.cost / total)
 
-    def _tried(self, calls: int, without: str | None = None) -> list[_Tried]:
-        total = sum(self.prices.values()) or 1
-        sets = sorted(
-            (own for own in self.table if len(own) <= calls and without not in own),
-            key=len,
-            reverse=True,
+    def _among(self, sets: Sequence[Asked]) -> _Tried:
+        """Return the best plan over just these sets. It aims at the thresholds of the best of them."""
+        table = {own: self.table[own] for own in sets}
+        fewer = Search(
+            table, max((table[own] for own in sets if own), key=_merit), self.prices, self.max_error
         )
+        return fewer.best
+
+    @cached_property
+    def _tried(self) -> list[_Tried]:
+        total, sets = sum(self.prices.values()) or 1, sorted(self.table, key=len, reverse=True)
         return list(
             map(self._judged, dict.fromkeys(self._solved(own / total, sets) for own in _WORTHS))
         )
@@ -216,7 +216,7 @@ class Search:
         """What stopping gains on each case. Under a bound an error costs what it does at everyone's threshold."""
         if self.max_error is None:
             return {asked: own.right for asked, own in self.table.items()}
-        least = self._thresholds(*self.table[Asked(self.prices)][:2]).clip(max=1 - self.max_error)
+        least = self._thresholds(*self.everyone[:2]).clip(max=1 - self.max_error)
         return {
             asked: ((own.right - least) / (1 - least) * (own.probability >= least)).mean(axis=0)
             * own.is_complete

@@ -446,8 +446,8 @@ def test_forecasts_of_a_certain_zero_that_missed_blow_no_interval_up():
 def test_labels_beside_quantities_stay_labels_and_keep_their_figures(ledger):
     ledger.import_tables(priced(200).with_columns(domain=pl.lit("price")))
     case = ledger.case("new", domain="intent")
-    case.propose("m0", 3)
-    case.propose("m1", 7)
+    case.propose("s0", 3)
+    case.propose("s1", 7)
     assert (case.decide().action, case.decide().leading) == ("escalate", 3)
     with pytest.raises(Invalid, match="no finite number"):
         ledger.case("comma", domain="price").resolve("12,5")

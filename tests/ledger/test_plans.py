@@ -51,7 +51,7 @@ def planned(learnt, store):
     return open_ledger(shutil.copytree(learnt, store))
 
 
-def test_the_plan_asks_few_keeps_the_bound_and_biases_no_figure(planned):
+def test_the_plan_asks_few_keeps_the_bound_and_biases_no_figure(planned, tmp_path):
     before, runs = planned.scorecard(), []
     with planned.batch():
         for case_id, truth, said in new_cases(700):
@@ -73,6 +73,15 @@ def test_the_plan_asks_few_keeps_the_bound_and_biases_no_figure(planned):
     explored = len(runs) - len(followed)
     assert card.filter(source=late)["n"].item() == before.filter(source=late)["n"].item() + explored
     assert "a plan asked for them" in card.filter(source=late)["note"].item()
+    copy = open_ledger(tmp_path / "copy")
+    for kind in ("signals", "outcomes"):
+        planned.export(kind, tmp_path / f"{kind}.csv")
+        copy.import_tables(tmp_path / f"{kind}.csv")
+    assert (
+        copy.scorecard()
+        .select("source", "n", "accuracy")
+        .equals(card.select("source", "n", "accuracy"))
+    )
     assert planned.status().state == "automating"
     assert planned.calibrate().cases == 1600 + explored
     assert planned.verify().ok
@@ -199,7 +208,11 @@ def test_a_new_source_is_tried_more_often_and_then_planned_with_and_a_worse_one_
 
     rows = simulated(460, (*SKILLS, 0.99), seed=1, first=2000)
     is_early = pl.int_range(pl.len()) < 6 * 40
-    assert plans_after(rows.filter(is_early)).on_trial == ("m5",)
+    trying = plans_after(rows.filter(is_early))
+    assert (trying.on_trial, any("m5" in plan.sources for plan in trying.options)) == (
+        ("m5",),
+        False,
+    )
     assert run(planned, "next", dict.fromkeys([*EVERYONE, "m5"], ("a", 0.9)))[0].route.chance == 0.2
     assert plans_after(rows.filter(~is_early)).options[0].always == {"m5"}
     assert (
@@ -208,12 +221,24 @@ def test_a_new_source_is_tried_more_often_and_then_planned_with_and_a_worse_one_
     )
 
 
+def test_a_source_that_was_down_is_still_explored_and_returns_to_the_plan(planned):
+    rows = simulated(320, SKILLS, seed=1, first=2000).drop("domain").with_row_index()
+    planned.import_tables(
+        rows.filter(pl.col("index") < 1500, pl.col("source") != "m0").drop("index")
+    )
+    planned.calibrate()
+    assert "m0" in planned.case("explored").next_sources(explore=1)
+    planned.import_tables(rows.filter(pl.col("index") >= 1500).drop("index"))
+    planned.calibrate()
+    assert "m0" in planned.case("later").next_sources(explore=0)
+
+
 def test_with_no_plan_everyone_is_asked_and_the_decision_says_why(ledger):
     with pytest.raises(Invalid, match="name them in `among`"):
         ledger.case("c").next_sources()
     decision, asked = run(ledger, "c", {"a": ("x",), "b": ("x",)}, among=["a", "b", "c"])
     assert (asked, decision.action) == (["a", "b", "c"], "accept")
-    assert "needs a calibration with 400 outcomes" in decision.explain()
+    assert "a calibration with 400 outcomes" in decision.explain()
 
 
 def test_many_weak_sources_get_a_deeper_plan_and_walking_it_is_following_it():
@@ -228,10 +253,10 @@ def test_many_weak_sources_get_a_deeper_plan_and_walking_it_is_following_it():
         )
 
     prices = dict.fromkeys(names, 1.0)
-    table = promising_sets(score, list(names), prices)
-    plan = next(Search(table, prices, None).plans())
+    table = promising_sets(score, everyone := score(Asked(names)), list(names), prices)
+    plan = next(Search(table, everyone, prices, None).plans())
     ends = follow(plan, table, prices)
-    assert ends.right.mean() > table[Asked(names)].right.mean() - 0.02
+    assert ends.right.mean() > everyone.right.mean() - 0.02
     assert 3 < ends.calls.mean() < 6
     walked = [
         len(plan.walk(names, lambda asked, n=n: table[asked].probability[n]).asked)

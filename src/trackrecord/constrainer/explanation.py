@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from trackrecord.calibration.plans.plan import PLAN
 from trackrecord.calibration.quantities.forecast import OTHERS, Forecast, Part
 from trackrecord.constrainer.parts import Attribution, Limit, MissLimit, Route
 from trackrecord.record import to_json
@@ -113,7 +114,9 @@ def route(taken: Route | None) -> str:
         for own in taken.waves
     ]
     asked = ", then ".join(["memory"] * taken.with_memory + turns) or "nobody"
-    return f"It asked {asked}, by “{taken.reason}”."
+    if taken.why == "exploring":
+        return f"{taken.reason}, as this one did. It is decided by the plan, which asks {asked}."
+    return f"It asked {asked}. It followed {taken.reason if taken.reason == PLAN else f'the plan “{taken.reason}”'}."
 
 
 def miss(limit: MissLimit) -> str:

@@ -1,7 +1,7 @@
 """Whom to ask about a case. The ledger, the server and the scorer all go by `Router.advance`."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -29,7 +29,7 @@ class Means(Record):
     """What a caller can ask, and can spend, on one case."""
 
     among: Names | None = None
-    """By default, the sources that answered the calibration's latest cases."""
+    """By default, the sources that have answered lately."""
     failed: Names = ()
     """Those that were asked. Any of them that has no answer is not asked again."""
     max_calls: NonNegativeInt | None = None
@@ -88,48 +88,67 @@ class Router:
         """Choose the first plan that the caller can follow, or else every source that it can pay for."""
         known = self._known()
         everyone = tuple(self._affordable(known))
-        chosen = self._chosen(known, set(), can_ask_all=len(everyone) == len(known))
+        chosen = self._chosen(
+            known,
+            set(),
+            can_ask_all=self._plans.prices.keys() - {self.policy.tiebreaker} <= set(everyone),
+        )
         if is_answered or isinstance(chosen, str):
             reason = "the case had answers before any plan" if is_answered else str(chosen)
             return Route(why="no_plan", reason=reason, sources=everyone)
         plan, chance = self._plans.options[chosen], self._chance() * (len(everyone) == len(known))
-        shared = {"sources": known, "always": sorted(plan.always), "chance": chance}
+        route = Route(
+            why="plan", reason=plan.name, sources=known, always=sorted(plan.always), chance=chance
+        )
         if in_sample("explore", self.case_id, chance):
-            return Route(
-                why="exploring", reason=f"{chance * 100:g}% of cases ask every source", **shared
+            route = route.model_copy(
+                update={
+                    "why": "exploring",
+                    "reason": f"{chance * 100:g}% of cases ask every source",
+                }
             )
+            if not self.policy.max_error:
+                return route
+        remembers = self.with_memory and any(
+            own.startswith(member(PRECEDENT, None)) for own in self._plans.members
+        )
         number = self.calibration and self.calibration.number
-        return Route(
-            why="plan",
-            reason=plan.name,
-            calibration=number,
-            plan=chosen,
-            with_memory=self.with_memory
-            and any(own.startswith(member(PRECEDENT, None)) for own in self._plans.members),
-            **shared,
+        return route.model_copy(
+            update={"calibration": number, "plan": chosen, "with_memory": remembers}
         )
 
     def advance(
         self, route: Route, subjects: Callable[[Route], Sequence[DecisionInputs]]
     ) -> tuple[Route, list[str]]:
         """Return the route from here on, and the sources to ask now. `subjects` gives the case as it stands."""
-        inputs, failed = subjects(route), set(self.means.failed)
-        tried = failed | {signal.source for own in inputs for signal in own.signals}
-        if not (each := [Following(own, own.plans, hear(own)) for own in inputs if own.plans]):
+        inputs = subjects(route)
+        tried = {
+            *self.means.failed,
+            *(signal.source for own in inputs for signal in own.signals),
+        } - {PRECEDENT}
+        each = [Following(own, own.plans, hear(own)) for own in inputs if own.plans]
+        if lost := {name for own in each for name in own.plan.always & tried - own.usable}:
+            return self.advance(self._around(route, lost, tried), subjects)
+        if not each or route.why == "exploring":
             return route, [name for name in route.sources if name not in tried]
-        lost = {name for own in each for name in own.plan.always & tried - own.usable}
-        if lost:
-            # A source that every case is asked of tells nothing of this one, so another plan's test still holds.
-            others = tuple(name for name in route.sources if name not in lost)
-            if isinstance(
-                chosen := self._chosen(others, tried - {PRECEDENT}, can_ask_all=False), int
-            ):
-                reason = f"{self._plans.options[chosen].name}, as {', '.join(sorted(lost))} gave no usable answer"
-                return self.advance(
-                    route.model_copy(update={"plan": chosen, "sources": others, "reason": reason}),
-                    subjects,
-                )
         return route, sorted({name for own in each for name in own.waiting(tried)})
+
+    def _around(self, route: Route, lost: set[str], tried: set[str]) -> Route:
+        """Return a route without these sources. Every case is asked of them, so another plan's test still holds."""
+        others = tuple(name for name in route.sources if name not in lost)
+        cause = f"{', '.join(sorted(lost))} gave no usable answer"
+        if isinstance(chosen := self._chosen(others, tried, can_ask_all=False), int):
+            reason = (
+                f"{self._plans.options[chosen].name}, as {cause}"
+                if route.why == "plan"
+                else route.reason
+            )
+            return route.model_copy(update={"plan": chosen, "sources": others, "reason": reason})
+        return Route(
+            why="no_plan",
+            reason=f"{cause}, and {chosen}",
+            sources=tuple(self._affordable(others, tried)),
+        )
 
     @property
     def _fit(self) -> SchemaFit | None:
@@ -143,7 +162,7 @@ class Router:
         """Return the sources that can be asked, the most accurate first."""
         ranked, among = self._fit.curves.ranking(None) if self._fit else [], self.means.among
         if among is None and self._fit:
-            among = *(self._plans.prices or ranked or self._fit.blended), *self._fit.shadow
+            among = *(self._plans.known or ranked or self._fit.blended), *self._fit.shadow
         if among is None:
             raise Invalid(
                 "no calibration knows the sources of such cases yet; name them in `among`", "among"
@@ -156,11 +175,13 @@ class Router:
         if reason := why_no_plan(self.policy, self.schema):
             return reason
         if not self._plans.options:
-            return f"a plan needs a calibration with {LEAST_CASES} outcomes of the same sources"
+            return (
+                f"a plan needs two sources, and a calibration with {LEAST_CASES} outcomes of each"
+            )
         for place in places_for(self._plans, self.policy.max_error):
             if self._can_follow(self._plans.options[place], among, paid):
                 if (offer := self.offer(place)) and offer.limit.threshold is None:
-                    return "the plan is not certified"
+                    return f"“{self._plans.options[place].name}” is not certified"
                 is_poor = offer.is_poor if offer else self._plans.options[place].is_poor
                 return (
                     "the plan does far worse than all the sources"
@@ -172,8 +193,8 @@ class Router:
     def _can_follow(self, plan: Plan, among: Sequence[str], paid: set[str]) -> bool:
         return plan.sources <= set(among) and all(self._pays({*own, *paid}) for own in plan.sets)
 
-    def _affordable(self, names: Sequence[str]) -> Iterator[str]:
-        taken: set[str] = set()
+    def _affordable(self, names: Sequence[str], paid: Iterable[str] = ()) -> Iterator[str]:
+        taken = set(paid)
         for name in names:
             if self._pays(taken | {name}):
                 taken.add(name)

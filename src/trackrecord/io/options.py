@@ -33,6 +33,7 @@ Role = Literal[
     "graded_by",
     "success",
     "resolved_at",
+    "plan_route",
 ]
 
 

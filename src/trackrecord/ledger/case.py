@@ -108,7 +108,7 @@ class Case:
         asks memory, and records which plan the case follows.
 
         Args:
-            among: The sources that can be asked. By default, those that the calibration last saw.
+            among: The sources that can be asked. By default, those that have answered lately.
             failed: The sources that were asked about this case and gave no answer.
             max_calls: The most sources to ask about the case.
             max_cost: The most to spend on the case.

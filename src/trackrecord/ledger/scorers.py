@@ -134,23 +134,23 @@ def _stage(txn: Transaction, decider: Decider, record: Scored) -> Decision:
 
 
 def _check_route(route: Route | None, calibration: Calibration | None, schema_id: str) -> None:
-    if route is None or (
-        route.why == "no_plan"
-        and route == Route(why=route.why, reason=route.reason, sources=route.sources)
-    ):
+    if route is None:
         return
-    fit = calibration.schemas.get(schema_id) if calibration else None
-    places = range(len(fit.plans.options) if fit and fit.plans else 0)
-    is_planned = (
-        route.why == "plan"
-        and calibration
-        and route.calibration == calibration.number
-        and route.plan in places
-    )
-    is_explored = (
-        route.why == "exploring" and route.chance > 0 and route.plan is route.calibration is None
-    )
-    if route.with_memory or not (is_planned or is_explored):
+    if route.plan is None:
+        fits = route.calibration is None and route.why != "plan"
+    else:
+        plans = (
+            calibration.schemas[schema_id].plans
+            if calibration and schema_id in calibration.schemas
+            else None
+        )
+        fits = bool(
+            calibration
+            and plans
+            and route.calibration == calibration.number
+            and route.plan < len(plans.options)
+        )
+    if route.with_memory or not fits or not (route.chance or route.why == "plan"):
         raise Invalid("its route is none that a scorer could have taken", "route")
 
 

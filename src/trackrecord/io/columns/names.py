@@ -35,6 +35,7 @@ _USUAL = {
     "graded_by": "graded_by, grader",
     "success": "thumbs, thumb, thumbs_up",
     "resolved_at": "resolved_at, resolved, resolution_date, outcome_at",
+    "plan_route": "plan_route",
 }
 
 

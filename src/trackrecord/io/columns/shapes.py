@@ -33,6 +33,7 @@ _LONGEST = {
     "truth": MAX_JSON // 2,
     "probabilities": MAX_TEXT,
     "quantiles": MAX_TEXT,
+    "plan_route": MAX_TEXT,
 }
 
 

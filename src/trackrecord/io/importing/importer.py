@@ -25,6 +25,7 @@ from trackrecord.io.importing.revisions import (
     replaced_answers,
     settle_returns,
 )
+from trackrecord.io.importing.routes import stage_routes
 from trackrecord.io.importing.scores import stage_scores
 from trackrecord.io.importing.signals import (
     answering,
@@ -156,6 +157,7 @@ def _stage(
     offered, signals = _admitted_signals(tables, stored, options)
     txn.add_frame(case_rows(cases.changed))
     txn.add_frame(signal_rows(signals))
+    stage_routes(txn, tables, cases.stored_ids)
     kept = (
         pl.concat(table.rows["case_id"] for table in tables) if len(origins) else origins["case_id"]
     )

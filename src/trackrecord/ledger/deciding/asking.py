@@ -27,7 +27,7 @@ def next_sources(
         route = _router(decider, txn.catalog, file, means).begin(is_answered)
         if not file.exists:
             txn.add(case_row(file.details))
-        if route.why != "exploring" and not is_answered:
+        if not is_answered:
             precedents.stage(txn, found)
         add_route(txn, case_id, route)
     changed, names = advance(txn, decider, txn.case(case_id), means)

@@ -13,7 +13,7 @@ from trackrecord.store.history.build import display
 from trackrecord.store.history.derived_table import key_spans
 from trackrecord.store.history.grading import outcomes_of
 from trackrecord.store.log.log import Log
-from trackrecord.store.log.rows import CASE_KINDS, SCORE, Row, number
+from trackrecord.store.log.rows import CASE_KINDS, ROUTE, SCORE, Row, number
 from trackrecord.store.records.outcomes import verdict
 
 Kind = Literal["signals", "decisions", "outcomes"]
@@ -24,7 +24,7 @@ _OF_AN_ANSWER = "source_version", "confidence", "probabilities", "quantiles", "s
 def listed(log: Log, kind: Kind, version: int) -> Iterator[pl.DataFrame]:
     """Yield the records of a kind as a flat table, a part at a time and at least one part."""
     for span in key_spans(log, version, _ROWS_AT_ONCE) or [("", "")]:
-        kinds = CASE_KINDS if kind == "outcomes" else [kind[:-1], "case"]
+        kinds = CASE_KINDS if kind == "outcomes" else [kind[:-1], "case", ROUTE]
         rows = log.frame(version, kinds, Row._fields, between=span).sort("seq", "pos")
         yield _records(
             (_with_graded_answers(rows) if kind == "outcomes" else rows).drop_nulls("id"), kind
@@ -60,6 +60,10 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
     details = cases.select(
         "key", "text", "domain", case_schema=pl.col("schema_id").fill_null(PLAIN)
     )
+    routes = (
+        rows.filter(kind=ROUTE).unique("key", keep="last").filter(pl.col("status") != "no_plan")
+    )
+    details = details.join(routes.select("key", plan_route="body"), "key", "left")
     rows = rows.filter(pl.col("kind").is_in([kind[:-1], *[SCORE] * (kind == "outcomes")])).drop(
         "text", "domain"
     )
@@ -75,7 +79,15 @@ def _records(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
             "attachments": "body",
             **{
                 name: name
-                for name in ("probabilities", "quantiles", "sample", "cost", "tokens", "latency")
+                for name in (
+                    "probabilities",
+                    "quantiles",
+                    "sample",
+                    "cost",
+                    "tokens",
+                    "latency",
+                    "plan_route",
+                )
             },
         },
         "decisions": {

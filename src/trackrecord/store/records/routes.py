@@ -14,17 +14,24 @@ from trackrecord.store.records.precedents import are_on, without_precedents
 _FOLLOWED = "plans_followed"
 
 
-def add_route(txn: Staging, case_id: str, route: Route) -> None:
-    body = route.model_dump_json(exclude_defaults=True)
-    row = Row(
+def route_row(case_id: str, route: Route) -> Row:
+    body, always = (
+        route.model_dump_json(exclude_defaults=True),
+        to_json(route.always) if route.always else None,
+    )
+    return Row(
         ROUTE,
         case_id,
         fingerprint(case_id, body),
         status=route.why,
         confidence=route.chance,
         body=body,
+        always_asked=always,
     )
-    txn.add(row._replace(always_asked=to_json(route.always) if route.always else None))
+
+
+def add_route(txn: Staging, case_id: str, route: Route) -> None:
+    txn.add(route_row(case_id, route))
     if route.why != "no_plan" and not are_followed(txn.catalog):
         txn.add(entry(_FOLLOWED, "yes"))
 
