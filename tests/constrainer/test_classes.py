@@ -252,6 +252,7 @@ def test_a_class_that_calibration_never_saw_is_no_surer_than_those_it_did(ledger
     assert case.decide().probability == pytest.approx(0.75, abs=0.04)
 
 
+@pytest.mark.slow
 def test_many_lists_that_say_little_do_no_worse_than_their_top_answers(store):
     """Below each top answer, the probabilities are noise."""
     random, count, tables = np.random.default_rng(0), 1500, []

@@ -34,6 +34,7 @@ def webhook():
         yield f"{url}/secret", taken
 
 
+@pytest.mark.slow
 def test_it_starts_stops_at_a_silent_change_and_resumes_by_itself(store):
     team = Team(store)
     assert not team.week()["accepted"].any()
@@ -60,6 +61,7 @@ def test_it_starts_stops_at_a_silent_change_and_resumes_by_itself(store):
     assert team.ledger.verify().problems == ()
 
 
+@pytest.mark.slow
 def test_unanswered_audits_are_an_alert_and_then_the_bound_lapses_until_they_are_answered(
     store, webhook, monkeypatch, caplog
 ):
@@ -93,6 +95,7 @@ def test_a_new_version_runs_in_the_shadow_while_the_others_decide(store):
     assert team.ledger.verify().problems == ()
 
 
+@pytest.mark.slow
 def test_what_a_person_chose_stays(store):
     team = Team(store)
     team.ledger.precedents.off()
@@ -193,6 +196,7 @@ def test_labels_that_a_team_can_spare_go_to_audits_and_it_is_told_what_that_buys
     assert "twice the bound in about" in " ".join(details(status))
 
 
+@pytest.mark.slow
 def test_the_scorecard_of_an_audited_store_is_of_all_cases(store):
     team = Team(store)
     team.weeks(5, cases=1500)

@@ -23,6 +23,7 @@ print(case.decide().action)
 """
 
 
+@pytest.mark.slow
 def test_a_process_that_decides_once_automates_at_once_and_finishes_its_refit(store):
     team = Team(store)
     for name in ("first", "second"):

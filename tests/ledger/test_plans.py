@@ -201,6 +201,7 @@ def test_the_report_marks_the_plan_in_force_and_names_the_spare_sources(planned)
     assert not dear["in_force"].any()
 
 
+@pytest.mark.slow
 def test_a_new_source_is_tried_more_often_and_then_planned_with_and_a_worse_one_is_dropped(planned):
     def plans_after(rows):
         planned.import_tables(rows.drop("domain"))
@@ -231,6 +232,12 @@ def test_a_source_that_was_down_is_still_explored_and_returns_to_the_plan(planne
     planned.import_tables(rows.filter(pl.col("index") >= 1500).drop("index"))
     planned.calibrate()
     assert "m0" in planned.case("later").next_sources(explore=0)
+
+
+def test_a_new_version_runs_in_the_shadow_after_its_first_explored_cases(planned):
+    rows = simulated(5, SKILLS, seed=1, first=2000).drop("domain")
+    planned.import_tables(rows.with_columns(source_version=pl.when(source="m0").then(pl.lit("2"))))
+    assert planned.calibrations.renew(["m0"]).schemas["answer/1"].shadow == ("m0",)
 
 
 def test_with_no_plan_everyone_is_asked_and_the_decision_says_why(ledger):

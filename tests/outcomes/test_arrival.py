@@ -70,7 +70,7 @@ def test_spooled_decisions_and_thumbs_in_any_order_give_the_same_grades(ledger, 
 
     def spooled(case_id, answer, at):
         sent = Submission(case_id=case_id, answers=dict.fromkeys("ab", Proposal(answer=answer)))
-        made = _decided(Edition(grounds, None, {}), sent, at)
+        made = _decided(sent, None, at, Edition(grounds, None, {}))
         terms = {"version": made.version, "rules": made.rules, "without_thresholds": False}
         return [Scored(submission=sent, claim=Claim.made_by(made), at=at, **terms)]
 

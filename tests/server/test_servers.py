@@ -31,6 +31,7 @@ ROUTES = {
     "POST /signals": ("source", {"case_id": "new", "answer": "x"}),
     "POST /signals/bulk": ("source", [{"case_id": "new", "answer": "x"}]),
     "POST /decisions": ("reviewer", {"case_id": "c1"}),
+    "POST /next-sources": ("app", {"case_id": "asking", "among": ["m0"]}),
     "POST /decide": ("app", {"case_id": "whole", "answers": {"m1": {"answer": "a"}}}),
     "POST /scorer/rules": ("app", {}),
     "POST /scorer/decisions": ("app", [SCORED]),

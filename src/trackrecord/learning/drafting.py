@@ -128,13 +128,25 @@ class Drafter:
         return total
 
     def coverage(self, draft: Draft | None = None) -> float:
-        """Return the share of the latest cases under a bound that a draft, or the active calibration, accepts."""
+        """Return the share of the latest cases under a bound that a draft, or the active calibration, accepts.
+
+        Only cases of the sources' present versions count.
+        """
         fits, catalog = self._store.fits, self.catalog
         if draft:
             fits, catalog = fits.trying(draft, catalog)
         calibration, accepted, cases = fits.active(catalog), 0.0, 0
         for schema_id, votes in self.votes.items():
             recent = votes.filter(pl.col("unit") + _RECENT_CASES > pl.max("unit"))
+            version = pl.col("source_version")
+            is_present = IS_PRECEDENT | version.eq_missing(
+                version.sort_by("unit").last().over("source")
+            )
+            recent = (
+                recent.with_columns(is_present=is_present)
+                .filter(pl.all("is_present").over("unit"))
+                .drop("is_present")
+            )
             cases += recent["unit"].n_unique()
             fit = calibration and calibration.schemas.get(schema_id)
             if (

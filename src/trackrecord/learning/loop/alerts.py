@@ -15,7 +15,7 @@ from trackrecord.constrainer.audits import labels_needed
 from trackrecord.errors import Invalid
 from trackrecord.learning.loop import watching
 from trackrecord.learning.loop.recent import IS_AUTOMATED, IS_LABELLED, Recent
-from trackrecord.record import Record
+from trackrecord.record import Record, fingerprint
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.breaches import Breach, standing
 from trackrecord.store.records.calibrations import is_pinned
@@ -124,7 +124,7 @@ def _of_judges(catalog: Catalog) -> Iterator[Alert]:
             message=f"people found {found.wrong:,} of {found.checked:,} answers wrong that right_if had passed, "
             "which is more than the bound allows, so only people's grades count now",
             advice="keep labelling the queue, or change right_if to try the scores again",
-            key=f"judge_too_kind {len(catalog.rows('distrust'))}",
+            key=f"judge_too_kind {fingerprint(found.model_dump_json())}",
         )
 
 
