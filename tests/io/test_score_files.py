@@ -192,3 +192,15 @@ def test_a_point_that_may_set_thousands_apart_is_asked_about(ledger, tmp_path):
         ledger.import_tables(path, scores=["revenue"])
     ledger.import_tables(path, scores=["revenue"], decimal=",")
     assert ledger.scorecard(score="revenue")["mean"].item() == 1075
+
+
+def test_a_ragas_table_that_a_spreadsheet_saved_with_semicolons_is_read(ledger, saved):
+    ledger.import_tables(
+        saved("user_input;response;faithfulness\nWho?;Austen;0,5\nWhere?;Kent;0,25\n")
+    )
+    assert ledger.scorecard(score="faithfulness")["mean"].item() == 0.375
+
+
+def test_thousands_may_be_set_apart_by_a_space_that_does_not_break(ledger, saved):
+    ledger.import_tables(saved("case_id;source;answer\n1;a;1\xa0250,5\n2;a;3,25\n"))
+    assert sorted(ledger.history()["answer"]) == ["1250.5", "3.25"]

@@ -21,24 +21,19 @@ def automation_against_cost(costs: pl.DataFrame) -> Any:
         for place, (method, in_force) in enumerate(costs.select("method", "in_force").rows(), 1)
     ]
     rows = costs.with_row_index("place", 1).with_columns(plan=pl.Series(names))
-    # Plans that end in about the same place share one label.
-    spot = (pl.col("cost") / pl.max("cost") * 25).round(), (pl.col("automated") * 25).round()
-    rows = rows.with_columns(
-        label=pl.when(pl.col("place") == pl.min("place").over(spot)).then(
-            pl.col("place").cast(pl.String).str.join(", ").over(spot)
-        )
-    )
+    scale = alt.Scale(type="log" if (costs["cost"] > 0).all() else "linear", padding=25, nice=False)
     spent = "cost of a case" if _is_priced(costs) else "calls for a case"
     base = alt.Chart(rows, width=480, height=280).encode(
-        alt.X("cost:Q", title=spent, scale=alt.Scale(zero=True)),
+        alt.X("cost:Q", title=spent, scale=scale, axis=alt.Axis(format="~g", tickCount=6)),
         alt.Y(
             "automated:Q",
             title=f"automated under a {costs['max_error'][0] * 100:g}% bound",
             axis=alt.Axis(format="%"),
+            scale=alt.Scale(domain=[0, min(1, max(costs["automated"]) + 0.1)]),
         ),
     )
     colours = alt.Scale(domain=names, range=[ACCENT if own else MUTED for own in costs["in_force"]])
-    points = base.mark_point(filled=True, size=130, opacity=0.85).encode(
+    points = base.mark_point(filled=True, size=300, opacity=1).encode(
         color=alt.Color("plan:N", scale=colours, legend=alt.Legend(title=None, labelLimit=360)),
         order="in_force:N",
         tooltip=[
@@ -49,9 +44,7 @@ def automation_against_cost(costs: pl.DataFrame) -> Any:
             percent("accuracy"),
         ],
     )
-    return points + base.transform_filter("isValid(datum.label)").mark_text(
-        dy=-15, color=MUTED
-    ).encode(text="label:N")
+    return points + base.mark_text(color="white", fontWeight="bold").encode(text="place:N")
 
 
 def thrift(costs: pl.DataFrame, spare: Sequence[str] = ()) -> str:

@@ -14,7 +14,7 @@ _TRIED = 5000
 
 
 def _number(group: str, point: str) -> str:
-    return rf"^-?([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{point}\d+)?([eE][+-]?\d+)?$"
+    return rf"^-?([1-9]\d{{0,2}}([\{group}\xa0\u202f]\d{{3}})+|\d+)(\{point}\d+)?([eE][+-]?\d+)?$"
 
 
 _WITH_A_POINT, _WITH_A_COMMA = _number("x2c", "x2e"), _number("x2e", "x2c")
@@ -35,6 +35,7 @@ def with_points(texts: pl.Series, mark: str) -> pl.Series:
     pattern, changes = (
         (_WITH_A_COMMA, {".": "", ",": "."}) if mark == "," else (_WITH_A_POINT, {",": ""})
     )
+    changes |= dict.fromkeys("\xa0\u202f", "")
     return texts.str.replace_many(changes).zip_with(
         texts.str.contains(pattern).fill_null(False), texts
     )

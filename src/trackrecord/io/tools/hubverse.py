@@ -44,6 +44,7 @@ def read(file: File) -> Sheet:
     if "output_type" not in rows.columns:
         rows = rows.with_columns(output_type=pl.lit("mean"), output_type_id=None)
     rows = rows.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+    rows = rows.with_columns(pl.col("output_type").str.to_lowercase())
     is_read = pl.col("output_type").is_in(["quantile", "median", "mean", "pmf"]).fill_null(False)
     skipped = rows.filter(~is_read)["output_type"].fill_null("(blank)")
     notes = (

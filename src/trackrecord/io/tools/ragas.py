@@ -64,7 +64,7 @@ def read(file: File) -> Sheet:
         case_id=pl.when(pl.col("text").is_not_null()).then(
             fingerprints(pl.col("text")).str.head(16)
         ),
-        sample=pl.when(is_repeated).then(pl.int_range(1, pl.len() + 1).over(voice)),
+        sample=pl.when(is_repeated).then(pl.int_range(1, pl.len() + 1).over(voice).cast(pl.String)),
     )
     empty = [name for name, column in scores.items() if not column.count()]
     notes = (f"{file.name}: Ragas gave no answer a score for {', '.join(empty)}",) * bool(empty)
