@@ -186,6 +186,10 @@ def test_the_client_and_the_scorer_ask_as_the_ledger_does(planned, tmp_path):
 def test_the_report_marks_the_plan_in_force_and_names_the_spare_sources(planned):
     found = planned.reports().plans
     assert found.costs.filter("in_force")["method"].to_list() == ["the plan"]
+    by_all = planned.reports().certify(0.05)
+    assert found.costs.filter(method="every source")["automated"].item() == pytest.approx(
+        by_all.accepted / by_all.cases, abs=0.01
+    )
     assert found.spare == ("m3", "m4")
     assert (
         "It never asks m3, m4, which can be switched off"

@@ -77,7 +77,7 @@ def menu(
         scores, in_force = as_scores(scores, votes, schema_id), None
     if not (fit.plans and fit.plans.options):
         return Menu(_NO_PLANS)
-    table = _table(fit.plans, scores.drop_nulls("planned"), policy.max_error, 1 - policy.confidence)
+    table = _table(fit.plans, scores, policy.max_error, 1 - policy.confidence)
     first = fit.plans.options[places_for(fit.plans, policy.max_error)[0]]
     return Menu(
         table.with_columns(in_force=pl.col("method").eq_missing(pl.lit(in_force, pl.String))),
@@ -100,13 +100,15 @@ def _table(
         )
 
     def figures(own: pl.DataFrame) -> dict[str, float]:
+        """Each way has the threshold that all its cases certify, and is shown on those that tested the plans."""
         threshold = certify(testable(own, bound)[0], bound, risk).threshold
-        automated = pl.col("probability") >= pl.lit(threshold, pl.Float64)
-        return own.select(
+        automated = (pl.col("probability") >= pl.lit(threshold, pl.Float64)).fill_null(False)
+        shown = (
             pl.mean("calls"),
-            cost=pl.mean("paid").cast(pl.Float64),
-            automated=automated.fill_null(False).mean(),
-        ).row(0, named=True)
+            pl.mean("paid").cast(pl.Float64).alias("cost"),
+            automated.mean().alias("automated"),
+        )
+        return own.drop_nulls("planned").select(shown).row(0, named=True)
 
     fair = {name: own.filter("matured", ~pl.col("surplus")) for name, own in ways.items()}
     spent = pl.DataFrame(list(map(figures, ways.values()))).with_columns(max_error=bound)
