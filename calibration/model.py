@@ -13,6 +13,7 @@ from trackrecord.calibration.plans.plan import Plans, name_of
 from trackrecord.calibration.quantities.blend import Blend
 from trackrecord.calibration.weights import Weights, log_odds
 from trackrecord.record import Record, Time
+from trackrecord.signals.draws import parts
 
 DIGITS = 10
 """Probabilities are compared and recorded to this many decimals, past which platforms differ."""
@@ -60,9 +61,10 @@ class SchemaFit(Record):
     @property
     def blended(self) -> list[str]:
         """The sources of its quantities."""
-        return sorted(
-            {name for blend in self.quantities.values() for name in blend.sources.overall.sources}
+        members = (
+            own for blend in self.quantities.values() for own in blend.sources.overall.sources
         )
+        return sorted({parts(own)[0] for own in members})
 
     def for_set(self, asked: Iterable[str]) -> "SchemaFit":
         """Return the fit with the weights that a plan has for just these sources."""

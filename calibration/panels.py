@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trackrecord.signals.draws import member
+from trackrecord.signals.draws import member, parts
 
 Panel = tuple[str, ...]
 """Its members, in order."""
@@ -43,11 +43,6 @@ def members() -> pl.Expr:
 
 def panel_of(voices: Iterable[tuple[str, str | None]]) -> Panel:
     return tuple(sorted(member(*voice) for voice in voices))
-
-
-def parts(member: str) -> tuple[str, str]:
-    length, _, rest = member.partition(":")
-    return rest[: int(length)], rest[int(length) :]
 
 
 def in_words(member: str) -> str:

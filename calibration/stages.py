@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from trackrecord.calibration.panels import Panel, parts
-from trackrecord.signals.draws import member
+from trackrecord.calibration.panels import Panel
+from trackrecord.signals.draws import member, parts
 from trackrecord.signals.signal import PRECEDENT
 
 IS_PRECEDENT = pl.col("source") == PRECEDENT

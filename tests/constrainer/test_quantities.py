@@ -483,3 +483,18 @@ def test_a_currency_sign_may_follow_the_number(ledger):
     ledger.set_policy(QUANTITY)
     ledger.case("c").propose("a", "1,150.5 €")
     assert ledger.case("c").decide().leading == 1150.5
+
+
+def test_next_sources_names_the_sources_of_a_quantity(ledger):
+    ledger.set_policy(QUANTITY)
+    ledger.import_tables(priced(200))
+    ledger.calibrations.activate(ledger.calibrate().number)
+    assert ledger.case("new").next_sources() == ["s0", "s1", "s2"]
+
+
+def test_next_sources_asks_for_names_while_no_quantity_is_blended(ledger):
+    ledger.set_policy(QUANTITY)
+    ledger.import_tables(priced(3))
+    ledger.calibrations.activate(ledger.calibrate().number)
+    with pytest.raises(Invalid, match="name them in `among`"):
+        ledger.case("new").next_sources()

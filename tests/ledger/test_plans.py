@@ -11,6 +11,7 @@ from trackrecord.calibration.plans.plan import Asked
 from trackrecord.calibration.plans.search import Scored, Search, follow, promising_sets
 from trackrecord.charts.plans import thrift
 from trackrecord.charts.report import report_page
+from trackrecord.constrainer.submission import Inquiry
 from trackrecord.ledger.live import Budget, Consensus, Source, Waves
 
 SKILLS = 0.85, 0.82, 0.8, 0.4, 0.35
@@ -274,3 +275,10 @@ def test_many_weak_sources_get_a_deeper_plan_and_walking_it_is_following_it():
         for n in range(800)
     ]
     assert walked == ends.calls.tolist()
+
+
+def test_a_token_for_some_sources_does_not_widen_an_empty_among():
+    def among(**said):
+        return Inquiry(case_id="a", **said).means(allowed=["m0"]).among
+
+    assert (among(), among(among=["m0", "m1"]), among(among=[])) == (("m0",), ("m0",), ())

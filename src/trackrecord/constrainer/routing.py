@@ -162,7 +162,7 @@ class Router:
         """Return the sources that can be asked, the most accurate first."""
         ranked, among = self._fit.curves.ranking(None) if self._fit else [], self.means.among
         if among is None and self._fit:
-            among = *(self._plans.known or ranked or self._fit.blended), *self._fit.shadow
+            among = (*(self._plans.known or ranked or self._fit.blended), *self._fit.shadow) or None
         if among is None:
             raise Invalid(
                 "no calibration knows the sources of such cases yet; name them in `among`", "among"

@@ -79,11 +79,9 @@ class Inquiry(Submission, Means):
 
     def means(self, allowed: Collection[str] | None) -> Means:
         """Return what can be asked by a token that answers only for the `allowed` sources, if for any."""
-        among = (
-            self.among
-            if allowed is None
-            else tuple(own for own in self.among or allowed if own in allowed)
-        )
+        among = self.among
+        if allowed is not None:
+            among = tuple(own for own in (allowed if among is None else among) if own in allowed)
         return Means(
             **{name: getattr(self, name) for name in Means.model_fields} | {"among": among}
         )

@@ -6,7 +6,6 @@ from functools import lru_cache
 import polars as pl
 
 from trackrecord.calibration.model import Calibration
-from trackrecord.calibration.panels import parts
 from trackrecord.constrainer.comparing import unlike
 from trackrecord.constrainer.constrainer import decide
 from trackrecord.constrainer.decision import Decision
@@ -27,6 +26,7 @@ from trackrecord.learning.offers import thresholds_for
 from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.deciding.decider import Decider
 from trackrecord.ledger.writes import submitting
+from trackrecord.signals.draws import parts
 from trackrecord.signals.signal import PLAIN, PRECEDENT
 from trackrecord.store.legacy.rules import as_spooled
 from trackrecord.store.log.catalog import Catalog

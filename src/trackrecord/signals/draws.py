@@ -72,3 +72,9 @@ def version_with_draws(version: str | None, draws: int) -> str | None:
 def member(source: str, version: str | None) -> str:
     """Return one name for a source at a version."""
     return f"{len(source)}:{source}{version or ''}"
+
+
+def parts(member: str) -> tuple[str, str]:
+    """Return the source and the version that a `member` names."""
+    length, _, rest = member.partition(":")
+    return rest[: int(length)], rest[int(length) :]
