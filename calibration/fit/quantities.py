@@ -13,7 +13,12 @@ import polars as pl
 from trackrecord.calibration.model import DIGITS, SURE
 from trackrecord.calibration.quantities.arrays import Answers, Array
 from trackrecord.calibration.quantities.blend import LEVELS, Blend
-from trackrecord.calibration.quantities.columns import UNSET, amount_of, values_at
+from trackrecord.calibration.quantities.columns import (
+    CAN_BE_RIGHT,
+    IS_QUANTITY,
+    amount_of,
+    values_at,
+)
 from trackrecord.calibration.quantities.fitting import fit_blend
 from trackrecord.calibration.quantities.many_cases import Forecasts
 from trackrecord.calibration.quantities.sources import Past
@@ -22,7 +27,6 @@ from trackrecord.signals.draws import member
 from trackrecord.signals.values.amounts import amount_in
 from trackrecord.signals.values.resolvers import Tolerance
 
-IS_QUANTITY = pl.col("tolerance").is_not_null()
 _HALF_LIFE, _ROUNDS, _CASES_PER_DOMAIN = 400, 4, 50
 """Dated cases fade by half over so many later cases, later rounds of answers, or cases for each domain."""
 _FORGOTTEN = 0.002
@@ -46,7 +50,7 @@ def choices(votes: pl.DataFrame) -> pl.DataFrame:
 
 def with_a_probability(votes: pl.DataFrame) -> pl.DataFrame:
     """Leave out the quantities that have no tolerance, which are never right or wrong."""
-    return votes.filter(pl.col("tolerance").ne_missing(UNSET)) if has_quantities(votes) else votes
+    return votes.filter(CAN_BE_RIGHT) if has_quantities(votes) else votes
 
 
 def has_quantities(votes: pl.DataFrame) -> bool:
@@ -143,7 +147,7 @@ def chances(blends: Mapping[str, Blend], votes: pl.DataFrame) -> Iterator[pl.Dat
     yield pl.DataFrame(schema=_CHANCES)
     if not has_quantities(votes):
         return
-    for (fact, stated), own in votes.filter(pl.col("tolerance") != UNSET).group_by(
+    for (fact, stated), own in votes.filter(IS_QUANTITY, CAN_BE_RIGHT).group_by(
         "fact", "tolerance"
     ):
         if not (fact in blends and (made := forecast(blends[fact], own))):

@@ -23,7 +23,6 @@ from trackrecord.calibration.fit.lists import (
 from trackrecord.calibration.fit.planning import Goals, learn_plans
 from trackrecord.calibration.fit.prediction import Layout, joint_probability, predict
 from trackrecord.calibration.fit.quantities import (
-    IS_QUANTITY,
     choices,
     fit_blends,
     has_quantities,
@@ -32,6 +31,7 @@ from trackrecord.calibration.fit.quantities import (
 from trackrecord.calibration.fit.votes import UNIT_HAS_A_LIST
 from trackrecord.calibration.metrics.series import is_dated
 from trackrecord.calibration.model import SURE, SchemaFit
+from trackrecord.calibration.quantities.columns import IS_QUANTITY
 from trackrecord.calibration.stages import IS_PRECEDENT, with_memory_alone
 from trackrecord.calibration.weights import Weights
 

@@ -15,9 +15,9 @@ from typing import Any
 import polars as pl
 
 from trackrecord.calibration.fit.overlaps import with_overlaps
-from trackrecord.calibration.fit.quantities import IS_QUANTITY, has_quantities, with_values
+from trackrecord.calibration.fit.quantities import has_quantities, with_values
 from trackrecord.calibration.metrics.series import oldest_first
-from trackrecord.calibration.quantities.columns import UNSET
+from trackrecord.calibration.quantities.columns import IS_QUANTITY, UNSET
 from trackrecord.calibration.sampling.design import SAMPLING
 from trackrecord.signals.comparison import Claim, Comparison
 from trackrecord.signals.values.labels import label

@@ -11,6 +11,7 @@ from trackrecord.signals.values.amounts import DROPPED, LARGEST, SPELLING
 from trackrecord.signals.values.resolvers import Tolerance
 
 UNSET = Tolerance().model_dump_json()
+IS_QUANTITY = pl.col("tolerance").is_not_null()
 CAN_BE_RIGHT = pl.col("tolerance").ne_missing(UNSET)
 """A quantity with no tolerance is never right or wrong, so it has no part in an accuracy."""
 _VALUE = r":[^,}]+"

@@ -56,7 +56,8 @@ class CalibrationModel:
         found = decide(inputs)
         row = {"case_id": case.id, "leading": found.leading, "probability": found.probability}
         if self._rulebook.has("quantity"):
-            row |= {name: summary(found)[name] for name in ("low", "high", "quantiles")}
+            summed_up = summary(found)
+            row |= {name: summed_up[name] for name in ("low", "high", "quantiles")}
         return row
 
 

@@ -8,9 +8,10 @@ import polars as pl
 
 from trackrecord.calibration.fit import class_scores
 from trackrecord.calibration.fit.prediction import FIELD, score
-from trackrecord.calibration.fit.quantities import IS_QUANTITY, has_quantities
+from trackrecord.calibration.fit.quantities import has_quantities
 from trackrecord.calibration.fit.votes import COLUMNS
 from trackrecord.calibration.panels import members
+from trackrecord.calibration.quantities.columns import IS_QUANTITY
 from trackrecord.calibration.stages import END, IS_PRECEDENT
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.grades import read_grades

@@ -2,12 +2,10 @@
 
 import polars as pl
 
-from trackrecord.calibration.quantities.columns import amount_of
+from trackrecord.calibration.quantities.columns import IS_QUANTITY, amount_of
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.outcomes import grading
 from trackrecord.signals.values.resolvers import Tolerance
-
-_IS_QUANTITY = pl.col("tolerance").is_not_null()
 
 
 def with_tolerances(cases: pl.DataFrame, rulebook: Rulebook) -> pl.DataFrame:
@@ -24,7 +22,7 @@ def with_tolerances(cases: pl.DataFrame, rulebook: Rulebook) -> pl.DataFrame:
 
 
 def error() -> pl.Expr:
-    return pl.when(_IS_QUANTITY).then(amount_of("facts") - amount_of("true_facts"))
+    return pl.when(IS_QUANTITY).then(amount_of("facts") - amount_of("true_facts"))
 
 
 def matching(
@@ -33,7 +31,7 @@ def matching(
     """Return whether the answers in two columns agree. Quantities do within their tolerance, if they have one."""
     if not history["tolerance"].count():
         return pl.lit(grading.matching(history, facts, other, comparisons, schema))
-    others = history.with_columns(pl.when(~_IS_QUANTITY).then(facts))
+    others = history.with_columns(pl.when(~IS_QUANTITY).then(facts))
     found = pl.lit(grading.matching(others, facts, other, comparisons, schema))
     a, b = history.select(a=amount_of(facts), b=amount_of(other))
     for stated in history["tolerance"].drop_nulls().unique():

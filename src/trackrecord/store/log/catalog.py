@@ -49,6 +49,10 @@ class Catalog(Rulebook):
     def plus(self, rows: Iterable[Row]) -> "Catalog":
         return Catalog(self, rows) if (rows := list(rows)) else self
 
+    def supposing(self, *entries: Row) -> "Catalog":
+        """Return the catalog as it would be had these entries, which are not stored, ended its last commit."""
+        return self.plus(row._replace(seq=self.changed_in, pos=2**32 - 1) for row in entries)
+
     def rows(self, kind: str) -> Sequence[Row]:
         return self._by_kind.get(kind, ())
 

@@ -84,8 +84,7 @@ class Fits:
         draft = draft.numbered(catalog)
         number = draft.calibration.number
         rows = entry("calibration", number, draft.summary()), entry(_ACTIVATION, number)
-        later = (row._replace(seq=catalog.changed_in, pos=2**32 - 1) for row in rows)
-        return Fits(self._log, draft), catalog.plus(later)
+        return Fits(self._log, draft), catalog.supposing(*rows)
 
     def _as_applied(self, number: int, with_precedents: bool) -> Calibration:
         """Return a calibration as it applies: where precedents are off, as it was fitted without them."""
@@ -144,8 +143,8 @@ def add_calibration(txn: Staging, draft: Draft, note: str | None, is_active: boo
 
 def with_active(catalog: Catalog, number: int) -> Catalog:
     """Return the catalog as it would be with this calibration in force."""
-    row = entry(_ACTIVATION, number)._replace(seq=catalog.changed_in, pos=2**32 - 1)
-    return catalog if catalog.active_calibration == number else catalog.plus([row])
+    row = entry(_ACTIVATION, number)
+    return catalog if catalog.active_calibration == number else catalog.supposing(row)
 
 
 def pin(txn: Staging, number: int) -> None:

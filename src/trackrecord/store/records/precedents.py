@@ -43,11 +43,7 @@ def are_withdrawn(catalog: Catalog) -> bool:
 @lru_cache(maxsize=64)
 def without_precedents(catalog: Catalog) -> Catalog:
     """Return the catalog as it would be with precedents turned off, which is what a scorer decides by."""
-    if not are_on(catalog):
-        return catalog
-    return catalog.plus(
-        [entry("precedents", "off")._replace(seq=catalog.changed_in, pos=2**32 - 1)]
-    )
+    return catalog.supposing(entry("precedents", "off")) if are_on(catalog) else catalog
 
 
 def switch(txn: Staging, on: bool) -> None:
