@@ -18,7 +18,7 @@ ROUNDS_A_STORE = 10
 def kill_writers(store, round_):
     """What they had acknowledged: the cases that they wrote, and those that they erased."""
     chance = random.Random(round_)
-    chores = "erase", "restore", ("compact", "refit", "backfill")[round_ % 3]
+    chores = "erase", "restore", ("close", "refit", "backfill", "compact")[round_ % 4]
     writers = [started(write_until_killed, store, f"{round_}-{chore}", chore) for chore in chores]
     acknowledged = {pipe.recv() for _, pipe in writers}
     for writer, pipe in chance.sample(writers, len(writers)):

@@ -42,10 +42,10 @@ print(ledger.backup(disk + "/copy").records)
 
 
 def test_an_erasure_during_a_backup_or_verify_alarms_neither(ledger, store, tmp_path, monkeypatch):
-    def erasing_first(log, version):
+    def erasing_first(log, *versions):
         while due:
             open_ledger(store).erase([due.pop()])
-        return in_order(log, version)
+        return in_order(log, *versions)
 
     ledger.import_tables(simulated(3))
     in_order, due = Log.in_order, ["c0"]

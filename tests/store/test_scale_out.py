@@ -93,7 +93,7 @@ def test_concurrent_writers_on_s3_lose_nothing(s3, tmp_path):
         assert list(pool.map(write, "abcd")).count("active") == 1
     assert ledger.scorecard()["pending"].to_list() == [4] * 4
     ledger.case("c1").resolve("x")
-    ledger.cases.writer.tidy()
+    ledger.cases.writer.log.tidy()
     ledger.calibrate()
     assert len(ledger.decide()) == 3
     ledger.erase(["c2"])

@@ -70,7 +70,8 @@ def test_threads_share_commits_and_compaction_keeps_every_version_readable(ledge
     assert (shared := ledger.version) < 160
     for number in range(110):
         ledger.case(f"d{number}").propose("a", "x")
-    assert len(lance.dataset(store / "log.lance").get_fragments()) <= 51
+        ledger.close()
+    assert len(lance.dataset(store / "log.lance").get_fragments()) <= 26
     assert [len(ledger.history(version=v)) for v in (0, shared, shared + 7, None)] == [
         0,
         160,
@@ -96,8 +97,14 @@ def test_a_commit_is_synced_before_it_is_acknowledged(ledger, store, tmp_path, c
         tmp_path / "calls",
     ]
     rows = f"{{'case_id': range({cases}), 'answer': range({cases})}}"
-    python(f"Ledger(sys.argv[1]).import_tables({rows})", store, wrapper=trace)
+    code = f"""import os
+(ledger := Ledger(sys.argv[1])).import_tables({rows})
+for number in range(20):
+    ledger.case(f"single {{number}}").propose("m", "a")
+os._exit(0)"""
+    python(code, store, wrapper=trace)
     calls = (tmp_path / "calls").read_text()
+    assert calls.count("tail.sqlite-wal") >= 20
     assert "log.lance/data/" in calls
     assert "log.lance/_versions" in calls
 
@@ -208,6 +215,7 @@ def test_verify_notices_damage(ledger, store, damage, problem):
         ledger.case("c").propose(source, "x", 0.9)
     ledger.case("c").decide()
     assert ledger.verify().ok
+    ledger.close()
     damage(lance.dataset(store / "log.lance"))
     assert any(problem in found for found in open_ledger(store).verify().problems)
 
@@ -239,7 +247,8 @@ import os, shutil, subprocess
 disk = sys.argv[1]
 mount = lambda options: subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", disk], check=True)
 mount("size=8m")
-Ledger(disk + "/store").case("a").propose("m", "x")
+killed = "import os; from trackrecord import *; Ledger(%r).case('a').propose('m', 'x'); os._exit(0)"
+subprocess.run([sys.executable, "-c", killed % (disk + "/store")], check=True)
 mount("{fault}".replace("4k", str(shutil.disk_usage(disk).used)))
 ledger = Ledger(disk + "/store")
 try:
@@ -253,7 +262,7 @@ print(ledger.verify().ok, len(ledger.history()))
 """
     error, readable, after = python(script, tmp_path, wrapper=["unshare", "-rm"]).splitlines()
     assert "cannot write to the store" in error
-    assert ("Read-only" if fault.endswith("ro") else "No space") in error
+    assert ("Read-only" if fault.endswith("ro") else "disk is full") in error
     assert (readable, after) == ("['a']", "True 2")
 
 

@@ -5,10 +5,13 @@ from itertools import count
 from filelock import FileLock
 from helpers import WordEmbedder, open_ledger
 
+from trackrecord.store.log import tail
+
 
 def write_until_killed(pipe, store, name, chore):
     """Sends each case once it is acknowledged. Its chore leaves copies beside the store."""
     ledger = open_ledger(store, embedder=WordEmbedder())
+    tail.MOST_ROWS = 25  # So that many kills come during a move to the table.
 
     def erase():
         with ledger.batch():
@@ -21,7 +24,8 @@ def write_until_killed(pipe, store, name, chore):
         open_ledger(copy).backup(store.parent / f"restored-{name}-{number}")
 
     chores = {
-        "compact": ledger.cases.writer.tidy,
+        "compact": ledger.cases.writer.log.tidy,
+        "close": ledger.close,
         "refit": ledger.calibrate,
         "backfill": ledger.embeddings.update,
         "erase": erase,

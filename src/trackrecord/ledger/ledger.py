@@ -6,7 +6,7 @@ from copy import deepcopy
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import polars as pl
 
@@ -129,6 +129,20 @@ class Ledger:
 
     def __repr__(self) -> str:
         return f"Ledger({self._store.address.place!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Move the newest records to LanceDB, for other tools to read. The ledger can still be used.
+
+        No record depends on it: each is on disk once its call returns. A process that exits normally
+        closes the stores that it wrote to.
+        """
+        self._store.log.close()
 
     @property
     def version(self) -> int:

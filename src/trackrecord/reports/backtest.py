@@ -26,7 +26,7 @@ from trackrecord.reports.quantities import forecasting
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.grades import grades
 from trackrecord.store.history.selection import Selection
-from trackrecord.store.log.log import Head
+from trackrecord.store.log.head import Head
 from trackrecord.store.records.precedents import are_on, were_ever_on
 from trackrecord.store.store import Store
 from trackrecord.tasks.labels import PLAIN_SCHEMA

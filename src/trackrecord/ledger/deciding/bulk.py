@@ -18,7 +18,7 @@ from trackrecord.progress import Progress
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import History
-from trackrecord.store.log.log import Head
+from trackrecord.store.log.head import Head
 from trackrecord.store.records.cases import changed_since
 from trackrecord.store.records.decisions import EncodedDecisions
 from trackrecord.store.records.evidence import any_revoked_since

@@ -10,14 +10,14 @@ from trackrecord.learning.loop.alerts import Messenger, alerts
 from trackrecord.learning.loop.recent import Recent
 from trackrecord.ledger.background import Background
 from trackrecord.signals.signal import EPOCH
-from trackrecord.store.records.outcomes import resolved_since
+from trackrecord.store.records.outcomes import count_surprises, resolved_since
 from trackrecord.store.store import Store
 from trackrecord.store.writing.transaction import Transaction
 
 _REST = 10
 """After a look, so many times its length pass before the next."""
-_MANY_OUTCOMES, _MANY_COMMITS = 20, 500
-"""After so many, it looks whatever the time."""
+_MANY_OUTCOMES, _MANY_SURPRISES, _MANY_COMMITS = 20, 4, 500
+"""After so many, it may look sooner."""
 _LONGEST_REST = timedelta(hours=1)
 """By the store's clock."""
 
@@ -31,6 +31,7 @@ class Watch:
         self._looking = threading.Lock()
         self._background = Background("the refit", lambda: self._follow_up(Recent(store)))
         self._seen, self._due, self._looked_at = 0, 0.0, EPOCH
+        self._counted = self._surprises = 0
 
     def run(self) -> None:
         """Watch, and refit if that is due, if there is a bound, a quantity or a plan."""
@@ -63,12 +64,12 @@ class Watch:
             return
         is_rested, began = time.monotonic() >= self._due, time.monotonic()
         is_reconfigured = view.catalog.changed_in > self._seen
-        if not is_reconfigured and not (is_late and (is_rested or self._waits)):
-            news = len(resolved_since(view, self._seen))
-            if news < (1 if is_rested else _MANY_OUTCOMES):
-                return
+        is_overdue = is_late and (is_rested or self._waits)
+        if not (is_reconfigured or is_overdue or self._has_news(view, is_rested)):
+            return
         recent = upkeep.watch(self._store)
         self._seen, self._looked_at = max(view.version, self._store.catalog().changed_in), view.now
+        self._counted, self._surprises = self._seen, 0
         self._due = time.monotonic() + _REST * (time.monotonic() - began)
         if not upkeep.runs_by_itself(view.catalog):
             return
@@ -76,6 +77,18 @@ class Watch:
             self._follow_up(recent)
         else:
             self._background.wake()
+
+    def _has_news(self, view: Transaction, is_rested: bool) -> bool:
+        """Whether outcomes call for a look. Those that bear a decision out can break no bound, so they wait."""
+        if is_rested:
+            return len(resolved_since(view, self._seen)) > 0
+        if len(resolved := resolved_since(view, self._counted)) < _MANY_OUTCOMES:
+            return False
+        if self._waits or upkeep.awaits_its_first_fit(view.catalog):
+            return True
+        self._counted = view.version
+        self._surprises += count_surprises(view, resolved)
+        return self._surprises >= _MANY_SURPRISES
 
     def _follow_up(self, recent: Recent, waits: bool = False) -> None:
         self._messenger.tell(alerts(recent))

@@ -1,5 +1,7 @@
 """The FastAPI application, and how errors look."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -22,9 +24,18 @@ _OPEN = "/health", "/metrics", "/openapi.json"
 
 
 def create_app(ledger: Ledger, rate: int = 500) -> FastAPI:
+    @asynccontextmanager
+    async def closing(_: FastAPI) -> AsyncIterator[None]:
+        with ledger:  # A signal ends the server with no exit hooks.
+            yield
+
     # The interactive pages are off: they load their scripts from another host.
     app = FastAPI(
-        title="trackrecord", version=version("trackrecord"), docs_url=None, redoc_url=None
+        title="trackrecord",
+        version=version("trackrecord"),
+        docs_url=None,
+        redoc_url=None,
+        lifespan=closing,
     )
     failures: dict[int | str, Any] = {
         s: {"model": Failure} for s in (400, 401, 403, 404, 409, 413, 422, 429, 503)

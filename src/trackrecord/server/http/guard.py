@@ -102,7 +102,7 @@ class Guard:
         try:
             if scheme.lower() != "bearer":
                 access = None
-            elif self._ledger.cases.writer.log.head_at_hand():
+            elif self._ledger.cases.writer.log.is_at_hand():
                 access = identify()
             else:
                 access = await to_thread.run_sync(identify)

@@ -94,7 +94,7 @@ def run_erasure(store: Store, plan: Callable[[Transaction], T]) -> T:
 def begin_erasure(txn: Transaction, numbers: pl.Series, **counts: object) -> Erasure:
     erasure = Erasure.of(at=txn.now, records=len(numbers), **counts)
     listed = Row(LISTED, LISTED, "", status=_ALONE, body=json.dumps(numbers.sort().to_list()))
-    txn.add_frame(as_frame([listed]))
+    txn.add_frame(as_frame([listed]))  # As a frame, it takes the tail along to the table.
     txn.add(entry("erasure_begun", txn.version + 1, erasure))
     return erasure
 

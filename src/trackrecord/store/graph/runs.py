@@ -8,7 +8,7 @@ import polars as pl
 from trackrecord.errors import Conflict, NotFound, shown
 from trackrecord.record import Name, Record, to_json
 from trackrecord.store.graph.edges import key_of
-from trackrecord.store.log.rows import Row, as_frame
+from trackrecord.store.log.rows import Row
 from trackrecord.store.log.staging import Staging
 
 RUN, STEP, RELEASED = "run", "run_step", "run_released"
@@ -37,7 +37,7 @@ def add_step(txn: Staging, start: RunStart, place: int, step: Step, entity: str 
     """Stage a step of a run. Erasing the run's case, or the `entity` that the step read, erases the step."""
     about, body = entity and key_of(entity), to_json(dict(step))
     row = Row(STEP, _key(start.run_id), str(place), about, with_case=start.case_id, body=body)
-    txn.add_frame(as_frame([row]))  # As a frame, which does not read the earlier ones.
+    txn.add(row)
 
 
 def stored_run(txn: Staging, run_id: str) -> tuple[RunStart, list[Step]]:

@@ -12,7 +12,8 @@ from lancedb.expr import col
 
 from trackrecord.errors import StoreError
 from trackrecord.store.history.build import LOG_COLUMNS
-from trackrecord.store.log.log import Head, Log
+from trackrecord.store.log.head import Head
+from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import CASE_KINDS
 from trackrecord.store.storage.database import Indexes, Table, in_memory, select, to_arrow
 
@@ -229,5 +230,5 @@ def _watermark(table: Table, schema: pa.Schema) -> _Watermark:
 def key_spans(log: Log, version: int, rows: int) -> list[tuple[str, str]]:
     """Return ranges of case ids, first to last inclusive, that each hold about `rows` rows."""
     cases = log.frame(version, ["case"], ["key"])["key"].unique().sort()
-    size = max(1, len(cases) * rows // max(log.database.read(log.table.count_rows), 1))
+    size = max(1, len(cases) * rows // max(log.size(), 1))
     return [(cases[i], cases[min(i + size, len(cases)) - 1]) for i in range(0, len(cases), size)]

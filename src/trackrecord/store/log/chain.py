@@ -8,9 +8,10 @@ digest gives nothing away.
 import hashlib
 import os
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any
+from operator import attrgetter
+from typing import NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -34,6 +35,7 @@ from trackrecord.store.log.rows import (
     TYPES,
     Row,
     Run,
+    as_frame,
 )
 from trackrecord.store.storage.database import to_arrow
 
@@ -49,6 +51,14 @@ _CHAINED = (
     confidence_steps(),
     pl.col("digest").bin.encode("hex"),
 )
+
+
+class Sealed(NamedTuple):
+    """A row as it is stored, with its salt and its digest in hexadecimal."""
+
+    row: Row
+    salt: str | None = None
+    digest: str | None = None
 
 
 class Link:
@@ -91,18 +101,23 @@ def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[p
                 link.add(text, len(sealed))
                 yield sealed
         else:
-            yield pa.Table.from_pylist([_seal_row(row, seq, now, link) for row in run], SCHEMA)
-    last = Row(
-        COMMIT,
-        COMMIT,
-        None,
-        source_version=str(FORMAT),
-        status=link.hash,
-        seq=seq,
-        pos=link.rows,
-        recorded_at=now,
-    )
-    yield pa.Table.from_pylist([last._asdict()], SCHEMA)
+            yield as_table([_seal_row(row, seq, now, link) for row in run])
+    yield as_table(seal_rows([], seq, now, link))
+
+
+def seal_rows(rows: Iterable[Row], seq: int, now: datetime, link: Link) -> list[Sealed]:
+    """Return the last rows of a commit as they are stored, and then the commit's own row."""
+    sealed = [_seal_row(row, seq, now, link) for row in rows]
+    own = Row(COMMIT, COMMIT, None, source_version=str(FORMAT), status=link.hash)
+    return [*sealed, Sealed(own._replace(seq=seq, pos=link.rows, recorded_at=now))]
+
+
+def as_table(sealed: Sequence[Sealed]) -> pa.Table:
+    seals = {
+        name: pl.Series([own[place] for own in sealed], dtype=pl.String).str.decode("hex")
+        for place, name in enumerate(("salt", "digest"), 1)
+    }
+    return to_arrow(as_frame([own.row for own in sealed]).with_columns(**seals), SCHEMA)
 
 
 def _seal_frame(rows: pl.DataFrame) -> tuple[pa.Table, bytes]:
@@ -114,19 +129,17 @@ def _seal_frame(rows: pl.DataFrame) -> tuple[pa.Table, bytes]:
     return to_arrow(rows, SCHEMA), texts.buffers()[2][:size]
 
 
-def _seal_row(row: Row, seq: int, now: datetime, link: Link) -> dict[str, Any]:
-    """Do for one row what `_seal_frame` does, whose fixed cost would be a third of a small commit's."""
-    salt = os.urandom(_SALT_BYTES)
-    sealed = row._asdict() | {"seq": seq, "pos": link.rows, "recorded_at": now, "salt": salt}
-    content: tuple[Any, ...] = (
-        *(sealed[name] for name in _CONTENT),
-        *_added_values(row, ADDED_CONTENT),
-    )
-    digest = hashlib.sha256(record.framed(salt.hex(), *content))
+def _seal_row(row: Row, seq: int, now: datetime, link: Link) -> Sealed:
+    """Do for one row what `_seal_frame` does, whose fixed cost is many times that of a small commit."""
+    if (row.seq, row.pos, row.recorded_at) != (seq, link.rows, now):
+        row = row._replace(seq=seq, pos=link.rows, recorded_at=now)
+    salt = os.urandom(_SALT_BYTES).hex()
+    content = record.framed(salt, *attrgetter(*_CONTENT)(row), *_added_values(row, ADDED_CONTENT))
+    digest = hashlib.sha256(content).hexdigest()
     numbers = in_microseconds(now), in_microseconds(row.at), in_steps(row.confidence)
-    chained: tuple[Any, ...] = *(sealed[name] for name in _NAMES), *numbers, digest.hexdigest()
+    chained = *attrgetter(*_NAMES)(row), *numbers, digest
     link.add(record.framed(*chained, *_added_values(row, ADDED_ATTRIBUTION)), 1)
-    return sealed | {"digest": digest.digest()}
+    return Sealed(row, salt, digest)
 
 
 def _with_added(text: pl.Expr, rows: pl.DataFrame, names: Iterable[str]) -> pl.Expr:

@@ -3,7 +3,7 @@
 from trackrecord.errors import Conflict, NotFound, StoreError
 from trackrecord.store.log.rows import FORMAT, FORMAT_KEY, SCHEMA
 from trackrecord.store.storage.buckets import check_conditional_writes
-from trackrecord.store.storage.database import LOG, Database, Table
+from trackrecord.store.storage.database import LOG, TAIL, Database, Table
 
 _UNFINISHED_KEY = b"trackrecord:unfinished"
 """Stands in a copy in place of the format, so that no release takes half a copy for a store."""
@@ -73,7 +73,7 @@ def _check_format(database: Database, notes: dict[bytes, bytes]) -> None:
 
 def _check_never_written(database: Database) -> None:
     """Raise `StoreError` if a store has lost its log, so that it does not pass for a new, empty one."""
-    traces = f"{LOG}.lance/data/*", "history.lance/data/*"
+    traces = f"{LOG}.lance/data/*", TAIL, "history.lance/data/*"
     has_traces = database.is_local and any(any(database.folder.glob(t)) for t in traces)
     if has_traces and database.open(LOG) is None:  # Another process may have just made it.
         remedy = "restore a backup to a new place"

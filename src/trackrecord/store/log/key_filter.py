@@ -1,11 +1,12 @@
-"""Tells without a query that the log has no rows under a key, as is so of every new case."""
+"""Tells without a query that the log's table has no rows under a key, as is so of every new case.
+
+The query would take longer than all the rest of a write.
+"""
 
 import threading
 from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
-import pyarrow as pa
 from lancedb.expr import col
 
 from trackrecord.store.storage.database import Database, Table, select
@@ -36,15 +37,7 @@ class KeyFilter:
             if version > self._version:
                 self._database.read(self._mark_newer)
                 self._version = version
-            marks = self._marked[_slots(keys)]
-        return [key for key, marked in zip(keys, marks, strict=True) if marked]
-
-    def committed(self, keys: pa.ChunkedArray, version: int) -> None:
-        """Mark the keys of a commit that this process made, which spares scanning it."""
-        with self._mutex:
-            if self._version and version == self._version + 1:
-                self._marked[_slots(keys)] = True
-                self._version = version
+            return [key for key in keys if self._marked[hash(key) % _SLOTS]]
 
     def _is_worth_filling(self) -> bool:
         self._queries += 1
@@ -54,8 +47,5 @@ class KeyFilter:
 
     def _mark_newer(self) -> None:
         for batch in select(self._log, col("seq") > self._version, ["key"]).to_batches():
-            self._marked[_slots(batch["key"])] = True
-
-
-def _slots(keys: Sequence[str] | pa.Array) -> np.ndarray:
-    return (pl.Series(keys, dtype=pl.String).hash() % _SLOTS).to_numpy()
+            keys = batch["key"].unique().to_numpy(zero_copy_only=False)
+            self._marked[np.fromiter(map(hash, keys), np.int64) % _SLOTS] = True

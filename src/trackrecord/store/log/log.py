@@ -1,143 +1,70 @@
-"""The log: one append-only LanceDB table, and the truth of a store."""
+"""The log, which is the truth of a store: a LanceDB table, and a short tail of the newest commits.
 
-import json
-import threading
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+A commit to LanceDB takes twenty times as long as one to SQLite. So in a local store, small commits
+gather in the tail, and move to the table together. Every read gives both.
+"""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cached_property, lru_cache, partial
-from typing import cast
+from itertools import chain
+from operator import attrgetter
+from typing import Any, cast
 
 import polars as pl
 import pyarrow as pa
-from lancedb.expr import Expr, col
 
 from trackrecord.errors import NotFound, StoreError
-from trackrecord.store.legacy.rows import upgraded
-from trackrecord.store.log import formats
 from trackrecord.store.log.catalog import Catalog
-from trackrecord.store.log.chain import COMMIT, Link, seal
-from trackrecord.store.log.key_filter import KeyFilter
-from trackrecord.store.log.recent import RecentCases
-from trackrecord.store.log.rows import (
-    ADDED,
-    CATALOG,
-    CONTENT,
-    LISTED,
-    SCHEMA,
-    TYPES,
-    Row,
-    Run,
-    as_rows,
-    number,
-)
-from trackrecord.store.storage.database import BITMAP, BTREE, LOG, Database, select, to_frame
-from trackrecord.store.storage.forks import refuse_if_forked
+from trackrecord.store.log.chain import COMMIT, Link, as_table, seal, seal_rows
+from trackrecord.store.log.head import Follower, Head, Known
+from trackrecord.store.log.rows import SCHEMA, Row, Run, as_frame, as_rows
+from trackrecord.store.log.table import LogTable
+from trackrecord.store.log.tail import decoded, encoded
+from trackrecord.store.log.tail_file import Entry, TailFile
+from trackrecord.store.log.wanted import Keys, Wanted
+from trackrecord.store.storage.database import Database, to_frame
 
-INDEXES = {"seq": BTREE, "key": BTREE, "subject": BTREE, "kind": BITMAP}
-_SLICE = 250_000
+logger = logging.getLogger("trackrecord")
+
 _STREAMED_FROM = 50_000
-_MOST_LISTED = 20_000
-_ERASED = (*CONTENT, "salt")
-
-Keys = Sequence[str] | pl.Series
-
-
-@dataclass(frozen=True)
-class Head:
-    """The newest commit, and the catalog as of it."""
-
-    version: int = 0
-    hash: str = ""
-    catalog: Catalog = field(default_factory=Catalog)
-
-    @property
-    def erasures(self) -> int:
-        return len(self.catalog.rows("erasure_begun"))
-
-    def erasing(self, until: str) -> range:
-        """Return the versions whose erasures have not yet reached the step `until`."""
-        begun, reached = (self.catalog.rows(kind) for kind in ("erasure_begun", until))
-        done = int(str(reached[-1].id)) if reached else 0
-        return range(done + 1, begun[-1].seq + 1 if begun else 0)
+_TIDY_EVERY, _TIDY_ROWS = 25, 20_000
+"""The table is compacted and indexed after so many of its versions, or so many rows."""
 
 
 class Log:
     def __init__(self, database: Database, create: bool = True, unfinished: bool = False) -> None:
         """Open the log. With `unfinished`, open a copy that is still being made."""
         self.database = database
-        self.table = formats.open_log(database, create, unfinished)
-        self._last_earlier: int | None = None
-        self._is_current = unfinished or formats.is_current(database, self.table)
-        self._head, self._seen = Head(), -1
-        self._stamp: tuple[int, int] | None = None
-        self._confirmed: tuple[Head, int, tuple[int, int] | None, int | None] = (
-            Head(),
-            -1,
-            None,
-            None,
-        )
-        self._was_replaced = False
-        self._looks = self._answered = 0
-        self._following = threading.Lock()
-        self.recent = RecentCases()
-        self._keys = KeyFilter(self.database, self.table)
-        self._unnulled = lru_cache(maxsize=1)(self.listed)
+        self._table, self._file = LogTable(database, create, unfinished), TailFile(database)
+        self._follower = Follower(self._table, self._file)
+        self._has_tail = database.is_local and not unfinished
+        self._untidy = 0
+        self.listed = self._table.listed
 
     def head(self) -> Head:
         """Return the head as of now, whichever process wrote last."""
-        if head := self.head_at_hand():
-            return head
-        asked_after = self._looks
-        with self._following:
-            # A look that began after this call did serves it as well.
-            if self._answered <= asked_after:
-                self._looks += 1
-                self._look()
-                self._answered = self._looks
-            return self._head
+        return self._follower.now().head
 
-    def head_at_hand(self) -> Head | None:
-        """Return the head if three looks at a local folder show that it has not moved, or else None. Never wait.
+    def is_at_hand(self) -> bool:
+        """Whether `head` would return at once, with no query."""
+        return self._follower.at_hand() is not None
 
-        A folder's time is too coarse to show a new version, and the next version's manifest may
-        have been cleaned up already, so it takes both.
-        """
-        refuse_if_forked()
-        head, seen, stamp, listed_at = self._confirmed
-        database = self.database
-        if not stamp or self._was_replaced or database.manifest_stamp(LOG, seen + 1):
-            return None
-        is_still = (
-            database.manifest_stamp(LOG, seen) == stamp
-            and database.versions_stamp(LOG) == listed_at
-        )
-        return head if is_still else None
+    def size(self) -> int:
+        """Return about how many rows the log has."""
+        return len(self._table) + len(self._follower.known.tail)
 
     def hash_at(self, version: int) -> str | None:
         """Return a commit's hash, or None if there is no such commit."""
-        if not version:
-            return ""
-        commit = (col("seq") == version) & (col("kind") == COMMIT)
-        return next(iter(self._stored(commit, ["status"])["status"]), None)
-
-    def last_of_earlier_formats(self) -> int:
-        """Return the last version that a format before 3 wrote, known by a commit row that names no format."""
-        if not self._began_earlier:
-            return 0
-        if self._last_earlier is None:
-            version = self.head().version
-            marked = (col("kind") == COMMIT) & (col("source_version") != "")
-            found = to_frame(self.database.read(select(self.table, marked, ["seq"]).to_arrow))
-            if found.is_empty():
-                return version
-            self._last_earlier = cast(int, found["seq"].min()) - 1
-        return self._last_earlier
+        return self._of_commit(version, "status") if version else ""
 
     def time_at(self, version: int) -> datetime:
         """Return when a commit was made."""
-        commit = (col("seq") == version) & (col("kind") == COMMIT)
-        return next(iter(self._stored(commit, ["recorded_at"])["recorded_at"]), datetime.now(UTC))
+        return self._of_commit(version, "recorded_at") or datetime.now(UTC)
+
+    def last_of_earlier_formats(self) -> int:
+        """Return the last version that a format before 3 wrote, or 0."""
+        return self._table.last_of_earlier_formats(self._follower.now().tail.after)
 
     def pin(self, version: int | None) -> int:
         """Return the version to read at: the one asked for, which must exist, or else the newest."""
@@ -157,26 +84,16 @@ class Log:
         **one_of: Keys,
     ) -> pl.DataFrame:
         """Return rows up to `version`, in no order. `between` bounds the key, and `key=[...]` lists it."""
-        if not all(map(len, one_of.values())):
-            return to_frame(SCHEMA.empty_table()).select(columns)
-        where = col("seq") <= version
-        if after:
-            where &= col("seq") > after
-        if between:
-            where &= (col("key") >= between[0]) & (col("key") <= between[1])
-        if kinds is not None:
-            where &= col("kind").isin(list(kinds))
-        # A long list is quicker to apply after reading, and old rows get some columns only then.
-        later = [
-            name
-            for name, values in one_of.items()
-            if len(values) > _MOST_LISTED or (name in ADDED and self._began_earlier)
-        ]
-        for name in one_of.keys() - later:
-            where &= col(name).isin(list(one_of[name]))
-        found = self._read(where, list(dict.fromkeys([*columns, *later])))
-        wanted = [pl.col(name).is_in(pl.Series(one_of[name]).implode()) for name in later]
-        return found.filter(wanted).select(columns) if later else found
+        lists = one_of if kinds is None else {"kind": list(kinds), **one_of}
+        if not all(map(len, lists.values())):
+            return as_frame([], columns)
+        head, tail, *_ = self._reaching(version)
+        wanted = Wanted(after, min(version, tail.after), lists, between)
+        newest = wanted.among(row for row, *_ in tail.sealed(after, version))
+        if after >= wanted.until:
+            return as_frame(newest, columns)
+        older = self._table.frame(wanted, columns, head.erasing("erasure"))
+        return pl.concat([older, as_frame(newest, columns)]) if newest else older
 
     def rows(
         self,
@@ -190,14 +107,13 @@ class Log:
         return as_rows(self.frame(version, kinds, Row._fields, after=after, between=None, **one_of))
 
     def lookup(self, version: int, column: str, values: Sequence[str]) -> list[Row]:
-        """Return the rows with one of a few values in an indexed column, in the order written.
-
-        The version is applied afterwards: intersecting two indexes costs more than it saves.
-        """
-        if column == "key" and not (values := self._keys.maybe_present(values, version)):
-            return []
-        where = col(column) == values[0] if len(values) == 1 else col(column).isin(list(values))
-        return [row for row in as_rows(self._read(where, Row._fields)) if row.seq <= version]
+        """Return the rows with one of a few keys or subjects, in the order written."""
+        head, tail, *_ = self._reaching(version)
+        rows = tail.lookup(version, column, values)
+        if tail.after:
+            older = self._table.lookup(tail.after, column, values, head.erasing("erasure"))
+            rows += [row for row in older if row.seq <= version]
+        return sorted(rows, key=attrgetter("seq", "pos"))
 
     def last(self, version: int, key: str, kind: str) -> Row | None:
         """Return the newest row of a kind under a key, without reading the bodies of the others."""
@@ -205,172 +121,113 @@ class Log:
             return None
         return self.rows(version, [kind], after=cast(int, seq) - 1, key=[key])[-1]
 
-    def listed(self, versions: range) -> pl.Series:
-        """Return the numbers of the rows that the erasures of these versions take."""
-        within = (col("seq") >= versions.start) & (col("seq") < versions.stop)
-        lists = self._stored((col("kind") == LISTED) & within, ["body"])["body"].drop_nulls()
-        return pl.Series([n for body in lists for n in json.loads(body)], dtype=pl.Int64)
+    def in_order(self, version: int, after: int = 0) -> Iterator[pl.DataFrame]:
+        """Yield every stored column of every row up to `version`, a slice at a time."""
+        # The tail may move to the table, and be erased there, while the caller takes its time.
+        while after < (until := min(version, (tail := self._follower.now().tail).after)):
+            for where in self._table.slices(after, until):
+                yield self._table.whole(where, self._follower.known.head.erasing("erasure"))
+            after = until
+        if newest := tail.sealed(after, version):
+            yield to_frame(as_table(newest))
+
+    def has_stray_rows(self) -> bool:
+        """Whether the table has rows after its last whole commit."""
+        reached = self._follower.now().tail.after
+        return self._table.has_rows_after(reached) and self._follower.now().tail.after == reached
+
+    def append(self, runs: Sequence[Run], catalog: Catalog, head: Head, now: datetime) -> bool:
+        """Commit after `head`, durably, under the write lock. Return False if another writer got there first.
+
+        Rows that are staged as frames always go to the table. An erasure's list is among those, so
+        the tail never holds a row that is listed for erasure.
+        """
+        known, seq = self._follower.known, head.version + 1
+        if known.head.version != head.version:
+            return False
+        if self._fits_in_tail(runs, known):
+            with self.database.errors("write to"):
+                link = Link(head.hash)
+                rows = encoded(seal_rows(cast(list[Row], runs[0]), seq, now, link))
+                commit = decoded(rows)  # As other processes will read it.
+            if known.tail.has_room(0, len(rows)):
+                self._file.add(Entry(seq, head.hash, rows))
+                self._follower.wrote_to_tail(
+                    known, Head(seq, link.hash, catalog), commit, len(rows)
+                )
+                return True
+        sealed, size = seal(runs, seq, now, link := Link(head.hash)), sum(map(len, runs))
+        if (written := self._table.add(_after_tail(known, sealed, size))) is None:
+            return False
+        self._moved(known, Head(seq, link.hash, catalog), written, size)
+        return True
+
+    def close(self) -> None:
+        """Move the tail to the table, and let go of its file. The log can still be used."""
+        if len(self._follower.now().tail):
+            with self.database.lock("write"):
+                self._empty_tail()
+            self.tidy_if_due()
+        self._file.close()
 
     def erase(self, numbers: pl.Series) -> None:
         """Null the content of these rows, and delete every file that held it."""
-        numbers = numbers.unique().sort()
-        with (
-            self.database.lock("tidy"),
-            self.database.lock("write"),
-            self.database.errors("erase from"),
-        ):
-            self._upgrade()
-            for start in range(0, len(numbers), _MOST_LISTED):
-                part = numbers[start : start + _MOST_LISTED].to_list()
-                listed = (col("seq") * 2**32 + col("pos")).isin(part)
-                self.table.update(where=listed, values=dict.fromkeys(_ERASED))
-            self.database.purge(self.table)
+        with self.database.lock("tidy"), self.database.lock("write"):
+            self._empty_tail()
+            self._table.erase(numbers)
 
-    def in_order(self, version: int) -> Iterator[pl.DataFrame]:
-        """Yield every stored column of every row up to `version`, a slice at a time."""
-        return self.in_order_after(0, version)
+    def tidy_if_due(self) -> None:
+        if self._untidy >= _TIDY_ROWS:
+            self.tidy()
 
-    def in_order_after(self, after: int, version: int) -> Iterator[pl.DataFrame]:
-        sizes = self.frame(version, None, ["seq"], after=after)["seq"].value_counts().sort("seq")
-        for run in _runs_of_commits(sizes):
-            commits = (col("seq") >= run["seq"][0]) & (col("seq") <= run["seq"][-1])
-            for places in _slices_of(run["count"][0]):
-                yield self._unerased(commits & places, SCHEMA.names).sort("seq", "pos")
+    def tidy(self) -> None:
+        """Compact and index the table, unless another process is doing so."""
+        self._untidy = 0
+        try:
+            with self.database.lock("tidy", wait=False) as held:
+                if held:
+                    self._table.tidy()
+        except StoreError as error:  # Every commit is durable, and the next time makes up for this.
+            logger.warning("compaction was put off: %s", error)
 
-    def append(self, runs: Sequence[Run], catalog: Catalog, head: Head, now: datetime) -> bool:
-        """Commit after `head`, durably. Return False if another writer got there first."""
-        seq, link = head.version + 1, Link(head.hash)
-        sealed = seal(runs, seq, now, link)
-        if is_small := sum(map(len, runs)) < _STREAMED_FROM:
-            data = pa.concat_tables(sealed).combine_chunks()
-        else:
-            data = pa.RecordBatchReader.from_batches(
-                SCHEMA, (batch for part in sealed for batch in part.to_batches())
-            )
-        with self.database.errors("write to"):
-            self._upgrade()
-            if (written := self._write(data)) is None:
-                return False
-        with self._following:
-            if written == self._seen + 1 and self._head is head:
-                self._head, self._seen = Head(seq, link.hash, catalog), written
-                self._stamp = self.database.manifest_stamp(LOG, self._seen)
-                self._confirmed = (
-                    self._head,
-                    written,
-                    self._stamp,
-                    self.database.versions_stamp(LOG),
-                )
-        if is_small:
-            self._keys.committed(data["key"], seq)
-        return True
+    def _reaching(self, version: int) -> Known:
+        known = self._follower.known
+        return known if known.head.version >= version else self._follower.now()
 
-    def _write(self, data: pa.Table | pa.RecordBatchReader) -> int | None:
-        """Write a commit, and return the table's new version, or None if the commit's number was taken."""
-        if not self.database.is_local:
-            # Only the unindexed plan records the inserted key, by which Lance sees a race.
-            merge = self.table.merge_insert("seq").use_index(False)
-            try:
-                result = merge.when_not_matched_insert_all().execute(data)
-            except RuntimeError as error:
-                if "Too many concurrent writers" in str(
-                    error
-                ):  # Lance gave up; the writer goes on.
-                    return None
-                raise
-            return int(result.version) if result.num_inserted_rows else None
-        # Locally, the write lock has kept the head still.
-        if isinstance(data, pa.Table):
-            return int(self.table.add(data, write_parallelism=1).version)
-        return self.database.stream(self.table, data)
+    def _of_commit(self, version: int, column: str) -> Any:
+        return next(iter(self.frame(version, [COMMIT], [column], after=version - 1)[column]), None)
 
-    def _look(self) -> None:
-        listed_at = self.database.versions_stamp(LOG)
-        seen = self.database.read(lambda: self.table.version)
-        stamp = self.database.manifest_stamp(LOG, seen)
-        is_another = seen == self._seen and stamp and self._stamp and stamp != self._stamp
-        if self._was_replaced or is_another or seen < self._seen:
-            raise self._replaced()
-        if seen != self._seen:
-            self._is_current = self._is_current or formats.is_current(self.database, self.table)
-            self._head, self._seen, self._stamp = self._follow(self._head), seen, stamp
-        self._confirmed = self._head, seen, stamp, listed_at
-
-    def _follow(self, known: Head) -> Head:
-        if not known.version:
-            return self._first_head()
-        wanted = (col("seq") >= known.version) & col("key").isin([COMMIT, CATALOG])
-        rows = as_rows(self._stored(wanted, Row._fields))
-        commits = [row for row in rows if row.kind == COMMIT]
-        if not commits or (commits[0].seq, commits[0].status) != (known.version, known.hash):
-            raise self._replaced()
-        if len(commits) == 1:
-            return known
-        catalog = (row for row in rows if row.key == CATALOG and row.seq > known.version)
-        return Head(commits[-1].seq, commits[-1].status or "", known.catalog.plus(catalog))
-
-    def _first_head(self) -> Head:
-        commits = select(self.table, col("kind") == COMMIT, ["seq", "status"])
-        if not (newest := self.database.read(commits.order_by([("seq", "desc")]).limit(1).to_list)):
-            return self._head
-        version = newest[0]["seq"]
-        catalog = as_rows(self._stored(col("key") == CATALOG, Row._fields))
-        known = Catalog().plus(row for row in catalog if row.seq <= version)
-        return Head(version, newest[0]["status"], known)
-
-    def _replaced(self) -> StoreError:
-        """Mark the store as replaced and return the error, as all that this process remembers may be untrue."""
-        self._was_replaced = True
-        return StoreError(
-            f"the store {self.database.address} was restored, repaired or replaced after it was "
-            "opened here; open it again, or restart this process. Nothing was written"
+    def _fits_in_tail(self, runs: Sequence[Run], known: Known) -> bool:
+        """The first write to an earlier format goes to the table, to mark it for releases that know no tail."""
+        is_small = (
+            len(runs) == 1 and isinstance(runs[0], list) and known.tail.has_room(len(runs[0]))
         )
+        return is_small and self._has_tail and self._table.is_current
 
-    def _upgrade(self) -> None:
-        if not self._is_current:
-            formats.upgrade(self.table)
-            self._is_current = True
+    def _empty_tail(self) -> None:
+        if len((known := self._follower.now()).tail):
+            self._moved(known, known.head, cast(int, self._table.add(_after_tail(known))), 0)
+        self._file.forget(known.head.version)
+        self._file.scrub()
 
-    @cached_property
-    def _began_earlier(self) -> bool:
-        """Whether the log may have rows of format 1 or 2, whose commits name no format."""
-        first = self._stored((col("seq") == 1) & (col("kind") == COMMIT), ["source_version"])
-        return not self._is_current or first["source_version"].has_nulls()
-
-    def _read(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
-        """Return rows as format 3 has them, whichever format wrote them."""
-        if self._began_earlier:
-            return upgraded(partial(self._unerased, where), columns)
-        return self._unerased(where, columns)
-
-    def _unerased(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
-        """Read rows, hiding the content of those listed for erasure even while it is still on disk."""
-        hidden = [name for name in columns if name in _ERASED]
-        if not (hidden and (erasing := self._head.erasing("erasure"))):
-            return self._stored(where, columns)
-        rows = self._stored(where, list(dict.fromkeys([*columns, "seq", "pos"])))
-        stays = ~number().is_in(self._unnulled(erasing).implode())
-        return rows.with_columns(pl.when(stays).then(name) for name in hidden).select(columns)
-
-    def _stored(self, where: Expr, columns: Sequence[str]) -> pl.DataFrame:
-        """Read rows as stored. The columns that an earlier format's log lacks until its first write are null."""
-        lacking = [] if self._is_current else [name for name in columns if name in ADDED]
-        present = [name for name in columns if name not in lacking]
-        rows = to_frame(self.database.read(select(self.table, where, present).to_arrow))
-        nulls = (pl.lit(None, TYPES[name]).alias(name) for name in lacking)
-        return rows.with_columns(nulls).select(columns) if lacking else rows
+    def _moved(self, before: Known, head: Head, table_version: int, more_rows: int) -> None:
+        """Drop the commits that the table now has from the tail. If a crash leaves them there, they are ignored."""
+        self._follower.wrote_to_table(before, head, table_version)
+        is_its_turn = table_version % _TIDY_EVERY == 0
+        self._untidy += _TIDY_ROWS if is_its_turn else len(before.tail) + more_rows
+        try:
+            if len(before.tail):
+                self._file.forget(head.version)
+        except StoreError as error:  # The commit is durable, so it must not seem to have failed.
+            logger.warning("emptying the tail was put off: %s", error)
 
 
-def _runs_of_commits(sizes: pl.DataFrame) -> list[pl.DataFrame]:
-    """Group small commits together, about a slice's worth, and leave each large one alone."""
-    slice_number = pl.col("count").cum_sum() // _SLICE
-    if_large = pl.when(pl.col("count") > _SLICE).then("seq")
-    return sizes.with_columns(run=pl.struct(slice_number, if_large).rle_id()).partition_by("run")
-
-
-def _slices_of(rows: int) -> Iterator[Expr]:
-    """Yield a filter for each slice of a commit's rows. The last is open-ended, so it misses no stray row."""
-    *starts, last = range(0, rows, _SLICE)
-    for start in starts:
-        yield (col("pos") >= start) & (col("pos") < start + _SLICE)
-    yield col("pos") >= last
+def _after_tail(
+    known: Known, sealed: Iterable[pa.Table] = (), size: int = 0
+) -> pa.Table | pa.RecordBatchReader:
+    """Return the tail's rows followed by `size` more, as a stream if they are many."""
+    parts = chain([as_table(known.tail.sealed(0, known.head.version))], sealed)
+    if size < _STREAMED_FROM:
+        return pa.concat_tables(parts).combine_chunks()
+    batches = (batch for part in parts for batch in part.to_batches())
+    return pa.RecordBatchReader.from_batches(SCHEMA, batches)

@@ -125,7 +125,8 @@ class Row(NamedTuple):
 Run = list[Row] | pl.DataFrame
 """Rows that follow each other in a commit, staged one by one or in bulk."""
 
-TYPES = to_frame(SCHEMA.empty_table()).select(Row._fields).schema
+_NO_ROWS = to_frame(SCHEMA.empty_table()).select(Row._fields)
+TYPES = _NO_ROWS.schema
 
 
 def number() -> pl.Expr:
@@ -133,8 +134,17 @@ def number() -> pl.Expr:
     return pl.col("seq") * 2**32 + pl.col("pos")
 
 
-def as_frame(rows: Sequence[Row]) -> pl.DataFrame:
-    return pl.DataFrame(rows, TYPES, orient="row")
+def as_frame(rows: Sequence[Row], columns: Sequence[str] = Row._fields) -> pl.DataFrame:
+    """Return these columns of some rows. Most are all null, and those are quicker to make than to convert."""
+    values = dict(zip(Row._fields, zip(*rows, strict=True), strict=False))
+    return pl.DataFrame(
+        [
+            _NO_ROWS[name].clear(len(rows))
+            if (own := values.get(name, ())).count(None) == len(rows)
+            else pl.Series(name, own, TYPES[name])
+            for name in columns
+        ]
+    )
 
 
 def as_rows(frame: pl.DataFrame) -> list[Row]:

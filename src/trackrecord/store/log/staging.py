@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from operator import attrgetter
 
 import polars as pl
 
 from trackrecord.store.log.catalog import Catalog
-from trackrecord.store.log.log import Head, Keys, Log
+from trackrecord.store.log.head import Head
+from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import CATALOG, Row, Run, as_frame, as_rows, completed
+from trackrecord.store.log.wanted import Keys
 
 
 class Staging:
@@ -24,6 +27,8 @@ class Staging:
         self.size = 0
         self._bulk: list[pl.DataFrame] = []
         self._by_key: dict[str, list[Row]] = {}
+        self._unread: dict[str, list[Row]] = {}
+        """The staged rows of keys that have not been fetched."""
 
     def rows(self, key: str, *kinds: str) -> list[Row]:
         self.fetch([key])
@@ -34,16 +39,12 @@ class Staging:
         missing = [key for key in dict.fromkeys(keys) if key not in self._by_key]
         if not missing:
             return
-        recent = self.log.recent.among(missing, self.version)
-        if recent and self.log.head().erasures > self.head.erasures:
-            recent = {}
-        found = [row for rows in recent.values() for row in rows]
-        if unread := [key for key in missing if key not in recent]:
-            found += self.log.lookup(self.version, "key", unread)
+        found = self.log.lookup(self.version, "key", missing)
+        found += [row for key in missing for row in self._unread.pop(key, ())]
         for frame in self._bulk:
             found += as_rows(frame.filter(pl.col("key").is_in(missing)))
         self._by_key.update({key: [] for key in missing})
-        for row in found:
+        for row in sorted(found, key=attrgetter("seq", "pos")) if self._bulk else found:
             self._by_key[row.key].append(row)
 
     def about(self, subject: str, kind: str) -> list[Row]:
@@ -73,9 +74,10 @@ class Staging:
         row = row._replace(seq=self.version + 1, pos=self.size, recorded_at=self.now)
         if row.key == CATALOG:
             self.catalog = self.catalog.plus([row])
-        else:
-            self.fetch([row.key])
+        elif row.key in self._by_key:
             self._by_key[row.key].append(row)
+        else:
+            self._unread.setdefault(row.key, []).append(row)
         self.staged.append(row)
         self.size += 1
         return row
@@ -103,23 +105,13 @@ class Staging:
         dropped, self.staged = self.staged[kept:], self.staged[:kept]
         self.size -= sum(1 if isinstance(part, Row) else len(part) for part in dropped)
         self._bulk = [part for part in self.staged if isinstance(part, pl.DataFrame)]
-        for rows in self._by_key.values():
+        for rows in (*self._by_key.values(), *self._unread.values()):
             rows[:] = [row for row in rows if row.seq <= self.version or row.pos < self.size]
         self.catalog = self.catalog.before(((self.version + 1) << 32) + self.size)
 
     def commit(self) -> bool:
         """Make what is staged durable. Return False if another writer got there first."""
-        if not self.staged:
-            return True
-        is_written = self.log.append(self._runs(), self.catalog, self.head, self.now)
-        if is_written and not self._bulk and not self.has_erased_since(self.version):
-            stored = {key: list(map(self._as_stored, rows)) for key, rows in self._by_key.items()}
-            self.log.recent.committed(self.version + 1, stored)
-        return is_written
-
-    def _as_stored(self, row: Row) -> Row:
-        """Give a staged row the commit's time, as a batch's rows are staged at several times and stored with one."""
-        return row._replace(recorded_at=self.now) if row.seq > self.version else row
+        return not self.staged or self.log.append(self._runs(), self.catalog, self.head, self.now)
 
     def _runs(self) -> list[Run]:
         """Return all that is staged, in order."""

@@ -6,9 +6,9 @@ import polars as pl
 
 from trackrecord.record import to_json
 from trackrecord.signals.signal import CaseDetails
-from trackrecord.store.log.log import Keys
 from trackrecord.store.log.rows import CASE_KINDS, Row, number
 from trackrecord.store.log.staging import Staging
+from trackrecord.store.log.wanted import Keys
 
 
 def case_row(details: CaseDetails, by: str | None = None) -> Row:

@@ -9,9 +9,10 @@ from trackrecord.constrainer.decision import Decision
 from trackrecord.record import Facts, Record, to_json
 from trackrecord.signals.signal import Signal
 from trackrecord.store.log.catalog import Catalog
-from trackrecord.store.log.log import Keys, Log
+from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import Row, as_frame
 from trackrecord.store.log.staging import Staging
+from trackrecord.store.log.wanted import Keys
 
 
 class Bounds(Record):

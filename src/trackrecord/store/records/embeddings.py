@@ -10,9 +10,10 @@ import polars as pl
 from trackrecord.record import Record, Time, fingerprint
 from trackrecord.signals.embedding_model import EmbeddingModel, Vectors
 from trackrecord.store.log.catalog import Catalog, entry
-from trackrecord.store.log.log import Keys, Log
+from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import Row
 from trackrecord.store.log.staging import Staging
+from trackrecord.store.log.wanted import Keys
 
 
 class Migration(Record):

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from trackrecord.record import Record
 from trackrecord.store.log.log import Log
-from trackrecord.store.log.rows import Row, as_frame
+from trackrecord.store.log.rows import Row
 from trackrecord.store.log.staging import Staging
 
 R = TypeVar("R", bound=Record)
@@ -20,4 +20,4 @@ def save_lessons(txn: Staging, source: str, lessons: Record, read_at: int) -> No
     """Stage a source's lessons, unless an erasure began after `read_at`, whose content they could bring back."""
     if not txn.has_erased_since(read_at):
         row = Row(_KIND, f"{_KIND}/{source}", str(read_at), body=lessons.model_dump_json())
-        txn.add_frame(as_frame([row]))  # As a frame, which does not read the earlier ones.
+        txn.add(row)

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from trackrecord.store.log.log import Keys
 from trackrecord.store.log.staging import Staging
+from trackrecord.store.log.wanted import Keys
 
 ORIGIN = "origin"
 _DETAILS = pl.Struct(dict.fromkeys(("digest", "settings", "run"), pl.String))

@@ -8,10 +8,10 @@ import polars as pl
 from trackrecord.outcomes.feedback import Feedback, Grade, Thumb
 from trackrecord.outcomes.outcome import Outcome
 from trackrecord.record import to_json
-from trackrecord.store.log.log import Keys
 from trackrecord.store.log.rows import DAY, SCORE, Row, number
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.log.times import sorted_as_stated
+from trackrecord.store.log.wanted import Keys
 
 OUTCOME_COLUMNS = (
     *("seq", "pos", "recorded_at", "key", "id"),
@@ -132,6 +132,20 @@ def resolved_since(txn: Staging, version: int) -> pl.Series:
     kinds = ["outcome", *[SCORE] * txn.catalog.grades_by_scores]
     rows = txn.frame(kinds, ["seq", "pos", "key"], after=version)
     return rows.sort(number())["key"].unique(maintain_order=True)
+
+
+def count_surprises(txn: Staging, case_ids: Keys) -> int:
+    """Count the cases with an automated decision, in whole or in part, that no truth or thumb simply bears out."""
+    columns = ["kind", "key", "subject", "source", "status", "facts", "accepted_fields"]
+    rows = txn.frame(["decision", "outcome"], columns, key=case_ids)
+    automated = rows.filter(
+        (pl.col("status") == "accept") | pl.col("accepted_fields").is_not_null(),
+        pl.col("source").is_null(),
+        kind="decision",
+    )
+    confirmed = rows.filter(pl.col("status").is_in(["truth", "success"]), kind="outcome")
+    doubted = automated.join(confirmed, ["key", "subject", "facts"], "anti", nulls_equal=True)
+    return doubted["key"].n_unique()
 
 
 def _status(outcome: Outcome) -> str:

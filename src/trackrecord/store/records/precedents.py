@@ -9,10 +9,11 @@ import polars as pl
 from trackrecord.signals.signal import PLAIN, PRECEDENT, Signal
 from trackrecord.store.legacy.rows import NO_TRUTH
 from trackrecord.store.log.catalog import Catalog, entry
-from trackrecord.store.log.log import Keys, Log
+from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import RECALLED, Row
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.log.times import believed_time, known_at, sorted_as_stated
+from trackrecord.store.log.wanted import Keys
 from trackrecord.store.records.cases import stored_cases
 from trackrecord.store.records.outcomes import OUTCOME_COLUMNS
 from trackrecord.store.records.signals import signal_row

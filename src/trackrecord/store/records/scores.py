@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from trackrecord.outcomes.outcome import Outcome
-from trackrecord.store.log.log import Keys
 from trackrecord.store.log.rows import DAY, SCORE, Row
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.log.times import sorted_as_stated
+from trackrecord.store.log.wanted import Keys
 from trackrecord.store.records.outcomes import outcome_row
 
 ABOUT = ["subject", "graded_source", "graded_signal"]

@@ -6,9 +6,9 @@ import polars as pl
 
 from trackrecord.record import fingerprint, to_json
 from trackrecord.signals.signal import USAGE, Signal
-from trackrecord.store.log.log import Keys
 from trackrecord.store.log.rows import CLAIMED, Row, number
 from trackrecord.store.log.staging import Staging
+from trackrecord.store.log.wanted import Keys
 
 
 def signal_row(signal: Signal, is_time_claimed: bool) -> Row:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
@@ -35,10 +36,11 @@ Indexes = Mapping[str, Index]
 
 PRIMARY_KEY = {"lance-schema:unenforced-primary-key": "true"}
 BTREE, BITMAP = Index(BTree), Index(Bitmap)
-LOG = "log"
+LOG, TAIL = "log", "tail.sqlite"
 _BATCH_ROWS, _BATCHES_AT_ONCE = 16_384, 16
 _READ_TRIES = 5
 _SIGNS_OF_DAMAGE = "Not found", "failed to fill whole buffer", "Invalid range", "corrupt"
+_DAMAGED_TAIL = "file is not a database", "database disk image is malformed"
 # Lance would cache gigabytes of manifests and pages, mostly of files that compaction has replaced.
 _INDEX_CACHE_BYTES, _LOG_INDEX_CACHE_BYTES, _METADATA_CACHE_BYTES = 2**30, 2**22, 2**21
 _FRAGMENT_ROWS, _SMALL_FRAGMENT_ROWS, _MOST_MIDDLING = 50_000, 2_000, 16
@@ -118,12 +120,12 @@ class Database:
 
     @contextmanager
     def errors(self, doing: str) -> Iterator[None]:
-        """Turn what LanceDB and the file system raise into `StoreError`."""
+        """Turn what LanceDB, SQLite and the file system raise into `StoreError`."""
         try:
             yield
         except TrackrecordError:
             raise
-        except (OSError, RuntimeError, ValueError, pa.ArrowException) as error:
+        except (OSError, RuntimeError, ValueError, pa.ArrowException, sqlite3.Error) as error:
             cause = self._diagnosis(str(error))
             raise StoreError(f"cannot {doing} the store {self.address}: {cause}") from error
 
@@ -204,6 +206,8 @@ class Database:
         cause = message.split(", /")[0].split(", location:")[0]
         if damaged := self.is_local and self._damaged_file():
             return f"it is damaged, as {damaged}; restore a backup"
+        if message in _DAMAGED_TAIL:
+            return f"it is damaged, as {TAIL} cannot be read; restore a backup"
         if "_versions" in message or "manifest" in cause.lower():
             return f"{cause}; if a crash tore its newest manifest, run `trackrecord repair`"
         if any(sign in message for sign in _SIGNS_OF_DAMAGE):

@@ -4,19 +4,21 @@ A holder shows that it is alive by touching a file every second. So others wait 
 that is busy, and only seconds for one that has been stopped.
 """
 
+import os
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, Timeout, lock_descriptor, unlock_descriptor
 
 from trackrecord.errors import StoreError
 
 BUSY_SECONDS, STOPPED_SECONDS = 600, 5
-_PULSE_SECONDS, _LOOK_SECONDS, _POLL_SECONDS = 1, 0.05, 0.002
+_PULSE_SECONDS, _POLL_SECONDS = 1, 0.001
 
 
 class Locks:
@@ -26,6 +28,7 @@ class Locks:
         self._mutexes: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._claimed: dict[str, object] = {}
         self._pulses: dict[str, tuple[int | None, float]] = {}
+        self._pulse = _Pulse()
 
     @contextmanager
     def hold(self, name: str, wait: bool = True) -> Iterator[bool]:
@@ -49,7 +52,7 @@ class Locks:
             return
         lock = None if self._folder is None else FileLock(self._folder / name)
         try:
-            yield lock is None or _acquired(lock, 0)
+            yield lock is None or _acquired(lock)
         finally:
             if lock and lock.is_locked:
                 Path(lock.lock_file).unlink(missing_ok=True)
@@ -58,29 +61,32 @@ class Locks:
 
     @contextmanager
     def _among_processes(self, name: str, wait: bool) -> Iterator[bool]:
+        """Lock a descriptor, as making a `FileLock` takes longer than a commit."""
         if self._folder is None:
             yield True
             return
-        lock, pulse = FileLock(self._folder / name), self._folder / f"{name}.pulse"
-        if not _acquired(lock, 0):
-            if not wait:
+        descriptor = _opened(path := f"{self._folder}/{name}")
+        try:
+            if wait:
+                self._wait_for(descriptor, name)
+            elif not lock_descriptor(descriptor, blocking=False):
                 yield False
                 return
-            self._wait_for(lock, name, pulse)
-        try:
-            with _pulsing(pulse):
+            with self._pulse.shown(f"{path}.pulse"):
                 yield True
         finally:
-            lock.release()
+            unlock_descriptor(descriptor)
+            os.close(descriptor)
 
-    def _wait_for(self, lock: FileLock, name: str, pulse: Path) -> None:
+    def _wait_for(self, descriptor: int, name: str) -> None:
         deadline = time.monotonic() + BUSY_SECONDS
-        while not _acquired(lock, _LOOK_SECONDS):
-            if self._silent_for(name, pulse) > STOPPED_SECONDS:
+        while not lock_descriptor(descriptor, blocking=False):
+            if self._silent_for(name, Path(f"{self._folder}/{name}.pulse")) > STOPPED_SECONDS:
                 remedy = "resume or end that process, and try again"
                 raise StoreError(f"a process holds the lock {name}, and has stopped; {remedy}")
             if time.monotonic() > deadline:
                 raise _busy(name)
+            time.sleep(_POLL_SECONDS)
         self._pulses.pop(name, None)
 
     def _silent_for(self, name: str, pulse: Path) -> float:
@@ -93,37 +99,74 @@ class Locks:
         return time.monotonic() - self._pulses[name][1]
 
 
-def _acquired(lock: FileLock, seconds: float) -> bool:
-    path = Path(lock.lock_file)
-    try:
-        path.parent.mkdir(exist_ok=True)  # Never the store's own folder, which may have been moved.
-        lock.acquire(timeout=seconds, poll_interval=_POLL_SECONDS)
-    except Timeout:
-        return False
-    except OSError as error:
-        raise StoreError(f"cannot write to the store {path.parents[1]}: {error}") from error
-    return True
+class _Pulse:
+    """Touches the files of the locks that are held, from one thread that ends when none is."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._held: set[str] = set()
+        self._touched: dict[str, float] = {}
+        self._is_beating = False
+
+    @contextmanager
+    def shown(self, path: str) -> Iterator[None]:
+        with self._mutex:
+            self._held.add(path)
+            self._touch(path)
+            if not self._is_beating:
+                with suppress(
+                    RuntimeError
+                ):  # No thread can start while the interpreter shuts down.
+                    threading.Thread(
+                        target=self._beat, name="trackrecord-pulse", daemon=True
+                    ).start()
+                    self._is_beating = True
+        try:
+            yield
+        finally:
+            with self._mutex:
+                self._held.remove(path)
+
+    def _beat(self) -> None:
+        while True:
+            time.sleep(_PULSE_SECONDS)
+            with self._mutex:
+                for path in self._held:
+                    self._touch(path)
+                if not self._held:
+                    self._is_beating = False
+                    return
+
+    def _touch(self, path: str) -> None:
+        if time.monotonic() - self._touched.get(path, -inf) >= _PULSE_SECONDS / 2:
+            self._touched[path] = time.monotonic()
+            with suppress(OSError):
+                Path(path).touch()
+
+
+def _opened(path: str) -> int:
+    with _writing(path):
+        with suppress(FileNotFoundError):
+            return os.open(path, os.O_RDWR)
+        Path(path).parent.mkdir(exist_ok=True)  # Never the store's own, which may have been moved.
+        return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+
+def _acquired(lock: FileLock) -> bool:
+    with _writing(lock.lock_file):
+        Path(lock.lock_file).parent.mkdir(exist_ok=True)
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+    return lock.is_locked
 
 
 @contextmanager
-def _pulsing(pulse: Path) -> Iterator[None]:
-    released = threading.Event()
-
-    def beat() -> None:
-        with suppress(OSError):
-            pulse.touch()
-
-    def keep_beating() -> None:
-        while not released.wait(_PULSE_SECONDS):
-            beat()
-
-    beat()
-    with suppress(RuntimeError):  # No thread can start while the interpreter shuts down.
-        threading.Thread(target=keep_beating, name="trackrecord-pulse", daemon=True).start()
+def _writing(lock_file: str) -> Iterator[None]:
     try:
         yield
-    finally:
-        released.set()
+    except OSError as error:
+        store = Path(lock_file).parents[1]
+        raise StoreError(f"cannot write to the store {store}: {error}") from error
 
 
 def _busy(name: str) -> StoreError:

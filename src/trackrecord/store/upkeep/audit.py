@@ -46,10 +46,7 @@ def check_chain(log: Log, progress: Progress) -> ChainCheck:
                     f"commit {seq} has a record that is altered, added or missing"
                 )
             link, expected = Link(stated or ""), seq + 1
-    if (
-        len(log.frame(2**62, None, ["seq"], after=log.head().version))
-        and log.head().version == version
-    ):
+    if log.has_stray_rows():
         check.problems.append(f"records follow the last whole commit, {version}")
     return check
 

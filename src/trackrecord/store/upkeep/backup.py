@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from trackrecord.errors import Conflict, StoreError
 from trackrecord.store.erasure.erasing import finish_erasures
 from trackrecord.store.log import formats
-from trackrecord.store.log.log import INDEXES, Log
+from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import SCHEMA
+from trackrecord.store.log.table import INDEXES
 from trackrecord.store.search.vectors import PREFIX, erase_vectors
 from trackrecord.store.storage.buckets import files_of
 from trackrecord.store.storage.database import Database, Table, to_arrow
@@ -61,7 +62,7 @@ def _copy_log(log: Log, target: Database, table: Table) -> None:
         copied, head = head, log.head()
         if head.erasures == copied.erasures:
             return target.tidy(table, INDEXES)
-        slices = log.in_order_after(copied.version, head.version)
+        slices = log.in_order(head.version, copied.version)
 
 
 def _copy_vectors(origin: Database, target: Database) -> None:

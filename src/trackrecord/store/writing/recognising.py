@@ -74,7 +74,7 @@ def recognise_beside(txn: Transaction, case_id: str, truth: Facts) -> None:
         (isinstance(own, str) and is_sentence(own))
         or (may_be_a_quantity and amount_in(own) is not None)
         for own in others
-    ) and (txn.log.database.read(txn.log.table.count_rows) + txn.size < _YOUNG):
+    ) and (txn.log.size() + txn.size < _YOUNG):
         announce(txn)
 
 

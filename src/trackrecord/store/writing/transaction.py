@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from trackrecord.store.casefile import CaseFile
-from trackrecord.store.log.log import Head, Log
+from trackrecord.store.log.head import Head
+from trackrecord.store.log.log import Log
 from trackrecord.store.log.staging import Staging
 
 

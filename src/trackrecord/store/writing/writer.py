@@ -6,7 +6,6 @@ queue up behind a commit share the next one. A plan may run again: if its commit
 if it needs a call that is not made under the lock (see `outside.py`).
 """
 
-import logging
 import random
 import threading
 import time
@@ -21,16 +20,15 @@ from trackrecord.errors import Conflict, StoreError
 from trackrecord.outside import Answers, Postponed
 from trackrecord.record import Record
 from trackrecord.store.clock import Clock
-from trackrecord.store.log.log import INDEXES, Head, Log
+from trackrecord.store.closing import written_to
+from trackrecord.store.log.head import Head
+from trackrecord.store.log.log import Log
 from trackrecord.store.storage.forks import refuse_if_forked
 from trackrecord.store.writing.tickets import Ticket, current_ticket
 from trackrecord.store.writing.transaction import Transaction
 
 T = TypeVar("T")
-logger = logging.getLogger("trackrecord")
 
-_TIDY_EVERY = 50
-_TIDY_ROWS = 20_000
 _RACE_SECONDS = 120
 _GATHER_SECONDS = 0.002
 _MOST_REHEARSALS = 25
@@ -84,7 +82,6 @@ class Writer:
         self._queue: list[_Write] = []
         self._turn = threading.Condition()
         self._committing = self._was_shared = False
-        self._untidy = 0
         self._batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
 
     @property
@@ -222,20 +219,11 @@ class Writer:
     def _after(self, txn: Transaction) -> None:
         if not txn.staged:
             return
-        self._untidy += txn.size
-        if (txn.version + 1) % _TIDY_EVERY == 0 or self._untidy >= _TIDY_ROWS:
-            self._untidy = 0
-            self.tidy()
+        if self.log.database.is_local:
+            written_to.add(self.log.database.address)
+        self.log.tidy_if_due()
         for listener in self.listeners:
             listener()
-
-    def tidy(self) -> None:
-        try:
-            with self.log.database.lock("tidy", wait=False) as held:
-                if held:
-                    self.log.database.tidy(self.log.table, INDEXES)
-        except StoreError as error:  # The commit is durable, and the next upkeep makes up for this.
-            logger.warning("compaction was put off: %s", error)
 
 
 def _run_all(group: Sequence[_Write], txn: Transaction) -> Transaction:
