@@ -68,12 +68,3 @@ def figures() -> list[pl.Expr]:
         pl.mean("covered").alias("coverage"),
         pl.col("stated").mean().round(6).alias("stated_coverage"),
     ]
-
-
-def error_card(grades: pl.DataFrame, by: Sequence[str], coverage: float) -> pl.DataFrame:
-    """Return `FIGURES` for each source, with how many answers were `measured`, and how many have an error at all."""
-    known = grades.drop_nulls("off_by")
-    counts = known.group_by(by).agg(with_an_error=pl.len(), too_early=(~pl.col("matured")).sum())
-    counted = known.filter("matured", ~pl.col("surplus")).select(*by, *COLUMNS)
-    found = with_coverage(with_errors(counted), coverage).group_by(by)
-    return counts.join(found.agg(*figures(), measured=pl.len()), by, "left", nulls_equal=True)

@@ -1,21 +1,27 @@
 """Each source's accuracy, and what its raw confidence is worth."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from trackrecord.calibration.metrics import errors, maturity, ppi, scores, selection
-from trackrecord.calibration.metrics.intervals import rate, widened
+from trackrecord.calibration.metrics import errors, maturity, ppi, scores, selection, tallies
+from trackrecord.calibration.metrics.intervals import widened, wilson
+from trackrecord.calibration.metrics.tallies import IS_BY_SCORE, Parts
 from trackrecord.calibration.quantities.columns import CAN_BE_RIGHT
 from trackrecord.signals.signal import USAGE
 
-COLUMNS = (
-    *("source", "source_version", "confidence", "outcome", "late"),
-    *("answer", "agreement", "reviewer", "from_review", "draws", "draws_right"),
-    *("case_cost", "case_tokens", "latency", "unmatched", "judged", "checked", "tolerance"),
-    *errors.COLUMNS,
+_OF_TRAITS = (
+    "answer",
+    "agreement",
+    "reviewer",
+    "from_review",
+    "source_version",
+    "confidence",
+    "domain",
 )
+COLUMNS = tuple(dict.fromkeys([*tallies.COLUMNS, *_OF_TRAITS]))
 """What it reads of the table of grades, beside the grades and their maturity."""
 TRAITS = {
     "the agreement of other sources": selection.band("agreement"),
@@ -25,18 +31,25 @@ TRAITS = {
     "the source's version": pl.col("source_version"),
     "having been reviewed": pl.col("reviewer").is_not_null(),
 }
-IS_BY_SCORE = pl.col("judged").is_not_null() & pl.col("checked").is_null()
-_IS_UNREACHED = pl.col("matured") & pl.col("sample_weight").is_null()
 _ONLY_ERRORS = 10
 """So many grades that are all wrong, where most signals have none, are taken for reports of errors."""
 _NEARLY_ALL = 0.9
 _FEW_UNMATCHED = 0.01
 """With a greater share of sentences that their truth cannot grade, an accuracy is only an interval."""
-_SCORES = "mean_confidence brier mcb dsc unc log_loss ece smooth_ece auroc aurc".split()  # noqa: SIM905
+_COUNTS = "n", "pending", "ungradable", "late", "early"
+_ACCURACY = "accuracy", "accuracy_low", "accuracy_high"
+_WEIGHTS = "weights_right", "weights_wrong", "weights_skipped"
+_SCORES: dict[str, Any] = {
+    **dict.fromkeys(("mean_confidence", "brier", "mcb", "dsc", "unc", "log_loss"), pl.Float64),
+    **dict.fromkeys(("ece", "smooth_ece", "auroc", "aurc"), pl.Float64),
+    "verdict": pl.String,
+    "claims": pl.UInt32,
+    "claims_accuracy": pl.Float64,
+}
 
 
 def scorecard(
-    grades: pl.DataFrame,
+    grades: pl.DataFrame | Parts,
     bins: int = scores.ECE_BINS,
     by_version: bool = False,
     coverage: float = 0.9,
@@ -45,100 +58,48 @@ def scorecard(
 
     The intervals of quantities are judged at this `coverage`.
     """
-    by, graded = ["source", *["source_version"] * by_version], pl.col("graded")
-    counts = grades.group_by(by).agg(
-        graded.count().alias("n"),
-        pl.col("outcome").null_count().alias("pending"),
-        (pl.col("outcome").is_not_null() & pl.col("grade").is_null() & pl.col("off_by").is_null())
-        .sum()
-        .alias("ungradable"),
-        (pl.col("late") & graded.is_not_null()).sum().alias("late"),
-        pl.sum("early"),
-        *rate(
-            pl.when(graded.is_not_null()).then(pl.coalesce("draws_right", graded.cast(pl.Float64))),
-            "accuracy",
-        ),
-        draws=pl.col("draws").filter(graded.is_not_null(), pl.col("draws") > 1).sum(),
-        commonest=graded.mean(),
-        by_score=(IS_BY_SCORE & graded.is_not_null()).sum(),
-        unmatched=(pl.col("unmatched") & graded.is_not_null()).sum(),
-        unlabelled=(pl.col("matured") & CAN_BE_RIGHT & graded.is_null()).sum(),
-        surplus=(pl.col("surplus") & pl.col("grade").is_not_null()).sum(),
-        asked=(pl.col("asked") & pl.col("grade").is_not_null()).sum(),
-        unreached=_IS_UNREACHED.sum(),
-        versions=pl.n_unique("source_version"),
-        horizon=pl.col("horizon").filter(~pl.col("matured")).max(),
-        cost=pl.col("case_cost").sort().mean(),
-        tokens=pl.mean("case_tokens"),
-        latency=pl.median("latency"),
-        costed=pl.count("case_cost"),
-        answers=pl.len(),
-        routed=pl.first("routed"),
-    )
-    pairs = grades.drop_nulls(["confidence", "graded"]).select(
-        *by, p="confidence", y=graded.cast(pl.Float64)
-    )
-    scored = pl.DataFrame(
-        [_scores(part, by, bins) for part in pairs.partition_by(by)],
-        dict.fromkeys(by, pl.String)
-        | dict.fromkeys(_SCORES, pl.Float64)
-        | {"verdict": pl.String, "claims": pl.UInt32, "claims_accuracy": pl.Float64},
-    )
-    card = counts
-    for more in (scored, selected(grades, by)):
-        card = card.join(more, on=by, how="left", nulls_equal=True)
-    is_selected = pl.col("selected_by").is_not_null()
+    by = ["source", *["source_version"] * by_version]
+    parts: Parts = (lambda _: [grades]) if isinstance(grades, pl.DataFrame) else grades
+    card = tallies.tallies(parts, by, coverage)
+    scored = [
+        _scores(*own, bins) for own in zip(card["when_right"], card["when_wrong"], strict=True)
+    ]
+    card = card.hstack(pl.DataFrame(scored, _SCORES)).drop("when_right", "when_wrong")
+    labelling = parts(["source", "tolerance", *_OF_TRAITS])
+    card = card.join(_selected(labelling, by, TRAITS, card), by, "left", nulls_equal=True)
+    card = _with_errors(_allowing_for_unmatched(_by_chance(_with_accuracy(card))))
     card = card.with_columns(
-        *widened("accuracy", pl.col("n"), pl.col("unlabelled"), is_selected),
-        verdict=pl.when(~is_selected).then("verdict"),
+        pl.col("cost", "tokens").list.sort().list.mean(),
+        pl.col("latency").list.median(),
+        costed=pl.col("cost").list.len(),
     )
-    card = _allowing_for_unmatched(_by_chance(card, grades, by), grades, by)
-    card = _with_errors(card, errors.error_card(grades, by, coverage), by)
-    card = card.with_columns(
-        note=pl.Series(list(map(_note, card.iter_rows(named=True))), dtype=pl.String)
-    )
-    card = card.drop(
-        "unlabelled",
-        "versions",
-        "horizon",
-        "selected_by",
-        "surplus",
-        "asked",
-        "even",
-        "unreached",
-        "draws",
-        "commonest",
-        "costed",
-        "answers",
-        "unmatched",
-        "by_score",
-        "measured",
-        "has_gaps",
-        "routed",
-    )
-    card = card.select(pl.exclude(USAGE), *USAGE)
+    notes = pl.Series("note", map(_note, card.iter_rows(named=True)), pl.String)
+    card = card.select(*by, *_COUNTS, *_ACCURACY, *_SCORES, *errors.FIGURES, notes, *USAGE)
     return card.sort(-pl.col("accuracy"), "wis", "mae", *by, nulls_last=True)
 
 
-def _with_errors(card: pl.DataFrame, measured: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Add the errors of quantities. One with no tolerance has no grade, and counts in `n` by its error."""
-    card = card.join(measured, by, "left", nulls_equal=True)
-    counts = pl.col("measured", "with_an_error", "too_early").fill_null(0)
-    is_by_error = (pl.col("n") == 0) & (pl.col("with_an_error") > 0)
-    instead = {
-        "n": pl.col("measured"),
-        "early": pl.col("too_early"),
-    }
-    return (
-        card.with_columns(counts)
-        .with_columns(
-            *(
-                pl.when(is_by_error).then(own).otherwise(name).alias(name)
-                for name, own in instead.items()
-            ),
-            has_gaps=pl.col("measured").is_between(1, _NEARLY_ALL * pl.max("measured")),
-        )
-        .drop("with_an_error", "too_early")
+def _with_accuracy(card: pl.DataFrame) -> pl.DataFrame:
+    """Add the accuracy, in which a source that draws several answers counts by the share that is right."""
+    n, is_selected = pl.col("n"), pl.col("selected_by").is_not_null()
+    by_draws = pl.col("draws_right").list.sort().list.sum() - pl.col("right_by_most_draws")
+    accuracy = pl.when(n > 0).then((pl.col("right") + by_draws) / n)
+    low, high = wilson(accuracy, n)
+    card = card.with_columns(
+        accuracy=accuracy, accuracy_low=low, accuracy_high=high, commonest=pl.col("right") / n
+    )
+    return card.drop("draws_right").with_columns(
+        *widened("accuracy", n, pl.col("unlabelled"), is_selected),
+        verdict=pl.when(~is_selected).then("verdict"),
+    )
+
+
+def _with_errors(card: pl.DataFrame) -> pl.DataFrame:
+    """A quantity with no tolerance has no grade, and counts in `n` by its error."""
+    by_error = pl.when(pl.col("n") == 0, pl.col("with_an_error") > 0)
+    return card.with_columns(
+        n=by_error.then("measured").otherwise("n"),
+        early=by_error.then("too_early").otherwise("early"),
+        has_gaps=pl.col("measured").is_between(1, _NEARLY_ALL * pl.max("measured")),
     )
 
 
@@ -191,97 +152,102 @@ def selected(
     grades: pl.DataFrame, by: Sequence[str], traits: selection.Traits = TRAITS
 ) -> pl.DataFrame:
     """The groups whose graded signals are unlike their other matured ones."""
-    rows = grades.filter("matured", CAN_BE_RIGHT).with_columns(
-        labelled=pl.col("graded").is_not_null()
-    )
     graded = pl.col("graded")
-    only_errors = (graded.sum() == 0) & graded.count().is_between(_ONLY_ERRORS, pl.len() / 2)
-    reported = rows.group_by(by).agg(
-        selected_by=pl.when(only_errors).then(pl.lit("all being wrong"))
+    counts = grades.group_by(by).agg(
+        n=graded.count(),
+        right=graded.sum(),
+        unlabelled=(pl.col("matured") & CAN_BE_RIGHT & graded.is_null()).sum(),
     )
-    found = pl.concat([selection.selected_by(rows, traits, by), reported.drop_nulls("selected_by")])
-    return found.unique(by, keep="first")
+    return _selected([grades], by, traits, counts)
 
 
-def _by_chance(card: pl.DataFrame, grades: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+def _selected(
+    parts: Iterable[pl.DataFrame], by: Sequence[str], traits: selection.Traits, counts: pl.DataFrame
+) -> pl.DataFrame:
+    rows = (
+        part.filter("matured", CAN_BE_RIGHT).with_columns(labelled=pl.col("graded").is_not_null())
+        for part in parts
+    )
+    only_errors = counts.filter(pl.col("n").is_between(_ONLY_ERRORS, "unlabelled"), right=0)
+    reported = only_errors.select(*by, selected_by=pl.lit("all being wrong"))
+    if not counts.select(selection.is_partly_labelled("n", "unlabelled").any()).item():
+        return reported
+    return pl.concat([selection.selected_by(rows, traits, by), reported]).unique(by, keep="first")
+
+
+def _by_chance(card: pl.DataFrame) -> pl.DataFrame:
     """Use the weighted sample's accuracy where most labels were asked for, or the others are unrepresentative.
 
     `even` then keeps the count on which the other scores rest.
     """
-    asked = pl.col("asked")
-    is_sampled = (asked > 0) & ((2 * asked > pl.col("n")) | pl.col("selected_by").is_not_null())
-    sampled = card.filter(is_sampled).select(*by, "selected_by")
-    groups = grades.join(sampled, by, nulls_equal=True).partition_by(by)
-    rows = [(*own.select(by).row(0), *found) for own in groups if (found := _weighted(own))]
-    figures = {"n": card["n"].dtype} | dict.fromkeys(
-        ("accuracy", "accuracy_low", "accuracy_high"), pl.Float64
+    figures = {"n": card["n"].dtype} | dict.fromkeys(_ACCURACY, pl.Float64)
+    rows = [_weighted(own) or [None] * len(figures) for own in card.iter_slices(1)]
+    weighted = pl.DataFrame(rows, figures, orient="row")
+    return card.drop(_WEIGHTS).with_columns(
+        *(pl.coalesce(own, own.name) for own in weighted),
+        even=pl.when(weighted["n"].is_not_null()).then("n"),
     )
-    weighted = pl.DataFrame(rows, dict.fromkeys(by, pl.String) | figures, orient="row")
-    card = card.join(weighted, by, "left", nulls_equal=True, suffix="_weighted")
-    return card.with_columns(
-        *(pl.coalesce(f"{name}_weighted", name).alias(name) for name in figures),
-        even=pl.when(pl.col("n_weighted").is_not_null()).then("n"),
-    ).drop(f"{name}_weighted" for name in figures)
 
 
-def _allowing_for_unmatched(
-    card: pl.DataFrame, grades: pl.DataFrame, by: Sequence[str]
-) -> pl.DataFrame:
+def _allowing_for_unmatched(card: pl.DataFrame) -> pl.DataFrame:
     """Raise the interval's upper end by the share of sentences that may be right in other words than their truth."""
-    weight = pl.col("sample_weight").fill_null(1) * pl.col("grade").is_not_null()
-    weighted = ((pl.col("unmatched") * weight).sum() / weight.sum()).fill_nan(0)
     if not card["unmatched"].sum():
         return card
-    card = card.join(grades.group_by(by).agg(open=weighted), by, "left", nulls_equal=True)
     share = (
-        pl.when(pl.col("even").is_null()).then(pl.col("unmatched") / pl.col("n")).otherwise("open")
+        pl.when(pl.col("even").is_null())
+        .then(pl.col("unmatched") / pl.col("n"))
+        .otherwise((pl.col("unmatched_weight") / pl.col("graded_weight")).round(12))
+        .fill_nan(0)
     )
-    is_known = pl.when(share.fill_nan(0) <= _FEW_UNMATCHED)
     return card.with_columns(
-        *(is_known.then(name) for name in ("accuracy", "verdict")),
-        accuracy_high=(pl.col("accuracy_high") + share.fill_nan(0)).clip(0, 1),
-    ).drop("open")
+        *(pl.when(share <= _FEW_UNMATCHED).then(name) for name in ("accuracy", "verdict")),
+        accuracy_high=(pl.col("accuracy_high") + share).clip(0, 1),
+    )
 
 
 def _unmatched(count: int) -> str:
     return f"{count:,} sentences lack the words of their truth, and may be right or wrong until they are graded"
 
 
-def _weighted(grades: pl.DataFrame) -> tuple[int, float, float, float] | None:
-    """Return one source's count, accuracy and interval from its weighted sample, or None if that has no grade.
+def _weighted(own: pl.DataFrame) -> tuple[int, float, float, float] | None:
+    """Return one source's count, accuracy and interval from its weighted sample, or None if that is not to be used.
 
     Where its labels are visibly selected, the interval allows for any result on the cases that no
     draw reached.
     """
-    sample = grades.filter(pl.col("sample_weight") > 0)
-    if not (count := sample["grade"].count()):
+    asked, n, trait = (own[name][0] for name in ("asked", "n", "selected_by"))
+    if not (asked and (2 * asked > n or trait)):
         return None
-    found = ppi.plain(
-        sample["grade"].cast(pl.Float64).to_numpy(), sample["sample_weight"].to_numpy()
-    )
-    unreached = grades.filter(_IS_UNREACHED, pl.col("selected_by").is_not_null())
-    reached = grades["sample_weight"].count()
-    share = reached / (reached + len(unreached))
+    weights = [own[name][0].sort().to_numpy() for name in _WEIGHTS]
+    if not (count := len(weights[0]) + len(weights[1])):
+        return None
+    found = ppi.plain(np.repeat([1, 0, np.nan], list(map(len, weights))), np.concatenate(weights))
+    reached = own["reached"][0]
+    share = reached / (reached + own["unreached"][0]) if trait else 1
     return count, found.estimate, found.low * share, found.high * share + 1 - share
 
 
-def _scores(pairs: pl.DataFrame, by: Sequence[str], bins: int) -> dict[str, Any]:
-    # A fixed order, so that sums come out the same however the rows were stored.
-    pairs = pairs.sort("p", "y")
-    p, y = pairs["p"].to_numpy(), pairs["y"].to_numpy()
+def _scores(when_right: pl.Series, when_wrong: pl.Series, bins: int) -> dict[str, Any]:
+    """Score a source's confidences. Each distinct one is taken once, with its count."""
+    if not (claims := len(when_right) + len(when_wrong)):
+        return {}
+    right, wrong = (
+        np.unique(own.to_numpy(), return_counts=True) for own in (when_right, when_wrong)
+    )
+    p, n = (np.concatenate(both) for both in zip(right, wrong, strict=True))
+    y = np.repeat([1.0, 0.0], [len(right[0]), len(wrong[0])])
     return {
-        **{name: pairs[name][0] for name in by},
-        "mean_confidence": float(p.mean()),
-        "claims": len(p),
-        "claims_accuracy": float(y.mean()),
-        "brier": scores.brier(p, y),
-        **scores.decompose(p, y)._asdict(),
-        "log_loss": scores.log_loss(p, y),
-        "ece": scores.ece(p, y, bins),
-        "smooth_ece": scores.smooth_ece(p, y),
-        "auroc": scores.auroc(p, y),
-        "aurc": scores.aurc(p, y),
-        "verdict": scores.verdict(p, y),
+        "mean_confidence": float(np.average(p, weights=n)),
+        "claims": claims,
+        "claims_accuracy": len(when_right) / claims,
+        "brier": scores.brier(p, y, n),
+        **scores.decompose(p, y, n)._asdict(),
+        "log_loss": scores.log_loss(p, y, n),
+        "ece": scores.ece(p, y, bins, n),
+        "smooth_ece": scores.smooth_ece(p, y, n),
+        "auroc": scores.auroc(p, y, n),
+        "aurc": scores.aurc(p, y, n),
+        "verdict": scores.verdict(p, y, n),
     }
 
 

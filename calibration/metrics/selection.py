@@ -4,7 +4,7 @@ People label the cases that look wrong, and only approved payments are ever char
 in what is known of every case: if it predicts which ones have a label, the labels are no fair sample.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
@@ -25,25 +25,39 @@ def band(share: str) -> pl.Expr:
     return pl.sum_horizontal((pl.col(share) >= edge for edge in edges), ignore_nulls=False)
 
 
-def selected_by(rows: pl.DataFrame, traits: Traits, by: Sequence[str]) -> pl.DataFrame:
+def is_partly_labelled(labelled: str, unlabelled: str) -> pl.Expr:
+    """Whether a group with these counts has labels, and enough rows without one for that to matter."""
+    share = pl.col(labelled) / (pl.col(labelled) + pl.col(unlabelled))
+    return (share > 0) & (share <= 1 - _LEAST_DISTANCE)
+
+
+def selected_by(parts: Iterable[pl.DataFrame], traits: Traits, by: Sequence[str]) -> pl.DataFrame:
     """The groups whose `labelled` rows are unlike the rest, each with the trait that shows it best.
 
     Labels `from_review` need no test, as they are known to be of hard cases.
     """
-    from scipy.special import chdtrc
-
-    labelled = pl.col("labelled")
-    groups = rows.group_by(by).agg(
-        share=labelled.mean(), hard=(labelled & pl.col("from_review")).sum() / labelled.sum()
+    levels = {**traits, _HARD: pl.col("from_review")}
+    counted = [{name: _counts(part, level, by) for name, level in levels.items()} for part in parts]
+    counts = {
+        name: pl.concat(own[name] for own in counted).group_by(*by, "level").sum()
+        for name in levels
+    }
+    k = pl.col("k")
+    groups = (
+        counts[_HARD]
+        .group_by(by)
+        .agg(k.sum(), rest=pl.sum("n") - k.sum(), hard=k.filter("level").sum() / k.sum())
     )
-    groups = groups.filter(pl.col("share") > 0, pl.col("share") <= 1 - _LEAST_DISTANCE)
+    groups = groups.filter(is_partly_labelled("k", "rest"))
     found = [
         groups.filter(pl.col("hard") > _MOST_FROM_REVIEWS).select(
             *by, selected_by=pl.lit(_HARD), distance=1.0
         )
     ]
-    for name, trait in traits.items() if len(groups) else ():
-        tests = _tests(rows.group_by(*by, level=trait).agg(n=pl.len(), k=labelled.sum()), by)
+    for name in traits if len(groups) else ():
+        from scipy.special import chdtrc
+
+        tests = _tests(counts[name], by)
         is_unlikely = chdtrc(tests["freedom"].to_numpy(), tests["statistic"].to_numpy()) < _CHANCE
         tests = tests.filter(is_unlikely).filter(pl.col("distance") >= _LEAST_DISTANCE)
         found.append(tests.select(*by, selected_by=pl.lit(name), distance="distance"))
@@ -56,12 +70,18 @@ def selected_by(rows: pl.DataFrame, traits: Traits, by: Sequence[str]) -> pl.Dat
 
 
 def selected_overall(rows: pl.DataFrame, traits: Traits) -> str | None:
-    found = selected_by(rows.with_columns(everything=True), traits, ["everything"])
+    if rows["labelled"].all():
+        return None
+    found = selected_by([rows.with_columns(everything=True)], traits, ["everything"])
     return next(iter(found["selected_by"]), None)
 
 
 def in_words(trait: str) -> str:
     return f"the labelled cases are not representative, as they differ from the rest in {trait}"
+
+
+def _counts(rows: pl.DataFrame, level: pl.Expr, by: Sequence[str]) -> pl.DataFrame:
+    return rows.group_by(*by, level=level).agg(n=pl.len(), k=pl.sum("labelled"))
 
 
 def _tests(counts: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:

@@ -122,11 +122,17 @@ def no_scores() -> pl.DataFrame:
 
 
 def latest_cases(store: Store, selection: Selection, most: int) -> Selection:
-    rows = store.history.frame(selection, ["position", "labels_listed"])
-    size = 1 + pl.col("labels_listed") / _LABELS_PER_SIGNAL
-    if rows.select(size.sum()).item() <= most:
+    """Narrow a selection to the latest cases, of about `most` signals."""
+
+    def sizes() -> pl.DataFrame:
+        parts = store.history.parts(selection, ["position", "labels_listed"])
+        own = pl.len() + pl.sum("labels_listed") / _LABELS_PER_SIGNAL
+        return pl.concat(part.group_by("position").agg(size=own) for part in parts)
+
+    cases, size = store.history.reading(sizes), pl.col("size")
+    if cases["size"].sum() <= most:
         return selection
-    kept = rows.sort("position", descending=True).filter(size.cum_sum() - size < most)
+    kept = cases.sort("position", descending=True).filter(size.cum_sum() - size < most)
     return selection.but(from_position=kept["position"].min())
 
 

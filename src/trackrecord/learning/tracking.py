@@ -16,11 +16,12 @@ from typing import Any
 import polars as pl
 
 from trackrecord.calibration.backtest.reliability import reliability
-from trackrecord.calibration.metrics.scorecard import COLUMNS, scorecard
+from trackrecord.calibration.metrics.scorecard import scorecard
 from trackrecord.calibration.model import Calibration
+from trackrecord.learning.scoring import latest_cases
 from trackrecord.progress import Progress
 from trackrecord.record import fingerprint, to_json
-from trackrecord.store.grades import grades
+from trackrecord.store.grades import grades, grades_in_parts
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import sources_by_arrival
 from trackrecord.store.log.catalog import Catalog
@@ -30,7 +31,7 @@ from trackrecord.store.store import Store
 logger = logging.getLogger("trackrecord")
 
 _PATIENCE = 3
-_MOST_PLOTTED = 24
+_MOST_PLOTTED, _MOST_SIGNALS_PLOTTED = 24, 200_000
 _METRICS_AT_ONCE = 900
 
 
@@ -68,9 +69,11 @@ class Tracker:
         self.run("backtest", parameters, fill)
 
     def _plot_and_score_sources(self, folder: Path) -> dict[str, Any]:
-        history = grades(self._store, Selection(), ["row", *COLUMNS])
-        _save_plot(history, folder / "reliability.png")
-        return metrics_of(scorecard(history), "source")
+        store = self._store
+        latest = latest_cases(store, Selection(resolved_after=0), _MOST_SIGNALS_PLOTTED)
+        _save_plot(grades(store, latest, ["row", "confidence"]), folder / "reliability.png")
+        card = store.history.reading(lambda: scorecard(grades_in_parts(store, Selection())))
+        return metrics_of(card, "source")
 
     def run(
         self, name: str, parameters: Mapping[str, Any], fill: Callable[[Path], Mapping[str, Any]]

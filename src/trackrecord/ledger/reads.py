@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import Field
 
-from trackrecord.calibration.metrics import scorecard
 from trackrecord.calibration.metrics.contrast import Contrast
 from trackrecord.errors import Invalid
 from trackrecord.filters import Names
@@ -22,8 +21,7 @@ from trackrecord.record import Record
 from trackrecord.reports import breakdowns, score_figures
 from trackrecord.reports.comparison import compare
 from trackrecord.reports.estimates import estimate
-from trackrecord.reports.quantities import coverage_of
-from trackrecord.store.grades import WaitingCases, grades
+from trackrecord.store.grades import WaitingCases
 from trackrecord.store.history.build import PUBLIC
 from trackrecord.store.history.scores import value_of
 from trackrecord.store.history.selection import Selection
@@ -123,12 +121,7 @@ class Reads:
             )
         if bins < 1:
             raise Invalid(f"bins {bins} must be at least 1", "bins")
-        return scorecard.scorecard(
-            grades(self._store, chosen, scorecard.COLUMNS, by_version),
-            bins,
-            by_version,
-            coverage_of(self._store, chosen),
-        )
+        return breakdowns.by_source(self._store, chosen, bins, by_version)
 
     def status(self) -> Status:
         return status(Recent(self._store))

@@ -7,10 +7,12 @@ from typing import Any
 import polars as pl
 
 from trackrecord.calibration.metrics import breakdowns, scorecard
+from trackrecord.calibration.metrics.scores import ECE_BINS
 from trackrecord.outcomes.grading import by_fact
 from trackrecord.record import to_json
+from trackrecord.reports.quantities import coverage_of
 from trackrecord.signals.values.labels import label
-from trackrecord.store.grades import grades
+from trackrecord.store.grades import grades, grades_in_parts
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.store import Store
 from trackrecord.tasks.choosing import task_for
@@ -27,6 +29,16 @@ _COLUMNS = (
     "automated_correct",
     "question",
 )
+
+
+def by_source(
+    store: Store, selection: Selection, bins: int = ECE_BINS, by_version: bool = False
+) -> pl.DataFrame:
+    def read() -> pl.DataFrame:
+        parts = grades_in_parts(store, selection, by_version)
+        return scorecard.scorecard(parts, bins, by_version, coverage_of(store, selection))
+
+    return store.history.reading(read)
 
 
 def by_class(store: Store, selection: Selection, by_version: bool) -> pl.DataFrame:

@@ -1,18 +1,27 @@
 """The one table of grades, which scorecards, fits, the error bound, drift and reports all read."""
 
-from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 
 import polars as pl
 
 from trackrecord.calibration.metrics import maturity
+from trackrecord.calibration.metrics.maturity import Horizons, Maturity
+from trackrecord.calibration.metrics.tallies import Parts
 from trackrecord.calibration.sampling.design import OUTSIDE
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.horizons import horizon_of
 from trackrecord.store.records.outcomes import resolved_since
 from trackrecord.store.samples import UNIT, has_sample, with_sample
 from trackrecord.store.store import Store
+
+_POOLED = (
+    {"confidence": "drawn_confidence"},
+    {"confidence": "trained_confidence", "draws": "trained_draws"},
+)
+"""The columns that stand in for others where a source drew several answers: in figures, and in fits."""
 
 
 def grades(
@@ -23,8 +32,7 @@ def grades(
     routed: bool = False,
 ) -> pl.DataFrame:
     """Return the answers that sources are scored on, with these columns of history."""
-    counted = selection.but(rows="counted_by_version" if by_version else "counted")
-    return read_grades(store, [counted], columns, routed)
+    return read_grades(store, [selection.but(rows=_counted(by_version))], columns, routed)
 
 
 def read_grades(
@@ -40,32 +48,43 @@ def read_grades(
     `routed` is set they are left out, and the source's other rows have their count in `routed`.
     """
     version = store.pin(parts[0].version)
-    catalog = store.catalog(version)
-    keys = UNIT if has_sample(catalog) else []
-    pieces = (
-        _read(
-            partial(store.history.frame, part), part.rows, [*columns, *keys, "source", "ask_chance"]
-        )
-        for part in parts
+    wanted = _with_keys(store, version, [*columns, *maturity.COLUMNS])
+    rows = pl.concat(
+        _pooled(store.history.frame(part, _stored(part.rows, wanted)), part.rows) for part in parts
     )
-    rows = _in_one_piece(pl.concat(pieces))
-    is_routed, has_any = (
-        pl.col("ask_chance").is_null(),
-        rows["ask_chance"].has_nulls() and not routed,
-    )
-    rows = rows.with_columns(
-        routed=is_routed.sum().over("source") if has_any else pl.lit(0, pl.UInt32)
-    )
-    rows = rows.filter(~is_routed) if has_any else rows
-    rows = maturity.with_maturity(rows, partial(horizon_of, catalog), store.log.time_at(version))
+    rows = _in_one_piece(rows)
+    rows = _without_routed(rows, {} if routed else _routed_counts(rows))
+    rows = maturity.with_maturity(rows, _horizons(store, version), store.log.time_at(version))
     return _as_grades(with_sample(store, version, rows))
+
+
+def grades_in_parts(store: Store, selection: Selection, by_version: bool = False) -> Parts:
+    """Return a reader of what `grades` does, which holds only a part of it in memory at a time."""
+    version = store.pin(selection.version)
+    counted = selection.but(rows=_counted(by_version), version=version)
+    routed: Counter[str] = Counter()
+
+    def for_maturity() -> Iterator[pl.DataFrame]:
+        for part in store.history.parts(counted, [*maturity.COLUMNS, "source", "ask_chance"]):
+            routed.update(found := _routed_counts(part))
+            yield _without_routed(part, found)
+
+    matured = Maturity.of(for_maturity(), _horizons(store, version), store.log.time_at(version))
+
+    def read(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        stored = _stored(counted.rows, _with_keys(store, version, [*columns, *matured.columns]))
+        for part in store.history.parts(counted, stored):
+            rows = matured.applied(_without_routed(_pooled(part, counted.rows), routed))
+            yield _as_grades(with_sample(store, version, rows))
+
+    return read
 
 
 def training_grades(history: pl.DataFrame, columns: Sequence[str], now: datetime) -> pl.DataFrame:
     """Return what `read_grades` does, for the rows that a fit learns from, in a history that no store holds."""
-    rows = _read(history.filter("trains").select, "training", columns)
-    rows = maturity.with_maturity(rows, lambda *_: timedelta(0), now)
-    return _as_grades(rows.with_columns(**OUTSIDE))
+    stored = _stored("training", [*columns, *maturity.COLUMNS])
+    rows = _pooled(history.filter("trains").select(stored), "training")
+    return _as_grades(maturity.with_maturity(rows, None, now).with_columns(**OUTSIDE))
 
 
 def _as_grades(rows: pl.DataFrame) -> pl.DataFrame:
@@ -85,23 +104,48 @@ def _as_grades(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _read(
-    select: Callable[[Sequence[str]], pl.DataFrame], which: str, columns: Sequence[str]
-) -> pl.DataFrame:
-    """Select the columns for grading. A row that speaks for several draws has their agreement as its confidence.
+def _counted(by_version: bool) -> str:
+    return "counted_by_version" if by_version else "counted"
 
-    `which` is the `Selection.rows` that `select` gives.
-    """
-    columns = list(dict.fromkeys([*columns, *maturity.COLUMNS, "graded", "from_review"]))
-    if "confidence" not in columns:
-        return select(columns)
-    pooled = "trained_confidence" if which == "training" else "drawn_confidence"
-    if which == "training" and "draws" in columns:
-        rows = select([*columns, pooled, "trained_draws"])
-        rows = rows.with_columns(draws="trained_draws").drop("trained_draws")
-    else:
-        rows = select([*columns, pooled])
-    return rows.with_columns(confidence=pl.coalesce(pooled, "confidence")).drop(pooled)
+
+def _horizons(store: Store, version: int) -> Horizons | None:
+    catalog = store.catalog(version)
+    is_stated = catalog.rows("horizon") or any(policy.horizon for policy in catalog.policies)
+    return partial(horizon_of, catalog) if is_stated else None
+
+
+def _with_keys(store: Store, version: int, columns: Sequence[str]) -> list[str]:
+    keys = UNIT if has_sample(store.catalog(version)) else []
+    return [*columns, *keys, "source", "ask_chance"]
+
+
+def _routed_counts(rows: pl.DataFrame) -> dict[str, int]:
+    routed = rows.select(pl.col("source").filter(pl.col("ask_chance").is_null()))
+    return dict(routed["source"].value_counts().rows())
+
+
+def _without_routed(rows: pl.DataFrame, counts: Mapping[str, int]) -> pl.DataFrame:
+    if not counts:
+        return rows.with_columns(routed=pl.lit(0, pl.UInt32))
+    own = pl.col("source").replace_strict(counts, default=0, return_dtype=pl.UInt32)
+    return rows.drop_nulls("ask_chance").with_columns(routed=own)
+
+
+def _stored(which: str, columns: Sequence[str]) -> list[str]:
+    """Return the columns of history that grading takes, for the `Selection.rows` named `which`."""
+    pooled = [own for name, own in _POOLED[which == "training"].items() if name in columns]
+    return list(dict.fromkeys([*columns, "graded", "from_review", *pooled]))
+
+
+def _pooled(rows: pl.DataFrame, which: str) -> pl.DataFrame:
+    """Give a row that speaks for several draws their agreement as its confidence."""
+    if "confidence" not in rows.columns:
+        return rows
+    pooled = _POOLED[which == "training"]["confidence"]
+    rows = rows.with_columns(confidence=pl.coalesce(pooled, "confidence")).drop(pooled)
+    if "trained_draws" in rows.columns:
+        return rows.drop("draws").rename({"trained_draws": "draws"})
+    return rows
 
 
 def _in_one_piece(rows: pl.DataFrame) -> pl.DataFrame:

@@ -14,7 +14,15 @@ from trackrecord.store.history.build import SCHEMA, history_rows
 from trackrecord.store.history.derived_table import DerivedTable
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.log.log import Log
-from trackrecord.store.storage.database import BITMAP, BTREE, Table, read_frame, select, to_frame
+from trackrecord.store.storage.database import (
+    BITMAP,
+    BTREE,
+    Table,
+    read_frame,
+    read_parts,
+    select,
+    to_frame,
+)
 
 _INDEXES = {"source": BITMAP, "correct": BITMAP, "domain": BITMAP, "case_id": BTREE}
 _NO_ROWS = to_frame(SCHEMA.empty_table())
@@ -36,10 +44,12 @@ class History:
             _INDEXES,
         )
         self.comparisons, self.pin = comparisons, log.pin
-        self._log, self._read = log, log.database.read
+        self._log = log
+        self.reading = log.database.read
+        """Runs a read again if upkeep takes files away under it. Whatever takes `parts` needs that."""
 
     def size(self) -> int:
-        return int(self._read(lambda: self.table.table().count_rows()))
+        return int(self.reading(lambda: self.table.table().count_rows()))
 
     def frame(self, selection: Selection, columns: Sequence[str]) -> pl.DataFrame:
         """Return the selected rows, in no order."""
@@ -48,7 +58,12 @@ class History:
             reading = _Reading(self.table, selection, frozen=False)
             return reading.scan(_with_keys_of_text(columns))
 
-        return self._with_texts(self._read(read)).select(columns)
+        return self._with_texts(self.reading(read)).select(columns)
+
+    def parts(self, selection: Selection, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """Yield the rows of `frame`, in at least one part. They cannot have the column `text`."""
+        with self._log.database.errors("read"):
+            yield from _Reading(self.table, selection, frozen=True).parts(columns)
 
     def page(
         self,
@@ -97,7 +112,7 @@ class History:
             reading = _Reading(self.table, selection, frozen=True)
             return reading.take(chosen(reading), _with_keys_of_text(columns))
 
-        return self._with_texts(self._read(read)).select(columns)
+        return self._with_texts(self.reading(read)).select(columns)
 
     def _with_texts(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Fill in long texts. The rows of a case share one copy."""
@@ -133,6 +148,13 @@ class _Reading:
         kept = self._scan(self._unchanged(), columns, with_ids)
         self._derive_again(self._scan(self._changed(), ["case_id"])["case_id"])
         return pl.concat([kept, self._again.select(columns)], how="diagonal")
+
+    def parts(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        where = self._selection.where() if self._pinned is None else self._unchanged()
+        yield from read_parts(select(self._table, where, columns))
+        if self._pinned is not None:
+            self._derive_again(self._scan(self._changed(), ["case_id"])["case_id"])
+            yield self._again.select(columns)
 
     def first(self, count: int, oldest_first: bool) -> pl.DataFrame:
         """Return the `row` and `_rowid` of the first `count` rows, in order."""

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from trackrecord.errors import NotFound, StoreError
 from trackrecord.store.log.catalog import Catalog
-from trackrecord.store.log.chain import COMMIT, Link, as_table, seal, seal_rows
+from trackrecord.store.log.chain import Link, as_table, seal, seal_rows
 from trackrecord.store.log.head import Follower, Head, Known
 from trackrecord.store.log.rows import SCHEMA, Row, Run, as_frame, as_rows
 from trackrecord.store.log.table import LogTable
@@ -195,7 +195,11 @@ class Log:
         return known if known.head.version >= version else self._follower.now()
 
     def _of_commit(self, version: int, column: str) -> Any:
-        return next(iter(self.frame(version, [COMMIT], [column], after=version - 1)[column]), None)
+        if version <= (tail := self._reaching(version).tail).after:
+            return next(iter(self._table.commit(version, column)), None)
+        return (
+            getattr(rows[-1].row, column) if (rows := tail.sealed(version - 1, version)) else None
+        )
 
     def _fits_in_tail(self, runs: Sequence[Run], known: Known) -> bool:
         """The first write to an earlier format goes to the table, to mark it for releases that know no tail."""

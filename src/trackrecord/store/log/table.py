@@ -30,6 +30,7 @@ from trackrecord.store.storage.database import BITMAP, BTREE, LOG, Database, sel
 INDEXES = {"seq": BTREE, "key": BTREE, "subject": BTREE, "kind": BITMAP}
 _SLICE = 250_000
 _MOST_LISTED = 20_000
+_IS_A_COMMIT = f"kind = '{COMMIT}'"
 _ERASED = (*CONTENT, "salt")
 
 
@@ -87,6 +88,13 @@ class LogTable:
         last = Row(COMMIT, COMMIT, None, **newest[0])
         catalog = as_rows(self._stored(col("key") == CATALOG, Row._fields))
         return [*(row for row in catalog if row.seq <= last.seq), last]
+
+    def commit(self, version: int, column: str) -> pl.Series:
+        """Return a column of a commit's own row, which is empty if there is no such commit."""
+        seq = col("seq")
+        if self.database.read(partial(self._table.count_rows, _IS_A_COMMIT)) < _MOST_LISTED:
+            seq += 0  # This keeps Lance off the index of `seq`, which lists every row of an import.
+        return self._stored((col("kind") == COMMIT) & (seq == version), [column])[column]
 
     def last_of_earlier_formats(self, version: int) -> int:
         """Return the last version that a format before 3 wrote, known by a commit row that names no format."""
@@ -187,8 +195,7 @@ class LogTable:
     @cached_property
     def _began_earlier(self) -> bool:
         """Whether the log may have rows of format 1 or 2, whose commits name no format."""
-        first = self._stored((col("seq") == 1) & (col("kind") == COMMIT), ["source_version"])
-        return not self.is_current or first["source_version"].has_nulls()
+        return not self.is_current or self.commit(1, "source_version").has_nulls()
 
     def _lookup(
         self, version: int, column: str, values: Sequence[str], erasing: range

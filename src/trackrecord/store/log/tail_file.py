@@ -107,14 +107,11 @@ class TailFile:
 
     def _write(self, statement: str, *values: object) -> list[tuple[int, ...]]:
         with self._database.errors("write to"), self._open.writing:
-            try:
-                if self._open.writer is None:
-                    self._open.writer = self._new_writer()
-                    self.stamp()
-                return self._open.writer.execute(statement, values).fetchall()
-            except sqlite3.Error:
-                self.close()  # What was opened on a read-only disk would stay read-only.
-                raise
+            if self._open.writer is None:
+                self.close()  # A reader that opened on a read-only disk would keep the file so.
+                self._open.writer = self._new_writer()
+                self.stamp()
+            return self._open.writer.execute(statement, values).fetchall()
 
     def _new_writer(self) -> sqlite3.Connection:
         writer = self._connect("rwc")

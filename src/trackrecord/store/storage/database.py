@@ -37,7 +37,7 @@ Indexes = Mapping[str, Index]
 PRIMARY_KEY = {"lance-schema:unenforced-primary-key": "true"}
 BTREE, BITMAP = Index(BTree), Index(Bitmap)
 LOG, TAIL = "log", "tail.sqlite"
-_BATCH_ROWS, _BATCHES_AT_ONCE = 16_384, 16
+_BATCH_ROWS, _BATCHES_AT_ONCE = 65_536, 2
 _READ_TRIES = 5
 _SIGNS_OF_DAMAGE = "Not found", "failed to fill whole buffer", "Invalid range", "corrupt"
 _DAMAGED_TAIL = "file is not a database", "database disk image is malformed"
@@ -272,10 +272,16 @@ def to_frame(rows: pa.Table) -> pl.DataFrame:
 
 def read_frame(query: Any) -> pl.DataFrame:
     """Run a query, copying a few batches at a time so that LanceDB reuses their memory and the result is held once."""
-    batches, parts = query.to_batches(_BATCH_ROWS), []
+    return pl.concat(read_parts(query))
+
+
+def read_parts(query: Any) -> Iterator[pl.DataFrame]:
+    """Yield a query's rows in at least one part."""
+    batches = query.to_batches(_BATCH_ROWS)
+    some = list(islice(batches, _BATCHES_AT_ONCE))
+    yield to_frame(pa.Table.from_batches(some, batches.schema)).rechunk()
     while some := list(islice(batches, _BATCHES_AT_ONCE)):
-        parts.append(to_frame(pa.Table.from_batches(some)).rechunk())
-    return pl.concat(parts or [to_frame(batches.schema.empty_table())])
+        yield to_frame(pa.Table.from_batches(some)).rechunk()
 
 
 def to_arrow(frame: pl.DataFrame, schema: pa.Schema) -> pa.Table:
