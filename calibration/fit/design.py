@@ -1,6 +1,8 @@
 """The sum of `weights.py` as a sparse matrix over many cases, and the fitting of its weights."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,19 @@ _TRUST_IN_AGREEMENT, _HALVED_AT = 2.0, 100
 Agreement is biased, so that fades as outcomes come, to half at so many."""
 _SEVERAL_RIGHT = 0.05
 """Where more of the cases than this have several right candidates, they are not rivals."""
+
+
+def on_one_thread() -> AbstractContextManager[object]:
+    """Hold BLAS to one thread. Its others would gain nothing on so few weights, and spin on every core."""
+    return _thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+@cache
+def _thread_pools() -> Any:
+    import scipy.optimize  # noqa: F401  It brings a BLAS of its own.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 class Design:

@@ -7,14 +7,16 @@ import numpy as np
 import polars as pl
 
 from trackrecord.calibration.fit.source_sets import SourceSet, is_among
+from trackrecord.calibration.fit.votes import latest
 from trackrecord.calibration.model import SchemaFit
 from trackrecord.calibration.panels import members
 from trackrecord.calibration.plans.plan import LEAST_CASES, Asked, Plan, Plans, name_of
 from trackrecord.calibration.plans.search import Scored, Search, follow, promising_sets
 from trackrecord.calibration.stages import END, IS_PRECEDENT
-from trackrecord.signals.fingerprints import lots
+from trackrecord.calibration.weights import Weights
+from trackrecord.signals.fingerprints import in_parallel, lots
 
-_CHOOSING, _MOST_CASES = 0.25, 8_000
+_CHOOSING, _MOST_CASES, MOST_READ = 0.25, 8_000, 24_000
 _RECENT_CASES, _USUAL, _MOST_CANDIDATES = 200, 0.8, 8
 _KNOWN_CASES, _OUTAGE = 2000, 20
 """A source is forgotten after the first count of cases, and was down if it missed the second in a row."""
@@ -39,18 +41,17 @@ def learn_plans(
 
     The votes are `calibrated` by curves that did not see them.
     """
-    answers = votes.filter(~IS_PRECEDENT)
+    answers = votes.select("unit", "source").filter(~IS_PRECEDENT)
     present, known = (
-        _latest(answers, count)["source"].unique().sort() for count in (_RECENT_CASES, _KNOWN_CASES)
+        latest(answers, count)["source"].unique().sort() for count in (_RECENT_CASES, _KNOWN_CASES)
     )
     prices = {name: goals.costs.get(name, 1.0) for name in present}
-    votes = votes.filter(pl.col("position") >= goals.from_position).with_columns(
-        member=members(), lot=lots("plan")
-    )
+    votes = latest(votes.filter(pl.col("position") >= goals.from_position), MOST_READ)
+    votes = votes.with_columns(member=members(), lot=lots("plan"))
     records = _records(votes.filter(is_among(prices)))
     candidates = _candidates(fit, records.filter(pl.col("known") >= LEAST_CASES), prices)
     recalled = votes.filter(IS_PRECEDENT)["member"].unique()
-    votes = _latest(_while_all_ran(votes, candidates), _MOST_CASES)
+    votes = latest(_while_all_ran(votes, candidates), _MOST_CASES)
     if (
         votes.filter("known")["unit"].n_unique() < LEAST_CASES
         or len(prices) + bool(len(recalled)) < 2
@@ -61,13 +62,15 @@ def learn_plans(
         fit, votes.filter(_CHOOSES), candidates["source"].to_list(), prices, goals.bounds
     )
     tested = votes.filter(~_CHOOSES)["unit"].unique().sort()
-    table, weights = {}, {}
-    for asked in sorted({own for plan in options for own in plan.sets}, key=sorted):
+    sets = sorted({own for plan in options for own in plan.sets}, key=sorted)
+
+    def test(asked: Asked) -> tuple[Scored, dict[str, Weights]]:
         own = SourceSet(fit, votes, asked)
-        table[asked], weights[name_of(asked)] = (
-            own.scored(own.unseen_chances(_HALVES), tested),
-            own.weights(),
-        )
+        return own.scored(own.unseen_chances(_HALVES), tested), own.weights()
+
+    table, weights = {}, {}
+    for asked, found in zip(sets, in_parallel(test, sets), strict=True):
+        table[asked], weights[name_of(asked)] = found
     plans = Plans(
         prices=prices,
         members=sorted([*candidates["member"], *recalled]),
@@ -157,7 +160,3 @@ def _candidates(fit: SchemaFit, records: pl.DataFrame, prices: Mapping[str, floa
         :_MOST_CANDIDATES
     ]
     return records.filter(is_among(kept)).sort("source")
-
-
-def _latest(votes: pl.DataFrame, count: int) -> pl.DataFrame:
-    return votes.filter(pl.col("unit") >= pl.col("unit").unique().top_k(count).min())

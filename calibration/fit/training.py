@@ -20,7 +20,7 @@ from trackrecord.calibration.fit.lists import (
     with_useful_lists,
     without_lists,
 )
-from trackrecord.calibration.fit.planning import Goals, learn_plans
+from trackrecord.calibration.fit.planning import MOST_READ, Goals, learn_plans
 from trackrecord.calibration.fit.prediction import Layout, joint_probability, predict
 from trackrecord.calibration.fit.quantities import (
     choices,
@@ -28,7 +28,8 @@ from trackrecord.calibration.fit.quantities import (
     has_quantities,
     with_a_probability,
 )
-from trackrecord.calibration.fit.votes import UNIT_HAS_A_LIST
+from trackrecord.calibration.fit.thinning import thinned
+from trackrecord.calibration.fit.votes import UNIT_HAS_A_LIST, latest
 from trackrecord.calibration.metrics.series import is_dated
 from trackrecord.calibration.model import SURE, SchemaFit
 from trackrecord.calibration.quantities.columns import IS_QUANTITY
@@ -75,6 +76,7 @@ def train(
     votes = with_useful_lists(votes, partial(held_out_chances, facts=facts))
     votes = with_standing(votes).with_columns(fold=_folds(votes, half_life))
     known = weighed(votes.filter("known"), half_life)
+    sample = thinned(known)
     selecting = _SELECT_BETWEEN[0] <= known["unit"].n_unique() <= _SELECT_BETWEEN[1]
     prior_scales = _PRIOR_SCALES[: None if selecting else 1]
     trials: list[_Trial] = []
@@ -83,7 +85,7 @@ def train(
     for (fold,), test in sorted(
         with_a_probability(votes.filter("heard")).group_by("fold"), key=itemgetter(0)
     ):
-        if len(learn := known.filter(pl.col("fold") != fold)):
+        if len(learn := sample.filter(pl.col("fold") != fold)):
             curves, fits = curves_of(learn), {}
             learn, test = (part.with_columns(calibrated(curves, part)) for part in (learn, test))
             recalled = test.filter(IS_PRECEDENT)
@@ -95,7 +97,7 @@ def train(
             for prior_scale in prior_scales:
                 fitted = _fit_weights(designs, curves, prior_scale, fitted, cases)
                 fits[prior_scale] = fitted.model_copy(update=blended)
-            unseen.append(choices(test))
+            unseen.append(latest(choices(test), MOST_READ))
             trials.append((Layout(fits[USUAL_PRIOR_SCALE], test), fits))
             if len(recalled):
                 recalls.append((Layout(fits[USUAL_PRIOR_SCALE], recalled), fits))

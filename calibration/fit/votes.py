@@ -86,6 +86,11 @@ def votes(history: pl.DataFrame, comparison: Comparison) -> pl.DataFrame:
     )
 
 
+def latest(votes: pl.DataFrame, count: int) -> pl.DataFrame:
+    """Return the votes of the last `count` units."""
+    return votes.filter(pl.col("unit") >= pl.col("unit").unique().top_k(count).min())
+
+
 def _before_plans() -> pl.Expr:
     """Return the weight that lets the cases from before any plan fade, as the few that are explored add up."""
     is_explored = pl.col("explore_chance") < 1

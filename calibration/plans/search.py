@@ -13,6 +13,7 @@ import numpy as np
 
 from trackrecord.calibration.metrics.scores import Array
 from trackrecord.calibration.plans.plan import PLAN, Asked, Branch, Plan, Step
+from trackrecord.signals.fingerprints import in_parallel
 
 THRIFTY, WITHOUT = "a cheaper plan", "without "
 ONE, FIXED = "best single source", "best fixed set"
@@ -96,7 +97,7 @@ def promising_sets(
         larger = sorted(
             {own | {name} for own in best for name in among if name not in own}, key=sorted
         )
-        table |= {own: score(own) for own in larger if own not in table}
+        table |= zip(larger, in_parallel(score, larger), strict=True)
         merit = np.array([_merit(table[own]) for own in larger])
         if not larger or (size >= _USUAL_SIZE and merit.max() >= _merit(everyone) - _NEAR):
             break
@@ -230,6 +231,10 @@ class Search:
             for asked, own in self.table.items()
         }
 
+    @cached_property
+    def _occupied(self) -> dict[Asked, list[int]]:
+        return {asked: np.unique(bins).tolist() for asked, bins in self._bins.items()}
+
     def _solved(self, worth: float, sets: Sequence[Asked]) -> Plan:
         """Return the plan that gains the most, where a unit of cost is `worth` so much."""
         choices = self._choices(worth, sets)
@@ -279,7 +284,7 @@ class Search:
         """Keep the steps that can be reached. Sources that would be asked whatever the answers are asked together."""
 
         def together(asked: Asked) -> Asked:
-            following = {choices[asked][place] for place in np.unique(self._bins[asked])}
+            following = {choices[asked][place] for place in self._occupied[asked]}
             return together(*following) if len(following) == 1 and following != {asked} else asked
 
         steps, waiting = {}, [Asked()]

@@ -35,6 +35,12 @@ class InputTable:
         twin.notes, twin._problems = list(self.notes), list(self._problems)  # noqa: SLF001
         return twin
 
+    def part(self, where: pl.Series) -> "InputTable":
+        """Return some of the rows. Their notes and problems are this table's."""
+        part = copy(self)
+        part.rows = self.rows.filter(where)
+        return part
+
     def set(self, **columns: pl.Expr | pl.Series) -> None:
         self.rows = self.rows.with_columns(**columns)
 

@@ -150,7 +150,11 @@ def _pooled(rows: pl.DataFrame, which: str) -> pl.DataFrame:
 
 def _in_one_piece(rows: pl.DataFrame) -> pl.DataFrame:
     """Rechunk a column at a time. Polars would do it for each grouping, and hold all columns twice."""
-    return pl.DataFrame([rows.drop_in_place(name).rechunk() for name in rows.columns])
+    height, empty = len(rows), [own for own in rows.clear() if not rows[own.name].count()]
+    full = (name for name in rows.columns if rows[name].count())
+    whole = pl.DataFrame([rows.drop_in_place(name).rechunk() for name in list(full)], height=height)
+    # As literals, the columns that hold nothing cost nothing to keep, sort and filter.
+    return whole.with_columns(pl.lit(None, own.dtype).alias(own.name) for own in empty)
 
 
 class WaitingCases:

@@ -163,9 +163,11 @@ class Task(ABC):
         goals: "Goals | None" = None,
     ) -> tuple[SchemaFit, "pl.DataFrame"]:
         """Fit the sources, and score each case by a fit that did not see it."""
+        from trackrecord.calibration.fit.design import on_one_thread
         from trackrecord.calibration.fit.training import train
 
-        return train(votes, self.schema.required, half_life, advance, classes, goals)
+        with on_one_thread():
+            return train(votes, self.schema.required, half_life, advance, classes, goals)
 
     def weigh(
         self,

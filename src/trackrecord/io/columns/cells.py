@@ -76,10 +76,12 @@ def text(column: pl.Series, missing: Sequence[str] = ()) -> pl.Series:
         wrapped = column.to_frame("v").select(pl.struct("v").struct.json_encode()).to_series()
         column = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
     try:
-        column = column.cast(pl.String).str.strip_chars()
+        column = column.cast(pl.String)
     except pl.exceptions.ComputeError:
         remedy = "write them as hexadecimal"
         raise Invalid(f"the column {column.name} holds bytes that are no text; {remedy}") from None
+    if column.str.contains(r"^\s|\s$").any():  # Trimming copies the column.
+        column = column.str.strip_chars()
     if (column.str.len_bytes() != column.str.len_chars()).any():
         column = column.str.normalize("NFC")
     blank = column.is_in(["", "#N/A", *missing])

@@ -38,7 +38,7 @@ def class_columns(
     labels = {
         cell_label(value)
         for name in labelled
-        for value in cells.text(rows[name]).drop_nulls().unique()
+        for value in cells.text(rows[name].unique()).drop_nulls().unique()
     }
     named = [
         {

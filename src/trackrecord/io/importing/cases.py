@@ -18,7 +18,7 @@ _DETAILS = "text", "domain", "schema_id"
 class MergedCases:
     changed: pl.DataFrame
     """The new cases, and those that gain a detail."""
-    new: int
+    new_ids: pl.Series
     stored_ids: list[str]
     """The imported cases that the store already has."""
     subjects: dict[str, list[str]]
@@ -27,6 +27,7 @@ class MergedCases:
 
 def merge_cases(txn: Transaction, tables: Sequence[InputTable]) -> MergedCases:
     """Merge cases' details, reject rows that contradict a known one, and give rows their case's schema and subject."""
+    sizes = [len(table.rows) for table in tables]
     # A table of cases sets their order, since that of signals may be sorted by source.
     ordered = sorted(tables, key=lambda table: table.has("answer"))
     listed = pl.concat(t.rows["case_id"].unique(maintain_order=True) for t in ordered)
@@ -41,12 +42,13 @@ def merge_cases(txn: Transaction, tables: Sequence[InputTable]) -> MergedCases:
             known = _merge(table, known, detail)
     for table in tables:
         _inherit(table, known, ("schema_id", "subject", *["domain"] * reads_by_domain(txn.catalog)))
-    left = pl.concat(table.rows["case_id"].unique() for table in tables)
-    known = known.filter(pl.col("case_id").is_in(left.implode()))
+    if sizes != [len(table.rows) for table in tables]:
+        left = pl.concat(table.rows["case_id"].unique() for table in tables)
+        known = known.filter(pl.col("case_id").is_in(left.implode()))
     changed = known.join(
         stored, on=["case_id", *_DETAILS], how="anti", nulls_equal=True, maintain_order="left"
     )
-    new = len(changed.join(stored, on="case_id", how="anti"))
+    new = changed.join(stored, on="case_id", how="anti", maintain_order="left")["case_id"]
     declared = dict(stored.select("case_id", "subjects").drop_nulls().iter_rows())
     return MergedCases(changed, new, stored["case_id"].to_list(), declared)
 
@@ -87,8 +89,11 @@ def _merge(table: InputTable, known: pl.DataFrame, detail: str) -> pl.DataFrame:
     stated = (
         table.rows.select("case_id", stated=detail).drop_nulls().unique("case_id", keep="first")
     )
+    was_known = known[detail].count() > 0
     known = known.join(stated, on="case_id", how="left", maintain_order="left")
     known = known.with_columns(pl.coalesce(detail, "stated")).drop("stated")
+    if len(stated) == table.rows[detail].count() and not was_known:  # Nothing can differ.
+        return known
     held = known.select("case_id", held=detail)
     table.rows = table.rows.join(held, on="case_id", how="left", maintain_order="left")
     fault = pl.format(

@@ -66,8 +66,10 @@ def to_facts(rulebook: Rulebook, table: InputTable, answers: Answers | None) -> 
         for where, task in tasks:
             if task.is_plain:
                 _read_plain(table, role, where, task)
-        plain = pl.struct(answer=role).struct.json_encode()
-        table.set(**{f"{role}_facts": pl.when(pl.col(role).is_not_null()).then(plain)})
+        cells = table.rows[role].drop_nulls().unique()
+        plain = cells.to_frame("answer").to_struct().struct.json_encode()
+        places = table.rows[role].cast(pl.Enum(cells)).to_physical()
+        table.set(**{f"{role}_facts": plain.gather(places)})  # Equal cells share one text.
         for where, task in tasks:
             if not task.is_plain:
                 _read_typed(table, role, where, task)

@@ -1,6 +1,6 @@
 """Commits whole tables at once. Every step works on columns, never on one row at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from trackrecord.io.importing.ids import join_ids
 from trackrecord.io.importing.notes import remarks, unanswered
 from trackrecord.io.importing.origins import keep_latest_runs
 from trackrecord.io.importing.outcomes import stage_outcomes
+from trackrecord.io.importing.parts import by_case
 from trackrecord.io.importing.quantities import give_truths_their_cases, read_quantities
 from trackrecord.io.importing.repeats import number_repeats, recognise_exports, settle_clashes
 from trackrecord.io.importing.revisions import (
@@ -82,6 +83,15 @@ class Imported(Record):
     notes: tuple[str, ...]
     tables: tuple[Layout, ...]
     dry_run: bool
+
+
+class _Added(NamedTuple):
+    """What some cases of an import added: counts, and what its notes are made from."""
+
+    counts: dict[str, int]
+    signals: pl.DataFrame
+    outcomes: pl.DataFrame
+    unanswered: pl.DataFrame
 
 
 class _Staged(NamedTuple):
@@ -154,21 +164,22 @@ def _stage(
     for table in without_needless_stand_ins(tables, stored):
         to_facts(txn.catalog, table, options.reading)
     check_subjects(tables, cases.subjects, stored)
-    offered, signals = _admitted_signals(tables, stored, options)
     txn.add_frame(case_rows(cases.changed))
-    txn.add_frame(signal_rows(signals))
-    stage_routes(txn, tables, cases.stored_ids)
-    kept = (
-        pl.concat(table.rows["case_id"] for table in tables) if len(origins) else origins["case_id"]
-    )
-    txn.add_frame(origin_rows(origins.filter(pl.col("case_id").is_in(kept.implode()))))
-    stated = stated_feedback(tables, (stored, signals), judged, partial(comparer, txn.catalog))
-    unscored = stated.filter(pl.col(SCORES).is_null())
-    outcomes = stage_outcomes(txn, comparer, tables, unscored, judged, options)
-    scored = stored_scores(txn, cases.stored_ids if stated[SCORES].count() else [])
-    scores = stage_scores(txn, tables, stated, scored, options)
+    added = [
+        _stage_records(
+            txn,
+            comparer,
+            part,
+            cases.stored_ids * has_stored,
+            held if has_stored else _cleared(held),
+            origins,
+            options,
+        )
+        for has_stored, part in by_case(tables, cases.new_ids)
+    ]
+    counts = {name: sum(own.counts[name] for own in added) for name in added[0].counts}
+    signals, outcomes = (pl.concat(own[place] for own in added) for place in (1, 2))
     announced += _recognise(txn, tables, options)
-    corrections = outcomes.filter("replaces")
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     # People's labels are dear, so a file of them loses only its bad rows.
     if not skip_invalid and any(len(t.problems) and not t.has(ASKED_AS) for t in tables):
@@ -176,16 +187,9 @@ def _stage(
         outcome = "Nothing was imported; --skip-invalid imports the rest."
         raise Invalid(f"{problems['reason'][0]}.{more} {outcome}", problems["field"][0])
     record_problems(txn, problems)
-    imported = Imported(
-        cases=cases.new,
-        signals=len(signals),
-        outcomes=len(outcomes),
-        scores=len(scores),
-        replaced_scores=scores["replaces"].sum(),
-        replaced_answers=replaced_answers(signals, stored),
-        replaced_truths=corrections["facts"].count(),
-        replaced_grades=corrections["facts"].null_count(),
-        repeated_signals=len(offered) - len(signals),
+    imported = Imported.of(
+        **counts,
+        cases=len(cases.new_ids),
         abstentions=abstentions,
         unread=sum(table.unread for table in tables),
         rejected=len(problems),
@@ -194,7 +198,7 @@ def _stage(
             *announced,
             *(note for table in tables for note in table.notes),
             *unanswered(
-                pl.concat([outcomes[["case_id"]], scores[["case_id"]]]),
+                pl.concat(own.unanswered for own in added),
                 stored,
                 signals,
                 bool(draws(txn.catalog)),
@@ -204,6 +208,52 @@ def _stage(
         dry_run=dry_run,
     )
     return _Staged(imported, signals, outcomes)
+
+
+def _stage_records(
+    txn: Transaction,
+    comparer: Comparer,
+    tables: Sequence[InputTable],
+    stored_ids: Sequence[str],
+    held: Mapping[str, pl.DataFrame],
+    origins: pl.DataFrame,
+    options: ReadOptions,
+) -> _Added:
+    """Stage the signals and the feedback of some cases. `held` has the store's `answer`s and `truth`s of them."""
+    stored, judged = held["answer"], held["truth"]
+    offered, signals = _admitted_signals(tables, stored, options)
+    txn.add_frame(signal_rows(signals))
+    stage_routes(txn, tables, stored_ids)
+    if len(origins):
+        kept = pl.concat(table.rows["case_id"] for table in tables)
+        txn.add_frame(origin_rows(origins.filter(pl.col("case_id").is_in(kept.implode()))))
+    stated = stated_feedback(tables, (stored, signals), judged, partial(comparer, txn.catalog))
+    unscored = stated.filter(pl.col(SCORES).is_null())
+    outcomes = stage_outcomes(txn, comparer, tables, unscored, judged, options)
+    scored = stored_scores(txn, stored_ids if stated[SCORES].count() else [])
+    scores = stage_scores(txn, tables, stated, scored, options)
+    corrections = outcomes.filter("replaces")
+    counts = {
+        "signals": len(signals),
+        "outcomes": len(outcomes),
+        "scores": len(scores),
+        "replaced_scores": int(scores["replaces"].sum()),
+        "replaced_answers": replaced_answers(signals, stored),
+        "replaced_truths": corrections["facts"].count(),
+        "replaced_grades": corrections["facts"].null_count(),
+        "repeated_signals": len(offered) - len(signals),
+    }
+    judged_now = pl.concat([outcomes[["case_id"]], scores[["case_id"]]])
+    return _Added(
+        counts,
+        signals.select("source", "facts").unique(),
+        outcomes.select("success", "facts").unique(),
+        judged_now if signals.is_empty() else judged_now.clear(),
+    )
+
+
+def _cleared(held: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    return {role: rows.clear() for role, rows in held.items()}
 
 
 def _recognise(txn: Transaction, tables: Sequence[InputTable], options: ReadOptions) -> list[str]:

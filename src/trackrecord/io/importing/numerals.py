@@ -65,8 +65,9 @@ def read_numerals(
 def _cells(table: InputTable, role: str) -> pl.DataFrame:
     """Return each distinct `cell` that may be a numeral, with the `writer` of its column."""
     writer = table.column("source") if role == "answer" else pl.lit("")
-    numerals = table.rows.filter(pl.col(AS_GIVEN), pl.col(role).str.contains(_MAY_BE_A_NUMERAL))
-    return numerals.select(cell=role, writer=writer).unique().sort("cell")
+    cells = table.rows.lazy().select(AS_GIVEN, cell=role, writer=writer).unique().collect()
+    numerals = cells.filter(pl.col(AS_GIVEN), pl.col("cell").str.contains(_MAY_BE_A_NUMERAL))
+    return numerals.drop(AS_GIVEN).sort("cell")
 
 
 def _stored_cells(rows: pl.DataFrame) -> pl.DataFrame:

@@ -17,7 +17,6 @@ from trackrecord.store.writing.transaction import Transaction
 _REST = 10
 """After a look, so many times its length pass before the next."""
 _MANY_OUTCOMES, _MANY_SURPRISES, _MANY_COMMITS = 20, 4, 500
-"""After so many, it may look sooner."""
 _LONGEST_REST = timedelta(hours=1)
 """By the store's clock."""
 
@@ -26,10 +25,11 @@ class Watch:
     def __init__(
         self, store: Store, refit: Callable[[Recent, bool], None], messenger: Messenger, waits: bool
     ) -> None:
-        """A single decision `waits` for a refit only in a replay, or if it is the first."""
+        """With `waits`, as in a replay, nothing runs in the background."""
         self._store, self._refit, self._messenger, self._waits = store, refit, messenger, waits
         self._looking = threading.Lock()
-        self._background = Background("the refit", lambda: self._follow_up(Recent(store)))
+        self._later_look = Background("the watch", self._look_in_turn)
+        self._later_refit = Background("the refit", lambda: self._follow_up(Recent(store)))
         self._seen, self._due, self._looked_at = 0, 0.0, EPOCH
         self._counted = self._surprises = 0
 
@@ -51,44 +51,49 @@ class Watch:
         view = self._store.writer.view()
         if (has_own_bound or upkeep.runs_by_itself(view.catalog)) and self._looking.acquire(False):
             try:
-                self._look_at(view)
+                self._look_if_due(view)
             finally:
                 self._looking.release()
 
-    def _look_at(self, view: Transaction) -> None:
-        is_late = (
-            abs(view.now - self._looked_at) >= _LONGEST_REST
-            or view.version >= self._seen + _MANY_COMMITS
+    def _look_if_due(self, view: Transaction) -> None:
+        """A decision waits for a look only if that may change it. Routine ones run in the background."""
+        is_rested, is_busy = (
+            time.monotonic() >= self._due,
+            view.version >= self._seen + _MANY_COMMITS,
         )
-        if not (is_late or view.version > self._seen):
-            return
-        is_rested, began = time.monotonic() >= self._due, time.monotonic()
-        is_reconfigured = view.catalog.changed_in > self._seen
-        is_overdue = is_late and (is_rested or self._waits)
-        if not (is_reconfigured or is_overdue or self._has_news(view, is_rested)):
-            return
+        is_late = abs(view.now - self._looked_at) >= _LONGEST_REST
+        if is_late or view.catalog.changed_in > self._seen or (is_busy and self._waits):
+            return self._look()
+        resolved = resolved_since(view, self._counted)
+        has_news = len(resolved) >= (1 if is_rested else _MANY_OUTCOMES)
+        if has_news:
+            self._counted = view.version
+            if self._waits or upkeep.awaits_its_first_fit(view.catalog):
+                return self._look()
+            self._surprises += count_surprises(view, resolved)
+        if self._surprises >= _MANY_SURPRISES:
+            return self._look()
+        if is_rested and (is_busy or self._counted > self._seen):
+            self._later_look.wake()
+        return None
+
+    def _look_in_turn(self) -> None:
+        with self._looking:
+            if time.monotonic() >= self._due:
+                self._look()
+
+    def _look(self) -> None:
+        view, began = self._store.writer.view(), time.monotonic()
         recent = upkeep.watch(self._store)
         self._seen, self._looked_at = max(view.version, self._store.catalog().changed_in), view.now
-        self._counted, self._surprises = self._seen, 0
+        self._counted, self._surprises = view.version, 0
         self._due = time.monotonic() + _REST * (time.monotonic() - began)
         if not upkeep.runs_by_itself(view.catalog):
             return
         if self._waits or upkeep.awaits_its_first_fit(view.catalog):
             self._follow_up(recent)
         else:
-            self._background.wake()
-
-    def _has_news(self, view: Transaction, is_rested: bool) -> bool:
-        """Whether outcomes call for a look. Those that bear a decision out can break no bound, so they wait."""
-        if is_rested:
-            return len(resolved_since(view, self._seen)) > 0
-        if len(resolved := resolved_since(view, self._counted)) < _MANY_OUTCOMES:
-            return False
-        if self._waits or upkeep.awaits_its_first_fit(view.catalog):
-            return True
-        self._counted = view.version
-        self._surprises += count_surprises(view, resolved)
-        return self._surprises >= _MANY_SURPRISES
+            self._later_refit.wake()
 
     def _follow_up(self, recent: Recent, waits: bool = False) -> None:
         self._messenger.tell(alerts(recent))

@@ -20,7 +20,7 @@ from trackrecord.store.storage.database import Indexes, Table, in_memory, select
 logger = logging.getLogger("trackrecord")
 
 _WATERMARK = "trackrecord:reached"
-_ROWS_AT_ONCE = 400_000
+_ROWS_AT_ONCE = 250_000
 _MOST_UPDATED = 20_000
 """Where more cases than this have changed, and a tenth of the table, it is written anew."""
 _TIDY_AT_FRAGMENTS, _TIDY_AT_CASES = 24, 1000

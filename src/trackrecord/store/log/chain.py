@@ -10,8 +10,9 @@ import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import polars as pl
 import pyarrow as pa
@@ -27,6 +28,7 @@ from trackrecord.signals.fingerprints import (
     sha256,
 )
 from trackrecord.signals.signal import in_microseconds, in_steps
+from trackrecord.store.log.bulk import Bulk, Run
 from trackrecord.store.log.rows import (
     ADDED_ATTRIBUTION,
     ADDED_CONTENT,
@@ -34,7 +36,6 @@ from trackrecord.store.log.rows import (
     SCHEMA,
     TYPES,
     Row,
-    Run,
     as_frame,
 )
 from trackrecord.store.storage.database import to_arrow
@@ -90,18 +91,16 @@ def lines(rows: pl.DataFrame) -> pl.Expr:
 
 def seal(runs: Iterable[Run], seq: int, now: datetime, link: Link) -> Iterator[pa.Table]:
     """Yield a commit's rows as they are stored, a slice at a time, ending with the commit's own row."""
-    for run in runs:
-        if isinstance(run, pl.DataFrame):
-            placed = run.with_columns(
-                seq=pl.lit(seq, pl.Int64),
-                pos=pl.int_range(link.rows, link.rows + len(run)),
-                recorded_at=pl.lit(now),
-            )
-            for sealed, text in in_parallel(_seal_frame, placed.iter_slices(SLICE)):
+    for is_bulk, alike in groupby(runs, lambda run: isinstance(run, Bulk)):
+        if is_bulk:
+            frames = (cast(Bulk, run).rows().with_columns(recorded_at=pl.lit(now)) for run in alike)
+            slices = (part for frame in frames for part in frame.iter_slices(SLICE))
+            for sealed, text in in_parallel(_seal_frame, slices):
                 link.add(text, len(sealed))
                 yield sealed
         else:
-            yield as_table([_seal_row(row, seq, now, link) for row in run])
+            rows = (row for run in alike for row in cast(list[Row], run))
+            yield as_table([_seal_row(row, seq, now, link) for row in rows])
     yield as_table(seal_rows([], seq, now, link))
 
 

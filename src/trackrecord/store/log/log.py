@@ -15,10 +15,11 @@ import polars as pl
 import pyarrow as pa
 
 from trackrecord.errors import NotFound, StoreError
+from trackrecord.store.log.bulk import Run
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.log.chain import Link, as_table, seal, seal_rows
 from trackrecord.store.log.head import Follower, Head, Known
-from trackrecord.store.log.rows import SCHEMA, Row, Run, as_frame, as_rows
+from trackrecord.store.log.rows import SCHEMA, Row, as_frame, as_rows
 from trackrecord.store.log.table import LogTable
 from trackrecord.store.log.tail import decoded, encoded
 from trackrecord.store.log.tail_file import Entry, TailFile

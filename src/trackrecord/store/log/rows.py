@@ -122,9 +122,6 @@ class Row(NamedTuple):
         return (self.seq << 32) + self.pos
 
 
-Run = list[Row] | pl.DataFrame
-"""Rows that follow each other in a commit, staged one by one or in bulk."""
-
 _NO_ROWS = to_frame(SCHEMA.empty_table()).select(Row._fields)
 TYPES = _NO_ROWS.schema
 

@@ -6,11 +6,14 @@ from operator import attrgetter
 
 import polars as pl
 
+from trackrecord.store.log.bulk import Bulk, Run
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.log.head import Head
 from trackrecord.store.log.log import Log
-from trackrecord.store.log.rows import CATALOG, Row, Run, as_frame, as_rows, completed
+from trackrecord.store.log.rows import CATALOG, Row, as_frame, as_rows, completed
 from trackrecord.store.log.wanted import Keys
+
+_MOST_IN_MEMORY = 1_200_000
 
 
 class Staging:
@@ -23,9 +26,9 @@ class Staging:
         self.log, self.head, self.now = log, head, now
         self.version = head.version
         self.catalog: Catalog = head.catalog
-        self.staged: list[Row | pl.DataFrame] = []
+        self.staged: list[Row | Bulk] = []
         self.size = 0
-        self._bulk: list[pl.DataFrame] = []
+        self._bulk: list[Bulk] = []
         self._by_key: dict[str, list[Row]] = {}
         self._unread: dict[str, list[Row]] = {}
         """The staged rows of keys that have not been fetched."""
@@ -41,8 +44,8 @@ class Staging:
             return
         found = self.log.lookup(self.version, "key", missing)
         found += [row for key in missing for row in self._unread.pop(key, ())]
-        for frame in self._bulk:
-            found += as_rows(frame.filter(pl.col("key").is_in(missing)))
+        for bulk in self._bulk:
+            found += as_rows(bulk.rows().filter(pl.col("key").is_in(missing)))
         self._by_key.update({key: [] for key in missing})
         for row in sorted(found, key=attrgetter("seq", "pos")) if self._bulk else found:
             self._by_key[row.key].append(row)
@@ -51,7 +54,11 @@ class Staging:
         """Return the rows of one kind with this subject, whatever their key."""
         rows = self.log.lookup(self.version, "subject", [subject])
         for part in self.staged:
-            rows += [part] if isinstance(part, Row) else as_rows(part.filter(subject=subject))
+            rows += (
+                [part]
+                if isinstance(part, Row)
+                else as_rows(part.rows([kind]).filter(subject=subject))
+            )
         return [row for row in rows if row.kind == kind and row.subject == subject]
 
     def frame(
@@ -63,7 +70,13 @@ class Staging:
             pl.col(name).is_in(pl.Series(values, dtype=pl.String).implode())
             for name, values in (one_of | {"kind": list(kinds)}).items()
         ]
-        staged = (as_frame(run) if isinstance(run, list) else run for run in self._runs())
+        if not (self.staged and all(map(len, one_of.values()))):
+            return stored
+        read = list(dict.fromkeys([*columns, *one_of, "kind"]))
+        staged = (
+            as_frame(run, read) if isinstance(run, list) else run.rows(kinds, read)
+            for run in self._runs()
+        )
         return pl.concat([stored, *(rows.filter(wanted).select(columns) for rows in staged)])
 
     def has_erased_since(self, version: int) -> bool:
@@ -94,8 +107,12 @@ class Staging:
         if self._by_key:
             for row in as_rows(frame.filter(pl.col("key").is_in(list(self._by_key)))):
                 self._by_key[row.key].append(row)
-        self.staged.append(frame)
-        self._bulk.append(frame)
+        self.staged.append(bulk := Bulk(frame))
+        self._bulk.append(bulk)
+        if self.size + len(frame) > _MOST_IN_MEMORY:
+            database = self.log.database
+            with database.errors("write to"):
+                bulk.set_aside(database.folder if database.is_local else None)
         self.size += len(frame)
 
     def roll_back(self, kept: int) -> None:
@@ -104,7 +121,7 @@ class Staging:
             return
         dropped, self.staged = self.staged[kept:], self.staged[:kept]
         self.size -= sum(1 if isinstance(part, Row) else len(part) for part in dropped)
-        self._bulk = [part for part in self.staged if isinstance(part, pl.DataFrame)]
+        self._bulk = [part for part in self.staged if isinstance(part, Bulk)]
         for rows in (*self._by_key.values(), *self._unread.values()):
             rows[:] = [row for row in rows if row.seq <= self.version or row.pos < self.size]
         self.catalog = self.catalog.before(((self.version + 1) << 32) + self.size)

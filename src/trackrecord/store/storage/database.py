@@ -17,6 +17,7 @@ from lancedb.expr import Expr
 from lancedb.index import Bitmap, BTree
 
 from trackrecord.errors import Invalid, StoreError, TrackrecordError, is_unicode, shown
+from trackrecord.signals.fingerprints import in_parallel
 from trackrecord.store.storage.forks import refuse_if_forked
 from trackrecord.store.storage.locks import Locks
 
@@ -38,7 +39,7 @@ PRIMARY_KEY = {"lance-schema:unenforced-primary-key": "true"}
 BTREE, BITMAP = Index(BTree), Index(Bitmap)
 LOG, TAIL = "log", "tail.sqlite"
 _BATCH_ROWS, _BATCHES_AT_ONCE = 65_536, 2
-_READ_TRIES = 5
+_READ_TRIES, _MILLIONS = 5, 1_000_000
 _SIGNS_OF_DAMAGE = "Not found", "failed to fill whole buffer", "Invalid range", "corrupt"
 _DAMAGED_TAIL = "file is not a database", "database disk image is malformed"
 # Lance would cache gigabytes of manifests and pages, mostly of files that compaction has replaced.
@@ -298,9 +299,13 @@ def to_arrow(frame: pl.DataFrame, schema: pa.Schema) -> pa.Table:
 def refresh_indexes(table: Table, indexes: Indexes) -> None:
     built = {index.columns[0]: index.name for index in table.list_indices()}
     rows = table.count_rows()
-    for column, index in indexes.items():
+
+    def refresh(column: str) -> None:
         if column not in built:
-            if rows >= index.build_at:
-                table.create_index(column, config=index.config())
-        elif table.index_stats(built[column]).num_unindexed_rows >= index.refresh_at:
+            if rows >= indexes[column].build_at:
+                table.create_index(column, config=indexes[column].config())
+        elif table.index_stats(built[column]).num_unindexed_rows >= indexes[column].refresh_at:
             table.to_lance().optimize.optimize_indices(index_names=[built[column]])
+
+    # Building an index takes one core, and on millions of rows some seconds.
+    list((in_parallel if rows >= _MILLIONS else map)(refresh, indexes))
