@@ -12,6 +12,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -126,7 +127,33 @@ def one_case(folder, ledger):
     )
 
 
-def concurrent_writers(folder, peer_rate, each=60):
+def readme_case(folder, cases=1500):
+    """Five calls, each durable, under the README's bound. The mean includes moves to LanceDB, and the loop."""
+    ledger, rows = Ledger(folder / "readme", embedder=None), synthetic(1)[0]
+    table = bare_table(folder, "readme", rows)
+    ledger.set_bound(0.05)
+
+    def work(number):
+        case = ledger.case(f"ticket-{number}", text="Charged twice for one order", domain="billing")
+        case.propose("llm", "refund", confidence=0.95)
+        case.propose("rules", "refund")
+        case.decide()
+        case.resolve("refund" if number % 50 else "other")
+
+    for number in range(100):  # The first fit loads its libraries.
+        work(number)
+    ours = [timed(partial(work, 100 + number)) for number in range(cases)]
+    bare = timed(lambda: table.add(rows.to_arrow()), 100)
+    for name, took in (("median", np.median(ours)), ("mean", np.mean(ours))):
+        row(
+            f"The README's case, {name}",
+            ms(took),
+            f"bare commit {ms(bare)}",
+            f"{took / bare:.1f}× the time",
+        )
+
+
+def concurrent_writers(folder, peer_rate, each=150):
     ledger = Ledger(folder / "threads")
     with ThreadPoolExecutor(32) as pool:
         seconds = timed(
@@ -137,9 +164,9 @@ def concurrent_writers(folder, peer_rate, each=60):
                 )
             )
         )
-    alone = timed(lambda: [ledger.case(f"alone-{n}").propose("m", "a", 0.8) for n in range(300)])
+    alone = timed(lambda: [ledger.case(f"alone-{n}").propose("m", "a", 0.8) for n in range(5000)])
     rates = {
-        "One writer, a signal at a time": 300 / alone,
+        "One writer, a signal at a time": 5000 / alone,
         "32 single writers, as threads": 32 * each / seconds,
         "32 single writers, as HTTP clients": 32 * each / over_http(folder / "served", each),
     }
@@ -328,6 +355,7 @@ def main(folder):
     ledger.import_tables(*tables)
     ledger.calibrate()
     one_case(folder, ledger)
+    readme_case(folder)
     concurrent_writers(folder, mem0_rate)
     stacker = constrainer_alone(ledger, *tables)
     through_the_client(folder, ledger, folder / "store", stacker, mem0_rate)

@@ -39,6 +39,7 @@ from trackrecord.store.casefile import CaseFile
 from trackrecord.store.feedback import is_settled
 from trackrecord.store.history.build import history_rows
 from trackrecord.store.log import chain
+from trackrecord.store.log.bulk import Bulk
 from trackrecord.store.log.rows import CLAIMED, Row, as_frame
 from trackrecord.store.records.outcomes import outcome_row
 from trackrecord.store.records.signals import signal_row
@@ -220,9 +221,9 @@ def test_a_signal_has_one_id_however_it_comes(
     ),
 )
 def test_rows_sealed_alone_or_in_bulk_check_as_part_of_a_frame(in_bulk, rows):
-    *parts, _ = chain.seal(
-        [as_frame(rows) if in_bulk else rows], 7, START, link := chain.Link("before")
-    )
+    placed = [row._replace(seq=7, pos=place) for place, row in enumerate(rows)]
+    run = Bulk(as_frame(placed)) if in_bulk else rows
+    *parts, _ = chain.seal([run], 7, START, link := chain.Link("before"))
     sealed, again = pl.from_arrow(parts[0]), chain.Link("before")
     again.add("".join(sealed.select(chain.lines(sealed)).to_series()).encode(), len(sealed))
     assert sealed.select(chain.digests(sealed)).to_series().to_list() == sealed["digest"].to_list()

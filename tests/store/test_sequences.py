@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,7 @@ from hypothesis.stateful import (
 )
 
 from trackrecord import Conflict, Invalid, Ledger, NotFound
+from trackrecord.store.log import tail
 
 CASES = st.sampled_from(["c0", "c1", "c2", "c3"])
 SOURCES, ANSWERS = st.sampled_from(["m0", "m1", "m2"]), st.sampled_from("ab")
@@ -171,6 +173,27 @@ class Sequences(RuleBasedStateMachine):
         Ledger.repair(self.store)
 
     @rule()
+    def close(self):
+        self.ledger.close()
+
+    @rule(answers=st.dictionaries(st.tuples(CASES, SOURCES), ANSWERS, min_size=2, max_size=6))
+    def propose_at_once(self, answers):
+        """Each writer has a ledger of its own, as a process would, and some move the tail."""
+
+        def write(number, case, source):
+            ledger = open_ledger(self.store, create=False)
+            ledger.case(case).propose(source, answers[case, source], 0.8)
+            if number % 2:
+                ledger.close()
+
+        answers = {
+            own: answer for own, answer in answers.items() if own[0] not in self.model.erased
+        }
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(lambda each: write(each[0], *each[1]), enumerate(answers)))
+        self.model.answers |= answers
+
+    @rule()
     def reopen(self):
         self.ledger = open_ledger(self.store, create=False)
 
@@ -190,7 +213,8 @@ class Sequences(RuleBasedStateMachine):
 
 
 @pytest.mark.slow
-def test_sequences():
+def test_sequences(monkeypatch):
+    monkeypatch.setattr(tail, "MOST_ROWS", 12)
     sequences = int(os.environ.get("SEQUENCES", "10"))
     many = settings(max_examples=sequences, stateful_step_count=50, phases=[Phase.generate])
     run_state_machine_as_test(Sequences, settings=many)

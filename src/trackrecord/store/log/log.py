@@ -88,7 +88,7 @@ class Log:
         lists = one_of if kinds is None else {"kind": list(kinds), **one_of}
         if not all(map(len, lists.values())):
             return as_frame([], columns)
-        head, tail, *_ = self._reaching(version)
+        head, tail, *_ = self._follower.now()
         wanted = Wanted(after, min(version, tail.after), lists, between)
         newest = wanted.among(row for row, *_ in tail.sealed(after, version))
         if after >= wanted.until:
@@ -109,7 +109,7 @@ class Log:
 
     def lookup(self, version: int, column: str, values: Sequence[str]) -> list[Row]:
         """Return the rows with one of a few keys or subjects, in the order written."""
-        head, tail, *_ = self._reaching(version)
+        head, tail, *_ = self._follower.now()
         rows = tail.lookup(version, column, values)
         if tail.after:
             older = self._table.lookup(tail.after, column, values, head.erasing("erasure"))
@@ -191,12 +191,8 @@ class Log:
         except StoreError as error:  # Every commit is durable, and the next time makes up for this.
             logger.warning("compaction was put off: %s", error)
 
-    def _reaching(self, version: int) -> Known:
-        known = self._follower.known
-        return known if known.head.version >= version else self._follower.now()
-
     def _of_commit(self, version: int, column: str) -> Any:
-        if version <= (tail := self._reaching(version).tail).after:
+        if version <= (tail := self._follower.now().tail).after:
             return next(iter(self._table.commit(version, column)), None)
         return (
             getattr(rows[-1].row, column) if (rows := tail.sealed(version - 1, version)) else None
