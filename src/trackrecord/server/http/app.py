@@ -5,10 +5,9 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
-from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
@@ -36,15 +35,13 @@ def create_app(ledger: Ledger, rate: int = 500) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         lifespan=closing,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     failures: dict[int | str, Any] = {
         s: {"model": Failure} for s in (400, 401, 403, 404, 409, 413, 422, 429, 503)
     }
     for router in _ROUTERS:
-        # The guard checks the token. This only puts the scheme in the description.
-        app.include_router(
-            router, prefix="/v1", responses=failures, dependencies=[Depends(HTTPBearer())]
-        )
+        app.include_router(router, prefix="/v1", responses=failures)
     app.add_middleware(Guard, ledger=ledger, rate=rate, open_paths=_OPEN)
     app.state.commits = SharedCommits(ledger.cases.writer)
     app.state.metrics = metrics = Metrics(ledger)
@@ -67,7 +64,19 @@ def create_app(ledger: Ledger, rate: int = 500) -> FastAPI:
     def prometheus() -> Response:
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
+    describe = app.openapi
+    app.openapi = lambda: _with_tokens(describe())  # type: ignore[method-assign]
     return app
+
+
+def _with_tokens(description: dict[str, Any]) -> dict[str, Any]:
+    """Say which routes need a token. The guard checks it, and a dependency would only slow each request."""
+    schemes = {"HTTPBearer": {"type": "http", "scheme": "bearer"}}
+    description["components"]["securitySchemes"] = schemes
+    for path in description["paths"].keys() - set(_OPEN):
+        for operation in description["paths"][path].values():
+            operation["security"] = [{"HTTPBearer": []}]
+    return description
 
 
 def _refused(_: Request, error: errors.TrackrecordError) -> JSONResponse:

@@ -8,7 +8,7 @@ from anyio import to_thread
 from trackrecord.outside import Postponed
 from trackrecord.store.writing.writer import Plan, Writer
 
-_MOST_AT_ONCE, _GATHER_SECONDS = 256, 0.003
+_MOST_AT_ONCE, _GATHER_SECONDS = 256, 0.001
 
 
 class SharedCommits:

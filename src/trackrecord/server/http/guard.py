@@ -7,9 +7,6 @@ from functools import partial
 
 import anyio
 from anyio import to_thread
-from limits import RateLimitItemPerSecond
-from limits.storage import MemoryStorage
-from limits.strategies import MovingWindowRateLimiter
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -18,10 +15,11 @@ from trackrecord.client.connection import MAX_BODY
 from trackrecord.errors import StoreError
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.record import Record
+from trackrecord.server.rates import RateLimit
 
 AT_ONCE = 64
 """Reads, and writes, that one caller may have under way. More wait for a turn."""
-_BURST_SECONDS, _TURN_SECONDS, _THREADS = 2, 10, 1024
+_TURN_SECONDS, _THREADS = 10, 1024
 
 
 class Problem(Record):
@@ -54,8 +52,7 @@ class Guard:
         self, app: ASGIApp, ledger: Ledger, rate: int, open_paths: Collection[str] = ()
     ) -> None:
         self._app, self._ledger, self._rate, self._open_paths = app, ledger, rate, open_paths
-        self._allowance = RateLimitItemPerSecond(rate * _BURST_SECONDS, _BURST_SECONDS)
-        self._limiter = MovingWindowRateLimiter(MemoryStorage())
+        self._limit, self._is_local = RateLimit(rate), ledger.cases.writer.log.database.is_local
         self._turns: dict[tuple[str, str], anyio.Semaphore] = defaultdict(
             lambda: anyio.Semaphore(AT_ONCE, fast_acquire=True)
         )
@@ -82,9 +79,7 @@ class Guard:
         to_thread.current_default_thread_limiter().total_tokens = _THREADS
         turns = self._turns[scope["state"]["access"].identity.name, scope["method"]]
         is_stream = scope["path"].endswith("/events")  # It lasts, but holds no thread.
-        with anyio.move_on_after(_TURN_SECONDS) as waiting:
-            await turns.acquire()
-        if waiting.cancelled_caught:
+        if not await _acquired(turns):
             busy = f"{AT_ONCE} of this caller's requests are waiting already"
             await failure(503, "unavailable", busy, None, {"Retry-After": "5"})(
                 scope, receive, send
@@ -102,7 +97,7 @@ class Guard:
         try:
             if scheme.lower() != "bearer":
                 access = None
-            elif self._ledger.cases.writer.log.is_at_hand():
+            elif self._is_local:  # A look at the store takes less than a thread does.
                 access = identify()
             else:
                 access = await to_thread.run_sync(identify)
@@ -111,7 +106,7 @@ class Guard:
                 503, "store_unavailable", "the store is unavailable", headers={"Retry-After": "5"}
             )
         # Strangers share one allowance, so that they cannot use up a known caller's.
-        if not self._limiter.hit(self._allowance, access.identity.name if access else ""):
+        if not self._limit.allows(access.identity.name if access else ""):
             return failure(
                 429,
                 "too_many_requests",
@@ -128,6 +123,15 @@ class Guard:
             "still_valid": identify,
         }
         return None
+
+
+async def _acquired(turns: anyio.Semaphore) -> bool:
+    if turns.value:
+        turns.acquire_nowait()
+        return True
+    with anyio.move_on_after(_TURN_SECONDS) as waiting:
+        await turns.acquire()
+    return not waiting.cancelled_caught
 
 
 async def _body(scope: Scope, receive: Receive) -> bytes | None:

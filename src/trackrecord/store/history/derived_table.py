@@ -220,9 +220,9 @@ class DerivedTable:
 
 
 def _watermark(table: Table, schema: pa.Schema) -> _Watermark:
-    if table.schema.names != schema.names:  # Another release derived it.
+    if (stored := table.schema).names != schema.names:  # Another release derived it.
         return _Watermark()
-    notes = table.schema.field(0).metadata or {}
+    notes = stored.field(0).metadata or {}
     version, _, commit = notes.get(_WATERMARK.encode(), b"-1").decode().partition(":")
     return _Watermark(int(version), commit)
 

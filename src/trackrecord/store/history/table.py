@@ -25,6 +25,7 @@ from trackrecord.store.storage.database import (
 )
 
 _INDEXES = {"source": BITMAP, "correct": BITMAP, "domain": BITMAP, "case_id": BTREE}
+_FEW_CASES = 200
 _NO_ROWS = to_frame(SCHEMA.empty_table())
 
 
@@ -190,7 +191,11 @@ class _Reading:
             self._again = to_frame(select(table, self._selection.where()).to_arrow())
 
     def _scan(self, where: Expr, columns: Sequence[str], with_ids: bool = False) -> pl.DataFrame:
-        return read_frame(select(self._table, where, columns).with_row_id(with_ids))
+        query = select(self._table, where, columns).with_row_id(with_ids)
+        is_few = (
+            self._selection.case_ids is not None and len(self._selection.case_ids) <= _FEW_CASES
+        )
+        return to_frame(query.to_arrow()) if is_few else read_frame(query)
 
     def _by_id(self, rows: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
         if rows.is_empty():

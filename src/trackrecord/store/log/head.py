@@ -53,7 +53,7 @@ class Follower:
 
     def now(self) -> Known:
         """Return the log as of now."""
-        if known := self.at_hand():
+        if known := self._at_hand():
             return known
         asked_after = self._looks
         with self._following:
@@ -64,7 +64,7 @@ class Follower:
                 self._answered = self._looks
             return self.known
 
-    def at_hand(self) -> Known | None:
+    def _at_hand(self) -> Known | None:
         """Return the log as of now if nothing has changed since the last look, or else None. Never wait."""
         refuse_if_forked()
         known = self.known

@@ -47,10 +47,6 @@ class Log:
         """Return the head as of now, whichever process wrote last."""
         return self._follower.now().head
 
-    def is_at_hand(self) -> bool:
-        """Whether `head` would return at once, with no query."""
-        return self._follower.at_hand() is not None
-
     def size(self) -> int:
         """Return about how many rows the log has."""
         return len(self._table) + len(self._follower.known.tail)
