@@ -17,7 +17,7 @@ from common import header, row, synthetic, timed
 from playwright.sync_api import sync_playwright
 
 from trackrecord import Ledger
-from trackrecord.dashboards.app import PAGES
+from trackrecord.dashboards.menu import PAGES
 
 PORT = 18_766
 

@@ -1,4 +1,4 @@
-"""The inputs for a person's answer. Their keys name the record, so what is typed stays with it."""
+"""The boxes for a typed answer, one for each field. Their keys name the case, so what is typed stays with it."""
 
 import json
 from collections.abc import Sequence
@@ -7,46 +7,59 @@ from typing import Any
 
 import streamlit as st
 
-from trackrecord.dashboards import visitor
+from trackrecord.constrainer.explanation import as_text
+from trackrecord.dashboards import widgets
 from trackrecord.errors import Invalid
-from trackrecord.record import fingerprint, to_json
+from trackrecord.record import fingerprint
 from trackrecord.tasks.task import Task
 
 
 class AnswerForm:
-    def __init__(self, task: Task, *record: str | None) -> None:
-        self.key, self._task = fingerprint(*record), task
+    def __init__(self, task: Task, case_key: str) -> None:
+        self.key, self._task = f"form-{case_key}", task
         self._offered: dict[str, list[Any]] = {}
 
-    def field(self, fact: str, offered: Sequence[Any] = (), is_optional: bool = False) -> None:
-        """Draw a choice among the `offered` values, if there are any, and a box for another answer."""
+    @property
+    def first_box(self) -> str:
+        return self._key(next(iter(self._offered)), "typed")
+
+    def field(self, fact: str, offered: Sequence[Any], note: str | None = None) -> None:
+        """Draw a box for a field. One of several also gets a choice among the `offered` values, each in full."""
         self._offered[fact] = list(offered)
-        if not self._task.is_plain:
-            st.text(fact)
-        columns = st.columns(2) if offered else [st]
-        if offered:
-            options, first = list(dict.fromkeys(map(to_json, offered))), None if is_optional else 0
-            columns[0].selectbox(
-                "Answer", options, first, placeholder="Leave open", key=self._key(fact, "chosen")
+        if self._task.is_plain:
+            label = "The true value" if self._task.is_quantity else "Or type an answer"
+            st.text_input(label, key=self._key(fact, "typed"), width=420)
+            return
+        with st.container(border=True):
+            widgets.lines([f"{fact}. {note}" if note else fact])
+            if offered:
+                st.radio(
+                    "The sources say",
+                    range(len(offered)),
+                    None if self._task.by_field else 0,
+                    format_func=lambda place: widgets.as_label(as_text(offered[place]), None),
+                    key=self._key(fact, "chosen"),
+                )
+            st.text_input(
+                "Or another answer" if offered else "Answer", key=self._key(fact, "typed")
             )
-        columns[-1].text_input(
-            "Or another answer" if offered else "Answer", key=self._key(fact, "typed")
-        )
 
     def answer(self, beside: dict[str, Any] | None = None) -> Any:
-        """Return the submitted answer, taking the facts that it leaves open from `beside`."""
+        """Return the submitted answer, taking the fields that it leaves open from `beside`."""
         facts = dict(beside or {})
         for fact, offered in self._offered.items():
             if typed := st.session_state[self._key(fact, "typed")].strip():
                 facts[fact] = self._read(fact, typed, offered)
-            elif chosen := st.session_state.get(self._key(fact, "chosen")):
-                facts[fact] = json.loads(chosen)
+            elif (chosen := st.session_state.get(self._key(fact, "chosen"))) is not None:
+                facts[fact] = offered[chosen]
         if not facts:
             raise Invalid("Give an answer")
         return self._task.present(facts)
 
     def _read(self, fact: str, typed: str, offered: Sequence[Any]) -> Any:
-        """Parse what was typed: as JSON where the fact is not text, so that among numbers 9 is the number."""
+        """Parse what was typed: as JSON where the field is not text, so that among numbers 9 is the number."""
+        if self._task.is_quantity and self._task.is_plain:
+            return self._task.from_text(typed)
         kind = self._task.schema.facts[fact].type
         is_text = (
             "string" in str(kind)
@@ -59,21 +72,5 @@ class AnswerForm:
         return typed
 
     def _key(self, fact: str, part: str) -> str:
-        return f"{part}-{fingerprint(self.key, fact)}"
-
-
-def name_input(key: str) -> None:
-    """Draw the box for the visitor's name, unless they logged in and so go by their token's name."""
-    if visitor.identity():
-        return
-    st.session_state.setdefault(f"name-{key}", st.session_state.get("person", ""))
-    st.text_input("Your name", key=f"name-{key}")
-
-
-def given_name(key: str) -> str:
-    if who := visitor.identity():
-        return who.name
-    if not (name := str(st.session_state[f"name-{key}"]).strip()):
-        raise Invalid("Give your name: it is recorded with your answer")
-    st.session_state["person"] = name
-    return name
+        values = repr(self._offered[fact]) if part == "chosen" else ""
+        return f"{part}-{fingerprint(self.key, fact, values)}"

@@ -2,7 +2,6 @@
 
 import streamlit as st
 
-from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.charts import findings
 from trackrecord.constrainer.audits import USUAL_BOUND
 from trackrecord.dashboards import address, widgets
@@ -18,8 +17,8 @@ def chosen_bound(reports: Reports) -> float:
     return from_address("bound", _share, "a share such as 0.05") or default_bound(reports)
 
 
-def slider(reports: Reports) -> Bound:
-    """Draw the slider of the error bound below what it certifies, and return the certified bound."""
+def slider(reports: Reports) -> float:
+    """Draw the slider of the error bound below what it would certify, and return the bound."""
     headline, percent = st.container(), round((max_error := chosen_bound(reports)) * 100, 6)
     binding = address.bound_to("bound", percent, lambda chosen: round(chosen / 100, 8))
     st.slider(
@@ -31,11 +30,11 @@ def slider(reports: Reports) -> Bound:
         width=640,
         **binding,
     )
-    bound = reports.certify(max_error)
-    with headline:
-        widgets.finding(findings.bound(bound))
-        widgets.notes([bound.note])
-    return bound
+    if reports.calibration and reports.calibration.schemas:
+        with headline:
+            widgets.finding(findings.bound(bound := reports.certify(max_error)))
+            widgets.notes([*findings.domains_over(reports.bounds(max_error)), bound.note])
+    return max_error
 
 
 def _share(text: str) -> float:

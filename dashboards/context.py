@@ -29,11 +29,16 @@ class Context:
     """The store version at which records are read."""
     is_pinned: bool
     allows_writes: bool
+    chosen: Filters = ()
+    """The filters that are set, even on a page that ignores them."""
 
     @property
     def ledger(self) -> Ledger:
-        visitor.check_token(self.figures.ledger.tokens)
+        self.check_token()
         return self.figures.ledger
+
+    def check_token(self) -> None:
+        visitor.check_token(self.figures.ledger.tokens)
 
     @property
     def sources(self) -> list[str]:
@@ -55,11 +60,13 @@ class Context:
             st.info(f"This dashboard is read-only. To {doing}, start it with `--allow-writes`.")
         elif self.is_pinned:
             st.info(f"A past version is read-only. To {doing}, clear the store version.")
-        elif (who := visitor.identity()) and who.role not in (*roles, "admin"):
+        elif not self.can_write(*roles):
             st.info(f"To {doing}, log in with the role {' or '.join((*roles, 'admin'))}.")
-        else:
-            return True
-        return False
+        return self.can_write(*roles)
+
+    def can_write(self, *roles: Role) -> bool:
+        has_the_role = (who := visitor.identity()) is None or who.role in (*roles, "admin")
+        return self.allows_writes and not self.is_pinned and has_the_role
 
 
 def choices(reports: Reports) -> object:

@@ -6,7 +6,7 @@ import polars as pl
 import streamlit as st
 
 from trackrecord.charts import comparison
-from trackrecord.dashboards import address, widgets
+from trackrecord.dashboards import address, tables, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.errors import TrackrecordError
 from trackrecord.ledger.dossiers import Dossier, dossier, precedents_of
@@ -19,18 +19,41 @@ def open_case(row: dict[str, Any]) -> None:
     address.keep(case=row["case_id"], subject=row.get("subject"))
 
 
+def show_next(case_id: str, subject: str | None) -> None:
+    """Open a case with no step in the browser's history."""
+    address.keep(case=None, subject=None)
+    st.session_state["open"] = case_id, subject
+
+
 def close_case() -> None:
     address.keep(case=None, subject=None)
+    st.session_state.pop("open", None)
 
 
-def opened(context: Context, listed: pl.DataFrame) -> Dossier | None:
-    """Return the case that the URL names. If it names none, put the first listed there, so that it stays open."""
-    if address.one("case") is None and len(listed):
-        open_case(listed.row(0, named=True))
-    if (case_id := address.one("case")) is None:
+def is_open(found: Dossier) -> bool:
+    unit = _named() or st.session_state.get("open")
+    return unit in ((found.file.id, found.subject), (found.file.id, None))
+
+
+def _named() -> tuple[str, str | None] | None:
+    return (case_id, address.one("subject")) if (case_id := address.one("case")) else None
+
+
+def opened(context: Context, listed: pl.DataFrame, asked: object) -> Dossier | None:
+    """Return the case that the URL names, or else the first listed.
+
+    That one stays open while others arrive, until what was `asked` for changes.
+    """
+    state = st.session_state
+    if state.get("open-for") != asked:
+        state["open-for"] = asked
+        state.pop("open", None)
+    if not (_named() or "open" in state) and len(listed):
+        state["open"] = listed.select("case_id", "subject").row(0)
+    if not (unit := _named() or state.get("open")):
         return None
     try:
-        return dossier(context.ledger.cases, case_id, address.one("subject"), context.version)
+        return dossier(context.ledger.cases, unit[0], unit[1], context.version)
     except TrackrecordError as error:
         widgets.problem(f"{error}.")
         st.button("Go on", on_click=close_case)
@@ -48,7 +71,7 @@ def grounds(context: Context, found: Dossier) -> None:
     widgets.lines(found.story())
     if (decision := found.decision) is None:
         st.subheader("The answers, not yet decided", anchor=False)
-        widgets.table(found.answers, "answers")
+        tables.table(found.answers, "answers")
         return
     widgets.notes(
         [
@@ -59,31 +82,31 @@ def grounds(context: Context, found: Dossier) -> None:
     )
     st.subheader("Each source's part", anchor=False)
     if (parts := found.parts)["contribution"].count():
-        widgets.chart(
+        tables.chart(
             comparison.contributions(parts.drop_nulls("contribution"), context.sources),
             parts,
             "attribution",
         )
     else:
-        widgets.table(parts, "attribution")
+        tables.table(parts, "attribution")
     if len(rivals := found.rivals):
         st.subheader("Conflicts", anchor=False)
-        widgets.table(rivals, "conflicts")
+        tables.table(rivals, "conflicts")
     if decision.prices:
         st.subheader("What each answer is expected to cost", anchor=False)
         rows = [
             (str(price.value), price.probability, price.expected_cost) for price in decision.prices
         ]
-        widgets.table(
+        tables.table(
             pl.DataFrame(rows, ["answer", "probability", "expected_cost"], orient="row"), "prices"
         )
     _evidence(context, found)
     if len(precedents := precedents_of(context.ledger.cases, found, context.version)):
         st.subheader("Precedents", anchor=False)
         st.caption(
-            "The similar cases whose truth the precedent gave, the nearest first. A blank one was erased."
+            "The similar cases whose truth the precedent gave, as it was then. A blank one was erased."
         )
-        widgets.table(precedents, "precedents")
+        tables.table(precedents, "precedents")
 
 
 def _evidence(context: Context, found: Dossier) -> None:

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
+from trackrecord.dashboards.jobs import Jobs
 from trackrecord.ledger.ledger import Ledger
 from trackrecord.ledger.opening import open_ledger
 from trackrecord.reports.reports import Reports
@@ -34,6 +35,9 @@ class Figures:
         self._coming: dict[tuple[Prepare, Filters], Future[Ready]] = {}
         self._worker = ThreadPoolExecutor(1, "figures")
         self._is_large = False
+        self.jobs = Jobs()
+        self.kept: dict[str, Any] = {}
+        """The results of work that a visitor asked for, so that they outlast a reload."""
         self._reports = lru_cache(maxsize=4)(self._new_reports)
 
     @property

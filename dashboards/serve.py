@@ -8,9 +8,9 @@ from streamlit.web import cli
 
 
 def _warm(store: str, may_write: bool) -> None:
-    from trackrecord.dashboards.app import PAGES
     from trackrecord.dashboards.context import choices
     from trackrecord.dashboards.figures import figures_of
+    from trackrecord.dashboards.menu import PAGES
 
     figures_of(store, may_write).warm(
         [choices, *(page.prepare for page in PAGES.values() if page.prepare)]

@@ -3,13 +3,13 @@
 import streamlit as st
 
 from trackrecord.dashboards import widgets
-from trackrecord.errors import Forbidden
+from trackrecord.errors import Forbidden, Invalid
 from trackrecord.ledger.tokens import Tokens
 from trackrecord.store.records.tokens import Identity
 
 _READERS = "analyst", "reviewer", "admin"
 """The other roles may not read all that the pages show."""
-_SECRET, _IDENTITY = "secret", "identity"
+_SECRET, _IDENTITY, _NAME = "secret", "identity", "person"
 
 
 def log_in(tokens: Tokens) -> bool:
@@ -42,3 +42,29 @@ def check_token(tokens: Tokens) -> None:
 
 def _keep_secret() -> None:
     st.session_state[_SECRET] = st.session_state["typed-secret"].strip()
+
+
+def ask_name() -> None:
+    """Ask for the name that goes on the visitor's work, unless their token gives it."""
+
+    def keep() -> None:
+        st.session_state[_NAME] = st.session_state["typed-name"].strip()
+
+    if identity():
+        return
+    if known := name_if_given():
+        row = st.container(horizontal=True, vertical_alignment="center")
+        row.text(f"You are {known}.")
+        row.button("Change", type="tertiary", on_click=st.session_state.pop, args=(_NAME, None))
+    else:
+        st.text_input("Your name", key="typed-name", on_change=keep, width=260)
+
+
+def name_if_given() -> str | None:
+    return who.name if (who := identity()) else st.session_state.get(_NAME)
+
+
+def name() -> str:
+    if not (given := name_if_given()):
+        raise Invalid("Give your name first: it is recorded with your answer")
+    return given

@@ -1,40 +1,15 @@
 """Ways to put users' text on a page as text. Streamlit reads most strings as Markdown."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from html import escape
-from typing import Any
 
-import polars as pl
 import streamlit as st
 
 from trackrecord.charts.findings import sentence
-from trackrecord.charts.rendering import drawable
+from trackrecord.dashboards import address
 from trackrecord.errors import TrackrecordError
-from trackrecord.io.exporting import in_seconds
-from trackrecord.io.formulas import for_spreadsheets
 
-_PERCENT = (
-    "accuracy",
-    "confidence",
-    "probability",
-    "error",
-    "share",
-    "threshold",
-    "calibrated",
-    "estimate",
-    "plain",
-    "difference",
-    "precision",
-    "recall",
-    "coverage",
-    "claimed",
-    "stated",
-    "real",
-    "automated",
-    "escalated",
-)
-_TALLEST, _MOST_SHOWN = 14, 2000
 _STYLE = """<style>
 [data-testid="stMainBlockContainer"] { padding: 3.2rem 2.5rem 4rem }
 [data-testid="stSidebarUserContent"] [data-testid="stVerticalBlock"] { gap: .5rem }
@@ -42,6 +17,12 @@ _STYLE = """<style>
 [data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"]) { display: none }
 .finding, .line, .lag, [role="note"], p[role="alert"], p[role="status"] { margin: 0; overflow-wrap: anywhere }
 .finding { font-size: 1.12rem }
+.st-key-menu [data-testid="stCaptionContainer"] { margin: .45rem 0 .6rem; text-transform: uppercase; font-size: .7rem }
+.st-key-menu a { line-height: 1.6; margin: 0 }
+[data-testid="stSidebarHeader"] { height: 2rem; margin: 0 }
+[data-testid="stVegaLiteChart"] svg.marks { max-width: 100%; height: auto }
+[data-testid="stRadio"] code { white-space: pre-wrap; overflow-wrap: anywhere; color: inherit; font-size: 1em }
+@media (max-width: 640px) { [data-testid="stMainBlockContainer"] { padding: 3.2rem 1rem 4rem } }
 button code { color: inherit !important; font-size: 1em !important }
 .lag { position: fixed; top: 1.1rem; z-index: 999990; font-size: .85rem }
 [role="note"], p[role="alert"], p[role="status"], .quotation { border-left: 4px solid #c98a00; padding: .3rem .8rem }
@@ -95,6 +76,15 @@ def acting() -> Iterator[None]:
         later(f"{error}.", is_problem=True)
 
 
+@contextmanager
+def showing_refusals() -> Iterator[None]:
+    """Catch a refusal while drawing and show it in place, so that the rest of the page is drawn."""
+    try:
+        yield
+    except TrackrecordError as error:
+        problem(sentence(str(error)))
+
+
 def quotation(text: str, span: tuple[int, int] | None = None, reach: int = 1500) -> None:
     """Draw a text in a box that scrolls: all of it, or `span` highlighted with `reach` characters on each side."""
     shown = escape(text)
@@ -106,80 +96,28 @@ def quotation(text: str, span: tuple[int, int] | None = None, reach: int = 1500)
     st.html(f'<div class="quotation" tabindex="0">{shown}</div>')
 
 
-def chart(drawn: Any, rows: pl.DataFrame, name: str) -> None:
-    """Draw a chart, and below it the rows that it shows as a table."""
-    # Charts set their own size. Without this, Streamlit squeezes them to fit a fixed height.
-    st.vega_lite_chart(spec=drawable(drawn.properties(autosize="pad")), width="content")
-    with st.expander("As a table"):
-        table(rows, name)
-
-
-def table(
-    rows: pl.DataFrame,
-    name: str,
-    columns: Sequence[str] | None = None,
-    pick: Callable[[dict[str, Any]], object] | None = None,
-) -> None:
-    """Draw a table and its download button. `pick` is called with the clicked row, as it was drawn."""
-    filled = [column for column in columns or rows.columns if rows[column].count()]
-    visible = rows.select(filled or columns or rows.columns).head(_MOST_SHOWN)
-    config = {column: _column(column, kind) for column, kind in visible.schema.items()}
-    shares = pl.selectors.float() & pl.selectors.contains(*_PERCENT)
-    shown = visible.with_columns(pl.selectors.string().str.head(300), shares * 100)
-    height = 38 + 35 * min(len(rows), 6 if pick else _TALLEST)
-    st.dataframe(
-        shown,
-        hide_index=True,
-        column_config=config,
-        height=height,
-        placeholder="",
-        **_picking(rows, name, pick),
-    )
-    cut = f" (all {len(rows):,} rows)" * (len(rows) > _MOST_SHOWN)
-    st.download_button(
-        f"Download CSV{cut}",
-        lambda: _csv(rows),
-        f"{name}.csv",
-        "text/csv",
-        key=f"download-{name}",
-        on_click="ignore",
-        type="tertiary",
+def link(page: str, label: str | None = None) -> None:
+    """Draw a link to a page, which takes the filters along."""
+    icon = ":material/arrow_forward:" if label else None
+    st.page_link(
+        st.session_state["links"][page], label=label, icon=icon, query_params=address.lasting()
     )
 
 
-def _picking(
-    rows: pl.DataFrame, name: str, pick: Callable[[dict[str, Any]], object] | None
-) -> dict[str, Any]:
-    """Return the arguments that make rows clickable, keyed by the rows so no selection passes to a new one."""
-    if pick is None:
-        return {}
-    key = f"pick-{name}-{rows.with_row_index().hash_rows().sum()}"
-
-    def picked() -> None:
-        for place, _ in st.session_state[key].selection.cells:
-            pick(rows.row(place, named=True))
-
-    return {"key": key, "on_select": picked, "selection_mode": "single-cell"}
+def focus(key: str) -> None:
+    """Put the cursor in the box with this key, once it has been drawn. The key must be safe in a script."""
+    script = f"""(function look(tries) {{
+        const box = document.querySelector(".st-key-{key} input");
+        if (box) box.focus({{preventScroll: true}}); else if (tries) setTimeout(look, 50, tries - 1);
+    }})(100)"""
+    st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
 
 
-def _csv(rows: pl.DataFrame) -> str:
-    return for_spreadsheets(in_seconds(rows.lazy())).collect().write_csv(include_bom=True)
-
-
-def as_label(text: str) -> str:
+def as_label(text: str, longest: int | None = 60) -> str:
     """Wrap text in a code span, so that it stays text in a widget's label, which is always Markdown."""
-    return "`{}`".format(" ".join(text[:60].replace("`", "'").split()))
+    cut = text if longest is None or len(text) <= longest else f"{text[:longest]}…"
+    return "`{}`".format(" ".join(cut.replace("`", "'").split()) or " ")
 
 
 def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}"
-
-
-def _column(name: str, kind: pl.DataType) -> Any:
-    label = name.replace("_", " ")
-    if kind.is_float():
-        is_share = any(word in name for word in _PERCENT)
-        return st.column_config.NumberColumn(
-            label, format="%.1f%%" if is_share else "%.3g" if name == "cost" else "%.3f"
-        )
-    return st.column_config.Column(label)

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from trackrecord.calibration.metrics.intervals import rate
 from trackrecord.signals.values.sentences import overlaps
 
 _OVERLAP = {"other": pl.String, "backed": pl.Float64, "backing": pl.Float64}
@@ -52,3 +53,17 @@ def pairs_of(votes: pl.DataFrame) -> pl.DataFrame:
     return pairs.with_columns(
         pl.col("backed", "backing") * share, alike=pl.max_horizontal("backed", "backing") * share
     )
+
+
+def backing(votes: pl.DataFrame) -> pl.DataFrame:
+    """Return the accuracy of sentences, by the fifth in which their mean overlap with the others lies."""
+    if not has_overlaps(votes):
+        return pl.DataFrame()
+    pairs = pairs_of(votes.with_columns(one=1.0))
+    each = pairs.group_by("unit", "source").agg(pl.sum("alike")).join(votes, ["unit", "source"])
+    fifth = (pl.col("alike") * 5).floor().clip(0, 4).cast(pl.Int64)
+    found = (
+        each.drop_nulls("right").group_by(fifth).agg(*rate(pl.col("right"), "accuracy"), n=pl.len())
+    )
+    named = pl.format("{}% to {}%", pl.col("alike") * 20, pl.col("alike") * 20 + 20)
+    return found.sort("alike", descending=True).select(named.alias("overlap"), pl.exclude("alike"))

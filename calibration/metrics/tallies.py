@@ -66,7 +66,7 @@ def tallies(parts: Parts, by: Sequence[str], coverage: float) -> pl.DataFrame:
         return _counts(part), _lists(part, by), _errors(part, by, coverage)
 
     counted, listed, measured = zip(*in_parallel(tally, parts(COLUMNS)), strict=True)
-    counts = (
+    counts: pl.DataFrame = (
         pl.concat(counted)
         .group_by(by)
         .agg(

@@ -1,49 +1,44 @@
-"""From dropped files to downloaded decisions."""
+"""From dropped files to a running bound."""
 
-from collections.abc import Sequence
-from datetime import timedelta
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import polars as pl
 import streamlit as st
 
 from trackrecord.charts.findings import several
 from trackrecord.constrainer.policy import Policy
-from trackrecord.dashboards import bound, uploads, widgets
+from trackrecord.dashboards import bound, importing, tables, uploads, widgets
 from trackrecord.dashboards.context import Context
-from trackrecord.errors import TrackrecordError
-from trackrecord.io.importing.importer import Imported
-from trackrecord.io.options import ReadOptions
-from trackrecord.io.reading import columns_of
+from trackrecord.errors import Invalid
+from trackrecord.learning.loop.wording import headline
+from trackrecord.record import to_json
 from trackrecord.reports.reports import Reports
 
 _MOST_DAYS = 3650.0
 
 
-class _Trial(NamedTuple):
-    """What an import would do, or why it would be refused."""
+class _Run(NamedTuple):
+    """The last time that someone decided the pending cases here."""
 
-    asked: object
-    columns: list[str]
-    result: Imported | str
+    decided: pl.DataFrame
+    at: datetime
+    version: int
+    max_error: float | None
+    erasures: int
 
 
 def prepare(reports: Reports) -> object:
-    return (
-        reports.calibration
-        and reports.calibration.schemas
-        and reports.certify(bound.default_bound(reports))
-    )
+    is_fitted = reports.calibration and reports.calibration.schemas
+    return reports.status, is_fitted and reports.certify(bound.default_bound(reports))
 
 
 def draw(context: Context) -> None:
     with st.container():
-        if context.sources:
-            widgets.finding(
-                f"The store has the answers of {several(len(context.sources), 'source')}. "
-                "More files can be added at any time."
-            )
-        else:
+        if not context.sources:
             widgets.finding(
                 "This store has no signals yet. Give it a table of what your models answered."
             )
@@ -52,117 +47,67 @@ def draw(context: Context) -> None:
                 language=None,
             )
             st.markdown("Or see it filled, with `trackrecord demo`.")
+        elif step := context.records.next_step:
+            widgets.finding(
+                f"The store has the answers of {several(len(context.sources), 'source')}. Next: {step}."
+            )
+        else:
+            widgets.finding(f"It is set up. {headline(context.reports.status)}")
+            widgets.link("Overview", "See how it is doing")
     if not context.may_write("import, calibrate and decide"):
         return
     with st.container():
-        _files(context)
-    if context.sources:
-        _calibration(context)
-        _decisions(context)
+        st.subheader("1. Import", anchor=False)
+        importing.draw(context)
+    for step_of in (_learning, _bounding, _policies) if context.sources else ():
+        with st.container():
+            step_of(context)
 
 
-def _files(context: Context) -> None:
-    st.subheader("1. Import", anchor=False)
-    state = st.session_state
-    batch = state.setdefault("batch", 0)
-    files = st.file_uploader(
-        "Drop tables of answers, truths or feedback, or an evaluation tool's logs",
-        accept_multiple_files=True,
-        key=f"files-{batch}",
-    )
-    if not files:
-        if imported := state.get("imported"):
-            _counts(imported)
-        return
-    names, options = uploads.names_of(files), uploads.chosen_options(batch)
-    asked = [file.file_id for file in files], names, options
-    if "trial" not in state or state["trial"].asked != asked:
-        with st.spinner("Reading"):
-            state["trial"] = _Trial(asked, *_tried(context, files, names, options))
-    trial: _Trial = state["trial"]
-    with st.container():
-        if isinstance(trial.result, str):
-            widgets.problem(trial.result)
-        else:
-            _layouts(trial.result)
-            _counts(trial.result)
-    with st.expander("Correct how the files are read", key=f"correcting-{batch}"):
-        uploads.option_widgets(batch, files, names, trial.columns)
-    st.button(
-        "Import",
-        type="primary",
-        disabled=isinstance(trial.result, str),
-        on_click=_import,
-        args=(context, files, names, options),
-    )
+def _act(context: Context, doing: str, work: Callable[[], str]) -> Callable[[], None]:
+    """Return a button's callback. `work` returns what to tell."""
+
+    def run() -> None:
+        with widgets.acting(), st.spinner(doing):
+            context.check_token()
+            widgets.later(work())
+            st.session_state["waits"] = True
+
+    return run
 
 
-def _tried(
-    context: Context, files: Sequence[Any], names: Sequence[str], options: dict[str, Any]
-) -> tuple[list[str], Imported | str]:
-    columns: list[str] = []
-    with uploads.saved(files, names) as paths:
-        try:
-            columns = columns_of(
-                paths, ReadOptions.of(**{k: v for k, v in options.items() if k != "skip_invalid"})
-            )
-            return columns, context.ledger.import_tables(*paths, dry_run=True, **options)
-        except TrackrecordError as error:
-            return columns, uploads.without_flags(str(error), paths)
+def _learning(context: Context) -> None:
+    def calibrate() -> str:
+        if (chosen := st.session_state[key]) != days:
+            ledger.set_policy(_general_policy(context).but(horizon=timedelta(days=chosen)))
+        return f"Fitted calibration {ledger.calibrate().number}."
 
+    def switch_precedents() -> str:
+        (ledger.precedents.off if are_on else ledger.precedents.on)()
+        if context.records.has_outcomes:
+            ledger.calibrate()
+        return f"Precedents are {'off' if are_on else 'on'}."
 
-def _layouts(imported: Imported) -> None:
-    for number, table in enumerate(imported.tables, 1):
-        roles = ", ".join(
-            role if role == column else f"{role} from {column}"
-            for role, column in table.columns.items()
-        )
-        ignored = f" Ignored: {', '.join(table.ignored)}." * bool(table.ignored)
-        widgets.lines(
-            [f"{table.name}: {table.rows:,} rows, {table.shape}. Read as {roles}.{ignored}"]
-        )
-        if table.first_rows:
-            widgets.table(pl.DataFrame(table.first_rows), f"first-rows-{number}")
-
-
-def _counts(imported: Imported) -> None:
-    added = f"{several(imported.signals, 'signal')}, {several(imported.cases, 'case')}"
-    added += f" and {several(imported.outcomes, 'outcome')}"
-    left = several(imported.repeated_signals, "repeat")
-    left += f", {several(imported.abstentions, 'blank answer')}"
-    left += f" and {several(imported.rejected, 'invalid cell')}"
-    widgets.finding(
-        f"{'This would import' if imported.dry_run else 'Imported'} {added}, passing over {left}."
-    )
-    widgets.notes(
-        f"note: {uploads.without_flags(note)}" for note in (*imported.notes, *imported.reasons)
-    )
-
-
-def _import(
-    context: Context, files: Sequence[Any], names: Sequence[str], options: dict[str, Any]
-) -> None:
-    with widgets.acting(), uploads.saved(files, names) as paths:
-        st.session_state["imported"] = context.ledger.import_tables(*paths, **options)
-        st.session_state["batch"] += 1
-        st.session_state.pop("told", None)
-
-
-def _calibration(context: Context) -> None:
-    st.subheader("2. Calibrate", anchor=False)
+    ledger, are_on = context.ledger, context.ledger.precedents.enabled
+    st.subheader("2. Learn from the outcomes", anchor=False)
     with st.container():
         if active := context.records.calibration:
-            widgets.finding(
-                f"Calibration {active.number} is in force. "
-                f"It learnt from {active.cases:,} outcomes, at version {active.version:,}."
-            )
-            widgets.notes(active.notes)
+            said = f"Calibration {active.number} is in force. It learnt from {several(active.cases, 'outcome')}."
+            widgets.lines([said])
+            widgets.notes(map(uploads.without_flags, active.notes))
         else:
-            widgets.finding(
-                "There is no calibration yet, so a decision needs two sources that agree."
+            widgets.lines(
+                [
+                    "There is no calibration yet. Under a bound, one is fitted as soon as 30 cases have outcomes."
+                ]
             )
-    days = _general_policy(context).horizon / timedelta(days=1)
-    st.number_input(
+        if not context.records.has_outcomes:
+            widgets.link("Review", "Label some cases")
+    days, row = (
+        _general_policy(context).horizon / timedelta(days=1),
+        st.container(horizontal=True, vertical_alignment="bottom"),
+    )
+    row.number_input(
         "Days that outcomes take",
         0.0,
         max(days, _MOST_DAYS),
@@ -173,7 +118,14 @@ def _calibration(context: Context) -> None:
         width=220,
         help="A dated case that is older, and has no outcome, counts as an error under a bound.",
     )
-    st.button("Calibrate", on_click=_calibrate, args=(context, key, days))
+    row.button("Calibrate", on_click=_act(context, "Calibrating", calibrate))
+    row.button(
+        f"Turn precedents {'off' if are_on else 'on'}",
+        on_click=_act(context, "Embedding and calibrating", switch_precedents),
+    )
+    st.caption(
+        f"Precedents are {'on' if are_on else 'off'}. With them, the truths of similar past cases answer too."
+    )
 
 
 def _general_policy(context: Context) -> Policy:
@@ -181,55 +133,74 @@ def _general_policy(context: Context) -> Policy:
     return next(own for own in policies if own.schema_id is own.domain is None)
 
 
-def _calibrate(context: Context, key: str, days: float) -> None:
-    with widgets.acting(), st.spinner("Calibrating"):
-        if (chosen := st.session_state[key]) != days:
-            context.ledger.set_policy(_general_policy(context).but(horizon=timedelta(days=chosen)))
-        widgets.later(f"Fitted calibration {context.ledger.calibrate().number}.")
+def _bounding(context: Context) -> None:
+    def decide(max_error: float | None) -> str:
+        decided = context.ledger.decide(max_error=max_error)
+        now = context.figures.at(version := context.ledger.version, ())
+        run = _Run(decided, datetime.now(UTC), version, now.max_error, context.figures.erasures)
+        context.figures.kept["run"] = run
+        return f"Decided {several(len(decided), 'case')}. {headline(now.status)}"
 
-
-def _decisions(context: Context) -> None:
-    st.subheader("3. Choose a bound, and decide", anchor=False)
-    calibration, max_error = context.records.calibration, None
-    with st.container():
-        if held := context.records.max_error:
-            st.caption(
-                f"A bound of {held * 100:g}% is in force. Deciding under another replaces it."
-            )
-            st.button("Lift the bound", on_click=_lift, args=(context,))
-        if (
-            calibration
-            and calibration.schemas
-            and (held or st.checkbox("Accept only what is certified under a bound", True))
-        ):
-            chosen = bound.slider(context.reports).max_error
-            max_error = None if chosen == held else chosen
-    st.button("Decide the pending cases", on_click=_decide, args=(context, max_error))
-    if "decided" in st.session_state and st.session_state["decided"][1] == context.figures.erasures:
-        decided = st.session_state["decided"][0]
-        counts = ", ".join(
-            f"{count:,} {action or 'undecided'}"
-            for action, count in decided["action"].value_counts(sort=True).rows()
-        )
-        widgets.finding(
-            f"Decided {several(len(decided), 'case')}: {counts}."
-            if len(decided)
-            else "No case is pending."
-        )
-        if len(decided):
-            widgets.table(decided, "decisions")
-
-
-def _lift(context: Context) -> None:
-    with widgets.acting():
+    def lift() -> str:
         context.ledger.set_bound(None)
-        widgets.later("No error bound is in force.")
+        return "No error bound is in force."
 
-
-def _decide(context: Context, max_error: float | None) -> None:
-    with widgets.acting(), st.spinner("Deciding"):
-        st.session_state["decided"] = (
-            context.ledger.decide(max_error=max_error),
-            context.figures.erasures,
+    st.subheader("3. Set a bound, and decide", anchor=False)
+    held, chosen = context.records.max_error, bound.slider(context.reports)
+    row = st.container(horizontal=True)
+    if chosen != held:
+        setting = _act(context, "Deciding", lambda: decide(chosen))
+        row.button(
+            f"Set a bound of {chosen * 100:g}%, and decide", type="primary", on_click=setting
         )
-        st.session_state.pop("told", None)
+    label = "Decide the pending cases" + (
+        " with no bound" if held is None else f" under {held * 100:g}%"
+    )
+    row.button(label, on_click=_act(context, "Deciding", lambda: decide(None)))
+    if held:
+        row.button("Lift the bound", on_click=_act(context, "Lifting the bound", lift))
+    st.caption(
+        "A bound stays until it is lifted. Under one, the store audits and refits by itself."
+    )
+    if (run := context.figures.kept.get("run")) and run.erasures == context.figures.erasures:
+        _last_run(context, run)
+
+
+def _last_run(context: Context, run: _Run) -> None:
+    under = f"under a bound of {run.max_error * 100:g}%" if run.max_error else "with no bound"
+    counts = run.decided["action"].value_counts(sort=True).rows()
+    each = ", ".join(f"{count:,} {action or 'undecided'}" for action, count in counts)
+    widgets.lines(
+        [f"The run of {run.at:%Y-%m-%d %H:%M} UTC, {under}: {each or 'no case was pending'}."]
+    )
+    if run.max_error != context.records.max_error:
+        widgets.notes(["the bound has changed since that run; decide again for decisions under it"])
+    elif run.version < context.version:
+        st.caption(f"That was at version {run.version:,}, and the store has changed since.")
+    if len(run.decided):
+        tables.table(run.decided, f"decisions-{run.version}")
+
+
+def _policies(context: Context) -> None:
+    def put_in_force() -> str:
+        if not (text := st.session_state["policy"].strip()):
+            raise Invalid("Write a policy first")
+        with TemporaryDirectory() as folder:
+            (file := Path(folder, "the policy.yaml")).write_text(text, "utf-8")
+            try:
+                numbers = context.ledger.set_policy(file)
+            except Invalid as error:
+                raise Invalid(str(error).replace(str(file), "The policy")) from None
+        return f"Put policy {', '.join(map(str, numbers))} in force."
+
+    st.subheader("Policies", anchor=False)
+    widgets.lines(
+        f"Policy {number}: {to_json(own.stated) if own.stated else 'the defaults'}"
+        for number, own in context.ledger.policies.items()
+    )
+    with st.form("policies", width=640):
+        example = "domain: billing\nmax_error: 0.01"
+        st.text_area(
+            "A policy for a domain or a schema, in YAML", placeholder=example, key="policy"
+        )
+        st.form_submit_button("Put it in force", on_click=_act(context, "Checking", put_in_force))

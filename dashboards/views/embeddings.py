@@ -1,62 +1,149 @@
-"""Is the new embedding model safe?"""
+"""Is the new embedding model safe? Each state of a migration names its next step, and offers it."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
 
 import polars as pl
 import streamlit as st
 
-from trackrecord.dashboards import widgets
+from trackrecord.charts import comparison
+from trackrecord.charts.findings import several
+from trackrecord.dashboards import tables, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.dashboards.watching import watch
+from trackrecord.memory.embedders import DEFAULT
 from trackrecord.memory.migration.agreement import AgreementReport
+from trackrecord.memory.migration.embeddings import WAITING_PERIOD
 
-_QUICK = 3000
+_JOB, _QUICK = "embedding", 3000
 """The report on so few cases runs unasked."""
+_ROLES = {"active": "In use", "candidate": "The candidate", "previous": "Kept for a rollback"}
 
 
 def draw(context: Context) -> None:
-    embeddings, headline = context.ledger.embeddings, st.container()
-    status = embeddings.status()
+    embeddings, jobs, headline = context.ledger.embeddings, context.figures.jobs, st.container()
+    state, is_busy, status = embeddings.migration, jobs.is_running(_JOB), embeddings.status()
     with st.sidebar:  # A backfill makes no commit.
-        watch("embeddings", lambda: not embeddings.status().equals(status))
-    for model in status.iter_rows(named=True):
-        st.text(
-            f"{model['role'].capitalize()}: {model['model']}, "
-            f"{model['embedded']:,} of {model['cases']:,} cases embedded"
+        watch(
+            "embeddings",
+            lambda: jobs.is_running(_JOB) != is_busy or not embeddings.status().equals(status),
         )
-        st.progress(model["embedded"] / max(model["cases"], 1), width=640)
-    if len(status) < 2:
-        with headline:
-            widgets.finding("No migration is under way. Begin one with:")
-            st.code("trackrecord embeddings start MODEL", language=None)
-        return
-    behind = status.select((pl.col("cases") - pl.col("embedded")).max()).item()
-    # A report on other models, or on a backfill that has ended since, is dropped.
-    key, state = (
-        f"agreement-{status.select('model', 'revision').rows()}-{bool(behind)}",
-        st.session_state,
-    )
-    if st.button("Run the agreement report") or (
-        key not in state and not behind and status["cases"][0] <= _QUICK
-    ):
-        with st.spinner("Clustering under both models"):
-            state[key] = embeddings.report(), context.ledger.version
-    report, version = state.get(key, (None, 0))
+    with st.container():
+        if failure := jobs.failure(_JOB):
+            widgets.problem(f"{failure}.")
+        for role, model, done, cases in status["role", "model", "embedded", "cases"].rows():
+            st.text(f"{_ROLES[role]}: {model}, with {done:,} of {several(cases, 'case')} embedded")
+            st.progress(done / max(cases, 1), width=640)
+    is_migrating = bool(state.candidate or state.previous)
+    report = _report(context, status) if is_migrating and not is_busy else None
     with headline:
-        if report is None:
-            partial = (
-                f"The backfill is partial, with {behind:,} cases to go, so nothing can be said yet."
+        if is_busy:
+            widgets.finding("Cases are being embedded. You may leave this page meanwhile.")
+        elif report:
+            widgets.finding(report.verdict.replace("--override", "a reason"))
+            widgets.lines([report.finding])
+        elif is_migrating:
+            widgets.finding("Next: compare the two models.")
+        elif state.active:
+            widgets.finding("No migration is under way. To try another model, name it below.")
+        else:
+            widgets.finding(
+                "No model is in use yet, so similar cases are found by their words. Next: name one."
             )
-            widgets.finding(partial if behind else "Run the report to compare the two models.")
-            return
-        widgets.finding(report.verdict)
-        widgets.lines([report.finding])
-        if version != context.ledger.version:
-            widgets.notes(
-                [f"this report is of version {version:,}; run it again for what has come since"]
-            )
-    _report(context, report)
+    with st.container():
+        if not is_busy and context.may_write("change the embedding model"):
+            _steps(context, status, report)
+    if report:
+        _details(context, report)
 
 
-def _report(context: Context, report: AgreementReport) -> None:
+def _report(context: Context, status: pl.DataFrame) -> AgreementReport | None:
+    """Return the report on the migration as it stands, which all visitors share until its next step."""
+    embeddings, kept = context.ledger.embeddings, context.figures.kept
+    about = embeddings.migration, context.figures.erasures
+    held = kept.get("agreement")
+    report, cases = held[1:] if held and held[0] == about else (None, 0)
+    is_done = (status["embedded"] == status["cases"]).all()
+    is_due = (report is None or bool(report.unembedded and is_done)) and status["cases"][
+        0
+    ] <= _QUICK
+    if st.button("Compare again" if report else "Compare the models") or is_due:
+        with st.spinner("Comparing the models"), widgets.showing_refusals():
+            report, cases = embeddings.report(), status["cases"][0]
+            kept["agreement"] = about, report, cases
+    if report and (more := status["cases"][0] - cases) > 0:
+        st.caption(f"The comparison was made before the last {several(more, 'case')} came.")
+    return report
+
+
+def _steps(context: Context, status: pl.DataFrame, report: AgreementReport | None) -> None:
+    def step(label: str, work: Callable[[], object], done: str, is_next: bool = False) -> None:
+        def run() -> None:
+            with widgets.acting(), st.spinner(label):
+                context.check_token()
+                work()
+                widgets.later(done)
+
+        row.button(label, type="primary" if is_next else "secondary", on_click=run)
+
+    embeddings, jobs = context.ledger.embeddings, context.figures.jobs
+    state, row = embeddings.migration, st.container(horizontal=True, vertical_alignment="bottom")
+    if behind := status.select((pl.col("cases") - pl.col("embedded")).max()).item():
+        finish = partial(jobs.start, _JOB, embeddings.update)
+        step(
+            f"Embed {several(behind, 'more case')}",
+            finish,
+            "Embedding has begun.",
+            bool(report and report.unembedded),
+        )
+    if state.candidate and report and not report.unembedded:
+        if not report.passed:
+            row.text_input("Why switch, though the gate is not passed?", key="override", width=360)
+
+        def switch() -> None:
+            embeddings.switch(override=None if report.passed else st.session_state["override"])
+
+        step("Switch", switch, f"Switched to {state.candidate.name}.", report.passed)
+    if state.candidate:
+        step("Drop the candidate", embeddings.rollback, "The candidate was dropped.")
+    elif state.previous:
+        step("Roll back", embeddings.rollback, f"Rolled back to {state.previous.name}.")
+    if not state.candidate and (state.previous or state.abandoned):
+        step(
+            "Delete the old vectors",
+            partial(embeddings.prune, after=timedelta(0)),
+            "The old vectors are gone.",
+        )
+        st.caption(
+            f"Next: keep the old vectors for about {WAITING_PERIOD.days} days, and then delete them. "
+            "That ends the chance to roll back."
+        )
+    if not state.candidate:
+        _starting(context)
+
+
+def _starting(context: Context) -> None:
+    def start() -> None:
+        with widgets.acting():
+            typed = {name: st.session_state[name] for name in ("document_prefix", "query_prefix")}
+            settings = {name: own for name, own in typed.items() if own}
+            model = st.session_state["model"].strip() or DEFAULT
+            context.figures.jobs.start(
+                _JOB, partial(context.ledger.embeddings.start, model, **settings)
+            )
+            widgets.later(f"Began to embed the cases with {model}.")
+
+    with st.form("new-model", width=640):
+        help = "A model on Hugging Face, a folder, or `openai:MODEL@URL` for an endpoint."
+        st.text_input("Model", placeholder=DEFAULT, key="model", help=help)
+        left, right = st.columns(2)
+        left.text_input("Prefix of a document", key="document_prefix")
+        right.text_input("Prefix of a query", key="query_prefix")
+        st.form_submit_button("Embed the cases with it", on_click=start)
+
+
+def _details(context: Context, report: AgreementReport) -> None:
     gate = (
         "partial"
         if report.unembedded
@@ -64,35 +151,30 @@ def _report(context: Context, report: AgreementReport) -> None:
     )
     agreement, overlap, cases = st.columns(3)
     agreement.metric(f"Agreement ({gate})", f"{report.agreement:.3f}", border=True)
-    overlap.metric("Neighbour overlap", f"{report.neighbour_overlap:.3f}", border=True)
+    overlap.metric("Same neighbours", widgets.percent(report.neighbour_overlap), border=True)
     cases.metric("Cases compared", f"{report.cases:,}", border=True)
+    domains = pl.DataFrame(map(dict, report.domains), infer_schema_length=None)
+    drawn = comparison.shares(
+        domains.head(40), "domain", "neighbour_overlap", "same neighbours under both models"
+    )
+    tables.chart(drawn, domains, "agreement")
+    if report.usefulness:
+        st.subheader("Different, or worse?", anchor=False)
+        rows = pl.DataFrame(map(dict, report.usefulness))
+        tables.table(rows.rename({"low": "change_low", "high": "change_high"}), "usefulness")
 
     def text(case_id: str) -> str:
         return context.ledger.case(case_id).details.text or case_id
 
     moved = [
-        dict(own)
-        | {
-            "text": text(own.case_id),
-            "nearest_before": text(own.nearest_before),
-            "nearest_after": text(own.nearest_after),
-        }
+        (
+            *map(text, (own.case_id, own.nearest_before, own.nearest_after)),
+            own.neighbour_overlap,
+            own.case_id,
+        )
         for own in report.moved
     ]
-    if report.usefulness:
-        st.subheader("Different, or worse?", anchor=False)
-        widgets.table(
-            pl.DataFrame(map(dict, report.usefulness)).rename(
-                {"low": "lead_low", "high": "lead_high"}
-            ),
-            "usefulness",
-        )
-    st.subheader("By domain", anchor=False)
-    widgets.table(pl.DataFrame(map(dict, report.domains), infer_schema_length=None), "agreement")
     if moved:
         st.subheader("The cases that moved most", anchor=False)
-        widgets.table(
-            pl.DataFrame(moved),
-            "moved",
-            ["text", "nearest_before", "nearest_after", "neighbour_overlap", "case_id"],
-        )
+        columns = ["text", "nearest_before", "nearest_after", "neighbour_overlap", "case_id"]
+        tables.table(pl.DataFrame(moved, columns, orient="row"), "moved")

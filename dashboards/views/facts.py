@@ -1,14 +1,13 @@
 """What does the system hold true?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 import streamlit as st
 
 from trackrecord.charts import comparison
 from trackrecord.charts.findings import several
-from trackrecord.dashboards import address, widgets
-from trackrecord.dashboards.answer_form import given_name, name_input
+from trackrecord.dashboards import address, tables, visitor, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.errors import Invalid
 from trackrecord.graph.edge import Edge
@@ -17,6 +16,7 @@ from trackrecord.record import fingerprint
 
 _MOST_DRAWN = 24
 _TRIPLE = "subject", "edge_type", "object"
+_BECOMES = {"active": "becomes a known fact", "retired": "is retired"}
 _VERDICTS = {"It holds": True, "It is false": False}
 
 
@@ -35,7 +35,9 @@ def draw(context: Context) -> None:
         ):
             _form(context, snapshot, triple)
     st.subheader("What is known", anchor=False)
-    words = st.text_input("Search by any part of a name", width=400).lower().split()
+    binding = address.bound_to("search", search := address.one("search") or "")
+    st.text_input("Search by any part of a name", width=400, **binding)
+    words = search.lower().split()
     names = pl.concat_str(_TRIPLE, separator=" ").str.to_lowercase()
     known = (
         snapshot.frame()
@@ -43,7 +45,7 @@ def draw(context: Context) -> None:
         .sort(_TRIPLE)
     )
     st.caption(f"{several(len(known), 'fact')}. Click one to see what is around its subject.")
-    widgets.table(known, "facts", _TRIPLE, lambda row: address.keep(entity=row["subject"]))
+    tables.table(known, "facts", _TRIPLE, lambda row: address.keep(entity=row["subject"]))
     if entity := address.one("entity") or next(iter(triple or known["subject"]), None):
         _around(snapshot, entity)
 
@@ -56,7 +58,7 @@ def _quarantine(queue: Sequence[Edge]) -> None:
     widgets.finding(
         f"The quarantine holds {several(len(queue), 'edge')}, {escalated:,} of them escalated to people."
     )
-    widgets.table(
+    tables.table(
         _frame(queue),
         "quarantine",
         pick=lambda row: address.keep(edge=[row[part] for part in _TRIPLE], entity=None),
@@ -77,21 +79,34 @@ def _form(context: Context, snapshot: Snapshot, triple: list[str]) -> None:
                 ]
             )
             st.button("Go to the next edge", on_click=lambda: address.keep(edge=None))
+    visitor.ask_name()
     with st.form(key := fingerprint("settle", *triple), enter_to_submit=False):
         widgets.finding(" ".join(triple))
+        with st.container():
+            if states and states[-1].status == "quarantined":
+                widgets.lines(_effects(context, states[-1]))
         st.radio("Your verdict", list(_VERDICTS), None, horizontal=True, key=f"verdict-{key}")
-        name_input(key)
-        st.caption("A settlement grades the writers. If the edge holds, its rivals are retired.")
+        st.caption("A settlement also grades the writers.")
         st.form_submit_button(
             "Confirm the settlement", type="primary", on_click=_settle, args=(context, triple, key)
         )
+
+
+def _effects(context: Context, edge: Edge) -> Iterator[str]:
+    """Say what each verdict would do to this edge and its rivals."""
+    for verdict, holds in _VERDICTS.items():
+        changed = context.ledger.graph.effects_of_settling(edge.triple, holds)
+        each = (
+            f"“{' '.join(own.triple)}” {_BECOMES.get(own.status, own.status)}" for own in changed
+        )
+        yield f"If {verdict.lower()}: {'; '.join(each)}."
 
 
 def _settle(context: Context, triple: list[str], key: str) -> None:
     with widgets.acting():
         if (verdict := st.session_state[f"verdict-{key}"]) is None:
             raise Invalid("Choose a verdict")
-        edge = context.ledger.graph.settle(*triple, by=given_name(key), holds=_VERDICTS[verdict])
+        edge = context.ledger.graph.settle(*triple, by=visitor.name(), holds=_VERDICTS[verdict])
         widgets.later(f"Settled: {' '.join(triple)} is {edge.status}.")
         address.keep(edge=None)
 
@@ -104,14 +119,14 @@ def _around(snapshot: Snapshot, entity: str) -> None:
         + f" The first {_MOST_DRAWN} are drawn." * (len(edges) > _MOST_DRAWN)
     )
     if edges:
-        widgets.chart(
+        tables.chart(
             comparison.neighbourhood(entity, _frame(edges[:_MOST_DRAWN])),
             _frame(edges),
             "neighbours",
         )
     if changes := snapshot.history(entity):
         st.subheader("The history of its edges", anchor=False)
-        widgets.table(_frame(changes[::-1]), "edges")
+        tables.table(_frame(changes[::-1]), "edges")
 
 
 def _frame(edges: Sequence[Edge]) -> pl.DataFrame:

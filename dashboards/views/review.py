@@ -1,94 +1,94 @@
-"""What waits for a person?"""
+"""What waits for a person? One queue of audits, escalations and the labels that were asked for."""
 
+from typing import Any
+
+import polars as pl
 import streamlit as st
 
-from trackrecord.constrainer.decision import Decision
-from trackrecord.constrainer.explanation import value
-from trackrecord.constrainer.parts import Review
-from trackrecord.dashboards import dossier, widgets
-from trackrecord.dashboards.answer_form import AnswerForm, given_name, name_input
+from trackrecord.charts import findings
+from trackrecord.charts.findings import several
+from trackrecord.dashboards import answering, dossier, tables, visitor, widgets
 from trackrecord.dashboards.context import Context
-from trackrecord.ledger.dossiers import Dossier
-from trackrecord.ledger.reviewing import Reviewed, review_if_first
+from trackrecord.ledger.answering import still_waiting
+from trackrecord.ledger.labels import MOST_ASKED
 from trackrecord.reports.reports import Reports
 
-_COLUMNS = "case_id", "subject", "leading", "probability", "domain", "text"
+_UNIT = ["case_id", "subject"]
+_WHY = {
+    "audit": "An audit: this case was automated. The sources' answers are hidden, so as not to sway you.",
+    "asked": "A label that was asked for. The sources' answers are hidden, so as not to sway you.",
+    "escalation": "An escalation: the sources were not sure enough.",
+}
 
 
 def prepare(reports: Reports) -> object:
-    return reports.automation
+    return reports.queue, reports.common_answers
 
 
 def draw(context: Context) -> None:
-    queue = context.records.decisions(action="escalate")
+    queue, desk = context.reports.queue, answering.desk()
+    if not context.is_pinned:
+        queue = still_waiting(context.ledger.cases, queue, context.reports.version)
     with st.container():
-        waiting = max(context.reports.automation["waiting"].item(), len(queue))
         widgets.finding(
-            f"Escalated cases with no review or outcome: {waiting:,}."
-            if len(queue)
-            else "No case waits for a review."
+            findings.waiting(queue).capitalize() if len(queue) else "No case waits for a person."
         )
-        if len(queue):
-            widgets.table(queue, "queue", _COLUMNS, dossier.open_case)
-    if not (found := dossier.opened(context, queue)):
-        return
+        if may_answer := context.may_write("answer cases", "reviewer"):
+            visitor.ask_name()
+    skipped = pl.DataFrame(list(desk.skipped), dict.fromkeys(_UNIT, pl.String), orient="row")
+    unseen = queue.join(skipped, _UNIT, "anti", nulls_equal=True, maintain_order="left")
     with st.container():
-        dossier.heading(found)
-        if found.decision and context.may_write("record reviews", "reviewer"):
-            _form(context, found, found.decision)
-    dossier.grounds(context, found)
-
-
-def _form(context: Context, found: Dossier, decision: Decision) -> None:
-    form, standing = (
-        AnswerForm(found.task, "review", found.file.id, found.subject),
-        found.file.review(found.subject),
-    )
-    by_field = found.task.by_field
-    with st.container():
-        if standing:
-            widgets.notes(
-                [
-                    f"the review of {standing.reviewer} stands: {value(decision.answer or standing.facts)}"
-                ]
+        if found := dossier.opened(context, unseen, ("review", context.key)):
+            own = queue.filter(pl.col("subject").eq_missing(found.subject), case_id=found.file.id)
+            why = next(iter(own["why"]), None)
+            is_blind = why in ("audit", "asked") and not found.is_escalated
+            dossier.heading(found)
+            st.caption(
+                _WHY["escalation" if found.is_escalated else why]
+                if why
+                else "It is not in the queue."
             )
-            st.button("Go to the next case", on_click=dossier.close_case)
-    with st.form(form.key, enter_to_submit=False):
-        if by_field and decision.accepted:
-            st.text(f"Settled: {value(decision.accepted)}")
-        for fact in decision.agreement:
-            form.field(fact.fact, [own.value for own in fact.candidates], is_optional=by_field)
-        left, right = st.columns(2)
-        with left:
-            name_input(form.key)
-        right.text_input("Note", key=f"note-{form.key}")
-        st.checkbox(
-            "This is also the truth, to grade the sources by", True, key=f"truth-{form.key}"
-        )
-        if standing:
-            st.checkbox("Replace the review that stands", key=_replacing(form, standing))
-        st.form_submit_button(
-            "Record review", type="primary", on_click=_record, args=(context, found, form, standing)
-        )
+            if may_answer:
+                answering.draw(context, found, is_blind)
+        elif may_answer:
+            answering.undo_button(context)
+        if len(queue) > len(unseen):
+            st.button("Bring back the skipped", on_click=desk.skipped.clear)
+    with st.container():
+        if found and not is_blind:
+            dossier.grounds(context, found)
+    _lists(context, queue)
+    if may_answer:
+        _asking(context)
 
 
-def _record(context: Context, found: Dossier, form: AnswerForm, standing: Review | None) -> None:
-    state = st.session_state
-    leading = found.decision.leading_facts if found.decision and not found.task.by_field else None
-    with widgets.acting():
-        answer, name = form.answer(leading), given_name(form.key)
-        given = Reviewed(
-            name,
-            answer,
-            found.subject,
-            state[f"note-{form.key}"] or None,
-            state[f"truth-{form.key}"],
-        )
-        replacing = standing if standing and state[_replacing(form, standing)] else None
-        review_if_first(context.ledger.cases, found.file.id, given, replacing)
-        widgets.later(f"Recorded {value(answer)} for {found.title}.")
-        dossier.close_case()
+def _lists(context: Context, queue: pl.DataFrame) -> None:
+    with st.container():
+        if recent := answering.desk(context.figures.erasures).recent:
+            st.subheader("Your recent answers", anchor=False)
+            rows = [(own.case_id, own.subject, own.said) for own in reversed(recent)]
+            given = pl.DataFrame(rows, dict.fromkeys((*_UNIT, "answer"), pl.String), orient="row")
+            tables.table(given, "recent", pick=dossier.open_case)
+    with st.container():
+        if len(queue):
+            st.subheader("The queue", anchor=False)
+            tables.table(context.records.with_texts(queue), "queue", pick=dossier.open_case)
 
 
-def _replacing(form: AnswerForm, standing: Review) -> str:
-    return f"replace-{form.key}-{standing.at}"
+def _asking(context: Context) -> None:
+    def ask() -> None:
+        with widgets.acting():
+            scope: dict[str, Any] = {
+                name: context.filters.get(name) for name in ("domain", "schema")
+            }
+            drawn = context.ledger.labels.ask(st.session_state["to-ask"], **scope)
+            widgets.later(
+                f"Drew {several(len(drawn), 'case')}. Answer them in order, and skip as few as you can."
+            )
+            st.session_state["waits"] = True
+
+    st.subheader("Ask for labels", anchor=False)
+    st.caption("A random sample of the unlabelled cases gives the estimates on the page Accuracy.")
+    row = st.container(horizontal=True, vertical_alignment="bottom")
+    row.number_input("Labels to ask for", 1, MOST_ASKED, 200, key="to-ask", width=160)
+    row.button("Draw cases", on_click=ask)

@@ -4,7 +4,7 @@ import polars as pl
 import streamlit as st
 
 from trackrecord.charts import comparison, findings
-from trackrecord.dashboards import widgets
+from trackrecord.dashboards import tables, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.reports.reports import Reports
 
@@ -17,27 +17,41 @@ def prepare(reports: Reports) -> object:
         reports.notes,
         reports.specialisation,
         reports.shared_mistakes,
+        reports.errors_by_domain,
         is_several and reports.added_value,
     )
 
 
 def draw(context: Context) -> None:
     reports = context.reports
-    widgets.finding(findings.specialists(cells := reports.specialisation))
+    cells = reports.specialisation
+    if len(errors := reports.errors_by_domain):
+        widgets.finding(findings.nearest_by_domain(errors))
+        shown = _largest(errors, "domain", "n")
+        tables.chart(
+            comparison.heatmap(
+                shown, "domain", "relative_error", "mean error", is_lower_better=True
+            ),
+            errors,
+            "errors",
+        )
+    if len(cells) or errors.is_empty():
+        widgets.finding(findings.specialists(cells, reports.has_domain_filter))
     if cells.is_empty():
         return
-    if (cells["n"] < comparison.FEW).any():
-        st.caption(f"Grey cells have fewer than {comparison.FEW} graded answers.")
     drawn = _largest(cells, "domain", "n")
-    widgets.chart(
+    tables.chart(
         comparison.heatmap(drawn, "domain", "accuracy", "accuracy"), cells, "specialisation"
     )
+    if (cells["n"] < comparison.FEW).any():
+        st.caption(f"Grey cells have fewer than {comparison.FEW} graded answers.")
+    widgets.notes(reports.notes)
     if cells["weight"].count():
         st.subheader("Weights", anchor=False)
         widgets.finding(
             "What a typical answer adds to its candidate, in log-odds. A source that repeats others gets little."
         )
-        widgets.chart(
+        tables.chart(
             comparison.heatmap(drawn, "domain", "weight", "weight", ".2f"),
             cells.select("source", "domain", "weight", "n"),
             "weights",
@@ -45,7 +59,7 @@ def draw(context: Context) -> None:
     if len(pairs := reports.shared_mistakes):
         st.subheader("Who shares mistakes", anchor=False)
         widgets.finding(findings.overlap(pairs))
-        widgets.chart(
+        tables.chart(
             comparison.heatmap(
                 _largest(pairs, "other", "same_mistake"), "other", "share", "same mistake"
             ),
@@ -59,13 +73,7 @@ def draw(context: Context) -> None:
             findings.value(lost) if len(lost) else "Too few cases have outcomes to tell."
         )
         if len(lost):
-            widgets.chart(
-                comparison.intervals(
-                    lost, "source", "accuracy_lost", "accuracy lost without it", context.sources
-                ),
-                lost,
-                "added-value",
-            )
+            tables.chart(comparison.added_value(lost, context.sources), lost, "added-value")
 
 
 def _largest(cells: pl.DataFrame, across: str, size: str) -> pl.DataFrame:

@@ -5,10 +5,11 @@ import streamlit as st
 
 from trackrecord.charts import calibration, comparison, findings
 from trackrecord.charts.findings import several
-from trackrecord.dashboards import address, widgets
+from trackrecord.dashboards import address, tables, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.reports.reports import Reports
 
+_MOST_LINES = 4
 _SCORES = {"accuracy": "Accuracy", "mean_confidence": "Mean confidence", "brier": "Brier score"}
 
 
@@ -28,29 +29,25 @@ def draw(context: Context) -> None:
         widgets.finding("No signal has been graded yet.")
         return
     widgets.finding(findings.change(alerts := reports.alerts()))
+    widgets.lines(findings.other_changes(alerts)[:_MOST_LINES])
+    if len(trends := reports.trends):
+        scores = [name for name in _SCORES if trends[name].count()]
+        look = {"format_func": _SCORES.get, "horizontal": True, "label_visibility": "collapsed"}
+        score = address.choice(st.radio, "Score", "score", scores, **look)
+        tables.chart(
+            calibration.trend_lines(trends, reports.events, context.sources, score),
+            trends,
+            "trends",
+        )
+        st.caption(
+            "Each point closes a period with an equal share of the signals. Bands are 95% intervals."
+        )
+    widgets.notes(reports.notes)
     if len(alerts):
-        widgets.table(alerts, "alerts")
+        st.subheader("Every change", anchor=False)
+        tables.table(alerts, "alerts")
     if len(reports.versions) > 1:
         _compare(context)
-    if reports.trends.is_empty():
-        return
-    st.subheader("Over time", anchor=False)
-    scores = [name for name in _SCORES if reports.trends[name].count()]
-    score = st.radio(
-        "Score",
-        scores,
-        format_func=_SCORES.__getitem__,
-        horizontal=True,
-        label_visibility="collapsed",
-    )
-    st.caption(
-        "Each point closes a period with an equal share of the signals. Bands are 95% intervals."
-    )
-    widgets.chart(
-        calibration.trend_lines(reports.trends, reports.events, context.sources, score),
-        reports.trends,
-        "trends",
-    )
 
 
 def _compare(context: Context) -> None:
@@ -78,7 +75,7 @@ def _compare(context: Context) -> None:
             .sort("n", descending=True)
             .head(40)
         )
-        widgets.chart(
+        tables.chart(
             comparison.intervals(
                 drawn, "domain", "difference", "lead of the first, with its 95% interval"
             ),
@@ -89,4 +86,4 @@ def _compare(context: Context) -> None:
         st.caption(
             f"The {several(len(found.cases), 'case')} that one got right and the other wrong:"
         )
-        widgets.table(found.cases, "split-cases")
+        tables.table(found.cases, "split-cases")

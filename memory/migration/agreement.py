@@ -81,6 +81,14 @@ class AgreementReport(Record):
     unembedded: int = 0
     """The cases that one of the models has yet to embed. Unless it is 0, the report is partial."""
 
+    def after_the_switch(self) -> "AgreementReport":
+        change, verdict = self.precedents, f"The switch to {self.candidate} has been made."
+        if change and not self.unembedded:
+            verdict += f" Precedents are right on {change.candidate:.1%} of {change.cases:,} cases,"
+            verdict += f" against {change.current:.1%} before."
+            verdict += " Roll it back." * (change.high < 0)
+        return self.model_copy(update={"verdict": verdict})
+
     def lacking(self, unembedded: int) -> "AgreementReport":
         if not unembedded:
             return self

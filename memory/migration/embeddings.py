@@ -28,6 +28,8 @@ logger = logging.getLogger("trackrecord")
 
 WAITING_PERIOD = timedelta(days=7)
 _SHOWN = 10
+_FEW_MISSING = 0.05
+"""So small a share of cases with no vector, such as those that came just now, leaves a report whole."""
 _ROLES = "active", "candidate", "previous"
 
 
@@ -71,6 +73,11 @@ class Embeddings:
             schema | dict.fromkeys(("dimensions", "embedded", "cases"), pl.Int64),
             orient="row",
         )
+
+    @property
+    def migration(self) -> Migration:
+        """The models in use. It changes with every step of a migration, and with nothing else."""
+        return self._vectors.migration
 
     def update(self, *, ray_address: str | None = None) -> int:
         """Embed what is missing, with every model in use. It resumes where it was stopped."""
@@ -154,7 +161,9 @@ class Embeddings:
         if not (old and new):
             raise Invalid("no migration is under way; begin one with `embeddings start MODEL`")
         behind = max(len(self._vectors.backlog(model)) for model in (old, new))
-        report = self._compare(old, new, threshold).lacking(behind)
+        few = _FEW_MISSING * len(self._vectors.of(new).frame(["case_id"]))
+        report = self._compare(old, new, threshold).lacking(behind * (behind > few))
+        report = report if state.candidate else report.after_the_switch()
         if out:
             examples = [
                 i for m in report.moved for i in (m.case_id, m.nearest_before, m.nearest_after)

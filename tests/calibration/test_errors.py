@@ -17,8 +17,8 @@ from trackrecord.calibration.quantities.fitting import fit_blend
 from trackrecord.calibration.quantities.many_cases import Forecasts
 from trackrecord.calibration.quantities.one_case import Distribution, Said
 from trackrecord.calibration.quantities.sources import Past
-from trackrecord.charts.report import report_page
 from trackrecord.record import to_json
+from trackrecord.reports.page import report_page
 from trackrecord.signals.quantiles import as_stored, value_at
 from trackrecord.signals.values.amounts import amount_in
 from trackrecord.signals.values.resolvers import Tolerance

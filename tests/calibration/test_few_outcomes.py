@@ -6,7 +6,7 @@ import pytest
 from helpers import open_ledger, run, simulated
 
 from trackrecord import Invalid
-from trackrecord.charts.report import report_page
+from trackrecord.reports.page import report_page
 
 ROWS = simulated(600, skills=(0.9, 0.75, 0.6, 0.45, 0.35))
 TRUTHS = ROWS.select("case_id", "truth").unique(maintain_order=True)

@@ -11,7 +11,7 @@ from helpers import open_ledger, run, stored_anywhere
 from trackrecord import Invalid, Policy, Rejected
 from trackrecord.calibration.risk.bounds import with_errors
 from trackrecord.calibration.risk.misses import certify_misses
-from trackrecord.charts.report import report_page
+from trackrecord.reports.page import report_page
 
 COSTS = {"no": {"yes": 50}, "yes": {"no": 1}}
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from typer.testing import CliRunner
 
 from trackrecord.cli import app
-from trackrecord.dashboards.app import PAGES
+from trackrecord.dashboards.menu import PAGES
 
 pytestmark = pytest.mark.slow
 

@@ -1,5 +1,5 @@
-from trackrecord.charts.report import report_page
 from trackrecord.charts.style import PALETTE
+from trackrecord.reports.page import report_page
 
 
 def test_a_source_keeps_its_colour_in_a_filtered_report(ledger):

@@ -14,7 +14,7 @@ from helpers import START, open_ledger, run, simulated
 from trackrecord import Conflict, Forbidden, Invalid, NotFound, Policy
 from trackrecord.calibration.metrics import ppi
 from trackrecord.calibration.sampling import design
-from trackrecord.charts.report import report_page
+from trackrecord.reports.page import report_page
 
 ROWS = simulated(1500, skills=(0.9, 0.8, 0.7, 0.6))
 TRUTHS = ROWS.select("case_id", "truth").unique(maintain_order=True)

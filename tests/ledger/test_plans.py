@@ -10,9 +10,9 @@ from trackrecord import Client, Invalid, Policy
 from trackrecord.calibration.plans.plan import Asked
 from trackrecord.calibration.plans.search import Scored, Search, follow, promising_sets
 from trackrecord.charts.plans import thrift
-from trackrecord.charts.report import report_page
 from trackrecord.constrainer.submission import Inquiry
 from trackrecord.ledger.live import Budget, Consensus, Source, Waves
+from trackrecord.reports.page import report_page
 
 SKILLS = 0.85, 0.82, 0.8, 0.4, 0.35
 EVERYONE = [f"m{n}" for n in range(len(SKILLS))]

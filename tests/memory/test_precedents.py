@@ -12,9 +12,9 @@ import pytest
 from helpers import START, WordEmbedder, endpoint, open_ledger, simulated, stored_anywhere
 
 from trackrecord import Conflict, Invalid, Policy, Rejected
-from trackrecord.charts.report import report_page
 from trackrecord.ledger.live import Consensus, OpenAIProposer, Source, Waves
 from trackrecord.memory.precedents import neighbours
+from trackrecord.reports.page import report_page
 
 TOPICS = "refund invoice parcel password login delivery warranty coupon".split()  # noqa: SIM905
 TEXT = "my card was charged twice for one order"

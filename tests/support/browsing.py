@@ -3,7 +3,7 @@
 import polars as pl
 from playwright.sync_api import expect
 
-from trackrecord.dashboards.app import PAGES
+from trackrecord.dashboards.menu import PAGES
 
 HOSTILE = "![x](/injected.png) <img src=/injected.png> **bold**"
 

@@ -6,8 +6,17 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from trackrecord.charts.style import MUTED, WARNING, panels, percent, source_colour
+from trackrecord.charts.style import (
+    MUTED,
+    WARNING,
+    along,
+    event_rules,
+    panels,
+    percent,
+    source_colour,
+)
 
+_EVENTS = {"drift": (WARNING, [1, 0]), "refit": (MUTED, [2, 2]), "new version": ("#8a63d2", [6, 3])}
 _UNIT = alt.Scale(domain=[0, 1])
 _PERCENT = alt.Axis(format="%", values=[0, 0.25, 0.5, 0.75, 1])
 
@@ -66,40 +75,15 @@ def trend_lines(
         how="diagonal",
     )
     data = pl.concat([trends, marks.join(names, on="source")], how="diagonal")
-    dated = trends["when"].dtype == pl.Datetime
-    x = alt.X(
-        f"when:{'T' if dated else 'Q'}",
-        title=None if dated else "case number",
-        axis=alt.Axis(
-            tickCount=3,
-            labelOverlap=True,
-            labelSeparation=10,
-            format=_time_format(trends) if dated else ",",
-        ),
-        scale=alt.Scale(type="utc" if dated else "linear", nice=False),
-    )
+    x, when = along(trends, "case number")
     y = alt.Y(
         f"{score}:Q",
         title=score.replace("_", " "),
         scale=alt.Scale(zero=False),
         axis=alt.Axis(format=".2f" if score == "brier" else "%", tickCount=4),
     )
-    when = (
-        alt.Tooltip(
-            "when:T",
-            title="until, UTC",
-            timeUnit="utcyearmonthdatehoursminutes",
-            format="%Y-%m-%d %H:%M",
-        )
-        if dated
-        else alt.Tooltip("when:Q", title="until case")
-    )
     base, colour = alt.Chart(data), source_colour(trends, sources)
     scores = base.transform_filter("!isValid(datum.event)")
-    marked = base.transform_filter("isValid(datum.event)")
-    kinds = alt.Scale(domain=["drift", "refit", "new version"], range=[WARNING, MUTED, "#8a63d2"])
-    dashes = alt.Scale(domain=kinds.domain, range=[[1, 0], [2, 2], [6, 3]])
-    legend = alt.Legend(orient="top", title=None)
     band = scores.mark_area(opacity=0.2).encode(
         x, y="accuracy_low:Q", y2="accuracy_high:Q", color=colour
     )
@@ -109,16 +93,6 @@ def trend_lines(
         color=colour,
         tooltip=["source:N", when, "n:Q", alt.Tooltip(f"{score}:Q", format=".3f")],
     )
-    rules = marked.mark_rule(strokeWidth=1.5).encode(
-        x,
-        stroke=alt.Stroke("event:N", scale=kinds, legend=legend),
-        strokeDash=alt.StrokeDash("event:N", scale=dashes, legend=legend),
-        tooltip=["event:N", "detail:N", when],
-    )
+    rules = event_rules(base, x, when, _EVENTS)
     layers = [band, line, rules] if score == "accuracy" else [line, rules]
     return panels(alt.layer(*layers).properties(width=220, height=120), trends, columns)
-
-
-def _time_format(trends: pl.DataFrame) -> str:
-    days = trends.select((pl.max("when") - pl.min("when")).dt.total_days()).item() or 0
-    return "%b %Y" if days > 120 else "%Y-%m-%d" if days > 3 else "%Y-%m-%d %H:%M"

@@ -33,6 +33,8 @@ def intervals(
     """Chart a dot and its 95% interval per row, from the columns `value`, `value_low` and `value_high`."""
     ours = (
         alt.when(alt.datum[by] == "trackrecord").then(alt.value(ACCENT)).otherwise(alt.value(MUTED))
+        if by == "method"
+        else alt.value(ACCENT)
     )
     colour = source_colour(frame, sources) if by == "source" else ours
     base = alt.Chart(frame, width=480, height=alt.Step(30 if len(frame) < 12 else 20)).encode(
@@ -69,13 +71,30 @@ def mean_scores(card: pl.DataFrame, sources: Sequence[str] | None = None) -> Any
     return intervals(card.drop_nulls("mean"), "source", "mean", title, sources, ",.4~r")
 
 
-def heatmap(frame: pl.DataFrame, across: str, value: str, title: str, form: str = ".0%") -> Any:
-    """Chart `value` with the sources down the side, the highest first, and the column `across` along the top."""
+def added_value(lost: pl.DataFrame, sources: Sequence[str] | None = None) -> Any:
+    """Chart `reports.added_value`."""
+    return intervals(lost, "source", "accuracy_lost", "accuracy lost without it", sources)
+
+
+def by_backing(backing: pl.DataFrame) -> Any:
+    """Chart `reports.backing`."""
+    return intervals(backing, "overlap", "accuracy", "right, by overlap with the other sentences")
+
+
+def heatmap(
+    frame: pl.DataFrame,
+    across: str,
+    value: str,
+    title: str,
+    form: str = ".0%",
+    is_lower_better: bool = False,
+) -> Any:
+    """Chart `value` with the sources down the side, the best first, and the column `across` along the top."""
     frame = frame.with_columns(pl.col(across).fill_null("(none)")).drop_nulls(value)
     order = (
         frame.group_by("source")
         .agg(pl.mean(value))
-        .sort(value, "source", descending=[True, False])["source"]
+        .sort(value, "source", descending=[not is_lower_better, False])["source"]
         .to_list()
     )
     count = max(frame[across].n_unique(), 1)
@@ -147,6 +166,42 @@ def error_against_coverage(
     if coverage:
         layers.append(once.mark_rule(color=MUTED).encode(x=alt.datum(coverage)))
     return alt.layer(*layers)
+
+
+def decided_by_probability(counts: pl.DataFrame) -> Any:
+    """Chart `reports.probabilities`, for the decisions that have one."""
+    colours = {"accept": ACCENT, "escalate": "#e08a00", "reviewed": "#00a07a", "degrade": MUTED}
+    shown = {name: own for name, own in colours.items() if name in counts["action"]}
+    rows = counts.drop_nulls("bin").with_columns(end=pl.col("bin") + 0.05)
+    return (
+        alt.Chart(rows, width=640, height=130)
+        .mark_bar(binSpacing=1)
+        .encode(
+            alt.X(
+                "bin:Q",
+                bin="binned",
+                title="probability of the leading answer",
+                axis=alt.Axis(format="%"),
+                scale=alt.Scale(domain=[0, 1]),
+            ),
+            alt.Y("cases:Q", axis=alt.Axis(format=",d", tickCount=4)),
+            alt.Color(
+                "action:N",
+                scale=alt.Scale(domain=list(shown), range=list(shown.values())),
+                legend=alt.Legend(orient="top", title=None),
+            ),
+            x2="end:Q",
+            tooltip=["action:N", percent("bin", "from"), "cases:Q"],
+        )
+    )
+
+
+def shares(frame: pl.DataFrame, by: str, value: str, title: str) -> Any:
+    """Chart a bar for each row's share."""
+    frame = frame.with_columns(pl.col(by).fill_null("(none)"))
+    x = alt.X(f"{value}:Q", title=title, axis=alt.Axis(format="%"), scale=alt.Scale(domain=[0, 1]))
+    chart = alt.Chart(frame, width=480, height=alt.Step(24)).mark_bar(color=ACCENT)
+    return chart.encode(x, names_axis(by, frame[by].to_list()), tooltip=[f"{by}:N", percent(value)])
 
 
 def accuracy_against_cost(costs: pl.DataFrame) -> Any:

@@ -1,5 +1,7 @@
 """Each chart's finding in a sentence. Sentences are plain text, and may hold users' names."""
 
+from typing import Any
+
 import polars as pl
 
 from trackrecord.calibration.metrics.contrast import Contrast
@@ -9,6 +11,7 @@ from trackrecord.errors import amount
 
 _FEW = 20
 """Fewer cases than this get no verdict."""
+_MOST_NAMED = 5
 
 
 def payoff(methods: pl.DataFrame) -> str:
@@ -47,13 +50,21 @@ def belief(scorecard: pl.DataFrame) -> str:
         return f"Too few to say: no source has more than {most} graded answers with a confidence."
     if off.is_empty():
         return "No source's confidence departs from its results by more than chance would explain."
-    worst = off.sort((pl.col("mean_confidence") - pl.col("claims_accuracy")).abs()).row(
-        -1, named=True
+    ranked = off.sort(pl.col("mean_confidence") - pl.col("claims_accuracy"))
+    ends = (
+        ranked.filter(verdict="overconfident").tail(1),
+        ranked.filter(verdict="underconfident").head(1),
     )
-    return (
-        f"{len(off)} of {len(scored)} sources cannot be taken at their word. The furthest off is "
-        f"{worst['source']}: on {worst['claims']:,} answers it claims {worst['mean_confidence']:.0%}, "
-        f"and is right {worst['claims_accuracy']:.0%} of the time."
+    furthest = (
+        f"The most {own['verdict']} is {own['source']}: on {several(own['claims'], 'answer')} it claims "
+        f"{own['mean_confidence']:.0%}, and is right {own['claims_accuracy']:.0%} of the time."
+        for own in pl.concat(ends).to_dicts()
+    )
+    return " ".join(
+        [
+            f"{len(off)} of {several(len(scored), 'source')} cannot be taken at their word.",
+            *furthest,
+        ]
     )
 
 
@@ -122,7 +133,69 @@ def sentence(note: str) -> str:
     return f"{note[0].upper()}{note[1:]}."
 
 
-def specialists(cells: pl.DataFrame) -> str:
+def backed(backing: pl.DataFrame) -> str:
+    most, least = (backing.row(place, named=True) for place in (0, -1))
+    return (
+        f"A sentence that overlaps {most['overlap']} with the other sources' is right {most['accuracy']:.0%} of "
+        f"the time, and one that overlaps {least['overlap']} is right {least['accuracy']:.0%} of the time."
+    )
+
+
+def domains_over(bounds: pl.DataFrame) -> list[str]:
+    """Name the domains whose accepted cases are plainly wrong more often than the bound, which holds over all."""
+    over = bounds.filter(pl.col("error_low") > pl.col("max_error")) if len(bounds) else bounds
+    return [
+        f"in {own['domain'] or 'cases with no domain'}, {own['error']:.0%} of the {own['accepted']:,} accepted "
+        f"cases were wrong. The {own['max_error'] * 100:g}% bound holds over all domains together; "
+        "give this one a policy of its own to bound it too"
+        for own in over.head(_MOST_NAMED).to_dicts()
+    ]
+
+
+def waiting(queue: pl.DataFrame) -> str:
+    """Say how many cases of `Reports.queue` wait, and why."""
+    nouns = {"audit": "audit", "escalation": "escalation", "asked": "requested label"}
+    counts = queue["why"].value_counts().sort("why").rows()
+    each = ", ".join(several(count, nouns[why]) for why, count in counts)
+    return f"{several(len(queue), 'case')} {'waits' if len(queue) == 1 else 'wait'} for a person: {each}."
+
+
+def why_no_bound(scorecard: pl.DataFrame) -> str:
+    if scorecard["mae"].count() and not scorecard["accuracy_low"].count():
+        return (
+            "These answers are quantities, which are right or wrong only within a tolerance. "
+            "To automate under a bound, set a policy with a tolerance and a max_error."
+        )
+    return "A bound needs a calibration, and cases with outcomes."
+
+
+def nearest_by_domain(errors: pl.DataFrame) -> str:
+    """Name the source that is most often nearest, from `Reports.errors_by_domain`."""
+    usual = errors.filter(pl.col("n") >= pl.max("n").over("domain") / 2)
+    best = usual.sort("relative_error", "source").unique("domain", keep="first")
+    source, wins = best["source"].value_counts().sort("count", "source").row(-1)
+    where = f" in {wins} of {len(best)} domains" * (len(best) > 1)
+    return (
+        f"{source} has the smallest mean relative error{where}, each on the cases that it answered."
+    )
+
+
+def decided(counts: pl.DataFrame) -> str:
+    """Sum up `Reports.probabilities`."""
+    if counts.is_empty():
+        return "No case has been decided yet."
+    words = {
+        "accept": "accepted",
+        "escalate": "escalated",
+        "reviewed": "answered by a person",
+        "degrade": "given a fallback",
+    }
+    totals = counts.group_by("action").agg(pl.sum("cases")).sort("cases", "action", descending=True)
+    each = ", ".join(f"{count:,} {words.get(action, action)}" for action, count in totals.rows())
+    return f"{several(int(counts['cases'].sum()), 'case')} decided: {each}."
+
+
+def specialists(cells: pl.DataFrame, is_filtered: bool = False) -> str:
     if cells.is_empty():
         return "No signal has been graded yet."
     if cells["source"].n_unique() == 1:
@@ -140,6 +213,8 @@ def specialists(cells: pl.DataFrame) -> str:
             if tied
             else f"{leaders['source'][0]} has the strongest record"
         )
+        if is_filtered:
+            return f"{found} in the one domain that the filters leave."
         needed = "Label cases of other domains" if domains["domain"][0] else "Give cases a domain"
         return f"{found}. {needed} to see who specialises."
     if leaders.is_empty():
@@ -208,13 +283,34 @@ def value(lost: pl.DataFrame) -> str:
     )
 
 
+_VERBS = {"worse": "risen", "better": "fallen", "episode": "risen for a while"}
+_MOST_CHANGES = 30
 _HEALS = "It is certified again once enough recent cases are labelled."
 
 
 def change(alerts: pl.DataFrame) -> str:
     if alerts.is_empty():
-        return "No error rate is seen to have risen by more than chance would explain."
+        return "No source's errors are seen to have risen by more than chance would explain."
     top = alerts.row(0, named=True)
+    if top["kind"] == "bound":
+        return one_change(top)
+    alike = len(alerts.filter(change=top["change"]))
+    what, verb = "mean error" if top.get("score") else "error rate", _VERBS[top["change"]]
+    count = f"One {what} has {verb}" if alike == 1 else f"{alike} {what}s have {verb}. The clearest"
+    return f"{count}: {one_change(top)}"
+
+
+def other_changes(alerts: pl.DataFrame) -> list[str]:
+    """Describe each alert but the first, which `change` does."""
+    return [
+        one_change(own)
+        if own["kind"] == "bound"
+        else f"Also {_VERBS[own['change']]}: {one_change(own)}"
+        for own in alerts.slice(1, _MOST_CHANGES).to_dicts()
+    ]
+
+
+def one_change(top: dict[str, Any]) -> str:
     if top["kind"] == "bound":
         where = f" in {top['domain']}" if top["domain"] else ""
         if top["label"]:
@@ -230,10 +326,6 @@ def change(alerts: pl.DataFrame) -> str:
     who = (top["source"] or "accepted decisions") + (
         f" in {top['domain']}" if top["domain"] else ""
     )
-    verb = {"worse": "risen", "better": "fallen", "episode": "risen for a while"}[top["change"]]
-    alike = len(alerts.filter(change=top["change"]))
-    what = "mean error" if top.get("score") else "error rate"
-    count = f"One {what} has {verb}" if alike == 1 else f"{alike} {what}s have {verb}. The clearest"
     if top.get("score") == "absolute_error":
         rise = f"from {amount(top['mean_before'])} to {amount(top['mean_since'])}"
     else:
@@ -243,11 +335,11 @@ def change(alerts: pl.DataFrame) -> str:
         rise = f"from {before:.0%} to {after:.0%}"
     if not (top["since"] and top["earliest"] and top["latest"]):
         stretch = f"{'' if top['until_case'] else 'the last '}{top['n_since']:,} cases"
-        return f"{count}: {who}, {rise} over {stretch}. {UNDATED}"
+        return f"{who}, {rise} over {stretch}. {UNDATED}"
     form = "%Y-%m-%d" if (top["latest"] - top["earliest"]).days else "%Y-%m-%d %H:%M"
     since, earliest, latest = (top[name].strftime(form) for name in ("since", "earliest", "latest"))
     until = f", until about {top['until'].strftime(form)}" if top["until"] else ""
-    return f"{count}: {who}, {rise} since about {since} (between {earliest} and {latest}){until}."
+    return f"{who}, {rise} since about {since} (between {earliest} and {latest}){until}."
 
 
 def cheapest(costs: pl.DataFrame) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from trackrecord.charts.headers import Header, header
 from trackrecord.charts.rendering import svg
 
 _STYLE = """
@@ -80,13 +81,18 @@ def _part(part: Any) -> str:
     if isinstance(part, str):
         return f"<p>{escape(part)}</p>"
     if isinstance(part, pl.DataFrame):
-        head = "".join(f"<th>{escape(name.replace('_', ' '))}" for name in part.columns)
-        rows = "".join(f"<tr>{''.join(map(_cell, row))}" for row in part.iter_rows())
+        headers = list(map(header, part.columns))
+        head = "".join(
+            f'<th title="{escape(own.help or "")}">{escape(own.words)}' for own in headers
+        )
+        rows = "".join(f"<tr>{''.join(map(_cell, row, headers))}" for row in part.iter_rows())
         return f"<table><tr>{head}{rows}</table>" if len(part) else "<p>None.</p>"
     return f"<div>{svg(part)}</div>"
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any, of: Header) -> str:
+    if isinstance(value, float) and of.is_share:
+        return f"<td>{value:.1%}"
     if isinstance(value, float):
         return f"<td>{value:.2g}" if 0 < abs(value) < 0.005 else f"<td>{value:.3f}"
     return "<td>" + ("" if value is None else escape(str(value)))

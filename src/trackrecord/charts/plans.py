@@ -8,9 +8,10 @@ import polars as pl
 
 from trackrecord.calibration.plans.plan import EVERYONE, LEAST_CASES, PLAN
 from trackrecord.charts.names import shortened
-from trackrecord.charts.style import ACCENT, MUTED, percent
+from trackrecord.charts.style import ACCENT, MUTED, PALETTE, names_axis, percent
 
 _MOST_NAMED = 10
+_DECIDES = "nobody, and decides"
 
 
 def automation_against_cost(costs: pl.DataFrame) -> Any:
@@ -24,7 +25,7 @@ def automation_against_cost(costs: pl.DataFrame) -> Any:
     scale = alt.Scale(type="log" if (costs["cost"] > 0).all() else "linear", padding=25, nice=False)
     spent = "cost of a case" if _is_priced(costs) else "calls for a case"
     base = alt.Chart(rows, width=480, height=280).encode(
-        alt.X("cost:Q", title=spent, scale=scale, axis=alt.Axis(format="~g", tickCount=6)),
+        alt.X("cost:Q", title=spent, scale=scale, axis=alt.Axis(format=",~f", tickCount=6)),
         alt.Y(
             "automated:Q",
             title=f"automated under a {costs['max_error'][0] * 100:g}% bound",
@@ -45,6 +46,32 @@ def automation_against_cost(costs: pl.DataFrame) -> Any:
         ],
     )
     return points + base.mark_text(color="white", fontWeight="bold").encode(text="place:N")
+
+
+def plan_steps(steps: pl.DataFrame, sources: Sequence[str] = ()) -> Any:
+    """Chart `reports.plans.steps`: a bar for each step, coloured by whom it asks next at each probability."""
+    rows = steps.with_columns(pl.col("then").fill_null(_DECIDES))
+    asked = [name for name in rows["then"].unique(maintain_order=True) if name != _DECIDES]
+    known = list(dict.fromkeys([*sources, *asked]))
+    colours = [PALETTE[known.index(name) % len(PALETTE)] for name in asked]
+    scale = alt.Scale(domain=[*asked, _DECIDES], range=[*colours, "#c9c9c4"])
+    legend = alt.Legend(orient="top", title="then it asks", columns=2, labelLimit=300)
+    return (
+        alt.Chart(rows, width=480, height=alt.Step(24))
+        .mark_bar(stroke="white")
+        .encode(
+            alt.X(
+                "low:Q",
+                title="probability of the leading answer so far",
+                axis=alt.Axis(format="%"),
+                scale=alt.Scale(domain=[0, 1]),
+            ),
+            names_axis("asked", rows["asked"].unique(maintain_order=True).to_list()),
+            alt.Color("then:N", scale=scale, legend=legend),
+            x2="high:Q",
+            tooltip=["asked:N", "then:N", percent("low", "from"), percent("high", "to")],
+        )
+    )
 
 
 def thrift(costs: pl.DataFrame, spare: Sequence[str] = ()) -> str:

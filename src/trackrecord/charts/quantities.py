@@ -44,12 +44,12 @@ def forecasts_against_truths(cases: pl.DataFrame) -> Any:
     usual = drawn["truth"].abs().quantile(0.25) or 1
     scale, axis = (
         alt.Scale(domain=[least, most], nice=False),
-        alt.Axis(format="~s" if most > 1e4 else ",~r", tickCount=6),
+        alt.Axis(format="~s" if most > 1e4 else ",.6~r", tickCount=6),
     )
     if least >= 0 and most > _WIDE * usual:
         scale = alt.Scale(domain=[least, most], type="symlog", constant=usual / 10, nice=False)
         powers = [10.0**n for n in range(-9, 16) if usual / 10 <= 10.0**n <= most]
-        axis = alt.Axis(values=[0, *powers], format=",~r")
+        axis = alt.Axis(values=[0, *powers], format=",.6~r")
     colours = alt.Scale(domain=list(_HELD.values()), range=[ACCENT, WARNING])
     base = alt.Chart(drawn).encode(
         alt.X("truth:Q", scale=scale, axis=axis, title="truth"),
@@ -57,7 +57,7 @@ def forecasts_against_truths(cases: pl.DataFrame) -> Any:
             "interval:N",
             scale=colours,
             title="the interval",
-            legend=alt.Legend(orient="top", symbolOpacity=1),
+            legend=alt.Legend(orient="top", symbolOpacity=1, columnPadding=24),
         ),
         tooltip=[
             "case_id:N",

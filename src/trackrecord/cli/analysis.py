@@ -428,7 +428,7 @@ def report(
     as_json: o.Json = False,
 ) -> None:
     """Save the main findings as one page that works offline."""
-    from trackrecord.charts.report import report_page
+    from trackrecord.reports.page import report_page
 
     with o.opened(store) as ledger:
         reports = ledger.reports(

@@ -151,6 +151,17 @@ def small_percent(share: float | None) -> str:
     return "-" if share is None else f"{share * 100:.3g}%"
 
 
+def percents_apart(first: float, second: float) -> tuple[str, str]:
+    """Format two shares with as many decimals as tell them apart."""
+    pairs = [(percent(first), percent(second))]
+    pairs += [(f"{first:.{places}%}", f"{second:.{places}%}") for places in range(2, 9)]
+    return next(((a, b) for a, b in pairs if a != b), pairs[0])
+
+
+def as_text(answer: Any) -> str:
+    return answer if isinstance(answer, str) else to_json(answer)
+
+
 def value(answer: Any) -> str:
     text = to_json(answer)
     return text if len(text) <= _WIDEST_VALUE else f"{text[: _WIDEST_VALUE - 1]}…"

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from trackrecord.calibration.model import DIGITS
 from trackrecord.constrainer.decision import ReasonCode
-from trackrecord.constrainer.explanation import interval, percent, small_percent, value
+from trackrecord.constrainer.explanation import (
+    interval,
+    percent,
+    percents_apart,
+    small_percent,
+    value,
+)
 from trackrecord.constrainer.inputs import RULES, DecisionInputs
 from trackrecord.constrainer.parts import Limit, MissLimit
 from trackrecord.record import Facts
@@ -104,7 +110,7 @@ def improbable(lead: Lead) -> Reason | None:
     if probability is None or probability >= least:
         return None
     return Reason(
-        "improbable", f"its probability, {percent(probability)}, is under {percent(least)}"
+        "improbable", "its probability, {}, is under {}".format(*percents_apart(probability, least))
     )
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
@@ -11,10 +13,10 @@ from trackrecord.constrainer.explanation import value
 from trackrecord.errors import NotFound, shown
 from trackrecord.ledger.cases import Cases
 from trackrecord.outcomes.outcome import Outcome
-from trackrecord.record import Facts, to_json
+from trackrecord.record import Facts, fingerprint, to_json
 from trackrecord.signals.comparison import Comparison
 from trackrecord.signals.evidence import Pointer
-from trackrecord.signals.signal import CASES, bare
+from trackrecord.signals.signal import CASES, PRECEDENT, bare
 from trackrecord.store.casefile import CaseFile
 from trackrecord.tasks.task import Task
 
@@ -26,7 +28,7 @@ _PARTS = {
     "left_out": pl.String,
 }
 _RIVALS = dict.fromkeys(("fact", "value", "sources"), pl.String) | {"probability": pl.Float64}
-_PRECEDENTS = dict.fromkeys(("case_id", "truth", "text"), pl.String)
+_PRECEDENTS = dict.fromkeys(("case_id", "truth", "corrected_since", "text"), pl.String)
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,20 @@ class Dossier:
     @property
     def title(self) -> str:
         return self.file.id if self.subject is None else f"{self.file.id}, subject {self.subject}"
+
+    @property
+    def key(self) -> str:
+        """A name for it that is safe wherever users' text is not."""
+        return fingerprint(self.file.id, self.subject)
+
+    @property
+    def is_escalated(self) -> bool:
+        return self.decision is not None and self.decision.action == "escalate"
+
+    def offered(self, fact: str) -> list[Any]:
+        """Return the values that the sources gave for a fact, as its decision ranks them."""
+        facts = self.decision.agreement if self.decision else ()
+        return [own.value for each in facts if each.fact == fact for own in each.candidates]
 
     @cached_property
     def decision(self) -> Decision | None:
@@ -80,24 +96,32 @@ class Dossier:
         ]
         return pl.DataFrame(rows, _RIVALS, orient="row")
 
+    @cached_property
+    def heard(self) -> set[str]:
+        """The ids of the signals that the decision weighed."""
+        return {part.signal_id for part in self.decision.attribution} if self.decision else set()
+
     @property
     def cited(self) -> list[tuple[str, Pointer]]:
         """The pointers that the decision's signals cite, each with its source."""
-        heard = {part.signal_id for part in self.decision.attribution} if self.decision else ()
         return [
             (s.source, pointer)
             for s in self.file.signals
-            if s.id in heard
+            if s.id in self.heard
             for pointer in s.evidence
         ]
 
     def story(self) -> Iterator[str]:
-        """Yield each decision, review and outcome as a sentence."""
+        """Yield each decision, review and outcome as a sentence, in the order of their times."""
         decisions = [own for own in self.file.decisions if own.subject == self.subject]
         outcomes = self.file.outcomes_as_known(self.subject)
-        yield from map(self._told, decisions)
-        for outcome in outcomes:
-            yield f"{_when(outcome)}By {outcome.measurer}: {outcome.describe()}."
+        told: list[tuple[datetime | None, str]] = [(own.at, self._told(own)) for own in decisions]
+        told += [
+            (own.at, f"{_when(own)}By {own.measurer}: {own.describe()}.")
+            for own in outcomes
+            if not own.from_review
+        ]
+        yield from (words for _, words in sorted(told, key=lambda each: (each[0] is None, each[0])))
         if not outcomes:
             yield "The outcome is pending."
         elif decisions and (last := self.file.outcome(self.subject)) and last.truth:
@@ -106,9 +130,16 @@ class Dossier:
     def _told(self, decision: Decision) -> str:
         if not (review := decision.review):
             answer = "" if decision.answer is None else f" {value(decision.answer)}"
-            return (
-                f"{_when(decision)}Decided to {decision.action}{answer}, because {decision.reason}."
+            bound = (
+                f" Under a bound of {decision.limit.max_error * 100:g}%, it"
+                if decision.limit
+                else " It"
             )
+            audit = " It was chosen for an audit." * (
+                decision.audit and decision.action == "accept"
+            )
+            done = f"was decided to {decision.action}{answer}, because {decision.reason}"
+            return f"{_when(decision)}{bound.strip()} {done}.{audit}"
         is_overruled = (
             decision.leading_facts
             and self.comparison.matches(review.facts, decision.leading_facts) is False
@@ -141,14 +172,23 @@ def dossier(cases: Cases, case_id: str, subject: str | None, version: int) -> Do
 
 
 def precedents_of(cases: Cases, found: Dossier, version: int) -> pl.DataFrame:
-    """The cases that its precedent cites, the nearest first."""
+    """The cases that its precedent cites, the nearest first, each with the truth that it had then."""
     ids = [pointer.id for _, pointer in found.cited if pointer.store == CASES]
     (view := cases.writer.view()).fetch(ids)
-    rows = []
+    heard = (own for own in found.file.signals if own.source == PRECEDENT)
+    rows, cited_in = (
+        [],
+        max((own.version or 0 for own in heard if own.id in found.heard), default=0),
+    )
     for file in (view.case(case_id).at(version) for case_id in ids):
-        truths = [value(bare(own.truth, file.schema_id)) for own in file.outcomes if own.truth]
-        rows.append((file.id, truths[-1] if truths else None, file.details.text))
+        then, now = _truth_of(file.at(cited_in)), _truth_of(file)
+        rows.append((file.id, then, now if now != then else None, file.details.text))
     return pl.DataFrame(rows, _PRECEDENTS, orient="row")
+
+
+def _truth_of(file: CaseFile) -> str | None:
+    held = (file.outcome(subject) for subject in {own.subject for own in file.outcomes})
+    return next((value(bare(own.truth, file.schema_id)) for own in held if own and own.truth), None)
 
 
 def _when(record: Decision | Outcome) -> str:

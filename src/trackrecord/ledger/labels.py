@@ -24,7 +24,7 @@ from trackrecord.signals.renames import Rename
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.cases import stored_cases
 from trackrecord.store.records.changes import add_rename
-from trackrecord.store.samples import UNIT, progress, units_at, waiting_for_people
+from trackrecord.store.samples import UNIT, drawn_units, label_queue, progress
 from trackrecord.store.store import Store
 
 MOST_ASKED = 100_000
@@ -64,7 +64,9 @@ class Labels:
         self._check_unused(out)
         number = draw(self._store, chosen, request.n, request.seed)
         return self._listed(
-            self._drawn(self._store.pin(), pl.col("draw") == (number or 0)), out, show_answers
+            drawn_units(self._store, self._store.pin(), pl.col("draw") == (number or 0)),
+            out,
+            show_answers,
         )
 
     def pending(self, *, out: str | Path | None = None, show_answers: bool = False) -> pl.DataFrame:
@@ -77,12 +79,7 @@ class Labels:
             show_answers: Add the sources' answers, which sway labellers.
         """
         self._check_unused(out)
-        version = self._store.pin()
-        drawn = self._drawn(version, pl.col("labelled_in").is_null())
-        queued = waiting_for_people(self._store, version).join(
-            drawn, UNIT, "anti", nulls_equal=True, maintain_order="left"
-        )
-        return self._listed(pl.concat([queued, drawn], how="diagonal"), out, show_answers)
+        return self._listed(label_queue(self._store, self._store.pin()), out, show_answers)
 
     def rename(self, names: Mapping[str, str], *, since: datetime | None = None) -> None:
         """Read plain labels under other names, in the cases opened from some time on. No record is changed.
@@ -99,12 +96,6 @@ class Labels:
     def status(self, *, version: int | None = None) -> pl.DataFrame:
         """Count, for each draw, the labels that were `asked` for, and those `labelled`, `skipped` or `waiting`."""
         return progress(self._store, self._store.pin(version))
-
-    def _drawn(self, version: int, wanted: pl.Expr) -> pl.DataFrame:
-        units = (
-            units_at(self._store, version).drop_nulls("draw").filter(wanted).sort("draw", "turn")
-        )
-        return units.select(*UNIT, "domain", "draw", "turn", "chance", why=pl.lit("asked"))
 
     def _listed(
         self, units: pl.DataFrame, out: str | Path | None, show_answers: bool

@@ -9,42 +9,9 @@ from trackrecord.errors import shown
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import History
-from trackrecord.store.samples import UNIT
 from trackrecord.store.store import Store
 
-_LISTED = (
-    *UNIT,
-    "action",
-    "leading",
-    "probability",
-    "truth",
-    "decision_correct",
-    "outcome",
-    "domain",
-    "text",
-    "decision_id",
-)
 _RECENT = 20_000
-
-
-def decisions(
-    history: History, selection: Selection, search: str, action: str | None, limit: int
-) -> pl.DataFrame:
-    words = search.lower().split()
-    about = pl.concat_str(
-        "case_id", "subject", "text", separator=" ", ignore_nulls=True
-    ).str.to_lowercase()
-
-    def choose(rows: pl.DataFrame) -> pl.DataFrame:
-        rows = rows.unique(["position", "subject"]).sort("row", descending=True)
-        if words:
-            rows = rows.filter(about.str.contains(word, literal=True) for word in words)
-            rows = rows.sort(pl.col("case_id") != search.strip(), maintain_order=True)
-        return rows.head(limit)
-
-    by = ["position", "subject", *(("case_id", "text") if words else ())]
-    selection = selection.but(decided=True, action=action, unsettled=action == "escalate")
-    return history.pick(selection, _LISTED, by, choose)
 
 
 def basis(store: Store, selection: Selection) -> str:
@@ -85,7 +52,10 @@ def versions(history: History, version: int | None) -> list[str]:
 
 
 def common_answers(history: History, selection: Selection) -> list[str]:
-    """The plain answers that recur among the latest signals, the commonest first."""
-    rows = history.page(selection.but(schema_id=PLAIN), ["case_id", "answer"], _RECENT).unique()
-    counts = rows["answer"].value_counts().filter(pl.col("count") > 1)
+    """The labels that recur among the latest answers and truths, the commonest first."""
+    columns = ["case_id", "answer", "truth", "question", "tolerance"]
+    rows = history.page(selection.but(schema_id=PLAIN), columns, _RECENT)
+    rows = rows.filter(pl.col("question").is_null(), pl.col("tolerance").is_null())
+    labels = pl.concat(rows.select("case_id", answer=own) for own in ("answer", "truth"))
+    counts = labels.drop_nulls().unique()["answer"].value_counts().filter(pl.col("count") > 1)
     return counts.sort("count", "answer", descending=[True, False])["answer"].to_list()

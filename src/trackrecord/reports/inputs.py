@@ -25,6 +25,10 @@ _AS_OF_NOW = "matured", *SAMPLING
 _BY_CASE_TIME = {"opened_at": "at"}
 
 
+def latest_of(signals: pl.DataFrame) -> pl.DataFrame:
+    return signals.filter(pl.col("position") >= pl.col("position").top_k(MOST_FITTED).min())
+
+
 class ReportInputs:
     def __init__(self, store: Store, catalog: Catalog, selection: Selection) -> None:
         self._store, self._catalog, self._selection = store, catalog, selection
@@ -46,7 +50,17 @@ class ReportInputs:
 
     @cached_property
     def latest(self) -> pl.DataFrame:
-        return self.graded.filter(pl.col("position") >= pl.col("position").top_k(MOST_FITTED).min())
+        return latest_of(self.graded)
+
+    @cached_property
+    def versions(self) -> pl.DataFrame:
+        """The signals that each version is scored on, with a source of several versions named `SOURCE@VERSION`."""
+        if self.signals["source_version"].is_null().all():
+            return self.signals
+        rows = grades(self._store, self._selection, _SIGNALS, by_version=True).rename(_BY_CASE_TIME)
+        named = pl.format("{}@{}", "source", pl.col("source_version").fill_null(""))
+        has_several = pl.n_unique("source_version").over("source") > 1
+        return rows.with_columns(source=pl.when(has_several).then(named).otherwise("source"))
 
     @cached_property
     def timeline(self) -> pl.DataFrame:

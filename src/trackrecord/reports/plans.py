@@ -8,7 +8,7 @@ import polars as pl
 
 from trackrecord.calibration.backtest.baselines import compare
 from trackrecord.calibration.fit.planning import Goals
-from trackrecord.calibration.plans.plan import EVERYONE, LEAST_CASES, Plans
+from trackrecord.calibration.plans.plan import EVERYONE, LEAST_CASES, Plan, Plans
 from trackrecord.calibration.risk.bounds import certify
 from trackrecord.calibration.risk.certifier import testable
 from trackrecord.calibration.stages import Stage
@@ -43,6 +43,8 @@ class Menu(NamedTuple):
     costs: pl.DataFrame
     spare: tuple[str, ...] = ()
     """The sources that the plan never asks."""
+    steps: pl.DataFrame = pl.DataFrame()
+    """For the sources `asked` so far, what the plan does `then`, while the probability is from `low` to `high`."""
 
 
 def menu(
@@ -82,7 +84,22 @@ def menu(
     return Menu(
         table.with_columns(in_force=pl.col("method").eq_missing(pl.lit(in_force, pl.String))),
         () if in_force == EVERYONE else tuple(sorted(fit.plans.prices.keys() - first.sources)),
+        _steps(first),
     )
+
+
+def _steps(plan: Plan) -> pl.DataFrame:
+    rows = []
+    for step in plan.steps:
+        ends = [0, *(min(own.under, 1) for own in step.branches), 1]
+        then = [", ".join(own.ask) or None for own in step.branches]
+        rows += [
+            (" + ".join(step.asked) or "nobody", low, high, ask)
+            for low, high, ask in zip(ends, ends[1:], [*then, None], strict=False)
+            if high > low
+        ]
+    columns = {"asked": pl.String, "low": pl.Float64, "high": pl.Float64, "then": pl.String}
+    return pl.DataFrame(rows, columns, orient="row")
 
 
 def _table(

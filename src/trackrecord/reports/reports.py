@@ -8,9 +8,11 @@ from trackrecord.arguments import checked
 from trackrecord.calibration.backtest import baselines, contributions
 from trackrecord.calibration.backtest.reliability import cross_calibrated, reliability
 from trackrecord.calibration.fit import agreement
+from trackrecord.calibration.fit.overlaps import backing
 from trackrecord.calibration.fit.quantities import choices as choices_among
 from trackrecord.calibration.metrics import drift, scorecard, selection, series
 from trackrecord.calibration.metrics.concordance import krippendorffs_alpha
+from trackrecord.calibration.metrics.errors import with_errors
 from trackrecord.calibration.metrics.intervals import rate, widened
 from trackrecord.calibration.risk.bounds import Bound
 from trackrecord.calibration.stages import IS_PRECEDENT
@@ -19,12 +21,15 @@ from trackrecord.constrainer.policy import Policy
 from trackrecord.learning.breaches import breach_alerts
 from trackrecord.learning.loop.recent import Recent
 from trackrecord.learning.loop.status import Status, status
+from trackrecord.learning.loop.timeline import Timeline, timeline
+from trackrecord.learning.loop.upkeep import runs_by_itself
 from trackrecord.memory.precedents.index import PrecedentIndex
 from trackrecord.progress import Progress
-from trackrecord.reports import automation, breakdowns, choices, costs, score_figures
+from trackrecord.reports import automation, breakdowns, choices, costs, listings, score_figures
 from trackrecord.reports.backtest import Backtest, backtest, learning_curve
 from trackrecord.reports.estimates import estimate
-from trackrecord.reports.inputs import MOST_FITTED, ReportInputs
+from trackrecord.reports.inputs import MOST_FITTED, ReportInputs, latest_of
+from trackrecord.reports.listings import Listing
 from trackrecord.reports.plans import Menu, menu
 from trackrecord.reports.quantities import Forecasting, coverage_of, error_to_watch, forecasting
 from trackrecord.store.history.selection import Selection
@@ -52,6 +57,7 @@ class Reports:
         self._inputs = ReportInputs(store, self._catalog, selection)
         self._alerts: dict[float, pl.DataFrame] = {}
         self._bounds: dict[float | None, pl.DataFrame] = {}
+        self.version = store.pin(selection.version)
         self.calibration = store.fits.active(self._catalog)
 
     @cached_property
@@ -73,6 +79,17 @@ class Reports:
         return scorecard.scorecard(
             self._inputs.signals, coverage=coverage_of(self._store, self._selection)
         )
+
+    @cached_property
+    def by_version(self) -> pl.DataFrame:
+        """The scorecard with a row for each version, named `SOURCE@VERSION` where a source has several.
+
+        `gap` is the mean confidence less the accuracy of the same answers.
+        """
+        card = scorecard.scorecard(
+            self._inputs.versions, coverage=coverage_of(self._store, self._selection)
+        )
+        return card.with_columns(gap=pl.col("mean_confidence") - pl.col("claims_accuracy"))
 
     @cached_property
     def classes(self) -> pl.DataFrame:
@@ -202,7 +219,38 @@ class Reports:
     @cached_property
     def status(self) -> Status:
         """As `Ledger.status`, whatever the filters."""
-        return status(Recent(self._store, self._selection.version))
+        return status(self._recent)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """The share automated and its errors over the latest cases, and the loop's events, whatever the filters."""
+        return timeline(self._recent)
+
+    @cached_property
+    def has_outcomes(self) -> bool:
+        everything = Selection(version=self._selection.version, resolved_after=0)
+        return not self._store.history.page(everything, ["case_id"], 1).is_empty()
+
+    @cached_property
+    def next_step(self) -> str | None:
+        """What is left to do before the store runs by itself, or None if it does."""
+        if runs_by_itself(self._catalog):
+            return None
+        if not self.has_outcomes:
+            return "import truths or label some cases, and set an error bound"
+        if self.calibration is None:
+            return "calibrate to see what can be automated, and set an error bound"
+        return "set an error bound, and the store audits and refits by itself"
+
+    @cached_property
+    def probabilities(self) -> pl.DataFrame:
+        """How many decisions there are of each `action`, by the `bin` of their probability."""
+        decided = self._inputs.units.drop_nulls("action")
+        action = pl.when(pl.col("reviewer").is_null()).then("action").otherwise(pl.lit("reviewed"))
+        twentieth = (pl.col("probability") * 20).floor().clip(0, 19) / 20
+        return (
+            decided.group_by(action=action, bin=twentieth).agg(cases=pl.len()).sort("action", "bin")
+        )
 
     @cached_property
     def max_error(self) -> float | None:
@@ -213,9 +261,27 @@ class Reports:
     @cached_property
     def reliability(self) -> pl.DataFrame:
         """The reliability of raw confidence, and of calibrated confidence from curves that did not see the case."""
-        fair = self._inputs.latest.filter(~pl.col("late"))
-        calibrated = reliability(cross_calibrated(fair), "calibrated")
-        return pl.concat([reliability(self._inputs.graded, "confidence"), calibrated])
+        graded = self._inputs.versions.drop_nulls("graded").with_columns(correct="graded")
+        graded = graded.filter(pl.col("confidence").count().over("source") > 0)
+        calibrated = cross_calibrated(latest_of(graded).filter(~pl.col("late")))
+        return pl.concat([reliability(graded, "confidence"), reliability(calibrated, "calibrated")])
+
+    @cached_property
+    def errors_by_domain(self) -> pl.DataFrame:
+        """For quantities, each source's mean `relative_error` in each domain."""
+        known = self._inputs.signals.drop_nulls("off_by").filter("matured", ~pl.col("surplus"))
+        cells = with_errors(known).group_by("source", "domain")
+        return cells.agg(pl.mean("relative_error"), n=pl.len()).sort("source", "domain")
+
+    @cached_property
+    def backing(self) -> pl.DataFrame:
+        """For free text, how often a sentence is right, by how much of it the other sources' sentences hold."""
+        found = (
+            [backing(votes) for _, votes in self._inputs.votes]
+            if self._catalog.has("free-text")
+            else []
+        )
+        return max(found, key=len, default=pl.DataFrame())
 
     @cached_property
     def specialisation(self) -> pl.DataFrame:
@@ -360,11 +426,35 @@ class Reports:
         """The backtest's learning curve, which is empty unless precedents are on."""
         return learning_curve(self._store, self._precedent_index, self._everyone)
 
-    def decisions(
-        self, search: str = "", action: str | None = None, limit: int = 200
-    ) -> pl.DataFrame:
-        """The latest decided cases whose id or text holds each word of `search`, an exact id first."""
-        return choices.decisions(self._store.history, self._selection, search, action, limit)
+    def cases(self, search: str = "") -> Listing:
+        """The decided cases, or any whose id or text holds each word of `search`, an exact id first."""
+        return listings.cases(self._store, self._selection, search)
+
+    def answers(self, source: str, correct: bool | None = None) -> Listing:
+        """A source's rows of history."""
+        return listings.answers(
+            self._store, self._selection.but(sources=(source,), correct=correct)
+        )
+
+    def query(self, text: str) -> Listing:
+        """The rows of `Ledger.query`, whatever the filters."""
+        return listings.queried(self._store, self._selection.version, text)
+
+    @cached_property
+    def queue(self) -> pl.DataFrame:
+        """The cases that wait for a person, in the order to answer them, each with `why`."""
+        return listings.queue(self._store, self._everyone)
+
+    def with_texts(self, cases: pl.DataFrame) -> Listing:
+        """Some rows of `queue`, with their cases' texts."""
+        return listings.with_texts(self._store, cases)
+
+    @property
+    def has_domain_filter(self) -> bool:
+        """Whether the store has more domains than the filters leave."""
+        return self.specialisation["domain"].n_unique() < len(
+            self.choices["domain"]
+        ) and self._everyone != Selection(version=self._selection.version)
 
     @cached_property
     def basis(self) -> str:
@@ -384,6 +474,10 @@ class Reports:
     @cached_property
     def common_answers(self) -> list[str]:
         return choices.common_answers(self._store.history, self._everyone)
+
+    @cached_property
+    def _recent(self) -> Recent:
+        return Recent(self._store, self._selection.version)
 
     @cached_property
     def _breaches(self) -> pl.DataFrame:

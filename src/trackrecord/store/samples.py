@@ -92,6 +92,25 @@ def _units(store: Store, version: int, _erasures: int) -> pl.DataFrame:
     return design.with_progress(units, asked_for(store.log, version))
 
 
+def drawn_units(store: Store, version: int, wanted: pl.Expr) -> pl.DataFrame:
+    """Return those of the units whose labels were asked for that are `wanted`, in the order to label them."""
+    if not draws(store.catalog(version)):
+        names = dict.fromkeys((*UNIT, "domain", "why"), pl.String)
+        return pl.DataFrame(
+            schema=names | {"draw": pl.Int64, "turn": pl.Int64, "chance": pl.Float64}
+        )
+    units = units_at(store, version).drop_nulls("draw").filter(wanted).sort("draw", "turn")
+    return units.select(*UNIT, "domain", "draw", "turn", "chance", why=pl.lit("asked"))
+
+
+def label_queue(store: Store, version: int) -> pl.DataFrame:
+    """Return the units that wait for a label: audits, escalations under a bound, and then those asked for."""
+    drawn = drawn_units(store, version, pl.col("labelled_in").is_null())
+    queued = waiting_for_people(store, version)
+    queued = queued.join(drawn, UNIT, "anti", nulls_equal=True, maintain_order="left")
+    return pl.concat([queued, drawn], how="diagonal")
+
+
 def waiting_for_people(store: Store, version: int) -> pl.DataFrame:
     """Return the audits and then the escalations that nobody has answered, each oldest first, and `why` it waits."""
     columns = [*UNIT, "position", "schema_id", "domain", "action", "reviewer", "label_probability"]

@@ -178,7 +178,8 @@ def _stage(
         for has_stored, part in by_case(tables, cases.new_ids)
     ]
     counts = {name: sum(own.counts[name] for own in added) for name in added[0].counts}
-    signals, outcomes = (pl.concat(own[place] for own in added) for place in (1, 2))
+    signals = pl.concat(own.signals for own in added)
+    outcomes = pl.concat(own.outcomes for own in added)
     announced += _recognise(txn, tables, options)
     problems = pl.concat([pl.DataFrame(schema=PROBLEM_COLUMNS), *(t.problems for t in tables)])
     # People's labels are dear, so a file of them loses only its bad rows.

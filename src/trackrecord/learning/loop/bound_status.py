@@ -154,14 +154,17 @@ def _why_not_certified(recent: Recent, units: pl.DataFrame) -> str | None:
 
 
 def _error(recent: Recent, units: pl.DataFrame) -> dict[str, Any]:
-    """Estimate the error from the audits, with the decisions' own probabilities as a control variate."""
+    """Estimate the error since the last breach or change."""
     versions = [own.version for own in breaches(recent.catalog)]
     versions += [
         own.version for name in recent.catalog.schemas if (own := last_change(recent.catalog, name))
     ]
-    automated = units.filter(
-        IS_AUTOMATED, _AT_FIRST_SIGHT, "matured", pl.col("unaided_in") > max(versions, default=0)
-    )
+    return estimated_error(units.filter(pl.col("unaided_in") > max(versions, default=0)))
+
+
+def estimated_error(units: pl.DataFrame) -> dict[str, Any]:
+    """Estimate the error from the audits, with the decisions' own probabilities as a control variate."""
+    automated = units.filter(IS_AUTOMATED, _AT_FIRST_SIGHT, "matured")
     wrong = pl.coalesce(
         (pl.col("fields_wrong") / pl.col("fields_graded")).fill_nan(None),
         ~pl.col("unaided_correct"),

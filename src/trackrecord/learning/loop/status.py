@@ -139,10 +139,14 @@ def _labels(units: pl.DataFrame) -> dict[str, Any]:
 
 def _advice(found: Status) -> Iterator[str]:
     yield from (alert.advice for alert in found.alerts if alert.code != "not_automating")
-    if found.pinned:
-        yield f"calibration {found.calibration} is pinned, so nothing is refitted; `trackrecord calibrate` lifts that"
     if waiting := found.audits_waiting + found.escalations_waiting:
         yield f"label the {waiting:,} cases of `trackrecord labels pending --out queue.csv`, and import the file"
+    yield from settings_to_check(found)
+
+
+def settings_to_check(found: Status) -> Iterator[str]:
+    if found.pinned:
+        yield f"calibration {found.calibration} is pinned, so nothing is refitted; `trackrecord calibrate` lifts that"
     for old, new in list(found.replaced_labels.items())[:_MOST_NAMED]:
         names = shlex.quote(f"{old}={new}")
         yield f"if {old} is now called {new}, run `trackrecord labels rename {names} --since DATE`"

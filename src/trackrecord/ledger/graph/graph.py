@@ -18,6 +18,7 @@ from trackrecord.ledger.deciding.actions import Action, Actions, Call
 from trackrecord.ledger.graph import run, upkeep, writing
 from trackrecord.ledger.graph.run import Run
 from trackrecord.ledger.graph.snapshot import Snapshot
+from trackrecord.ledger.graph.writing import Triple
 from trackrecord.ledger.writes.evidence import EvidenceStores
 from trackrecord.record import Name, Record
 from trackrecord.signals.evidence import Pointer
@@ -128,6 +129,16 @@ class Graph:
         return self._write(
             lambda txn: writing.settle(txn, (subject, edge_type, object), holds, settler)
         )
+
+    def effects_of_settling(self, triple: Triple, holds: bool) -> list[Edge]:
+        """Return the edges that a settlement would change, as they would be. Nothing is stored."""
+        view = self._store.writer.view_at(self._store.log.head())
+        rules, edges = writing.rules_for(view, triple[1])
+        edge = edges.get(triple[0], triple[2])
+        before = [edge, *edges.rivals(edge)]
+        rules.settle(edge, holds, "")
+        after = (edges.get(own.subject, own.object) for own in before)
+        return [new for old, new in zip(before, after, strict=True) if new.status != old.status]
 
     def reconcile(self) -> list[Edge]:
         """End overdue quarantines and retire edges by age. Run it on a schedule."""

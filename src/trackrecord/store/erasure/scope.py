@@ -52,6 +52,7 @@ class Scope:
 def scope_of(
     txn: Transaction, case_ids: Sequence[str], subjects: Sequence[str], age: timedelta | None
 ) -> Scope:
+    txn.sees_undone = True
     cutoff = None if age is None else txn.now - age
     stored = txn.frame(evidence.KINDS, [*_COLUMNS, "recorded_at"]).drop_nulls("id")
     asked = [*case_ids, *(_aged(txn, stored, cutoff) if cutoff else ())]
@@ -207,7 +208,8 @@ def _precedents(txn: Transaction, own: pl.DataFrame) -> tuple[pl.DataFrame, list
         pl.col("facts") == pl.col("answer")
     )
     quoting = pairs.filter(repeats).select(Row._fields).unique()
-    reviews = kept_reviews(as_rows(quoting.filter(kind="decision")))
+    stands = ~number().is_in(list(txn.catalog.undone_by(txn.version)))
+    reviews = kept_reviews(as_rows(quoting.filter(stands, kind="decision")))
     return pl.concat([signals.select(_COLUMNS), quoting.select(_COLUMNS)]), reviews
 
 

@@ -27,7 +27,7 @@ class Bulk:
         alike = {own.name: pl.lit(own[0], own.dtype) for own in self._kept if _is_constant(own)}
         varying = self._kept.drop(alike)
         varying.write_ipc(self._file, compression="lz4")
-        self._kept, self._aside = pl.select(**alike), varying.columns
+        self._kept, self._aside = pl.DataFrame().select(**alike), varying.columns
 
     def rows(
         self, kinds: Collection[str] | None = None, columns: Sequence[str] = Row._fields
@@ -47,7 +47,7 @@ class Bulk:
 def _is_constant(column: pl.Series) -> bool:
     if nulls := column.null_count():
         return nulls == len(column)
-    return column[0] == column[-1] and (column == column[0]).all()
+    return bool(column[0] == column[-1] and (column == column[0]).all())
 
 
 Run = list[Row] | Bulk

@@ -33,6 +33,7 @@ class Catalog(Rulebook):
         self._by_kind: dict[str, list[Row]] = {}
         self._policy_numbers = {_spelling(Policy()): 0}
         self._regraded_in = 0
+        self._undone: dict[int, int] = {}
         if base is not None:
             vars(self).update({name: copy(part) for name, part in base.__getstate__().items()})
         for kind in {row.kind for row in rows}:
@@ -75,6 +76,10 @@ class Catalog(Rulebook):
         """Whether a record came later that can change the grade of any case, such as a resolver or a rename."""
         return self._regraded_in > version
 
+    def undone_by(self, version: int) -> set[int]:
+        """Return the numbers of the rows that had been taken back by this version."""
+        return {number for number, seq in self._undone.items() if seq <= version}
+
     def policy_number(self, policy: Policy) -> int | None:
         return self._policy_numbers.get(_spelling(policy))
 
@@ -104,6 +109,8 @@ class Catalog(Rulebook):
             case "policy":
                 self.policies.append(policy := _policy(row.body or "", row.status))
                 self._policy_numbers.setdefault(_spelling(policy), len(self.policies) - 1)
+            case "undone":
+                self._undone |= dict.fromkeys(json.loads(row.body or ""), row.seq)
             case "workload":
                 self.workload = Workload.model_validate_json(row.body or "")
             case "prices":

@@ -5,7 +5,7 @@ import polars as pl
 from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import number
 
-_OF_A_CASE = "case", "signal", "decision", "outcome", "score", "erased"
+_OF_A_CASE = "case", "signal", "decision", "outcome", "score", "erased", "undone"
 _KINDS = *_OF_A_CASE, "edge", "calibration_in_force"
 
 

@@ -5,7 +5,7 @@ gather in the tail, and move to the table together. Every read gives both.
 """
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import chain
 from operator import attrgetter
@@ -19,7 +19,7 @@ from trackrecord.store.log.bulk import Run
 from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.log.chain import Link, as_table, seal, seal_rows
 from trackrecord.store.log.head import Follower, Head, Known
-from trackrecord.store.log.rows import SCHEMA, Row, as_frame, as_rows
+from trackrecord.store.log.rows import SCHEMA, Row, as_frame, as_rows, number
 from trackrecord.store.log.table import LogTable
 from trackrecord.store.log.tail import decoded, encoded
 from trackrecord.store.log.tail_file import Entry, TailFile
@@ -29,6 +29,7 @@ from trackrecord.store.storage.database import Database, to_frame
 logger = logging.getLogger("trackrecord")
 
 _STREAMED_FROM = 50_000
+_CAN_BE_UNDONE = frozenset(("outcome", "decision"))
 _TIDY_EVERY, _TIDY_ROWS = 25, 20_000
 """The table is compacted and indexed after so many of its versions, or so many rows."""
 
@@ -81,6 +82,23 @@ class Log:
         **one_of: Keys,
     ) -> pl.DataFrame:
         """Return rows up to `version`, in no order. `between` bounds the key, and `key=[...]` lists it."""
+        may_be_undone = kinds is None or not _CAN_BE_UNDONE.isdisjoint(kinds)
+        if not (may_be_undone and (undone := self.head().catalog.undone_by(version))):
+            return self.frame_with_undone(version, kinds, columns, after, between, one_of)
+        read = list(dict.fromkeys([*columns, "seq", "pos"]))
+        rows = self.frame_with_undone(version, kinds, read, after, between, one_of)
+        return rows.filter(~number().is_in(list(undone))).select(columns)
+
+    def frame_with_undone(
+        self,
+        version: int,
+        kinds: Collection[str] | None,
+        columns: Sequence[str],
+        after: int,
+        between: tuple[str, str] | None,
+        one_of: Mapping[str, Keys],
+    ) -> pl.DataFrame:
+        """Return those rows, and any that were taken back. Only an erasure wants them."""
         lists = one_of if kinds is None else {"kind": list(kinds), **one_of}
         if not all(map(len, lists.values())):
             return as_frame([], columns)
@@ -110,6 +128,8 @@ class Log:
         if tail.after:
             older = self._table.lookup(tail.after, column, values, head.erasing("erasure"))
             rows += [row for row in older if row.seq <= version]
+        if rows and (undone := head.catalog.undone_by(version)):
+            rows = [row for row in rows if row.number not in undone]
         return sorted(rows, key=attrgetter("seq", "pos"))
 
     def last(self, version: int, key: str, kind: str) -> Row | None:

@@ -13,8 +13,8 @@ FORMAT = 3
 FORMAT_KEY = b"trackrecord:format"
 CATALOG = ""
 """The key of the records that configure a store. No case can have it as its id."""
-SCORE, ROUTE = "score", "route"
-CASE_KINDS = "case", "signal", "decision", "outcome", SCORE, ROUTE, "erased", "redacted"
+SCORE, ROUTE, UNDONE = "score", "route", "undone"
+CASE_KINDS = "case", "signal", "decision", "outcome", SCORE, ROUTE, "erased", "redacted", UNDONE
 LISTED = "erased_rows"
 """The kind and the key of the rows that list what an erasure takes."""
 RECALLED = "recalled"

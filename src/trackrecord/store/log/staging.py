@@ -28,6 +28,8 @@ class Staging:
         self.catalog: Catalog = head.catalog
         self.staged: list[Row | Bulk] = []
         self.size = 0
+        self.sees_undone = False
+        """Whether `frame` gives the rows that were taken back, as an erasure needs."""
         self._bulk: list[Bulk] = []
         self._by_key: dict[str, list[Row]] = {}
         self._unread: dict[str, list[Row]] = {}
@@ -65,7 +67,12 @@ class Staging:
         self, kinds: Collection[str], columns: Sequence[str], *, after: int = 0, **one_of: Keys
     ) -> pl.DataFrame:
         """Return the rows that `Log.frame` selects, followed by the staged ones that match."""
-        stored = self.log.frame(self.version, kinds, columns, after=after, between=None, **one_of)
+        if self.sees_undone:
+            stored = self.log.frame_with_undone(self.version, kinds, columns, after, None, one_of)
+        else:
+            stored = self.log.frame(
+                self.version, kinds, columns, after=after, between=None, **one_of
+            )
         wanted = [
             pl.col(name).is_in(pl.Series(values, dtype=pl.String).implode())
             for name, values in (one_of | {"kind": list(kinds)}).items()

@@ -10,7 +10,7 @@ from trackrecord.signals.signal import PLAIN, PRECEDENT, Signal
 from trackrecord.store.legacy.rows import NO_TRUTH
 from trackrecord.store.log.catalog import Catalog, entry
 from trackrecord.store.log.log import Log
-from trackrecord.store.log.rows import RECALLED, Row
+from trackrecord.store.log.rows import RECALLED, UNDONE, Row
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.log.times import believed_time, known_at, sorted_as_stated
 from trackrecord.store.log.wanted import Keys
@@ -113,8 +113,9 @@ def to_recall_by(txn: Staging, case_ids: Keys) -> pl.DataFrame:
 
 def changes(txn: Staging, after: int) -> pl.DataFrame:
     """Return each `case_id` with an outcome, details or a vector after that version, and whether it `has_outcome`."""
-    rows = txn.frame(["outcome", "case", "vector"], ["key", "kind"], after=after)
-    return rows.group_by(case_id="key").agg(has_outcome=(pl.col("kind") == "outcome").any())
+    of_outcomes = ["outcome", UNDONE]
+    rows = txn.frame([*of_outcomes, "case", "vector"], ["key", "kind"], after=after)
+    return rows.group_by(case_id="key").agg(has_outcome=pl.col("kind").is_in(of_outcomes).any())
 
 
 def progress_of_cases(txn: Staging, source_version: str) -> pl.DataFrame:

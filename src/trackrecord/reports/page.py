@@ -7,7 +7,9 @@ import polars as pl
 from trackrecord.calibration.metrics.errors import FIGURES
 from trackrecord.charts import calibration, comparison, findings, plans, quantities
 from trackrecord.charts.learning import learning_curves
+from trackrecord.charts.loop import loop_history
 from trackrecord.charts.pages import page
+from trackrecord.learning.loop.wording import details, headline
 
 _TITLE = "trackrecord report"
 _NO_OUTCOMES = (
@@ -26,6 +28,7 @@ _SCORES = (
     "accuracy_low",
     "accuracy_high",
     "mean_confidence",
+    "gap",
     "brier",
     "smooth_ece",
     "auroc",
@@ -44,11 +47,13 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         return page(_TITLE, _scores(reports) or _without_outcomes(reports), lead)
     forecasts = _quantities(reports)
     if forecasts and not card["accuracy"].count():
-        changes = ["What changed?", findings.change(reports.alerts())]
-        return page(_TITLE, [*forecasts, changes, *_scores(reports)], lead)
+        return page(
+            _TITLE, [*_loop(reports), *forecasts, _changes(reports), *_scores(reports)], lead
+        )
+    versions = reports.by_version
     sections: list[list[Any]] = [
         ["Is combining paying off?", findings.payoff(methods)],
-        ["Can the confidences be believed?", findings.belief(card), card.select(_SCORES)],
+        ["Can the confidences be believed?", findings.belief(versions), versions.select(_SCORES)],
     ]
     sections[0] += map(findings.sentence, reports.notes)
     sections[1] += map(findings.sentence, findings.of_sources(card))
@@ -56,7 +61,16 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         sections[0].append(comparison.intervals(methods, "method", "accuracy", "accuracy"))
     if len(bins := reports.reliability):
         sections[1].insert(2, calibration.reliability_diagrams(bins, sources))
-    sections = forecasts + (sections if len(methods) or not forecasts else []) + _scores(reports)
+    sections = sections if len(methods) or not forecasts else []
+    sections = [*_loop(reports), *forecasts, *sections, *_scores(reports)]
+    if len(backing := reports.backing) > 1:
+        sections.append(
+            [
+                "Does agreement show a right sentence?",
+                findings.backed(backing),
+                comparison.by_backing(backing),
+            ]
+        )
     for costs in reports.costs.partition_by("policy"):
         sections.append(
             [
@@ -80,25 +94,32 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         sections.append(
             [
                 "Who is good at what?",
-                findings.specialists(cells),
+                findings.specialists(cells, reports.has_domain_filter),
                 comparison.heatmap(cells, "domain", "accuracy", "accuracy"),
             ]
         )
+        if len(pairs := reports.shared_mistakes):
+            sections[-1].append(findings.overlap(pairs))
+        if len(sources) > 1 and len(lost := reports.added_value):
+            sections.append(
+                [
+                    "What does each source add?",
+                    findings.value(lost),
+                    comparison.added_value(lost, sources),
+                ]
+            )
         sections.append(
-            [
-                "What changed?",
-                findings.change(reports.alerts()),
-                calibration.trend_lines(reports.trends, reports.events, sources),
-            ]
+            [*_changes(reports), calibration.trend_lines(reports.trends, reports.events, sources)]
         )
     if len(curve := reports.error_coverage):
         bound = reports.certify(max_error)
         sentence = findings.bound(bound)
+        notes = *findings.domains_over(reports.bounds(max_error)), bound.note
         sections.append(
             [
                 "What can be automated?",
                 sentence,
-                *([findings.sentence(bound.note)] if bound.note else []),
+                *map(findings.sentence, filter(None, notes)),
                 comparison.error_against_coverage(
                     curve, max_error, bound.accepted / max(bound.cases, 1)
                 ),
@@ -111,6 +132,23 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
             ["Who needs to be asked?", finding, plans.automation_against_cost(asking.costs), table]
         )
     return page(_TITLE, sections, lead)
+
+
+def _loop(reports: Any) -> list[list[Any]]:
+    if (status := reports.status).state == "no_bound":
+        return []
+    alerts = (findings.sentence(alert.message) for alert in status.alerts)
+    section = ["Is it working?", headline(status), *alerts, *details(status)]
+    if len(reports.timeline.periods) > 1:
+        section.append(
+            loop_history(reports.timeline.periods, reports.timeline.events, status.max_error)
+        )
+    return [section]
+
+
+def _changes(reports: Any) -> list[Any]:
+    alerts = reports.alerts()
+    return ["What changed?", findings.change(alerts), *findings.other_changes(alerts)]
 
 
 def _scores(reports: Any) -> list[list[Any]]:

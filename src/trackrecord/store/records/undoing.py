@@ -1,0 +1,14 @@
+"""Takes back a person's slip. Its rows stay in the log, and no read at a later version gives them."""
+
+from collections.abc import Sequence
+
+from trackrecord.record import to_json
+from trackrecord.store.log.catalog import entry
+from trackrecord.store.log.rows import UNDONE, Row
+from trackrecord.store.log.staging import Staging
+
+
+def undo(txn: Staging, case_id: str, numbers: Sequence[int], by: str) -> None:
+    """Stage the list of rows, which every process keeps, and a mark on their case, so that history is made again."""
+    txn.add(entry(UNDONE, txn.version + 1)._replace(body=to_json(list(numbers))))
+    txn.add(Row(UNDONE, case_id, "", source=by, at=txn.now))
