@@ -168,7 +168,7 @@ def _form(context: Context, found: Dossier, is_blind: bool) -> None:
         st.form_submit_button(
             "Record", on_click=submit, shortcut=None if task.is_plain else "Ctrl+Enter"
         )
-    if desk().is_typing:
+    if desk().is_typing and visitor.name_if_given():
         widgets.focus(form.first_box)
 
 

@@ -37,13 +37,15 @@ def main() -> None:
 def _visit(page: Page, figures: Figures, allows_writes: bool) -> None:
     with st.sidebar.container(key="menu", gap=None):
         for group, names in GROUPS.items():
-            st.caption(group)
+            st.html(f'<p class="group">{group}</p>')
             for name in names:
                 widgets.link(name)
     head, erasures = figures.ledger.version, figures.erasures
     pinned = context.chosen_version(head)
     version, is_pinned = head if pinned is None else pinned, pinned is not None
-    known = figures.newest(context.choices, (), version, not is_pinned and figures.is_large())
+    # After an import or a draw of their own, a visitor waits for figures that show it.
+    may_lag = not (st.session_state.pop("waits", False) or is_pinned) and figures.is_large()
+    known = figures.newest(context.choices, (), version, may_lag)
     with st.sidebar:
         filters = context.sidebar(known.reports.choices, pinned)
         mode = "Writing is allowed" if allows_writes and not is_pinned else "Read-only"
@@ -59,11 +61,13 @@ def _visit(page: Page, figures: Figures, allows_writes: bool) -> None:
     chosen, filters = tuple(filters.items()), filters if page.is_filtered else {}
     reports, choices = figures.at(version, tuple(filters.items())), known.reports.choices
     _draw(
-        page, Context(figures, reports, filters, choices, version, is_pinned, allows_writes, chosen)
+        page,
+        Context(figures, reports, filters, choices, version, is_pinned, allows_writes, chosen),
+        may_lag,
     )
 
 
-def _draw(page: Page, visit: Context) -> None:
+def _draw(page: Page, visit: Context, may_lag: bool) -> None:
     with (above := st.container()):
         widgets.tell()
     if page.needs_signals and not visit.sources:
@@ -72,13 +76,12 @@ def _draw(page: Page, visit: Context) -> None:
         widgets.finding(sentence(mismatch))
         return
     with above:
-        visit = _with_figures(page.prepare, visit) if page.prepare else visit
+        visit = _with_figures(page.prepare, visit, may_lag) if page.prepare else visit
     page.draw(visit)
 
 
-def _with_figures(prepare: Prepare, visit: Context) -> Context:
+def _with_figures(prepare: Prepare, visit: Context, may_lag: bool) -> Context:
     figures = visit.figures
-    may_lag = not (visit.is_pinned or st.session_state.pop("waits", False)) and figures.is_large()
     with st.spinner("Working out the figures"):
         ready = figures.newest(prepare, visit.key, visit.version, may_lag)
     if ready.version < visit.version:

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import polars as pl
 import streamlit as st
 
-from trackrecord.charts.findings import several
 from trackrecord.dashboards import tables, uploads, widgets
 from trackrecord.dashboards.context import Context
-from trackrecord.errors import TrackrecordError
+from trackrecord.errors import TrackrecordError, several
 from trackrecord.io.importing.importer import Imported
 from trackrecord.io.options import ReadOptions
 from trackrecord.io.reading import columns_of

@@ -15,7 +15,7 @@ from trackrecord.reports.listings import Listing
 
 Pick = Callable[[dict[str, Any]], object]
 _TALLEST, _MOST_SHOWN, _LONGEST_CELL = 14, 2000, 300
-_PIXELS_A_LETTER, _WIDEST = 7.5, 420
+_PIXELS_A_LETTER, _WIDEST = 7.5, 320
 
 
 def chart(drawn: Any, rows: pl.DataFrame, name: str, columns: Sequence[str] | None = None) -> None:
@@ -86,10 +86,14 @@ def _column(cells: pl.Series) -> Any:
         return st.column_config.NumberColumn(words, help=help, format=form)
     if cells.dtype.is_integer():
         return st.column_config.NumberColumn(words, help=help, format="%,d")
+    if cells.dtype == pl.Datetime:
+        return st.column_config.DatetimeColumn(
+            words, help=help or "In UTC.", format="YYYY-MM-DD HH:mm"
+        )
     if (
         cells.dtype == pl.String
     ):  # The grid would squeeze a short word to fit a long note beside it.
-        letters = max([len(words), *cells.str.len_chars().drop_nulls().top_k(1)])
+        letters = max(len(words), cells.str.len_chars().quantile(0.95, "higher") or 0)
         width = min(int(24 + _PIXELS_A_LETTER * letters), _WIDEST)
         return st.column_config.TextColumn(words, help=help, width=width)
     return st.column_config.Column(words, help=help)

@@ -86,6 +86,9 @@ def _plans(context: Context) -> None:
     st.subheader("Asking fewer sources", anchor=False)
     widgets.finding(plans.thrift(menu.costs, menu.spare))
     if len(menu.costs):
+        widgets.notes(
+            ["no application follows a plan yet; `next_sources` does"] * (not menu.is_followed)
+        )
         tables.chart(plans.automation_against_cost(menu.costs), menu.costs, "plans")
         st.caption(
             "The plan, step by step. Each bar is for the sources that have been asked so far."

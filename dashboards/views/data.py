@@ -9,11 +9,10 @@ from typing import NamedTuple
 import polars as pl
 import streamlit as st
 
-from trackrecord.charts.findings import several
 from trackrecord.constrainer.policy import Policy
 from trackrecord.dashboards import bound, importing, tables, uploads, widgets
 from trackrecord.dashboards.context import Context
-from trackrecord.errors import Invalid
+from trackrecord.errors import Invalid, several
 from trackrecord.learning.loop.wording import headline
 from trackrecord.record import to_json
 from trackrecord.reports.reports import Reports

@@ -3,9 +3,9 @@
 import streamlit as st
 
 from trackrecord.charts import comparison, findings
-from trackrecord.charts.findings import several
 from trackrecord.dashboards import address, dossier, tables, widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.errors import several
 from trackrecord.ledger.dossiers import Dossier
 from trackrecord.reports.reports import Reports
 

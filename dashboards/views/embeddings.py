@@ -8,10 +8,10 @@ import polars as pl
 import streamlit as st
 
 from trackrecord.charts import comparison
-from trackrecord.charts.findings import several
 from trackrecord.dashboards import tables, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.dashboards.watching import watch
+from trackrecord.errors import several
 from trackrecord.memory.embedders import DEFAULT
 from trackrecord.memory.migration.agreement import AgreementReport
 from trackrecord.memory.migration.embeddings import WAITING_PERIOD
@@ -68,7 +68,7 @@ def _report(context: Context, status: pl.DataFrame) -> AgreementReport | None:
     is_due = (report is None or bool(report.unembedded and is_done)) and status["cases"][
         0
     ] <= _QUICK
-    if st.button("Compare again" if report else "Compare the models") or is_due:
+    if st.button("Compare again" if report or is_due else "Compare the models") or is_due:
         with st.spinner("Comparing the models"), widgets.showing_refusals():
             report, cases = embeddings.report(), status["cases"][0]
             kept["agreement"] = about, report, cases

@@ -6,10 +6,9 @@ import polars as pl
 import streamlit as st
 
 from trackrecord.charts import comparison
-from trackrecord.charts.findings import several
 from trackrecord.dashboards import address, tables, visitor, widgets
 from trackrecord.dashboards.context import Context
-from trackrecord.errors import Invalid
+from trackrecord.errors import Invalid, several
 from trackrecord.graph.edge import Edge
 from trackrecord.ledger.graph.snapshot import Snapshot
 from trackrecord.record import fingerprint
@@ -27,44 +26,44 @@ def draw(context: Context) -> None:
         st.code("trackrecord graph define edges.yaml", language=None)
         return
     snapshot = graph.snapshot(context.version)
+    queue, known = snapshot.quarantine(), snapshot.frame().sort(_TRIPLE)
+    widgets.finding(_contested(queue) + f" The system holds {several(len(known), 'fact')} true.")
+    if queue and not address.every("edge"):  # It then stays open while others write.
+        address.keep(edge=queue[0].triple)
+    triple = address.every("edge")
     with st.container():
-        _quarantine(snapshot.quarantine())
+        if entity := address.one("entity") or next(iter(triple or known["subject"]), None):
+            _around(snapshot, entity)
     with st.container():
-        if len(triple := address.every("edge")) == len(_TRIPLE) and context.may_write(
-            "settle facts", "reviewer"
-        ):
+        if len(triple) == len(_TRIPLE) and context.may_write("settle facts", "reviewer"):
             _form(context, snapshot, triple)
+    with st.container():
+        if queue:
+            st.subheader("Contested", anchor=False)
+            tables.table(
+                _frame(queue),
+                "quarantine",
+                pick=lambda row: address.keep(edge=[row[part] for part in _TRIPLE], entity=None),
+            )
     st.subheader("What is known", anchor=False)
     binding = address.bound_to("search", search := address.one("search") or "")
     st.text_input("Search by any part of a name", width=400, **binding)
-    words = search.lower().split()
     names = pl.concat_str(_TRIPLE, separator=" ").str.to_lowercase()
-    known = (
-        snapshot.frame()
-        .filter(True, *(names.str.contains(word, literal=True) for word in words))
-        .sort(_TRIPLE)
+    known = known.filter(
+        True, *(names.str.contains(word, literal=True) for word in search.lower().split())
     )
-    st.caption(f"{several(len(known), 'fact')}. Click one to see what is around its subject.")
+    st.caption("Click a fact to see what is around its subject.")
     tables.table(known, "facts", _TRIPLE, lambda row: address.keep(entity=row["subject"]))
-    if entity := address.one("entity") or next(iter(triple or known["subject"]), None):
-        _around(snapshot, entity)
+    if entity and (changes := snapshot.history(entity)):
+        st.subheader("The history of the entity's edges", anchor=False)
+        tables.table(_frame(changes[::-1]), "edges")
 
 
-def _quarantine(queue: Sequence[Edge]) -> None:
+def _contested(queue: Sequence[Edge]) -> str:
     if not queue:
-        widgets.finding("No fact is contested.")
-        return
+        return "No fact is contested."
     escalated = sum(edge.escalated for edge in queue)
-    widgets.finding(
-        f"The quarantine holds {several(len(queue), 'edge')}, {escalated:,} of them escalated to people."
-    )
-    tables.table(
-        _frame(queue),
-        "quarantine",
-        pick=lambda row: address.keep(edge=[row[part] for part in _TRIPLE], entity=None),
-    )
-    if not address.every("edge"):
-        address.keep(edge=queue[0].triple)
+    return f"Contested edges: {len(queue):,}, of which {escalated:,} escalated to people."
 
 
 def _form(context: Context, snapshot: Snapshot, triple: list[str]) -> None:
@@ -112,7 +111,6 @@ def _settle(context: Context, triple: list[str], key: str) -> None:
 
 
 def _around(snapshot: Snapshot, entity: str) -> None:
-    st.subheader("Around an entity", anchor=False)
     edges = snapshot.neighbours(entity, contested=True)
     widgets.finding(
         f"{entity} has {several(len(edges), 'edge')}."
@@ -124,9 +122,6 @@ def _around(snapshot: Snapshot, entity: str) -> None:
             _frame(edges),
             "neighbours",
         )
-    if changes := snapshot.history(entity):
-        st.subheader("The history of its edges", anchor=False)
-        tables.table(_frame(changes[::-1]), "edges")
 
 
 def _frame(edges: Sequence[Edge]) -> pl.DataFrame:

@@ -8,6 +8,7 @@ import streamlit as st
 from trackrecord.charts import comparison, findings
 from trackrecord.dashboards import address, tables, widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.errors import several
 from trackrecord.memory.briefings.briefing import STRATEGIES
 from trackrecord.reports.listings import Listing
 from trackrecord.reports.reports import Reports
@@ -82,7 +83,7 @@ def _record(context: Context, source: str) -> None:
 
 def _queried(context: Context, query: str) -> Listing:
     listed = context.records.query(query)
-    widgets.lines([f"{findings.several(listed.total, 'row')}. A query ignores the filters."])
+    widgets.lines([f"{several(listed.total, 'row')}. A query ignores the filters."])
     return listed
 
 
@@ -91,7 +92,7 @@ def _similar(context: Context, source: str, correct: bool | None, like: str) -> 
     rows = context.ledger.history(correct=correct, like=like, limit=_MOST_SIMILAR, **filters)
     by_words = len(rows) and not rows["found_by"].str.contains("meaning").any()
     how = " They were found by their words alone, as the cases are not embedded." * bool(by_words)
-    st.caption(f"The {findings.several(len(rows), 'most similar case')}.{how}")
+    st.caption(f"The {several(len(rows), 'most similar case')}.{how}")
     return Listing(rows, len(rows), lambda: rows)
 
 

@@ -3,11 +3,12 @@
 import streamlit as st
 
 from trackrecord.charts import findings
-from trackrecord.charts.findings import sentence, several
+from trackrecord.charts.findings import sentence
 from trackrecord.charts.loop import loop_history
 from trackrecord.dashboards import bound, tables, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.dashboards.downloads import download
+from trackrecord.errors import several
 from trackrecord.learning.loop.status import Status, settings_to_check
 from trackrecord.learning.loop.wording import details, headline
 from trackrecord.reports.page import report_page

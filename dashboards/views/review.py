@@ -6,9 +6,9 @@ import polars as pl
 import streamlit as st
 
 from trackrecord.charts import findings
-from trackrecord.charts.findings import several
 from trackrecord.dashboards import answering, dossier, tables, visitor, widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.errors import several
 from trackrecord.ledger.answering import still_waiting
 from trackrecord.ledger.labels import MOST_ASKED
 from trackrecord.reports.reports import Reports

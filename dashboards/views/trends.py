@@ -4,9 +4,9 @@ import polars as pl
 import streamlit as st
 
 from trackrecord.charts import calibration, comparison, findings
-from trackrecord.charts.findings import several
 from trackrecord.dashboards import address, tables, widgets
 from trackrecord.dashboards.context import Context
+from trackrecord.errors import several
 from trackrecord.reports.reports import Reports
 
 _MOST_LINES = 4

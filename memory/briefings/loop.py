@@ -31,6 +31,7 @@ from trackrecord.store.casefile import CaseFile
 from trackrecord.store.grades import WaitingCases, without_grades_of
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.lessons import save_lessons, stored_lessons
+from trackrecord.store.records.undoing import cases_undone_since
 from trackrecord.store.scores import score_names
 from trackrecord.store.store import Store
 
@@ -192,6 +193,7 @@ class Loop:
         if known.waiting is None:
             known = Lessons(source=self.source, waiting=0)
         changed = history.frame(own.but(touched_after=known.cursor), ["case_id"])["case_id"]
+        changed = changed.append(cases_undone_since(self._store.writer.view(), known.cursor))
         if changed.is_empty() and len(waiting) == known.waiting:
             return known
         waited = self._waiting.at(known.cursor) if known.waiting else waiting.clear()

@@ -61,3 +61,8 @@ def is_unicode(text: str) -> bool:
 def amount(value: float) -> str:
     """Format a number of any size for people, to four digits or to its units."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def several(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 case" and "1,200 cases"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -2,7 +2,7 @@
 
 import socket
 
-from browsing import press, says
+from browsing import key, press, says
 from helpers import serving, wait_until
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
@@ -50,7 +50,7 @@ def test_behind_a_proxy_a_token_gives_the_visitors_role_and_name(tab, ledger, st
         log_in(page := tab(f"{url}/review"), tokens["reviewer"])
         says(page, "PRIVATE words")
         expect(page.get_by_role("textbox", name="Your name")).to_have_count(0)
-        press(page, "Record review")
+        key(page, "1", "Recorded")
         assert wait_until(lambda: case.decisions[-1].review).reviewer == "the-reviewer"
         ledger.tokens.revoke(ledger.tokens.list()["id"][-1])
         says(page, "was revoked")

@@ -1,6 +1,7 @@
 """Every page of the demo, read-only, in a real browser."""
 
 import json
+import re
 
 import pytest
 from browsing import downloaded, says, settle, visit
@@ -45,6 +46,16 @@ def test_every_page_fits_and_none_writes(tab, demo):
         if name != "Data":
             expect(charts.or_(page.get_by_test_id("stDataFrame")).first).to_be_visible()
         expect(page.locator('[data-testid="stForm"], input[type=file]')).to_have_count(0)
+        assert not re.search(
+            r"\de\+\d|\b1 (rows|cases|labels)", page.get_by_test_id("stMain").inner_text()
+        ), name
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{demo[1]}/trends?a=forest&b=logistic")
+    says(page, "lead of the first")
+    ends = page.locator("svg.marks").evaluate_all(
+        "all => all.map(one => one.getBoundingClientRect().right)"
+    )
+    assert max(ends) <= 390
     assert open_ledger(demo[0]).version == demo[3]
 
 
@@ -62,6 +73,13 @@ def test_choices_live_in_the_url_cross_pages_and_reach_the_download(tab, demo):
     page.get_by_label("Query").fill("decisions WHERE ProposingModel = 'forest' LIMIT 7")
     page.keyboard.press("Enter")
     says(page, "7 rows")
-    settle(page := tab(f"{demo[1]}/?domain=Typo&since=soon"))
+    page.get_by_text("Wrong", exact=True).click()
+    page.wait_for_url("**answers=Wrong*")
+    page.go_back()
+    page.go_back()
+    says(page, "200 of")
+    expect(page.get_by_label("Query")).to_have_value("")
+    assert len(downloaded(page)) > 1000
+    settle(page := tab(f"{demo[1]}/trends?domain=Typo&since=soon"))
     says(page, "Nothing matches the domain 'Typo'")
     says(page, "The since 'soon' is not a date")

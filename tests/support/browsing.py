@@ -41,3 +41,16 @@ def downloaded(page, place=0):
     with page.expect_download() as download:
         page.get_by_role("button", name="Download CSV").locator("visible=true").nth(place).click()
     return pl.read_csv(download.value.path())
+
+
+def named(page, name):
+    page.get_by_label("Your name").fill(name)
+    page.keyboard.press("Enter")
+    says(page, f"You are {name}")
+    settle(page)
+
+
+def key(page, pressed, then):
+    settle(page)
+    page.keyboard.press(pressed)
+    says(page, then)

@@ -7,7 +7,7 @@ import polars as pl
 from trackrecord.calibration.metrics.contrast import Contrast
 from trackrecord.calibration.metrics.drift import UNDATED
 from trackrecord.calibration.risk.bounds import Bound
-from trackrecord.errors import amount
+from trackrecord.errors import amount, several
 
 _FEW = 20
 """Fewer cases than this get no verdict."""
@@ -23,7 +23,7 @@ def payoff(methods: pl.DataFrame) -> str:
     if ours["method"] != "trackrecord":
         return "There is no calibration with unseen cases yet. Calibrate to combine the sources."
     if ours["n"] < _FEW:
-        return f"Too few to say: {ours['n']} unseen cases have an outcome, and a comparison takes {_FEW}."
+        return f"Too few to say: a comparison takes {_FEW} unseen cases with an outcome, and there are {ours['n']}."
     rival = max(others, key=lambda row: row["accuracy"])
     low, high, lead = rival["lead_low"] or 0, rival["lead_high"] or 0, rival["lead"] * 100
     if low == high == 0:
@@ -92,13 +92,13 @@ def better(found: Contrast) -> str:
     )
     if found.score:
         a, b, lead = (amount(row[name]) for name in ("mean_a", "mean_b", "difference"))
-        means = f"the mean {found.score} is {a} for {found.a} and {b} for {found.b}, on {row['n']:,} cases"
+        means = f"the mean {found.score} is {a} for {found.a} and {b} for {found.b}, on {several(row['n'], 'case')}"
         means += f", and {'lower' if found.lower_is_better else 'higher'} is better"
         if low is None:
             return f"It cannot be told which is better: {means}."
         return f"{verdict}: {means}. The difference is {lead} (95% interval {amount(low)} to {amount(high)})."
     scores = f"{found.a} is {row['accuracy_a']:.1%} right and {found.b} {row['accuracy_b']:.1%}"
-    scores += f", on {row['n']:,} graded cases"
+    scores += f", on {several(row['n'], 'graded case')}"
     if low is None:
         return f"It cannot be told which is better: {scores}."
     interval = f"95% interval {low * 100:+.1f} to {high * 100:+.1f}"
@@ -125,10 +125,6 @@ def best_score(card: pl.DataFrame) -> str:
     return f"{said}: {amount(best['mean'])} on {several(best['n'], 'case')}{ends}."
 
 
-def several(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def sentence(note: str) -> str:
     return f"{note[0].upper()}{note[1:]}."
 
@@ -144,12 +140,19 @@ def backed(backing: pl.DataFrame) -> str:
 def domains_over(bounds: pl.DataFrame) -> list[str]:
     """Name the domains whose accepted cases are plainly wrong more often than the bound, which holds over all."""
     over = bounds.filter(pl.col("error_low") > pl.col("max_error")) if len(bounds) else bounds
+    each = "; ".join(
+        f"{own['error']:.0%} of {own['accepted']:,} in {own['domain'] or 'cases with no domain'}"
+        for own in (
+            over.sort("error", descending=True).head(_MOST_NAMED).to_dicts() if len(over) else ()
+        )
+    )
+    more = f"; and in {len(over) - _MOST_NAMED} more domains" * (len(over) > _MOST_NAMED)
+    remedy = (
+        "A bound holds over all its domains together, so give such a domain a policy of its own"
+    )
     return [
-        f"in {own['domain'] or 'cases with no domain'}, {own['error']:.0%} of the {own['accepted']:,} accepted "
-        f"cases were wrong. The {own['max_error'] * 100:g}% bound holds over all domains together; "
-        "give this one a policy of its own to bound it too"
-        for own in over.head(_MOST_NAMED).to_dicts()
-    ]
+        f"some domains' accepted cases are wrong more often than the bound: {each}{more}. {remedy}"
+    ] * bool(each)
 
 
 def waiting(queue: pl.DataFrame) -> str:
@@ -246,7 +249,7 @@ def alike(pairs: pl.DataFrame) -> str:
     top = pairs.sort(pl.col("n") >= 50, "agreement", "source").row(-1, named=True)
     return (
         f"No source is a near copy of another. {top['source']} and {top['other']} agree most, "
-        f"on {top['agreement']:.0%} of {top['n']:,} answers."
+        f"on {top['agreement']:.0%} of {several(top['n'], 'answer')}."
     )
 
 
@@ -258,7 +261,7 @@ def estimated(estimates: pl.DataFrame) -> str:
     return (
         f"The best-proven source is {best['name']}: {best['estimate']:.1%} right over "
         f"{several(best['cases'], 'case')} (95% interval {best['low']:.1%} to {best['high']:.1%}). "
-        f"Its {best['labels']:,} labels are worth {best['worth']:,} plain ones."
+        f"That is as sure as {several(best['worth'], 'plain label')} would be, and rests on {best['labels']:,}."
     )
 
 
@@ -377,7 +380,7 @@ def record(scorecard: pl.DataFrame, source: str) -> str:
     if (own := scorecard.filter(pl.col("source") == source, pl.col("n") > 0)).is_empty():
         return f"{source} has no graded answers yet."
     if own["mae"][0] is not None:
-        return f"{source} is off by {amount(own['mae'][0])} on average, over its {own['n'][0]:,} answers."
+        return f"{source} is off by {amount(own['mae'][0])} on average, over its {several(own['n'][0], 'answer')}."
     if own["accuracy"][0] is None:
-        return f"{source} is right in at least {own['accuracy_low'][0]:.0%} of its {own['n'][0]:,} answers."
-    return f"{source} is right in {own['accuracy'][0]:.1%} of its {own['n'][0]:,} graded answers."
+        return f"{source} is right in at least {own['accuracy_low'][0]:.0%} of its {several(own['n'][0], 'answer')}."
+    return f"{source} is right in {own['accuracy'][0]:.1%} of its {several(own['n'][0], 'graded answer')}."

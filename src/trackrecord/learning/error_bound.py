@@ -235,20 +235,29 @@ def certifiers_of(
 
 @lru_cache(maxsize=8)
 def _scores(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.DataFrame]:
-    """The active calibration's scores, by the scope of the policy that governs them.
-
-    Cases from before a breach would certify the broken bound again, so they are left out.
-    """
+    """The active calibration's scores, by the scope of the policy that governs them."""
     calibration = fits.get(catalog.active_calibration or 0)
     scores = fits.active_scores(catalog).filter(schema_id=schema_id)
-    if change := last_change(catalog.at(calibration.version), schema_id):
-        scores = scores.filter(pl.col("position") >= change.from_position)
+    then = catalog.at(calibration.version)
     parts: dict[Scope, list[pl.DataFrame]] = {}
     for (domain,), own in scores.group_by("domain", maintain_order=True):
         if horizon := horizon_of(catalog, schema_id, domain):  # It may have been given since.
             is_old = (calibration.fitted_at - pl.col("at") >= horizon).fill_null(True)
             own = own.with_columns(pl.col("matured") & is_old)
-        if breach := last_breach(catalog.at(calibration.version), schema_id, domain):
-            own = own.filter(pl.col("position") >= breach.from_position)
-        parts.setdefault(catalog.scope_for(schema_id, domain), []).append(own)
+        parts.setdefault(catalog.scope_for(schema_id, domain), []).append(
+            since_the_last_change(own, then)
+        )
     return {scope: pl.concat(own) for scope, own in parts.items()}
+
+
+def since_the_last_change(scores: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
+    """Leave out the cases from before a change or a breach, which would certify the broken bound again."""
+    if not (catalog.rows("change") or catalog.rows("breach")):
+        return scores
+    scopes, starts = scores.select("schema_id", "domain").unique(), []
+    for schema_id, domain in scopes.rows():
+        events = last_change(catalog, schema_id), last_breach(catalog, schema_id, domain)
+        starts.append(max((own.from_position for own in events if own), default=0))
+    scopes = scopes.with_columns(start=pl.Series(starts, dtype=pl.Int64))
+    found = scores.join(scopes, ["schema_id", "domain"], nulls_equal=True, maintain_order="left")
+    return found.filter(pl.col("position") >= pl.col("start")).drop("start")

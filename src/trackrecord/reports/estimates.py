@@ -53,7 +53,11 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
     if len(gradable := rows.filter(CAN_BE_RIGHT)):
         rows = gradable
     rows, verdicts = _by_people(rows)
-    units, notes, is_selected = _sample(rows)
+    units, notes, is_selected = _sample(reached := _as_far_as_the_queue_is_worked(rows))
+    if ahead := rows.n_unique(UNIT) - reached.n_unique(UNIT):
+        notes.append(
+            f"the latest {ahead:,} cases are left out, as their audits and escalations still wait"
+        )
     if verdicts is not None:
         notes.append(_CORRECTED)
     elif any(scorecard.by_scores(rows)):
@@ -93,6 +97,17 @@ def estimate(store: Store, chosen: Selection, width: float = WIDTH) -> pl.DataFr
     return found.with_columns(
         note=pl.lit("; ".join([*notes, *_missing(store, version)]) or None, pl.String)
     )
+
+
+def _as_far_as_the_queue_is_worked(rows: pl.DataFrame) -> pl.DataFrame:
+    """Leave out the decisions after the last audit or escalation that was answered. They were not skipped."""
+    chance = pl.col("label_probability")
+    requests = rows.filter(chance.is_not_null(), pl.col("sample_weight") > 0)
+    kinds = requests.group_by(chance < 1).agg(
+        answered=pl.col("position").filter(_IS_LABELLED).max(), last=pl.max("position")
+    )
+    until = kinds.filter(pl.col("answered") < pl.col("last"))["answered"].min()
+    return rows if until is None else rows.filter(chance.is_null() | (pl.col("position") <= until))
 
 
 def _by_people(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame | None]:

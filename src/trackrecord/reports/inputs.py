@@ -7,6 +7,8 @@ import polars as pl
 from trackrecord.calibration.fit import agreement
 from trackrecord.calibration.metrics import scorecard, series
 from trackrecord.calibration.sampling.design import SAMPLING
+from trackrecord.calibration.stages import IS_PRECEDENT
+from trackrecord.learning.error_bound import since_the_last_change
 from trackrecord.learning.scoring import graded_votes, no_scores, population, unseen_scores
 from trackrecord.store.grades import grades
 from trackrecord.store.history.selection import Selection
@@ -55,11 +57,11 @@ class ReportInputs:
     @cached_property
     def versions(self) -> pl.DataFrame:
         """The signals that each version is scored on, with a source of several versions named `SOURCE@VERSION`."""
-        if self.signals["source_version"].is_null().all():
+        if self.signals.filter(~IS_PRECEDENT)["source_version"].is_null().all():
             return self.signals
         rows = grades(self._store, self._selection, _SIGNALS, by_version=True).rename(_BY_CASE_TIME)
         named = pl.format("{}@{}", "source", pl.col("source_version").fill_null(""))
-        has_several = pl.n_unique("source_version").over("source") > 1
+        has_several = (pl.n_unique("source_version").over("source") > 1) & ~IS_PRECEDENT
         return rows.with_columns(source=pl.when(has_several).then(named).otherwise("source"))
 
     @cached_property
@@ -91,6 +93,16 @@ class ReportInputs:
     @cached_property
     def votes_by_schema(self) -> dict[str, pl.DataFrame]:
         return dict(graded_votes(self._store, self._everyone, MOST_FITTED))
+
+    @cached_property
+    def tested(self) -> pl.DataFrame:
+        """Those of `unseen` that speak for the bound now."""
+        calibration = self._store.fits.active(self._catalog)
+        return (
+            since_the_last_change(self.unseen, self._catalog.at(calibration.version))
+            if calibration
+            else self.unseen
+        )
 
     @cached_property
     def unseen(self) -> pl.DataFrame:

@@ -14,11 +14,13 @@ from trackrecord.calibration.risk.certifier import testable
 from trackrecord.calibration.stages import Stage
 from trackrecord.constrainer.audits import USUAL_BOUND
 from trackrecord.constrainer.routing import Means, places_for
+from trackrecord.learning.error_bound import since_the_last_change
 from trackrecord.learning.offers import router_for
 from trackrecord.learning.prices import prices
 from trackrecord.learning.scoring import all_votes, as_scores
 from trackrecord.signals.signal import PLAIN
 from trackrecord.store.history.selection import Selection
+from trackrecord.store.records.routes import are_followed
 from trackrecord.store.store import Store
 
 _NO_PLANS = pl.DataFrame(
@@ -45,6 +47,8 @@ class Menu(NamedTuple):
     """The sources that the plan never asks."""
     steps: pl.DataFrame = pl.DataFrame()
     """For the sources `asked` so far, what the plan does `then`, while the probability is from `low` to `high`."""
+    is_followed: bool = False
+    """Whether any application has asked whom to ask."""
 
 
 def menu(
@@ -68,6 +72,9 @@ def menu(
     fit = calibration.schemas.get(schema_id) if calibration and is_as_calibrated else None
     if fit and fit.plans and fit.plans.options:
         scores = store.fits.active_scores(catalog).filter(schema_id=schema_id)
+        scores = since_the_last_change(
+            scores, catalog.at(calibration.version if calibration else 0)
+        )
         route = router_for(store.fits, catalog, "", schema_id, None, Means(explore=0)).begin()
         in_force = EVERYONE if route.plan is None else route.reason
     else:
@@ -85,6 +92,7 @@ def menu(
         table.with_columns(in_force=pl.col("method").eq_missing(pl.lit(in_force, pl.String))),
         () if in_force == EVERYONE else tuple(sorted(fit.plans.prices.keys() - first.sources)),
         _steps(first),
+        are_followed(catalog),
     )
 
 

@@ -382,7 +382,7 @@ class Reports:
     @cached_property
     def error_coverage(self) -> pl.DataFrame:
         """The error rate of unseen cases by coverage, surest first. As for a bound, an overdue case is an error."""
-        return series.error_coverage(automation.counted(self._inputs.unseen, USUAL_BOUND))
+        return series.error_coverage(automation.counted(self._inputs.tested, USUAL_BOUND))
 
     def certify(self, max_error: float) -> Bound:
         """Return what `decide` would accept of the selected unseen cases under this bound. It decides nothing."""
@@ -399,7 +399,7 @@ class Reports:
             return pl.DataFrame()
         if max_error not in self._bounds:
             self._bounds[max_error] = automation.by_domain(
-                self._store, self._catalog, self._everyone, self._inputs.unseen, max_error
+                self._store, self._catalog, self._everyone, self._inputs.tested, max_error
             )
         return self._bounds[max_error]
 

@@ -29,12 +29,12 @@ def timeline(recent: Recent) -> Timeline:
     units = recent.units.drop_nulls("unaided_in").sort("unaided_in", "position")
     count = min(_MOST_PERIODS, max(1, len(units) // _LEAST_CASES))
     period = pl.int_range(pl.len()) * count // pl.len()
-    ends = units.group_by(period.alias("period")).agg(pl.max("unaided_at"))["unaided_at"]
-    span = units.select(pl.max("unaided_at") - pl.min("unaided_at")).item()
-    is_dated = bool(span and span.days) and ends.is_unique().all()
-    units = units.with_columns(
-        period=period, when="unaided_at" if is_dated else pl.int_range(1, pl.len() + 1)
+    units = units.with_columns(period=period, when=pl.int_range(1, pl.len() + 1))
+    by_day = units.with_columns(
+        pl.min("period").over(pl.col("unaided_at").dt.date()), when="unaided_at"
     )
+    if 2 * by_day["period"].n_unique() > max(count, 2):
+        units = by_day
     periods = pl.DataFrame(
         list(map(_figures, units.partition_by("period"))), {"when": units["when"].dtype} | _FIGURES
     )

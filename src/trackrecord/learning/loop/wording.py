@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from trackrecord.errors import several
 from trackrecord.learning.loop.bound_status import Automation, BoundStatus
 from trackrecord.learning.loop.status import Status
 from trackrecord.signals.signal import PLAIN
@@ -30,7 +31,7 @@ def headline(status: Status) -> str:
         return f"Stopped: nothing is automated now under {bound}, as {status.not_certified}."
     if status.automated is None:
         return f"Ready to automate under {bound}. No case has been decided yet."
-    return f"Automating under {bound}: {status.automated:.0%} of the last {status.cases:,} cases."
+    return f"Automating under {bound}: {status.automated:.0%} of the last {several(status.cases, 'case')}."
 
 
 def details(status: Status) -> Iterator[str]:
@@ -66,7 +67,7 @@ def _evidence(own: Automation) -> str:
         return (
             f"Errors among automated cases: about {own.error:.1%} "
             f"({own.error_low:.1%} to {own.error_high:.1%}), "
-            f"from {own.labels:,} labels. The last came on {own.last_label_at:%Y-%m-%d}."
+            f"from {several(own.labels, 'label')}. The last came on {own.last_label_at:%Y-%m-%d}."
         )
     unchecked = "No audit counts yet, so only the certificate speaks for the error."
     return unchecked if own.state == "automating" else ""
@@ -85,7 +86,8 @@ def _of_policy(own: BoundStatus) -> str:
 
 
 def _work(status: Status) -> Iterator[str]:
-    yield f"Waiting for people: {status.audits_waiting:,} audits and {status.escalations_waiting:,} escalations."
+    waiting = f"{several(status.audits_waiting, 'audit')} and {several(status.escalations_waiting, 'escalation')}"
+    yield f"Waiting for people: {waiting}."
     if status.state == "automating" and status.audit_rate:
         week = (
             f" With escalations, that takes about {status.labels_needed:,} labels a week."
