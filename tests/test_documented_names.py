@@ -15,7 +15,7 @@ from trackrecord.client.scorer import Scorer
 from trackrecord.ledger import live
 from trackrecord.server.http.app import create_app
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
 CODE = "\n".join(re.findall(r"(?s)```.*?```|`[^`]+`", TEXT))
 OF_OTHER_PROGRAMS = {

@@ -183,7 +183,7 @@ class Ledger:
             tables: Paths or frames, joined on `case_id`.
             skip_invalid: Import the valid rows, where one bad row would refuse them all.
             dry_run: Read and check the tables, and store nothing.
-            options: How to read them, as in docs/files.md.
+            options: How to read them, as in docs/reference/files.md.
         """
         return import_tables(
             self._store.writer,
@@ -341,7 +341,7 @@ class Ledger:
             observations: A path or a frame.
             domain: Measure only the cases of this domain.
             schema: Measure only the cases of this schema.
-            options: How to read the observations, as in docs/files.md.
+            options: How to read the observations, as in docs/reference/files.md.
         """
         seen = read_observations(observations, ReadOptions.of(**options))
         scope, stores = reads.selection(domain=domain, schema=schema), self.cases.evidence_stores
