@@ -49,7 +49,7 @@ def on_one_thread() -> AbstractContextManager[object]:
 @cache
 def _thread_pools() -> Any:
     import scipy.optimize  # noqa: F401  It brings a BLAS of its own.
-    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+    from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
