@@ -13,6 +13,8 @@ import polars as pl
 
 DATA = Path(os.environ.get("TRACKRECORD_SHARED", Path(__file__).parents[2] / "shared")) / "data"
 
+LAST_RELEASE, THIS_RELEASE = "6adb1f1", Path(sys.executable).parent
+
 
 def halves(name: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """A set's signals, the cases to learn from, and the cases to score."""
@@ -71,9 +73,22 @@ def timed(work: Callable[[], object], repeats: int = 1) -> float:
     return median(times)
 
 
-def command(store: Path, *arguments: object) -> tuple[float, float]:
+def earlier_release(folder: Path) -> Path:
+    """Install the last release from this repository's history, and return its `bin` folder."""
+    source, environment = folder / "source", folder / "environment"
+    for words in (
+        ["git", "clone", "--quiet", Path(__file__).parents[1], source],
+        ["git", "-C", source, "checkout", "--quiet", LAST_RELEASE],
+        ["uv", "venv", "--quiet", "--python", sys.executable, environment],
+        ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", environment, source],
+    ):
+        subprocess.run(words, check=True)
+    return environment / "bin"
+
+
+def command(store: Path, *arguments: object, release: Path = THIS_RELEASE) -> tuple[float, float]:
     """Run `trackrecord` in a process of its own. Gives its seconds and its peak memory in GB."""
-    words = [Path(sys.executable).with_name("trackrecord"), *map(str, arguments), "--store", store]
+    words = [release / "trackrecord", *map(str, arguments), "--store", store]
     start = time.perf_counter()
     process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     errors = process.stderr.read()

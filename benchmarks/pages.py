@@ -6,20 +6,21 @@ uv run python benchmarks/pages.py
 import os
 import shutil
 import subprocess
-import sys
+from contextlib import contextmanager
 from functools import partial
+from inspect import getsource
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import psutil
-from common import header, row, synthetic, timed
+from common import LAST_RELEASE, THIS_RELEASE, earlier_release, header, row, synthetic, timed
 from playwright.sync_api import sync_playwright
 
 from trackrecord import Ledger
 from trackrecord.dashboards.menu import PAGES
 
-PORT = 18_766
+PORT, LARGE = 18_766, 125_000
 
 
 class Cost(NamedTuple):
@@ -68,33 +69,67 @@ def cost(page, name, sent, ledger):
     return Cost(first, warm, after_a_write, after_a_write + lag, kilobytes)
 
 
-def costs(browser, store, ledger):
-    """The seconds that the dashboard works after it starts, and then each page's cost."""
-    page, sent = browser.new_page(), []
-    page.set_default_timeout(300_000)
-    page.on("websocket", lambda socket: socket.on("framereceived", lambda f: sent.append(len(f))))
-    words = [Path(sys.executable).with_name("trackrecord"), "dashboard", "--port", str(PORT)]
+@contextmanager
+def dashboard(store, release=THIS_RELEASE):
+    words = [release / "trackrecord", "dashboard", "--port", str(PORT)]
     settings = os.environ | {"TRACKRECORD_STORE": str(store), "BROWSER": "true"}
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=settings) as server:
         try:
             next(line for line in server.stderr if "started on" in line)
-            starting, found = timed(partial(until_idle, server)), {}
-            for name in PAGES:
-                found[name] = cost(page, name, sent, ledger)
-                until_idle(server)
+            yield server
         finally:
             server.kill()
+
+
+def first_figures(page, server):
+    """The seconds from the server's start until Overview is drawn, and until every page's figures are ready."""
+
+    def look():
+        page.goto(f"http://127.0.0.1:{PORT}/")
+        page.get_by_test_id("stMetric").first.wait_for()
+
+    drawn = timed(look)
+    return drawn, drawn + timed(partial(until_idle, server))
+
+
+def costs(page, store, ledger):
+    """The dashboard's `first_figures`, and then each page's cost."""
+    sent, found = [], {}
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda f: sent.append(len(f))))
+    with dashboard(store) as server:
+        starting = first_figures(page, server)
+        for name in PAGES:
+            found[name] = cost(page, name, sent, ledger)
+            until_idle(server)
     return starting, found
+
+
+def earlier_first_figures(page, folder):
+    release, store = earlier_release(folder), folder / "earlier"
+    script = f"""from common import *
+from trackrecord import Ledger
+{getsource(fill)}
+fill(sys.argv[1], {LARGE}).history(limit=1)"""
+    subprocess.run([release / "python", "-c", script, store], check=True, cwd=Path(__file__).parent)
+    with dashboard(store, release) as server:
+        return first_figures(page, server)
 
 
 def main(folder):
     with sync_playwright() as playwright:
-        browser, measured = playwright.chromium.launch(executable_path=shutil.which("chromium")), []
-        for cases in (1250, 125_000):
-            store = folder / str(cases)
-            measured.append(costs(browser, store, fill(store, cases)))
+        page, measured = (
+            playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(),
+            [],
+        )
+        page.set_default_timeout(300_000)
+        for cases in (1250, LARGE):
+            (ledger := fill(store := folder / str(cases), cases)).history(limit=1)
+            measured.append(costs(page, store, ledger))
+        earlier = earlier_first_figures(page, folder)
     (_, small), (starting, large) = measured
-    print(f"At 1M signals, the dashboard works for {starting:.0f} s after it starts.")
+    header("From the start, at 1M signals", "This release", LAST_RELEASE, "Ratio")
+    for name, ours, theirs in zip(("Overview", "Every page"), starting, earlier, strict=True):
+        row(name, f"{ours:.1f} s", f"{theirs:.1f} s", f"{ours / theirs:.2f}")
     header(
         "Page", "Warm", "Against 10k", "First visit", "After a write", "Figures current in", "Sent"
     )

@@ -1,8 +1,10 @@
-"""Large stores: from 1M to 10M signals, 300k vectors, and 1M edges.
+"""Large stores: 1M and 10M signals beside the last release, 30M signals, 300k vectors, and 1M edges.
 
-uv run python benchmarks/scale.py [growth] [reads] [vectors] [edges]
+uv run python benchmarks/scale.py [growth] [largest] [reads] [vectors] [edges]
 """
 
+import shutil
+import subprocess
 import sys
 from datetime import timedelta
 from functools import partial
@@ -11,7 +13,16 @@ from tempfile import TemporaryDirectory
 
 import lancedb
 import numpy as np
-from common import command, header, row, synthetic, timed
+from common import (
+    LAST_RELEASE,
+    THIS_RELEASE,
+    command,
+    earlier_release,
+    header,
+    row,
+    synthetic,
+    timed,
+)
 from lancedb.expr import col
 
 from trackrecord import Ledger
@@ -34,31 +45,62 @@ def ratio(work, ours, theirs, more=""):
     )
 
 
+def call(store, name, release):
+    """The seconds of one call of `Ledger`, with no MLflow and not counting Python's start."""
+    script = f"""import sys, time, trackrecord
+ledger = trackrecord.Ledger(sys.argv[1], mlflow=False)
+began = time.perf_counter()
+ledger.{name}()
+print(time.perf_counter() - began)"""
+    words = [release / "python", "-P", "-c", script, store]
+    return float(subprocess.run(words, check=True, capture_output=True).stdout), None
+
+
+def tables(folder, cases):
+    """Written by another process, as a child's peak memory starts at its parent's."""
+    files = folder / "signals.parquet", folder / "cases.parquet"
+    script = f"""import sys, common
+for table, file in zip(common.synthetic({cases}), sys.argv[1:]):
+    table.write_parquet(file)"""
+    subprocess.run([sys.executable, "-c", script, *files], check=True, cwd=Path(__file__).parent)
+    return files
+
+
+def costs(folder, files, release, refits):
+    store = folder / "store"
+    found = {
+        "`import`": command(store, "import", *files, release=release),
+        "The first `scorecard`, which derives history": command(
+            store, "scorecard", release=release
+        ),
+        "`scorecard`": command(store, "scorecard", release=release),
+        "`Ledger.scorecard()`": call(store, "scorecard", release),
+    }
+    if refits:
+        found["`calibrate`"] = command(store, "calibrate", release=release)
+        found["`Ledger.calibrate()`"] = call(store, "calibrate", release)
+    shutil.rmtree(store)
+    return found
+
+
+def spelt(seconds, peak):
+    return f"{seconds:.3g} s" + (f", {peak:.1f} GB" if peak else "")
+
+
 def growth(folder):
-    costs = []
-    for cases in (125_000, 1_250_000):
-        files, store = (folder / "signals.parquet", folder / "cases.parquet"), folder / str(cases)
-        for table, file in zip(synthetic(cases), files, strict=True):
-            table.write_parquet(file)
-        del table
-        steps = {
-            "import": ("import", *files),
-            "first scorecard, which derives history": ("scorecard",),
-            "scorecard": ("scorecard",),
-            "export": ("export", "signals", "--out", folder / "out.parquet"),
-            "refit": ("calibrate",),
-        }
-        costs.append({name: command(store, *words) for name, words in steps.items()})
-        costs[-1]["opening"] = timed(lambda store=store: Ledger(store).version, 5), None
-    header("Command", "1M signals", "10M signals", "Ratio", "Peak at 10M")
-    for (name, (small, _)), (large, peak) in zip(costs[0].items(), costs[1].values(), strict=True):
-        row(
-            name,
-            f"{small:.3g} s",
-            f"{large:.3g} s",
-            f"{large / small:.1f}×",
-            f"{peak:.1f} GB" if peak else "",
-        )
+    earlier = earlier_release(folder)
+    header("Work", "Signals", "This release", LAST_RELEASE, "Ratio of times")
+    for cases, size in ((125_000, "1M"), (1_250_000, "10M")):
+        files = tables(folder, cases)
+        ours, theirs = (costs(folder, files, own, size == "1M") for own in (THIS_RELEASE, earlier))
+        for name, own in ours.items():
+            row(name, size, spelt(*own), spelt(*theirs[name]), f"{own[0] / theirs[name][0]:.2f}")
+
+
+def largest(folder):
+    header("Work", "30M signals")
+    for name, own in costs(folder, tables(folder, 3_750_000), THIS_RELEASE, refits=True).items():
+        row(name, spelt(*own))
 
 
 def reads(folder):
@@ -149,6 +191,6 @@ def edges(folder, total=1_000_000):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("growth", "reads", "vectors", "edges"):
+    for name in sys.argv[1:] or ("growth", "largest", "reads", "vectors", "edges"):
         with TemporaryDirectory() as scratch:
             globals()[name](Path(scratch))

@@ -187,6 +187,24 @@ def test_a_store_of_format_2_opens_whole(store):
     assert (ledger.calibrate().number, ledger.verify().problems) == (3, ())
 
 
+def test_a_store_of_format_3_opens_whole_with_its_tail(store):
+    shutil.unpack_archive(ROOT / "tests/fixtures/format-3.tar.gz", store)
+    ledger = open_ledger(store, create=False)
+    assert (ledger.verify().problems, ledger.verify().decisions > 40) == ((), True)
+    assert (
+        "in the tail" not in lance.dataset(store / "log.lance").to_table(["key"])["key"].to_pylist()
+    )
+    assert len(ledger.case("in the tail").decisions) == 1
+    assert ledger.case("forecast").signals[0].answer == 4
+    assert ledger.history("m0", case_id="who")["correct"].item() is True
+    assert (ledger.case("c101").outcomes, ledger.case("scored0").decisions[0].in_process) == (
+        [],
+        True,
+    )
+    ledger.case("new").propose("m0", "a")
+    assert (ledger.calibrate().cases > 0, ledger.verify().problems) == (True, ())
+
+
 @pytest.mark.parametrize(
     ("damage", "problem"),
     [

@@ -4,11 +4,15 @@ import shutil
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from helpers import edge_types, open_ledger, serving_here, simulated
+import polars as pl
+from helpers import edge_types, open_ledger, priced, serving_here, simulated
 
 from trackrecord import Client, Policy, Rejected
+from trackrecord.ledger.answering import answer, undo
+from trackrecord.ledger.reviewing import Reviewed
 from trackrecord.outcomes import EventWindow
 
 
@@ -40,8 +44,8 @@ def add_richer_answers(ledger):
     )
     case = ledger.case("listed", domain="priced")
     case.propose("m0", probabilities={"a": 0.6, "b": 0.3}, cost=0.002, tokens=30, latency=0.4)
-    for number, answer in enumerate("aab"):
-        case.propose("m1", answer, sample=number)
+    for number, said in enumerate("aab"):
+        case.propose("m1", said, sample=number)
     case.decide()
 
 
@@ -74,6 +78,25 @@ def add_precedents(ledger):
     ledger.case("quoting").review("reviewer-1", "c")
 
 
+def add_other_kinds(ledger):
+    ledger.set_policy(Policy(domain="qa", answers="free-text", right_if={"judge": 0.7}))
+    ledger.set_policy(Policy(domain="prices", answers="quantity"))
+    ledger.import_tables(priced(40, first=1000).with_columns(domain=pl.lit("prices")))
+    ledger.labels.rename({"d": "e"})
+    ledger.calibrate()
+    forecast, sentence = (
+        ledger.case("forecast", domain="prices"),
+        ledger.case("who", "Who?", domain="qa"),
+    )
+    forecast.propose("s0", quantiles={0.1: 3, 0.5: 4, 0.9: 6})
+    sentence.next_sources(["m0", "m1"])
+    for source, said in (("m0", "It is Batman."), ("m1", "Batman, I think.")):
+        sentence.propose(source, said)
+    forecast.decide(), sentence.decide()
+    sentence.score("judge", 0.9, source="m0", by="judge-1")
+    undo(ledger.cases, answer(ledger.cases, "c101", Reviewed("reviewer-1", "slip")))
+
+
 with TemporaryDirectory() as folder:
     ledger = open_ledger(folder, mlflow=False)
     ledger.import_tables(simulated(60, dated=True), simulated(12, first=100, seed=1).drop("truth"))
@@ -102,8 +125,14 @@ with TemporaryDirectory() as folder:
     add_richer_answers(ledger)
     add_a_scorer_s_decisions(ledger)
     add_precedents(ledger)
+    add_other_kinds(ledger)
     ledger.erase(["c0", "unique"])
     ledger.loop("m0").step()
     with TemporaryDirectory() as copy:
         ledger.backup(copy)
-        shutil.make_archive(sys.argv[1], "gztar", copy, "log.lance", owner="root", group="root")
+        # As a crash leaves a store: its last commits are only in the tail.
+        (last := open_ledger(copy).case("in the tail", "not moved")).propose("m0", "a", 0.5)
+        last.decide()
+        for derived in ("history.lance", "texts.lance", "locks", *Path(copy).glob("vectors-*")):
+            shutil.rmtree(Path(copy, derived), ignore_errors=True)
+        shutil.make_archive(sys.argv[1], "gztar", copy, owner="root", group="root")
