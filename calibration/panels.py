@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from trackrecord.calibration.metrics.scores import Mask
 from trackrecord.signals.draws import member, parts
 
 Panel = tuple[str, ...]
 """Its members, in order."""
-Mask = NDArray[np.bool_]
 
 _USUAL = 0.8
 """A member is usual if it answered this share of the cases, and so is a panel of this share of the median size."""

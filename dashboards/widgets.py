@@ -18,8 +18,8 @@ _STYLE = """<style>
 .finding, .line, .lag, [role="note"], p[role="alert"], p[role="status"] { margin: 0; overflow-wrap: anywhere }
 .finding { font-size: 1.12rem }
 .st-key-menu { gap: 0 !important; margin-bottom: .8rem }
-.st-key-menu .group { margin: .7rem 0 .45rem; text-transform: uppercase; font-size: .7rem; opacity: .7 }
-.st-key-menu a { line-height: 1.9; margin: 0 }
+.st-key-menu .group { margin: .7rem 0 .1rem; text-transform: uppercase; font-size: .7rem; opacity: .7 }
+.st-key-menu [data-testid="stElementContainer"] { margin: 0 }
 [data-testid="stSidebarHeader"] { height: 2rem; margin: 0 }
 [data-testid="stVegaLiteChart"] svg.marks { max-width: 100%; height: auto }
 [data-testid="stRadio"] code { white-space: pre-wrap; overflow-wrap: anywhere; color: inherit; font-size: 1em }

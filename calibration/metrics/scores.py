@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 ECE_BINS = 15
 _LOG_LOSS_CLIP = 1e-6

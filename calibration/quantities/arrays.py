@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from trackrecord.calibration.metrics.scores import Array, Mask
 from trackrecord.calibration.quantities.blend import LARGEST_LOG, TINY, Scale
-
-Array = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 
 def onto(scale: Scale, values: Array) -> Array:

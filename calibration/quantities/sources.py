@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackrecord.calibration.quantities.arrays import Answers, Array, Mask, medians
+from trackrecord.calibration.metrics.scores import Array, Mask
+from trackrecord.calibration.quantities.arrays import Answers, medians
 from trackrecord.calibration.quantities.blend import (
     LEVELS,
     SHARPNESS,
