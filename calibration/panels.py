@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trackrecord.calibration.metrics.scores import Mask
+from trackrecord.calibration.array_types import Mask
 from trackrecord.signals.draws import member, parts
 
 Panel = tuple[str, ...]

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.fit.quantities import choices
 from trackrecord.calibration.metrics.concordance import cohens_kappa
-from trackrecord.calibration.metrics.scores import Array
 from trackrecord.calibration.model import UnverifiedFit
 
 VOTES = pl.Schema({"unit": pl.UInt32} | dict.fromkeys(("fact", "source", "label"), pl.String))

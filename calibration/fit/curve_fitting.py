@@ -10,9 +10,9 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.curves import Curve, Curves, VersionCurves
 from trackrecord.calibration.fit.curve_set import CurveSet
-from trackrecord.calibration.metrics.scores import Array
 
 MOST_VERSIONS = 50
 """The most versions of one source that get curves. Older ones share that of the oldest that is kept."""

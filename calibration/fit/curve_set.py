@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.curves import Curve, Curves
-from trackrecord.calibration.metrics.scores import Array
 
 
 def calibrated(curves: Curves, signals: pl.DataFrame) -> pl.Series:

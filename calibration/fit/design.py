@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.fit.candidates import candidate_rows, has_lists, mentions
 from trackrecord.calibration.fit.overlaps import has_overlaps, pairs_of
-from trackrecord.calibration.metrics.scores import Array
 from trackrecord.calibration.stages import IS_PRECEDENT
 from trackrecord.calibration.weights import (
     CANDIDATE_TERMS,

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.fit.candidates import has_lists
 from trackrecord.calibration.fit.design import ALIKE_FOR_ALL_LABELS, RECURRING
-from trackrecord.calibration.metrics.scores import Array
 from trackrecord.calibration.model import SURE
 from trackrecord.calibration.weights import Weights
 

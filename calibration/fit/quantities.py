@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import polars as pl
 
-from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.model import DIGITS, SURE
 from trackrecord.calibration.quantities.arrays import Answers
 from trackrecord.calibration.quantities.blend import LEVELS, Blend

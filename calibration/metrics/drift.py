@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.metrics.episodes import LEAST, Stretch, differs, stretches
 from trackrecord.calibration.metrics.scorecard import TRAITS
-from trackrecord.calibration.metrics.scores import Array
 from trackrecord.calibration.metrics.selection import selected_overall
 from trackrecord.signals.fingerprints import lots
 

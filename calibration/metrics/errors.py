@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.quantities.columns import amounts, by_levels, values_at
 from trackrecord.calibration.quantities.sources import pinball
 from trackrecord.signals.quantiles import ends

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.array_types import Array
 
 LEAST = 5
 """Fewer values get no interval."""

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.metrics.intervals import Z, wilson_ends
-from trackrecord.calibration.metrics.scores import Array
 
 _FEW_SURPRISES, _IMAGINED = 10, 2
 """With fewer labels that the predictions missed, their variance is too rough to trust. Up to two

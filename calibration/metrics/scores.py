@@ -6,10 +6,8 @@ With `n`, each pair stands for so many.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+from trackrecord.calibration.array_types import Array
 
 ECE_BINS = 15
 _LOG_LOSS_CLIP = 1e-6

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.plans.plan import PLAN, Asked, Branch, Plan, Step
 from trackrecord.signals.fingerprints import in_parallel
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from trackrecord.calibration.metrics.scores import Array, Mask
+from trackrecord.calibration.array_types import Array, Mask
 from trackrecord.calibration.quantities.blend import LARGEST_LOG, TINY, Scale
 
 

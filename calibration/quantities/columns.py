@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.array_types import Array
 from trackrecord.signals.quantiles import from_stored, spans, value_at
 from trackrecord.signals.values.amounts import DROPPED, LARGEST, SPELLING
 from trackrecord.signals.values.resolvers import Tolerance

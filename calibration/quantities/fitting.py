@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.quantities.arrays import medians, onto
 from trackrecord.calibration.quantities.blend import LOG_ODDS, TINY, Blend, Scale, Spread
 from trackrecord.calibration.quantities.many_cases import middles

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackrecord.calibration.metrics.scores import Array, Mask
+from trackrecord.calibration.array_types import Array, Mask
 from trackrecord.calibration.quantities.arrays import Answers, medians
 from trackrecord.calibration.quantities.blend import (
     LEVELS,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.array_types import Array
 
 _ODDS, _SLIPS = np.array([[0.25], [0.5], [2.0], [4.0]]), np.array([[0.08], [0.3]])
 """The changes that are looked for: multiples of the odds of an error,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.array_types import Array
 
 RISK = 0.05
 """The chance that a bound which holds is ever called broken."""

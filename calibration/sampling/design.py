@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from trackrecord.calibration.metrics.scores import Array
+from trackrecord.calibration.array_types import Array
 from trackrecord.record import Record
 
 COLUMNS = "position", "subject", "case_id", "schema_id", "domain", "answered_in", "labelled_in"
