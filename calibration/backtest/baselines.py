@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from trackrecord.calibration.array_types import Array
 from trackrecord.calibration.fit.prediction import per_unit
 from trackrecord.calibration.metrics import scores
 from trackrecord.calibration.metrics.intervals import bootstrap, mean, rate
@@ -78,12 +79,12 @@ def _summary(own: pl.DataFrame, first: pl.DataFrame, paired_aurc: bool) -> pl.Da
 def _aurc_lead(own: pl.DataFrame, first: pl.DataFrame) -> tuple[float, float]:
     (p, y), (first_p, first_y) = _arrays(own), _arrays(first)
 
-    def lead(rows: scores.Array) -> float:
+    def lead(rows: Array) -> float:
         taken = np.asarray(rows, int)
         return scores.aurc(p[taken], y[taken]) - scores.aurc(first_p[taken], first_y[taken])
 
     return bootstrap(lead, len(p))
 
 
-def _arrays(units: pl.DataFrame) -> tuple[scores.Array, scores.Array]:
+def _arrays(units: pl.DataFrame) -> tuple[Array, Array]:
     return units["probability"].to_numpy(), units["correct"].cast(pl.Float64).to_numpy()
