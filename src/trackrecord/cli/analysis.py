@@ -10,7 +10,7 @@ import typer
 from trackrecord.cli import options as o
 from trackrecord.cli.loop import METHOD_COLUMNS
 from trackrecord.cli.output import emit, noted, say, show, tell
-from trackrecord.errors import NotFound
+from trackrecord.errors import NotFound, several
 
 if TYPE_CHECKING:
     import polars as pl
@@ -231,12 +231,12 @@ def _show_comparison(found: "Contrast") -> None:
         )
     if len(found.cases) and found.score:
         say(
-            f"\nTheir scores differ on {len(found.cases):,} cases; --json lists them all. The worst for {found.a}:"
+            f"\nTheir scores differ on {several(len(found.cases), 'case')}; --json lists them all. The worst for {found.a}:"
         )
         show(found.cases.head(10), False, ["case_id", "score_a", "score_b", "answer_a", "answer_b"])
     elif len(found.cases):
         say(
-            f"\nOne is right and the other wrong on {len(found.cases):,} cases; --json lists them all."
+            f"\nOne is right and the other wrong on {several(len(found.cases), 'case')}; --json lists them all."
         )
         show(found.cases.head(10), False, ["case_id", "right", "answer_a", "answer_b", "truth"])
 

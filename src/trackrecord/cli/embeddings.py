@@ -8,6 +8,7 @@ import typer
 
 from trackrecord.cli import options as o
 from trackrecord.cli.output import emit, say, show, tell
+from trackrecord.errors import several
 
 app = typer.Typer(help="Keep vectors up to date, and migrate to another embedding model.")
 Threshold = Annotated[float, typer.Option(help="The agreement that the gate asks for.")]
@@ -33,7 +34,7 @@ def update(
     """Embed the cases that lack a vector. It resumes where it was stopped."""
     with o.opened(store) as ledger:
         count = ledger.embeddings.update(ray_address=ray_address)
-    tell({"embedded": count}, as_json, f"Made {count:,} vectors.")
+    tell({"embedded": count}, as_json, f"Made {several(count, 'vector')}.")
 
 
 @app.command()
@@ -79,7 +80,7 @@ def report(
     if as_json:
         emit(found)
         return
-    say(f"{found.current} against {found.candidate}, on {found.cases:,} cases")
+    say(f"{found.current} against {found.candidate}, on {several(found.cases, 'case')}")
     say(
         f"Agreement {found.agreement:.3f} {'passes' if found.passed else 'fails'} the gate of {threshold:g}. "
         f"Neighbour overlap is {found.neighbour_overlap:.3f}."
@@ -90,7 +91,7 @@ def report(
         show(pl.DataFrame(map(dict, rows), infer_schema_length=None), False)
     if flips := found.precedents:
         say(
-            f"\nIt mends {len(flips.mended):,} precedents and spoils {len(flips.spoilt):,}; --json and --out list them."
+            f"\nIt mends {several(len(flips.mended), 'precedent')} and spoils {len(flips.spoilt):,}; --json and --out list them."
         )
     say(found.verdict)
 

@@ -160,7 +160,7 @@ def export(
     """Write records to a file."""
     with o.opened(store) as ledger:
         rows = ledger.export(kind, out, version=version)  # type: ignore[arg-type]
-    tell({"rows": rows, "out": out}, as_json, f"Wrote {rows:,} rows to {out}.")
+    tell({"rows": rows, "out": out}, as_json, f"Wrote {several(rows, 'row')} to {out}.")
 
 
 @app.command()
@@ -210,7 +210,7 @@ def measure(
     tell(
         done,
         as_json,
-        f"Recorded {done.recorded:,} outcomes; {done.unchanged:,} were known, and {done.pending:,} are pending.",
+        f"Recorded {several(done.recorded, 'outcome')}; {done.unchanged:,} were known, and {done.pending:,} are pending.",
     )
 
 
@@ -235,7 +235,7 @@ def _measurer(name: str, settings: dict[str, Any]) -> Any:
 def _summary(imported: "Imported") -> str:
     lines = []
     for table in imported.tables:
-        lines.append(f"{table.name}: {table.rows:,} rows, {table.shape} ({table.format})")
+        lines.append(f"{table.name}: {several(table.rows, 'row')}, {table.shape} ({table.format})")
         renamed = [
             role if role == column else f"{role} = {column}"
             for role, column in table.columns.items()
@@ -257,11 +257,11 @@ def _summary(imported: "Imported") -> str:
             )
     verb = "Would import" if imported.dry_run else "Imported"
     lines.append(
-        f"{verb} {imported.signals:,} signals, {imported.cases:,} cases and {imported.outcomes:,} outcomes."
+        f"{verb} {several(imported.signals, 'signal')}, {several(imported.cases, 'case')} and {several(imported.outcomes, 'outcome')}."
     )
     if imported.scores:
         lines.append(
-            f"{verb} {imported.scores:,} scores; `trackrecord scorecard --score NAME` shows one."
+            f"{verb} {several(imported.scores, 'score')}; `trackrecord scorecard --score NAME` shows one."
         )
     if imported.repeated_signals or imported.abstentions:
         lines.append(

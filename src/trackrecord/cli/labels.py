@@ -8,6 +8,7 @@ import typer
 
 from trackrecord.cli import options as o
 from trackrecord.cli.output import emit, noted, say, show, tell
+from trackrecord.errors import several
 
 app = typer.Typer()
 queue = typer.Typer(help="The queue of cases that wait for a person, and the names of labels.")
@@ -36,7 +37,7 @@ def ask(
             n, domain=domain, schema=schema, out=out, show_answers=show_answers, seed=seed
         )
     lines = [
-        f"Wrote {len(asked):,} cases to {out}. Fill in truth, or any column correct, from the top down. Then import it."
+        f"Wrote {several(len(asked), 'case')} to {out}. Fill in truth, or any column correct, from the top down. Then import it."
     ]
     if len(asked) < n:
         lines.append(noted("every other case has a label, or has been asked for"))
@@ -63,7 +64,11 @@ def pending(
     """Write out the audits, escalations and asked cases that have no label yet."""
     with o.opened(store) as ledger:
         cases = ledger.labels.pending(out=out, show_answers=show_answers)
-    tell({"pending": len(cases), "out": out}, as_json, f"Wrote {len(cases):,} cases to {out}.")
+    tell(
+        {"pending": len(cases), "out": out},
+        as_json,
+        f"Wrote {several(len(cases), 'case')} to {out}.",
+    )
 
 
 @queue.command()

@@ -8,6 +8,7 @@ import typer
 
 from trackrecord.cli import options as o
 from trackrecord.cli.output import emit, noted, say, show, tell
+from trackrecord.errors import several
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,7 +52,7 @@ def calibrate(
         if accuracy is None
         else f" Its leading answer is right on {accuracy:.1%} of cases held out from the fit."
     )
-    basis = f"{fitted.cases:,} cases" if fitted.schemas else "agreement alone"
+    basis = f"{several(fitted.cases, 'case')}" if fitted.schemas else "agreement alone"
     lines = [f"Calibration {fitted.number}, from {basis}, {state}.{score}"]
     for agreed in fitted.unverified.values():
         weights = [f"{source} {weight:.2f}" for source, weight in agreed.weights.items()]
@@ -102,7 +103,7 @@ def decide(
         return
     tally = ", ".join(f"{count:,} {action}" for action, count in counts.items() if count)
     say(
-        f"Decided {len(decided):,} cases: {tally}."
+        f"Decided {several(len(decided), 'case')}: {tally}."
         if len(decided)
         else "No case is pending: each one with signals has an outcome."
     )

@@ -7,7 +7,7 @@ import typer
 
 from trackrecord.cli import options as o
 from trackrecord.cli.output import say, tell
-from trackrecord.errors import Invalid, NotFound
+from trackrecord.errors import Invalid, NotFound, several
 
 if TYPE_CHECKING:
     from trackrecord.ledger.deciding.verifying import Verification
@@ -84,14 +84,14 @@ def erase(
     kept = f" {done.evidence_kept:,} pieces of evidence stay, as other records cite them." * bool(
         done.evidence_kept
     )
-    text = f"Erased {done.records:,} records of {done.cases:,} cases.{kept}"
+    text = f"Erased {several(done.records, 'record')} of {several(done.cases, 'case')}.{kept}"
     tell(done, as_json, text if done.records else "Nothing matched, or it was erased already.")
 
 
 def _report(result: "Verification", as_json: bool) -> None:
     summary = (
-        f"Version {result.version:,} is intact: {result.records:,} records, {result.erased:,} of them erased, "
-        f"and {result.decisions:,} decisions replayed.\nNewest commit: {result.hash}"
+        f"Version {result.version:,} is intact: {several(result.records, 'record')}, {result.erased:,} of them erased, "
+        f"and {several(result.decisions, 'decision')} replayed.\nNewest commit: {result.hash}"
     )
     tell(result, as_json, summary if result.ok else "\n".join(result.problems))
     if not result.ok:
