@@ -15,6 +15,8 @@ from typer.testing import CliRunner
 from trackrecord.cli import app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+SLOW_PAGES = {"tutorial"}
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
 def examples(page):
@@ -22,7 +24,14 @@ def examples(page):
     return [b for b in blocks if "title=" in b[1] or (b[0] in ("python", "sh") and not b[1])]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES))
+        for page in PAGES
+        if examples(page)
+    ],
+)
 def test_the_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
@@ -34,9 +43,12 @@ def test_the_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch):
                 exec(compile(code, page.name, "exec"), names)
             assert printed.getvalue().splitlines() == re.findall(r"# => ?(.*)", code)
         else:
-            for command, *arguments in map(shlex.split, code.splitlines()):
+            for line in code.splitlines():
+                command, *arguments = shlex.split(line, comments=True)
                 done = CliRunner().invoke(app, arguments, catch_exceptions=False)
                 assert (command, done.exit_code) == ("trackrecord", 0), done.output
+    shown = re.findall(r"\]\((?:\.\./)?pictures/([^)]+)\)", page.read_text())
+    assert [picture for picture in shown if not Path(picture).exists()] == []
 
 
 def test_every_link_leads_somewhere():
@@ -56,9 +68,9 @@ def test_every_link_leads_somewhere():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["decisions", "learning", "migration"])
-def test_a_notebook_runs(name):
-    notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs(path):
+    notebook = nbformat.read(path, as_version=4)
     place = {"metadata": {"path": str(ROOT / "notebooks")}}
     NotebookClient(notebook, timeout=300, resources=place).execute()
     assert [cell for cell in notebook.cells if cell.cell_type == "code"][-1].outputs
