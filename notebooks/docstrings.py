@@ -28,7 +28,7 @@ def docstrings():
 
 
 def answered():
-    """A row per answer, on the 800 texts that no classifier was trained on."""
+    """Return each classifier's probabilities for the 800 texts that none was trained on."""
     texts = docstrings().with_columns(pl.col("case_id").cast(pl.String))
     cases, training = texts.head(800), texts.slice(800)
     models = {
@@ -39,8 +39,8 @@ def answered():
     runs = []
     for seed, (name, model) in enumerate(models.items()):
         own = training.sample(fraction=0.7, seed=seed)
-        chances = model.fit(own["text"], own["truth"]).predict_proba(cases["text"])
-        answers = pl.Series(model.classes_[chances.argmax(1)].tolist())
-        confidences = chances.max(1).round(4)
-        runs.append(cases.with_columns(source=pl.lit(name), answer=answers, confidence=confidences))
+        predicted = model.fit(own["text"], own["truth"]).predict_proba(cases["text"])
+        by_class = pl.DataFrame(predicted.round(4), model.classes_.tolist(), orient="row")
+        as_json = by_class.to_struct().struct.json_encode()
+        runs.append(cases.with_columns(source=pl.lit(name), probabilities=as_json))
     return pl.concat(runs)
