@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from trackrecord.cli import app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-SLOW_PAGES = {"tutorial"}
+SLOW_PAGES = {"fraud", "tutorial"}
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
