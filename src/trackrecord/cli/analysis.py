@@ -231,7 +231,8 @@ def _show_comparison(found: "Contrast") -> None:
         )
     if len(found.cases) and found.score:
         say(
-            f"\nTheir scores differ on {several(len(found.cases), 'case')}; --json lists them all. The worst for {found.a}:"
+            f"\nTheir scores differ on {several(len(found.cases), 'case')}; "
+            f"--json lists them all. The worst for {found.a}:"
         )
         show(found.cases.head(10), False, ["case_id", "score_a", "score_b", "answer_a", "answer_b"])
     elif len(found.cases):

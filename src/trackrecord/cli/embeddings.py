@@ -91,7 +91,8 @@ def report(
         show(pl.DataFrame(map(dict, rows), infer_schema_length=None), False)
     if flips := found.precedents:
         say(
-            f"\nIt mends {several(len(flips.mended), 'precedent')} and spoils {len(flips.spoilt):,}; --json and --out list them."
+            f"\nIt mends {several(len(flips.mended), 'precedent')} and spoils {len(flips.spoilt):,}; "
+            "--json and --out list them."
         )
     say(found.verdict)
 

@@ -10,7 +10,7 @@ import typer
 
 from trackrecord.cli import options as o
 from trackrecord.cli.output import tell
-from trackrecord.errors import Invalid, NotFound, shown
+from trackrecord.errors import Invalid, NotFound, several, shown
 
 if TYPE_CHECKING:
     from trackrecord.io.importing.importer import Imported
@@ -210,7 +210,8 @@ def measure(
     tell(
         done,
         as_json,
-        f"Recorded {several(done.recorded, 'outcome')}; {done.unchanged:,} were known, and {done.pending:,} are pending.",
+        f"Recorded {several(done.recorded, 'outcome')}; "
+        f"{done.unchanged:,} were known, and {done.pending:,} are pending.",
     )
 
 
@@ -257,7 +258,8 @@ def _summary(imported: "Imported") -> str:
             )
     verb = "Would import" if imported.dry_run else "Imported"
     lines.append(
-        f"{verb} {several(imported.signals, 'signal')}, {several(imported.cases, 'case')} and {several(imported.outcomes, 'outcome')}."
+        f"{verb} {several(imported.signals, 'signal')}, {several(imported.cases, 'case')} "
+        f"and {several(imported.outcomes, 'outcome')}."
     )
     if imported.scores:
         lines.append(

@@ -37,7 +37,8 @@ def ask(
             n, domain=domain, schema=schema, out=out, show_answers=show_answers, seed=seed
         )
     lines = [
-        f"Wrote {several(len(asked), 'case')} to {out}. Fill in truth, or any column correct, from the top down. Then import it."
+        f"Wrote {several(len(asked), 'case')} to {out}. "
+        "Fill in truth, or any column correct, from the top down. Then import it."
     ]
     if len(asked) < n:
         lines.append(noted("every other case has a label, or has been asked for"))
