@@ -40,17 +40,23 @@ class Desk:
         return f"Alt+{name}" if self.is_typing else name
 
 
-def desk(erasures: int | None = None) -> Desk:
-    """Return the visitor's desk. Given the store's count of `erasures`, it forgets what a new one may have taken."""
+def desk() -> Desk:
     own: Desk = st.session_state.setdefault("desk", Desk())
-    if erasures not in (None, own.erasures):
-        own.recent, own.erasures = [], erasures or 0
     return own
+
+
+def forget_erased(context: Context) -> None:
+    """Drop from the visitor's desk the answers that an erasure has taken."""
+    if (own := desk()).erasures != context.figures.erasures:
+        own.recent = [
+            one for one in own.recent if answering.still_stored(context.ledger.cases, one)
+        ]
+        own.erasures = context.figures.erasures
 
 
 def draw(context: Context, found: Dossier, is_blind: bool) -> None:
     """Draw the inputs. If it `is_blind`, they give away nothing that the sources said of this case."""
-    own, task = desk(context.figures.erasures), found.task
+    own, task = desk(), found.task
     with st.container():
         _standing(found)
     choices = _choices(context, found, is_blind)
@@ -95,8 +101,9 @@ def _standing(found: Dossier) -> None:
     if standing := answering.standing_answer(found.file, found.subject):
         who, facts = standing
         widgets.notes([f"the answer of {who} stands: {as_text(bare(facts, found.file.schema_id))}"])
-        if who != visitor.name_if_given():
-            st.checkbox("Replace the answer that stands", key=_overruling(found))
+        is_another = who != visitor.name_if_given()
+        if is_another and st.checkbox("Replace the answer that stands", key=_overruling(found)):
+            widgets.leave_checkbox()
 
 
 def _overruling(found: Dossier) -> str:
@@ -113,7 +120,7 @@ def _choices(context: Context, found: Dossier, is_blind: bool) -> list[Any]:
             if is_blind or not found.decision or found.decision.leading is None
             else [found.decision.leading]
         )
-    usual = sorted(context.reports.common_answers[:_KEYS])
+    usual = sorted(context.reports.labels_for(found.file.details.domain)[:_KEYS])
     offered = [] if is_blind else found.offered("answer")
     if all(as_text(own) in usual for own in offered):
         return usual
@@ -174,13 +181,9 @@ def _form(context: Context, found: Dossier, is_blind: bool) -> None:
 
 def _known_label(context: Context, found: Dossier, typed: Any) -> Any:
     """Return a typed label as the store spells it, or raise `Invalid` if it may be a slip."""
-    known = [*context.reports.common_answers, *map(as_text, found.offered("answer"))]
-    if (
-        not isinstance(typed, str)
-        or typed in known
-        or amount_in(typed) is not None
-        or not context.reports.common_answers
-    ):
+    usual = context.reports.labels_for(found.file.details.domain)
+    known = [*usual, *map(as_text, found.offered("answer"))]
+    if not isinstance(typed, str) or typed in known or amount_in(typed) is not None or not usual:
         return typed
     if alike := [own for own in known if own.casefold() == typed.casefold()]:
         return alike[0]
@@ -189,7 +192,7 @@ def _known_label(context: Context, found: Dossier, typed: Any) -> Any:
         f" Did you mean {shown(own)}?" for own in difflib.get_close_matches(typed, known, 1)
     )
     raise Invalid(
-        f"Nothing was recorded, as {shown(typed)} is not one of this store's labels.{nearest} "
+        f"Nothing was recorded, as {shown(typed)} is not one of the usual labels.{nearest} "
         "If it is right, record it as a new label"
     )
 
@@ -197,10 +200,11 @@ def _known_label(context: Context, found: Dossier, typed: Any) -> Any:
 def _sentences(context: Context, found: Dossier) -> None:
     def mark(sentence: Sentence, is_right: bool) -> None:
         cases = context.ledger.cases
-        if sentence not in answering.sentences(cases.file(found.file.id), found.subject):
-            return  # The key was pressed again before the page had moved on.
         with widgets.acting():
-            _store(context, found, sentence.text, partial(answering.grade, is_right=is_right))
+            if sentence in answering.sentences(cases.file(found.file.id), found.subject):
+                _store(context, found, sentence.text, partial(answering.grade, is_right=is_right))
+            elif not _was_just_answered(found):
+                raise Conflict("Someone else marked that sentence first, so yours was not recorded")
 
     marked = answering.sentences(found.file, found.subject)
     upcoming = next((own for own in marked if own.is_right is None), None)
@@ -229,10 +233,7 @@ def _record(context: Context, found: Dossier, answer: Any) -> None:
 def _store(context: Context, found: Dossier, answer: Any, write: Callable[..., Answered]) -> None:
     own, state, cases = desk(), st.session_state, context.ledger.cases
     if not dossier.is_open(found):  # Its keys work until the browser has drawn the next case.
-        if any(
-            (last.case_id, last.subject) == (found.file.id, found.subject)
-            for last in own.recent[-1:]
-        ):
+        if _was_just_answered(found):
             return
         raise Conflict(f"Nothing was recorded for {found.title}, which is no longer open")
     as_truth = None if state.get(f"truth-{found.key}", True) else False
@@ -245,6 +246,14 @@ def _store(context: Context, found: Dossier, answer: Any, write: Callable[..., A
     widgets.later(f"Recorded {answered.said} for {found.title}.")
     if answering.is_answered(cases.writer.view(), found.file.id, found.subject):
         dossier.close_case()
+
+
+def _was_just_answered(found: Dossier) -> bool:
+    """Whether this visitor's last answer was to this case, as when a key is pressed twice."""
+    return any(
+        (last.case_id, last.subject) == (found.file.id, found.subject)
+        for last in desk().recent[-1:]
+    )
 
 
 def _skip(found: Dossier) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import streamlit as st
 
-from trackrecord.charts.findings import sentence
+from trackrecord.constrainer.explanation import sentence
 from trackrecord.dashboards import address, context, visitor, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.dashboards.figures import Figures, Prepare, figures_of
@@ -69,7 +69,7 @@ def _visit(page: Page, figures: Figures, allows_writes: bool) -> None:
 
 def _draw(page: Page, visit: Context, may_lag: bool) -> None:
     with (above := st.container()):
-        widgets.tell()
+        widgets.tell(visit.figures.erasures)
     if page.needs_signals and not visit.sources:
         st.switch_page(st.session_state["links"]["Data"], query_params=address.lasting())
     if visit.filters and (mismatch := visit.records.mismatch):

@@ -136,6 +136,9 @@ def without_flags(message: str, paths: Sequence[Path] = ()) -> str:
         label = f"Column for {found[1]}" if found[1] else _LABELS.get(found[2].replace("-", "_"))
         return f"{'set ' * found[0].startswith('pass')}“{label}” " if label else found[0]
 
+    message = message.replace(
+        "run `trackrecord precedents on`, and calibrate again", "press “Turn precedents on”"
+    )
     for path in paths:
         message = message.replace(str(path), path.name)
     return re.sub(r"” +(?=[ ,.;]|$)", "”", _FLAG.sub(widget, message))

@@ -6,7 +6,7 @@ from html import escape
 
 import streamlit as st
 
-from trackrecord.charts.findings import sentence
+from trackrecord.constrainer.explanation import sentence
 from trackrecord.dashboards import address
 from trackrecord.errors import TrackrecordError
 
@@ -24,7 +24,7 @@ _STYLE = """<style>
 [data-testid="stVegaLiteChart"] svg.marks { max-width: 100%; height: auto }
 [data-testid="stRadio"] code { white-space: pre-wrap; overflow-wrap: anywhere; color: inherit; font-size: 1em }
 @media (max-width: 640px) { [data-testid="stMainBlockContainer"] { padding: 3.2rem 1rem 4rem } }
-button code { color: inherit !important; font-size: 1em !important }
+button code { color: inherit !important; background: none !important; font-size: 1em !important }
 .lag { position: fixed; top: 1.1rem; z-index: 999990; font-size: .85rem }
 [role="note"], p[role="alert"], p[role="status"], .quotation { border-left: 4px solid #c98a00; padding: .3rem .8rem }
 p[role="alert"] { border-color: #d1491f } p[role="status"] { border-color: #00a07a }
@@ -42,7 +42,8 @@ def finding(said: str) -> None:
 
 
 def lines(said: Iterable[str]) -> None:
-    st.html("".join(f'<p class="line">{escape(line)}</p>' for line in said))
+    if body := "".join(f'<p class="line">{escape(line)}</p>' for line in said):
+        st.html(body)
 
 
 def notes(said: Iterable[str | None]) -> None:
@@ -57,12 +58,14 @@ def problem(message: str) -> None:
 
 def later(message: str, is_problem: bool = False) -> None:
     """Keep the result of an action, to be shown at the top of this page until the next one."""
-    st.session_state["told"] = st.session_state["page"], message, is_problem
+    st.session_state["told"] = st.session_state["page"], message, is_problem, None
 
 
-def tell() -> None:
-    page, message, is_problem = st.session_state.get("told", (None, "", False))
-    if page == st.session_state["page"]:
+def tell(erasures: int) -> None:
+    """Draw the result of the last action, until the count of `erasures` grows: it may quote what is gone."""
+    page, message, is_problem, then = st.session_state.get("told", (None, "", False, None))
+    if page == st.session_state["page"] and then in (None, erasures):
+        st.session_state["told"] = page, message, is_problem, erasures
         st.html(f'<p role="{"alert" if is_problem else "status"}">{escape(message)}</p>')
     else:
         st.session_state.pop("told", None)
@@ -111,6 +114,12 @@ def focus(key: str) -> None:
         const box = document.querySelector(".st-key-{key} input");
         if (box) box.focus({{preventScroll: true}}); else if (tries) setTimeout(look, 50, tries - 1);
     }})(100)"""
+    st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
+
+
+def leave_checkbox() -> None:
+    """Take the cursor off a box that was just ticked, as no shortcut works while it is there."""
+    script = 'if (document.activeElement.type == "checkbox") document.activeElement.blur()'
     st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
 
 

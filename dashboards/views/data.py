@@ -9,12 +9,12 @@ from typing import NamedTuple
 import polars as pl
 import streamlit as st
 
+from trackrecord.constrainer.explanation import as_text
 from trackrecord.constrainer.policy import Policy
 from trackrecord.dashboards import bound, importing, tables, uploads, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.errors import Invalid, several
 from trackrecord.learning.loop.wording import headline
-from trackrecord.record import to_json
 from trackrecord.reports.reports import Reports
 
 _MOST_DAYS = 3650.0
@@ -180,6 +180,10 @@ def _last_run(context: Context, run: _Run) -> None:
         tables.table(run.decided, f"decisions-{run.version}")
 
 
+def _in_words(policy: Policy) -> str:
+    return "; ".join(f"{name} is {as_text(own)}" for name, own in policy.stated.items())
+
+
 def _policies(context: Context) -> None:
     def put_in_force() -> str:
         if not (text := st.session_state["policy"].strip()):
@@ -194,7 +198,7 @@ def _policies(context: Context) -> None:
 
     st.subheader("Policies", anchor=False)
     widgets.lines(
-        f"Policy {number}: {to_json(own.stated) if own.stated else 'the defaults'}"
+        f"Policy {number}: {_in_words(own) or 'the defaults'}"
         for number, own in context.ledger.policies.items()
     )
     with st.form("policies", width=640):

@@ -130,7 +130,7 @@ def _starting(context: Context) -> None:
             settings = {name: own for name, own in typed.items() if own}
             model = st.session_state["model"].strip() or DEFAULT
             context.figures.jobs.start(
-                _JOB, partial(context.ledger.embeddings.start, model, **settings)
+                _JOB, partial(context.ledger.embeddings.start, model, as_first=True, **settings)
             )
             widgets.later(f"Began to embed the cases with {model}.")
 

@@ -3,8 +3,8 @@
 import streamlit as st
 
 from trackrecord.charts import findings
-from trackrecord.charts.findings import sentence
 from trackrecord.charts.loop import loop_history
+from trackrecord.constrainer.explanation import sentence
 from trackrecord.dashboards import bound, tables, widgets
 from trackrecord.dashboards.context import Context
 from trackrecord.dashboards.downloads import download

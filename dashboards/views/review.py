@@ -26,6 +26,7 @@ def prepare(reports: Reports) -> object:
 
 
 def draw(context: Context) -> None:
+    answering.forget_erased(context)
     queue, desk = context.reports.queue, answering.desk()
     if not context.is_pinned:
         queue = still_waiting(context.ledger.cases, queue, context.reports.version)
@@ -64,7 +65,7 @@ def draw(context: Context) -> None:
 
 def _lists(context: Context, queue: pl.DataFrame) -> None:
     with st.container():
-        if recent := answering.desk(context.figures.erasures).recent:
+        if recent := answering.desk().recent:
             st.subheader("Your recent answers", anchor=False)
             rows = [(own.case_id, own.subject, own.said) for own in reversed(recent)]
             given = pl.DataFrame(rows, dict.fromkeys((*_UNIT, "answer"), pl.String), orient="row")

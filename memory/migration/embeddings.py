@@ -95,12 +95,18 @@ class Embeddings:
         self._follower.wake()
 
     def start(
-        self, model: Embedder | str, *, ray_address: str | None = None, **settings: Any
+        self,
+        model: Embedder | str,
+        *,
+        as_first: bool = False,
+        ray_address: str | None = None,
+        **settings: Any,
     ) -> None:
         """Begin dual writes, and return once both models' vectors are complete.
 
-        `settings` may give `document_prefix`, `query_prefix`, `max_tokens` and `revision`. In a
-        store that has no embedder to migrate from, the model becomes the active one.
+        `settings` may give `document_prefix`, `query_prefix`, `max_tokens` and `revision`. A store
+        with no active model migrates from this process's embedder. If there is none, or with
+        `as_first`, the model becomes the active one at once.
         """
         if not (isinstance(model, str) or hasattr(model, "embed")):
             raise Invalid(f"model {shown(model)} is neither a name nor an embedder", "model")
@@ -108,7 +114,7 @@ class Embeddings:
             embedders.load(model, **settings) if isinstance(model, str) else model
         )
         try:
-            current = self._recaller.active()
+            current = new if as_first else self._recaller.active()
         except Unavailable:
             current = new
 

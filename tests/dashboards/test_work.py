@@ -77,8 +77,8 @@ def test_from_dropped_files_to_a_running_bound_with_precedents(tab, served, tmp_
     )
     page.get_by_label("A policy for a domain").fill("domain: strict\nmax_error: 0.01")
     press(page, "Put it in force")
-    says(page, '"max_error":0.01')
-    for name in ("Overview", "Specialisation", "Decisions", "Memory"):
+    says(page, "max_error is 0.01")
+    for name in ("Overview", "Specialisation", "Trends", "Decisions", "Memory"):
         visit(page, name)
         expect(page.locator("strong", has_text="bold")).to_have_count(0)
     ledger.set_bound(None)
@@ -152,6 +152,7 @@ def test_a_review_stays_on_its_case_and_the_second_reviewer_is_told(tab, served)
     )
     second.get_by_text("Replace the answer that stands").click()
     settle(second)
+    expect(second.get_by_role("checkbox", name="Replace")).not_to_be_focused()
     second.get_by_role("button", name="7").dblclick()
     says(second, "Recorded 7")
     settle(second)
@@ -174,6 +175,7 @@ def test_fields_are_answered_one_after_another_by_the_same_person(tab, served):
     page.get_by_label("Or another answer").last.fill("3")
     page.keyboard.press("Enter")
     assert wait_until(lambda: case.decisions[-1].answer) == {"ref": "12", "total": 3}
+    expect(page.get_by_test_id("stMain")).not_to_contain_text("Case bill")
 
 
 def test_labels_go_in_by_keyboard_and_a_slip_is_undone_or_caught(tab, served):
@@ -202,8 +204,11 @@ def test_labels_go_in_by_keyboard_and_a_slip_is_undone_or_caught(tab, served):
     key(page, "Enter", f"Case {asked[4]},")
     assert truths() == [["a"], [], ["b"], ["Delivery"]]
     assert downloaded(page)["case_id"].to_list() == [asked[3], asked[2], asked[0]]
+    ledger.erase([asked[3]])
+    expect(page.get_by_test_id("stMain")).not_to_contain_text("Recorded")
+    key(page, "Alt+u", f"for {asked[2]}")
     visit(page, "Accuracy")
-    says(page, "rests on 3")
+    says(page, "rests on 1")
 
 
 def test_sentences_are_marked_right_or_wrong_and_a_quantity_is_typed(tab, served):

@@ -130,3 +130,22 @@ def test_a_refit_that_a_person_s_calibration_overtook_stays_out_of_force(ledger,
     refit = open_ledger(store, progress=overtake).calibrations.renew([])
     assert refit.number == 3
     assert ledger.calibrations.active == overtaking[0]
+
+
+def test_the_status_shows_a_breach_before_the_next_decision_records_it(store):
+    team = Team(store, policy=Policy(max_error=0.05, labels_per_week=400))
+    team.weeks(2)
+    team.week(slips=0.5)
+    version, status = team.ledger.version, team.ledger.status()
+    assert (status.state, status.alerts[0].code) == ("stopped", "bound_broken")
+    assert team.ledger.version == version
+
+
+def test_a_decision_that_an_earlier_call_returned_is_not_new(ledger):
+    def agree(name):
+        for source in "pq":
+            ledger.case(name).propose(source, "a")
+        return ledger.decide().select("case_id", "action", "is_new").rows()
+
+    assert agree("first") == [("first", "accept", True)]
+    assert agree("second") == [("first", "accept", False), ("second", "accept", True)]

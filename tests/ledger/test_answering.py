@@ -4,7 +4,7 @@ import pytest
 from helpers import open_ledger, simulated, stored_anywhere
 
 from trackrecord import Conflict, Policy
-from trackrecord.ledger.answering import answer, grade, sentences, still_waiting, undo
+from trackrecord.ledger.answering import answer, grade, sentences, still_stored, still_waiting, undo
 from trackrecord.ledger.reviewing import Reviewed
 
 
@@ -95,3 +95,58 @@ def test_a_case_of_sentences_waits_until_each_is_marked(ledger):
         [1, 0],
         [True, False, True],
     )
+
+
+def test_a_waiting_case_no_longer_hears_the_precedent_of_an_undone_truth(ledger, case):
+    ledger.precedents.on()
+    slip = answer(ledger.cases, "c", Reviewed("ann", "slip"))
+    like = ledger.case("like", "a torn parcel")
+    assert like.decide().leading == "slip"
+    undo(ledger.cases, slip)
+    assert like.decide().leading is None
+    assert "the truths that it cites were undone" in like.decide().explain()
+    answer(ledger.cases, "c", Reviewed("ann", "slip"))
+    assert (like.decide().leading, ledger.verify().problems) == ("slip", ())
+
+
+@pytest.mark.parametrize(
+    ("said", "pressed", "stored"),
+    [(True, "false", False), (1, "0", 0), (1, "unsure", "unsure"), ("1", "0", "0")],
+)
+def test_a_label_is_stored_in_the_type_that_the_sources_use(ledger, said, pressed, stored):
+    (case := ledger.case("c")).propose("p", said)
+    case.decide(max_error=0.01)
+    answer(ledger.cases, "c", Reviewed("ann", pressed))
+    assert repr(case.decisions[-1].answer) == repr(stored)
+
+
+def test_a_case_is_answered_once_its_open_fields_are(ledger):
+    ledger.add_schema("bill/1", {"properties": {name: {"type": "number"} for name in "xy"}})
+    ledger.set_policy(Policy(schema_id="bill/1", per_field=True))
+    case = ledger.case("c", schema="bill/1")
+    for source, y in zip("pqr", (1, 2, 3), strict=True):
+        case.propose(source, {"x": 1, "y": y})
+    assert case.decide().unsettled == ("y",)
+    queue, version = ledger.reports().queue, ledger.version
+    answer(ledger.cases, "c", Reviewed("ann", {"y": 2}))
+    assert (len(queue), len(still_waiting(ledger.cases, queue, version))) == (1, 0)
+    assert "agreed only on x" in case.decisions[0].explain()
+
+
+def test_a_domain_is_offered_its_own_labels_and_those_of_its_like(ledger):
+    labels = {"post": "ab", "parcels": "bc", "spam": "yn"}
+    with ledger.batch():
+        for domain, own in labels.items():
+            for n in range(4):
+                ledger.case(f"{domain}{n}", domain=domain).propose("p", own[n % 2])
+    offered = ["".join(sorted(ledger.reports().labels_for(own))) for own in (*labels, "new")]
+    assert offered == ["abc", "abc", "ny", "abcny"]
+
+
+def test_an_erasure_takes_only_its_own_answers_from_a_desk(ledger, case):
+    ledger.case("other").propose("p", "a")
+    given = [answer(ledger.cases, name, Reviewed("ann", "a")) for name in ("c", "other")]
+    ledger.erase(["other"])
+    assert [still_stored(ledger.cases, own) for own in given] == [True, False]
+    undo(ledger.cases, given[0])
+    assert case.outcomes == []

@@ -46,14 +46,17 @@ def intervals(
             *(alt.Tooltip(f"{value}{end}:Q", format=form) for end in ("", "_low", "_high")),
         ],
     )
-    within_100 = "abs(datum.value) > 1.001 ? '' : datum.label"
+    # The scale is padded, to leave room for the figures. Values that cannot occur get no label.
+    least = 0 if (frame[f"{value}_low"].fill_null(0) >= 0).all() else -1 if "%" in form else None
+    beyond = ["datum.value > 1.001"] * ("%" in form) + [f"datum.value < {least} - 1e-9"] * (
+        least is not None
+    )
+    possible = f"{' || '.join(beyond) or 'false'} ? '' : datum.label"
     x = alt.X(
         f"{value}:Q",
         title=title,
         scale=alt.Scale(zero=False, padding=45),
-        axis=alt.Axis(
-            format=form, tickCount=6, labelExpr=within_100 if "%" in form else alt.Undefined
-        ),
+        axis=alt.Axis(format=form, tickCount=6, labelExpr=possible),
     )
     label = base.mark_text(align="left", dx=8).encode(
         x=f"{value}_high:Q", text=alt.Text(f"{value}:Q", format=form)
@@ -78,7 +81,9 @@ def added_value(lost: pl.DataFrame, sources: Sequence[str] | None = None) -> Any
 
 def by_backing(backing: pl.DataFrame) -> Any:
     """Chart `reports.backing`."""
-    return intervals(backing, "overlap", "accuracy", "right, by overlap with the other sentences")
+    return intervals(backing, "overlap", "accuracy", "right, with its 95% interval").properties(
+        title="By the share of its words that the other sentences have"
+    )
 
 
 def heatmap(

@@ -125,10 +125,6 @@ def best_score(card: pl.DataFrame) -> str:
     return f"{said}: {amount(best['mean'])} on {several(best['n'], 'case')}{ends}."
 
 
-def sentence(note: str) -> str:
-    return f"{note[0].upper()}{note[1:]}."
-
-
 def backed(backing: pl.DataFrame) -> str:
     most, least = (backing.row(place, named=True) for place in (0, -1))
     return (
@@ -256,7 +252,7 @@ def alike(pairs: pl.DataFrame) -> str:
 def estimated(estimates: pl.DataFrame) -> str:
     sources = estimates.filter(of="source").drop_nulls("estimate")
     if sources.is_empty():
-        return "The labels do not allow an estimate."
+        return "The labels do not allow an estimate of any source's accuracy."
     best = sources.row(sources["low"].arg_max() or 0, named=True)  # Not one that was lucky twice.
     return (
         f"The best-proven source is {best['name']}: {best['estimate']:.1%} right over "

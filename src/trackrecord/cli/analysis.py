@@ -299,7 +299,9 @@ def backtest(
     if len(result.costs):
         from trackrecord.charts.plans import thrift
 
-        say("\nAsking fewer sources:")
+        say(
+            "\nAsking fewer sources, on held-out cases, and so with more to learn from than the replay had:"
+        )
         show(result.costs, False, ["method", "calls", "cost", "automated", "accuracy", "in_force"])
         say(thrift(result.costs, result.spare))
     if len(result.learning):

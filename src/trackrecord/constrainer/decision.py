@@ -173,7 +173,9 @@ class Decision(Record):
         notes = self.caveat, self.limit.note if self.limit else None, *(m.note for m in self.misses)
         paragraphs = [
             f"{headline}\n{explanation.sentence(self.reason)}",
-            "" if self._forecast else explanation.sources(self.attribution, is_overruled),
+            ""
+            if self._forecast
+            else explanation.sources(self.attribution, self.agreement, is_overruled),
             *(
                 explanation.blend(own, self.attribution)
                 if own.forecast
@@ -184,7 +186,7 @@ class Decision(Record):
             explanation.prices(self.prices),
             *map(explanation.miss, self.misses),
             explanation.basis(
-                None if self._forecast else self.consensus,
+                None if self._forecast or self.probability is not None else self.consensus,
                 self.calibration,
                 self.policy,
                 self.limit,

@@ -17,17 +17,24 @@ _SLIGHT_WEIGHT = 0.005
 Cells = tuple[str, ...]
 
 
-def sources(attribution: Sequence[Attribution], is_overruled: bool) -> str:
+def sources(
+    attribution: Sequence[Attribution], agreement: Sequence[Agreement], is_overruled: bool
+) -> str:
     if not attribution:
         return ""
-    header = "source", "proposed", "claimed", "calibrated", "adds", ""
-    return _table([header, *(_source_row(part, is_overruled) for part in attribution)])
+    header = "source", "proposed", "claimed", "calibrated", "adds log-odds", ""
+    return _table(
+        [
+            header,
+            *(_source_row(part, _stance(part, agreement, is_overruled)) for part in attribution),
+        ]
+    )
 
 
 def candidates(agreement: Agreement) -> str:
     if not agreement.candidates:
         return f"{agreement.fact}: no source gave it"
-    header = agreement.fact, "sources", "their sum", "lean", "probability"
+    header = agreement.fact, "sources", "their sum", "class bias", "probability"
     shown = [c for n, c in enumerate(agreement.candidates) if c.sources or n < _MOST_UNBACKED]
     rows = [header, *map(_candidate_row, shown)]
     if agreement.candidates[0].probability is None:
@@ -168,22 +175,29 @@ def value(answer: Any) -> str:
 
 
 def sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}."
+    """Give a note a capital and a full stop. A setting's name, such as `right_if`, stays as it is."""
+    is_a_name = "_" in text.partition(" ")[0]
+    return f"{text if is_a_name else text[0].upper() + text[1:]}."
 
 
-def _source_row(part: Attribution, is_overruled: bool) -> Cells:
+def _source_row(part: Attribution, stance: str) -> Cells:
     adds = "-" if part.contribution is None else f"{part.contribution:+.2f}"
     chances = percent(part.confidence), percent(part.calibrated)
     source = part.source if part.draws == 1 else f"{part.source} ({part.draws} draws)"
-    return source, value(part.answer), *chances, adds, _stance(part, is_overruled)
+    return source, value(part.answer), *chances, adds, stance
 
 
-def _stance(part: Attribution, is_overruled: bool) -> str:
+def _stance(part: Attribution, agreement: Sequence[Agreement], is_overruled: bool) -> str:
     if part.excluded:
         return f"left out: {part.excluded}"
     if is_overruled:
         return "overruled" if part.agreed else ""
-    return "agreed" if part.agreed else "disagreed"
+    if part.agreed:
+        return "agreed"
+    won = [
+        own.fact for own in agreement if own.candidates and part.source in own.candidates[0].sources
+    ]
+    return f"agreed only on {', '.join(won)}" if 0 < len(won) < len(agreement) else "disagreed"
 
 
 def _candidate_row(candidate: Support) -> Cells:

@@ -18,6 +18,7 @@ from trackrecord.store.records.breaches import (
     Breach,
     add_breach,
     answered_at,
+    breach_entry,
     fitted_on,
     is_active,
     last_breach,
@@ -78,6 +79,12 @@ def record_breaches(store: Store) -> None:
     version = store.pin()
     for breach in _new_breaches(store, store.catalog(version), version):
         store.writer.write(partial(add_breach, breach=breach))
+
+
+def with_new_breaches(store: Store, catalog: Catalog, version: int) -> Catalog:
+    """Return the catalog as the next decision would find it, with the breaches that are not yet recorded."""
+    found = list(map(breach_entry, _new_breaches(store, catalog, version)))
+    return catalog.supposing(*found) if found else catalog
 
 
 def _new_breaches(store: Store, catalog: Catalog, version: int) -> Iterator[Breach]:

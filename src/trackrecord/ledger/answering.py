@@ -1,7 +1,7 @@
 """Records what a person at a shared queue answers. Whoever comes second is told, and a slip can be undone."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -12,7 +12,8 @@ from trackrecord.ledger.cases import Cases
 from trackrecord.ledger.reviewing import Reviewed, review
 from trackrecord.outcomes.feedback import Grade, Truth
 from trackrecord.record import Facts
-from trackrecord.signals.signal import PRECEDENT, bare
+from trackrecord.signals.signal import PLAIN, PRECEDENT, bare
+from trackrecord.signals.values.labels import label, value_named
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records import undoing
 from trackrecord.store.records.cases import changed_since
@@ -46,6 +47,7 @@ def answer(cases: Cases, case_id: str, given: Reviewed, overruling: bool = False
     Raises:
         Conflict: Someone else has given another answer, unless `overruling` is set.
     """
+    given = given._replace(answer=_typed_as_the_sources(cases.file(case_id), given.answer))
 
     def plan(txn: Transaction) -> Decision | None:
         file = txn.case(case_id)
@@ -116,7 +118,9 @@ def still_waiting(cases: Cases, queue: pl.DataFrame, version: int) -> pl.DataFra
 
 def is_answered(txn: Transaction, case_id: str, subject: str | None) -> bool:
     file = txn.case(case_id)
-    whole = (own := file.review(subject)) is not None and not own.is_partial
+    own, decision = file.review(subject), file.decision(subject)
+    is_accepted = decision is not None and decision.action == "accept"
+    whole = own is not None and (is_accepted or not own.is_partial)
     return (
         whole
         or file.is_closed(subject)
@@ -142,6 +146,20 @@ def sentences(file: CaseFile, subject: str | None) -> list[Sentence]:
         marks = {grades.get(name) for name in sources}
         found.append(Sentence(text, sources, marks.pop() if len(marks) == 1 else None))
     return found
+
+
+def still_stored(cases: Cases, answered: Answered) -> bool:
+    """Whether no erasure has taken any of an answer."""
+    rows = cases.writer.view().rows(answered.case_id, "outcome", "decision")
+    return {row.number for row in rows if row.id}.issuperset(answered.numbers)
+
+
+def _typed_as_the_sources(file: CaseFile, answer: Any) -> Any:
+    """Return a label that came as text as a number or a boolean, if the case's sources answer with those."""
+    said = (own.answer for group in file.groups.values() for own in group)
+    like = next((own for own in said if isinstance(own, int | float)), "")
+    is_label = isinstance(answer, str) and file.schema_id == PLAIN and like != ""
+    return value_named(label(answer), like) if is_label else answer
 
 
 def _grade(

@@ -306,7 +306,8 @@ class Ledger:
     ) -> pl.DataFrame:
         """Decide every pending case, and return a row for each, with answers as text.
 
-        A case that was accepted stays so, unless a new signal came.
+        A case that was accepted stays so, unless a new signal came. It is listed until its outcome
+        comes, so act only on the rows that are `is_new`.
 
         Args:
             max_error: Set the store's error bound first, as `set_bound` does.

@@ -51,11 +51,25 @@ def versions(history: History, version: int | None) -> list[str]:
     return [*named.to_series(), *voices["source"].unique().sort()]
 
 
-def common_answers(history: History, selection: Selection) -> list[str]:
-    """The labels that recur among the latest answers and truths, the commonest first."""
-    columns = ["case_id", "answer", "truth", "question", "tolerance"]
+def common_answers(history: History, selection: Selection) -> pl.DataFrame:
+    """Return each `answer` that recurs among the latest labels, the commonest first, with its `domains`."""
+    columns = ["case_id", "domain", "answer", "truth", "question", "tolerance"]
     rows = history.page(selection.but(schema_id=PLAIN), columns, _RECENT)
     rows = rows.filter(pl.col("question").is_null(), pl.col("tolerance").is_null())
-    labels = pl.concat(rows.select("case_id", answer=own) for own in ("answer", "truth"))
-    counts = labels.drop_nulls().unique()["answer"].value_counts().filter(pl.col("count") > 1)
-    return counts.sort("count", "answer", descending=[True, False])["answer"].to_list()
+    labels = pl.concat(rows.select("case_id", "domain", answer=own) for own in ("answer", "truth"))
+    counts = (
+        labels.drop_nulls("answer")
+        .unique()
+        .group_by("answer")
+        .agg(count=pl.len(), domains=pl.col("domain").unique())
+    )
+    return counts.filter(pl.col("count") > 1).sort("count", "answer", descending=[True, False])
+
+
+def labels_for(common: pl.DataFrame, domain: str | None) -> list[str]:
+    """Return the `common_answers` of a domain and of those that share one with it. A new domain gets them all."""
+    labels = [
+        (answer, set(domains)) for answer, domains in common.select("answer", "domains").rows()
+    ]
+    related = set().union(*(domains for _, domains in labels if domain in domains))
+    return [answer for answer, domains in labels if not related or domains & related]

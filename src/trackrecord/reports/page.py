@@ -9,6 +9,7 @@ from trackrecord.charts import calibration, comparison, findings, plans, quantit
 from trackrecord.charts.learning import learning_curves
 from trackrecord.charts.loop import loop_history
 from trackrecord.charts.pages import page
+from trackrecord.constrainer.explanation import sentence
 from trackrecord.learning.loop.wording import details, headline
 
 _TITLE = "trackrecord report"
@@ -40,7 +41,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
     """Return the main findings of `Ledger.reports` as an HTML page."""
     lead = f"From {reports.basis}."
     if reports.mismatch:
-        return page(_TITLE, [], f"{lead} {findings.sentence(reports.mismatch)}")
+        return page(_TITLE, [], f"{lead} {sentence(reports.mismatch)}")
     methods, card = reports.methods, reports.scorecard
     sources = reports.choices["source"]
     if not card.select(pl.sum_horizontal("n", "ungradable", "early").sum()).item():
@@ -55,8 +56,8 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         ["Is combining paying off?", findings.payoff(methods)],
         ["Can the confidences be believed?", findings.belief(versions), versions.select(_SCORES)],
     ]
-    sections[0] += map(findings.sentence, reports.notes)
-    sections[1] += map(findings.sentence, findings.of_sources(card))
+    sections[0] += map(sentence, reports.notes)
+    sections[1] += map(sentence, findings.of_sources(card))
     if len(methods):
         sections[0].append(comparison.intervals(methods, "method", "accuracy", "accuracy"))
     if len(bins := reports.reliability):
@@ -113,13 +114,12 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
         )
     if len(curve := reports.error_coverage):
         bound = reports.certify(max_error)
-        sentence = findings.bound(bound)
         notes = *findings.domains_over(reports.bounds(max_error)), bound.note
         sections.append(
             [
                 "What can be automated?",
-                sentence,
-                *map(findings.sentence, filter(None, notes)),
+                findings.bound(bound),
+                *map(sentence, filter(None, notes)),
                 comparison.error_against_coverage(
                     curve, max_error, bound.accepted / max(bound.cases, 1)
                 ),
@@ -137,7 +137,7 @@ def report_page(reports: Any, max_error: float = 0.05) -> str:
 def _loop(reports: Any) -> list[list[Any]]:
     if (status := reports.status).state == "no_bound":
         return []
-    alerts = (findings.sentence(alert.message) for alert in status.alerts)
+    alerts = (sentence(alert.message) for alert in status.alerts)
     section = ["Is it working?", headline(status), *alerts, *details(status)]
     if len(reports.timeline.periods) > 1:
         section.append(
@@ -156,7 +156,7 @@ def _scores(reports: Any) -> list[list[Any]]:
         [
             f"Who does best on {card['score'][0]}?",
             findings.best_score(card),
-            *map(findings.sentence, card["note"].drop_nulls().unique(maintain_order=True).head(4)),
+            *map(sentence, card["note"].drop_nulls().unique(maintain_order=True).head(4)),
             comparison.mean_scores(card, reports.choices["source"]),
             card.select(
                 own for own in card.drop("score", "lower_is_better", "note") if own.count()
@@ -172,7 +172,7 @@ def _quantities(reports: Any) -> list[list[Any]]:
     errors = card.select(
         own for own in card.select("source", "n", "accuracy", *FIGURES) if own.count()
     )
-    notes = map(findings.sentence, card["note"].drop_nulls().unique(maintain_order=True).head(4))
+    notes = map(sentence, card["note"].drop_nulls().unique(maintain_order=True).head(4))
     sources = ["How far off is each source?", quantities.nearest_source(card), *notes, errors]
     if not (replayed := reports.forecasting):
         return [sources]
@@ -213,7 +213,7 @@ def _usage(reports: Any) -> list[Any]:
 
 
 def _estimates(estimates: pl.DataFrame) -> list[Any]:
-    notes = map(findings.sentence, estimates["note"].drop_nulls().unique())
+    notes = map(sentence, estimates["note"].drop_nulls().unique())
     legend = "Plain is from the labels alone. More labels would narrow an interval to 5 points."
     return [
         "What is true of all cases?",

@@ -472,8 +472,12 @@ class Reports:
         return choices.versions(self._store.history, self._selection.version)
 
     @cached_property
-    def common_answers(self) -> list[str]:
+    def common_answers(self) -> pl.DataFrame:
         return choices.common_answers(self._store.history, self._everyone)
+
+    def labels_for(self, domain: str | None) -> list[str]:
+        """The labels that a case of this domain is likely to have, the commonest first."""
+        return choices.labels_for(self.common_answers, domain)
 
     @cached_property
     def _recent(self) -> Recent:

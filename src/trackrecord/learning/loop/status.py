@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any
 
 import polars as pl
 
 from trackrecord.calibration.metrics import scorecard
 from trackrecord.constrainer.audits import labels_needed
+from trackrecord.learning.breaches import with_new_breaches
 from trackrecord.learning.loop.alerts import Alert, alerts
 from trackrecord.learning.loop.bound_status import Automation, BoundStatus, automation
 from trackrecord.learning.loop.recent import Recent
@@ -51,6 +53,8 @@ class Status(Automation):
 
 
 def status(recent: Recent) -> Status:
+    recent = copy(recent)
+    recent.catalog = with_new_breaches(recent.store, recent.catalog, recent.version)
     catalog, parts = recent.catalog, dict(recent.under_bounds())
     calibration = recent.store.fits.active(catalog)
     figures: dict[str, Any] = {"version": recent.version, "pinned": is_pinned(catalog)}

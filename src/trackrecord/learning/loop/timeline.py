@@ -11,6 +11,7 @@ from trackrecord.store.records.calibrations import summaries
 from trackrecord.store.records.changes import changes
 
 _MOST_PERIODS, _LEAST_CASES, _LEAST_LABELS = 16, 50, 10
+_ENOUGH_DAYS = 5
 _FIGURES: dict[str, Any] = {
     **dict.fromkeys(("cases", "labels"), pl.Int64),
     **dict.fromkeys(("automated", "error", "error_low", "error_high"), pl.Float64),
@@ -33,7 +34,7 @@ def timeline(recent: Recent) -> Timeline:
     by_day = units.with_columns(
         pl.min("period").over(pl.col("unaided_at").dt.date()), when="unaided_at"
     )
-    if 2 * by_day["period"].n_unique() > max(count, 2):
+    if by_day["period"].n_unique() >= min(_ENOUGH_DAYS, max(count, 2) // 2 + 1):
         units = by_day
     periods = pl.DataFrame(
         list(map(_figures, units.partition_by("period"))), {"when": units["when"].dtype} | _FIGURES

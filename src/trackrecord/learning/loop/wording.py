@@ -87,7 +87,7 @@ def _of_policy(own: BoundStatus) -> str:
 
 def _work(status: Status) -> Iterator[str]:
     waiting = f"{several(status.audits_waiting, 'audit')} and {several(status.escalations_waiting, 'escalation')}"
-    yield f"Waiting for people: {waiting}."
+    yield f"Waiting for people under a bound: {waiting}."
     if status.state == "automating" and status.audit_rate:
         week = (
             f" With escalations, that takes about {status.labels_needed:,} labels a week."

@@ -29,6 +29,7 @@ logger = logging.getLogger("trackrecord")
 
 _TRIAL = timedelta(days=1)
 _SIGNALS_AT_ONCE = 10_000
+_COLUMNS = SUMMARY | {"is_new": pl.Boolean}
 
 
 class Drafts(NamedTuple):
@@ -47,7 +48,7 @@ def decide_pending(
     head = store.log.head()
     parts = _pending(store.history)
     job = partial(_draft_at, head=head, now=store.now(), evidence_stores=decider.evidence_stores)
-    summaries = [pl.DataFrame(schema=SUMMARY)]
+    summaries = [pl.DataFrame(schema=_COLUMNS)]
     for done, drafts in enumerate(spread(store, job, parts, ray_address), 1):
         plan = partial(_record, decider, drafts=drafts, drafted_at=head)
         summaries.append(store.writer.write(plan))
@@ -79,7 +80,7 @@ def _draft(decider: Decider, txn: Transaction, cases: Sequence[str]) -> Drafts:
     new = []
     for file, subject in _units(txn, cases):
         if standing := _standing(txn, file, subject):
-            rows.append(summary(standing))
+            rows.append(summary(standing) | {"is_new": False})
             continue
         try:
             decision, signals, is_new = decider.draft(txn, file, subject)
@@ -92,12 +93,13 @@ def _draft(decider: Decider, txn: Transaction, cases: Sequence[str]) -> Drafts:
                     "case_id": file.id,
                     "subject": subject,
                     "reason": f"it was left undecided: {error!r}",
+                    "is_new": False,
                 }
             )
             continue
-        rows.append(summary(decision))
+        rows.append(summary(decision) | {"is_new": is_new})
         new += [(decision, signals)] if is_new else []
-    return Drafts(pl.DataFrame(rows, SUMMARY), EncodedDecisions.of(new))
+    return Drafts(pl.DataFrame(rows, _COLUMNS), EncodedDecisions.of(new))
 
 
 def _units(txn: Transaction, cases: Sequence[str]) -> Iterator[tuple[CaseFile, str | None]]:

@@ -16,7 +16,7 @@ from trackrecord.constrainer.parts import Review, Route
 from trackrecord.constrainer.policy import Policy
 from trackrecord.learning.error_bound import limit_for, misses_for
 from trackrecord.learning.offers import thresholds_for
-from trackrecord.ledger.deciding.precedents import cites_only_erased
+from trackrecord.ledger.deciding.precedents import why_unfounded
 from trackrecord.ledger.writes.evidence import EvidenceStores, finder
 from trackrecord.signals.signal import PRECEDENT, Signal
 from trackrecord.store.casefile import CaseFile, PastDecision
@@ -227,11 +227,7 @@ class Decider:
 
         def fault_of(signal: Signal) -> str | None:
             if signal.source == PRECEDENT and were_ever_on(txn.catalog):
-                return (
-                    "the cases that it cites were erased"
-                    if cites_only_erased(txn, signal)
-                    else None
-                )
+                return why_unfounded(txn, signal)
             return first_fault(signal.evidence, signal.source, find, txn.now)
 
         faults = {signal.source: fault_of(signal) for signal, _ in inputs.voices}

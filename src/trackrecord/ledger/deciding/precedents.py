@@ -20,6 +20,7 @@ from trackrecord.signals.signal import CASES, PRECEDENT, CaseDetails, Signal, re
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.records import precedents as stored
 from trackrecord.store.records.cases import case_row
+from trackrecord.store.records.undoing import ever_undone
 from trackrecord.store.store import Store
 from trackrecord.store.writing.transaction import Transaction
 
@@ -163,8 +164,20 @@ def stage(txn: Transaction, found: Found) -> bool:
     return True
 
 
-def cites_only_erased(txn: Transaction, signal: Signal) -> bool:
-    return {pointer.id for pointer in signal.evidence} <= stored.erased_ids(txn)
+def why_unfounded(txn: Transaction, precedent: Signal) -> str | None:
+    """Say why none of the truths that a precedent cites is left, or return None if one is."""
+    cited = {pointer.id for pointer in precedent.evidence}
+    if cited <= stored.erased_ids(txn):
+        return "the cases that it cites were erased"
+    return "the truths that it cites were undone" if cited == _gone(txn, precedent) else None
+
+
+def _gone(txn: Transaction, precedent: Signal) -> set[str]:
+    """Return the cited cases that were erased, or that an undo has left with no truth."""
+    cited = {pointer.id for pointer in precedent.evidence}
+    if undone := cited & ever_undone(txn):
+        undone -= set(stored.truths(txn, list(undone))["case_id"])
+    return undone | (cited & stored.erased_ids(txn))
 
 
 def _signal(
@@ -187,7 +200,7 @@ def _signal(
     version = found.source_version + _REPEAT * answer["is_repeat"]
     if last and (last.facts, last.source_version) == (facts, version):
         is_as_sure = abs((last.confidence or 0) - (answer["confidence"] or 0)) < _SAME_CONFIDENCE
-        if is_as_sure and not any(p.id in stored.erased_ids(txn) for p in last.evidence):
+        if is_as_sure and not _gone(txn, last):
             return None
     return Signal(
         id=fingerprint(file.id, answer["facts"], last.id if last else None, txn.version),

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from trackrecord.record import Record
 from trackrecord.store.log.catalog import Catalog, entry
+from trackrecord.store.log.rows import Row
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.records.calibrations import summaries
 
@@ -49,7 +50,11 @@ def add_breach(txn: Staging, breach: Breach) -> None:
         and {*other.domains} & {*breach.domains}
         for other in since
     ):
-        txn.add(entry("breach", breach.policy, breach))
+        txn.add(breach_entry(breach))
+
+
+def breach_entry(breach: Breach) -> Row:
+    return entry("breach", breach.policy, breach)
 
 
 def last_breach(catalog: Catalog, schema_id: str, domain: str | None) -> Breach | None:

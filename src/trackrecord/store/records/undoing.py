@@ -1,11 +1,13 @@
 """Takes back a person's slip. Its rows stay in the log, and no read at a later version gives them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import polars as pl
 
 from trackrecord.record import to_json
 from trackrecord.store.log.catalog import entry
+from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import UNDONE, Row
 from trackrecord.store.log.staging import Staging
 
@@ -19,3 +21,14 @@ def undo(txn: Staging, case_id: str, numbers: Sequence[int], by: str) -> None:
 def cases_undone_since(txn: Staging, version: int) -> pl.Series:
     is_any = any(row.seq > version for row in txn.catalog.rows(UNDONE))
     return txn.frame([UNDONE] * is_any, ["key"], after=version)["key"]
+
+
+def ever_undone(txn: Staging) -> frozenset[str]:
+    """Return the cases on which an answer has been undone."""
+    undos = txn.catalog.rows(UNDONE)
+    return _undone_by(txn.log, undos[-1].seq) if undos else frozenset()
+
+
+@lru_cache(maxsize=2)
+def _undone_by(log: Log, version: int) -> frozenset[str]:
+    return frozenset(log.frame(version, [UNDONE], ["key"])["key"])
