@@ -64,7 +64,7 @@ def digits(folder):
     header("digits", "top label only", "whole distributions", "logistic stacking")
     splits = [
         ("first half", None, 750),
-        ("the tutorial's 1,200", None, 1200),
+        ("the first 1,200", None, 1200),
         ("shuffled half", 0, 750),
         ("shuffled, 100", 0, 100),
     ]
@@ -199,7 +199,9 @@ def numbers(folder):
     header("gsm8k-llms", "accuracy", "answers left unread")
     for answers in (None, "number"):
         ledger = fresh(folder)
-        imported = ledger.import_tables(signals, withheld(learn, scored), answers=answers)
+        imported = ledger.import_tables(
+            signals, withheld(learn, scored), answers=answers, missing=["NaN"]
+        )
         ledger.calibrate()
         ledger.decide()
         ledger.import_tables(scored.select("case_id", "truth"), answers=answers)

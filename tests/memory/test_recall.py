@@ -368,3 +368,11 @@ def test_a_domain_too_small_to_share_a_cluster_claims_no_agreement():
     old, new = np.random.default_rng(0).normal(size=(2, 150, 16)).astype(np.float32)
     lone, rest = agreement.compare(cases, old, new, ("old", "new"), 0.95).domains
     assert (lone.agreement, rest.agreement) == (None, pytest.approx(0, abs=0.1))
+
+
+@pytest.mark.parametrize(("as_first", "models"), [(False, ["words", "new"]), (True, ["new"])])
+def test_a_first_model_can_be_taken_with_nothing_to_migrate_from(store, as_first, models):
+    ledger = open_ledger(store, embedder=WordEmbedder())
+    ledger.import_tables(simulated(5))
+    ledger.embeddings.start(WordEmbedder("new"), as_first=as_first)
+    assert ledger.embeddings.status()["model"].to_list() == [f"custom:{own}" for own in models]
