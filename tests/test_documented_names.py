@@ -66,7 +66,7 @@ def test_each_member_and_keyword_exists(ledger):
         rf"(?<![\w./-])({'|'.join(owners)})((?:\.\w+)*)(\([^()]*)?", 100
     ):
         member = owners[owner]
-        for name in path.split(".")[1:3] if not path.endswith(".py") else ():
+        for name in path.split(".")[1:3] if not path.endswith((".py", ".png")) else ():
             if not (hasattr(member, name) or member is None or isinstance(member, cached_property)):
                 missing.append(owner + path)
             member = getattr(member, name, None)

@@ -42,7 +42,7 @@ def test_it_decides_as_a_ledger_does(ledger, change):
     ledger.set_policy(Policy(max_error=0.1))
     ledger.calibrate()
     ledger.import_tables(change(NEW))
-    expected = ledger.decide().filter(pl.col("case_id") != "c250")
+    expected = ledger.decide().filter(pl.col("case_id") != "c250").drop("is_new")
     assert set(expected["action"]) == {"accept", "escalate"}
     assert_frame_equal(Combiner(0.1).fit(past, past).predict(change(NEW)), expected)
 

@@ -195,7 +195,7 @@ def test_an_acceptance_outlasts_a_refit_and_new_precedents_but_not_a_new_signal(
     ledger.import_tables(table(tickets(0, 200, 400, [0])))
     ledger.precedents.on()
     ledger.calibrate()
-    assert ledger.decide().equals(first)
+    assert ledger.decide().equals(first.with_columns(is_new=False))
     ledger.case("c100").propose("m1", "other")
     assert ledger.decide()["probability"][0] != first["probability"][0]
 

@@ -40,7 +40,7 @@ def test_the_loop_from_a_file_to_decisions(call, tmp_path):
     assert pl.read_csv(out).columns == [
         *("case_id", "subject", "action", "answer", "leading", "probability", "reason"),
         *("reason_code", "accepted", "probabilities", "expected_cost", "audit"),
-        *("low", "high", "quantiles"),
+        *("low", "high", "quantiles", "is_new"),
     ]
     strict = call("decide", "--out", out, "--max-error", 0.001)
     written = pl.read_csv(out).row(0, named=True)

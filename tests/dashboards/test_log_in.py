@@ -48,7 +48,7 @@ def test_behind_a_proxy_a_token_gives_the_visitors_role_and_name(tab, ledger, st
         says(page, "log in with the role reviewer or admin")
 
         log_in(page := tab(f"{url}/review"), tokens["reviewer"])
-        says(page, "PRIVATE words")
+        says(page, "PRIVATE words"), says(page, "Skip")
         expect(page.get_by_role("textbox", name="Your name")).to_have_count(0)
         key(page, "1", "Recorded")
         assert wait_until(lambda: case.decisions[-1].review).reviewer == "the-reviewer"

@@ -219,7 +219,9 @@ def test_an_estimate_counts_a_labelled_history_beside_the_audited_cases(store):
     team.label(past.unique("case_id"))
     team.week(200), team.week(100, answering=())
     found = team.ledger.estimate(source="a").row(0, named=True)
-    assert (found["cases"], found["high"] - found["low"] < 0.15) == (1800, True)
+    assert 1650 < found["cases"] <= 1700
+    assert found["high"] - found["low"] < 0.15
+    assert f"the latest {1800 - found['cases']} cases are left out" in found["note"]
 
 
 def test_a_fully_labelled_history_certifies_beside_an_audit_share(store):

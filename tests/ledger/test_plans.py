@@ -194,7 +194,7 @@ def test_the_report_marks_the_plan_in_force_and_names_the_spare_sources(planned)
     assert found.spare == ("m3", "m4")
     assert (
         "It never asks m3, m4, which can be switched off"
-        in thrift(*found)
+        in thrift(found.costs, found.spare)
         in report_page(planned.reports())
     )
     dear = planned.backtest(costs={"m0": 50}).costs

@@ -141,7 +141,7 @@ def test_one_fields_truth_or_one_sources_grade_leaves_a_case_pending(ledger):
     bill.resolve({"due": 1}), ticket.grade("a", correct=False)
     assert ledger.decide()["case_id"].to_list() == ["bill", "ticket"]
     reports = ledger.reports()
-    assert len(reports.decisions(action="escalate")) == reports.automation["waiting"].item() == 2
+    assert len(reports.queue) == reports.automation["waiting"].item() == 2
     bill.resolve({"total": 1}), ticket.grade("b", correct=True)
     assert ledger.decide().is_empty()
     assert ledger.reports().decisions(action="escalate").is_empty()

@@ -48,6 +48,7 @@ class Cases:
         self.decider = Decider(store.fits, store.comparer, evidence_stores)
         self.actions = Actions(store.writer, store.locks, store.comparer)
         self.watch, self.count_signals = watch, store.history.size
+        self.is_local = store.folder is not None
 
     def open(
         self,

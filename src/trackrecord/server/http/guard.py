@@ -52,7 +52,7 @@ class Guard:
         self, app: ASGIApp, ledger: Ledger, rate: int, open_paths: Collection[str] = ()
     ) -> None:
         self._app, self._ledger, self._rate, self._open_paths = app, ledger, rate, open_paths
-        self._limit, self._is_local = RateLimit(rate), ledger.cases.writer.log.database.is_local
+        self._limit, self._is_local = RateLimit(rate), ledger.cases.is_local
         self._turns: dict[tuple[str, str], anyio.Semaphore] = defaultdict(
             lambda: anyio.Semaphore(AT_ONCE, fast_acquire=True)
         )
