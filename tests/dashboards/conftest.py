@@ -25,17 +25,19 @@ def _context(browser):
 
 @pytest.fixture
 def tab(_context):
-    """Opens an address in a new tab. No tab may fetch from elsewhere, or what users' text names."""
-    requested = []
+    """Opens an address in a new tab. No tab may fetch from elsewhere, or what users' text names, or fail in a script."""
+    requested, failures = [], []
 
     def tab(url):
         (page := _context.new_page()).on("request", lambda request: requested.append(request.url))
+        page.on("pageerror", lambda error: failures.append(error.message))
         page.goto(url)
         return page
 
     yield tab
     for page in _context.pages:
         page.close()
+    assert not failures
     assert not [
         url
         for url in requested

@@ -50,8 +50,9 @@ def automation_against_cost(costs: pl.DataFrame) -> Any:
 
 def plan_steps(steps: pl.DataFrame, sources: Sequence[str] = ()) -> Any:
     """Chart `reports.plans.steps`: a bar for each step, coloured by whom it asks next at each probability."""
-    rows = steps.with_columns(pl.col("then").fill_null(_DECIDES))
-    asked = [name for name in rows["then"].unique(maintain_order=True) if name != _DECIDES]
+    # Vega refuses a field that is named "then".
+    rows = steps.with_columns(next=pl.col("then").fill_null(_DECIDES)).drop("then")
+    asked = [name for name in rows["next"].unique(maintain_order=True) if name != _DECIDES]
     known = list(dict.fromkeys([*sources, *asked]))
     colours = [PALETTE[known.index(name) % len(PALETTE)] for name in asked]
     scale = alt.Scale(domain=[*asked, _DECIDES], range=[*colours, "#c9c9c4"])
@@ -67,9 +68,9 @@ def plan_steps(steps: pl.DataFrame, sources: Sequence[str] = ()) -> Any:
                 scale=alt.Scale(domain=[0, 1]),
             ),
             names_axis("asked", rows["asked"].unique(maintain_order=True).to_list()),
-            alt.Color("then:N", scale=scale, legend=legend),
+            alt.Color("next:N", scale=scale, legend=legend),
             x2="high:Q",
-            tooltip=["asked:N", "then:N", percent("low", "from"), percent("high", "to")],
+            tooltip=["asked:N", "next:N", percent("low", "from"), percent("high", "to")],
         )
     )
 
