@@ -136,14 +136,23 @@ WAYS = (
 )
 
 
-def run(world, way, seed):
-    """Of each claim, whether it held. Null where the product declined to make it."""
+def fed(folder, world, way, seed):
+    """A store that has had its feedback, and fresh cases for it."""
     random = np.random.default_rng(seed)
     past, fresh = world.draw(PAST, random, "past"), world.draw(FRESH + SETTLING, random, "fresh")
+    ledger = Ledger(folder, embedder=None, mlflow=False)
+    return ledger, way(world, ledger, past, fresh, seed)
+
+
+def intervals_hold(world, ledger):
+    return [_holds(world, score) for score in ledger.scorecard(by_version=True).to_dicts()]
+
+
+def run(world, way, seed):
+    """Of each claim, whether it held. Null where the product declined to make it."""
     with TemporaryDirectory() as folder:
-        ledger = Ledger(folder, embedder=None, mlflow=False)
-        fresh = way(world, ledger, past, fresh, seed)
-        card, alerts = ledger.scorecard(by_version=True), ledger.reports().alerts()
+        ledger, fresh = fed(folder, world, way, seed)
+        intervals, alerts = intervals_hold(world, ledger), ledger.reports().alerts()
         ledger.calibrate()
         is_first = pl.col("number") < FRESH
         wrong = errors_of(ledger, fresh.filter(is_first), world.max_error)
@@ -154,7 +163,7 @@ def run(world, way, seed):
         alerts = alerts.filter(pl.col("source") != world.sources[0])
     errors = wrong.mean()
     return {
-        "intervals": [_holds(world, score) for score in card.iter_rows(named=True)],
+        "intervals": intervals,
         "bound": None if errors is None else errors <= world.max_error,
         "errors": errors,
         "automated": automated,

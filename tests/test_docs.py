@@ -15,7 +15,6 @@ from typer.testing import CliRunner
 from trackrecord.cli import app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-SLOW_PAGES = {"fraud", "tutorial"}
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
@@ -24,10 +23,14 @@ def examples(page):
     return [b for b in blocks if "title=" in b[1] or (b[0] in ("python", "sh") and not b[1])]
 
 
+def is_long(page):
+    return page.stem == "tutorial" or page.parent.name == "guides"
+
+
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES))
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * is_long(page))
         for page in PAGES
         if examples(page)
     ],

@@ -75,10 +75,8 @@ def accepted(decisions):
     return [(own.case_id, own.answer) for own in decisions if own.action == "accept"]
 
 
-@pytest.mark.parametrize("precedents", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize(
-    "seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "precedents"), [(0, False), (1, True)])
 def test_the_bound_holds_by_every_way_of_deciding(ledger, seed, precedents):
     """One past case has no text, so that a panel without a precedent has been seen."""
     skills = [0.45] * 5

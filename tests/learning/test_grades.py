@@ -206,6 +206,7 @@ REPRESENTATIVE = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", feedback.WAYS)
 def test_stated_numbers_hold_under_simulated_feedback(shared, way):
     found = feedback.simulate(world := feedback.World("sentiment-apis"), way, runs=1)
@@ -221,10 +222,13 @@ def test_stated_numbers_hold_under_simulated_feedback(shared, way):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", REPRESENTATIVE)
-def test_intervals_cover_over_many_runs(shared, way):
-    found = feedback.simulate(feedback.World("sentiment-apis"), way, runs=14)
-    assert found["intervals hold"] >= 0.9
-    assert found["intervals declined"] <= (0.125 if way is feedback.a_model_swapped_midway else 0)
+def test_intervals_cover_over_many_runs(shared, tmp_path, way):
+    world, held = feedback.World("sentiment-apis"), []
+    for seed in range(14):
+        ledger, _ = feedback.fed(tmp_path / str(seed), world, way, seed)
+        held += feedback.intervals_hold(world, ledger)
+    assert pl.Series(held).mean() >= 0.9
+    assert held.count(None) / len(held) <= (0.125 if way is feedback.a_model_swapped_midway else 0)
 
 
 def test_a_backtest_claims_no_lead_where_no_outcome_was_known_in_time(ledger):

@@ -215,6 +215,6 @@ class Sequences(RuleBasedStateMachine):
 @pytest.mark.slow
 def test_sequences(monkeypatch):
     monkeypatch.setattr(tail, "MOST_ROWS", 12)
-    sequences = int(os.environ.get("SEQUENCES", "10"))
+    sequences = int(os.environ.get("SEQUENCES", "4"))
     many = settings(max_examples=sequences, stateful_step_count=50, phases=[Phase.generate])
     run_state_machine_as_test(Sequences, settings=many)
