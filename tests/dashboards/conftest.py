@@ -25,7 +25,7 @@ def _context(browser):
 
 @pytest.fixture
 def tab(_context):
-    """Opens an address in a new tab. No tab may fetch from elsewhere, or what users' text names, or fail in a script."""
+    """Opens an address in a new tab. No tab may fetch from elsewhere or what users' text names, or fail in a script."""
     requested, failures = [], []
 
     def tab(url):
