@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import lancedb
 import polars as pl
 import pytest
 from helpers import open_ledger, simulated
@@ -11,6 +12,7 @@ from trackrecord import Invalid
 from trackrecord.calibration.fit import thinning
 from trackrecord.io.importing import parts
 from trackrecord.store.log import staging
+from trackrecord.store.log.wanted import Wanted
 from trackrecord.store.storage import database
 
 
@@ -60,6 +62,18 @@ def test_a_scorecard_in_parts_finds_the_same_horizon_and_selection(ledger, in_pa
     assert all(words in whole["note"][0] for words in ("horizon", "their domain"))
     in_parts()
     assert_frame_equal(ledger.scorecard(), whole, check_exact=True)
+
+
+def test_reading_some_cases_does_not_list_the_whole_log(ledger, store):
+    ledger.import_tables(simulated(7000))
+    log = lancedb.connect(store).open_table("log")
+
+    def plan(after):
+        return log.search().where(Wanted(after, 9, {"key": ["c1"]}).where()).explain_plan()
+
+    assert "key_idx" in plan(0)
+    assert "seq_idx" not in plan(0)
+    assert "seq_idx" in plan(after=8)
 
 
 def test_a_thinned_fit_keeps_what_is_scarce_and_leaves_a_rare_class_rare():

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -54,7 +54,7 @@ def start(
     as_json: o.Json = False,
 ) -> None:
     """Begin dual writes, and backfill until both models' vectors are complete."""
-    settings = {
+    settings: dict[str, Any] = {
         "document_prefix": document_prefix,
         "query_prefix": query_prefix,
         "max_tokens": max_tokens,

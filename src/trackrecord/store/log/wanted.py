@@ -23,9 +23,9 @@ class Wanted(NamedTuple):
 
     def where(self, but: Collection[str] = ()) -> Expr:
         """Return LanceDB's filter, leaving out the lists of the columns in `but`."""
-        where = col("seq") <= self.until
-        if self.after:
-            where &= col("seq") > self.after
+        seq = col("seq")
+        # From the start, the index of `seq` would list the whole log. A sum keeps Lance off it.
+        where = (seq > self.after) & (seq <= self.until) if self.after else seq + 0 <= self.until
         if self.between:
             where &= (col("key") >= self.between[0]) & (col("key") <= self.between[1])
         for name in self.one_of.keys() - but:
