@@ -144,7 +144,7 @@ def test_one_fields_truth_or_one_sources_grade_leaves_a_case_pending(ledger):
     assert len(reports.queue) == reports.automation["waiting"].item() == 2
     bill.resolve({"total": 1}), ticket.grade("b", correct=True)
     assert ledger.decide().is_empty()
-    assert ledger.reports().decisions(action="escalate").is_empty()
+    assert ledger.reports().queue.is_empty()
 
 
 def test_lessons_and_worth_count_the_outcomes_that_the_scorecard_counts(ledger):

@@ -252,12 +252,12 @@ def _scores(fits: Fits, catalog: Catalog, schema_id: str) -> dict[Scope, pl.Data
 
 def since_the_last_change(scores: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     """Leave out the cases from before a change or a breach, which would certify the broken bound again."""
-    if not (catalog.rows("change") or catalog.rows("breach")):
-        return scores
     scopes, starts = scores.select("schema_id", "domain").unique(), []
     for schema_id, domain in scopes.rows():
         events = last_change(catalog, schema_id), last_breach(catalog, schema_id, domain)
         starts.append(max((own.from_position for own in events if own), default=0))
+    if not any(starts):
+        return scores
     scopes = scopes.with_columns(start=pl.Series(starts, dtype=pl.Int64))
     found = scores.join(scopes, ["schema_id", "domain"], nulls_equal=True, maintain_order="left")
     return found.filter(pl.col("position") >= pl.col("start")).drop("start")

@@ -93,8 +93,7 @@ def undo(cases: Cases, answered: Answered) -> None:
     """Take an answer back, or raise `Conflict` if something has been built on it."""
 
     def plan(txn: Transaction) -> None:
-        rows = txn.rows(answered.case_id, "outcome", "decision", "acted")
-        own = [row.number for row in rows if row.subject == answered.subject]
+        own = undoing.numbers_about(txn, answered.case_id, answered.subject)
         if own and max(own) > max(answered.numbers):
             raise Conflict(
                 f"{answered.case_id} has been answered, decided or acted on since, so that cannot "
@@ -150,8 +149,7 @@ def sentences(file: CaseFile, subject: str | None) -> list[Sentence]:
 
 def still_stored(cases: Cases, answered: Answered) -> bool:
     """Whether no erasure has taken any of an answer."""
-    rows = cases.writer.view().rows(answered.case_id, "outcome", "decision")
-    return {row.number for row in rows if row.id}.issuperset(answered.numbers)
+    return undoing.are_unerased(cases.writer.view(), answered.case_id, answered.numbers)
 
 
 def _typed_as_the_sources(file: CaseFile, answer: Any) -> Any:
@@ -193,8 +191,7 @@ def _answered(
 ) -> Answered:
     def noting(txn: Transaction) -> tuple[Decision | None, list[int]]:
         size, made = txn.size, plan(txn)
-        added = txn.rows(case_id, "outcome", "decision")
-        return made, [row.number for row in added if row.seq > txn.version and row.pos >= size]
+        return made, undoing.staged_since(txn, case_id, size)
 
     made, numbers = cases.writer.write(noting, [case_id])
     cases.actions.follow([made] if made else [])

@@ -66,5 +66,6 @@ def _events(recent: Recent, units: pl.DataFrame) -> pl.DataFrame:
     columns = {"version": pl.Int64, "event": pl.String, "detail": pl.String}
     events = pl.DataFrame(rows, columns, orient="row").sort("version")
     events = events.filter(pl.col("version") >= (units["unaided_in"].min() or recent.version + 1))
-    places = units["unaided_in"].search_sorted(events["version"], "right").clip(0, len(units) - 1)
+    places = units["unaided_in"].search_sorted(events["version"], "right")
+    places = places.clip(upper_bound=max(len(units) - 1, 0))
     return events.select(units["when"].gather(places), "event", "detail")

@@ -18,6 +18,23 @@ def undo(txn: Staging, case_id: str, numbers: Sequence[int], by: str) -> None:
     txn.add(Row(UNDONE, case_id, "", source=by, at=txn.now))
 
 
+def staged_since(txn: Staging, case_id: str, size: int) -> list[int]:
+    """Return the numbers of a case's outcomes and decisions that were staged after the first `size` rows."""
+    rows = txn.rows(case_id, "outcome", "decision")
+    return [row.number for row in rows if row.seq > txn.version and row.pos >= size]
+
+
+def numbers_about(txn: Staging, case_id: str, subject: str | None) -> list[int]:
+    """Return the numbers of the outcomes, decisions and actions on one subject of a case."""
+    rows = txn.rows(case_id, "outcome", "decision", "acted")
+    return [row.number for row in rows if row.subject == subject]
+
+
+def are_unerased(txn: Staging, case_id: str, numbers: Sequence[int]) -> bool:
+    rows = txn.rows(case_id, "outcome", "decision")
+    return {row.number for row in rows if row.id}.issuperset(numbers)
+
+
 def cases_undone_since(txn: Staging, version: int) -> pl.Series:
     is_any = any(row.seq > version for row in txn.catalog.rows(UNDONE))
     return txn.frame([UNDONE] * is_any, ["key"], after=version)["key"]
