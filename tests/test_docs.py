@@ -24,7 +24,7 @@ def examples(page):
 
 
 def is_long(page):
-    return page.stem == "tutorial" or page.parent.name == "guides"
+    return page.stem in ("tutorial", "loop", "plans") or page.parent.name == "guides"
 
 
 @pytest.mark.parametrize(

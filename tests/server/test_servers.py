@@ -232,6 +232,7 @@ def test_the_rate_is_limited_and_a_revoked_token_stops_working(ledger, store):
         assert client.get("/v1/scorecard").status_code == 401
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_fault(ledger, store, tmp_path):
     ledger.graph.define(edge_types())
     header = f"Authorization: Bearer {ledger.tokens.create('admin', 'admin')}"
