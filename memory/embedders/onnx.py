@@ -89,6 +89,8 @@ def _session(files: ModelFiles, weights: Path, chosen: str) -> Any:
 
     options = SessionOptions()
     options.log_severity_level = 4  # Its errors are raised too.
+    # Threads that spin while they wait would take the cores from decisions and refits.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         return InferenceSession(weights, options, ["CPUExecutionProvider"])
     except Exception:
