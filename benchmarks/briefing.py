@@ -71,7 +71,8 @@ def main(folder):
     ledger.import_tables(new.drop("truth"))
     ledger.embeddings.update()
     ledger.loop("llm").step()
-    pool = [Example(**case) for case in ledger.history().select(*Example.model_fields).to_dicts()]
+    shown = ledger.history().select("case_id", "text", "truth", "answer", "confidence", "correct")
+    pool = [Example(**case) for case in shown.to_dicts()]
     chance = random.Random(0)
     told = pl.DataFrame([briefings(ledger, case_id, pool, chance) for case_id in new["case_id"]])
     right = pl.DataFrame(
