@@ -62,7 +62,8 @@ def proposing_on_one_case(ledger, signals):
 def scoring_a_long_text(ledger, characters):
     ledger.case("c", os.urandom(characters // 2).hex())
     numbers = np.arange(2000)
-    ledger.import_tables(pl.DataFrame({"case_id": "c", "source": numbers % 20, "answer": numbers}))
+    draws = {"case_id": "c", "source": numbers % 20, "sample": numbers // 20, "answer": numbers}
+    ledger.import_tables(pl.DataFrame(draws))
     ledger.scorecard()
     return peak_megabytes()
 

@@ -182,11 +182,14 @@ def edges(folder, total=1_000_000):
             task="t",
         )
     snapshot = graph.snapshot(50)
-    lookup = bare(folder, "log").search().where(col("key") == key_of("s1234"))
     assert snapshot.read("s1234", "runs_on").status == "known"
+    # Each read is of another subject, as a repeated one would come from memory.
+    log, subjects = bare(folder, "log"), (f"s{n}" for n in range(0, total // 20, 7))
     header("Work", "trackrecord", "Bare LanceDB", "Ratio")
     ratio(
-        "A pinned read among 1M edges", lambda: snapshot.read("s1234", "runs_on"), lookup.to_arrow
+        "A pinned read among 1M edges",
+        lambda: snapshot.read(next(subjects), "runs_on"),
+        lambda: log.search().where(col("key") == key_of(next(subjects))).to_arrow(),
     )
 
 
