@@ -27,7 +27,7 @@ from lancedb.expr import col
 
 from trackrecord import Ledger
 from trackrecord.store.graph.edges import key_of
-from trackrecord.store.history.build import PUBLIC
+from trackrecord.store.history.columns import PUBLIC
 
 
 def bare(store, name):

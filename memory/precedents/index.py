@@ -16,7 +16,7 @@ from trackrecord.memory.search.recaller import INLINE, Recaller
 from trackrecord.signals.embedding_model import EmbeddingModel, Vectors
 from trackrecord.signals.fingerprints import fingerprints
 from trackrecord.store.casefile import CaseFile
-from trackrecord.store.history.build import display
+from trackrecord.store.history.columns import display
 from trackrecord.store.log.staging import Staging
 from trackrecord.store.records import precedents as stored
 from trackrecord.store.records.embeddings import precomputed_for

@@ -23,6 +23,7 @@ from trackrecord.cli import (
     loop,
     precedents,
     records,
+    scorecards,
     servers,
     upkeep,
 )
@@ -36,7 +37,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, servers, files, loop, feedback, analysis, labels, records, upkeep):
+for module in (demo, servers, files, loop, feedback, scorecards, analysis, labels, records, upkeep):
     app.add_typer(module.app)
 for name, group in {
     "labels": labels.queue,

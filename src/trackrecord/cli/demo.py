@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from trackrecord.cli import options as o
-from trackrecord.cli.analysis import show_scorecard
 from trackrecord.cli.loop import METHOD_COLUMNS
 from trackrecord.cli.output import emit, progress, say, show
+from trackrecord.cli.scorecards import show_scorecard
 from trackrecord.cli.servers import dashboard
 
 app = typer.Typer()

@@ -12,7 +12,7 @@ from trackrecord.constrainer.decision import Decision
 from trackrecord.errors import Invalid, shown
 from trackrecord.io.formulas import for_spreadsheets
 from trackrecord.io.tools.hubverse import model_output
-from trackrecord.store.history.build import PUBLIC
+from trackrecord.store.history.columns import PUBLIC
 from trackrecord.store.history.exports import listed
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.rejections import rejections

@@ -22,7 +22,7 @@ from trackrecord.reports import breakdowns, score_figures
 from trackrecord.reports.comparison import compare
 from trackrecord.reports.estimates import estimate
 from trackrecord.store.grades import WaitingCases
-from trackrecord.store.history.build import PUBLIC
+from trackrecord.store.history.columns import PUBLIC
 from trackrecord.store.history.scores import value_of
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.log.events import events

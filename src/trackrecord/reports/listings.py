@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from trackrecord.constrainer.explanation import as_text
-from trackrecord.store.history.build import PUBLIC
+from trackrecord.store.history.columns import PUBLIC
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.cases import stored_cases
 from trackrecord.store.samples import UNIT, label_queue

@@ -16,7 +16,7 @@ from trackrecord.learning.loop.recent import Recent
 from trackrecord.memory.precedents.fading import new_labels, replacements
 from trackrecord.record import Time
 from trackrecord.signals.signal import PLAIN
-from trackrecord.store.history.build import display
+from trackrecord.store.history.columns import display
 from trackrecord.store.records.calibrations import is_pinned
 from trackrecord.store.records.changes import changes
 from trackrecord.store.records.routes import are_followed

@@ -11,7 +11,7 @@ import pyarrow as pa
 from lancedb.expr import col
 
 from trackrecord.errors import StoreError
-from trackrecord.store.history.build import LOG_COLUMNS
+from trackrecord.store.history.columns import LOG_COLUMNS
 from trackrecord.store.log.head import Head
 from trackrecord.store.log.log import Log
 from trackrecord.store.log.rows import CASE_KINDS

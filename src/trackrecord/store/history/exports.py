@@ -9,7 +9,7 @@ import polars as pl
 from trackrecord.outcomes.feedback import Grade, Thumb
 from trackrecord.record import to_json
 from trackrecord.signals.signal import PLAIN
-from trackrecord.store.history.build import display
+from trackrecord.store.history.columns import display
 from trackrecord.store.history.derived_table import key_spans
 from trackrecord.store.history.grading import outcomes_of
 from trackrecord.store.log.log import Log

@@ -18,7 +18,7 @@ import sqlglot
 from sqlglot import exp
 
 from trackrecord.errors import Invalid, shown
-from trackrecord.store.history.build import PUBLIC, SCHEMA
+from trackrecord.store.history.columns import PUBLIC, SCHEMA
 from trackrecord.store.history.scores import value_of
 from trackrecord.store.storage.database import to_frame
 

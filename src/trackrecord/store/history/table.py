@@ -10,7 +10,8 @@ import polars as pl
 from lancedb.expr import Expr, col
 
 from trackrecord.outcomes.grading import Comparisons
-from trackrecord.store.history.build import SCHEMA, history_rows
+from trackrecord.store.history.build import history_rows
+from trackrecord.store.history.columns import SCHEMA
 from trackrecord.store.history.derived_table import DerivedTable
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.log.log import Log

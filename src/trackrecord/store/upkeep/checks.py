@@ -10,7 +10,7 @@ from trackrecord.errors import TrackrecordError
 from trackrecord.progress import Progress
 from trackrecord.store.casefile import CaseFile
 from trackrecord.store.erasure.erasing import was_interrupted
-from trackrecord.store.history.build import SCHEMA
+from trackrecord.store.history.columns import SCHEMA
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.history.table import History
 from trackrecord.store.legacy.erasures import erased_unasked
