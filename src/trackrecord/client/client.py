@@ -13,6 +13,7 @@ from trackrecord.client.connection import Connection, encoded
 from trackrecord.client.replies import Decided, HistoryPage, HistoryRow, NextSources, Prompt
 from trackrecord.client.scorer import Scorer, ScorerOptions
 from trackrecord.constrainer.decision import Decision
+from trackrecord.constrainer.routing import EXPLORE
 from trackrecord.errors import Conflict, StoreError
 from trackrecord.filters import CaseFilters
 from trackrecord.outcomes.outcome import Outcome
@@ -65,15 +66,15 @@ class Client:
         among: Collection[str] | None = None,
         max_calls: int | None = None,
         max_cost: float | None = None,
+        explore: float = EXPLORE,
     ) -> list[str]:
         """Return the sources to ask now, given all `answers` so far, or none once it is time to `decide`.
 
         Give None for a source that failed. The other arguments are as for `Case.next_sources`.
         """
         case = {"case_id": case_id, "text": text, "domain": domain, "subject": subject}
-        body = bodies.inquiry(
-            answers, among, **case, schema_id=schema, max_calls=max_calls, max_cost=max_cost
-        )
+        means = {"max_calls": max_calls, "max_cost": max_cost, "explore": explore}
+        body = bodies.inquiry(answers, among, **case, schema_id=schema, **means)
         return bodies.read(NextSources, self._server.post("/next-sources", body)).sources
 
     def decide(

@@ -26,6 +26,7 @@ from trackrecord.constrainer.decision import Decision
 from trackrecord.constrainer.in_process import Claim, inputs_in_process
 from trackrecord.constrainer.inputs import DecisionInputs
 from trackrecord.constrainer.parts import Route
+from trackrecord.constrainer.routing import EXPLORE
 from trackrecord.constrainer.rulebook import Rulebook
 from trackrecord.constrainer.submission import Inquiry, Submission
 from trackrecord.errors import Invalid, NotFound, StoreError
@@ -108,6 +109,7 @@ class Scorer:
         among: Collection[str] | None = None,
         max_calls: int | None = None,
         max_cost: float | None = None,
+        explore: float = EXPLORE,
     ) -> list[str]:
         """Return the sources to ask now, like `Client.next_sources`, but with no request.
 
@@ -115,9 +117,8 @@ class Scorer:
         """
         self._running()
         case = {"case_id": case_id, "text": text, "domain": domain, "subject": subject}
-        body = bodies.inquiry(
-            answers, among, **case, schema_id=schema, max_calls=max_calls, max_cost=max_cost
-        )
+        means = {"max_calls": max_calls, "max_cost": max_cost, "explore": explore}
+        body = bodies.inquiry(answers, among, **case, schema_id=schema, **means)
         inquiry, under_way = Inquiry.of(**json.loads(body)), self._routes.get(case_id)
         under_way, names = self._by_rules(partial(_advanced, inquiry, under_way, self.now()))
         with self._mutex:
