@@ -63,6 +63,6 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def several(count: int, noun: str) -> str:
-    """Return a count with its noun, as in "1 case" and "1,200 cases"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def several(count: int, one: str, many: str | None = None) -> str:
+    """Return a count with the words that agree with it, as in "1 case" and "1,200 cases are"."""
+    return f"{count:,} {one if count == 1 else many or f'{one}s'}"

@@ -244,6 +244,30 @@ def test_right_if_grades_by_a_score_and_can_be_changed(ledger):
     assert ledger.verify().ok
 
 
+@pytest.mark.parametrize(
+    "misspelt",
+    [
+        {"right_if": {"Minutes": 10}},
+        {"right_if": {"minutes": 10}, "lower_is_better": ["minute"]},
+    ],
+)
+def test_a_policy_that_misspells_a_score_is_refused(ledger, misspelt):
+    answered(ledger, sources="a").score("minutes", 3, source="a")
+    before = ledger.version
+    with pytest.raises(Invalid, match="did you mean 'minutes'"):
+        ledger.set_policy(Policy(**misspelt))
+    assert ledger.version == before
+    ledger.set_policy(Policy(right_if={"minutes": 1, "minutes_2": 1, "tone": 0.5}))
+    assert ledger.history()["correct"].to_list() == [True]
+
+
+def test_a_fit_names_a_score_of_the_policy_that_never_came(ledger):
+    ledger.set_policy(Policy(right_if={"jugde": 0.7}))
+    ledger.import_tables(judged(60).drop("right"), scores=["judge"])
+    with pytest.raises(Invalid, match=r"names 'jugde'.*the scores are \['judge'\]"):
+        ledger.calibrate()
+
+
 def test_a_person_and_a_truth_come_before_a_score(ledger):
     ledger.set_policy(Policy(right_if={"judge": 0.7}))
     first, second, third = (answered(ledger, name, "a") for name in "xyz")

@@ -6,6 +6,7 @@ from trackrecord.calibration.metrics import maturity, selection
 from trackrecord.calibration.model import SchemaFit, UnverifiedFit
 from trackrecord.calibration.quantities.fitting import LEAST_CASES
 from trackrecord.calibration.risk.certifier import TRAITS
+from trackrecord.errors import several, shown
 from trackrecord.signals.signal import PLAIN
 
 _MOST_LISTED = 10
@@ -17,13 +18,22 @@ def left_out(votes: pl.DataFrame) -> list[str]:
         notes.append(maturity.left_out(len(early), early["horizon"].max()))
     if count := len(resolved.filter("matured", ~pl.col("known"))):
         remedy = "decide a case before its thumb is recorded, or grade the source that was shown"
-        notes.append(f"{count:,} outcomes say nothing of any answer; {remedy}")
+        notes.append(
+            f"{several(count, 'outcome says', 'outcomes say')} nothing of any answer; {remedy}"
+        )
     if count := len(resolved.filter("known", ~pl.col("fully_graded"))):
         notes.append(
-            f"{count:,} outcomes grade only some of their case's answers, "
+            f"{several(count, 'outcome grades only some of its', 'outcomes grade only some of their')} case's answers, "
             "so the chances of answers that were never judged are estimates"
         )
     return notes
+
+
+def unscored(unknown: list[str], known: list[str]) -> list[str]:
+    hint = f"the scores are {shown(known, 300)}" if known else "record one with `score`"
+    return [
+        f"the policy names {shown(name)}, and no answer has that score; {hint}" for name in unknown
+    ]
 
 
 def caveat(scores: pl.DataFrame) -> str | None:

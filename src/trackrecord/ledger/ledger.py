@@ -62,6 +62,7 @@ from trackrecord.store.clock import Clock
 from trackrecord.store.erasure import erasing
 from trackrecord.store.records.rejections import rejections
 from trackrecord.store.records.tokens import Identity
+from trackrecord.store.scores import check_spelling
 from trackrecord.store.store import Address, Store
 from trackrecord.store.upkeep import backup, repair
 
@@ -249,8 +250,10 @@ class Ledger:
         if not isinstance(policy, Policy | str | Path):
             raise Invalid(f"policy {shown(policy)} is neither a Policy nor a file", "policy")
         policies = [policy] if isinstance(policy, Policy) else definitions.read_policies(policy)
-        for constraints in filter(None, (each.constraints for each in policies)):
-            check_document(constraints, "constraints")
+        for each in policies:
+            check_spelling(self._store, each)
+            if each.constraints:
+                check_document(each.constraints, "constraints")
         return self._write(lambda txn: [definitions.set_policy(txn, each) for each in policies])
 
     def set_bound(self, max_error: float | None) -> None:

@@ -1,18 +1,22 @@
 """The one table of a score's values, which every figure on a score reads."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
 from functools import partial
 
 import polars as pl
 
 from trackrecord.calibration.metrics import errors, maturity
+from trackrecord.constrainer.policy import Policy
 from trackrecord.constrainer.rulebook import ERRORS
-from trackrecord.errors import NotFound, shown
+from trackrecord.errors import Invalid, NotFound, shown
 from trackrecord.outcomes.feedback import SUCCESS, Thumb
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.records.horizons import horizon_of
 from trackrecord.store.store import Store
 
 VOICE = "position", "subject", "source", "sample"
+_ALIKE = 0.8
 _COLUMNS = (
     *(*VOICE, "row", "case_id", "source_version", "schema_id", "domain", "opened_at", "at"),
     *("answer", "confidence", "agreement", "reviewer", "automated", "audit", "checked"),
@@ -90,3 +94,26 @@ def check_name(store: Store, name: str, version: int | None) -> None:
             else "record one with `score`, or import with --score"
         )
         raise NotFound(f"no answer has a score {shown(name)}; {hint}", "score")
+
+
+def unknown_names(store: Store, policies: Iterable[Policy]) -> tuple[list[str], list[str]]:
+    """Return the scores that the policies name and no answer has, and the scores that answers do have."""
+    named = {name for own in policies for name in (*own.right_if, *own.lower_is_better)}
+    named -= {SUCCESS, *ERRORS}
+    known = score_names(store, Selection()) if named else []
+    return sorted(named - set(known)), known
+
+
+def check_spelling(store: Store, policy: Policy) -> None:
+    """Refuse a policy that names a score almost as it is stored: it would grade nothing, or upside down."""
+    unknown, known = unknown_names(store, [policy])
+    for setting in ("right_if", "lower_is_better"):
+        named = getattr(policy, setting)
+        unnamed = {name.casefold(): name for name in known if name not in named}
+        for name in filter(named.__contains__, unknown):
+            for meant in get_close_matches(name.casefold(), unnamed, 1, _ALIKE):
+                raise Invalid(
+                    f"{setting} names {shown(name)}, and no answer has that score; did you mean "
+                    f"{shown(unnamed[meant])}? If it is a new score, record one first",
+                    setting,
+                )
