@@ -6,6 +6,7 @@ import polars as pl
 
 from trackrecord.calibration.metrics import scorecard, selection
 from trackrecord.calibration.metrics.intervals import Z, wilson
+from trackrecord.errors import several
 
 COLUMNS = *scorecard.COLUMNS, "case_id", "subject", "truth"
 _UNIT = ["position", "subject"]
@@ -192,7 +193,9 @@ def _unpaired(
         (_A.mean() - _B.mean()).alias("difference"),
         *ends,
     ]
-    have = f"only {len(shared):,} cases have" if len(shared) else "no case has"
+    have = (
+        f"only {several(len(shared), 'case has', 'cases have')}" if len(shared) else "no case has"
+    )
     apart = f"{have} a grade for both, so each is scored on its own cases, and those may differ too"
     domains = rows.group_by("domain").agg(columns).drop_nulls("difference").sort("domain")
     return Contrast(*names, False, rows.select(columns), domains, cases, (apart, *caveats))

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trackrecord.errors import several
+
 Horizons = Callable[[str, str | None], timedelta]
 """How long outcomes take, for a schema and a domain. 0 where nobody has said."""
 COLUMNS = (
@@ -99,8 +101,12 @@ def with_maturity(rows: pl.DataFrame, horizons: Horizons | None, now: datetime) 
 
 
 def left_out(count: int, horizon: Any) -> str:
-    young = f"their cases are within the horizon of {_in_words(horizon)}"
-    return f"{count:,} early outcomes are left out, as {young}"
+    left = several(
+        count,
+        "early outcome is left out, as its case is",
+        "early outcomes are left out, as their cases are",
+    )
+    return f"{left} within the horizon of {_in_words(horizon)}"
 
 
 def _in_words(horizon: timedelta) -> str:

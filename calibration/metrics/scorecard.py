@@ -10,6 +10,7 @@ from trackrecord.calibration.metrics import errors, maturity, ppi, scores, selec
 from trackrecord.calibration.metrics.intervals import widened, wilson
 from trackrecord.calibration.metrics.tallies import IS_BY_SCORE, Parts
 from trackrecord.calibration.quantities.columns import CAN_BE_RIGHT
+from trackrecord.errors import several
 from trackrecord.signals.signal import USAGE
 
 _OF_TRAITS = (
@@ -112,8 +113,8 @@ def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
         )
     if count := grades.filter("surplus")["position"].n_unique():
         found.append(
-            f"{count:,} labels were asked for because their cases are unsure, and would bias these "
-            "figures; they count only in estimates, the scorecard's accuracy, fits and the bound"
+            f"{several(count, 'label was', 'labels were')} asked for because the case was unsure, and would bias these "
+            "figures; such labels count only in estimates, the scorecard's accuracy, fits and the bound"
         )
     if count := int(grades.unique("source")["routed"].sum()):
         found.append(_routed(count))
@@ -121,7 +122,8 @@ def caveats(grades: pl.DataFrame) -> tuple[str, ...]:
 
 
 def _routed(count: int) -> str:
-    return f"{count:,} answers are left out, as a plan asked for them only where others were unsure"
+    answers = several(count, "answer is", "answers are")
+    return f"{answers} left out, as a plan asked the source only where others were unsure"
 
 
 def unmatched(grades: pl.DataFrame) -> Iterator[str]:
@@ -135,7 +137,8 @@ def by_scores(grades: pl.DataFrame) -> Iterator[str]:
 
 
 def _by_scores(count: int) -> str:
-    return f"{count:,} grades come from a score, by right_if; `estimate` corrects them by people's grades"
+    grades = several(count, "grade comes", "grades come")
+    return f"{grades} from a score, by right_if; `estimate` corrects for that by people's grades"
 
 
 def drawn(grades: pl.DataFrame) -> Iterator[str]:

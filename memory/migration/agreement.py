@@ -8,7 +8,7 @@ import polars as pl
 
 from trackrecord.calibration.metrics.intervals import bootstrap, mean
 from trackrecord.calibration.metrics.scores import auroc
-from trackrecord.errors import Invalid
+from trackrecord.errors import Invalid, several
 from trackrecord.memory.precedents.voting import Memory, with_inputs
 from trackrecord.record import Record
 from trackrecord.signals.embedding_model import Vectors
@@ -92,7 +92,7 @@ class AgreementReport(Record):
     def lacking(self, unembedded: int) -> "AgreementReport":
         if not unembedded:
             return self
-        partial = f"Partial: {unembedded:,} cases are not embedded yet."
+        partial = f"Partial: {several(unembedded, 'case is', 'cases are')} not embedded yet."
         verdict = (
             "Do not go by this yet. Finish with `embeddings update`, and run the report again."
         )

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from trackrecord.arguments import checked
-from trackrecord.errors import Conflict, Invalid, NotFound, shown
+from trackrecord.errors import Conflict, Invalid, NotFound, several, shown
 from trackrecord.memory import embedders
 from trackrecord.memory.embedders import Embedder
 from trackrecord.memory.embedders.model_files import Unavailable
@@ -203,7 +203,9 @@ class Embeddings:
         if len(self._vectors.backlog(before.candidate)) <= INLINE:
             self._recaller.catch_up(before.candidate)
         elif behind := len(self._vectors.backlog(before.candidate)):
-            raise Conflict(f"the backfill has {behind:,} cases to go; run `embeddings update`")
+            raise Conflict(
+                f"the backfill has {several(behind, 'case')} to go; run `embeddings update`"
+            )
         score = self._gate(before.active, before.candidate, threshold, override)
 
         def switch(state: Migration) -> dict[str, Any]:

@@ -35,6 +35,10 @@ from trackrecord.tasks.recognising import kind_of
 from trackrecord.tasks.task import USUAL_COVERAGE, Task
 
 _MOST_RECOGNISED = 5000
+_NO_FLAGS = (
+    "The flags are those of `trackrecord import`. For --answers, Combiner has answers=. For any "
+    "other, change the frame: rename or convert the column, or drop the rows."
+)
 
 
 class Combiner(BaseEstimator):  # type: ignore[misc]
@@ -148,7 +152,12 @@ class Combiner(BaseEstimator):  # type: ignore[misc]
 
 def _read(tables: Sequence[Table], options: ReadOptions) -> Read:
     """Read the tables, and warn of what an import would note."""
-    read = read_unstored(tables, options)
+    try:
+        read = read_unstored(tables, options)
+    except Invalid as error:
+        if " --" in str(error):
+            error.add_note(_NO_FLAGS)
+        raise
     for note in read.notes:
         warnings.warn(note, stacklevel=3)
     if any(row["source"] == PRECEDENT for row in read.signals):

@@ -75,6 +75,11 @@ def test_it_refuses_answers_that_are_not_spelt_like_the_truths_unless_told_to_ta
     assert Combiner(answers="exact").fit(misspelt).predict(misspelt)["probability"].max() < 0.2
 
 
+def test_a_refusal_that_names_a_flag_says_what_to_do_without_one():
+    with pytest.raises(Invalid, match=r"(?s)--confidence-scale.*change the frame"):
+        Combiner().fit(PAST.with_columns(pl.col("confidence") * 100))
+
+
 def test_it_can_be_pickled_and_must_be_fitted(fitted):
     assert_frame_equal(pickle.loads(pickle.dumps(fitted)).predict(NEW), fitted.predict(NEW))
     with pytest.raises(NotFittedError):

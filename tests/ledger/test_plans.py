@@ -73,7 +73,7 @@ def test_the_plan_asks_few_keeps_the_bound_and_biases_no_figure(planned, tmp_pat
     card, late = planned.scorecard(), asked[-1]
     explored = len(runs) - len(followed)
     assert card.filter(source=late)["n"].item() == before.filter(source=late)["n"].item() + explored
-    assert "a plan asked for them" in card.filter(source=late)["note"].item()
+    assert "a plan asked the source only" in card.filter(source=late)["note"].item()
     copy = open_ledger(tmp_path / "copy")
     for kind in ("signals", "outcomes"):
         planned.export(kind, tmp_path / f"{kind}.csv")
@@ -179,6 +179,9 @@ def test_the_client_and_the_scorer_ask_as_the_ledger_does(planned, tmp_path):
                 ask(scorer, f"{case_id}-b", said),
             ]
             assert len({(own.action, own.probability, own.route, own.limit) for own in made}) == 1
+        for caller in (client, scorer):
+            assert caller.next_sources("explored", explore=1) == EVERYONE
+            assert len(caller.next_sources("planned", explore=0)) < len(EVERYONE)
         scorer.flush()
         assert (scorer.refused, planned.case(f"{case_id}-b").decisions) == (0, made[2:])
     assert planned.verify().ok

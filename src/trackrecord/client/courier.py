@@ -12,7 +12,7 @@ from trackrecord.client.connection import MAX_BODY, Connection
 from trackrecord.client.held_rules import HeldRules
 from trackrecord.client.spool import Spool, Waiting
 from trackrecord.constrainer.in_process import MAX_RECORDS, Receipt
-from trackrecord.errors import Invalid, StoreError
+from trackrecord.errors import Invalid, StoreError, several
 
 logger = logging.getLogger("trackrecord")
 
@@ -36,7 +36,9 @@ class Courier:
         while left := self._spool.count(newest):
             if self._failed_at > began or time.monotonic() > began + seconds:
                 cause = self._failure or f"they were not sent within {seconds:g} s"
-                raise StoreError(f"{left:,} decisions wait in {self._spool.folder}: {cause}")
+                raise StoreError(
+                    f"{several(left, 'decision waits', 'decisions wait')} in {self._spool.folder}: {cause}"
+                )
             self._woken.set()
             time.sleep(_LOOK_SECONDS)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from trackrecord.errors import several
 from trackrecord.io.columns.cells import NO_VALUE
 from trackrecord.io.columns.names import ASKED_AS
 from trackrecord.io.exporting import write_table
@@ -135,7 +136,8 @@ def _respell(table: InputTable, answers: pl.Series) -> None:
     if len(respelt := table.rows.filter(known != truth)):
         example = f"{respelt['truth'][0]} as {respelt.select(known).item(0, 0)}"
         table.notes.append(
-            f"{table.name}: {len(respelt):,} labels were read in the sources' spelling, such as {example}"
+            f"{table.name}: {several(len(respelt), 'label was', 'labels were')} read in the "
+            f"sources' spelling, such as {example}"
         )
     table.set(truth=known)
     whole = truth.str.replace(r"^(-?\d+)\.0+$", "$1")  # As a spreadsheet writes a whole number.

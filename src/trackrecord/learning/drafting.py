@@ -27,6 +27,7 @@ from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.calibrations import WITHOUT_PRECEDENTS, Draft
 from trackrecord.store.records.changes import Change, last_change
 from trackrecord.store.records.precedents import are_left_to_the_store, are_on
+from trackrecord.store.scores import unknown_names
 from trackrecord.store.store import Store
 
 COMPARABLE = pl.col("matured") & pl.col("fully_graded") & ~pl.col("surplus")
@@ -51,10 +52,13 @@ class Drafter:
         self, store: Store, progress: Progress, half_life: timedelta | None, notes: Sequence[str]
     ) -> None:
         """Read the votes. Each draft's notes begin with `notes`."""
-        self._notes = notes
         self._store, self._progress, self._half_life = store, progress, half_life
         self.version = store.pin()
         self.catalog = store.catalog(self.version)
+        self._notes = (
+            *notes,
+            *fit_notes.unscored(*unknown_names(store, self.catalog.stated_policies())),
+        )
         self._costs = measured_costs(store, Selection(version=self.version))
         self._prices = prices(store, Selection(version=self.version), None)[0]
         self.votes = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from trackrecord.calibration.metrics.series import oldest_first
-from trackrecord.errors import Invalid, shown
+from trackrecord.errors import Invalid, several, shown
 from trackrecord.signals.signal import PRECEDENT
 from trackrecord.store.history.selection import Selection
 from trackrecord.store.store import Store
@@ -46,7 +46,7 @@ def prices(
     )
     changed = measured.filter("has_older").head(_MOST_NAMED)
     notes = [
-        f"the cost of {source} is that of its latest version, from {count:,} answers"
+        f"the cost of {source} is that of its latest version, from {several(count, 'answer')}"
         for source, count in changed.select("source", "answers").iter_rows()
     ]
     if free := sources - {*measured["source"], PRECEDENT}:

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt
 
 from trackrecord.arguments import checked
 from trackrecord.calibration.stages import IS_PRECEDENT
-from trackrecord.errors import Conflict, Invalid, NotFound, shown
+from trackrecord.errors import Conflict, Invalid, NotFound, several, shown
 from trackrecord.filters import Names
 from trackrecord.io.columns.names import ASKED_AS
 from trackrecord.io.exporting import check_destination
@@ -155,6 +155,6 @@ class Labels:
         except Invalid:
             return "exists, and cannot be read as it is"
         if found.outcomes:
-            return f"holds {found.outcomes:,} labels that the store lacks"
+            return f"holds {several(found.outcomes, 'label')} that the store lacks"
         is_ours = ASKED_AS in found.tables[0].columns and set(found.tables[0].ignored) <= SHOWN
         return None if is_ours and not found.rejected else "holds something that the store lacks"

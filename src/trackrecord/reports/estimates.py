@@ -10,7 +10,7 @@ from trackrecord.calibration.fit.training import held_out_chances
 from trackrecord.calibration.metrics import scorecard, selection
 from trackrecord.calibration.quantities.columns import CAN_BE_RIGHT
 from trackrecord.calibration.sampling import audits, estimates
-from trackrecord.errors import Invalid, NotFound, shown
+from trackrecord.errors import Invalid, NotFound, several, shown
 from trackrecord.learning.scoring import population
 from trackrecord.signals.values.labels import label
 from trackrecord.store.grades import grades
@@ -170,8 +170,9 @@ def _left_out(units: pl.DataFrame) -> list[str]:
         len(units.filter("labelled", sample_weight=0)),
     )
     notes = {
-        f"{unreached:,} cases had no chance of a label, and are left out; ask again to include them": unreached,
-        f"{unasked:,} labels that came unasked after the last draw only improve the predictions": unasked,
+        f"{several(unreached, 'case')} had no chance of a label, and so no part in this; ask "
+        "again to include all": unreached,
+        f"{several(unasked, 'label')} that came unasked after the last draw can only improve the predictions": unasked,
     }
     return [note for note, count in notes.items() if count]
 

@@ -22,7 +22,7 @@ def close_all() -> None:
             with suppress(NotFound):
                 Log(Database(written_to.pop()), create=False).close()
         except StoreError as error:
-            logger.warning("the newest records stay in the store's tail, and are safe: %s", error)
+            logger.warning("nothing was moved from the store's tail to LanceDB: %s", error)
 
 
 # At exit, Python shuts its thread pools down before it waits for threads, and Lance needs them.

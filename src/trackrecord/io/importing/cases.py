@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from trackrecord.errors import several
 from trackrecord.io.importing.facts import reads_by_domain
 from trackrecord.io.input_table import InputTable
 from trackrecord.signals.signal import PLAIN
@@ -73,7 +74,7 @@ def _skip_erased(table: InputTable, erased: pl.DataFrame) -> None:
         kept = kept.join(erased, on=["case_id", "subject"], how="anti", maintain_order="left")
     if skipped := len(table.rows) - len(kept):
         table.notes.append(
-            f"{table.name}: {skipped:,} rows were skipped, as their cases were erased"
+            f"{table.name}: {several(skipped, 'row was', 'rows were')} skipped, as the case was erased"
         )
     table.rows = kept
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from trackrecord.errors import several
 from trackrecord.io.columns.answer_cells import ACCEPTED
 from trackrecord.io.columns.contents import is_prose
 from trackrecord.io.columns.shapes import UNRECORDED
@@ -45,8 +46,8 @@ def without_needless_stand_ins(
         table.set(answer=pl.when(~is_known).then("answer"))
         if count := table.rows["answer"].count():
             table.notes.append(
-                f"{table.name}: {count:,} rows are of answers that the store does not have; they count "
-                "toward its figures, with a stand-in for the answer"
+                f"{table.name}: {several(count, 'row is of an answer', 'rows are of answers')} that "
+                "the store does not have; such rows count toward its figures, with a stand-in for the answer"
             )
     return lacking
 
@@ -266,6 +267,7 @@ def _note_differences(
         are_sentences = table.has("answer") and is_prose(table.rows["answer"])
         if len(differing) and not (table.is_of_a_tool or table.has(ACCEPTED) or are_sentences):
             table.notes.append(
-                f"{table.name}: {len(differing):,} grades differ from a comparison with the truth, as in "
-                f"row {differing[LINE][0]}; the file's grades stand. To go by the truth, pass --map correct="
+                f"{table.name}: {several(len(differing), 'grade differs', 'grades differ')} from a "
+                f"comparison with the truth, as in row {differing[LINE][0]}; the file's grades stand. "
+                "To go by the truth, pass --map correct="
             )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from trackrecord.errors import shown
+from trackrecord.errors import several, shown
 from trackrecord.io.columns.names import ASKED_AS
 from trackrecord.io.reading import Layout
 
@@ -34,8 +34,9 @@ def unanswered(
     if len(strays) and (len(stored) or awaits_labels) and signals.is_empty():
         named = shown(strays.unique(maintain_order=True).head(3).to_list())
         yield (
-            f"{len(strays):,} outcomes are for unknown cases, which no source has answered, such as {named}; "
-            "they are kept, and grade nothing until one does. Check whether their ids were changed"
+            f"{several(len(strays), 'outcome is for an unknown case', 'outcomes are for unknown cases')}, "
+            f"which no source has answered, such as {named}; such outcomes are kept, and grade "
+            "nothing until one does. Check whether the ids were changed"
         )
 
 

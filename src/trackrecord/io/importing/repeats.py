@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from trackrecord.errors import shown
+from trackrecord.errors import several, shown
 from trackrecord.io.ambiguity import Ambiguous, flag
 from trackrecord.io.importing.signals import IS_PAST, OWN_ID, VOICE, answering, by_row, signals_of
 from trackrecord.io.input_table import InputTable
@@ -69,9 +69,9 @@ def settle_clashes(
         )
         source, case_id = earlier.select("source", "case_id").row(0)
         raise Ambiguous(
-            f"{len(earlier):,} answers differ from another by the same source on the same case, such as those of "
-            f"{shown(source)} on {shown(case_id)}, and no time tells which is later. The case_id or source "
-            "column may be the wrong one",
+            f"{several(len(earlier), 'answer differs', 'answers differ')} from another by the "
+            f"same source on the same case, such as those of {shown(source)} on {shown(case_id)}, "
+            "and no time tells which is later. The case_id or source column may be the wrong one",
             "repeats",
             by_folder
             | {"--repeats last": "to keep the last row", "--repeats draws": "to count them all"},

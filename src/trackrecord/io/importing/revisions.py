@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import polars as pl
 
+from trackrecord.errors import several
 from trackrecord.io.ambiguity import Ambiguous
 from trackrecord.io.importing.origins import IS_NEWER
 from trackrecord.io.importing.signals import IS_PAST, OWN_ID, VOICE, answering, by_row, signals_of
@@ -100,7 +101,8 @@ def after_those_they_correct(
     )
     if options.replaced is None and (count := pairs.filter(is_undated)["index"].n_unique()):
         raise Ambiguous(
-            f"{count:,} answers have no time, and differ from those that the store has with one",
+            f"{several(count, 'answer has no time, and differs', 'answers have no time, and differ')} "
+            "from those that the store has with one",
             "replaced",
             {"--replaced restore": "if they are later", "--replaced keep": "if they are earlier"},
         )

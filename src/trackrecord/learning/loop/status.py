@@ -9,6 +9,7 @@ import polars as pl
 
 from trackrecord.calibration.metrics import scorecard
 from trackrecord.constrainer.audits import labels_needed
+from trackrecord.errors import several
 from trackrecord.learning.breaches import with_new_breaches
 from trackrecord.learning.loop.alerts import Alert, alerts
 from trackrecord.learning.loop.bound_status import Automation, BoundStatus, automation
@@ -144,7 +145,10 @@ def _labels(units: pl.DataFrame) -> dict[str, Any]:
 def _advice(found: Status) -> Iterator[str]:
     yield from (alert.advice for alert in found.alerts if alert.code != "not_automating")
     if waiting := found.audits_waiting + found.escalations_waiting:
-        yield f"label the {waiting:,} cases of `trackrecord labels pending --out queue.csv`, and import the file"
+        yield (
+            f"label the {several(waiting, 'case')} of "
+            "`trackrecord labels pending --out queue.csv`, and import the file"
+        )
     yield from settings_to_check(found)
 
 
