@@ -15,6 +15,12 @@ DATA = Path(os.environ.get("TRACKRECORD_SHARED", Path(__file__).parents[2] / "sh
 
 LAST_RELEASE, THIS_RELEASE = "6adb1f1", Path(sys.executable).parent
 
+# A child's peak memory starts at its parent's, so a small process starts each command.
+_METER = """import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
 
 def halves(name: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """A set's signals, the cases to learn from, and the cases to score."""
@@ -89,13 +95,11 @@ def earlier_release(folder: Path) -> Path:
 def command(store: Path, *arguments: object, release: Path = THIS_RELEASE) -> tuple[float, float]:
     """Run `trackrecord` in a process of its own. Gives its seconds and its peak memory in GB."""
     words = [release / "trackrecord", *map(str, arguments), "--store", store]
-    start = time.perf_counter()
-    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    errors = process.stderr.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(errors)
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+    run = subprocess.run([sys.executable, "-c", _METER, *words], capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(run.stderr)
+    seconds, kilobytes = map(float, run.stdout.split())
+    return seconds, kilobytes / 1e6
 
 
 def row(*cells: object) -> None:

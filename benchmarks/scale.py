@@ -57,12 +57,9 @@ print(time.perf_counter() - began)"""
 
 
 def tables(folder, cases):
-    """Written by another process, as a child's peak memory starts at its parent's."""
     files = folder / "signals.parquet", folder / "cases.parquet"
-    script = f"""import sys, common
-for table, file in zip(common.synthetic({cases}), sys.argv[1:]):
-    table.write_parquet(file)"""
-    subprocess.run([sys.executable, "-c", script, *files], check=True, cwd=Path(__file__).parent)
+    for table, file in zip(synthetic(cases), files, strict=True):
+        table.write_parquet(file)
     return files
 
 
