@@ -38,8 +38,10 @@ def replacements(
     appears and the places of its first cases, what those cases would have been called before.
     """
     last = dict(truths.with_row_index().group_by("label").agg(pl.max("index")).iter_rows())
-    found = []
-    for name, places, first, cases in new_labels(truths).iter_rows():
+    found, earliest_end = [], min(last.values(), default=0)
+    # Only a label that began after another's last truth is worth the search.
+    could_replace = new_labels(truths).filter(pl.col("first") > earliest_end)
+    for name, places, first, cases in could_replace.iter_rows():
         called = Counter(earlier(first, places))
         if (
             called
@@ -56,6 +58,7 @@ def faded(cases: pl.DataFrame, vectors: Vectors) -> pl.DataFrame:
     known = (
         cases.with_row_index("row")
         .filter(~pl.col("is_void"))
+        .select("row", "facts", "_schema_id", "_known_at", "_version", "_case_id")
         .sort("_known_at", "_version", "_case_id")
     )
     found = [cases.select("facts", trust=1.0).with_row_index("row").filter(cases["is_void"])]

@@ -169,7 +169,9 @@ class Memory:
         for name in reversed(_ORDER):
             theirs, own = self._keys[name][rows], askers[name][asking]
             is_later = np.where(theirs == own, is_later, theirs > own)
-        return is_later & np.isin(askers["_case_id"], self._keys["_case_id"])[asking]
+        # `isin` hashes its second argument, so the whole memory goes first.
+        ids, remembered = askers["_case_id"], self._keys["_case_id"]
+        return is_later & np.isin(ids, remembered[np.isin(remembered, ids)])[asking]
 
     @cached_property
     def _copies(self) -> pl.DataFrame:
