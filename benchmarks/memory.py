@@ -212,25 +212,34 @@ def speed(_):
         search = timed(lambda: bare.search(next(queries)).limit(20).to_arrow(), 100)
         ledger, times = Ledger(folder, embedder=None, mlflow=False), {}
         fresh = iter(clustered(400, np.random.default_rng(2))[1])
-        for way, switch in {"with": ledger.precedents.on, "without": ledger.precedents.off}.items():
+        on, off = ledger.precedents.on, ledger.precedents.off
+        for way, switch in {
+            "without": off,
+            "memory unchanged": on,
+            "after a new truth": on,
+        }.items():
             switch()
             cases = [ledger.case(f"{way}-{number}", domain="d") for number in range(100)]
             for case in cases:
                 case.propose("m", "0")
             ledger.embeddings.add_vectors(BROUGHT, {case.id: next(fresh) for case in cases})
-            waiting = iter(cases)
-            times[way] = timed(lambda waiting=waiting: next(waiting).decide(), len(cases))
+            spent = []
+            for case in cases:
+                spent.append(timed(case.decide))
+                if way == "after a new truth":
+                    case.resolve("0")
+            times[way] = np.median(spent)
         header(
             "A decision among 100,000 cases",
-            "Without a precedent",
+            "With a precedent",
+            "Without",
             "A bare indexed search",
-            "Ratio to twice that, plus the search",
+            "Ratio to twice that without, plus the search",
         )
-        ratio = times["with"] / (2 * times["without"] + search)
-        row(
-            *(f"{each * 1000:.1f} ms" for each in (times["with"], times["without"], search)),
-            f"{ratio:.2f}",
-        )
+        without = times.pop("without")
+        for way, own in times.items():
+            spelt = (f"{each * 1000:.1f} ms" for each in (own, without, search))
+            row(way, *spelt, f"{own / (2 * without + search):.2f}")
 
 
 if __name__ == "__main__":
