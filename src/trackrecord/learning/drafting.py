@@ -27,7 +27,7 @@ from trackrecord.store.log.catalog import Catalog
 from trackrecord.store.records.calibrations import WITHOUT_PRECEDENTS, Draft
 from trackrecord.store.records.changes import Change, last_change
 from trackrecord.store.records.precedents import are_left_to_the_store, are_on
-from trackrecord.store.scores import unknown_names
+from trackrecord.store.scores import notes_on_missing_scores
 from trackrecord.store.store import Store
 
 COMPARABLE = pl.col("matured") & pl.col("fully_graded") & ~pl.col("surplus")
@@ -55,10 +55,7 @@ class Drafter:
         self._store, self._progress, self._half_life = store, progress, half_life
         self.version = store.pin()
         self.catalog = store.catalog(self.version)
-        self._notes = (
-            *notes,
-            *fit_notes.unscored(*unknown_names(store, self.catalog.stated_policies())),
-        )
+        self._notes = (*notes, *notes_on_missing_scores(store, self.catalog.stated_policies()))
         self._costs = measured_costs(store, Selection(version=self.version))
         self._prices = prices(store, Selection(version=self.version), None)[0]
         self.votes = {

@@ -6,7 +6,7 @@ from trackrecord.calibration.metrics import maturity, selection
 from trackrecord.calibration.model import SchemaFit, UnverifiedFit
 from trackrecord.calibration.quantities.fitting import LEAST_CASES
 from trackrecord.calibration.risk.certifier import TRAITS
-from trackrecord.errors import several, shown
+from trackrecord.errors import several
 from trackrecord.signals.signal import PLAIN
 
 _MOST_LISTED = 10
@@ -27,13 +27,6 @@ def left_out(votes: pl.DataFrame) -> list[str]:
             "so the chances of answers that were never judged are estimates"
         )
     return notes
-
-
-def unscored(unknown: list[str], known: list[str]) -> list[str]:
-    hint = f"the scores are {shown(known, 300)}" if known else "record one with `score`"
-    return [
-        f"the policy names {shown(name)}, and no answer has that score; {hint}" for name in unknown
-    ]
 
 
 def caveat(scores: pl.DataFrame) -> str | None:

@@ -250,10 +250,9 @@ class Ledger:
         if not isinstance(policy, Policy | str | Path):
             raise Invalid(f"policy {shown(policy)} is neither a Policy nor a file", "policy")
         policies = [policy] if isinstance(policy, Policy) else definitions.read_policies(policy)
-        for each in policies:
-            check_spelling(self._store, each)
-            if each.constraints:
-                check_document(each.constraints, "constraints")
+        check_spelling(self._store, policies)
+        for constraints in filter(None, (each.constraints for each in policies)):
+            check_document(constraints, "constraints")
         return self._write(lambda txn: [definitions.set_policy(txn, each) for each in policies])
 
     def set_bound(self, max_error: float | None) -> None:

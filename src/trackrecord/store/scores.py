@@ -1,8 +1,9 @@
 """The one table of a score's values, which every figure on a score reads."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import partial
+from itertools import product
 
 import polars as pl
 
@@ -16,6 +17,8 @@ from trackrecord.store.records.horizons import horizon_of
 from trackrecord.store.store import Store
 
 VOICE = "position", "subject", "source", "sample"
+_IMPLIED = SUCCESS, *ERRORS
+"""The scores that need no recording."""
 _ALIKE = 0.8
 _COLUMNS = (
     *(*VOICE, "row", "case_id", "source_version", "schema_id", "domain", "opened_at", "at"),
@@ -45,7 +48,7 @@ def with_score(rows: pl.DataFrame, name: str) -> pl.DataFrame:
     )
     if name in ERRORS:
         implied = pl.lit(errors.with_errors(rows)[name])
-    is_implied = entry["value"].is_null() & implied.is_not_null() & (name in (SUCCESS, *ERRORS))
+    is_implied = entry["value"].is_null() & implied.is_not_null() & (name in _IMPLIED)
     return rows.with_columns(
         value=pl.when(is_implied).then(implied).otherwise(entry["value"]),
         whole=entry["whole"].fill_null(is_implied & (name == SUCCESS)),
@@ -85,35 +88,44 @@ def scored(store: Store, selection: Selection, name: str, by_version: bool = Fal
 
 def check_name(store: Store, name: str, version: int | None) -> None:
     """Raise `NotFound` if no answer has a score of this name."""
-    if name not in (SUCCESS, *ERRORS) and name not in (
+    if name not in _IMPLIED and name not in (
         known := score_names(store, Selection(version=version))
     ):
-        hint = (
-            f"the scores are {shown(known, 300)}"
-            if known
-            else "record one with `score`, or import with --score"
-        )
-        raise NotFound(f"no answer has a score {shown(name)}; {hint}", "score")
+        raise NotFound(f"no answer has a score {shown(name)}; {_hint(known)}", "score")
 
 
-def unknown_names(store: Store, policies: Iterable[Policy]) -> tuple[list[str], list[str]]:
-    """Return the scores that the policies name and no answer has, and the scores that answers do have."""
-    named = {name for own in policies for name in (*own.right_if, *own.lower_is_better)}
-    named -= {SUCCESS, *ERRORS}
-    known = score_names(store, Selection()) if named else []
-    return sorted(named - set(known)), known
-
-
-def check_spelling(store: Store, policy: Policy) -> None:
+def check_spelling(store: Store, policies: Sequence[Policy]) -> None:
     """Refuse a policy that names a score almost as it is stored: it would grade nothing, or upside down."""
-    unknown, known = unknown_names(store, [policy])
-    for setting in ("right_if", "lower_is_better"):
+    unknown, known = _unknown_and_known(store, policies)
+    for policy, setting in product(policies, ("right_if", "lower_is_better")):
         named = getattr(policy, setting)
         unnamed = {name.casefold(): name for name in known if name not in named}
-        for name in filter(named.__contains__, unknown):
-            for meant in get_close_matches(name.casefold(), unnamed, 1, _ALIKE):
+        for name in sorted(unknown.intersection(named)):
+            if meant := get_close_matches(name.casefold(), unnamed, 1, _ALIKE):
                 raise Invalid(
                     f"{setting} names {shown(name)}, and no answer has that score; did you mean "
-                    f"{shown(unnamed[meant])}? If it is a new score, record one first",
+                    f"{shown(unnamed[meant[0]])}? If it is a new score, record one first",
                     setting,
                 )
+
+
+def notes_on_missing_scores(store: Store, policies: Sequence[Policy]) -> list[str]:
+    """Return a note for each score that a policy names and no answer has."""
+    unknown, known = _unknown_and_known(store, policies)
+    return [
+        f"the policy names {shown(name)}, and no answer has that score; {_hint(known)}"
+        for name in sorted(unknown)
+    ]
+
+
+def _unknown_and_known(store: Store, policies: Sequence[Policy]) -> tuple[set[str], list[str]]:
+    named = {name for own in policies for name in (*own.right_if, *own.lower_is_better)}
+    named.difference_update(_IMPLIED)
+    known = score_names(store, Selection()) if named else []
+    return named.difference(known), known
+
+
+def _hint(known: list[str]) -> str:
+    if known:
+        return f"the scores are {shown(known, 300)}"
+    return "record one with `score`, or import with --score"
