@@ -200,12 +200,11 @@ class Embeddings:
             raise Invalid("there is no candidate; begin with `embeddings start MODEL`")
         if override is not None and not override.strip():
             raise Invalid("an override needs its reason", "override")
-        if len(self._vectors.backlog(before.candidate)) <= INLINE:
-            self._recaller.catch_up(before.candidate)
-        elif behind := len(self._vectors.backlog(before.candidate)):
+        if (behind := len(self._vectors.backlog(before.candidate))) > INLINE:
             raise Conflict(
                 f"the backfill has {several(behind, 'case')} to go; run `embeddings update`"
             )
+        self._recaller.catch_up(before.candidate)
         score = self._gate(before.active, before.candidate, threshold, override)
 
         def switch(state: Migration) -> dict[str, Any]:

@@ -156,7 +156,7 @@ def waiting(queue: pl.DataFrame) -> str:
     nouns = {"audit": "audit", "escalation": "escalation", "asked": "requested label"}
     counts = queue["why"].value_counts().sort("why").rows()
     each = ", ".join(several(count, nouns[why]) for why, count in counts)
-    return f"{several(len(queue), 'case')} {'waits' if len(queue) == 1 else 'wait'} for a person: {each}."
+    return f"{several(len(queue), 'case waits', 'cases wait')} for a person: {each}."
 
 
 def why_no_bound(scorecard: pl.DataFrame) -> str:
